@@ -1,0 +1,1 @@
+"""Convert models to MNN, then verify, quantize and run them."""

@@ -1,0 +1,50 @@
+"""Which part of a source graph to take, and at what shapes."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mnnconv.errors import UsageError
+from mnnconv.ir.types import Dims, show
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Empty `inputs` or `outputs` mean the model's own. Both may name inner tensors."""
+
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    shapes: Mapping[str, Dims] = field(default_factory=dict)
+    batch: int | None = None
+    prototxt: Path | None = None
+
+    def check_names(self, known: Collection[str]) -> None:
+        for name in (*self.inputs, *self.outputs, *self.shapes):
+            if name not in known:
+                raise UsageError(f"the model has no tensor {name!r}{suggestion(name, known)}")
+
+    def check_shapes_used(self, inputs: Collection[str]) -> None:
+        """A shape given for something that did not become an input would otherwise be ignored."""
+        for name in self.shapes:
+            if name not in inputs:
+                raise UsageError(f"a shape was given for {name!r}, but the inputs are {', '.join(map(repr, inputs))}")
+
+    def shape_of(self, name: str, declared: Dims | None) -> Dims | None:
+        """The shape that an input is to have; None if nothing gives its rank."""
+        if name in self.shapes:
+            shape = self.shapes[name]
+            if declared is not None and len(shape) != len(declared):
+                raise UsageError(f"input {name!r} is {show(declared)}, so it cannot be {show(shape)}")
+            return shape
+        if self.batch is not None and declared:
+            return (self.batch, *declared[1:])
+        return declared
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name."""
+    close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)
+    return f"; did you mean {close[0]!r}?" if close else ""

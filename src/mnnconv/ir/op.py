@@ -1,0 +1,163 @@
+"""The base of every op, and what happens when one is applied: types are inferred and constants fold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from mnnconv.ir.types import F32, I32, I64, Perm, ShapeError, Type
+from mnnconv.ir.value import Const, Node, Operand, Value, as_value
+
+if TYPE_CHECKING:
+    from mnnconv.ir.graph import Graph
+
+# Folding may make a constant this many elements larger than its inputs; a bigger fill stays an op.
+MAX_GROWTH = 1 << 18
+# Elements are tracked one by one in tensors up to this size, which covers shapes and pad lists.
+MAX_PARTIAL = 32
+
+_origin: ContextVar[str] = ContextVar("origin", default="")
+
+
+@contextmanager
+def named(name: str) -> Iterator[None]:
+    """Give the nodes made inside the name of the source node that they stand for."""
+    token = _origin.set(name)
+    try:
+        yield
+    finally:
+        _origin.reset(token)
+
+
+@dataclass(frozen=True)
+class Op:
+    """Fields are the attributes. Axes are never negative. Images are N,C,H,W."""
+
+    #: The inputs whose elements reach the output. They share a dtype; the other inputs are parameters.
+    data: ClassVar[slice] = slice(0, 1)
+    #: Each output element depends only on the broadcast input elements at its position.
+    elementwise: ClassVar[bool] = False
+    #: Each output element is a copy of an element of a `data` input.
+    copies: ClassVar[bool] = False
+    #: Whether constant inputs turn the op into a constant.
+    folds: ClassVar[bool] = True
+
+    def infer(self, *inputs: Any, **_: Any) -> Any:
+        """The output's `Type`, or a tuple of them, from the input values. Raises `ShapeError`."""
+        raise NotImplementedError
+
+    def eval(self, *arrays: Any, **_: Any) -> Any:
+        """The meaning: the output array, or a tuple of them. It may return a view, and changes no input."""
+        raise NotImplementedError
+
+    def shortcut(self, *inputs: Any, **_: Any) -> Value | Sequence[Value] | None:
+        """The result, where it needs no node: the input, for an op that would do nothing."""
+        return None
+
+    def permuted(self, perm: Perm) -> Op | None:
+        """The op that does the same work ahead of a transpose by `perm` of its `data` inputs and its outputs."""
+        return None
+
+    def known(self, inputs: Sequence[Value], result: Type) -> np.ma.MaskedArray | None:
+        """What is known of a small output's elements when the inputs are known only in part."""
+        if not (self.elementwise or self.copies) or not all(map(_small, inputs)):
+            return None
+        if not any(x.partial is not None or isinstance(x, Const) for x in inputs[self.data]):
+            return None
+        partials = [partial_of(x) for x in inputs]
+        arrays, masks = [p.filled(1) for p in partials], [np.ma.getmaskarray(p) for p in partials]
+        if self.elementwise:
+            mask = np.logical_or.reduce([np.broadcast_to(m, result.sizes) for m in masks])
+        else:
+            moved = range(len(inputs))[self.data]
+            if any(m.any() for i, m in enumerate(masks) if i not in moved):
+                return None
+            mask = self.eval(*(masks[i] if i in moved else arrays[i] for i in range(len(inputs))))
+        return np.ma.MaskedArray(self.compute(arrays)[0], mask)
+
+    @property
+    def subgraphs(self) -> tuple[Graph, ...]:
+        return ()
+
+    def map_subgraphs(self, change: Callable[[Graph], Graph]) -> Op:
+        return self
+
+    def compute(self, arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+        """`eval` with IEEE results in place of warnings, and always a tuple of arrays."""
+        with np.errstate(all="ignore"):
+            return tuple(map(np.asarray, _as_tuple(self.eval(*arrays))))
+
+    def __call__(self, *operands: Operand) -> Value:
+        (result,) = self.apply(*operands)
+        return result
+
+    def apply(self, *operands: Operand) -> tuple[Value, ...]:
+        inputs = self._inputs(operands)
+        types: tuple[Type, ...] = _as_tuple(self.infer(*inputs))
+        if (result := self.shortcut(*inputs)) is not None:
+            return _as_tuple(result)
+        arrays = [x.array for x in inputs if isinstance(x, Const)]
+        if self.folds and len(arrays) == len(inputs) and _growth(arrays, types) <= MAX_GROWTH:
+            return tuple(map(Const, self.compute(arrays)))
+        outputs = Node(self, inputs, types, _origin.get()).outputs
+        if len(outputs) == 1 and _small(outputs[0]):
+            partial = outputs[0].partial = self.known(inputs, types[0])
+            if partial is not None and not np.ma.is_masked(partial):
+                return (Const(partial.data),)
+        return outputs
+
+    def _inputs(self, operands: Sequence[Operand]) -> tuple[Value, ...]:
+        """Among the `data` inputs, Python numbers take the dtype of the tensors, and int32 widens to int64."""
+        inputs = list(map(as_value, operands))
+        if len({x.dtype for x in inputs[self.data]}) <= 1:
+            return tuple(inputs)
+        positions = range(len(inputs))[self.data]
+        tensors = {inputs[i].dtype for i in positions if isinstance(operands[i], Value | np.ndarray | np.generic)}
+        if len(tensors) > 1 and tensors != {I32, I64}:
+            raise ShapeError(f"cannot mix {' and '.join(sorted(map(str, tensors)))}")
+        dtype = I64 if I64 in tensors else tensors.pop() if tensors else F32
+        for i in positions:
+            inputs[i] = inputs[i].astype(dtype)
+        return tuple(inputs)
+
+
+@dataclass(frozen=True)
+class Composite(Op):
+    """An op defined by other ops. It exists so that passes, files and kernels can take it whole where they gain."""
+
+    def expand(self, *inputs: Any, **_: Any) -> Any:
+        """The same result from simpler ops: a value, or a tuple of them."""
+        raise NotImplementedError
+
+    def infer(self, *inputs: Any, **_: Any) -> Any:
+        return tuple(y.type for y in _as_tuple(self.expand(*inputs)))
+
+    def eval(self, *arrays: Any, **_: Any) -> Any:
+        from mnnconv.ir.graph import constant
+
+        return tuple(map(constant, _as_tuple(self.expand(*map(Const, arrays)))))
+
+
+def partial_of(x: Value) -> np.ma.MaskedArray:
+    """A static value as an array in which the elements not known ahead of a run are masked."""
+    if isinstance(x, Const):
+        return np.ma.MaskedArray(x.array)
+    return np.ma.MaskedArray(np.ones(x.type.sizes, x.dtype), True) if x.partial is None else x.partial
+
+
+def _small(x: Value) -> bool:
+    size = x.type.size if x.rank <= 2 and x.type.static else None
+    return size is not None and size <= MAX_PARTIAL
+
+
+def _growth(arrays: Sequence[np.ndarray], types: Sequence[Type]) -> int:
+    return sum(t.size or 0 for t in types) - sum(a.size for a in arrays)
+
+
+def _as_tuple(result: Any) -> tuple[Any, ...]:
+    return tuple(result) if isinstance(result, tuple | list) else (result,)

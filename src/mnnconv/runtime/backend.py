@@ -1,0 +1,65 @@
+"""What a backend gives the planner: it says which nodes it can run, and compiles static graphs of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from mnnconv.ir import Graph, Node, ops
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One step of a profiled run. A fused step has the name of its main node and the FLOPs of all."""
+
+    name: str
+    op: str
+    kernel: str  # how it ran, such as "winograd 4x4 + add + relu"
+    backend: str
+    shape: tuple[int, ...]
+    flops: int
+    seconds: float
+
+
+class Program(Protocol):
+    def run(self, inputs: Sequence[np.ndarray], timings: list[Timing] | None = None) -> list[np.ndarray]:
+        """Inputs are C-contiguous and of the graph's types; outputs are fresh arrays. Never called concurrently.
+
+        With `timings`, it times each step and appends it there.
+        """
+
+
+class Backend(Protocol):
+    name: str
+
+    def supports(self, node: Node) -> bool:
+        """Every input and output of `node` has a static, non-empty shape."""
+
+    def compile(self, graph: Graph) -> Program:
+        """`graph` is static and holds supported nodes only.
+
+        A constant is the same `Const` object in every graph planned from one model, so work on it can be cached.
+        """
+
+
+def flops(node: Node) -> int:
+    """The floating-point operations of a static node by the direct method; a multiply-add counts two."""
+    inputs, output = [x.type.size or 0 for x in node.inputs], node.types[0].size or 0
+    match node.op:
+        case ops.Conv() | ops.Dense():
+            return 2 * output * math.prod(node.inputs[1].type.sizes[1:])
+        case ops.ConvTranspose():
+            return 2 * inputs[0] * math.prod(node.inputs[1].type.sizes[1:])
+        case ops.MatMul(transpose_a=transposed):
+            return 2 * output * (node.inputs[0].shape[-2 if transposed else -1] or 0)
+        case ops.Recurrent():
+            return 2 * inputs[0] // (node.inputs[1].shape[2] or 1) * (inputs[1] + inputs[2])
+        case ops.Pool(window=window):
+            return output * math.prod(window)
+        case ops.Reduce() | ops.Softmax() | ops.LayerNorm() | ops.GroupNorm() | ops.PerChannel():
+            return inputs[0]
+    return output if node.op.elementwise else 0

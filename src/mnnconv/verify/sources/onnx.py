@@ -1,0 +1,86 @@
+"""ONNX models in onnxruntime, with its graph optimisation off so that each node means what the standard says."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from mnnconv.frontends.selection import Selection
+
+_FIRST_FREE_INITIALIZERS = 4  # before this IR version, every initializer had to be an input as well
+
+
+def run(
+    path: Path, inputs: Mapping[str, np.ndarray], outputs: Sequence[str], selection: Selection
+) -> dict[str, np.ndarray]:
+    """An output that the model does not have is left out of the result."""
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    feeds = _declare_inputs(model.graph, inputs)
+    names = _cut(model.graph, feeds, outputs)
+    model.ir_version = min(max(model.ir_version, _FIRST_FREE_INITIALIZERS), 10)  # onnxruntime lags the format
+    results = _session(model, path.parent).run(names, feeds) if names else []
+    return {name: np.asarray(result) for name, result in zip(names, results, strict=True)}
+
+
+def _declare_inputs(graph: onnx.GraphProto, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Make `inputs` the graph's inputs, at their own shapes, and give them the dtypes that the model declares."""
+    declared = {x.name: x.type.tensor_type.elem_type for x in (*graph.value_info, *graph.input)}
+    feeds = {
+        name: array.astype(onnx.helper.tensor_dtype_to_np_dtype(declared[name])) if declared.get(name) else array
+        for name, array in inputs.items()
+    }
+    del graph.input[:], graph.value_info[:]
+    for name, array in feeds.items():
+        kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        graph.input.append(onnx.helper.make_tensor_value_info(name, kind, array.shape))
+    return feeds
+
+
+def _cut(graph: onnx.GraphProto, inputs: Collection[str], outputs: Sequence[str]) -> list[str]:
+    """Keep the nodes between `inputs` and those of `outputs` that exist, and return the latter."""
+    producers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
+    known = {*producers, *inputs, *(tensor.name for tensor in graph.initializer)}
+    names = [name for name in outputs if name in known]
+    kept: set[int] = set()
+    pending = list(names)
+    while pending:
+        name = pending.pop()
+        if name in producers and name not in inputs and producers[name] not in kept:
+            kept.add(producers[name])
+            pending += _reads(graph.node[producers[name]])
+    for index in reversed(range(len(graph.node))):
+        if index not in kept:
+            del graph.node[index]
+    for node in graph.node:
+        node.output[:] = [f"{name}/replaced" if name in inputs else name for name in node.output]
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name in inputs:
+            del graph.initializer[index]
+    del graph.output[:]
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    return names
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    yield from node.input
+    for attribute in node.attribute:
+        yield from (y.name for y in attribute.g.output)
+        for inner in attribute.g.node:
+            yield from _reads(inner)
+
+
+def _session(model: onnx.ModelProto, folder: Path) -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder.resolve()))
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])

@@ -1,1 +1,40 @@
-"""Convert models to MNN, then verify, quantize and run them."""
+"""Convert models to MNN, then verify, quantize and run them.
+
+What `__all__` names is the public API. Everything else may change between releases.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from mnnconv.errors import CheckError, InvalidModelError, MnnconvError, UnsupportedError, UsageError
+
+if TYPE_CHECKING:
+    from mnnconv.conversion import convert
+    from mnnconv.runtime.session import Session
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CheckError",
+    "InvalidModelError",
+    "MnnconvError",
+    "Session",
+    "UnsupportedError",
+    "UsageError",
+    "convert",
+]
+
+# Imported on first use, so that `mnnconv --help` loads neither NumPy nor a framework.
+_HOMES = {"Session": "runtime.session", "convert": "conversion"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,78 @@
+"""A loaded model."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mnnconv import schema
+from mnnconv.errors import UsageError
+from mnnconv.files import PathLike
+from mnnconv.ir import ShapeError
+from mnnconv.ir.types import show
+from mnnconv.runtime import backends
+from mnnconv.runtime.backend import Timing
+from mnnconv.runtime.executor import Executor
+from mnnconv.runtime.feeds import arrange
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or an output of a model. A size of None depends on the run."""
+
+    dtype: np.dtype
+    shape: tuple[int | None, ...]
+
+
+class Session:
+    """Runs an `.mnn` file. Threads may share one; their runs take turns.
+
+    `backend` is "cpu", or "reference" for plain NumPy. The first run at each set of input shapes plans it.
+    """
+
+    def __init__(self, path: PathLike, backend: str = "cpu", threads: int = 1) -> None:
+        chosen = backends.create(backend, threads)
+        graph = schema.read(path).graph
+        self._executor = Executor(graph, chosen)
+        self._lock = threading.Lock()
+        self.inputs = {x.name: TensorInfo(x.dtype, x.shape) for x in graph.inputs}
+        self.outputs = {name: TensorInfo(y.dtype, y.shape) for name, y in graph.outputs.items()}
+        _sessions.add(self)
+
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+        """The outputs by name, as the source model would give them."""
+        return dict(zip(self.outputs, self._run(inputs, None), strict=True))
+
+    def profile(self, inputs: Mapping[str, ArrayLike]) -> list[Timing]:
+        """Run once, and time each step."""
+        timings: list[Timing] = []
+        self._run(inputs, timings)
+        return timings
+
+    def _run(self, inputs: Mapping[str, ArrayLike], timings: list[Timing] | None) -> list[np.ndarray]:
+        arrays = arrange(self._executor.graph.inputs, inputs)
+        try:
+            with self._lock:
+                return self._executor.run(arrays, timings)
+        except ShapeError as error:
+            given = ", ".join(f"{name!r} {show(array.shape)}" for name, array in zip(self.inputs, arrays, strict=True))
+            raise UsageError(f"the model cannot run on these inputs ({given}): {error}") from None
+
+
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+def _unlock_sessions() -> None:
+    """A forked child has none of the threads that might hold a lock."""
+    for session in _sessions:
+        session._lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_sessions)

@@ -1,0 +1,86 @@
+import atexit
+import functools
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+import mnnconv
+
+BACKENDS = ("reference",)
+
+
+@functools.cache
+def stock():
+    """One stock MNN process for all tests."""
+    from mnnconv.verify.stock import Stock
+
+    stack = ExitStack()
+    atexit.register(stack.close)
+    return stack.enter_context(Stock())
+
+
+def assert_close(actual, expected, tolerance=1e-4, label=""):
+    """Equal shapes; equal integers; floats within a relative L2 error, with NaNs and infinities in the same places."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert actual.shape == expected.shape, label
+    if expected.dtype.kind != "f" and (tolerance <= 1e-3 or expected.dtype.itemsize > 1):
+        np.testing.assert_array_equal(actual, expected, err_msg=label)
+        return
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(actual[~finite], expected[~finite], err_msg=label)
+    error, size = np.linalg.norm(actual[finite] - expected[finite]), np.linalg.norm(expected[finite])
+    assert error <= tolerance * size + 1e-7 * np.sqrt(expected.size), f"{label}: relative L2 {error / (size or 1):.3g}"
+
+
+def check_file(path, inputs, expected, tolerance=1e-4, backends=BACKENDS):
+    """An `.mnn` file gives `expected` on our backends, and in stock through each API that it claims to suit.
+
+    `inputs` and `expected` are dicts, or lists of dicts to run the file several times.
+    """
+    from mnnconv import schema
+
+    cases = [(inputs, expected)] if isinstance(inputs, dict) else list(zip(inputs, expected, strict=True))
+    for backend in backends:
+        session = mnnconv.Session(path, backend=backend)
+        for feeds, wanted in cases:
+            results = session.run(feeds)
+            _compare(results, wanted, tolerance, backend)
+            for name, array in wanted.items():
+                dtype = np.asarray(array).dtype
+                assert results[name].dtype == (np.float32 if dtype.kind == "f" else dtype), f"{backend}: {name}"
+    for api in ("module",) if schema.read(path).module_reasons else ("module", "session"):
+        for feeds, wanted in cases:
+            _compare(stock().run(path, feeds, api=api), wanted, tolerance, f"stock {api}")
+
+
+def check_model(source, inputs, expected, tolerance=1e-4, backends=BACKENDS, **options):
+    """Convert a source model with `options`, then `check_file`."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.mnn"
+        conversion = mnnconv.convert(source, path, **options)
+        check_file(path, inputs, expected, tolerance, backends)
+    return conversion
+
+
+def check_graph(graph, inputs, expected=None, tolerance=1e-4, source="ONNX"):
+    """Write a graph, then `check_file`. By default its NumPy meaning is what is expected."""
+    from mnnconv import schema
+
+    inputs = [inputs] if isinstance(inputs, dict) else inputs
+    if expected is None:
+        runs = (graph.eval([feeds[x.name] for x in graph.inputs]) for feeds in inputs)
+        expected = [dict(zip(graph.outputs, results, strict=True)) for results in runs]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.mnn"
+        written = schema.write(graph, path, source=source)
+        check_file(path, inputs, [expected] if isinstance(expected, dict) else expected, tolerance)
+    return written
+
+
+def _compare(results, expected, tolerance, where):
+    assert list(results) == list(expected), f"{where}: output names"
+    for name, array in expected.items():
+        assert_close(results[name], array, tolerance, f"{where}: {name}")

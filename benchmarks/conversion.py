@@ -1,0 +1,66 @@
+"""Conversion time and peak memory beside stock MNN's converter, and how time grows with the node count."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import engines, networks
+from benchmarks.race import header, machine, row
+
+ROUNDS = 3
+
+
+def ours(source, target):
+    return [sys.executable, "-m", "mnnconv", "convert", str(source), "-o", str(target)]
+
+
+def measure(command):
+    """Seconds and peak MB of a whole process, start-up included."""
+    start = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise SystemExit(f"{command} failed")
+    return time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def save_chain(nodes, path):
+    from onnx import TensorProto, helper, numpy_helper, save
+
+    kinds = [("Add", ["c"]), ("Tanh", []), ("Mul", ["c"]), ("Softmax", [])]
+    steps = [helper.make_node(kinds[i % 4][0], [f"t{i}", *kinds[i % 4][1]], [f"t{i + 1}"]) for i in range(nodes)]
+    ends = [[helper.make_tensor_value_info(f"t{i}", TensorProto.FLOAT, [1, 8])] for i in (0, nodes)]
+    constant = numpy_helper.from_array(np.linspace(1, 2, 8, dtype=np.float32), "c")
+    graph = helper.make_graph(steps, "chain", *ends, [constant])
+    save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
+
+
+def main():
+    names = ("resnet50", "bert_base", "mobilebert")
+    # Exported elsewhere: a child's peak memory starts from its parent's.
+    subprocess.run([sys.executable, "-m", "benchmarks.networks", *names], check=True, stdout=subprocess.DEVNULL)
+    print(f"Whole process, median of {ROUNDS}, {machine()}\n")
+    header("network", "MB", "mnnconv s", "stock s", "mnnconv peak MB", "stock peak MB")
+    with tempfile.TemporaryDirectory() as folder:
+        target, chain = Path(folder) / "model.mnn", Path(folder) / "chain.onnx"
+        for name in names:
+            source = networks.path(name)
+            commands = ours(source, target), engines.stock_converter(source, target)
+            rounds = np.array([[measure(command) for command in commands] for _ in range(ROUNDS)])
+            row(name, source.stat().st_size / 1e6, *np.median(rounds, 0).T.ravel().tolist())
+        print()
+        header("nodes in a chain", "s")
+        for nodes in (4, 5_000, 50_000):
+            save_chain(nodes, chain)
+            row(nodes, statistics.median(measure(ours(chain, target))[0] for _ in range(ROUNDS)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""Each engine as a function from (model file, threads) to a function from named inputs to a list of outputs.
+
+They are called in a process of their own, so each imports only its own library.
+"""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+
+
+def ours(path, threads, isa=None, backend="cpu"):
+    if isa:
+        os.environ["MNNCONV_ISA"] = isa
+    import mnnconv
+
+    session = mnnconv.Session(path, backend=backend, threads=threads)
+    return lambda inputs: list(session.run(inputs).values())
+
+
+def onnxruntime(path, threads):
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, inputs)
+
+
+def openvino(path, threads):
+    sys.modules["openvino_telemetry"] = None  # its import fails, so nothing is reported even if it is installed
+    import openvino as ov
+
+    requests = []
+
+    def run(inputs):
+        if not requests:  # compiled for the shapes in use, which is its fastest form
+            model = ov.Core().read_model(path)
+            model.reshape({name: array.shape for name, array in inputs.items()})
+            config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": 1}
+            requests.append(ov.Core().compile_model(model, "CPU", config).create_infer_request())
+        return list(requests[0].infer(inputs, share_inputs=True).values())
+
+    return run
+
+
+def litert(path, threads):
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(path), num_threads=threads)
+    interpreter.allocate_tensors()
+    slots = {detail["name"]: detail["index"] for detail in interpreter.get_input_details()}
+    outputs = [detail["index"] for detail in interpreter.get_output_details()]
+
+    def run(inputs):
+        for name, array in inputs.items():
+            interpreter.set_tensor(slots[name], array)
+        interpreter.invoke()
+        return [interpreter.get_tensor(index) for index in outputs]
+
+    return run
+
+
+def stock(path, threads):
+    """Stock MNN's wheel through its Module API, for files whose inputs are tagged NCHW."""
+    import MNN
+
+    manager = MNN.nn.create_runtime_manager(({"backend": 0, "numThread": threads, "precision": "normal"},))
+    modules = []
+
+    def run(inputs):
+        if not modules:
+            modules.append(MNN.nn.load_module_from_file(str(path), list(inputs), [], runtime_manager=manager))
+        expr, feeds = MNN.expr, []
+        for array in inputs.values():
+            data, dtype = (array, expr.float) if array.dtype == np.float32 else (array.astype(np.int32), expr.int)
+            feeds.append(expr.const(data, array.shape, expr.NCHW, dtype))
+        results = [expr.convert(y, expr.NCHW) for y in modules[0].forward(feeds)]
+        return [np.array(y.read()) for y in results]
+
+    return run
+
+
+def stock_converter(source, target, framework="ONNX"):
+    """The command that converts with stock MNN. It calls the binding, as its console script reports usage."""
+    code = "import sys, _tools; _tools.mnnconvert(sys.argv)"
+    return [sys.executable, "-c", code, "-f", framework, "--modelFile", str(source), "--MNNModel", str(target)]
+
+
+def convert_with_stock(source, target):
+    # By default stock swaps the exact GELU for an approximation; that is its users' file, so it stays.
+    subprocess.run(stock_converter(source, target), check=True, capture_output=True)
+    return target

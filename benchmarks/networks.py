@@ -1,0 +1,102 @@
+"""Full-size networks as ONNX files, exported on first use: `python -m benchmarks.networks [NAME...]`.
+
+They are kept in `build/networks`, or in the folder that MNNCONV_NETWORKS names. Pretrained weights come from
+Hugging Face; the other networks have seeded random ones.
+"""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from mnnconv.files import staged
+
+FOLDER = Path(os.environ.get("MNNCONV_NETWORKS", Path(__file__).parents[1] / "build" / "networks"))
+
+RANDOM = ("mobilenet_v1", "mobilenet_v2", "resnet50", "efficientnet_b0", "shufflenet_v2", "inception_v1", "unet")
+PRETRAINED_RESNETS = {"resnet18_pretrained": "timm/resnet18.a1_in1k", "resnet50_pretrained": "timm/resnet50.a1_in1k"}
+TEXT = {
+    "bert_base": "google-bert/bert-base-uncased",
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "mobilebert": None,
+}
+VIT = "google/vit-base-patch16-224"
+NAMES = (*RANDOM, *PRETRAINED_RESNETS, *TEXT, "vit")
+
+
+def path(name):
+    """The network's file. Text encoders take any batch and length; the others take one 224x224 image."""
+    file = FOLDER / f"{name}.onnx"
+    if not file.exists():
+        _export(name, file)
+    return file
+
+
+def inputs(name, batch=1, length=128, seed=0):
+    """Seeded inputs. In a batch of texts, each row after the first ends in more padding."""
+    rng = np.random.default_rng(seed)
+    if name not in TEXT:
+        return {"input": rng.standard_normal((batch, 3, 224, 224), np.float32)}
+    mask = np.arange(length) < np.linspace(length, length // 2 + 1, batch)[:, None]
+    return {
+        "input_ids": rng.integers(1000, 30000, (batch, length)) * mask,
+        "attention_mask": mask.astype(np.int64),
+        "token_type_ids": np.zeros((batch, length), np.int64),
+    }
+
+
+def _export(name, file):
+    import torch
+
+    torch.manual_seed(0)
+    example = {key: torch.from_numpy(array) for key, array in inputs(name, 2 if name in TEXT else 1, 16).items()}
+    dynamic = {key: {0: "batch", 1: "length"} for key in [*example, "output"]} if name in TEXT else None
+    net = _transformer(name, list(example)) if name in (*TEXT, "vit") else _convolutional(name)
+    with staged(file) as temporary, warnings.catch_warnings(action="ignore"):
+        names = {"input_names": list(example), "output_names": ["output"], "dynamic_axes": dynamic}
+        torch.onnx.export(net.eval(), tuple(example.values()), temporary, opset_version=17, dynamo=False, **names)
+
+
+def _convolutional(name):
+    import torch
+
+    from benchmarks import architectures
+
+    net = getattr(architectures, name.removesuffix("_pretrained"))()
+    if name in RANDOM:
+        return architectures.randomized(net, torch.randn(4, 3, 224, 224))
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+
+    net.load_state_dict(load_file(hf_hub_download(PRETRAINED_RESNETS[name], "model.safetensors")))
+    return net
+
+
+def _transformer(name, input_names):
+    import torch
+    import transformers
+
+    if name == "vit":
+        model = transformers.AutoModelForImageClassification.from_pretrained(VIT)
+        input_names = ["pixel_values"]
+    elif TEXT[name]:
+        model = transformers.AutoModel.from_pretrained(TEXT[name])
+    else:
+        model = transformers.MobileBertModel(transformers.MobileBertConfig(initializer_range=0.04))
+
+    class FirstOutput(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = model
+
+        def forward(self, *arguments):
+            return self.model(**dict(zip(input_names, arguments, strict=True)))[0]
+
+    return FirstOutput()
+
+
+if __name__ == "__main__":
+    for chosen in sys.argv[1:] or NAMES:
+        print(path(chosen))

@@ -1,0 +1,93 @@
+"""Timing engines against each other. Each has its own process, and they take turns so that noise falls on all."""
+
+import multiprocessing
+import os
+import platform
+import statistics
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+TURN = 0.15  # seconds that an engine runs before the next one does
+PAUSE = 0.05  # lets the last engine's spinning threads fall asleep
+
+
+def race(contenders, inputs, *, seconds=2.0, tolerance=1e-3):
+    """Median milliseconds by name. `contenders` maps names to (engine, *arguments).
+
+    `inputs` is one dict for all, or a function from a name to one. Unless `tolerance` is None, every contender must
+    agree with the first within that relative L2 error.
+    """
+    with ExitStack() as stack:
+        pipes, outputs = {}, {}
+        for name, contender in contenders.items():
+            pipes[name] = stack.enter_context(_worker(contender, inputs(name) if callable(inputs) else inputs))
+            outputs[name] = pipes[name].recv()
+        if tolerance is not None:
+            _check_agreement(outputs, tolerance)
+        times = {name: [] for name in pipes}
+        for _ in range(max(3, round(seconds / TURN))):
+            for name, pipe in pipes.items():
+                time.sleep(PAUSE)
+                pipe.send(TURN)
+                times[name] += pipe.recv()
+    return {name: 1000 * statistics.median(samples) for name, samples in times.items()}
+
+
+def _check_agreement(outputs, tolerance):
+    (first, expected), *others = outputs.items()
+    for name, results in others:
+        for want, got in zip(expected, results, strict=True):
+            error = np.linalg.norm(got - want) / np.linalg.norm(want)
+            if got.shape != want.shape or not error <= tolerance:
+                raise SystemExit(f"{name} differs from {first}: relative L2 {error:.2g}")
+
+
+@contextmanager
+def _worker(contender, inputs):
+    context = multiprocessing.get_context("spawn")
+    near, far = context.Pipe()
+    process = context.Process(target=_serve, args=(far, contender, inputs))
+    process.start()
+    far.close()
+    try:
+        yield near
+    finally:
+        process.kill()
+        process.join()
+
+
+def _serve(pipe, contender, inputs):
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    engine, *arguments = contender
+    run = engine(*arguments)
+    run(inputs)
+    pipe.send(run(inputs))
+    while True:
+        turn, samples = pipe.recv(), []
+        run(inputs)  # the others have emptied the caches
+        while sum(samples) < turn:
+            start = time.perf_counter()
+            run(inputs)
+            samples.append(time.perf_counter() - start)
+        pipe.send(samples)
+
+
+def machine():
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    model = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
+    return f"{model}, {os.cpu_count()} cores"
+
+
+def row(*cells):
+    """One line of a Markdown table. Floats get three significant digits."""
+    texts = (f"{cell:.0f}" if cell >= 100 else f"{cell:#.3g}" for cell in cells if isinstance(cell, float))
+    print("|", " | ".join(next(texts) if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
+
+
+def header(*titles):
+    row(*titles)
+    print("|---" * len(titles) + "|")

@@ -90,6 +90,8 @@ def stock_converter(source, target, framework="ONNX"):
 
 
 def convert_with_stock(source, target):
-    # By default stock swaps the exact GELU for an approximation; that is its users' file, so it stays.
-    subprocess.run(stock_converter(source, target), check=True, capture_output=True)
+    target.unlink(missing_ok=True)
+    printed = subprocess.run(stock_converter(source, target), check=True, capture_output=True, text=True).stdout
+    if not target.exists():  # its exit status says nothing
+        raise SystemExit(f"stock MNN could not convert {source}:\n{printed}")
     return target

@@ -78,13 +78,15 @@ def _transformer(name, input_names):
     import torch
     import transformers
 
+    # The default attention exports an IsNaN, which stock MNN cannot convert, so the networks that race it avoid that.
+    attention = {"attn_implementation": "eager"} if name in ("bert_base", "mobilebert") else {}
     if name == "vit":
         model = transformers.AutoModelForImageClassification.from_pretrained(VIT)
         input_names = ["pixel_values"]
     elif TEXT[name]:
-        model = transformers.AutoModel.from_pretrained(TEXT[name])
+        model = transformers.AutoModel.from_pretrained(TEXT[name], **attention)
     else:
-        model = transformers.MobileBertModel(transformers.MobileBertConfig(initializer_range=0.04))
+        model = transformers.MobileBertModel(transformers.MobileBertConfig(initializer_range=0.04, **attention))
 
     class FirstOutput(torch.nn.Module):
         def __init__(self):

@@ -13,7 +13,7 @@ from mnnconv.ir.types import Dims, show
 
 @dataclass(frozen=True)
 class Selection:
-    """Empty `inputs` or `outputs` mean the model's own. Both may name inner tensors."""
+    """Empty `inputs` or `outputs` mean the model's own; both may name inner tensors. `batch` fills an unknown one."""
 
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
@@ -39,7 +39,7 @@ class Selection:
             if declared is not None and len(shape) != len(declared):
                 raise UsageError(f"input {name!r} is {show(declared)}, so it cannot be {show(shape)}")
             return shape
-        if self.batch is not None and declared:
+        if self.batch is not None and declared and declared[0] is None:
             return (self.batch, *declared[1:])
         return declared
 

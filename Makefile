@@ -1,0 +1,45 @@
+# Each target sets up what it needs in .venv. It takes Python 3.11 or later and a C compiler.
+PYTHON ?= python3
+BIN := .venv/bin
+NATIVE := CMakeLists.txt $(shell find src -name '*.c' -o -name '*.h' -o -name '*.pyx' -o -name '*.pxd')
+DEMO := build/demo
+
+.PHONY: demo test lint benchmark clean
+
+demo: .venv/installed
+	$(BIN)/python examples/train_shapes.py $(DEMO)
+	$(BIN)/mnnconv convert $(DEMO)/shapes.onnx -o $(DEMO)/shapes.mnn
+	$(BIN)/mnnconv verify $(DEMO)/shapes.mnn --against $(DEMO)/shapes.onnx
+	$(BIN)/mnnconv bench $(DEMO)/shapes.mnn --profile
+
+test: .venv/development
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(TESTS)
+
+lint: .venv/development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/development
+	$(BIN)/python -m benchmarks.latency
+
+clean:
+	rm -rf .venv build
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml $(NATIVE) | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/peers: requirements-dev.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet -r requirements-dev.txt
+	$(BIN)/pip uninstall --quiet --yes openvino-telemetry
+	touch $@
+
+# After the peers, because stock MNN's wheel has scripts with the same names as ours.
+.venv/development: .venv/peers pyproject.toml $(NATIVE)
+	$(BIN)/pip install --quiet --editable '.[tensorflow,tflite,caffe,opencl]'
+	touch .venv/installed $@

@@ -1,0 +1,11 @@
+"""The ONNX frontend: `model` reads the file, `translate` walks its nodes, and `ops` holds each op's meaning."""
+
+from mnnconv.frontends.onnx.functions import standard_names
+from mnnconv.frontends.onnx.loading import load
+from mnnconv.frontends.onnx.ops import translates
+
+__all__ = ["load", "supported_ops"]
+
+
+def supported_ops() -> list[str]:
+    return sorted({*translates.names(), *standard_names()})

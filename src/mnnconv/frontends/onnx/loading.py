@@ -1,0 +1,136 @@
+"""The edges of the graph: which tensors become its inputs and outputs, and with what types."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from onnx import defs
+
+from mnnconv.errors import InvalidModelError, MnnconvError, Problem, UnsupportedError, UsageError
+from mnnconv.files import PathLike
+from mnnconv.frontends.onnx.forks import Fork
+from mnnconv.frontends.onnx.model import Body, Declared, Model, read
+from mnnconv.frontends.onnx.tensors import code_of, dtype_of
+from mnnconv.frontends.onnx.translate import FAILED, Incomplete, Translator
+from mnnconv.frontends.selection import Selection
+from mnnconv.ir import F32, Graph, Type, Value
+
+log = logging.getLogger(__name__)
+
+OLDEST_OPSET = 7
+
+
+def load(path: PathLike, selection: Selection | None = None) -> Graph:
+    model, selection = read(path), selection or Selection()
+    graph = model.graph
+    _check_opset(model)
+    selection.check_names({*graph.inputs, *graph.constants, *graph.producers, *(node.name for node in graph.nodes)})
+    outputs = _tensors(graph, selection.outputs) or list(graph.outputs)
+    names = _input_names(graph, selection, outputs)
+    selection.check_shapes_used(names)
+    translator = Translator(model)
+    inputs = {name: _input(model, name, selection, translator) for name in names}
+    results = _results(translator, graph, inputs, outputs)
+    for name, result in zip(outputs, results, strict=False):
+        with translator.findings.node(name, "output"):
+            _check_output(result, graph.declared.get(name))
+    translator.findings.check()
+    if model.other_floats:
+        kinds = " and ".join(model.other_floats)
+        log.warning("the model's %s tensors become float32, at its inputs and outputs too", kinds)
+    return Graph(inputs.values(), dict(zip(outputs, results, strict=True)))
+
+
+def _check_opset(model: Model) -> None:
+    opset, newest = model.opsets.get("", OLDEST_OPSET), defs.onnx_opset_version()
+    if opset < OLDEST_OPSET:
+        raise UnsupportedError(f"opset {opset} is older than {OLDEST_OPSET}; onnx.version_converter can upgrade it")
+    if opset > newest:
+        raise UnsupportedError(f"opset {opset} is newer than {newest}, the newest that the onnx package here knows")
+
+
+def _tensors(graph: Body, names: Sequence[str]) -> list[str]:
+    """The name of a node stands for its outputs."""
+    by_node = {node.name: node.outputs for node in graph.nodes}
+    tensors = {*graph.inputs, *graph.constants, *graph.producers}
+    chosen = (tensor for name in names for tensor in ([name] if name in tensors else by_node[name]))
+    return list(dict.fromkeys(filter(None, chosen)))
+
+
+def _input_names(graph: Body, selection: Selection, outputs: Sequence[str]) -> list[str]:
+    """The chosen inputs, then those of the model's own that are still needed. An initializer is no input."""
+    own = [name for name in graph.inputs if name not in graph.constants]
+    if not selection.inputs and not selection.outputs:
+        return own
+    chosen = _tensors(graph, selection.inputs)
+    needed = {*outputs, *(name for node in graph.schedule(outputs, chosen) for name in node.reads)}
+    for name in selection.inputs:
+        if name not in own and needed.isdisjoint(_tensors(graph, [name])):
+            raise UsageError(f"no output depends on {name!r}")
+    chosen = [name for name in chosen if name in needed or name in own]
+    return [*chosen, *(name for name in own if name in needed and name not in chosen)]
+
+
+def _input(model: Model, name: str, selection: Selection, translator: Translator) -> Any:
+    declared = model.graph.declared.get(name)
+    if name not in model.graph.inputs:
+        declared = _inferred(model, name) or declared
+    declared = declared or Declared("tensor_type", code_of(F32), None)
+    with translator.findings.node(name, "input"):
+        if not declared.kind or (declared.kind == "tensor_type" and not declared.element):
+            raise InvalidModelError("it has no type")
+        if declared.kind != "tensor_type":
+            raise UnsupportedError(f"an input must be a tensor, not a {declared.kind.removesuffix('_type')}")
+        shape = selection.shape_of(name, declared.shape)
+        if shape is None:
+            raise UnsupportedError("the rank of an input is not known; give its shape with --inputShape")
+        return Value(Type(dtype_of(declared.element), shape), name)
+    return FAILED
+
+
+def _inferred(model: Model, name: str) -> Declared | None:
+    """The type of an inner tensor, if the part of the model that computes it can be translated."""
+    graph, translator = model.graph, Translator(model)
+    with suppress(Incomplete, Fork, MnnconvError):
+        own = [name for name in graph.inputs if name not in graph.constants]
+        (value,) = translator.translate({x: _input(model, x, Selection(), translator) for x in own}, [name])
+        if isinstance(value, Value):
+            return Declared("tensor_type", code_of(value.dtype), value.shape)
+    return None
+
+
+def _results(translator: Translator, graph: Body, inputs: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
+    try:
+        return translator.translate(inputs, outputs)
+    except Incomplete:
+        return []
+    except Fork as fork:
+        results = _declared_arm(fork, [graph.declared.get(name) for name in outputs])
+        if not results:
+            translator.findings.problems.append(Problem(fork.refusal(), fork.node))
+        return results
+
+
+def _declared_arm(fork: Fork, declared: Sequence[Declared | None]) -> list[Any]:
+    """The outputs' ranks depend on the inputs: the side that gives the ranks which the model declares."""
+    ranks = [len(d.shape) if d and d.shape is not None else -1 for d in declared]
+    for arm in fork.arms:
+        results = arm()
+        if [y.rank if isinstance(y, Value) else None for y in results] == ranks:
+            log.warning(
+                "the rank of the result of node %r depends on the inputs; the converted model is right only for "
+                "those that give the outputs their declared ranks",
+                fork.node,
+            )
+            return results
+    return []
+
+
+def _check_output(result: Any, declared: Declared | None) -> None:
+    if not isinstance(result, Value):
+        raise UnsupportedError("an output must be a tensor, not a sequence or an optional value")
+    if declared and declared.element:
+        dtype_of(declared.element)

@@ -1,0 +1,16 @@
+"""The translation of each op. Every module here enters its ops in the one table, `translates`."""
+
+from mnnconv.frontends.onnx.ops import (  # noqa: F401
+    activations,
+    elementwise,
+    indexing,
+    linear,
+    normalization,
+    reduction,
+    resize,
+    shape,
+    windows,
+)
+from mnnconv.frontends.onnx.ops.table import translates
+
+__all__ = ["translates"]

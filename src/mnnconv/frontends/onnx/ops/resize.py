@@ -1,0 +1,274 @@
+"""Resize and Upsample: the IR's op where it can say the same, else a weighted gather along each axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from mnnconv.errors import UnsupportedError
+from mnnconv.frontends.onnx.ops.shape import entries
+from mnnconv.frontends.onnx.ops.table import along, option, translates
+from mnnconv.ir import F32, I32, Const, Value, as_value, build, inverse, normal_axis, ops
+from mnnconv.ir.ops import Binary, Select, Unary
+from mnnconv.ir.types import require
+
+_MODES: dict[str, Literal["nearest", "linear", "cubic"]] = {
+    "nearest": "nearest", "linear": "linear", "bilinear": "linear", "cubic": "cubic",
+}  # fmt: skip
+_ROUNDINGS: dict[str, ops.Rounding] = {
+    "round_prefer_floor": "half_down", "round_prefer_ceil": "half_up", "floor": "floor", "ceil": "ceil",
+}  # fmt: skip
+_COORDINATES = {
+    **{name: name for name in ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")},
+    **{name: name for name in ("half_pixel_symmetric", "tf_crop_and_resize")},
+    "tf_half_pixel_for_nn": "tf_half_pixel",
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    """What one axis is resized to. `count` and `scale` are scalars, which fold to constants where they can."""
+
+    count: Value
+    scale: Value
+    given: Literal["count", "scale", "both"]
+    region: tuple[Any, Any] = (0.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Method:
+    mode: Literal["nearest", "linear", "cubic"]
+    coordinates: Any
+    rounding: ops.Rounding = "floor"
+    cubic_a: float = -0.75
+    antialias: bool = False
+    exclude_outside: bool = False
+    outside: float = 0.0
+
+    def apply(self, x: Value, targets: dict[int, Target]) -> Value:
+        y = x.astype(F32)
+        if self._is_plain(list(targets.values())) and targets:
+            y = self._whole(y, targets)
+        else:
+            for axis, target in targets.items():
+                y = self._axis(y, axis, target)
+        if x.dtype != F32 and self.mode == "cubic":
+            y = ops.Clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)(y)
+        rounds = self.mode == "cubic" or self.antialias
+        return (Unary("round")(y) if rounds and x.dtype != F32 else y).astype(x.dtype)
+
+    def _is_plain(self, targets: Sequence[Target]) -> bool:
+        enlarges = all(isinstance(t.scale, Const) and t.scale.array >= 1 for t in targets)
+        widens = self.antialias and self.mode != "nearest" and not (enlarges and self.mode == "linear")
+        renormalises = self.exclude_outside and self.mode == "cubic"
+        alike = {t.given for t in targets} in ({"count"}, {"scale"})
+        return self.coordinates in get_args(ops.Coordinates) and alike and not widens and not renormalises
+
+    def _whole(self, x: Value, targets: dict[int, Target]) -> Value:
+        """The IR's op keeps the first two axes, so others that keep their size are put there."""
+        op = ops.Resize(self.mode, self.coordinates, self.rounding, self.cubic_a)
+        by_count = next(iter(targets.values())).given == "count"
+        added = max(2 - (x.rank - len(targets)), 0)
+        x, targets = x.unsqueeze(*range(added)), {axis + added: t for axis, t in targets.items()}
+        front = [axis for axis in range(x.rank) if axis not in targets][:2]
+        perm = [*front, *(axis for axis in range(x.rank) if axis not in front)]
+        kept = {axis: Target(as_value(x.dim(axis)), Const(1.0), "both") for axis in perm[2:]}
+        wanted = [t.count if by_count else t.scale for t in (kept | targets).values()]
+        return op(x.transpose(perm), build.stack(wanted, 0)).transpose(inverse(perm)).squeeze(*range(added))
+
+    def _axis(self, x: Value, axis: int, target: Target) -> Value:
+        size = as_value(x.dim(axis)).astype(F32)
+        at = self._positions(size, target)
+        gather = ops.Gather(axis, negative=False)
+        if self.mode == "nearest":
+            shift = {"half_down": -0.5, "half_up": 0.5}.get(self.rounding, 0.0)
+            y = gather(
+                x, _inside(Unary("floor" if self.rounding in ("floor", "half_up") else "ceil")(at + shift), size)
+            )
+        else:
+            cells, weights = self._taps(at.unsqueeze(1), size, target.scale)
+            y = build.reduce("sum", gather(x, cells) * weights.unsqueeze(*range(2, x.rank - axis + 1)), [axis + 1])
+        if self.coordinates != "tf_crop_and_resize":
+            return y
+        return Select()(along(_within(at, size), axis, x.rank), y, self.outside)
+
+    def _positions(self, size: Value, target: Target) -> Value:
+        cells, count, scale = build.arange(target.count, F32), target.count.astype(F32), target.scale
+        several, gaps = Binary("gt")(count, 1), Binary("max")(count - 1, 1)
+        centred = (cells + 0.5) / scale - 0.5
+        match self.coordinates:
+            case "asymmetric":
+                return cells / scale
+            case "align_corners":
+                return cells * (size - 1) / gaps
+            case "tf_half_pixel":
+                return (cells + 0.5) / scale
+            case "pytorch_half_pixel":
+                return Select()(several, centred, 0)
+            case "half_pixel_symmetric":
+                return centred + size / 2 * (1 - count / (scale * size))
+            case "tf_crop_and_resize":
+                start, end = target.region
+                spread = start * (size - 1) + cells * (end - start) * (size - 1) / gaps
+                return Select()(several, spread, 0.5 * (start + end) * (size - 1))
+        return centred
+
+    def _taps(self, at: Value, size: Value, scale: Value) -> tuple[Value, Value]:
+        """The cells and weights [outputs, taps]. Antialiasing widens the filter by the factor of reduction."""
+        squeeze = Binary("min")(scale, 1) if self.antialias else Const(1.0)
+        reach = Unary("ceil")((1 if self.mode == "linear" else 2) / squeeze)
+        cells = Unary("floor")(at) + ops.Range()(1 - reach, reach + 1, 1.0)
+        d, a = Unary("abs")(cells - at) * squeeze, self.cubic_a
+        if self.mode == "linear":
+            weights = ops.RELU(1 - d)
+        else:
+            near, far = ((a + 2) * d - (a + 3)) * d * d + 1, ((d - 5) * d + 8) * d * a - 4 * a
+            weights = Select()(Binary("le")(d, 1), near, Select()(Binary("lt")(d, 2), far, 0))
+        if self.exclude_outside:
+            weights = Select()(_within(cells, size), weights, 0)
+        total = Binary("max")(build.reduce("sum", weights, [1], keepdims=True), 1e-30)
+        return _inside(cells, size), weights / total
+
+
+def _inside(cells: Value, size: Value) -> Value:
+    return Binary("min")(Binary("max")(cells, 0), size - 1).astype(I32)
+
+
+def _within(cells: Value, size: Value) -> Value:
+    return Binary("and")(Binary("ge")(cells, 0), Binary("le")(cells, size - 1))
+
+
+def _by_scale(x: Value, axis: int, scale: Any) -> Target:
+    return Target((as_value(x.dim(axis)).astype(F32) * scale).astype(I32), as_value(scale), "scale")
+
+
+def _by_count(x: Value, axis: int, count: Any) -> Target:
+    count = as_value(count).astype(I32)
+    return Target(count, count.astype(F32) / as_value(x.dim(axis)).astype(F32), "count")
+
+
+def _keeping_aspect(x: Value, targets: dict[int, Target], policy: str) -> dict[int, Target]:
+    kinds: dict[str, ops.ReduceKind] = {"not_larger": "min", "not_smaller": "max"}
+    kind = option("keep_aspect_ratio_policy", policy, kinds)
+    scale = build.reduce(kind, build.stack([t.scale for t in targets.values()], 0))
+    counts = {axis: (as_value(x.dim(axis)).astype(F32) * scale + 0.5).astype(I32) for axis in targets}
+    return {axis: Target(count, scale, "both") for axis, count in counts.items()}
+
+
+def _source(vector: Value, index: int) -> tuple[Value, int] | None:
+    """The tensor and the axis whose size an element of a shape is a copy of."""
+    while not isinstance(vector.op, ops.Shape):
+        op = vector.op
+        if isinstance(op, ops.Cast) and op.dtype.kind == "i":
+            vector = vector.inputs[0]
+            continue
+        if op is None or not op.copies or not all(x.type.static for x in vector.inputs):
+            return None
+        data, parameters = vector.inputs[op.data], vector.inputs[op.data.stop :] if op.data.stop else ()
+        if not all(isinstance(x, Const) for x in parameters):
+            return None
+        starts = np.cumsum([0, *(x.type.size for x in data)])
+        labels = [
+            start + np.arange(x.type.size or 0).reshape(x.type.sizes) for start, x in zip(starts, data, strict=False)
+        ]
+        label = op.eval(*labels, *(np.array(x.items).reshape(x.type.sizes) for x in parameters)).ravel()[index]
+        part = int(np.searchsorted(starts, label, "right")) - 1
+        vector, index = data[part], int(label - starts[part])
+    return vector.inputs[0], index
+
+
+def _given(x: Value | None) -> Value | None:
+    """Opsets 11 and 12 write an empty tensor for an input that is left out."""
+    return None if x is None or x.type.size == 0 else x
+
+
+@translates("Resize")
+def resize(
+    x: Value,
+    roi: Value | None = None,
+    scales: Value | None = None,
+    sizes: Value | None = None,
+    *,
+    antialias: int = 0,
+    axes: Sequence[int] = (),
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+    opset: int,
+) -> Value:
+    if opset < 11:
+        return upsample(x, roi, mode=mode)
+    coordinates = option("coordinate_transformation_mode", coordinate_transformation_mode, _COORDINATES)
+    kind, rounding = option("mode", mode, _MODES), option("nearest_mode", nearest_mode, _ROUNDINGS)
+    method = Method(
+        kind, coordinates, rounding, cubic_coeff_a, bool(antialias), bool(exclude_outside), extrapolation_value
+    )
+    axes, sizes = [normal_axis(axis, x.rank) for axis in axes or range(x.rank)], _given(sizes)
+    targets = _targets(x, axes, _given(scales), sizes)
+    if sizes is not None and keep_aspect_ratio_policy != "stretch":
+        return method.apply(x, _keeping_aspect(x, targets, keep_aspect_ratio_policy))
+    if coordinates == "tf_crop_and_resize" and roi is not None and roi.type.size != 0:
+        return method.apply(x, _cropped(targets, entries(roi)))
+    if opset >= 19 and coordinates == "align_corners":
+        _check_whole(x, targets)
+    return _resized(method, x, targets)
+
+
+def _targets(x: Value, axes: Sequence[int], scales: Value | None, sizes: Value | None) -> dict[int, Target]:
+    wanted = sizes or scales
+    if wanted is not None and wanted.shape == (None,):
+        wanted = wanted.reshape(len(axes))
+    numbers = [] if wanted is None else entries(wanted)
+    require(len(numbers) == len(axes), "it needs a scale or a size for each axis")
+    require(all(isinstance(n, Value) or 0 <= n < math.inf for n in numbers), f"cannot resize by {numbers}")
+    return {axis: (_by_count if sizes else _by_scale)(x, axis, n) for axis, n in zip(axes, numbers, strict=True)}
+
+
+def _cropped(targets: dict[int, Target], roi: Sequence[Any]) -> dict[int, Target]:
+    regions = zip(targets.items(), roi[: len(targets)], roi[len(targets) :], strict=True)
+    return {
+        axis: Target(t.count, t.scale, t.given, (start, end))
+        for (axis, t), start, end in regions
+        if (*t.scale.items, start, end) != (1, 0, 1)
+    }
+
+
+def _check_whole(x: Value, targets: dict[int, Target]) -> None:
+    for axis, target in targets.items():
+        size, (scale,) = x.shape[axis], target.scale.items
+        if target.given == "scale" and size and scale and abs(size * scale - round(size * scale)) > 1e-3:
+            raise UnsupportedError(
+                "with align_corners and a scale that gives a fractional size, ONNX's reference and onnxruntime "
+                "compute different results; export it with sizes"
+            )
+
+
+def _resized(method: Method, x: Value, targets: dict[int, Target]) -> Value:
+    """Leaves out the axes that keep their size.
+
+    An image's batch and channels are taken to keep theirs where only the run can tell. A reshape then checks it.
+    """
+    changed = {axis: t for axis, t in targets.items() if t.scale.items != (1,) and _source(t.count, 0) != (x, axis)}
+    unsure = [axis for axis, t in changed.items() if axis < 2 < x.rank and t.scale.items == (None,)]
+    if x.rank == 4 and 3 not in changed and 2 in changed and 1 in unsure and x.shape[1] is None:
+        unsure.remove(1)  # N,H,W,C
+    y = method.apply(x, {axis: t for axis, t in changed.items() if axis not in unsure})
+    return y.reshape(*(changed[axis].count if axis in unsure else 0 for axis in range(x.rank))) if unsure else y
+
+
+@translates("Upsample")
+def upsample(x: Value, factors: Value | None = None, *, mode: str = "nearest", scales: Sequence[float] = ()) -> Value:
+    """Also Resize of opset 10, whose nearest cell is the one before when it enlarges, and the one after when not."""
+    targets = _targets(x, range(x.rank), factors or Const(np.array(scales, F32)), None)
+    kind = option("mode", mode, _MODES)
+    smaller = {axis: t for axis, t in targets.items() if kind == "nearest" and (t.scale.items[0] or 1) < 1}
+    x = Method(kind, "asymmetric", "ceil").apply(x, smaller)
+    return _resized(Method(kind, "asymmetric"), x, {a: t for a, t in targets.items() if a not in smaller})

@@ -1,0 +1,235 @@
+"""Ops that make tensors, read shapes, or rearrange elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from mnnconv.errors import InvalidModelError
+from mnnconv.frontends.onnx.forks import Fork
+from mnnconv.frontends.onnx.ops.elementwise import saturated
+from mnnconv.frontends.onnx.ops.table import known, option, translates
+from mnnconv.frontends.onnx.tensors import dtype_of
+from mnnconv.ir import F32, I32, I64, INT_MAX, Const, Value, as_value, build, normal_axis, ops
+from mnnconv.ir.ops import Binary, Select
+from mnnconv.ir.types import require
+
+Ints = Sequence[int]
+
+
+@translates("Constant")
+def constant(
+    *,
+    value: Const | None = None,
+    sparse_value: Const | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Ints | None = None,
+) -> Value:
+    for numbers, dtype in ((value_float, F32), (value_floats, F32), (value_int, I64), (value_ints, I64)):
+        if numbers is not None:
+            return Const(np.array(numbers, dtype))
+    tensor = value or sparse_value
+    if not isinstance(tensor, Const):
+        raise InvalidModelError("it has no value")
+    return tensor
+
+
+@translates("ConstantOfShape")
+def constant_of_shape(shape: Value, *, value: Const | None = None) -> Value:
+    return ops.Broadcast()(0.0 if value is None else value.reshape(), shape)
+
+
+@translates("Range", ignores=("stash_type",))
+def range_(start: Value, limit: Value, step: Value) -> Value:
+    return ops.Range()(start.reshape(), limit.reshape(), step.reshape())
+
+
+def _diagonals(x: Value) -> Value:
+    """For the matrices in the last two axes, each cell's column less its row."""
+    return build.arange(x.dim(-1)) - build.arange(x.dim(-2)).unsqueeze(1)
+
+
+@translates("EyeLike")
+def eye_like(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
+    return Binary("eq")(_diagonals(x), k).astype(x.dtype if dtype is None else dtype_of(dtype))
+
+
+@translates("Trilu", "com.microsoft.Trilu")
+def trilu(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+    return Select()(Binary("ge" if upper else "le")(_diagonals(x), 0 if k is None else k.reshape()), x, 0)
+
+
+@translates("Shape")
+def shape_(x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    axes = range(x.rank)[start:end]
+    return ops.Shape()(x).slice(0, axes.start, axes.stop).astype(I64)
+
+
+@translates("Size")
+def size(x: Value) -> Value:
+    return as_value(build.volume(x.dims())).astype(I64)
+
+
+@translates("Reshape")
+def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    return ops.Reshape(bool(allowzero))(x, shape)
+
+
+@translates("Flatten")
+def flatten(x: Value, *, axis: int = 1) -> Value:
+    require(-x.rank <= axis <= x.rank, f"axis {axis} does not fit rank {x.rank}")
+    rows, columns = build.volume(x.dims()[:axis]), build.volume(x.dims()[axis:])
+    if axis == 1:
+        return x.reshape(0, columns if isinstance(columns, int) and columns else -1)
+    if isinstance(rows, Value) and isinstance(columns, int) and columns:
+        return x.reshape(-1, columns)
+    return ops.Reshape(allow_zero=True)(x, build.vector(rows, columns))
+
+
+@translates("Squeeze")
+def squeeze(x: Value, chosen: Value | None = None, *, axes: Ints = ()) -> Value:
+    axes = known(chosen or axes, "the axes")
+    if axes:
+        return x.squeeze(*{normal_axis(axis, x.rank) for axis in axes})
+    return _squeeze_all(x.squeeze(*(axis for axis, n in enumerate(x.shape) if n == 1)), 0)[0]
+
+
+def _squeeze_all(x: Value, start: int) -> list[Value]:
+    """Each axis of unknown size from `start` on goes or stays by its size in the run."""
+    if None not in x.shape[start:]:
+        return [x]
+    axis = x.shape.index(None, start)
+    kept = Binary("ne")(x.dim(axis), 1)
+    raise Fork(kept, lambda: _squeeze_all(x, axis + 1), lambda: _squeeze_all(x.squeeze(axis), axis))
+
+
+@translates("Unsqueeze")
+def unsqueeze(x: Value, chosen: Value | None = None, *, axes: Ints = ()) -> Value:
+    return x.unsqueeze(*known(chosen or axes, "the axes"))
+
+
+@translates("Transpose")
+def transpose(x: Value, *, perm: Ints | None = None) -> Value:
+    return x.transpose(range(x.rank)[::-1] if perm is None else perm)
+
+
+@translates("Concat")
+def concat(*parts: Value, axis: int) -> Value:
+    return build.concat([x for x in parts if x.type.size != 0 or x.shape[axis] != 0] or parts, axis)
+
+
+@translates("Split")
+def split_(
+    x: Value, sizes: Value | None = None, *, axis: int = 0, split: Ints = (), num_outputs: int = 0, slots: int
+) -> tuple[Value, ...]:
+    total = x.dim(axis)
+    lengths: list[Any] = list(split) if sizes is None else entries(sizes)
+    if not lengths:
+        count = num_outputs or slots
+        each = (total + (count - 1)) // count
+        lengths = [*[each] * (count - 1), total - each * (count - 1)]
+    if all(isinstance(n, int) for n in (total, *lengths)):
+        require(sum(lengths) == total and min(lengths) >= 0, f"cannot split {total} into {lengths}")
+    return tuple(build.split(x, axis, lengths))
+
+
+def entries(vector: Value) -> list[Any]:
+    """The elements of a short vector: a number for each one that is known, else a scalar value."""
+    return [build.take(vector.reshape(-1), i) if n is None else n for i, n in enumerate(vector.items)]
+
+
+@translates("Slice", "DynamicSlice")
+def slice_(
+    x: Value,
+    first: Value | None = None,
+    last: Value | None = None,
+    chosen: Value | None = None,
+    steps: Value | None = None,
+    *,
+    starts: Ints = (),
+    ends: Ints = (),
+    axes: Ints = (),
+) -> Value:
+    first, last = _bounds(first or Const(starts)), _bounds(last or Const(ends))
+    count = len(first.items)
+    axes = tuple(normal_axis(axis, x.rank) for axis in known(chosen or axes, "the axes") or range(count))
+    strides = tuple(max(-INT_MAX, min(step, INT_MAX)) for step in known(steps or [1] * count, "the steps"))
+    if min(strides, default=1) < 0:
+        bounds = zip(axes, entries(first), entries(last), strides, strict=True)
+        pairs = [(a, b) if step > 0 else _backward(a, b, x.dim(axis)) for axis, a, b, step in bounds]
+        first, last = (build.vector(*side) for side in zip(*pairs, strict=True))
+    return ops.Slice(axes, strides)(x, first, last)
+
+
+def _bounds(bounds: Value) -> Value:
+    bounds = bounds.reshape(-1)
+    if isinstance(bounds, Const):
+        return Const(np.clip(bounds.array, -INT_MAX, INT_MAX).astype(I32))
+    if any(n is not None and abs(n) > INT_MAX for n in bounds.items):
+        return build.vector(*(max(-INT_MAX, min(n, INT_MAX)) if isinstance(n, int) else n for n in entries(bounds)))
+    return saturated(bounds)
+
+
+def _backward(start: Any, end: Any, size: Any) -> tuple[Any, Any]:
+    """Going down, ONNX moves a start before the first element onto it, and onnxruntime takes any extreme as open."""
+    if isinstance(start, Value) or start < -1:
+        start = Binary("max")(start, -size)
+    return start, -INT_MAX if isinstance(end, int) and end == INT_MAX else end
+
+
+@translates("Pad")
+def pad(
+    x: Value,
+    amounts: Value | None = None,
+    fill: Value | None = None,
+    axes: Value | None = None,
+    *,
+    mode: str = "constant",
+    pads: Ints = (),
+    value: float = 0.0,
+) -> Value:
+    modes: dict[str, ops.PadMode] = {"constant": "constant", "reflect": "reflect", "edge": "edge", "wrap": "wrap"}
+    chosen = [normal_axis(axis, x.rank) for axis in known(axes or range(x.rank), "the axes")]
+    numbers = list(pads) if amounts is None else entries(amounts)
+    require(len(numbers) == 2 * len(chosen), "the pads need two numbers for each axis")
+    widths: list[Sequence[Any]] = [(0, 0)] * x.rank
+    for axis, before, after in zip(chosen, numbers, numbers[len(chosen) :], strict=False):
+        if any(isinstance(n, Value) or n < 0 for n in (before, after)):
+            end = INT_MAX if isinstance(after, int) and after >= 0 else x.dim(axis) - _positive(-after)
+            x = x.slice(axis, _positive(-before), end)
+        widths[axis] = _positive(before), _positive(after)
+    return build.pad(x, widths, option("mode", mode, modes), value if fill is None or fill.type.size == 0 else fill)
+
+
+def _positive(n: Any) -> Any:
+    return Binary("max")(n, 0) if isinstance(n, Value) else max(n, 0)
+
+
+@translates("Expand")
+def expand(x: Value, shape: Value) -> Value:
+    return ops.Broadcast()(x, shape.reshape(-1))
+
+
+@translates("Tile")
+def tile(x: Value, repeats: Value) -> Value:
+    return ops.Tile()(x, repeats)
+
+
+_BLOCK_ORDERS: dict[str, Literal["dcr", "crd"]] = {"DCR": "dcr", "CRD": "crd"}
+
+
+@translates("DepthToSpace")
+def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    return ops.DepthToSpace(blocksize, option("mode", mode, _BLOCK_ORDERS))(x)
+
+
+@translates("SpaceToDepth")
+def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    y = ops.SpaceToDepth(blocksize)(x)
+    if option("mode", mode, _BLOCK_ORDERS) == "dcr":
+        return y
+    return y.reshape(0, blocksize**2, x.dim(1), -1).transpose((0, 2, 1, 3)).reshape(ops.Shape()(y))

@@ -1,0 +1,47 @@
+"""The table of translations, and the checks that they share.
+
+A translation gets None for an input that is left out, and returns a value or a tuple of them. A sequence is a list.
+Besides attributes it may ask for `opset`, for `outputs` (how many results are used) and for `slots` (how many the
+node lists).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from mnnconv.errors import UnsupportedError
+from mnnconv.frontends.registry import Registry
+from mnnconv.ir import Value, constant
+
+T = TypeVar("T")
+
+translates = Registry()
+
+
+def known(x: Value | Sequence[Any], what: str) -> tuple[Any, ...]:
+    """The elements of a parameter that decides the graph's structure. Older opsets give it as an attribute."""
+    if not isinstance(x, Value):
+        return tuple(x)
+    array = constant(x)
+    if array is None:
+        raise UnsupportedError(f"{what} must be constant")
+    return tuple(array.ravel().tolist())
+
+
+def option(what: str, value: Any, choices: Mapping[Any, T]) -> T:
+    if value not in choices:
+        raise UnsupportedError(f"{what} {value!r} is not supported")
+    return choices[value]
+
+
+def known_size(x: Value, axis: int, what: str) -> int:
+    size = x.dim(axis)
+    if isinstance(size, Value):
+        raise UnsupportedError(f"{what} must be known at conversion; fix the model's sizes with --inputShape")
+    return int(size)
+
+
+def along(vector: Value, axis: int, rank: int) -> Value:
+    """A vector shaped to broadcast along one axis."""
+    return vector.unsqueeze(*range(1, rank - axis))

@@ -1,0 +1,198 @@
+"""Convolution and pooling."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from mnnconv.frontends.onnx.ops.table import known_size, option, translates
+from mnnconv.ir import F32, I32, I64, Value, build, ops
+from mnnconv.ir.ops import Binary, Select, Unary
+from mnnconv.ir.types import require
+
+Ints = Sequence[int]
+
+
+def geometry(count: int, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str = "NOTSET") -> dict[str, Any]:
+    """The fields of `ops.Windowed` over `count` axes."""
+    require(len(pads) in (0, 2 * count), f"pads {list(pads)} do not fit a {count}-D window")
+    none = ((0, 0),) * count
+    explicit = tuple(zip(pads[:count], pads[count:], strict=True)) or none
+    modes = {"NOTSET": explicit, "": explicit, "VALID": none, "SAME_UPPER": "same_upper", "SAME_LOWER": "same_lower"}
+    ones = (1,) * count
+    return {
+        "strides": tuple(strides) or ones,
+        "dilations": tuple(dilations) or ones,
+        "pads": option("auto_pad", auto_pad, modes),
+    }
+
+
+def _kernel(w: Value, kernel_shape: Ints) -> tuple[int, ...]:
+    kernel = tuple(known_size(w, axis, "the shape of the weights") for axis in range(w.rank))[2:]
+    require(tuple(kernel_shape) in ((), kernel), f"kernel_shape {list(kernel_shape)} is not that of the weights")
+    return kernel
+
+
+@translates("Conv")
+def conv(
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    fields = geometry(len(_kernel(w, kernel_shape)), strides, dilations, pads, auto_pad)
+    return ops.Conv(groups=group, **fields)(x, w, bias or np.zeros(w.dim(0), F32))
+
+
+@translates("ConvTranspose")
+def conv_transpose(
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    kernel = _kernel(w, kernel_shape)
+    fields = geometry(len(kernel), strides, dilations, pads, auto_pad)
+    extra = list(output_padding or [0] * len(kernel))
+    if output_shape or isinstance(fields["pads"], str):
+        cuts = []
+        for i, (stride, extent) in enumerate(
+            zip(fields["strides"], ops.Windowed(**fields).extents(kernel), strict=True)
+        ):
+            excess = extent + extra[i] - stride  # of the full result over size * stride
+            if output_shape:
+                excess += known_size(x, i + 2, "with output_shape, the size") * stride - output_shape[i - len(kernel)]
+                extra[i] += max(-excess, 0)
+            small, large = max(excess, 0) // 2, (max(excess, 0) + 1) // 2
+            cuts.append((small, large) if auto_pad == "SAME_UPPER" else (large, small))
+        fields["pads"] = tuple(cuts)
+    op = ops.ConvTranspose(groups=group, output_pads=tuple(extra), **fields)
+    return op(x, w, bias or np.zeros(w.dim(1) * group, F32))
+
+
+@translates("MaxPool")
+def max_pool(
+    x: Value,
+    *,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    kernel_shape: Ints,
+    pads: Ints = (),
+    storage_order: int = 0,
+    strides: Ints = (),
+    outputs: int,
+) -> tuple[Value, ...]:
+    fields = geometry(len(kernel_shape), strides, dilations, pads, auto_pad)
+    pool = ops.Pool(kind="max", window=tuple(kernel_shape), ceil=bool(ceil_mode), **fields)
+    y = pool(x.astype(F32))
+    if outputs < 2:
+        return (y.astype(x.dtype),)
+    return y.astype(x.dtype), _positions_of_maxima(pool, x.astype(F32), y, bool(storage_order)).astype(I64)
+
+
+def _positions_of_maxima(pool: ops.Pool, x: Value, y: Value, column_major: bool) -> Value:
+    """For each window, the flat position in `x` of the first cell that equals its maximum."""
+    n, c, *sizes = x.dims()
+    flat = build.arange(build.volume(x.dims()))
+    if column_major:
+        flat = flat.reshape(n, c, *sizes[::-1]).transpose((0, 1, *range(x.rank - 1, 1, -1)))
+    else:
+        flat = flat.reshape(n, c, *sizes)
+    found = build.full((), -1, I32)
+    for cells, positions in zip(_taps(pool, x, y, -math.inf), _taps(pool, flat, y, -1), strict=True):
+        found = Select()(Binary("and")(Binary("lt")(found, 0), Binary("eq")(cells, y)), positions, found)
+    return found
+
+
+def _taps(pool: ops.Pool, x: Value, y: Value, fill: float) -> Iterator[Value]:
+    """What each cell of the window meets in `x`, at the positions of the result `y`."""
+    pads = pool.pads
+    if isinstance(pads, str):
+        sizes = [known_size(x, axis, "with auto_pad and indices, the size") for axis in range(2, x.rank)]
+        pads = pool.explicit_pads(sizes, pool.window)
+    widths = [(before, after + stride) for (before, after), stride in zip(pads, pool.strides, strict=True)]
+    padded = build.pad(x, [(0, 0), (0, 0), *widths], fill=fill)
+    for cell in itertools.product(*map(range, pool.window)):
+        seen = padded
+        for axis, (k, dilation, stride) in enumerate(zip(cell, pool.dilations, pool.strides, strict=True), 2):
+            seen = seen.slice(axis, k * dilation, (y.dim(axis) - 1) * stride + (k * dilation + 1), stride)
+        yield seen
+
+
+@translates("AveragePool")
+def average_pool(
+    x: Value,
+    *,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints = (),
+    kernel_shape: Ints,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    fields = geometry(len(kernel_shape), strides, dilations, pads, auto_pad)
+    window, ceil = tuple(kernel_shape), bool(ceil_mode)
+    return ops.Pool(kind="average", window=window, ceil=ceil, count_pads=bool(count_include_pad), **fields)(x)
+
+
+@translates("LpPool")
+def lp_pool(
+    x: Value,
+    *,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    kernel_shape: Ints,
+    p: int = 2,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    fields = geometry(len(kernel_shape), strides, dilations, pads, auto_pad)
+    powers, window = Binary("pow")(Unary("abs")(x), p), tuple(kernel_shape)
+    if ceil_mode and not isinstance(fields["pads"], str):
+        # An overhang is never counted in an average, so it is made padding.
+        shape = ops.Pool(kind="max", window=window, ceil=True, **fields)(x).dims()
+        fields["pads"] = tuple((a, b + s) for (a, b), s in zip(fields["pads"], fields["strides"], strict=True))
+        means = ops.Pool(kind="average", window=window, count_pads=True, **fields)(powers)
+        means = ops.Slice(tuple(range(2, x.rank)), (1,) * len(window))(
+            means, [0] * len(window), build.vector(*shape[2:])
+        )
+    else:
+        means = ops.Pool(kind="average", window=window, count_pads=True, **fields)(powers)
+    return Binary("pow")(means * math.prod(window), 1 / p)
+
+
+@translates("GlobalAveragePool")
+def global_average_pool(x: Value) -> Value:
+    return build.reduce("mean", x, range(2, x.rank), keepdims=True)
+
+
+@translates("GlobalMaxPool")
+def global_max_pool(x: Value) -> Value:
+    return build.reduce("max", x, range(2, x.rank), keepdims=True)
+
+
+@translates("GlobalLpPool")
+def global_lp_pool(x: Value, *, p: int = 2) -> Value:
+    total = build.reduce("sum", Binary("pow")(Unary("abs")(x), p), range(2, x.rank), keepdims=True)
+    return Binary("pow")(total, 1 / p)

@@ -1,0 +1,210 @@
+"""The walk over a model's nodes, through its subgraphs and functions."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from mnnconv.errors import InvalidModelError, MnnconvError, Problem, UnsupportedError
+from mnnconv.frontends.onnx import functions
+from mnnconv.frontends.onnx.forks import Arm, Fork, choose
+from mnnconv.frontends.onnx.model import Body, Function, Model, Node, Reference, Unreadable
+from mnnconv.frontends.onnx.ops import translates
+from mnnconv.frontends.registry import Findings
+from mnnconv.ir import Value
+
+# Each fork translates the rest of its graph twice, so their number bounds the work.
+MAX_FORKS = 64
+MAX_DEPTH = 48
+
+#: The result of a node that is unsupported, or that reads such a result.
+FAILED = object()
+
+# What Python raises when an input is left out, or an attribute has the wrong type or length.
+_MISUSE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+class Incomplete(Exception):
+    """A graph has no results, for reasons that are already among the findings."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    values: ChainMap[str, Any]
+    opsets: Mapping[str, int]
+    attributes: Mapping[str, Any] = field(default_factory=dict)  # of the function call that this is inside
+    caller: str = ""  # the node that stands for all those inside a standard function
+    depth: int = 0
+
+    def inner(self, values: Mapping[str, Any]) -> Scope:
+        return replace(self, values=self.values.new_child(dict(values)))
+
+    def read(self, name: str) -> Any:
+        try:
+            return self.values[name] if name else None
+        except KeyError:
+            raise InvalidModelError(f"nothing computes the tensor {name!r}") from None
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute as a function of its inputs."""
+
+    translator: Translator
+    body: Body
+    scope: Scope
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        names = self.body.inputs
+        if len(arguments) != len(names):
+            names = tuple(name for name in names if name not in self.body.constants)
+        if len(arguments) != len(names):
+            raise InvalidModelError(f"a subgraph with {len(names)} inputs is given {len(arguments)}")
+        return self.translator.enter(self.body, self.scope, dict(zip(names, arguments, strict=True)))
+
+
+class Translator:
+    def __init__(self, model: Model) -> None:
+        self.findings = Findings()
+        self._model = model
+        self._forks = 0
+
+    def translate(self, inputs: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
+        """The main graph's `outputs` from `inputs`. Raises `Incomplete` or `Fork` if it cannot give them."""
+        graph = self._model.graph
+        for name, value in graph.constants.items():
+            if isinstance(value, Value):
+                value.name = name
+        scope = Scope(ChainMap({}, dict(inputs), dict(graph.constants)), self._model.opsets)
+        return self._run(graph.schedule(outputs, inputs), scope, outputs, frozenset(inputs))
+
+    def enter(self, body: Body, outer: Scope, arguments: Mapping[str, Any]) -> list[Any]:
+        if outer.depth >= MAX_DEPTH:
+            raise InvalidModelError(f"functions and subgraphs nest more than {MAX_DEPTH} deep")
+        scope = replace(outer.inner({**body.constants, **arguments}), depth=outer.depth + 1)
+        return self._run(body.schedule(body.outputs), scope, body.outputs, frozenset())
+
+    def _run(self, nodes: Sequence[Node], scope: Scope, outputs: Sequence[str], cut: frozenset[str]) -> list[Any]:
+        """`cut` names the values that are given from outside, although a node computes them too."""
+        for position, node in enumerate(nodes):
+            try:
+                self._bind(node, self._visit(node, scope), scope, cut)
+            except Fork as fork:
+                return self._fork(fork, nodes[position:], scope, outputs, cut)
+        results = [scope.read(name) for name in outputs]
+        unreadable = [Problem(y.reason, name) for name, y in zip(outputs, results, strict=True) if _unreadable(y)]
+        self.findings.problems += unreadable
+        if unreadable or any(y is FAILED for y in results):
+            raise Incomplete
+        return results
+
+    def _fork(
+        self, fork: Fork, nodes: Sequence[Node], scope: Scope, outputs: Sequence[str], cut: frozenset[str]
+    ) -> list[Any]:
+        """The first of `nodes` forked, so the others are translated once for each of its arms."""
+        self._forks += 1
+        if self._forks > MAX_FORKS:
+            self.findings.problems.append(Problem(fork.refusal(), nodes[0].name))
+            raise Incomplete
+
+        def rest(arm: Arm) -> list[Any]:
+            own = scope.inner({})
+            try:
+                self._bind(nodes[0], arm(), own, cut)
+            except Fork as again:
+                return self._fork(again, nodes, own, outputs, cut)
+            return self._run(nodes[1:], own, outputs, cut)
+
+        try:
+            return choose(fork.condition, *(partial(rest, arm) for arm in fork.arms))
+        except Fork as wider:
+            wider.node = fork.node or nodes[0].name
+            raise
+        except UnsupportedError as error:
+            self.findings.problems += [Problem(p.reason, nodes[0].name) for p in error.problems]
+            raise Incomplete from None
+
+    @staticmethod
+    def _bind(node: Node, results: Sequence[Any], scope: Scope, cut: frozenset[str]) -> None:
+        if any(node.outputs[len(results) :]):
+            raise InvalidModelError(f"node {node.name!r} ({node.op}) has more outputs than the op gives")
+        for name, result in zip(node.outputs, results, strict=False):
+            if name and name not in cut:
+                scope.values[name] = result
+                if scope.depth == 0 and isinstance(result, Value) and not result.name:
+                    result.name = name
+
+    def _visit(self, node: Node, scope: Scope) -> Sequence[Any]:
+        with self.findings.node(scope.caller or node.name, node.op):
+            inputs = [scope.read(name) for name in node.inputs]
+            attributes = _resolved(node.attributes, scope.attributes)
+            unreadable = [x for x in (*inputs, *attributes.values()) if _unreadable(x)]
+            if unreadable or any(x is FAILED for x in inputs):
+                self._survey(node, scope)
+                if unreadable:
+                    raise UnsupportedError(f"{node.op}: {unreadable[0].reason}")
+            else:
+                try:
+                    return self._apply(node, scope, inputs, attributes)
+                except Incomplete:
+                    self._survey(node, scope)
+                except MnnconvError:
+                    raise
+                except _MISUSE as error:
+                    raise InvalidModelError(f"its inputs or attributes are wrong: {error}") from error
+        return [FAILED] * len(node.outputs)
+
+    def _apply(self, node: Node, scope: Scope, inputs: list[Any], attributes: dict[str, Any]) -> Sequence[Any]:
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        opset = _opset(node, scope)
+        attributes = {k: Subgraph(self, v, scope) if isinstance(v, Body) else v for k, v in attributes.items()}
+        if function := self._model.functions.get(node.op):
+            return self._call(function, scope, inputs, attributes)
+        if node.op not in translates and functions.is_standard(node, opset):
+            function = functions.standard_function(node, opset, inputs, attributes)
+            return self._call(function, replace(scope, caller=scope.caller or node.name), inputs, attributes)
+        count = max((i + 1 for i, name in enumerate(node.outputs) if name), default=0)
+        result = translates.translate(node.op, inputs, attributes, opset=opset, outputs=count, slots=len(node.outputs))
+        return result if isinstance(result, tuple) else [result]
+
+    def _call(self, function: Function, caller: Scope, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:
+        if len(inputs) > len(function.body.inputs):
+            raise InvalidModelError("it has more inputs than its function")
+        opsets, attributes = {**caller.opsets, **function.opsets}, {**function.defaults, **attributes}
+        scope = Scope(ChainMap(), opsets, attributes, caller.caller, caller.depth)
+        arguments = dict.fromkeys(function.body.inputs) | dict(zip(function.body.inputs, inputs, strict=False))
+        return self.enter(function.body, scope, arguments)
+
+    def _survey(self, node: Node, scope: Scope) -> None:
+        """Record what can be said against a node, and the nodes inside it, without their inputs."""
+        pending, seen = [node], set()
+        while pending:
+            node = pending.pop()
+            bodies = node.bodies
+            with self.findings.node(scope.caller or node.name, node.op):
+                if function := self._model.functions.get(node.op):
+                    bodies.append(function.body)
+                elif node.op in translates or not functions.is_standard(node, scope.opsets.get("", 0)):
+                    translates.check(node.op, node.attributes)
+            pending += [inner for body in bodies if body not in seen for inner in body.schedule(body.outputs)[::-1]]
+            seen.update(bodies)
+
+
+def _unreadable(value: Any) -> bool:
+    return isinstance(value, Unreadable)
+
+
+def _opset(node: Node, scope: Scope) -> int:
+    if not node.domain and "" not in scope.opsets:
+        raise InvalidModelError("the model does not say which opset it uses")
+    return scope.opsets.get(node.domain, 1)
+
+
+def _resolved(attributes: Mapping[str, Any], callers: Mapping[str, Any]) -> dict[str, Any]:
+    """With references replaced. One to an attribute that the caller left out is left out too."""
+    values = {key: callers.get(v.name) if isinstance(v, Reference) else v for key, v in attributes.items()}
+    return {key: value for key, value in values.items() if value is not None}

@@ -1,0 +1,53 @@
+cmake_minimum_required(VERSION 3.18)
+project(mnnconv LANGUAGES C)
+
+# Tests turn this off, to build the kernels alone for another processor or with sanitizers.
+option(MNNCONV_BINDING "Build the Python extension" ON)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CPU ${CMAKE_CURRENT_SOURCE_DIR}/src/mnnconv/kernels/cpu)
+
+find_package(Threads REQUIRED)
+add_library(kernels STATIC ${CPU}/engine/program.c ${CPU}/engine/sets.c ${CPU}/engine/threads.c)
+target_compile_options(kernels PRIVATE -Wall -Wextra)
+target_include_directories(kernels PUBLIC ${CPU})
+target_link_libraries(kernels PUBLIC Threads::Threads m)
+
+# Compiles the sources in cpu/<family>/ with the flags that follow. engine/sets.c lists the same names.
+function(add_kernel_set name family)
+  file(GLOB sources CONFIGURE_DEPENDS ${CPU}/${family}/*.c)
+  add_library(${name} OBJECT ${sources})
+  target_compile_definitions(${name} PRIVATE KERNEL_SET=${name})
+  target_compile_options(${name} PRIVATE -Wall -Wextra -Wno-unused-parameter -ffp-contract=fast -fno-math-errno ${ARGN})
+  target_sources(kernels PRIVATE $<TARGET_OBJECTS:${name}>)
+endfunction()
+
+set(TARGET_PROCESSOR ${CMAKE_SYSTEM_PROCESSOR})
+if(CMAKE_OSX_ARCHITECTURES)
+  set(TARGET_PROCESSOR ${CMAKE_OSX_ARCHITECTURES})
+endif()
+
+add_kernel_set(float_portable float)
+if(TARGET_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  set(AVX2 -DVECTOR_AVX2 -mavx2 -mfma)
+  set(AVX512 -DVECTOR_AVX512 -mavx2 -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  add_kernel_set(float_avx2 float ${AVX2})
+  add_kernel_set(float_avx512 float ${AVX512})
+elseif(TARGET_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  add_kernel_set(float_neon float -DVECTOR_NEON)
+endif()
+
+if(MNNCONV_BINDING)
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+  set(PYX ${CMAKE_CURRENT_SOURCE_DIR}/src/mnnconv/kernels/_cpu.pyx)
+  add_custom_command(
+    OUTPUT _cpu.c
+    COMMAND ${Python_EXECUTABLE} -m cython -3 --module-name mnnconv.kernels._cpu ${PYX} -o _cpu.c
+    DEPENDS ${PYX}
+    VERBATIM)
+  Python_add_library(_cpu MODULE WITH_SOABI _cpu.c)
+  target_link_libraries(_cpu PRIVATE kernels)
+  install(TARGETS _cpu DESTINATION mnnconv/kernels)
+endif()

@@ -1,0 +1,29 @@
+from collections.abc import Sequence
+
+import numpy as np
+
+from mnnconv.kernels.calls import Call
+
+def kernel_sets() -> list[tuple[str, str, bool]]:
+    """Each set's name, its instruction set, and whether this processor runs it. The fastest of a family is first."""
+
+def declarations(set_index: int) -> list[tuple[str, str, str, int, int]]:
+    """The kind, name, C text, size in bytes and function address of what a set declares."""
+
+def second_level_cache() -> int:
+    """One core's, in bytes; 0 if unknown."""
+
+class Pool:
+    """Threads, counting the caller's. While one caller has them, others compute on their own thread."""
+
+    def __init__(self, size: int) -> None: ...
+    @property
+    def size(self) -> int: ...
+
+class Commands:
+    def __init__(self, calls: Sequence[Call]) -> None: ...
+    def run(self, pool: Pool, buffers: list[np.ndarray], seconds: np.ndarray | None = None) -> int | None:
+        """Run without the interpreter lock, and return the index of the command that met a fault, if one did.
+
+        Buffer 0 holds the scratch. `seconds`, a float64 for each command, receives their times.
+        """

@@ -1,0 +1,161 @@
+"""The binding of the CPU engine: it lists the kernel sets and runs commands. `_cpu.pyi` documents it."""
+
+from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.string cimport memcpy
+
+cdef extern from "engine/sets.h":
+    ctypedef Py_ssize_t isize
+    ctypedef void kernel_function()
+    ctypedef struct declaration:
+        const char *kind
+        const char *name
+        const char *text
+        isize size
+        kernel_function *run
+    ctypedef struct kernel_set:
+        const char *name
+        const char *isa
+        const declaration *const *table
+        bint usable
+    bint find_kernel_set(isize index, kernel_set *found)
+    isize c_second_level_cache "second_level_cache"()
+
+cdef extern from "engine/program.h":
+    enum: MAX_ARGUMENT_BYTES
+    ctypedef struct thread_pool
+    thread_pool *pool_create(isize size)
+    void pool_destroy(thread_pool *pool)
+    bint pool_acquire(thread_pool *pool)
+    void pool_release(thread_pool *pool)
+    ctypedef struct relocation:
+        isize position, buffer, offset
+    ctypedef struct command:
+        kernel_function *run
+        const void *arguments
+        isize argument_bytes
+        const relocation *relocations
+        isize relocation_count, items, tasks, scratch_offset, scratch_bytes
+    isize run_commands(const command *, isize, char **buffers, thread_pool *, isize threads, double *seconds) nogil
+
+
+def kernel_sets():
+    cdef kernel_set found
+    sets = []
+    while find_kernel_set(len(sets), &found):
+        sets.append((found.name.decode(), found.isa.decode(), found.usable))
+    return sets
+
+
+def declarations(isize set_index):
+    cdef kernel_set found
+    cdef const declaration *entry
+    if set_index < 0 or not find_kernel_set(set_index, &found):
+        raise IndexError(set_index)
+    entries = []
+    while (entry := found.table[len(entries)]) != NULL:
+        entries.append((entry.kind.decode(), entry.name.decode(), entry.text.decode(), entry.size, <size_t>entry.run))
+    return entries
+
+
+def second_level_cache():
+    return c_second_level_cache()
+
+
+cdef char *address_of(array) except? NULL:
+    """Of the first element. It stays valid while the array lives, as NumPy never moves one that is referred to."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_STRIDES)
+    cdef char *address = <char *>view.buf
+    PyBuffer_Release(&view)
+    return address
+
+
+cdef void *allocate(size_t count, size_t size) except NULL:
+    cdef void *memory = PyMem_Calloc(count + 1, size)
+    if memory == NULL:
+        raise MemoryError
+    return memory
+
+
+cdef class Pool:
+    cdef thread_pool *pool
+    cdef readonly isize size
+
+    def __cinit__(self, isize size):
+        if size < 1:
+            raise ValueError("a pool needs at least one thread")
+        self.size = size
+        self.pool = pool_create(size)
+        if self.pool == NULL:
+            raise MemoryError
+
+    def __dealloc__(self):
+        if self.pool != NULL:
+            pool_destroy(self.pool)
+
+
+cdef class Commands:
+    cdef command *commands
+    cdef relocation *relocations
+    cdef isize count, buffer_count
+    cdef list kept  # what the commands point into
+
+    def __cinit__(self, calls):
+        self.count = len(calls)
+        self.commands = <command *>allocate(self.count, sizeof(command))
+        self.relocations = <relocation *>allocate(sum([len(call.pointers) for call in calls]), sizeof(relocation))
+        self.buffer_count = 1
+        self.kept = []
+        cdef relocation *unused = self.relocations
+        for i, call in enumerate(calls):
+            self.fill(&self.commands[<isize>i], call, unused)
+            unused += self.commands[<isize>i].relocation_count
+
+    def __dealloc__(self):
+        PyMem_Free(self.commands)
+        PyMem_Free(self.relocations)
+
+    cdef fill(self, command *c, call, relocation *relocations):
+        cdef bytearray arguments = bytearray(call.arguments)
+        cdef char *data = arguments
+        cdef char *pointer
+        cdef isize position, offset
+        if len(arguments) > MAX_ARGUMENT_BYTES:
+            raise ValueError(f"the arguments of {call.kernel.name} are too large")
+        self.kept.append(arguments)
+        c.run = <kernel_function *><size_t>call.kernel.address
+        c.arguments = data
+        c.argument_bytes = len(arguments)
+        c.relocations = relocations
+        c.items, c.tasks = call.items, call.tasks
+        c.scratch_offset, c.scratch_bytes = call.scratch_offset, call.scratch_bytes
+        for position, target, offset in call.pointers:
+            if isinstance(target, int):
+                relocations[c.relocation_count] = relocation(position, target, offset)
+                c.relocation_count += 1
+                self.buffer_count = max(self.buffer_count, target + 1)
+            else:
+                self.kept.append(target)
+                pointer = address_of(target) + offset
+                memcpy(data + position, &pointer, sizeof(pointer))
+
+    def run(self, Pool pool not None, list buffers not None, seconds=None):
+        if len(buffers) < self.buffer_count:
+            raise ValueError(f"the commands need {self.buffer_count} buffers")
+        cdef double *times = NULL if seconds is None else <double *>address_of(seconds)
+        cdef char **addresses = <char **>allocate(len(buffers), sizeof(char *))
+        cdef thread_pool *threads = NULL
+        cdef isize failed, i
+        try:
+            for i in range(len(buffers)):
+                addresses[i] = address_of(buffers[i])
+            if pool_acquire(pool.pool):
+                threads = pool.pool
+            with nogil:
+                failed = run_commands(self.commands, self.count, addresses, threads, pool.size, times)
+        finally:
+            if threads != NULL:
+                pool_release(threads)
+            PyMem_Free(addresses)
+        return None if failed < 0 else failed

@@ -1,0 +1,124 @@
+"""Calls of C kernels: their argument structs, laid out from the declarations that the library carries."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from mnnconv.kernels import _cpu
+
+_NUMBERS = {"isize": "n", "float": "f"}
+_POINTER_SIZE = struct.calcsize("P")
+_DECLARATOR = re.compile(r"(\*?)\s*(\w+)\s*(?:\[(\d+)\])?")
+
+
+@dataclass(frozen=True, slots=True)
+class _Array:
+    code: str
+    length: int
+
+
+class Record:
+    """A C struct. A field is None for a pointer, a `struct.Struct`, an `_Array`, a record, or choices by name."""
+
+    def __init__(self, text: str, size: int, types: Mapping[str, Record | dict[str, int]]) -> None:
+        self.size = size
+        self.fields: dict[str, tuple[int, Any]] = {}
+        offset = 0
+        for statement in filter(str.strip, text.split(";")):
+            base, declarators = statement.replace("const ", "").split(None, 1)
+            for star, name, length in _DECLARATOR.findall(declarators):
+                kind, width, alignment = _describe(base, bool(star), int(length or 0), types)
+                offset += -offset % alignment
+                self.fields[name] = offset, kind
+                offset += width
+        if offset + -offset % _POINTER_SIZE != size:
+            raise TypeError(f"the compiler laid out another struct than {text!r}")
+
+    def write(self, data: bytearray, start: int, values: Mapping[str, Any], pointers: list[tuple[int, Any]]) -> None:
+        """Fields that are absent or None stay zero. Pointers are not written, but listed with their positions."""
+        for name, value in values.items():
+            offset, kind = self.fields[name]
+            if value is None:
+                continue
+            offset += start
+            if kind is None:
+                pointers.append((offset, value))
+            elif type(kind) is struct.Struct:
+                kind.pack_into(data, offset, value)
+            elif type(kind) is _Array:
+                if len(value) > kind.length:
+                    raise ValueError(f"{name} holds at most {kind.length} numbers")
+                struct.pack_into(f"{len(value)}{kind.code}", data, offset, *value)
+            elif type(kind) is Record:
+                kind.write(data, offset, value, pointers)
+            else:
+                struct.pack_into("n", data, offset, kind[value])
+
+
+def _describe(base: str, pointer: bool, length: int, types: Mapping[str, Any]) -> tuple[Any, int, int]:
+    """A field's kind, size and alignment."""
+    if pointer:
+        return None, _POINTER_SIZE, _POINTER_SIZE
+    if base in _NUMBERS:
+        number = struct.Struct(_NUMBERS[base])
+        return _Array(number.format, length) if length else number, number.size * (length or 1), number.size
+    kind = types[base]
+    return kind, kind.size if isinstance(kind, Record) else _POINTER_SIZE, _POINTER_SIZE
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    name: str
+    address: int
+    arguments: Record
+
+    def encode(self, values: Mapping[str, Any]) -> tuple[bytearray, list[tuple[int, Any]]]:
+        """The struct without its pointers, and the position and the given value of each of those."""
+        data = bytearray(self.arguments.size)
+        pointers: list[tuple[int, Any]] = []
+        self.arguments.write(data, 0, values, pointers)
+        return data, pointers
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One command; `engine/program.h` explains the fields.
+
+    A pointer is (position, target, offset in bytes). Its target is an array, or the index of one of a run's buffers.
+    """
+
+    kernel: Kernel
+    arguments: bytearray
+    pointers: list[tuple[int, np.ndarray | int, int]]
+    items: int
+    tasks: int
+    scratch_offset: int
+    scratch_bytes: int
+
+
+def usable_sets(family: str) -> list[tuple[str, str]]:
+    """The name and the instruction set of each build of a family of kernels that runs here, the fastest first."""
+    return [(name, isa) for name, isa, usable in _cpu.kernel_sets() if usable and name.startswith(f"{family}_")]
+
+
+@cache
+def load(kernel_set: str) -> dict[str, Kernel]:
+    """The kernels of a set, by name."""
+    index = [name for name, _, _ in _cpu.kernel_sets()].index(kernel_set)
+    types: dict[str, Record | dict[str, int]] = {}
+    kernels = {}
+    for kind, name, text, size, address in _cpu.declarations(index):
+        if kind == "choices":
+            types[name] = {choice.strip().lower(): number for number, choice in enumerate(text.split(","))}
+        elif kind == "record":
+            types[name] = Record(text, size, types)
+        else:
+            kernels[name] = Kernel(name, address, Record(text, size, types))
+    return kernels

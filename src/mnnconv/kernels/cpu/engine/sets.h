@@ -1,0 +1,17 @@
+/* The kernel sets of this build: each is one family of kernels, compiled for one instruction set. */
+#pragma once
+
+#include "../kernel.h"
+
+typedef struct {
+  const char *name;
+  const char *isa;                 /* the value of MNNCONV_ISA that it belongs to */
+  const declaration *const *table; /* ends with NULL */
+  bool usable;                     /* on this processor */
+} kernel_set;
+
+/* Describes set number `index`, or returns false past the last. Within a family the fastest comes first. */
+bool find_kernel_set(isize index, kernel_set *found);
+
+/* One core's second-level cache in bytes, or 0 if the system does not say. */
+isize second_level_cache(void);

@@ -1,0 +1,48 @@
+/* y = softmax(q * k * scale + mask) * v, a block of queries at a time, so that the scores stay in the cache. */
+#include "../loops.h"
+#include "copy.h"
+#include "gemm.h"
+#include "softmax.h"
+
+/* q is [queries][depth], k [depth][keys], v [keys][width]. An item is a block of queries of one batch entry.
+   q, y and the mask, which may be NULL, have adjacent columns.
+   Scratch: k packed, v packed, the scores of a block; each with its columns rounded up to LANES. */
+KERNEL(attention,
+  isize queries, keys, depth, width, blocks; float scale;
+  const float *q, *k, *v, *mask; float *y; isize q_row, k_row, k_column, v_row, v_column, mask_row, y_row;
+  nest batch; isize q_strides[MAX_RANK], k_strides[MAX_RANK], v_strides[MAX_RANK], mask_strides[MAX_RANK], y_strides[MAX_RANK];
+);
+
+static void pack(const matrix *m, float *packed, const float *x, isize row_stride, isize column_stride) {
+  for (isize first = 0; first < m->columns; first += m->panel) {
+    const plane part = {m->depth, imin(m->panel, m->columns - first), row_stride, column_stride, panel_width(m, first), 1};
+    copy_plane(part, x + first * column_stride, packed + first * m->depth);
+  }
+}
+
+/* `memo` is the batch entry whose k and v the scratch holds. */
+static void attention(const attention_arguments *p, isize begin, isize end, worker *self) {
+  const isize pitch = round_up(p->keys, LANES);
+  float *packed_k = self->scratch, *packed_v = packed_k + p->depth * pitch;
+  float *scores = packed_v + p->keys * round_up(p->width, LANES);
+  const matrix k = {packed_k, p->depth, p->keys, PANEL, p->depth, false}, v = {packed_v, p->keys, p->width, PANEL, p->keys, false};
+  for (isize item = begin; item < end; item++) {
+    const isize entry = item / p->blocks, block = item % p->blocks;
+    const isize first = p->queries * block / p->blocks, rows = p->queries * (block + 1) / p->blocks - first;
+    cursor at;
+    seek(&at, &p->batch, entry);
+    if (self->memo != entry) {
+      pack(&k, packed_k, p->k + offset_of(&at, &p->batch, p->k_strides), p->k_row, p->k_column);
+      pack(&v, packed_v, p->v + offset_of(&at, &p->batch, p->v_strides), p->v_row, p->v_column);
+      self->memo = entry;
+    }
+    const float *q = p->q + offset_of(&at, &p->batch, p->q_strides) + first * p->q_row;
+    multiply(&(product){.rows = rows, .a = q, .a_stride = p->q_row, .w = k, .y = scores, .y_stride = pitch, .post = NO_EPILOGUE});
+    for (isize row = 0; row < rows; row++) {
+      const float *mask = p->mask ? p->mask + offset_of(&at, &p->batch, p->mask_strides) + (first + row) * p->mask_row : NULL;
+      softmax_row(scores + row * pitch, p->scale, mask, scores + row * pitch, p->keys);
+    }
+    float *y = p->y + offset_of(&at, &p->batch, p->y_strides) + first * p->y_row;
+    multiply(&(product){.rows = rows, .a = scores, .a_stride = pitch, .w = v, .y = y, .y_stride = p->y_row, .post = NO_EPILOGUE});
+  }
+}

@@ -1,0 +1,95 @@
+/* Copies between any two strided views: transposes, slices, broadcasts, fills and the packing of weights. */
+#include "copy.h"
+
+#include "../loops.h"
+
+/* Elements have `size` bytes, 4 or 1. */
+KERNEL(copy, walk shape; isize size; const void *x; isize x_strides[MAX_RANK]; void *y; isize y_strides[MAX_RANK];);
+
+/* A plane whose rows are adjacent in `x` and whose columns are adjacent in `y`. */
+static void transpose(plane p, const float *x, float *y) {
+  for (isize row = 0; row < p.rows; row += LANES)
+    for (isize column = 0; column < p.columns; column += LANES) {
+      const isize rows = p.rows - row, columns = p.columns - column;
+      const float *from = x + row + column * p.x_column;
+      float *to = y + row * p.y_row + column;
+      vf v[LANES];
+      UNROLL for (int i = 0; i < LANES; i++) v[i] = i < columns ? vload_n(from + i * p.x_column, rows) : vsplat(0);
+      vtranspose(v);
+      UNROLL for (int i = 0; i < LANES; i++)
+        if (i < rows) vstore_n(to + i * p.y_row, v[i], columns);
+    }
+}
+
+/* The transpose of two rows, as in a channel shuffle. */
+static void interleave(const float *even, const float *odd, float *y, isize count) {
+  for (isize i = 0; i < count; i += LANES) {
+    const vf a = vload_n(even + i, count - i), b = vload_n(odd + i, count - i);
+    const isize left = 2 * (count - i);
+    vstore_n(y + 2 * i, vzip_low(a, b), left);
+    if (left > LANES) vstore_n(y + 2 * i + LANES, vzip_high(a, b), left - LANES);
+  }
+}
+
+INLINE void copy_elements(plane p, const char *x, char *y, isize size) {
+  for (isize row = 0; row < p.rows; row++)
+    for (isize column = 0; column < p.columns; column++)
+      memcpy(y + (row * p.y_row + column * p.y_column) * size, x + (row * p.x_row + column * p.x_column) * size, size);
+}
+
+/* Integers pass through here too, so nothing does arithmetic on a value. */
+void copy_plane(plane p, const float *x, float *y) {
+  if (p.y_column == 1 && p.x_column == 1) {
+    for (isize row = 0; row < p.rows; row++)
+      for (isize c = 0; c < p.columns; c += LANES)
+        vstore_n(y + row * p.y_row + c, vload_n(x + row * p.x_row + c, p.columns - c), p.columns - c);
+  } else if (p.y_column == 1 && p.x_column == 0) {
+    for (isize row = 0; row < p.rows; row++) {
+      int32_t bits;
+      memcpy(&bits, x + row * p.x_row, sizeof bits);
+      for (isize c = 0; c < p.columns; c += LANES) vstore_n(y + row * p.y_row + c, (vf)((vi){0} + bits), p.columns - c);
+    }
+  } else if (p.y_column == 1 && p.x_row == 1 && p.columns == 2 && p.y_row == 2) {
+    interleave(x, x + p.x_column, y, p.rows);
+  } else if (p.y_column == 1 && p.x_row == 1 && imin(p.rows, p.columns) > LANES / 8) {
+    transpose(p, x, y);
+  } else {
+    copy_elements(p, (const char *)x, (char *)y, 4);
+  }
+}
+
+static void copy_bytes(plane p, const char *x, char *y) {
+  if (p.y_column == 1 && p.x_column == 1)
+    for (isize row = 0; row < p.rows; row++) memcpy(y + row * p.y_row, x + row * p.x_row, p.columns);
+  else copy_elements(p, x, y, 1);
+}
+
+static void copy(const copy_arguments *p, isize begin, isize end, worker *self) {
+  for (isize item = begin; item < end; item++) {
+    patch at;
+    find_patch(&at, &p->shape, item);
+    const plane part = {at.rows, at.columns, p->x_strides[1], p->x_strides[0], p->y_strides[1], p->y_strides[0]};
+    const isize from = patch_offset(&at, &p->shape, p->x_strides), to = patch_offset(&at, &p->shape, p->y_strides);
+    if (p->size == 4) copy_plane(part, (const float *)p->x + from, (float *)p->y + to);
+    else copy_bytes(part, (const char *)p->x + from, (char *)p->y + to);
+  }
+}
+
+/* y[outer][i] = x[outer][indices[i]] over dense memory, where an element has `bytes` bytes and `x` has `size` of them
+   per row. A negative index counts from the end, and one out of range is a fault. An item is an element of `y`. */
+KERNEL(gather, const char *x; const int32_t *indices; char *y; isize size, count, bytes;);
+
+static void gather(const gather_arguments *p, isize begin, isize end, worker *self) {
+  const isize size = p->size, bytes = p->bytes;
+  for (isize item = begin, outer = begin / p->count, i = begin % p->count; item < end; item++) {
+    const isize index = p->indices[i] < 0 ? p->indices[i] + size : p->indices[i];
+    if (index < 0 || index >= size) {
+      self->fault = true;
+      return;
+    }
+    const char *from = p->x + (outer * size + index) * bytes;
+    if (bytes == 4) memcpy(p->y + item * 4, from, 4);
+    else memcpy(p->y + item * bytes, from, bytes);
+    if (++i == p->count) i = 0, outer++;
+  }
+}

@@ -1,0 +1,141 @@
+#include "gemm.h"
+
+#define MAX_ROWS 8
+#define TILE_ROWS(vectors) ((vectors) == PANEL_VECTORS ? 6 : MAX_ROWS)
+
+/* One block of one panel: y = clip(bias + a * w + addend). */
+typedef struct {
+  const float *a;
+  isize a_stride;
+  const isize *row_offsets;
+  const int32_t *depth_offsets;
+  const float *w;
+  isize depth, columns;
+  const float *bias, *addend;
+  isize addend_stride;
+  float *y;
+  isize y_stride;
+  bool clips;
+  float low, high;
+  uintptr_t ahead; /* the next address to prefetch; an integer, as it may run past the weights */
+  isize ahead_step;
+} block;
+
+/* `rows` and `vectors` are constants at each call site, so that `sum` stays in registers. */
+INLINE void step(vf sum[][PANEL_VECTORS], const float *const *a, isize k, const float *w, int rows, int vectors) {
+  vf weights[PANEL_VECTORS];
+  UNROLL for (int n = 0; n < vectors; n++) weights[n] = vload(w + n * LANES);
+  UNROLL for (int m = 0; m < rows; m++) {
+    const vf x = vsplat(a[m][k]);
+    UNROLL for (int n = 0; n < vectors; n++) sum[m][n] += x * weights[n];
+  }
+}
+
+INLINE void store_tile(const block *b, vf sum[][PANEL_VECTORS], isize row, int rows, int vectors) {
+  const isize last = b->columns - (vectors - 1) * LANES;
+  if (b->addend) {
+    const float *addend = b->addend + row * b->addend_stride;
+    UNROLL for (int m = 0; m < rows; m++)
+      UNROLL for (int n = 0; n < vectors; n++)
+        sum[m][n] += vload_n(addend + m * b->addend_stride + n * LANES, n == vectors - 1 ? last : LANES);
+  }
+  if (b->clips) {
+    const vf low = vsplat(b->low), high = vsplat(b->high);
+    UNROLL for (int m = 0; m < rows; m++)
+      UNROLL for (int n = 0; n < vectors; n++) sum[m][n] = vclip(sum[m][n], low, high);
+  }
+  const isize stride = b->y_stride;
+  float *y = b->y + row * stride;
+  UNROLL for (int m = 0; m < rows; m++)
+    UNROLL for (int n = 0; n < vectors; n++)
+      vstore_n(y + m * stride + n * LANES, sum[m][n], n == vectors - 1 ? last : LANES);
+}
+
+INLINE void tile(block *b, isize row, int rows, int vectors) {
+  vf sum[MAX_ROWS][PANEL_VECTORS];
+  UNROLL for (int n = 0; n < vectors; n++) {
+    const vf bias = b->bias ? vload_n(b->bias + n * LANES, n == vectors - 1 ? b->columns - n * LANES : LANES) : vsplat(0);
+    UNROLL for (int m = 0; m < rows; m++) sum[m][n] = bias;
+  }
+  const float *target = b->addend ? b->addend + row * b->addend_stride : b->y + row * b->y_stride;
+  const isize target_stride = b->addend ? b->addend_stride : b->y_stride;
+  const float *a[MAX_ROWS];
+  UNROLL for (int m = 0; m < rows; m++) {
+    a[m] = b->a + (b->row_offsets ? b->row_offsets[row + m] : (row + m) * b->a_stride);
+    UNROLL for (int n = 0; n < vectors * LANES; n += CACHE_LINE / 4) __builtin_prefetch(target + m * target_stride + n);
+  }
+
+  const float *w = b->w;
+  const int32_t *offsets = b->depth_offsets;
+  const isize depth = b->depth, ahead_step = b->ahead_step;
+  uintptr_t ahead = b->ahead;
+  if (offsets)
+    for (const int32_t *k = offsets; k < offsets + depth; k++, w += vectors * LANES, ahead += ahead_step) {
+      __builtin_prefetch((const void *)ahead, 0, 2);
+      step(sum, a, *k, w, rows, vectors);
+    }
+  else
+    for (isize k = 0; k < depth; k++, w += vectors * LANES, ahead += ahead_step) {
+      __builtin_prefetch((const void *)ahead, 0, 2);
+      step(sum, a, k, w, rows, vectors);
+    }
+  b->ahead = ahead;
+  store_tile(b, sum, row, rows, vectors);
+}
+
+/* Computes `count` tiles, one below the other, from `row` on. */
+typedef void tiles_function(block *b, isize row, isize count);
+
+#define DEFINE_TILES(rows, vectors)                                          \
+  static void tiles_##rows##_##vectors(block *b, isize row, isize count) {   \
+    if (vectors <= PANEL_VECTORS && rows <= TILE_ROWS(vectors))              \
+      for (; count; count--, row += rows) tile(b, row, rows, vectors);       \
+  }
+#define NAME_TILES(rows, vectors) tiles_##rows##_##vectors,
+#define EACH_HEIGHT(F, v) F(1, v) F(2, v) F(3, v) F(4, v) F(5, v) F(6, v) F(7, v) F(8, v)
+#define EACH_SHAPE(F) EACH_HEIGHT(F, 1) EACH_HEIGHT(F, 2) EACH_HEIGHT(F, 3) EACH_HEIGHT(F, 4)
+
+EACH_SHAPE(DEFINE_TILES)
+static tiles_function *const tile_functions[] = {EACH_SHAPE(NAME_TILES)};
+
+/* Rows are shared evenly among the tiles, since a very short tile cannot keep the multipliers busy. */
+static void multiply_block(block *b, isize rows, bool streamed) {
+  const isize vectors = ceil_div(b->columns, LANES), tiles = ceil_div(rows, TILE_ROWS(vectors));
+  const isize height = rows / tiles, taller = rows % tiles;
+  b->ahead = (uintptr_t)(streamed ? b->w + b->depth * vectors * LANES : b->w);
+  b->ahead_step = streamed ? imin(CACHE_LINE, ceil_div(vectors * (isize)sizeof(vf), tiles)) : 0;
+  tiles_function *const *by_height = tile_functions + (vectors - 1) * MAX_ROWS;
+  if (taller) by_height[height](b, 0, taller);
+  by_height[height - 1](b, taller * (height + 1), tiles - taller);
+}
+
+/* The first block of depth adds the bias and the residual, later ones what is already in `y`; the last one clips. */
+static void multiply_panel(const product *p, isize column) {
+  const matrix *w = &p->w;
+  const isize width = panel_width(w, column);
+  const epilogue post = epilogue_from(&p->post, column, column);
+  block b = {
+    .a = p->a, .a_stride = p->a_stride, .row_offsets = p->row_offsets, .depth_offsets = p->depth_offsets,
+    .w = w->data + column * w->depth, .columns = imin(width, w->columns - column),
+    .bias = post.bias, .addend = post.residual, .addend_stride = post.residual_stride,
+    .y = p->y + column, .y_stride = p->y_stride, .low = post.low, .high = post.high,
+  };
+  for (isize left = w->depth;;) {
+    b.depth = imin(left, w->depth_block);
+    left -= b.depth;
+    b.clips = !left && clips(&post);
+    multiply_block(&b, p->rows, w->streamed);
+    if (!left) break;
+    if (b.depth_offsets) b.depth_offsets += b.depth;
+    else b.a += b.depth;
+    b.w += b.depth * width;
+    b.bias = NULL;
+    b.addend = b.y;
+    b.addend_stride = b.y_stride;
+  }
+  activate(&post, b.y, b.y_stride, p->rows, b.columns);
+}
+
+void multiply_columns(const product *p, isize first, isize end) {
+  for (isize column = first; column < end; column += p->w.panel) multiply_panel(p, column);
+}

@@ -1,0 +1,35 @@
+/* The matrix product under convolutions, dense layers, attention and recurrence. */
+#pragma once
+
+#include "epilogue.h"
+
+/* The register tile: up to PANEL_VECTORS vectors wide, and as tall as leaves registers for one step's operands. */
+#define PANEL_VECTORS (REGISTERS / 8)
+#define PANEL (PANEL_VECTORS * LANES)
+
+/* A [depth][columns] matrix, cut into panels of `panel` columns that are each stored as [depth][width]. `panel` is a
+   multiple of LANES, at most PANEL; the last panel's width is its columns rounded up to LANES.
+   It is read `depth_block` rows at a time. If `streamed`, each block is prefetched while the one before is in use. */
+RECORD(matrix, const float *data; isize depth, columns, panel, depth_block, streamed;);
+
+/* y = post(a * w). Element [m][k] of `a` is at the sum of a row offset and a depth offset, which by default are
+   m * a_stride and k. Tables of them make it any view of a tensor, the overlapping windows of a convolution included. */
+typedef struct {
+  isize rows;
+  const float *a;
+  isize a_stride;
+  const isize *row_offsets;
+  const int32_t *depth_offsets;
+  matrix w;
+  float *y;
+  isize y_stride;
+  epilogue post;
+} product;
+
+/* Computes columns [first, end), where `first` starts a panel. */
+#define multiply_columns SYMBOL(multiply_columns)
+void multiply_columns(const product *p, isize first, isize end);
+
+INLINE void multiply(const product *p) { multiply_columns(p, 0, p->w.columns); }
+
+INLINE isize panel_width(const matrix *w, isize first) { return imin(w->panel, round_up(w->columns - first, LANES)); }

@@ -1,0 +1,79 @@
+/* A depthwise convolution, with the convolution before it and the pointwise one after it if they are given.
+
+   The wide tensors between the three never exist whole. Expanded lines live in a ring in the scratch for as long as
+   the window covers them, and a band of depthwise lines is projected as soon as it is complete. */
+#include "depthwise.h"
+#include "gemm.h"
+
+/* An item is a line of output. `expand.data` and `project.data` are NULL for a layer that is absent. With `expand`,
+   `x_spacing` leads from one window of that convolution to the next, and `depth_offsets` through a window. With
+   `project`, all pixels of `y` are evenly spaced, and so are those of its residual.
+   Scratch: `ring` lines of input, then `band` lines of output of the depthwise layer, with pixels `pitch` apart. */
+KERNEL(separable,
+  const float *x; spacing x_spacing; const int32_t *depth_offsets; matrix expand; epilogue expand_post;
+  depthwise_layer layer;
+  matrix project; epilogue project_post; float *y; spacing y_spacing;
+  isize ring, band, pitch;
+);
+
+static float *ring_line(const separable_arguments *p, const worker *self, isize line) {
+  return (float *)self->scratch + line % p->ring * p->layer.across.input * p->pitch;
+}
+
+/* Lines that follow each other both in `x` and in the ring make one product. */
+static void expand_lines(const separable_arguments *p, const worker *self, const float *image, isize line, isize end) {
+  const isize width = p->layer.across.input;
+  const bool adjacent = p->x_spacing.line == width * p->x_spacing.pixel;
+  for (isize count; line < end; line += count) {
+    count = adjacent ? imin(end - line, p->ring - line % p->ring) : 1;
+    multiply(&(product){
+      .rows = count * width, .a = image + line * p->x_spacing.line, .a_stride = p->x_spacing.pixel,
+      .depth_offsets = p->depth_offsets, .w = p->expand,
+      .y = ring_line(p, self, line), .y_stride = p->pitch, .post = p->expand_post,
+    });
+  }
+}
+
+/* One past the last line of input that output `line` reads. */
+static isize input_end(const window *down, isize line) {
+  return imin(down->input, line * down->stride - down->pad + (down->size - 1) * down->dilation + 1);
+}
+
+static void filter_line(const separable_arguments *p, const worker *self, const float *image, isize line, float *y,
+                        isize y_stride) {
+  const window *down = &p->layer.down;
+  const reach r = reach_of(down, line);
+  const float *lines[down->size];
+  for (isize t = r.first; t < r.end; t++) {
+    const isize at = r.origin + t * down->dilation;
+    lines[t] = p->expand.data ? ring_line(p, self, at) : image + at * p->x_spacing.line;
+  }
+  depthwise_line(&p->layer, lines, r.first, r.end, p->expand.data ? p->pitch : p->x_spacing.pixel, y, y_stride);
+}
+
+/* `memo` is the item after the last one computed here: if that comes next, the ring already holds part of its input. */
+static void separable(const separable_arguments *p, isize begin, isize end, worker *self) {
+  const window *down = &p->layer.down;
+  const isize width = p->layer.across.output;
+  float *band = (float *)self->scratch + p->ring * p->layer.across.input * p->pitch;
+  for (isize count; begin < end; self->memo = begin += count) {
+    const isize line = begin % down->output, pixel = begin * width;
+    const float *image = p->x + begin / down->output * p->x_spacing.image;
+    float *y = p->y + begin / down->output * p->y_spacing.image + line * p->y_spacing.line;
+    count = imin(imin(end - begin, p->band), down->output - line);
+    if (p->expand.data) {
+      const isize held = line > 0 && self->memo == begin ? input_end(down, line - 1) : 0;
+      expand_lines(p, self, image, imax(imax(0, held), line * down->stride - down->pad), input_end(down, line + count - 1));
+    }
+    for (isize i = 0; i < count; i++) {
+      if (p->project.data) filter_line(p, self, image, line + i, band + i * width * p->pitch, p->pitch);
+      else filter_line(p, self, image, line + i, y + i * p->y_spacing.line, p->y_spacing.pixel);
+    }
+    if (p->project.data)
+      multiply(&(product){
+        .rows = count * width, .a = band, .a_stride = p->pitch, .w = p->project,
+        .y = y, .y_stride = p->y_spacing.pixel,
+        .post = epilogue_from(&p->project_post, 0, pixel * p->project_post.residual_stride),
+      });
+  }
+}

@@ -1,0 +1,145 @@
+"""Convolutions and transposed convolutions: the choice of an algorithm, and the direct one."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from mnnconv.ir import F32, Node, channels_last, ops
+from mnnconv.runtime.cpu import gemm, separable, winograd
+from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.flow import Flow, Step
+from mnnconv.runtime.cpu.layer import Epilogue, Layer, follow
+from mnnconv.runtime.cpu.script import Script
+from mnnconv.runtime.cpu.strided import adjacent, copy, padded, scalar
+from mnnconv.runtime.cpu.tensor import Tensor
+from mnnconv.runtime.cpu.windows import Convolution
+
+
+def convolution(flow: Flow, node: Node) -> Step:
+    layer = follow(flow, node, channels=1, residual=not separable.is_depthwise(node))
+    return Step(layer.nodes, partial(_forward if isinstance(node.op, ops.Conv) else _transposed, layer))
+
+
+def _output(b: Builder, layer: Layer) -> Tensor:
+    return b.output(layer.output, channels_last(layer.output.rank)).move(1, -1)
+
+
+def _forward(layer: Layer, b: Builder) -> str:
+    return layer.describe(_convolve(b, Convolution.of(b, layer), _output(b, layer), layer.node))
+
+
+def _convolve(b: Builder, conv: Convolution, y: Tensor, node: Node) -> str:
+    if len(conv.kernel) == 1:
+        conv, y = conv.planar(), y.unsqueeze(1)
+    if separable.is_depthwise(node):
+        separable.emit(b, None, conv, None, y)
+        return "depthwise"
+    if conv.groups > 1:
+        _grouped(b, conv, y)
+        return "grouped"
+    if tiling := winograd.choose(b.machine, conv):
+        winograd.emit(b, conv, y, tiling)
+        return f"winograd {tiling[0].step}x{tiling[1].step}"
+    gemm.multiply(b, conv.patches(b), gemm.pack(b, conv.w.move(0, -1)), y, conv.post)
+    return "gemm" if math.prod(conv.kernel) == 1 else "direct"
+
+
+def _grouped(b: Builder, conv: Convolution, y: Tensor) -> None:
+    """Groups narrower than a vector are bundled, with zero weights between them, until they fill one."""
+    outputs, inputs = y.shape[-1] // conv.groups, conv.w.shape[-1]
+    bundle = max(n for n in range(1, max(1, b.machine.lanes // outputs) + 1) if conv.groups % n == 0)
+    groups = conv.groups // bundle
+    layout = gemm.Panels.of(b.machine, math.prod(conv.kernel) * bundle * inputs, bundle * outputs)
+
+    def fill(script: Script, data: Tensor) -> None:
+        w = conv.w.split(0, groups, bundle, outputs).move(2, -1).move(1, -3)  # [groups, ..., bundle, inputs, outputs]
+        spread = Tensor.empty((*w.shape[:-1], bundle * outputs))
+        *outer, member, row, column = spread.strides
+        copy(script, scalar(0), spread)
+        copy(script, w, spread.view(w.shape, (*outer, member + outputs, row, column)))
+        layout.fill(script, spread, data, batch_rank=1)
+
+    def by_group(tensor: Tensor) -> Tensor:
+        return tensor.split(-1, groups, tensor.shape[-1] // groups).move(-2, 0)
+
+    w = gemm.Matrices(layout, b.prepare([conv.w], ("grouped", conv.groups), groups * layout.size, fill), (layout.size,))
+    post = conv.post.with_residual(conv.post.residual and by_group(conv.post.residual))
+    gemm.multiply(b, by_group(conv.patches(b)), w, by_group(y), post, grouped=True)
+
+
+@dataclass(frozen=True)
+class _Phase:
+    """Along one axis, the outputs of a transposed convolution at `offset` and then every stride-th.
+
+    They are an ordinary convolution of the input from `start` on with `taps` of the kernel, `dilation` apart.
+    """
+
+    offset: int
+    outputs: int
+    taps: range
+    dilation: int
+    start: int
+
+    @property
+    def end(self) -> int:
+        return self.start + self.outputs + max(len(self.taps) - 1, 0) * self.dilation
+
+
+def _phases(size: int, kernel: int, stride: int, dilation: int, pad: int) -> list[_Phase]:
+    """Tap k takes input i to output i * stride + k * dilation - pad."""
+    common = math.gcd(stride, dilation)
+    phases = []
+    for offset in range(min(stride, size)):
+        last = max((k for k in range(kernel) if (offset + pad - k * dilation) % stride == 0), default=-1)
+        start = (offset + pad - last * dilation) // stride if last >= 0 else 0
+        outputs = len(range(offset, size, stride))
+        phases.append(_Phase(offset, outputs, range(last, -1, -stride // common), dilation // common, start))
+    return phases
+
+
+def _transposed(layer: Layer, b: Builder) -> str:
+    op = layer.node.op
+    assert isinstance(op, ops.ConvTranspose)
+    source, weights, bias = layer.node.inputs
+    x, y, post = b[source].move(1, -1), _output(b, layer), Epilogue.of(b, layer, bias, channels=1)
+    w = _forward_weights(b, b[weights], op.groups)
+    geometry = zip(y.shape[1:-1], w.shape[1:-1], op.strides, op.dilations, (pair[0] for pair in op.pads), strict=True)
+    axes = [_phases(*axis) for axis in geometry]
+    widths = [
+        (max(0, *(-phase.start for phase in phases)), max(0, *(phase.end - size for phase in phases)))
+        for phases, size in zip(axes, x.shape[1:-1], strict=True)
+    ]
+    x = padded(b, x, [(0, 0), *widths, (0, 0)]) if any(map(any, widths)) else adjacent(b, x)
+
+    ones, zeros = (1,) * len(axes), (0,) * len(axes)
+    algorithms = set()
+    for phases in itertools.product(*axes):
+        seen, taps, part, residual = x, w, y, post.residual
+        for axis, (phase, stride, (before, _)) in enumerate(zip(phases, op.strides, widths, strict=True), 1):
+            seen = seen.slice(axis, before + phase.start, before + phase.end)
+            taps = taps.slice(axis, phase.taps.start, None, phase.taps.step) if phase.taps else taps.slice(axis, 0, 1)
+            part = part.slice(axis, phase.offset, None, stride)
+            residual = residual and residual.slice(axis, phase.offset, None, stride)
+        if not all(phase.taps for phase in phases):  # no input reaches these outputs
+            seen = Tensor.of(np.zeros(seen.shape[-1], F32)).broadcast(seen.shape)
+        dilations = tuple(phase.dilation for phase in phases)
+        conv = Convolution(seen, taps, part.shape, ones, dilations, zeros, op.groups, post.with_residual(residual))
+        algorithms.add(_convolve(b, conv, part, layer.node))
+    return layer.describe(f"{', '.join(sorted(algorithms))} by phases")
+
+
+def _forward_weights(b: Builder, w: Tensor, groups: int) -> Tensor:
+    """From [C, outputs / groups, ...] to [outputs, ..., C / groups]."""
+    grouped = w.split(0, groups, w.shape[0] // groups).move(1, -1)
+    shape = (groups * w.shape[1], *grouped.shape[2:])
+    if view := grouped.reshape(shape):
+        return view
+    data = b.prepare(
+        [grouped], "regrouped", w.size, lambda script, data: copy(script, grouped, data.split(0, *grouped.shape))
+    )
+    return data.split(0, *shape)

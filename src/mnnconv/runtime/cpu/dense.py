@@ -1,0 +1,89 @@
+"""Dense layers and matrix products."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from mnnconv.ir import Const, Node, ops
+from mnnconv.runtime.cpu import gemm
+from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.flow import Flow, Step
+from mnnconv.runtime.cpu.layer import NO_EPILOGUE, Epilogue, Layer, follow
+from mnnconv.runtime.cpu.script import Script
+from mnnconv.runtime.cpu.strided import adjacent, copy
+from mnnconv.runtime.cpu.tensor import Tensor
+
+
+def _follow(flow: Flow, node: Node) -> Layer:
+    return follow(flow, node, len(node.types[0].shape) - 1, residual=True)
+
+
+def dense(flow: Flow, node: Node) -> Step:
+    layer = _follow(flow, node)
+    siblings = _siblings(flow, node) if _mergeable(layer) else []
+    if len(siblings) > 1:
+        return Step(siblings, partial(_merged, siblings), early=True)
+    return Step(layer.nodes, partial(_dense, layer))
+
+
+def _dense(layer: Layer, b: Builder) -> str:
+    x, w, bias = layer.node.inputs
+    y = b.output(layer.output, range(x.rank))
+    gemm.multiply(b, adjacent(b, b[x]), gemm.pack(b, b[w].transpose((1, 0))), y, Epilogue.of(b, layer, bias))
+    return layer.describe("gemm")
+
+
+def _mergeable(layer: Layer) -> bool:
+    return not layer.stages and all(isinstance(x, Const) for x in layer.node.inputs[1:])
+
+
+def _siblings(flow: Flow, node: Node) -> list[Node]:
+    """The plain dense layers that read the same input, such as attention's three projections."""
+    readers = flow.readers[node.inputs[0]]
+    layers = [other for other in readers if isinstance(other.op, ops.Dense) and other not in flow.taken]
+    return [other for other in layers if _mergeable(_follow(flow, other))]
+
+
+def _merged(nodes: list[Node], b: Builder) -> str:
+    """One product with the weights side by side. Each layer's result is a slice of the whole."""
+    x = adjacent(b, b[nodes[0].inputs[0]])
+    weights, biases = ([b[node.inputs[i]] for node in nodes] for i in (1, 2))
+    layout = gemm.Panels.of(b.machine, x.shape[-1], sum(bias.size for bias in biases))
+
+    def join(script: Script, parts: list[Tensor], whole: Tensor) -> Tensor:
+        start = 0
+        for part in parts:
+            copy(script, part, whole.slice(0, start, start := start + part.shape[0]))
+        return whole
+
+    def fill(script: Script, data: Tensor) -> None:
+        layout.fill(script, join(script, weights, Tensor.empty((layout.columns, layout.depth))).transpose((1, 0)), data)
+
+    w = gemm.Matrices(layout, b.prepare(weights, "merged", layout.size, fill))
+    bias = b.prepare(biases, "merged", layout.columns, lambda script, data: join(script, biases, data))
+    y = Tensor.empty((*x.shape[:-1], layout.columns))
+    gemm.multiply(b, x, w, y, Epilogue({**NO_EPILOGUE.fields, "bias": bias}))
+    start = 0
+    for node, part in zip(nodes, biases, strict=True):
+        b[node.output] = y.slice(-1, start, start := start + part.size)
+    return f"gemm of {len(nodes)} layers"
+
+
+def matmul(flow: Flow, node: Node) -> Step:
+    layer = _follow(flow, node)
+    return Step(layer.nodes, partial(_matmul, layer))
+
+
+def factor(b: Builder, node: Node, index: int) -> Tensor:
+    """An input of a MatMul, transposed as the op says and with as many axes as the result."""
+    assert isinstance(node.op, ops.MatMul)
+    x = b[node.inputs[index]]
+    x = x.broadcast((1,) * (len(node.types[0].shape) - x.rank) + x.shape)
+    return x.move(-2, -1) if (node.op.transpose_a, node.op.transpose_b)[index] else x
+
+
+def _matmul(layer: Layer, b: Builder) -> str:
+    x, w = adjacent(b, factor(b, layer.node, 0)), factor(b, layer.node, 1)
+    y = b.output(layer.output, range(x.rank))
+    gemm.multiply(b, x.broadcast((*y.shape[:-1], x.shape[-1])), gemm.pack(b, w, w.rank - 2), y, Epilogue.of(b, layer))
+    return layer.describe("gemm")

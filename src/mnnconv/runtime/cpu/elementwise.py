@@ -1,0 +1,106 @@
+"""Element-wise ops on floats, int32 and booleans, and casts."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from mnnconv.ir import BOOL, F32, I8, I32, Const, Node, Value, ops
+from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.flow import Flow, Step
+from mnnconv.runtime.cpu.layer import Layer, follow, function_of
+from mnnconv.runtime.cpu.script import Script
+from mnnconv.runtime.cpu.strided import compute, dense, leading_order, scalar
+from mnnconv.runtime.cpu.tensor import Tensor
+
+_INTEGER_NAMES = {"min": "lower", "max": "higher"}
+_POWERS = {2.0: "square", -1.0: "reciprocal"}
+
+
+def can_compute(node: Node) -> bool:
+    match node.op:
+        case ops.Unary(kind) if node.inputs[0].dtype != F32:
+            return kind in ("not", "neg", "square")
+        case ops.Binary(kind) if node.inputs[0].dtype != F32:
+            return kind not in ("pow", "sqdiff", "shl", "shr")
+    return True
+
+
+def elementwise(flow: Flow, node: Node) -> Step:
+    match node.op, node.inputs:
+        case ops.Binary("pow"), [x, Const(power)] if power.size == 1 and power.item() in _POWERS:
+            layer = Layer([node], node.output, function=_POWERS[power.item()])
+        case ops.Clip() as clip, _:
+            layer = Layer([node], node.output, clip=clip)
+        case op, [x] if x.dtype == F32 and (function := function_of(op)):
+            layer = Layer([node], node.output, function=function[0], alpha=function[1])
+        case ops.Select(), _:
+            layer = Layer([node], node.output)
+        case _:
+            layer = follow(flow, node)
+    return Step(layer.nodes, partial(_emit, layer))
+
+
+def _emit(layer: Layer, b: Builder) -> str:
+    name, operands = _operation(layer, b)
+    y = b.output(layer.output, leading_order(layer.output.type.sizes, operands))
+    compute(b, name, operands, y, layer.clip, layer.function, layer.alpha)
+    return layer.describe("element-wise")
+
+
+def _operation(layer: Layer, b: Builder) -> tuple[str, list[Tensor]]:
+    """The kernel's name for a layer's first node, and its operands."""
+    node = layer.node
+    x, *others = (b[value] for value in node.inputs)
+    dtype = node.inputs[0].dtype
+    match node.op:
+        case ops.Select():
+            return "select", [x, *others]
+        case ops.PerChannel(axis) as op:
+            vectors = [v.split(0, v.size, *[1] * (x.rank - axis - 1)) for v in others]
+            return "prelu" if isinstance(op, ops.PRelu) else "multiply_add", [x, *vectors]
+        case ops.Binary("pow") if layer.function != "identity" and not layer.stages:
+            return "keep", [x]
+        case ops.Binary(kind):
+            return kind if dtype == F32 else f"int_{_INTEGER_NAMES.get(kind, kind)}", [x, *others]
+        case ops.Unary("not"):
+            return "int_xor", [x, scalar(1 if dtype == BOOL else -1, I32)]
+        case ops.Unary(kind) if dtype != F32:
+            return "int_mul", [x, x if kind == "square" else scalar(-1, I32)]
+    return "keep", [x]
+
+
+def cast(node: Node, b: Builder) -> str:
+    """By way of int32."""
+    source, result = node.inputs[0], node.output
+    x = b[source] if b[source].itemsize == 4 else widen(b, b[source], source.dtype)
+    if result.dtype == BOOL:
+        x = compute(b, "ne" if source.dtype == F32 else "int_ne", [x, scalar(0)])
+    elif source.dtype == F32:
+        x = compute(b, "to_int", [x])
+    elif result.dtype == F32:
+        x = compute(b, "int_to_float", [x])
+    b[result] = narrow(b, x) if _in_bytes(result) else x
+    return "element-wise"
+
+
+def _in_bytes(value: Value) -> bool:
+    return value.dtype.itemsize == 1 and value.dtype != BOOL
+
+
+def widen(script: Script, x: Tensor, dtype: np.dtype) -> Tensor:
+    """Bytes of `dtype` as int32."""
+    return _convert(script, "from_signed_byte" if dtype == I8 else "from_unsigned_byte", x, 4)
+
+
+def narrow(script: Script, x: Tensor) -> Tensor:
+    """The low byte of each int32."""
+    return _convert(script, "to_byte", x, 1)
+
+
+def _convert(script: Script, kind: str, x: Tensor, itemsize: int) -> Tensor:
+    order = x.order
+    y = Tensor.empty(x.shape, order, itemsize)
+    script.call("convert", y.size, y.size / 4, kind=kind, x=dense(script, x, order), y=y)
+    return y

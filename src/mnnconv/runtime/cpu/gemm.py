@@ -1,0 +1,166 @@
+"""Packing weights, and calling the product kernel on views of any layout."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.layer import NO_EPILOGUE, Epilogue
+from mnnconv.runtime.cpu.machine import Machine
+from mnnconv.runtime.cpu.script import Script, nest
+from mnnconv.runtime.cpu.strided import copy
+from mnnconv.runtime.cpu.tensor import Sizes, Tensor, merge_axes
+
+# Enough rows to spread the cost of fetching a panel; a multiple of every tile's height.
+MIN_BLOCK_ROWS = 96
+MAX_BLOCK_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Panels:
+    """The layout of a [depth, columns] matrix that `matrix` in `gemm.h` describes."""
+
+    machine: Machine
+    depth: int
+    columns: int
+    panel: int
+
+    @staticmethod
+    def of(machine: Machine, depth: int, columns: int) -> Panels:
+        """Panels as even as can be, since a narrow one is slow."""
+        vectors = machine.vectors(columns)
+        count = math.ceil(vectors / machine.panel_vectors)
+        return Panels(machine, depth, columns, math.ceil(vectors / count) * machine.lanes)
+
+    @property
+    def count(self) -> int:
+        return math.ceil(self.columns / self.panel)
+
+    @property
+    def size(self) -> int:
+        """In floats."""
+        return self.depth * self.machine.padded(self.columns)
+
+    def arguments(self, data: Tensor, streamed: bool = True) -> dict[str, Any]:
+        """A block in use and the one being prefetched fill at most a quarter of the cache."""
+        blocks = math.ceil(self.depth * self.panel * 4 / (self.machine.cache // 8))
+        shape = {"depth": self.depth, "columns": self.columns, "panel": self.panel}
+        return {"data": data, **shape, "depth_block": math.ceil(self.depth / blocks), "streamed": streamed}
+
+    def fill(self, script: Script, w: Tensor, packed: Tensor, batch_rank: int = 0) -> None:
+        """Pack `w`, which is [batch axes, depth axes, columns], as one matrix after the other."""
+        batch, depth = w.shape[:batch_rank], w.shape[batch_rank:-1]
+        whole, rest = divmod(self.columns, self.panel)
+        for first, count, columns in ((0, whole, self.panel), (whole * self.panel, 1, rest)):
+            if not count * columns:
+                continue
+            width = self.machine.padded(columns)
+            source = w.slice(-1, first, first + count * columns).split(-1, count, columns)
+            strides = (*_row_major(batch, self.size), *_row_major(depth, width), self.depth * width, 1)
+            copy(script, source, packed.view(source.shape, strides, first * self.depth))
+
+
+def _row_major(shape: Sequence[int], unit: int) -> Sizes:
+    return tuple(unit * math.prod(shape[i + 1 :]) for i in range(len(shape)))
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """Packed matrices. `strides` lead from one to the next along the leading axes of a product's result."""
+
+    layout: Panels
+    data: Tensor
+    strides: Sizes = ()
+
+
+def pack(b: Builder, w: Tensor, batch_rank: int = 0) -> Matrices:
+    """`w` is [batch axes, depth axes, columns]. A batch axis of one element broadcasts."""
+    batch = w.shape[:batch_rank]
+    layout = Panels.of(b.machine, math.prod(w.shape[batch_rank:-1]), w.shape[-1])
+    size = math.prod(batch) * layout.size
+    data = b.prepare([w], ("panels", batch_rank), size, lambda script, data: layout.fill(script, w, data, batch_rank))
+    strides = _row_major(batch, layout.size)
+    return Matrices(layout, data, tuple(stride if n > 1 else 0 for n, stride in zip(batch, strides, strict=True)))
+
+
+def depth_offsets(x: Tensor, first_axis: int) -> Tensor | None:
+    """The offset of each element of the axes from `first_axis` on, or None if they are consecutive."""
+    loops = merge_axes(x.shape[first_axis:], x.strides[first_axis:])
+    if not loops or (len(loops) == 1 and loops[0][1] == 1):
+        return None
+    offsets = np.zeros(1, np.int32)
+    for extent, stride in loops:
+        offsets = np.add.outer(np.arange(extent, dtype=np.int32) * stride, offsets).ravel()
+    return Tensor.of(offsets)
+
+
+def multiply(
+    script: Script, x: Tensor, w: Matrices, y: Tensor, post: Epilogue = NO_EPILOGUE, grouped: bool = False
+) -> None:
+    """y[..., n] = post(the sum over k of x[..., k] * w[k, n]), where k stands for all the further axes of `x`.
+
+    If `grouped`, the first axis counts groups of channels, each with its own part of the epilogue's vectors.
+    """
+    machine, layout, outer = script.machine, w.layout, y.rank - 1
+    zeros = (0,) * outer
+    residual = post.residual.strides[:outer] if post.residual else zeros
+    channels = (layout.columns, *zeros[1:]) if grouped else zeros
+    views = ((*w.strides, *zeros)[:outer], channels, y.strides[:outer], residual)
+
+    # The rows are the innermost axes that share a matrix and are evenly spaced in the output. The others repeat it.
+    loops = merge_axes(y.shape[:outer], *views)
+    rows, _, _, y_stride, residual_stride = loops[0] if loops and loops[0][1:3] == [0, 0] else (1, 0, 0, 0, 0)
+    cut = next(axis for axis in range(outer + 1) if math.prod(y.shape[axis:outer]) == rows)
+    pixels, pixel_strides, _ = nest(merge_axes(x.shape[cut:outer], x.strides[cut:outer]), "x_pixel_strides")
+    names = ("x_strides", "w_strides", "channel_strides", "y_strides", "residual_strides")
+    batch, strides, entries = nest(merge_axes(y.shape[:cut], x.strides[:cut], *(v[:cut] for v in views)), *names)
+
+    row_floats = min(layout.depth, max(1, x.buffer.size // 4 // (rows * entries)))  # windows overlap
+    blocks, panels_first = _blocking(layout, rows, entries, row_floats)
+    script.call(
+        "convolve",
+        entries * blocks * layout.count,
+        entries * max(rows, 4) * layout.size / machine.lanes,
+        scratch=8 * math.ceil(rows / blocks) if pixels["rank"] > 1 else 0,
+        x=x,
+        depth_offsets=depth_offsets(x, outer),
+        w=layout.arguments(w.data),
+        y=y,
+        post=post.arguments(residual_stride),
+        pixels=pixels,
+        y_stride=y_stride,
+        rows=rows,
+        row_blocks=blocks,
+        panels_first=panels_first,
+        batch=batch,
+        **pixel_strides,
+        **strides,
+    )
+    if post.residual:
+        script.offer(post.residual, y)
+
+
+def _blocking(layout: Panels, rows: int, entries: int, row_floats: int) -> tuple[int, bool]:
+    """The number of blocks of rows, and whether threads should share out the panels rather than those.
+
+    Small weights stay in the cache while short blocks pass by. Large ones pass by a block that stays.
+    """
+    machine = layout.machine
+    height = MIN_BLOCK_ROWS
+    if layout.size * 4 > machine.cache // 4:
+        height = min(max(machine.cache // 2 // (row_floats * 4), 2 * MIN_BLOCK_ROWS), MAX_BLOCK_ROWS)
+    blocks = math.ceil(rows / height)
+    threads = machine.threads
+    if threads == 1:
+        return blocks, False
+    shares_panels = layout.count % threads == 0 or layout.count >= 4 * threads
+    if shares_panels and layout.size > rows * row_floats:
+        return blocks, blocks < threads
+    if entries < 4 * threads:
+        blocks = min(blocks + -blocks % threads, math.ceil(rows / 6))
+    return blocks, False

@@ -1,0 +1,91 @@
+"""Pooling and resizing. Their kernels take two axes; both ops are separable, so more axes take more passes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from mnnconv.ir import F32, I32, Node, channels_last, ops
+from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.strided import adjacent, dense
+from mnnconv.runtime.cpu.tensor import Tensor
+from mnnconv.runtime.cpu.windows import spacing
+
+# One pass: input and output as [images, lines, pixels, channels], and the op's axes that are its lines and its pixels.
+Pass = tuple[Tensor, Tensor, int | None, int]
+
+
+def _passes(b: Builder, node: Node) -> Iterator[Pass]:
+    x = adjacent(b, b[node.inputs[0]].move(1, -1))
+    y = b.output(node.output, channels_last(x.rank)).move(1, -1)
+    last = x.rank - 3
+    if last == 0:
+        yield x.unsqueeze(1), y.unsqueeze(1), None, 0
+        return
+    for axis in range(last - 1):
+        x = dense(b, x)
+        target = Tensor.empty((*y.shape[: axis + 2], *x.shape[axis + 2 :]))
+        yield _folded(x, axis + 1, 1).unsqueeze(1), _folded(target, axis + 1, 1).unsqueeze(1), None, axis
+        x = target
+    yield _folded(x, last, 2), _folded(y, last, 2), last - 1, last
+
+
+def _folded(x: Tensor, first: int, count: int) -> Tensor:
+    """With the axes before `first` merged into one, and likewise those after the `count` that start there."""
+    end = first + count
+    folded = x.reshape((math.prod(x.shape[:first]), *x.shape[first:end], math.prod(x.shape[end:])))
+    assert folded is not None
+    return folded
+
+
+def _images(x: Tensor, y: Tensor) -> dict[str, Any]:
+    return {"x": x, "x_spacing": spacing(x), "y": y, "y_spacing": spacing(y), "channels": y.shape[-1]}
+
+
+def pool(node: Node, b: Builder) -> str:
+    op = node.op
+    assert isinstance(op, ops.Pool)
+    inputs, outputs = node.inputs[0].type.sizes[2:], node.types[0].sizes[2:]
+    pads = op.explicit_pads(inputs, op.window)
+
+    def describe(name: str, axis: int | None) -> dict[str, Any]:
+        if axis is None:
+            size, stride, dilation, (before, after), length, count = 1, 1, 1, (0, 0), 1, 1
+        else:
+            size, stride, dilation = op.window[axis], op.strides[axis], op.dilations[axis]
+            (before, after), length, count = pads[axis], inputs[axis], outputs[axis]
+        window = {"size": size, "stride": stride, "dilation": dilation, "pad": before, "input": length, "output": count}
+        if op.kind == "max":
+            return {name: window}
+        cells = np.add.outer(np.arange(count) * stride - before, np.arange(size) * dilation)
+        low, high = (-before, length + after) if op.count_pads else (0, length)
+        return {name: window, f"{name}_counts": Tensor.of(((cells >= low) & (cells < high)).sum(1, F32))}
+
+    for x, y, down, across in _passes(b, node):
+        work = y.size / y.shape[-1] * b.machine.vectors(y.shape[-1]) * 2 * math.prod(op.window)
+        windows = describe("down", down) | describe("across", across)
+        b.call("pool", y.shape[0] * y.shape[1], work, **_images(x, y), **windows)
+    return f"{op.kind} pool"
+
+
+def resize(node: Node, b: Builder) -> str:
+    op = node.op
+    assert isinstance(op, ops.Resize)
+    source, target = node.inputs
+
+    def describe(name: str, axis: int | None) -> dict[str, Any]:
+        if axis is None:
+            cells, weights = np.zeros((1, 1), I32), np.ones((1, 1), F32)
+        else:
+            cells, weights = op.taps(source.type.sizes[2 + axis], target.items[axis])
+        tables = {"cells": np.ascontiguousarray(cells), "weights": np.ascontiguousarray(weights)}
+        return {f"{name}_taps": cells.shape[1], **{f"{name}_{key}": Tensor.of(table) for key, table in tables.items()}}
+
+    for x, y, down, across in _passes(b, node):
+        taps = describe("down", down) | describe("across", across)
+        work = y.size / y.shape[-1] * b.machine.vectors(y.shape[-1]) * (4 + taps["down_taps"] * taps["across_taps"])
+        b.call("resize", y.shape[0] * y.shape[1], work, **_images(x, y), lines=y.shape[1], columns=y.shape[2], **taps)
+    return f"{op.mode} resize"

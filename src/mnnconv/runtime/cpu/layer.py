@@ -1,0 +1,117 @@
+"""A node together with the element-wise nodes after it, which its kernel applies before it stores a result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from mnnconv.ir import F32, Const, Node, Op, Value, ops
+from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.flow import Flow
+from mnnconv.runtime.cpu.strided import NO_CLIP, adjacent
+from mnnconv.runtime.cpu.tensor import Tensor
+
+
+@dataclass
+class Layer:
+    """output = function(prelu(clip(node + residual) * scale + shift)), where each stage may be absent."""
+
+    nodes: list[Node]
+    output: Value
+    residual: Value | None = None
+    clip: ops.Clip = NO_CLIP
+    affine: tuple[Value, ...] = ()
+    slope: Value | None = None
+    function: str = "identity"
+    alpha: float = 0
+    stages: list[str] = field(default_factory=list)
+
+    @property
+    def node(self) -> Node:
+        return self.nodes[0]
+
+    def describe(self, kernel: str) -> str:
+        return " + ".join([kernel, *self.stages])
+
+
+def function_of(op: Op) -> tuple[str, float] | None:
+    """The name and the parameter under which the kernels know a function of floats."""
+    match op:
+        case ops.Unary(kind):
+            return kind, 0
+        case ops.LeakyRelu(slope):
+            return "leaky_relu", slope
+        case ops.Elu(alpha):
+            return "elu", alpha
+    return None
+
+
+def follow(flow: Flow, node: Node, channels: int | None = None, residual: bool = False) -> Layer:
+    """Take the stages that follow `node`. Those with a parameter per channel need to know the axis of `channels`."""
+    layer = Layer([node], node.output)
+    if layer.output.dtype != F32:
+        return layer
+
+    def take(stage: str) -> Node | None:
+        assert reader is not None
+        layer.nodes.append(reader)
+        layer.stages.append(stage)
+        layer.output = reader.output
+        return flow.sole_reader(layer.output)
+
+    reader = flow.sole_reader(layer.output)
+    if act := getattr(node.op, "act", None):
+        layer.clip = act
+        layer.stages.append(_clip_name(act))
+    else:
+        if residual and reader and reader.op == ops.Binary("add") and reader.types[0] == layer.output.type:
+            (layer.residual,) = (x for x in reader.inputs if x is not layer.output)
+            reader = take("add")
+        if reader and isinstance(reader.op, ops.Clip):
+            layer.clip = reader.op
+            reader = take(_clip_name(reader.op))
+    if reader and _per_channel(reader, ops.ChannelAffine, channels):
+        layer.affine = reader.inputs[1:]
+        reader = take("scale")
+    if reader and _per_channel(reader, ops.PRelu, channels):
+        layer.slope = reader.inputs[1]
+        reader = take("prelu")
+    if reader and (function := function_of(reader.op)):
+        layer.function, layer.alpha = function
+        take(layer.function)
+    return layer
+
+
+def _per_channel(node: Node, kind: type[ops.PerChannel], axis: int | None) -> bool:
+    return isinstance(node.op, kind) and node.op.axis == axis and all(isinstance(x, Const) for x in node.inputs[1:])
+
+
+def _clip_name(clip: ops.Clip) -> str:
+    return {ops.RELU: "relu", ops.RELU6: "relu6"}.get(clip, "clip")
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """A layer's stages as tensors. The residual has the shape of the output as the kernel sees it, channels last."""
+
+    fields: dict[str, Any]
+    residual: Tensor | None = None
+
+    @staticmethod
+    def of(b: Builder, layer: Layer, bias: Value | None = None, channels: int = -1) -> Epilogue:
+        """`channels` is the axis of the layer's output that the kernel sees last."""
+        vectors = {"bias": bias, "slope": layer.slope, **dict(zip(("scale", "shift"), layer.affine, strict=False))}
+        fields: dict[str, Any] = {name: adjacent(b, b[value]) for name, value in vectors.items() if value}
+        fields |= {"low": layer.clip.low, "high": layer.clip.high, "function": layer.function, "alpha": layer.alpha}
+        if not layer.residual:
+            return Epilogue(fields)
+        return Epilogue(fields, adjacent(b, b[layer.residual].broadcast(layer.output.type.sizes).move(channels, -1)))
+
+    def with_residual(self, residual: Tensor | None) -> Epilogue:
+        return replace(self, residual=residual)
+
+    def arguments(self, residual_stride: int = 0) -> dict[str, Any]:
+        return {**self.fields, "residual": self.residual, "residual_stride": residual_stride}
+
+
+NO_EPILOGUE = Epilogue({"low": NO_CLIP.low, "high": NO_CLIP.high})

@@ -1,0 +1,82 @@
+"""The facts about the processor that a plan depends on."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from mnnconv.errors import UsageError
+from mnnconv.kernels import _cpu, calls
+
+# The floats in a vector, and the vectors in a panel of weights: LANES and PANEL_VECTORS of the kernels.
+SHAPES = {"avx512": (16, 4), "avx2": (8, 2), "neon": (4, 4), "portable": (4, 2)}
+# What is assumed of a cache whose size the system does not give, and the most that one core is trusted to keep.
+DEFAULT_CACHE, MAX_CACHE = 512 << 10, 2 << 20
+
+
+@dataclass(frozen=True)
+class Machine:
+    isa: str
+    threads: int
+    cache: int  # one core's second-level cache, in bytes
+    kernels: Mapping[str, calls.Kernel]
+
+    @staticmethod
+    def detect(threads: int = 1, isa: str | None = None) -> Machine:
+        """This machine, with the instruction set that `isa` or else MNNCONV_ISA names, or else its fastest."""
+        usable = instruction_sets()
+        isa = isa or os.environ.get("MNNCONV_ISA", "").strip().lower() or usable[0]
+        if isa not in usable:
+            raise UsageError(f"MNNCONV_ISA is {isa!r}, but this processor offers {', '.join(usable)}")
+        cache = min(_cpu.second_level_cache() or DEFAULT_CACHE, MAX_CACHE)
+        return Machine(isa, threads, cache, calls.load(f"float_{isa}"))
+
+    @property
+    def lanes(self) -> int:
+        return SHAPES[self.isa][0]
+
+    @property
+    def panel_vectors(self) -> int:
+        return SHAPES[self.isa][1]
+
+    def vectors(self, floats: int) -> int:
+        return -(-floats // self.lanes)
+
+    def padded(self, floats: int) -> int:
+        """Rounded up to whole vectors."""
+        return floats + -floats % self.lanes
+
+
+def instruction_sets() -> list[str]:
+    """Those that the kernels can use on this processor, the fastest first."""
+    return [isa for _, isa in calls.usable_sets("float")]
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """How many threads can run at once, given the process's affinity and its control groups' quotas."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cores, *(max(1, math.floor(quota + 0.5)) for quota in _quotas(root))])
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """The CPU limit, in cores, of each control group that holds this process and has one."""
+    try:
+        memberships = (root / "proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return
+    for membership in memberships:
+        _, controllers, path = membership.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        group = Path(path.lstrip("/"))
+        for level in (group, *group.parents):
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                text = " ".join((root / "sys/fs/cgroup" / controllers / level / name).read_text() for name in files)
+                quota, period = map(int, text.split())
+                if quota > 0:
+                    yield quota / period

@@ -1,0 +1,65 @@
+"""RNN, LSTM and GRU: one product for the inputs of all steps, then one kernel that walks through them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from mnnconv.ir import Node, ops
+from mnnconv.runtime.cpu import gemm
+from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.layer import NO_EPILOGUE, Epilogue
+from mnnconv.runtime.cpu.strided import adjacent, dense, relaid
+from mnnconv.runtime.cpu.tensor import Tensor
+
+# Fewer rows than this are not worth a thread: the time goes into reading the weights.
+MIN_BLOCK_ROWS = 4
+
+
+def recurrent(node: Node, b: Builder) -> str:
+    op = node.op
+    assert isinstance(op, ops.Recurrent)
+    x, w, r, bias, *rest = (b[value] for value in node.inputs)
+    (steps, batch, _), (directions, width, size) = x.shape, r.shape
+
+    gates = Tensor.empty((steps, batch, directions, width))
+    per_direction = adjacent(b, x).broadcast((directions, *x.shape))
+    post = Epilogue({**NO_EPILOGUE.fields, "bias": dense(b, bias)})
+    gemm.multiply(b, per_direction, gemm.pack(b, w.move(1, -1), 1), gates.move(2, 0), post, grouped=True)
+
+    def matrix(name: str, start: int, end: int) -> dict[str, Any]:
+        packed = gemm.pack(b, r.slice(1, start, end).move(1, -1), 1)
+        streamed = 4 * width * size > b.machine.cache
+        return {name: packed.layout.arguments(packed.data, streamed), f"{name}_stride": packed.layout.size}
+
+    if isinstance(op, ops.GRU):
+        kind = "gru_reset_last" if op.linear_before_reset else "gru_reset_first"
+        second_bias = dense(b, rest.pop(0))
+        weights = matrix("r", 0, 2 * size) | matrix("candidate", 2 * size, width)
+        weights |= {"bias": second_bias, "candidate_bias": second_bias.slice(1, 2 * size, None)}
+    else:
+        kind, weights = "lstm" if isinstance(op, ops.LSTM) else "rnn", matrix("r", 0, width)
+
+    sequence, *finals = node.outputs
+    states = [relaid(b, initial) for initial in rest]
+    for final, state in zip(finals, states, strict=True):
+        b[final] = state
+    blocks = max(1, min(math.ceil(b.machine.threads / directions), batch // MIN_BLOCK_ROWS))
+    b.call(
+        "recurrent",
+        directions * blocks,
+        gates.size * size / b.machine.lanes,
+        scratch=4 * math.ceil(batch / blocks) * size,
+        kind=kind,
+        steps=steps,
+        batch=batch,
+        directions=directions,
+        size=size,
+        width=width,
+        blocks=blocks,
+        gates=gates,
+        y=b.dense_output(sequence),
+        **dict(zip("hc", states, strict=False)),
+        **weights,
+    )
+    return type(op).__name__.lower()

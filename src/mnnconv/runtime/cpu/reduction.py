@@ -1,0 +1,112 @@
+"""Reductions and normalisations. Their kernels see dense memory as [outer, count, inner], whatever its layout."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection, Sequence
+
+from mnnconv.ir import Node, ops
+from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.script import Script
+from mnnconv.runtime.cpu.strided import FUNCTION_COST, PASS_COST, compute, copy, dense, scalar
+from mnnconv.runtime.cpu.tensor import Tensor
+
+_KINDS = {"sum": "sum", "mean": "sum", "prod": "product", "max": "highest", "min": "lowest"}
+STRIP_VECTORS = 4  # as in reduce.c
+
+
+def _around(x: Tensor, order: Sequence[int], axes: Sequence[int]) -> tuple[int, int, int]:
+    """The elements outside, in and inside `axes`, which are neighbours in `order`."""
+    count = math.prod(x.shape[axis] for axis in axes)
+    inner = math.prod(x.shape[axis] for axis in order[order.index(axes[-1]) + 1 :])
+    return x.size // (count * inner), count, inner
+
+
+def _reduced(script: Script, x: Tensor, kind: ops.ReduceKind, axes: Collection[int]) -> Tensor:
+    """With the reduced axes kept. Those that are not neighbours in memory take a pass each, the outermost first."""
+    order, machine = x.order, script.machine
+    runs = itertools.groupby((axis for axis in order if x.shape[axis] > 1), axes.__contains__)
+    for run in [list(run) for chosen, run in runs if chosen]:
+        x = dense(script, x, order)
+        outer, count, inner = _around(x, order, run)
+        y = Tensor.empty([1 if axis in run else size for axis, size in enumerate(x.shape)], order)
+        items = outer * math.ceil(inner / (STRIP_VECTORS * machine.lanes))
+        settings = {"kind": _KINDS[kind], "scale": 1 / count if kind == "mean" else 1, "count": count, "inner": inner}
+        script.call("reduce", items, machine.vectors(x.size) * PASS_COST, x=x, y=y, **settings)
+        x = y
+    return x
+
+
+def _without(x: Tensor, axes: Collection[int]) -> Tensor:
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    return x.transpose(kept)
+
+
+def reduce(node: Node, b: Builder) -> str:
+    op = node.op
+    assert isinstance(op, ops.Reduce)
+    y = _reduced(b, b[node.inputs[0]], op.kind, op.axes)
+    b[node.output] = y if op.keepdims else _without(y, op.axes)
+    return f"reduce {op.kind}"
+
+
+def arg_reduce(node: Node, b: Builder) -> str:
+    op, x = node.op, b[node.inputs[0]]
+    assert isinstance(op, ops.ArgReduce)
+    order = x.order
+    _, count, inner = _around(x, order, [op.axis])
+    y = Tensor.empty([1 if axis == op.axis else size for axis, size in enumerate(x.shape)], order)
+    b.call(
+        "find_extreme", y.size, 2 * x.size, kind=_KINDS[op.kind], x=dense(b, x, order), y=y, count=count, inner=inner
+    )
+    b[node.output] = y if op.keepdims else _without(y, [op.axis])
+    return f"arg{op.kind}"
+
+
+def softmax(node: Node, b: Builder) -> str:
+    assert isinstance(node.op, ops.Softmax)
+    x, axis, machine = b[node.inputs[0]], node.op.axis, b.machine
+    order = x.order
+    outer, count, inner = _around(x, order, [axis])
+    if count * inner <= machine.lanes // 2:  # vectors would be mostly empty: run them across the other axes
+        order = (axis, *(other for other in order if other != axis))
+        outer, inner = 1, outer * inner
+    x, y = dense(b, x, order), b.dense_output(node.output, order)
+    items = outer * machine.vectors(inner)
+    b.call("softmax", items, machine.vectors(x.size) * FUNCTION_COST, x=x, y=y, count=count, inner=inner)
+    b.offer(x, y)
+    return "softmax"
+
+
+def layer_norm(node: Node, b: Builder) -> str:
+    op = node.op
+    assert isinstance(op, ops.LayerNorm)
+    x, *affine = (b[value] for value in node.inputs)
+    order = (*(axis for axis in x.order if axis < op.axis), *range(op.axis, x.rank))
+    x, y = dense(b, x, order), b.dense_output(node.output, order)
+    vectors = dict(zip(("gamma", "beta"), (dense(b, v) for v in affine), strict=False))
+    count = math.prod(x.shape[op.axis :])
+    work = b.machine.vectors(x.size) * 2 * PASS_COST
+    b.call("layer_norm", x.size // count, work, x=x, y=y, count=count, rms=op.rms, epsilon=op.epsilon, **vectors)
+    b.offer(x, y)
+    return "layer norm"
+
+
+def group_norm(node: Node, b: Builder) -> str:
+    """The statistics are spread over each group's channels, so that the large passes run along whole pixels."""
+    op, x = node.op, b[node.inputs[0]]
+    assert isinstance(op, ops.GroupNorm)
+
+    def group_means(values: Tensor) -> Tensor:
+        by_channel = _reduced(b, values, "mean", range(2, x.rank))
+        members = by_channel.split(1, op.groups, x.shape[1] // op.groups)
+        spread = Tensor.empty(by_channel.shape)
+        copy(b, _reduced(b, members, "mean", [2]), spread.split(1, *members.shape[1:3]))
+        return spread
+
+    centred = compute(b, "sub", [x, group_means(x)])
+    variance = group_means(compute(b, "keep", [centred], function="square"))
+    factor = compute(b, "add", [variance, scalar(op.epsilon)], function="rsqrt")
+    compute(b, "mul", [centred, factor], b.output(node.output, centred.order))
+    return "group norm"

@@ -1,0 +1,101 @@
+"""A list of kernel calls, as it is written and before its buffers are placed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mnnconv.kernels.calls import Call, Kernel
+from mnnconv.runtime.arena import Lifetime, place
+from mnnconv.runtime.cpu.machine import Machine
+from mnnconv.runtime.cpu.tensor import Buffer, Tensor
+
+ALIGNMENT = 64
+# Handing a task to another thread costs about a microsecond, so a task gets at least a few times that in cycles.
+MIN_TASK_WORK = 8000
+# More tasks than threads let a fast thread take over from a slow one.
+TASKS_PER_THREAD = 8
+
+
+@dataclass(slots=True)
+class Command:
+    kernel: Kernel
+    arguments: bytearray
+    pointers: list[tuple[int, Tensor]]
+    items: int
+    tasks: int
+    scratch: Buffer | None  # for all threads
+
+
+class Script:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.commands: list[Command] = []
+
+    def call(self, kernel: str | Kernel, items: int, work: float, /, scratch: int = 0, **arguments: Any) -> None:
+        """Append a call of a kernel on `items` items. A `Tensor` argument stands for its first element's address.
+
+        `work` estimates the cycles that it takes, and `scratch` is the bytes that each thread needs.
+        """
+        threads = self.machine.threads
+        tasks = max(1, min(items, int(work // MIN_TASK_WORK), threads * TASKS_PER_THREAD)) if threads > 1 else 1
+        if threads < tasks < items:
+            tasks -= tasks % threads
+        kernel = self.machine.kernels[kernel] if isinstance(kernel, str) else kernel
+        space = Buffer((scratch + -scratch % ALIGNMENT) * (threads if tasks > 1 else 1)) if scratch else None
+        self.commands.append(Command(kernel, *kernel.encode(arguments), items, tasks, space))
+
+    def offer(self, old: Tensor, new: Tensor) -> None:
+        """Let `new` take the place of `old`, which the last command reads only where it then writes `new`."""
+        readers = sum(tensor.buffer is old.buffer for _, tensor in self.commands[-1].pointers)
+        alike = old.buffer.size == new.buffer.size == new.size * new.itemsize and old.offset == new.offset
+        steps = zip(new.shape, old.strides, new.strides, strict=True)
+        if readers == 1 and alike and all(a == b or size == 1 for size, a, b in steps):
+            new.buffer.overwrites = old.buffer
+
+    def link(self) -> tuple[list[Call], int]:
+        """The calls with their buffers placed, and the size of the arena."""
+        offsets, size = self._place()
+        calls = []
+        for command in self.commands:
+            pointers = [
+                (position, _target(tensor.buffer), offsets.get(tensor.buffer, 0) + tensor.offset * tensor.itemsize)
+                for position, tensor in command.pointers
+            ]
+            scratch, sharers = command.scratch, self.machine.threads if command.tasks > 1 else 1
+            space = (offsets[scratch], scratch.size // sharers) if scratch else (0, 0)
+            calls.append(Call(command.kernel, command.arguments, pointers, command.items, command.tasks, *space))
+        return calls, size
+
+    def _place(self) -> tuple[dict[Buffer, int], int]:
+        first: dict[Buffer, int] = {}
+        last: dict[Buffer, int] = {}
+        for step, command in enumerate(self.commands):
+            for buffer in (command.scratch, *(tensor.buffer for _, tensor in command.pointers)):
+                if buffer and buffer.temporary:
+                    first.setdefault(buffer, step)
+                    last[buffer] = step
+        lifetimes: list[Lifetime] = []
+        places: dict[Buffer, int] = {}
+        for buffer, born in first.items():
+            old = buffer.overwrites
+            if old in places and last[old] == born:
+                places[buffer] = places[old]
+                lifetimes[places[old]] = Lifetime(buffer.size, lifetimes[places[old]].first, last[buffer])
+            else:
+                places[buffer] = len(lifetimes)
+                lifetimes.append(Lifetime(buffer.size, born, last[buffer]))
+        offsets, size = place(lifetimes, ALIGNMENT)
+        return {buffer: offsets[index] for buffer, index in places.items()}, size
+
+
+def _target(buffer: Buffer) -> Any:
+    return buffer.slot if buffer.array is None else buffer.array
+
+
+def nest(loops: Sequence[Sequence[int]], *names: str) -> tuple[dict[str, Any], dict[str, Any], int]:
+    """From the result of `merge_axes`: a C `nest`, each view's strides under its name, and the number of rounds."""
+    extents, *strides = zip(*loops, strict=True) if loops else [()] * (1 + len(names))
+    return {"rank": len(loops), "extent": extents}, dict(zip(names, strides, strict=True)), math.prod(extents)

@@ -1,0 +1,138 @@
+"""Depthwise convolutions, alone or line by line with the convolutions around them."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+from mnnconv.ir import Node, channels_last, ops
+from mnnconv.runtime.cpu import gemm
+from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.flow import Flow, Step
+from mnnconv.runtime.cpu.layer import Layer, follow
+from mnnconv.runtime.cpu.strided import adjacent, relaid
+from mnnconv.runtime.cpu.tensor import Tensor
+from mnnconv.runtime.cpu.windows import FEW_CHANNELS, Convolution, spacing
+
+# A band has about this many pixels, which is enough for a product to be efficient.
+BAND_PIXELS = 48
+
+
+def is_depthwise(node: Node) -> bool:
+    """In one or two dimensions, with one output for each input channel."""
+    if not isinstance(node.op, ops.Conv | ops.ConvTranspose):
+        return False
+    outputs, inputs, *kernel = node.inputs[1].shape
+    return node.op.groups == outputs > 1 and inputs == 1 and len(kernel) <= 2
+
+
+def match(flow: Flow, node: Node) -> Step | None:
+    """From the first of [expand] depthwise [project]. Layers are fused where what lies between would leave the cache."""
+    expand = follow(flow, node, channels=1) if _can_expand(flow, node) else None
+    middle = _filter_after(flow, expand) if expand else node
+    if not middle or not _is_filter(middle):
+        return None
+    depthwise = follow(flow, middle, channels=1)
+    project = _projection(flow, depthwise, _weight_bytes(node) if expand else 0)
+    if not expand and not project:
+        return None
+    nodes = [part for layer in (expand, depthwise, project) if layer for part in layer.nodes]
+    return Step(nodes, partial(_fused, expand, depthwise, project))
+
+
+def _is_filter(node: Node) -> bool:
+    return isinstance(node.op, ops.Conv) and len(node.op.strides) == 2 and is_depthwise(node)
+
+
+def _filter_after(flow: Flow, layer: Layer) -> Node | None:
+    reader = flow.sole_reader(layer.output)
+    return reader if reader and _is_filter(reader) and reader.inputs[0] is layer.output else None
+
+
+def _weight_bytes(node: Node) -> int:
+    return 4 * (node.inputs[1].type.size or 0)
+
+
+def _pays(flow: Flow, between: int | None, weight_bytes: int) -> bool:
+    """The weights are read again for each band, so they have to stay in the cache."""
+    return 4 * (between or 0) > flow.machine.cache // 4 and weight_bytes <= flow.machine.cache // 2
+
+
+def _can_expand(flow: Flow, node: Node) -> bool:
+    """A pointwise convolution, or a network's first; any other may do better by Winograd's method."""
+    if not isinstance(node.op, ops.Conv) or node.op.groups != 1 or len(node.op.strides) != 2:
+        return False
+    _, inputs, *kernel = node.inputs[1].type.sizes
+    return (kernel == [1, 1] or inputs <= FEW_CHANNELS) and _pays(flow, node.types[0].size, _weight_bytes(node))
+
+
+def _projection(flow: Flow, depthwise: Layer, weight_bytes: int) -> Layer | None:
+    node = flow.sole_reader(depthwise.output)
+    if not node or not isinstance(node.op, ops.Conv) or node.inputs[0] is not depthwise.output:
+        return None
+    outputs, inputs, *kernel = node.inputs[1].type.sizes
+    same_image = node.output.shape[2:] == depthwise.output.shape[2:] and node.op.strides == (1, 1)
+    if node.op.groups != 1 or kernel != [1, 1] or not same_image:
+        return None
+    if not _pays(flow, depthwise.output.type.size, weight_bytes + _weight_bytes(node)):
+        return None
+    layer = follow(flow, node, channels=1, residual=True)
+    # One that does not narrow the image saves more as the first layer of the next group.
+    return None if outputs >= inputs and not layer.residual and _filter_after(flow, layer) else layer
+
+
+def _fused(expand: Layer | None, depthwise: Layer, project: Layer | None, b: Builder) -> str:
+    first = Convolution.of(b, expand) if expand else None
+    middle = Convolution.of(b, depthwise, Tensor.empty(first.shape) if first else None)
+    last = Convolution.of(b, project, Tensor.empty(middle.shape)) if project else None
+    emit(b, first, middle, last, b.output((project or depthwise).output, channels_last(4)).move(1, -1))
+    named = (("expand", expand), ("depthwise", depthwise), ("project", project))
+    return ", ".join(layer.describe(name) for name, layer in named if layer)
+
+
+def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Convolution | None, y: Tensor) -> None:
+    images, lines, width, channels = conv.shape
+    machine = b.machine
+    band = min(lines, math.ceil(BAND_PIXELS / width)) if expand or project else lines
+    ring = (band - 1) * conv.strides[0] + (conv.kernel[0] - 1) * conv.dilations[0] + 1 if expand else 0
+    pitch = machine.padded(channels)
+
+    arguments: dict[str, Any] = {}
+    x = expand.patches(b) if expand else adjacent(b, conv.x)
+    if expand:
+        arguments |= _product(b, "expand", expand) | {"depth_offsets": gemm.depth_offsets(x, 3)}
+    taps = conv.w.split(-1).move(0, -1)
+    layout = gemm.Panels(machine, math.prod(conv.kernel), channels, machine.lanes)
+    w = b.prepare([taps], "depthwise", layout.size, lambda script, data: layout.fill(script, taps, data))
+    if project:
+        arguments |= _product(b, "project", project)
+    b.call(
+        "separable",
+        images * lines,
+        sum(math.prod(c.shape[:-1]) * c.w.size for c in (expand, conv, project) if c) / machine.lanes,
+        scratch=4 * pitch * (ring * conv.x.shape[2] + (band * width if project else 0)),
+        x=x,
+        x_spacing=spacing(x),
+        layer={
+            "down": conv.window(0),
+            "across": conv.window(1),
+            "channels": channels,
+            "w": w,
+            "post": conv.post.arguments(),
+        },
+        y=y,
+        y_spacing=spacing(y),
+        ring=ring,
+        band=band,
+        pitch=pitch,
+        **arguments,
+    )
+
+
+def _product(b: Builder, name: str, conv: Convolution) -> dict[str, Any]:
+    w, post = gemm.pack(b, conv.w.move(0, -1)), conv.post
+    if post.residual and post.residual.pitch is None:
+        post = post.with_residual(relaid(b, post.residual))
+    stride = post.residual and post.residual.pitch
+    return {name: w.layout.arguments(w.data, streamed=False), f"{name}_post": post.arguments(stride or 0)}

@@ -1,0 +1,161 @@
+"""Tensors as a plan sees them: strided views of buffers that have no address yet.
+
+Because any strides are allowed, a transpose, a slice, a broadcast and most reshapes cost nothing. A kernel that needs
+a certain layout gets a copy only if the view does not already have it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mnnconv.ir import Const, Perm
+
+Sizes = tuple[int, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """`size` bytes. They are in the arena unless one of `array` and `slot` says otherwise."""
+
+    size: int
+    array: np.ndarray | None = None  # the contents, if they are the same in every run
+    slot: int = 0  # which of a run's buffers holds it: 0 is the arena, then come the inputs and the outputs
+    origin: tuple[Const, Hashable] | None = None  # the constant that it is made from, and how
+    overwrites: Buffer | None = None  # a buffer whose place it may take, if its first command is the last to use that
+
+    @property
+    def temporary(self) -> bool:
+        return self.array is None and not self.slot
+
+
+@dataclass(slots=True)
+class Tensor:
+    """Strides and the offset count elements. Booleans are int32 here."""
+
+    buffer: Buffer
+    shape: Sizes
+    strides: Sizes
+    offset: int = 0
+    itemsize: int = 4
+
+    @staticmethod
+    def empty(shape: Sequence[int], order: Sequence[int] | None = None, itemsize: int = 4) -> Tensor:
+        """A dense tensor in a new buffer. `order` lists the axes from the outermost in memory; row-major by default."""
+        strides, size = [0] * len(shape), 1
+        for axis in reversed(range(len(shape)) if order is None else order):
+            strides[axis] = size
+            size *= shape[axis]
+        return Tensor(Buffer(size * itemsize), tuple(shape), tuple(strides), 0, itemsize)
+
+    @staticmethod
+    def of(array: np.ndarray, source: Const | None = None) -> Tensor:
+        if array.dtype == np.bool_:
+            array = array.astype(np.int32)
+        elif not array.flags.aligned:
+            array = array.copy()
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+        return Tensor(
+            Buffer(array.nbytes, array, origin=source and (source, source.serial)),
+            array.shape,
+            strides,
+            0,
+            array.itemsize,
+        )
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def order(self) -> Perm:
+        """The axes from the outermost in memory to the innermost. Broadcast ones count as outermost."""
+        return tuple(sorted(range(self.rank), key=lambda i: (-(abs(self.strides[i]) or math.inf), self.shape[i] == 1)))
+
+    @property
+    def contiguous(self) -> bool:
+        """Dense and row-major."""
+        return merge_axes(self.shape, self.strides) in ([], [[self.size, 1]])
+
+    @property
+    def adjacent(self) -> bool:
+        """Whether the elements along the last axis are neighbours in memory."""
+        return self.strides[-1] == 1 or self.shape[-1] == 1
+
+    @property
+    def pitch(self) -> int | None:
+        """The distance between rows, if this is a matrix of adjacent elements once all axes but the last are merged."""
+        rows = merge_axes(self.shape[:-1], self.strides[:-1])
+        return None if len(rows) > 1 or not self.adjacent else rows[0][1] if rows else self.shape[-1]
+
+    def view(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Tensor:
+        return Tensor(self.buffer, tuple(shape), tuple(strides), self.offset + shift, self.itemsize)
+
+    def transpose(self, perm: Sequence[int]) -> Tensor:
+        return self.view([self.shape[i] for i in perm], [self.strides[i] for i in perm])
+
+    def move(self, axis: int, to: int) -> Tensor:
+        """With one axis at another position; -1 is the last."""
+        perm = list(range(self.rank))
+        perm.insert(to % self.rank, perm.pop(axis))
+        return self.transpose(perm)
+
+    def slice(self, axis: int, start: int | None, end: int | None, step: int = 1) -> Tensor:
+        kept = range(self.shape[axis])[start:end:step]
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = len(kept), strides[axis] * (step if len(kept) > 1 else 1)
+        return self.view(shape, strides, kept.start * self.strides[axis])
+
+    def split(self, axis: int, *sizes: int) -> Tensor:
+        """With one axis unfolded into several, or dropped if it has one element and there are no `sizes`."""
+        axis %= self.rank
+        strides = [self.strides[axis] * math.prod(sizes[i + 1 :]) for i in range(len(sizes))]
+        return self.view(
+            (*self.shape[:axis], *sizes, *self.shape[axis + 1 :]),
+            (*self.strides[:axis], *strides, *self.strides[axis + 1 :]),
+        )
+
+    def unsqueeze(self, axis: int) -> Tensor:
+        return self.view((*self.shape[:axis], 1, *self.shape[axis:]), (*self.strides[:axis], 0, *self.strides[axis:]))
+
+    def broadcast(self, shape: Sequence[int]) -> Tensor:
+        own = [stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True)]
+        return self.view(shape, [0] * (len(shape) - self.rank) + own)
+
+    def reshape(self, shape: Sequence[int]) -> Tensor | None:
+        """None where that needs a copy: each new axis must lie within one run of evenly spaced elements."""
+        runs = iter(merge_axes(self.shape, self.strides))
+        left, stride, strides = 1, 1, []
+        for size in reversed(shape):
+            if left == 1 and size > 1:
+                left, stride = next(runs)
+            if left % size:
+                return None
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return self.view(shape, strides[::-1])
+
+
+def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[list[int]]:
+    """The fewest loops that visit several views of one shape in row-major order.
+
+    Each loop is its extent followed by its stride in each view. The innermost comes first.
+    """
+    loops: list[list[int]] = []
+    continued = None
+    for extent, *steps in zip(reversed(shape), *map(reversed, strides), strict=True):
+        if extent == 1:
+            continue
+        if steps == continued:
+            loops[-1][0] *= extent
+        else:
+            loops.append([extent, *steps])
+        continued = [step * extent for step in steps]
+    return loops

@@ -1,0 +1,84 @@
+"""What the algorithms of convolution share: the problem, and the arguments that describe an image."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from mnnconv.ir import ops
+from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.layer import Epilogue, Layer
+from mnnconv.runtime.cpu.script import Script
+from mnnconv.runtime.cpu.strided import adjacent, padded
+from mnnconv.runtime.cpu.tensor import Sizes, Tensor
+
+# An input with this few channels, such as a picture, is read in whatever layout it has.
+FEW_CHANNELS = 4
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """Channels are last: `x` is [N, ..., C], `w` is [outputs, ..., C / groups], and `shape` is that of the result.
+
+    `pads` are the cells before the input. There are as many after it as `shape` takes.
+    """
+
+    x: Tensor
+    w: Tensor
+    shape: Sizes
+    strides: Sizes
+    dilations: Sizes
+    pads: Sizes
+    groups: int
+    post: Epilogue
+
+    @staticmethod
+    def of(b: Builder, layer: Layer, x: Tensor | None = None) -> Convolution:
+        """`x` stands in for an input that is never stored."""
+        op = layer.node.op
+        assert isinstance(op, ops.Conv)
+        source, weights, bias = layer.node.inputs
+        x, w = x or b[source].move(1, -1), b[weights].move(1, -1)
+        pads = tuple(before for before, _ in op.explicit_pads(x.shape[1:-1], w.shape[1:-1]))
+        batch, channels, *sizes = layer.output.type.sizes
+        post = Epilogue.of(b, layer, bias, channels=1)
+        return Convolution(x, w, (batch, *sizes, channels), op.strides, op.dilations, pads, op.groups, post)
+
+    @property
+    def kernel(self) -> Sizes:
+        return self.w.shape[1:-1]
+
+    def planar(self) -> Convolution:
+        """A 1-D convolution as one over images of a single line."""
+        if len(self.kernel) != 1:
+            return self
+        post = self.post.with_residual(self.post.residual and self.post.residual.unsqueeze(1))
+        axes = (1, *self.strides), (1, *self.dilations), (0, *self.pads)
+        shape = (self.shape[0], 1, *self.shape[1:])
+        return Convolution(self.x.unsqueeze(1), self.w.unsqueeze(1), shape, *axes, self.groups, post)
+
+    def window(self, axis: int) -> dict[str, int]:
+        """A C `window` along one spatial axis."""
+        sizes = {"size": self.kernel[axis], "input": self.x.shape[1 + axis], "output": self.shape[1 + axis]}
+        return {**sizes, "stride": self.strides[axis], "dilation": self.dilations[axis], "pad": self.pads[axis]}
+
+    def unpadded(self, script: Script) -> Convolution:
+        """The same, on an input that has the padding in it."""
+        x = self.x
+        axes = zip(x.shape[1:-1], self.shape[1:-1], self.kernel, self.strides, self.dilations, self.pads, strict=True)
+        widths = [(pad, max(0, (n - 1) * s + (k - 1) * d + 1 - pad - size)) for size, n, k, s, d, pad in axes]
+        as_it_is = x.shape[-1] <= FEW_CHANNELS
+        if any(map(any, widths)):
+            x = padded(script, x, [(0, 0), *widths, (0, 0)], x.order if as_it_is else None)
+        return replace(self, x=x if as_it_is else adjacent(script, x), pads=(0,) * len(widths))
+
+    def patches(self, script: Script) -> Tensor:
+        """A view [N, output positions, kernel positions, C] of what each output reads."""
+        x = self.unpadded(script).x
+        steps = x.strides[1:-1]
+        moves = [step * n for factors in (self.strides, self.dilations) for step, n in zip(steps, factors, strict=True)]
+        return x.view((*self.shape[:-1], *self.kernel, x.shape[-1]), (x.strides[0], *moves, x.strides[-1]))
+
+
+def spacing(image: Tensor) -> dict[str, int]:
+    """A C `spacing` for a tensor whose first three axes are images, lines and pixels."""
+    return {"image": image.strides[0], "line": image.strides[1], "pixel": image.strides[2]}

@@ -1,0 +1,142 @@
+"""Winograd convolution: whether it pays, with which tile, and its weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from mnnconv.ir import F32
+from mnnconv.runtime.cpu import gemm
+from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.machine import Machine
+from mnnconv.runtime.cpu.script import Script
+from mnnconv.runtime.cpu.strided import adjacent
+from mnnconv.runtime.cpu.tensor import Tensor
+from mnnconv.runtime.cpu.transforms import Transform, transform
+from mnnconv.runtime.cpu.windows import Convolution, spacing
+
+Tiling = tuple[Transform, Transform]
+
+# The tiles that the kernel has.
+TILES = ((4, 4), (6, 6), (8, 8), (1, 6), (6, 1), (1, 8), (8, 1))
+# A tiling may multiply the rounding error by this much: a layer's relative error then stays near 1e-5.
+MAX_ERROR_GROWTH = 150
+
+# The cost model counts multiply-adds of vectors. Transforming one vector of one position of a tile costs this many:
+INPUT_COST, OUTPUT_COST = 10, 10
+# While one multiply-add of one lane runs, main memory delivers this many floats.
+MEMORY_SPEED = 1 / 12
+MIN_GAIN = 1.1
+
+MIN_BLOCK_TILES, MAX_BLOCK_TILES = 24, 96
+CACHE_LINE_FLOATS = 16
+
+
+def tilings(machine: Machine, conv: Convolution) -> Iterator[Tiling]:
+    """Those that can compute a convolution within the bound on error."""
+    plain = conv.groups == 1 and conv.strides == conv.dilations == (1, 1)
+    if not plain or conv.x.shape[-1] < machine.lanes or not conv.w.buffer.origin:
+        return
+    for tile in TILES:
+        if all(size == k == 1 or size > k > 1 for size, k in zip(tile, conv.kernel, strict=True)):
+            down, across = map(transform, tile, conv.kernel)
+            if down.error_growth * across.error_growth <= MAX_ERROR_GROWTH:
+                yield down, across
+
+
+def choose(machine: Machine, conv: Convolution) -> Tiling | None:
+    """The cheapest tiling, or None if the direct method is about as cheap."""
+    inputs, outputs = conv.x.shape[-1], machine.vectors(conv.shape[-1])
+
+    def products(rows: int, matrices: int) -> float:
+        """With few rows, the time goes into fetching the weights. That overlaps the arithmetic only in part."""
+        return matrices * inputs * outputs * math.hypot(rows, 1 / MEMORY_SPEED)
+
+    def cost(tiling: Tiling) -> float:
+        tiles, positions = _tile_count(conv, tiling), tiling[0].tile * tiling[1].tile
+        transforms = INPUT_COST * machine.vectors(inputs) + OUTPUT_COST * outputs
+        return products(tiles, positions) + tiles * positions * transforms
+
+    best = min(tilings(machine, conv), key=cost, default=None)
+    return (
+        best if best and cost(best) * MIN_GAIN < products(math.prod(conv.shape[:-1]), math.prod(conv.kernel)) else None
+    )
+
+
+def _tile_count(conv: Convolution, tiling: Tiling) -> int:
+    images, lines, columns, _ = conv.shape
+    return images * math.ceil(lines / tiling[0].step) * math.ceil(columns / tiling[1].step)
+
+
+def emit(b: Builder, conv: Convolution, y: Tensor, tiling: Tiling) -> None:
+    machine, x = b.machine, adjacent(b, conv.x)
+    layout = gemm.Panels.of(machine, x.shape[-1], y.shape[-1])
+    tiles, positions = _tile_count(conv, tiling), tiling[0].tile * tiling[1].tile
+    form = ("winograd", tiling)
+    w = b.prepare([conv.w], form, positions * layout.size, lambda s, data: _transform(s, conv.w, tiling, layout, data))
+
+    row_pitch = _odd_lines(layout.depth)
+    blocks = _block_count(machine, tiles, 4 * positions * (row_pitch + layout.panel), layout)
+    rows = math.ceil(tiles / blocks)
+    input_pitch, output_pitch = _odd_lines(rows * row_pitch), _odd_lines(rows * layout.panel)
+    down, across = (
+        {**t.arguments, "pad": conv.pads[axis], "input": x.shape[1 + axis], "output": y.shape[1 + axis]}
+        for axis, t in enumerate(tiling)
+    )
+    b.call(
+        "winograd",
+        blocks * layout.count,
+        tiles * positions * layout.size / machine.lanes,
+        scratch=4 * positions * (input_pitch + output_pitch),
+        x=x,
+        zeros=Tensor.of(np.zeros(layout.depth, F32)),
+        x_spacing=spacing(x),
+        down=down,
+        across=across,
+        w=layout.arguments(w),
+        y=y,
+        y_spacing=spacing(y),
+        residual_spacing=conv.post.residual and spacing(conv.post.residual),
+        post=conv.post.arguments(),
+        tiles=tiles,
+        blocks=blocks,
+        row_pitch=row_pitch,
+        input_pitch=input_pitch,
+        output_pitch=output_pitch,
+    )
+    if conv.post.residual:
+        b.offer(conv.post.residual, y)
+
+
+def _odd_lines(floats: int) -> int:
+    """Rounded up to an odd number of cache lines. Data that far apart does not compete for the same cache sets."""
+    return (math.ceil(floats / CACHE_LINE_FLOATS) | 1) * CACHE_LINE_FLOATS
+
+
+def _block_count(machine: Machine, tiles: int, tile_bytes: int, layout: gemm.Panels) -> int:
+    """Blocks whose transformed data fills half of the cache, but long enough to hide the fetching of the weights."""
+    blocks = math.ceil(tiles / min(max(machine.cache // 2 // tile_bytes, MIN_BLOCK_TILES), MAX_BLOCK_TILES))
+    if tiles < 1.5 * MIN_BLOCK_TILES * (blocks - 1):
+        blocks = max(1, round(tiles / MIN_BLOCK_TILES))
+    threads = machine.threads
+    if blocks > 1 or layout.count % threads:
+        blocks += -blocks % threads
+    return min(blocks, tiles)
+
+
+def _transform(script: Script, w: Tensor, tiling: Tiling, layout: gemm.Panels, data: Tensor) -> None:
+    """G w Gt is one small product for each input channel of each panel: kron(G, G) times its [taps, width] weights."""
+    machine, channels = script.machine, layout.depth
+    g = Tensor.of(np.kron(tiling[0].matrices[1], tiling[1].matrices[1]).astype(F32))
+    positions, taps = g.shape
+    for first in range(0, layout.columns, layout.panel):
+        source = w.slice(0, first, first + layout.panel).transpose((3, 1, 2, 0))
+        one = gemm.Panels(machine, taps, source.shape[-1], layout.panel)
+        packed, width = Tensor.empty((channels * one.size,)), machine.padded(one.columns)
+        one.fill(script, source, packed, batch_rank=1)
+        target = data.view(
+            (channels, positions, one.columns), (width, channels * width, 1), first * positions * channels
+        )
+        gemm.multiply(script, g.broadcast((channels, positions, taps)), gemm.Matrices(one, packed, (one.size,)), target)

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+
+from mnnconv.ir import ops
+from tests.support import randn
+
+
+@pytest.mark.parametrize("shape", [(37,), (1, 300), (5, 1), (2, 3, 50), (250, 33)], ids=str)
+def test_dense(check, shape):
+    for outputs in (1, 18, 200):
+        w, bias = randn(outputs, shape[-1]), randn(outputs)
+        check(lambda x, w=w, bias=bias: ops.Dense(ops.RELU)(x, w, bias), randn(*shape))
+    check(lambda x, w, bias: ops.Unary("gelu")(ops.Dense()(x, w, bias)), randn(*shape), w, bias)
+
+
+def test_dense_layers_of_one_input_are_merged(check):
+    def projections(x):
+        return [ops.Dense()(x, randn(n, 21), randn(n)) for n in (5, 70, 16)]
+
+    assert check(projections, randn(2, 9, 21)) == ["gemm of 3 layers"]
+
+
+@pytest.mark.parametrize("transpose_a", [False, True])
+@pytest.mark.parametrize("transpose_b", [False, True])
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ((7, 9), (9, 70)),
+        ((3, 1, 5, 20), (4, 20, 3)),
+        ((2, 3, 13, 6), (6, 17)),
+        ((1, 4), (2, 4, 1)),
+        ((3, 6, 1), (3, 1, 8)),
+    ],
+    ids=str,
+)
+def test_matmul(check, a, b, transpose_a, transpose_b):
+    op = ops.MatMul(transpose_a, transpose_b)
+    a, b = randn(*a).mT if transpose_a else randn(*a), randn(*b).mT if transpose_b else randn(*b)
+    check(op, a, b)
+    check(lambda a: op(a, b), a)
+    check(lambda b: op(a, b), b)
+
+
+@pytest.mark.parametrize("mask", [None, (2, 1, 1, 21), (53, 21), (2, 3, 53, 1)], ids=str)
+def test_attention_is_one_kernel(check, mask):
+    def heads(x):
+        return x.reshape(2, -1, 3, x.shape[-1] // 3).transpose((0, 2, 1, 3))
+
+    def attention(q, k, v, *added):
+        scores = ops.MatMul(transpose_b=True)(heads(q), heads(k)) / 3.0
+        weights = ops.Softmax(3)(scores + added[0] if added else scores)
+        return ops.MatMul()(weights, heads(v)).transpose((0, 2, 1, 3)).reshape(2, 53, -1)
+
+    arrays = [randn(2, 53, 30), randn(2, 21, 30), randn(2, 21, 210)]
+    if mask:
+        arrays.append(np.where(randn(*mask) > 1, -np.inf, randn(*mask, seed=1)))
+    assert check(attention, *arrays) == ["attention"]
+
+
+@pytest.mark.parametrize("op", [ops.RNN(), ops.LSTM(), ops.GRU(False), ops.GRU(True)], ids=str)
+@pytest.mark.parametrize(("steps", "batch", "directions", "size"), [(5, 1, 1, 3), (1, 2, 2, 16), (4, 13, 2, 37)])
+def test_recurrence(check, op, steps, batch, directions, size):
+    width = op.gates * size
+    weights = [randn(directions, width, 6) / 3, randn(directions, width, size, seed=1) / 6]
+    weights += [randn(directions, width, seed=i) for i in range(op.biases)]
+    states = [randn(directions, batch, size, seed=i) for i in range(op.states)]
+    x = randn(batch, steps, 6)
+    check(lambda x, *states: op.apply(x.transpose((1, 0, 2)), *weights, *states), x, *states)
+    check(lambda x, *weights: op.apply(x.transpose((1, 0, 2)), *weights, *states)[0], x, *weights)

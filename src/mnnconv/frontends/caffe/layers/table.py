@@ -1,0 +1,74 @@
+"""How a layer reaches its function.
+
+The function's positional parameters are the bottoms. Its keywords are the fields of the layer's parameter block, with
+Caffe's defaults; it may also ask for `blobs` (its weights), `tops` (how many) and `fed` (is it the net's input?).
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mnnconv.errors import Problem, UnsupportedError
+from mnnconv.frontends.caffe import prototxt
+from mnnconv.frontends.caffe.net import Layer, Phase
+from mnnconv.frontends.caffe.weights import Blobs
+from mnnconv.frontends.registry import Function, Registry
+from mnnconv.ir import Value
+from mnnconv.ir.types import require
+
+log = logging.getLogger(__name__)
+
+# `engine` picks an implementation, and fillers set the weights that training starts from.
+_registry = Registry(ignores=("engine", "filler", "weight_filler", "bias_filler", "scale_filler"))
+_functions: dict[str, Callable[..., Any]] = {}
+_blocks: dict[str, Collection[str]] = {}
+
+
+@dataclass(frozen=True)
+class Shape:
+    dim: Sequence[int] = ()
+
+
+def layer(*types: str, reads: Collection[str] = (), ignores: Collection[str] = ()) -> Callable[[Function], Function]:
+    """`reads` names the parameter blocks without their "_param"."""
+
+    def register(function: Function) -> Function:
+        _functions.update(dict.fromkeys(types, function))
+        _blocks.update(dict.fromkeys(types, tuple(f"{name}_param" for name in reads)))
+        return _registry(*types, ignores=ignores)(function)
+
+    return register
+
+
+def supported_ops() -> list[str]:
+    return _registry.names()
+
+
+def check(source: Layer) -> None:
+    """All that can be said of a layer without its bottoms."""
+    _registry.check(source.type, ())
+    others = [key for key in source.fields if key not in _blocks[source.type] and key != "phase"]
+    known = {"loss_param", "accuracy_param"}.union(*_blocks.values()) if others else set()
+    for key in known.intersection(others):
+        log.warning("layer %r: Caffe does not read %s in a %s layer, and nor do we", source.name, key, source.type)
+    _registry.check(source.type, [*(key for key in others if key not in known), *_parameters(source)])
+    if source.type in ("BatchNorm", "Dropout") and prototxt.field(source.fields, "phase", Phase) is Phase.TRAIN:
+        raise UnsupportedError([Problem(f"{source.type}: 'phase: TRAIN' keeps it in training mode")])
+
+
+def translate(source: Layer, bottoms: Sequence[Value], blobs: Blobs, *, fed: bool = False) -> list[Value]:
+    """A value for each top."""
+    arguments = prototxt.arguments(_parameters(source), _functions[source.type])
+    result = _registry.translate(source.type, bottoms, arguments, blobs=blobs, tops=len(source.tops), fed=fed)
+    blobs.check_all_taken()
+    values = [result] if isinstance(result, Value) else list(result)
+    require(len(values) == len(source.tops), f"it has {len(source.tops)} tops for {len(values)} results")
+    return values
+
+
+def _parameters(source: Layer) -> prototxt.Block:
+    blocks = (prototxt.field(source.fields, name, dict, {}) for name in _blocks[source.type])
+    return {key: values for block in blocks for key, values in block.items()}

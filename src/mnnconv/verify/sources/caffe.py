@@ -1,0 +1,68 @@
+"""Caffe models in OpenCV's reader, since Caffe itself can no longer be installed.
+
+OpenCV addresses layers and not blobs, and cannot cut a net. So it is given a prototxt of just the layers that are
+needed, with their parameters untouched, in which every blob has a name of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mnnconv import files
+from mnnconv.errors import UsageError
+from mnnconv.frontends.caffe import prototxt
+from mnnconv.frontends.caffe.net import Blob, Net
+from mnnconv.frontends.caffe.pairing import locate
+from mnnconv.frontends.caffe.prototxt import Block, Quoted
+from mnnconv.frontends.selection import Selection
+from mnnconv.verify.sources import require
+
+
+def run(
+    path: Path, inputs: Mapping[str, np.ndarray], outputs: Sequence[str], selection: Selection
+) -> dict[str, np.ndarray]:
+    """An output that the model does not have is left out of the result."""
+    cv2 = require("cv2", "caffe")
+    if not hasattr(cv2.dnn, "readNetFromCaffe"):
+        raise UsageError(
+            f"OpenCV {cv2.__version__} cannot read Caffe models; pip install 'mnnconv[caffe]' gets one that can"
+        )
+    definition, model = locate(path, selection.prototxt)
+    net = Net(definition)
+    Selection(inputs=list(inputs)).check_names(net.names)
+    known = net.outputs() | net.names
+    wanted = {name: known[name] for name in outputs if name in known}
+    if not wanted:
+        return {}
+    fed = {net.names[name]: np.ascontiguousarray(array, np.float32) for name, array in inputs.items()}
+    text = prototxt.text(_cut(net, fed, list(wanted.values()))).encode()
+    weights = [np.frombuffer(files.read_bytes(model), np.uint8)] if model else []
+    runner = cv2.dnn.readNetFromCaffe(np.frombuffer(text, np.uint8), *weights)
+    runner.enableFusion(False)
+    runner.enableWinograd(False)
+    for i, array in enumerate(fed.values()):
+        runner.setInput(cv2.Mat(array, wrap_channels=False), f"input/{i}")
+    results = runner.forward([f"output/{i}" for i in range(len(wanted))])
+    return {name: np.array(result) for name, result in zip(wanted, results, strict=True)}
+
+
+def _cut(net: Net, fed: Mapping[Blob, np.ndarray], outputs: Sequence[Blob]) -> Block:
+    names = {blob: Quoted(f"input/{i}") for i, blob in enumerate(fed)}
+    root: Block = {"input": list(names.values()), "input_shape": [{"dim": list(x.shape)} for x in fed.values()]}
+
+    def layer(name: str, kind: str, bottoms: Sequence[Blob], tops: list[Quoted]) -> Block:
+        return {"name": [Quoted(name)], "type": [Quoted(kind)], "bottom": [names[x] for x in bottoms], "top": tops}
+
+    layers = []
+    for i, source in enumerate(net.needed(outputs, given=fed)):
+        if source in net.sources:
+            missing = [top.name for top in source.tops if top not in fed]
+            raise UsageError(f"the source model also needs the input {', '.join(map(repr, missing))}")
+        tops = [Quoted(f"blob/{i}/{j}") for j in range(len(source.tops))]
+        layers.append(layer(source.name, source.type, source.bottoms, tops) | source.fields)
+        names = dict(zip(source.tops, tops, strict=True)) | names
+    layers += [layer(f"output/{i}", "Identity", [blob], [Quoted(f"output/{i}")]) for i, blob in enumerate(outputs)]
+    return root | {"layer": layers}

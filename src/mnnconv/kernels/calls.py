@@ -75,6 +75,7 @@ def _describe(base: str, pointer: bool, length: int, types: Mapping[str, Any]) -
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
+    kernel_set: str
     name: str
     address: int
     arguments: Record
@@ -120,5 +121,5 @@ def load(kernel_set: str) -> dict[str, Kernel]:
         elif kind == "record":
             types[name] = Record(text, size, types)
         else:
-            kernels[name] = Kernel(name, address, Record(text, size, types))
+            kernels[name] = Kernel(kernel_set, name, address, Record(text, size, types))
     return kernels

@@ -1,23 +1,40 @@
-"""Every test that takes `check` runs on each instruction set, on NEON under an emulator, and with sanitizers."""
+"""A test that takes `backend` or `check` runs on each instruction set, with sanitizers, and on emulated NEON."""
 
 import dataclasses
 
 import pytest
 
 from mnnconv.runtime.cpu import CpuBackend, instruction_sets, script
-from tests.runtime.cpu import harness
+from tests.runtime.cpu import harness, remote
 
-# Plans change with the cache and the threads. A tiny cache and tiny tasks take small tensors down the paths of large ones.
+# Threads and cache. With a tiny cache and tiny tasks, small tensors take the paths of large ones.
 PLANS = {"plain": (1, 1 << 20), "blocked": (3, 8 << 10)}
+TARGETS = [
+    *(("native", isa, plan) for isa in instruction_sets() for plan in PLANS),
+    *(("sanitized", isa, "blocked") for isa in instruction_sets()),
+    ("emulated", "neon", "blocked"),
+]
 
 
-@pytest.fixture(params=[(isa, plan) for isa in instruction_sets() for plan in PLANS], ids="-".join)
-def backend(request, monkeypatch):
-    isa, plan = request.param
+@pytest.fixture(scope="session")
+def servers():
+    servers = {build: remote.Server(build) for build in remote.BUILDS}
+    yield servers
+    for server in servers.values():
+        server.close()
+
+
+@pytest.fixture(params=TARGETS, ids="-".join)
+def backend(request, monkeypatch, servers):
+    build, isa, plan = request.param
     threads, cache = PLANS[plan]
     monkeypatch.setattr(script, "MIN_TASK_WORK", 1)
-    backend = CpuBackend(threads, isa)
-    backend.machine = dataclasses.replace(backend.machine, cache=cache)
+    if build == "sanitized":
+        servers[build].take_over(monkeypatch)
+    elif build == "emulated":  # the arguments of a kernel are the same in every set
+        servers[build].take_over(monkeypatch, lambda kernel_set: kernel_set.replace("portable", isa))
+    backend = CpuBackend(threads, "portable" if build == "emulated" else isa)
+    backend.machine = dataclasses.replace(backend.machine, isa=isa, cache=cache)
     return backend
 
 

@@ -34,11 +34,12 @@ class Script:
         self.machine = machine
         self.commands: list[Command] = []
 
-    def call(self, kernel: str | Kernel, items: int, work: float, /, scratch: int = 0, **arguments: Any) -> None:
+    def call(self, kernel: str | Kernel, items: int, work: float, /, **arguments: Any) -> None:
         """Append a call of a kernel on `items` items. A `Tensor` argument stands for its first element's address.
 
-        `work` estimates the cycles that it takes, and `scratch` is the bytes that each thread needs.
+        `work` estimates the cycles that it takes. An argument `scratch` asks for the bytes that each thread needs.
         """
+        scratch = arguments.pop("scratch", 0)
         threads = self.machine.threads
         tasks = max(1, min(items, int(work // MIN_TASK_WORK), threads * TASKS_PER_THREAD)) if threads > 1 else 1
         if threads < tasks < items:

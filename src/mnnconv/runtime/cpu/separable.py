@@ -23,12 +23,12 @@ def is_depthwise(node: Node) -> bool:
     """In one or two dimensions, with one output for each input channel."""
     if not isinstance(node.op, ops.Conv | ops.ConvTranspose):
         return False
-    outputs, inputs, *kernel = node.inputs[1].shape
+    outputs, inputs, *kernel = node.inputs[1].type.sizes
     return node.op.groups == outputs > 1 and inputs == 1 and len(kernel) <= 2
 
 
 def match(flow: Flow, node: Node) -> Step | None:
-    """From the first of [expand] depthwise [project]. Layers are fused where what lies between would leave the cache."""
+    """From the first of [expand] depthwise [project]. They fuse where what lies between would leave the cache."""
     expand = follow(flow, node, channels=1) if _can_expand(flow, node) else None
     middle = _filter_after(flow, expand) if expand else node
     if not middle or not _is_filter(middle):

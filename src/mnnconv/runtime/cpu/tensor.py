@@ -59,7 +59,7 @@ class Tensor:
             array = array.copy()
         strides = tuple(stride // array.itemsize for stride in array.strides)
         return Tensor(
-            Buffer(array.nbytes, array, origin=source and (source, source.serial)),
+            Buffer(array.nbytes, array, origin=(source, source.serial) if source else None),
             array.shape,
             strides,
             0,

@@ -1,0 +1,119 @@
+"""Running a backend's commands in another build of the kernels: for Arm under an emulator, or with sanitizers.
+
+Plans are made here as usual. Their calls go to `replay/replay.c`, where every temporary has a heap block of its own,
+so that the sanitizer sees any access beyond it.
+"""
+
+import ctypes
+import functools
+import platform
+import shutil
+import struct
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mnnconv.kernels import _cpu, calls
+from mnnconv.runtime.cpu import script
+
+SANITIZERS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+CROSS = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64", "-DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc"]
+# The tools that a build needs, CMake's options, and what runs it.
+BUILDS = {
+    "sanitized": (["cmake"], [f"-DCMAKE_C_FLAGS={SANITIZERS}"], []),
+    "emulated": (
+        ["cmake", "aarch64-linux-gnu-gcc", "qemu-aarch64"],
+        [*CROSS, "-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_EXE_LINKER_FLAGS=-static"],
+        ["qemu-aarch64", "-cpu", "max"],
+    ),
+}
+SPAN = 1 << 32  # temporaries are placed this far apart, so that an offset tells which one it is in
+
+
+@functools.cache
+def _build(name):
+    tools, options, runner = BUILDS[name]
+    if missing := [tool for tool in tools if not shutil.which(tool)]:
+        pytest.skip(f"the {name} kernels need {', '.join(missing)}")
+    if platform.system() != "Linux":
+        pytest.skip(f"the {name} kernels are built on Linux only")
+    folder = tempfile.TemporaryDirectory()
+    subprocess.run(["cmake", "-S", Path(__file__).parent / "replay", "-B", folder.name, *options], check=True)
+    subprocess.run(["cmake", "--build", folder.name, "--parallel", "2"], check=True)
+    return folder, [*runner, Path(folder.name) / "replay"]
+
+
+class Server:
+    """One process of a build. It is started again if a test has killed it."""
+
+    def __init__(self, build):
+        self._build, self._process = build, None
+
+    def exchange(self, request, reply_size):
+        if not self._process:
+            self._process = subprocess.Popen(_build(self._build)[1], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._process.stdin.write(request)
+        self._process.stdin.flush()
+        reply = self._process.stdout.read(reply_size)
+        if len(reply) < reply_size:
+            self.close()
+            pytest.fail(f"the {self._build} kernels stopped; their report is on stderr")
+        return reply
+
+    def close(self):
+        if self._process:
+            self._process.communicate()
+            self._process = None
+
+    def take_over(self, monkeypatch, rename=lambda kernel_set: kernel_set):
+        """Send all commands here. `rename` gives the remote kernel set that stands in for a local one."""
+        sizes = []
+
+        def place(lifetimes, alignment):
+            sizes[:] = [lifetime.size for lifetime in lifetimes]
+            return [i * SPAN for i in range(len(sizes))], 0
+
+        monkeypatch.setattr(script, "place", place)
+        monkeypatch.setattr(_cpu, "Commands", lambda calls: _Commands(self, calls, list(sizes), rename))
+
+
+class _Commands:
+    def __init__(self, server, calls, temporaries, rename):
+        self.server, self.calls, self.temporaries, self.rename = server, calls, temporaries, rename
+
+    def run(self, pool, buffers, seconds=None):
+        arrays = {}  # by id: the remote buffer's number, and the array
+
+        def locate(target, offset):
+            if isinstance(target, int) and target == 0:
+                return 1 + offset // SPAN, offset % SPAN
+            array = buffers[target] if isinstance(target, int) else target
+            number, _ = arrays.setdefault(id(array), (1 + len(self.temporaries) + len(arrays), array))
+            return number, offset + array.ctypes.data - np.lib.array_utils.byte_bounds(array)[0]
+
+        commands = [self._encode(call, locate) for call in self.calls]
+        bounds = [np.lib.array_utils.byte_bounds(array) for _, array in arrays.values()]
+        request = [_numbers(pool.size, len(self.temporaries) + len(bounds))]
+        request += [_numbers(size, 0) for size in self.temporaries]
+        request += [_numbers(high - low, high - low) + ctypes.string_at(low, high - low) for low, high in bounds]
+        request += [_numbers(len(commands)), *commands]
+        reply = self.server.exchange(b"".join(request), 8 + sum(high - low for low, high in bounds))
+        (failed,), position = struct.unpack_from("n", reply), 8
+        for low, high in bounds:
+            contents = reply[position : (position := position + high - low)]
+            if contents != ctypes.string_at(low, high - low):
+                ctypes.memmove(low, contents, high - low)
+        return None if failed < 0 else failed
+
+    def _encode(self, call: calls.Call, locate):
+        names = struct.pack("32s32s", self.rename(call.kernel.kernel_set).encode(), call.kernel.name.encode())
+        relocations = [_numbers(position, *locate(target, offset)) for position, target, offset in call.pointers]
+        sizes = _numbers(call.items, call.tasks, call.scratch_bytes, len(call.arguments))
+        return b"".join([names, sizes, call.arguments, _numbers(len(relocations)), *relocations])
+
+
+def _numbers(*numbers):
+    return struct.pack(f"{len(numbers)}n", *numbers)

@@ -8,7 +8,7 @@ import numpy as np
 
 import mnnconv
 
-BACKENDS = ("reference",)
+BACKENDS = ("reference", "cpu")
 
 
 @functools.cache

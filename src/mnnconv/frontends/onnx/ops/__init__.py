@@ -2,13 +2,20 @@
 
 from mnnconv.frontends.onnx.ops import (  # noqa: F401
     activations,
+    control,
     elementwise,
     indexing,
     linear,
     normalization,
+    quantization,
+    recurrent,
     reduction,
     resize,
+    retired,
+    sampling,
+    sequences,
     shape,
+    signal,
     windows,
 )
 from mnnconv.frontends.onnx.ops.table import translates

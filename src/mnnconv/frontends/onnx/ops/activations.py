@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.onnx.ops.table import along, known, option, translates
+from mnnconv.frontends.recipes.logits import log_softmax
 from mnnconv.ir import BOOL, F32, Const, Value, build, normal_axis, ops
 from mnnconv.ir.ops import Binary, Select, Unary
 
@@ -103,14 +104,9 @@ def softmax(x: Value, *, axis: int | None = None, opset: int) -> Value:
     return _over_classes(lambda y, a: ops.Softmax(a)(y), x, axis, opset)
 
 
-def _log_softmax(x: Value, axis: int) -> Value:
-    x = x - build.reduce("max", x, [axis], keepdims=True)
-    return x - Unary("log")(build.reduce("sum", Unary("exp")(x), [axis], keepdims=True))
-
-
 @translates("LogSoftmax")
-def log_softmax(x: Value, *, axis: int | None = None, opset: int) -> Value:
-    return _over_classes(_log_softmax, x, axis, opset)
+def log_softmax_(x: Value, *, axis: int | None = None, opset: int) -> Value:
+    return _over_classes(log_softmax, x, axis, opset)
 
 
 def _hardmax(x: Value, axis: int) -> Value:
@@ -121,3 +117,18 @@ def _hardmax(x: Value, axis: int) -> Value:
 @translates("Hardmax")
 def hardmax(x: Value, *, axis: int | None = None, opset: int) -> Value:
     return _over_classes(_hardmax, x, axis, opset)
+
+
+@translates("Affine")
+def affine(x: Value, *, alpha: float = 1.0, beta: float = 0.0) -> Value:
+    return x * alpha + beta
+
+
+@translates("ScaledTanh")
+def scaled_tanh(x: Value, *, alpha: float, beta: float) -> Value:
+    return Unary("tanh")(x * beta) * alpha
+
+
+@translates("ParametricSoftplus")
+def parametric_softplus(x: Value, *, alpha: float, beta: float) -> Value:
+    return Unary("softplus")(x * beta) * alpha

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from mnnconv.frontends.onnx.ops.elementwise import saturated
 from mnnconv.frontends.onnx.ops.table import along, option, translates
-from mnnconv.ir import I32, I64, INT_MAX, Value, build, normal_axis, ops
+from mnnconv.frontends.recipes import lookups
+from mnnconv.ir import F32, I32, I64, INT_MAX, Op, Value, build, normal_axis, ops
 from mnnconv.ir.ops import Binary, Select
 
 _COMBINE: dict[str, ops.Combine] = {"none": "replace", "add": "add", "mul": "mul", "max": "max", "min": "min"}
@@ -25,14 +29,23 @@ def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     return ops.GatherND(batch_dims)(x, indices)
 
 
+def _scatter(make: Callable[[ops.Combine], Op], x: Value, indices: Value, updates: Value, reduction: str) -> Value:
+    if reduction != "mean":
+        return make(option("reduction", reduction, _COMBINE))(x, indices, updates)
+    wide = I32 if x.dtype.itemsize == 1 else x.dtype
+    total = make("add")(x.astype(wide), indices, updates.astype(wide))
+    count = make("add")(build.full(x.dims(), 1, wide), indices, build.full(updates.dims(), 1, wide))
+    return (total / count if x.dtype == F32 else total // count).astype(x.dtype)
+
+
 @translates("ScatterElements", "Scatter")
 def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none") -> Value:
-    return ops.ScatterElements(normal_axis(axis, x.rank), option("reduction", reduction, _COMBINE))(x, indices, updates)
+    return _scatter(partial(ops.ScatterElements, normal_axis(axis, x.rank)), x, indices, updates, reduction)
 
 
 @translates("ScatterND")
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
-    return ops.ScatterND(option("reduction", reduction, _COMBINE))(x, indices, updates)
+    return _scatter(ops.ScatterND, x, indices, updates, reduction)
 
 
 @translates("TensorScatter")
@@ -61,25 +74,14 @@ def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
 
 @translates("OneHot")
 def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
-    axis, depth = normal_axis(axis, indices.rank + 1), depth.reshape().astype(I32)
-    indices = indices.astype(I32).unsqueeze(axis)
+    indices, depth = indices.astype(I32), depth.reshape().astype(I32)
     indices = Select()(Binary("lt")(indices, 0), indices + depth, indices)
-    hot = Binary("eq")(indices, along(build.arange(depth), axis, indices.rank))
-    return Select()(hot, build.take(values, 1), build.take(values, 0))
-
-
-def reverse_prefixes(x: Value, lengths: Value, time_axis: int = 0, batch_axis: int = 1) -> Value:
-    time, ends = (
-        along(build.arange(x.dim(time_axis)), time_axis, x.rank),
-        along(lengths.astype(I32), batch_axis, x.rank),
-    )
-    source = Select()(Binary("lt")(time, ends), ends - 1 - time, time)
-    return ops.GatherElements(time_axis)(x, ops.Broadcast()(source, ops.Shape()(x)))
+    return lookups.one_hot(indices, depth, build.take(values, 1), build.take(values, 0), axis)
 
 
 @translates("ReverseSequence")
 def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
-    return reverse_prefixes(x, lengths, time_axis, batch_axis)
+    return lookups.reverse_sequence(x, lengths, seq_axis=time_axis, batch_axis=batch_axis)
 
 
 @translates("NonMaxSuppression")
@@ -98,3 +100,23 @@ def non_max_suppression(
     count = 0 if limit is None else Binary("min")(saturated(limit).reshape(), INT_MAX).astype(I32)
     thresholds = 0.0 if iou is None else iou.reshape(), -3.4028234e38 if least is None else least.reshape()
     return ops.NonMaxSuppression()(boxes, scores, count, *thresholds).astype(I64)
+
+
+@translates("Unique")
+def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> tuple[Value, ...]:
+    """Compares every entry with every other, so its memory grows as the square of their number."""
+    x, axis = (x.reshape(-1), 0) if axis is None else (x, normal_axis(axis, x.rank))
+    rows = x.transpose([axis, *(other for other in range(x.rank) if other != axis)]).reshape(0, -1)
+    differs = Binary("ne")(rows.unsqueeze(1), rows).astype(I32)
+    same = 1 - build.reduce("max", differs, [2])
+    first = ops.ArgReduce(1)(same)
+    is_first = Binary("eq")(first, build.arange(rows.dim(0))).astype(I32)
+    if sorted:
+        less = Binary("lt")(rows, rows.unsqueeze(1)).astype(I32)
+        before = ops.GatherElements(2)(less, ops.ArgReduce(2, keepdims=True)(differs)).squeeze(2)
+    else:
+        before = Binary("lt")(first, first.unsqueeze(1)).astype(I32)
+    places = build.reduce("sum", before * is_first, [1])
+    members = Binary("eq")(build.arange(build.reduce("sum", is_first)).unsqueeze(1), places).astype(I32)
+    chosen, counts = ops.ArgReduce(1)(members), build.reduce("sum", members, [1])
+    return ops.Gather(axis, negative=False)(x, chosen), *(y.astype(I64) for y in (chosen, places, counts))

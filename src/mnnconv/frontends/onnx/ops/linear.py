@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
-from mnnconv.frontends.onnx.ops.table import translates
+import functools
+
+from mnnconv.errors import UnsupportedError
+from mnnconv.frontends.onnx.ops.table import known_size, translates
+from mnnconv.frontends.recipes.einsum import einsum
 from mnnconv.ir import F32, Value, build, ops
 from mnnconv.ir.types import require
+
+# The expansion of a determinant of this size has about a thousand products.
+MAX_DETERMINANT = 8
 
 
 @translates("MatMul")
@@ -42,3 +49,27 @@ def gemm(
 
 def scaled(x: Value, factor: float) -> Value:
     return x if factor == 1 else x.astype(F32) * factor
+
+
+@translates("Einsum")
+def einsum_(*operands: Value, equation: str) -> Value:
+    return einsum(equation, operands)
+
+
+@translates("Det")
+def determinant(x: Value) -> Value:
+    """Laplace's expansion, with each minor computed once."""
+    size = known_size(x, -1, "the size of the matrices")
+    if size > MAX_DETERMINANT:
+        raise UnsupportedError(f"matrices larger than {MAX_DETERMINANT} by {MAX_DETERMINANT} are not supported")
+    cells = [[build.take(build.take(x, row, -2), column, -1) for column in range(size)] for row in range(size)]
+
+    @functools.cache
+    def minor(columns: tuple[int, ...]) -> Value:
+        row = cells[size - len(columns)]
+        if len(columns) == 1:
+            return row[columns[0]]
+        terms = [row[column] * minor(columns[:i] + columns[i + 1 :]) for i, column in enumerate(columns)]
+        return sum(terms[2::2], terms[0]) - sum(terms[3::2], terms[1])
+
+    return minor(tuple(range(size)))

@@ -105,7 +105,7 @@ def mean_variance_norm(
 ) -> Value:
     if opset < 9:
         axes = [axis for axis in range(x.rank) if across_channels or axis != 1]
-    mean, variance = _moments(x, axes)
+    mean, variance = _moments(x, axes or range(x.rank))
     return (x - mean) / (Unary("sqrt")(variance) + epsilon) if normalize_variance else x - mean
 
 

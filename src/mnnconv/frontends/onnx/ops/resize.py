@@ -122,16 +122,18 @@ class Method:
         squeeze = Binary("min")(scale, 1) if self.antialias else Const(1.0)
         reach = Unary("ceil")((1 if self.mode == "linear" else 2) / squeeze)
         cells = Unary("floor")(at) + ops.Range()(1 - reach, reach + 1, 1.0)
-        d, a = Unary("abs")(cells - at) * squeeze, self.cubic_a
-        if self.mode == "linear":
-            weights = ops.RELU(1 - d)
-        else:
-            near, far = ((a + 2) * d - (a + 3)) * d * d + 1, ((d - 5) * d + 8) * d * a - 4 * a
-            weights = Select()(Binary("le")(d, 1), near, Select()(Binary("lt")(d, 2), far, 0))
+        distance = Unary("abs")(cells - at) * squeeze
+        weights = ops.RELU(1 - distance) if self.mode == "linear" else cubic_weights(distance, self.cubic_a)
         if self.exclude_outside:
             weights = Select()(_within(cells, size), weights, 0)
         total = Binary("max")(build.reduce("sum", weights, [1], keepdims=True), 1e-30)
         return _inside(cells, size), weights / total
+
+
+def cubic_weights(d: Value, a: float) -> Value:
+    """Keys' kernel at the distances `d`."""
+    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, ((d - 5) * d + 8) * d * a - 4 * a
+    return Select()(Binary("le")(d, 1), near, Select()(Binary("lt")(d, 2), far, 0))
 
 
 def _inside(cells: Value, size: Value) -> Value:

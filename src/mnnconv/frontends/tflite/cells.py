@@ -1,0 +1,151 @@
+"""TFLite's recurrent cells: one step of each in plain ops, and the IR's own op where that gives the same numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mnnconv.frontends.tflite.storage import folded
+from mnnconv.frontends.tflite.table import TANH, activate, linear
+from mnnconv.ir import Value, build, constant, ops
+
+
+class Native(NamedTuple):
+    """The IR's op for a cell, with the weights of one direction."""
+
+    op: ops.Recurrent
+    weights: tuple[Value, Value, Value]
+
+
+def _activate(x: Value, activation: int) -> Value:
+    return ops.Unary("tanh")(x) if activation == TANH else activate(x, activation)
+
+
+def _clip(x: Value, bound: float) -> Value:
+    return ops.Clip(-bound, bound)(x) if bound > 0 else x
+
+
+@dataclass(frozen=True)
+class Gate:
+    """`r` is a matrix, or only its diagonal. With `norm`, the bias is added after the normalisation."""
+
+    w: Value
+    r: Value
+    bias: Value
+    peephole: Value | None = None
+    norm: Value | None = None
+
+    @property
+    def plain(self) -> bool:
+        fixed = self.w.fixed and self.r.fixed and self.bias.fixed
+        return fixed and self.r.rank == 2 and self.peephole is None and self.norm is None
+
+
+def _joined(gates: Sequence[Gate]) -> tuple[Value, Value, Value]:
+    w, r, bias = zip(*((folded(g.w), folded(g.r), folded(g.bias)) for g in gates), strict=True)
+    return build.concat(w, 0), build.concat(r, 0), build.concat(bias, 0)
+
+
+@dataclass(frozen=True)
+class RnnCell:
+    gate: Gate
+    states: tuple[Value, ...]
+    activation: int
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The width of each state."""
+        return (self.gate.w.dim(0),)
+
+    def native(self, steps: int | None) -> Native | None:
+        return Native(ops.RNN(), _joined([self.gate])) if self.activation == TANH and self.gate.plain else None
+
+    def project(self, x: Value) -> Value:
+        """The part of the work that does not depend on the state, for all steps at once."""
+        return linear(x, self.gate.w, self.gate.bias)
+
+    def step(self, projected: Value, h: Value) -> list[Value]:
+        return [_activate(projected + linear(h, self.gate.r), self.activation)]
+
+
+@dataclass(frozen=True)
+class LstmCell:
+    """Without an `admit` gate, the cell admits what it forgets."""
+
+    admit: Gate | None
+    forget: Gate
+    candidate: Gate
+    emit: Gate
+    projection: Value | None
+    projection_bias: Value | None
+    states: tuple[Value, ...]
+    activation: int
+    cell_clip: float
+    projection_clip: float
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self.forget.r.dim(-1), self.forget.w.dim(0)
+
+    @property
+    def gates(self) -> list[Gate]:
+        return [self.forget, self.candidate, self.emit, *([self.admit] if self.admit else [])]
+
+    def native(self, steps: int | None) -> Native | None:
+        plain = self.activation == TANH and self.projection is None and all(gate.plain for gate in self.gates)
+        if not plain or self._may_clip(steps):
+            return None
+        # 1 - sigmoid(x) = sigmoid(-x)
+        admit = self.admit or Gate(*(-x for x in _joined([self.forget])))
+        return Native(ops.LSTM(), _joined([admit, self.emit, self.forget, self.candidate]))
+
+    def _may_clip(self, steps: int | None) -> bool:
+        """A step adds less than 1 to the size of the cell state. With coupled gates it cannot take it past 1."""
+        if self.cell_clip <= 0:
+            return False
+        start = _largest(self.states[1])
+        if self.admit is None:
+            return max(start, 1) > self.cell_clip
+        return steps is None or start + steps > self.cell_clip
+
+    def project(self, x: Value) -> Value:
+        w = build.concat([folded(gate.w) for gate in self.gates], 0)
+        biases = [folded(gate.bias) if gate.norm is None else build.full(gate.bias.dims(), 0) for gate in self.gates]
+        return linear(x, w, build.concat(biases, 0))
+
+    def step(self, projected: Value, h: Value, c: Value) -> list[Value]:
+        gates, sigmoid = self.gates, ops.Unary("sigmoid")
+        r = self._recurrent_weights
+        past = linear(h, r) if r.rank == 2 else ops.Tile()(h, [1, len(gates)]) * r
+        sums = build.split(projected + past, 1, [self.forget.w.dim(0)] * len(gates))
+        forget = sigmoid(_finish(self.forget, sums[0], c))
+        admit = sigmoid(_finish(self.admit, sums[3], c)) if self.admit else 1.0 - forget
+        candidate = _activate(_finish(self.candidate, sums[1], c), self.activation)
+        c = _clip(forget * c + admit * candidate, self.cell_clip)
+        h = sigmoid(_finish(self.emit, sums[2], c)) * _activate(c, self.activation)
+        if self.projection is not None:
+            h = _clip(linear(h, self.projection, self.projection_bias), self.projection_clip)
+        return [h, c]
+
+    @cached_property
+    def _recurrent_weights(self) -> Value:
+        return build.concat([folded(gate.r) for gate in self.gates], 0)
+
+
+Cell = RnnCell | LstmCell
+
+
+def _finish(gate: Gate, total: Value, c: Value) -> Value:
+    if gate.peephole is not None:
+        total = total + c * folded(gate.peephole)
+    return total if gate.norm is None else ops.LayerNorm(1, 1e-8)(total, folded(gate.norm), folded(gate.bias))
+
+
+def _largest(state: Value) -> float:
+    """A bound on the size of a state's elements."""
+    array = constant(state.inputs[0] if isinstance(state.op, ops.Broadcast) else state)
+    return np.inf if array is None else float(np.abs(array).max(initial=0))

@@ -1,0 +1,125 @@
+"""A TFLite file as plain objects. Every index in them has been checked."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mnnconv.ir import Dims
+
+#: The index of an optional input that is left out.
+ABSENT = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """real = (stored - zero) * scale, with one pair for the tensor or one for each position along `axis`."""
+
+    scale: np.ndarray
+    zero: np.ndarray
+    axis: int | None
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Quantization)
+            and np.array_equal(self.scale, other.scale)
+            and np.array_equal(self.zero, other.zero)
+        )
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """One scale for each run of `size` elements. `scales` and `zeros` are tensors of the same subgraph."""
+
+    scales: int
+    zeros: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Level:
+    """One axis of a sparse tensor: `size` entries under each parent, or a list of them as in CSR."""
+
+    size: int
+    segments: np.ndarray | None = None
+    indices: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Sparsity:
+    """`levels` go in `order`. Axes past the tensor's rank run within blocks of the axes in `blocked`."""
+
+    order: tuple[int, ...]
+    blocked: tuple[int, ...]
+    levels: tuple[Level, ...]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    type: str
+    shape: tuple[int, ...]
+    signature: Dims
+    data: np.ndarray | None  # bytes
+    variable: bool
+    quantization: Quantization | None
+    blocks: Blocks | None
+    sparsity: Sparsity | None
+    unreadable: str  # why its numbers are beyond this reader, if they are
+
+
+@dataclass(frozen=True)
+class Operator:
+    """`kind` is a builtin's name or a custom op's. A custom op's options are `custom`, still encoded."""
+
+    kind: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    custom: bytes = b""
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """Tensors have distinct names. Operators are in the order in which they run."""
+
+    tensors: tuple[Tensor, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    operators: tuple[Operator, ...]
+
+    @cached_property
+    def indices(self) -> dict[str, int]:
+        return {tensor.name: index for index, tensor in enumerate(self.tensors)}
+
+    def between(self, inputs: Collection[int], outputs: Iterable[int]) -> tuple[list[int], set[int]]:
+        """The positions of the operators that lead from `inputs` to `outputs`, and every tensor that is needed."""
+        needed, positions = set(outputs), []
+        for position in reversed(range(len(self.operators))):
+            operator = self.operators[position]
+            if any(index in needed and index not in inputs for index in operator.outputs):
+                positions.append(position)
+                needed.update(operator.inputs)
+        return positions[::-1], needed
+
+    def ends(self, inputs: Iterable[str], outputs: Iterable[str]) -> tuple[list[int], list[int]]:
+        """The inputs and outputs of the part between these names. Where none is named, they are the graph's own.
+
+        A cut keeps those of the graph's inputs that it still needs, after the named ones.
+        """
+        fed, taken = ([self.indices[name] for name in dict.fromkeys(names)] for names in (inputs, outputs))
+        if not fed and not taken:
+            return list(dict.fromkeys(self.inputs)), list(self.outputs)
+        taken = taken or list(self.outputs)
+        _, needed = self.between(fed, taken)
+        return list(dict.fromkeys([*fed, *(index for index in self.inputs if index in needed)])), taken
+
+
+@dataclass(frozen=True)
+class Model:
+    subgraphs: tuple[Subgraph, ...]
+    signatures: Mapping[str, int]  # the subgraph of each entry point

@@ -1,0 +1,27 @@
+"""The translations, by subject. Each module adds its own to `translates`."""
+
+from mnnconv.frontends.tflite.ops import (
+    arithmetic,
+    control,
+    detection,
+    layers,
+    lookups,
+    mediapipe,
+    recurrent,
+    shapes,
+    spectral,
+)
+from mnnconv.frontends.tflite.table import translates
+
+__all__ = [
+    "arithmetic",
+    "control",
+    "detection",
+    "layers",
+    "lookups",
+    "mediapipe",
+    "recurrent",
+    "shapes",
+    "spectral",
+    "translates",
+]

@@ -1,0 +1,172 @@
+"""LSTM and RNN layers: a single step, a sequence, or a sequence in both directions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from mnnconv.errors import UnsupportedError
+from mnnconv.frontends.tflite.cells import Cell, Gate, LstmCell, Native, RnnCell
+from mnnconv.frontends.tflite.storage import folded
+from mnnconv.frontends.tflite.table import translates
+from mnnconv.ir import Const, Value, build, loop, ops
+from mnnconv.ir.types import require
+
+# Up to this many steps are written out, which spares the file a loop and so stock MNN's Module API.
+MAX_UNROLLED = 64
+
+
+def _run(x: Value, cells: Sequence[Cell]) -> list[Value]:
+    """The outputs [T,B,H] of a forward cell and perhaps a backward one over x [T,B,I]."""
+    natives = [native for cell in cells if (native := cell.native(x.shape[0]))]
+    if len(natives) == len(cells) and len({native.weights[1].shape for native in natives}) == 1:
+        return _run_natively(x, cells, natives)
+    if len(cells) == 2:
+        return [*_run(x, cells[:1]), _run_backward(x, cells[1])]
+    return [_run_stepwise(x, cells[0])]
+
+
+def _run_backward(x: Value, cell: Cell) -> Value:
+    return _run(x.slice(0, step=-1), [cell])[0].slice(0, step=-1)
+
+
+def _run_natively(x: Value, cells: Sequence[Cell], natives: Sequence[Native]) -> list[Value]:
+    weights = [build.stack(parts, 0) for parts in zip(*(native.weights for native in natives), strict=True)]
+    states = [build.stack(parts, 0) for parts in zip(*(_initial(cell, x) for cell in cells), strict=True)]
+    y = natives[0].op.apply(x, *weights, *states)[0]
+    return [y.slice(1, direction, direction + 1).squeeze(1) for direction in range(len(cells))]
+
+
+def _run_stepwise(x: Value, cell: Cell) -> Value:
+    projected, states, steps = cell.project(x), _initial(cell, x), x.shape[0]
+    if steps is not None and 0 < steps <= MAX_UNROLLED:
+        outputs = []
+        for t in range(steps):
+            states = cell.step(projected.slice(0, t, t + 1).squeeze(0), *states)
+            outputs.append(states[0])
+        return build.stack(outputs, 0)
+
+    def body(t: Value, *states: Value) -> tuple[bool, list[Value], list[Value]]:
+        after = cell.step(ops.Gather(0, negative=False)(projected, t), *states)
+        return True, after, after[:1]
+
+    return loop(x.dim(0), True, states, body)[-1]
+
+
+def _initial(cell: Cell, x: Value) -> list[Value]:
+    """A state of zeros follows the batch size, which the file may have fixed for it alone."""
+    states = []
+    for state, size in zip(cell.states, cell.sizes, strict=True):
+        zeros = isinstance(state, Const) and not state.array.any()
+        states.append(build.full([x.dim(1), size], 0) if zeros else state.reshape(-1, size))
+    return states
+
+
+def _layer(
+    x: Value, cells: Sequence[Cell], time_major: bool, backward_x: Value | None = None, merge: bool = False
+) -> list[Value]:
+    def swapped(sequence: Value) -> Value:
+        require(sequence.rank == 3, f"{sequence.type} is not a batch of sequences")
+        return sequence if time_major else sequence.transpose((1, 0, 2))
+
+    if backward_x is None:
+        outputs = _run(swapped(x), cells)
+    else:
+        outputs = [*_run(swapped(x), cells[:1]), _run_backward(swapped(backward_x), cells[1])]
+    return [swapped(y) for y in ([build.concat(outputs, 2)] if merge else outputs)]
+
+
+def _beside(x: Value, auxiliary: Value | None) -> Value:
+    """An auxiliary input and its weights amount to more features."""
+    return x if auxiliary is None else build.concat([folded(x), folded(auxiliary)], -1)
+
+
+def _lstm_cell(
+    tensors: Sequence[Any],
+    states: Sequence[Value],
+    options: tuple[int, float, float],
+    norms: Sequence[Any] = (),
+    auxiliary: Sequence[Any] = (),
+) -> LstmCell:
+    """`tensors` are four input weights, four recurrent weights, three peepholes, four biases and the projection."""
+    peepholes = tensors[8], tensors[9], None, tensors[10]
+    norms, auxiliary = norms or [None] * 4, auxiliary or [None] * 4
+
+    def gate(i: int) -> Gate:
+        return Gate(_beside(tensors[i], auxiliary[i]), tensors[4 + i], tensors[11 + i], peepholes[i], norms[i])
+
+    admit = None if tensors[0] is None else gate(0)
+    return LstmCell(admit, gate(1), gate(2), gate(3), tensors[15], tensors[16], tuple(states), *options)
+
+
+def _lone_lstm_cell(tensors: Sequence[Any], *options: Any) -> LstmCell:
+    require(len(tensors) in (19, 23), "it needs 20 or 24 inputs")
+    return _lstm_cell(tensors[:17], tensors[17:19], options, norms=tensors[19:])
+
+
+@translates("LSTM")
+def lstm(
+    x: Value, *tensors: Any, fused_activation_function: int, cell_clip: float, proj_clip: float, kernel_type: int
+) -> Value:
+    if kernel_type:
+        raise UnsupportedError("the basic kernel is not supported")
+    cell = _lone_lstm_cell(tensors, fused_activation_function, cell_clip, proj_clip)
+    return _run(x.unsqueeze(0), [cell])[0].squeeze(0)
+
+
+# The rank of the recurrent weights says what `diagonal_recurrent_tensors` does.
+@translates("UNIDIRECTIONAL_SEQUENCE_LSTM", ignores=("diagonal_recurrent_tensors",))
+def sequence_lstm(
+    x: Value, *tensors: Any, fused_activation_function: int, cell_clip: float, proj_clip: float, time_major: bool
+) -> list[Value]:
+    return _layer(x, [_lone_lstm_cell(tensors, fused_activation_function, cell_clip, proj_clip)], time_major)
+
+
+@translates("BIDIRECTIONAL_SEQUENCE_LSTM")
+def bidirectional_lstm(
+    x: Value,
+    *tensors: Any,
+    fused_activation_function: int,
+    cell_clip: float,
+    proj_clip: float,
+    merge_outputs: bool,
+    time_major: bool,
+) -> list[Value]:
+    """An auxiliary input that has no weights is the input of the backward direction."""
+    require(len(tensors) == 47, "it needs 48 inputs")
+    options, auxiliary = (fused_activation_function, cell_clip, proj_clip), tensors[38]
+    cells = [
+        _lstm_cell(tensors[:17], tensors[34:36], options, auxiliary=tensors[39:43]),
+        _lstm_cell(tensors[17:34], tensors[36:38], options, auxiliary=tensors[43:]),
+    ]
+    if tensors[40] is None:
+        return _layer(x, cells, time_major, auxiliary, merge_outputs)
+    return _layer(_beside(x, auxiliary), cells, time_major, merge=merge_outputs)
+
+
+@translates("RNN")
+def rnn(x: Value, w: Value, r: Value, bias: Value, h: Value, *, fused_activation_function: int) -> Value:
+    return _run(x.unsqueeze(0), [RnnCell(Gate(w, r, bias), (h,), fused_activation_function)])[0].squeeze(0)
+
+
+@translates("UNIDIRECTIONAL_SEQUENCE_RNN")
+def sequence_rnn(
+    x: Value, w: Value, r: Value, bias: Value, h: Value, *, fused_activation_function: int, time_major: bool
+) -> list[Value]:
+    return _layer(x, [RnnCell(Gate(w, r, bias), (h,), fused_activation_function)], time_major)
+
+
+@translates("BIDIRECTIONAL_SEQUENCE_RNN")
+def bidirectional_rnn(
+    x: Value, *tensors: Any, fused_activation_function: int, merge_outputs: bool, time_major: bool
+) -> list[Value]:
+    """(w, r, bias, h) for each direction, then an auxiliary input and its two weights, as for the LSTM."""
+    require(len(tensors) == 11, "it needs 12 inputs")
+    auxiliary = tensors[8]
+    cells = [
+        RnnCell(Gate(_beside(w, extra), r, bias), (h,), fused_activation_function)
+        for (w, r, bias, h), extra in zip((tensors[:4], tensors[4:8]), tensors[9:], strict=True)
+    ]
+    if tensors[9] is None:
+        return _layer(x, cells, time_major, auxiliary, merge_outputs)
+    return _layer(_beside(x, auxiliary), cells, time_major, merge=merge_outputs)

@@ -1,0 +1,202 @@
+"""Walks the operators of a subgraph and applies their translations."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from mnnconv.errors import InvalidModelError, UnsupportedError
+from mnnconv.frontends.registry import Findings
+from mnnconv.frontends.tflite import storage
+from mnnconv.frontends.tflite.constants import array_of
+from mnnconv.frontends.tflite.model import ABSENT, Model, Operator, Subgraph, Tensor
+from mnnconv.frontends.tflite.storage import Complex
+from mnnconv.frontends.tflite.table import translates
+from mnnconv.ir import F32, I32, I64, Const, Type, Value, build
+from mnnconv.ir.types import require
+
+log = logging.getLogger(__name__)
+
+MAX_NESTING = 16
+
+#: Ops that see what a quantized tensor stores, and give what it is to store.
+_RAW = {"CAST", "IF", "RANK", "SHAPE", "STABLEHLO_COMPOSITE", "WHILE"}
+#: Ops that copy elements of their first input, and take no notice of its scale.
+_COPYING = {"EXPAND_DIMS", "GATHER", "GATHER_ND", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TILE", "TRANSPOSE"}
+_COMPLEX = {"COMPLEX_ABS", "IMAG", "REAL"}
+_RECURRENT = {
+    f"{form}{cell}" for form in ("", "UNIDIRECTIONAL_SEQUENCE_", "BIDIRECTIONAL_SEQUENCE_") for cell in ("LSTM", "RNN")
+}
+#: Ops that can pair integer weights with float activations.
+_HYBRID = {"CONV_2D", "DEPTHWISE_CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED", *_RECURRENT}
+
+
+class Translator:
+    """What the subgraphs of one model share."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.findings = Findings()
+        self.handles: dict[object, int] = {}
+        self.variables: dict[int, Value] = {}
+        self._active: list[int] = []
+        self._constants: dict[tuple[int, int], Const] = {}
+        self._warned = False
+
+    def subgraph(self, number: int) -> Subgraph:
+        require(0 <= number < len(self.model.subgraphs), f"there is no subgraph {number}")
+        return self.model.subgraphs[number]
+
+    def call(self, number: int, arguments: Sequence[Value]) -> list[Value]:
+        """The outputs of a subgraph, as its tensors store them."""
+        graph = self.subgraph(number)
+        require(len(arguments) == len(graph.inputs), f"subgraph {number} takes {len(graph.inputs)} inputs")
+        return self.run(number, dict(zip(graph.inputs, arguments, strict=True)), graph.outputs)
+
+    def run(self, number: int, inputs: Mapping[int, Value], outputs: Sequence[int], every: bool = False) -> list[Value]:
+        """Translates the operators that `outputs` need, or `every` one."""
+        require(number not in self._active and len(self._active) < MAX_NESTING, f"subgraph {number} calls itself")
+        graph = self.subgraph(number)
+        frame = _Frame(self, number, inputs)
+        self._active.append(number)
+        try:
+            for position in range(len(graph.operators)) if every else graph.between(inputs, outputs)[0]:
+                frame.step(graph.operators[position])
+        finally:
+            self._active.pop()
+        if any(index in frame.lost or isinstance(frame.values.get(index), Complex) for index in outputs):
+            raise UnsupportedError(self.findings.problems or "a complex output")
+        return [frame.stored(index) for index in outputs]
+
+    def constant(self, number: int, index: int) -> Const:
+        """Decoded once, however often a loop's body is traced."""
+        if (number, index) not in self._constants:
+            graph = self.model.subgraphs[number]
+            self._constants[number, index] = Const(array_of(graph.tensors[index], graph), graph.tensors[index].name)
+        return self._constants[number, index]
+
+    def warn_of_state(self) -> None:
+        if not self._warned:
+            log.warning(
+                "LiteRT keeps this model's recurrent state from one call to the next. The converted model starts "
+                "every run from zeros, as LiteRT does after reset_all_variables()."
+            )
+        self._warned = True
+
+
+class _Frame:
+    """The tensors of one use of a subgraph."""
+
+    def __init__(self, translator: Translator, number: int, inputs: Mapping[int, Value]) -> None:
+        self.translator, self.number = translator, number
+        self.tensors = translator.subgraph(number).tensors
+        self.inputs = inputs
+        self.values: dict[int, Any] = dict(inputs)
+        self.reals: dict[int, Value] = {}
+        self.lost: set[int] = set()  # results of unsupported nodes for which nothing can stand in
+        self.spent: set[int] = set()  # variable tensors that an op has updated in place
+
+    def step(self, operator: Operator) -> None:
+        findings = self.translator.findings
+        name = self.tensors[operator.outputs[0]].name if operator.outputs else operator.kind
+        try:
+            with findings.node(name, operator.kind):
+                _check(operator)
+                if self.lost.isdisjoint(operator.inputs):
+                    self._translate(operator)
+        except InvalidModelError:
+            if not findings.problems:  # otherwise a stand-in may be to blame
+                raise
+        for index in operator.outputs:
+            if index not in self.values:
+                self._stand_in(index)
+
+    def _stand_in(self, index: int) -> None:
+        """Lets the nodes after an unsupported one be examined too."""
+        tensor = self.tensors[index]
+        self.lost.add(index)
+        with suppress(UnsupportedError):
+            self.values[index] = Value(Type(storage.inner_dtype(tensor), tensor.signature))
+            self.lost.remove(index)
+
+    def _translate(self, operator: Operator) -> None:
+        outputs = [self.tensors[index] for index in operator.outputs]
+        raw = operator.kind in _RAW or self._rescales_by_copying(operator)
+        try:
+            inputs = [self._operand(index, operator, raw) for index in operator.inputs]
+            results = self._apply(operator, inputs, outputs)
+            require(len(results) == len(outputs), f"it has {len(outputs)} outputs instead of {len(results)}")
+            for index, result in zip(operator.outputs, results, strict=True):
+                if index not in self.inputs:
+                    self._write(index, result, raw)
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            raise InvalidModelError(f"its inputs or options do not fit it ({error})") from error
+        if operator.kind in _RECURRENT:
+            self.spent.update(index for index in operator.inputs if index != ABSENT and self.tensors[index].variable)
+
+    def _rescales_by_copying(self, operator: Operator) -> bool:
+        if operator.kind not in _COPYING or not operator.inputs or not operator.outputs:
+            return False
+        source, target = self.tensors[operator.inputs[0]], self.tensors[operator.outputs[0]]
+        return source.type == target.type and source.quantization != target.quantization
+
+    def _apply(self, operator: Operator, inputs: list[Any], outputs: Sequence[Tensor]) -> Sequence[Any]:
+        if operator.kind not in _COMPLEX and any(isinstance(x, Complex) for x in inputs):
+            if operator.kind not in _COPYING:
+                raise UnsupportedError(f"{operator.kind}: complex numbers are not supported")
+            return [Complex(*(self._apply(operator, [part, *inputs[1:]], outputs)[0] for part in inputs[0]))]
+        context = {"count": len(outputs), "custom": operator.custom, "translator": self.translator}
+        if operator.kind == "CAST":
+            context["dtype"] = storage.edge_dtype(outputs[0])
+        result = translates.translate(operator.kind, inputs, operator.options, **context)
+        return [result] if isinstance(result, Value | Complex) else result
+
+    def _operand(self, index: int, operator: Operator, raw: bool) -> Any:
+        if index == ABSENT:
+            return None
+        tensor = self.tensors[index]
+        if tensor.variable and index not in self.values and index not in self.spent:
+            self.translator.warn_of_state()
+            return build.full(tensor.shape, 0, F32 if tensor.quantization else storage.inner_dtype(tensor))
+        x = self.stored(index)
+        if raw or tensor.quantization is None:
+            return x
+        if tensor.type == "UINT8" and isinstance(x, Const) and self._is_hybrid(operator):
+            return storage.hybrid(tensor, x)
+        if index not in self.reals:
+            self.reals[index] = storage.real(tensor, x)
+        return self.reals[index]
+
+    def _is_hybrid(self, operator: Operator) -> bool:
+        return operator.kind in _HYBRID and self.tensors[operator.outputs[0]].type == "FLOAT32"
+
+    def stored(self, index: int) -> Any:
+        tensor = self.tensors[index]
+        if index in self.spent:
+            raise UnsupportedError(f"reading the state {tensor.name!r} after a recurrent op has updated it")
+        if index in self.values:
+            return self.values[index]
+        if tensor.unreadable:
+            raise UnsupportedError(f"{tensor.unreadable} (tensor {tensor.name!r})")
+        is_constant = tensor.data is not None or tensor.sparsity or math.prod(tensor.shape) == 0
+        require(is_constant, f"nothing gives a value to the tensor {tensor.name!r}")
+        return self.translator.constant(self.number, index)
+
+    def _write(self, index: int, result: Value | Complex, raw: bool) -> None:
+        tensor = self.tensors[index]
+        self.reals.pop(index, None)
+        if isinstance(result, Value):
+            if result.dtype in (I32, I64):  # counts and positions, to which some converters attach a scale
+                self.reals[index] = result
+            result = result if raw else storage.stored(tensor, result)
+            result.name = result.name or tensor.name
+        self.values[index] = result
+
+
+def _check(operator: Operator) -> None:
+    if operator.kind.startswith("Flex") and operator.kind not in translates:
+        raise UnsupportedError(f"op {operator.kind} runs in TensorFlow itself; convert the TensorFlow model instead")
+    translates.check(operator.kind, operator.options)

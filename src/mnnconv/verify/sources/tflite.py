@@ -1,0 +1,96 @@
+"""TFLite models, run by LiteRT."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from flatbuffers import flexbuffers
+
+from mnnconv.files import read_bytes
+from mnnconv.frontends.selection import Selection
+from mnnconv.frontends.tflite.model import Subgraph
+from mnnconv.frontends.tflite.reader import read
+from mnnconv.verify.sources import require
+
+
+def run(
+    path: Path, inputs: Mapping[str, np.ndarray], outputs: Sequence[str], selection: Selection
+) -> dict[str, np.ndarray]:
+    """Each call starts from a fresh interpreter, so recurrent state starts from zeros."""
+    litert = require("ai_edge_litert.interpreter", "tflite")
+    graph = read(path).subgraphs[0]
+    fed = {graph.indices[name]: array for name, array in inputs.items()}
+    wanted = {name: graph.indices[name] for name in outputs if name in graph.indices}
+    detections = [op for op in graph.operators if op.kind == "TFLite_Detection_PostProcess"]
+    detections = [op for op in detections if not set(op.outputs).isdisjoint(wanted.values())]
+    taken = list(dict.fromkeys([*wanted.values(), *(index for op in detections for index in op.outputs)]))
+
+    if set(fed) == set(graph.inputs) and set(taken) <= set(graph.outputs):
+        interpreter = litert.Interpreter(model_path=str(path))
+    else:
+        interpreter = litert.Interpreter(model_content=_cut(path, graph, list(fed), taken))
+    dtypes = {detail["index"]: detail["dtype"] for detail in interpreter.get_input_details()}
+    for index, array in fed.items():
+        if array.shape != graph.tensors[index].shape:
+            interpreter.resize_tensor_input(index, np.array(array.shape, np.int32))
+    interpreter.allocate_tensors()
+    for index, array in fed.items():
+        interpreter.set_tensor(index, np.asarray(array, dtypes[index], order="C"))
+    interpreter.invoke()
+
+    results = {index: _fetch(interpreter, index) for index in taken}
+    for op in detections:
+        _clear_unused_rows([results[index] for index in op.outputs], flexbuffers.Loads(op.custom))
+    return {name: results[index] for name, index in wanted.items()}
+
+
+def _fetch(interpreter: Any, index: int) -> np.ndarray:
+    try:
+        array = np.asarray(interpreter.get_tensor(index))
+    except ValueError:  # which is also what a tensor without elements gives
+        detail = next(detail for detail in interpreter.get_output_details() if detail["index"] == index)
+        if 0 not in detail["shape"]:
+            raise
+        array = np.zeros(detail["shape"], detail["dtype"])
+    return array.astype(np.float32) if array.dtype.kind == "f" else array
+
+
+def _clear_unused_rows(results: Sequence[np.ndarray], options: Mapping[str, Any]) -> None:
+    """LiteRT leaves whatever was in memory after the last detection."""
+    *tables, count = results
+    per_box = 1 if options.get("use_regular_nms") else int(options.get("max_classes_per_detection", 1))
+    for rows in tables:
+        rows[:, int(count[0]) * per_box :] = 0
+
+
+def _cut(path: Path, graph: Subgraph, inputs: list[int], outputs: list[int]) -> bytes:
+    """The file with other inputs and outputs, and only the operators between them."""
+    schema = require("ai_edge_litert.schema_py_generated", "tflite")
+    data = read_bytes(path)
+    model = schema.ModelT.InitFromPackedBuf(data, 0)
+    for buffer in model.buffers:
+        if buffer.offset > 1:
+            buffer.data, buffer.offset, buffer.size = np.frombuffer(data, np.uint8, buffer.size, buffer.offset), 0, 0
+    main, positions = model.subgraphs[0], set(graph.between(inputs, outputs)[0])
+    main.operators = [
+        op for i, op in enumerate(main.operators) if i in positions or graph.operators[i].kind == "CALL_ONCE"
+    ]
+    main.inputs, main.outputs, model.signatureDefs = inputs, outputs, None
+    for index in inputs:
+        main.tensors[index].buffer = 0
+    for op in main.operators:
+        op.outputs = [_spare(main, index) if index in inputs else index for index in op.outputs]
+    builder = flatbuffers.Builder(len(data) + (1 << 16))
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def _spare(graph: Any, index: int) -> int:
+    """A new tensor like another, to take a result that must not overwrite what is fed."""
+    graph.tensors.append(copy.copy(graph.tensors[index]))
+    return len(graph.tensors) - 1

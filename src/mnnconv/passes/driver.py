@@ -1,0 +1,83 @@
+"""The one rule driver: local rules, tried on each node in order, and again on the nodes that they make."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from mnnconv.ir import Graph, Node, Op, Value, ancestors, replay, rewrite
+from mnnconv.ir.value import serials
+from mnnconv.passes.duplicates import Duplicates
+
+Replacement = Value | Sequence[Value] | None
+
+# How many times in a row a replacement is itself replaced. The next sweep takes up what is left.
+MAX_CASCADE = 12
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`replace` gives values equal to the outputs of a node whose op is one of `roots`, or None."""
+
+    roots: tuple[type[Op], ...]
+    replace: Callable[[Node], Replacement]
+
+
+def rule(*roots: type[Op]) -> Callable[[Callable[[Node], Replacement]], Rule]:
+    return lambda replace: Rule(roots, replace)
+
+
+def run(graph: Graph, rules: Sequence[Rule], sweeps: int = 4) -> Graph:
+    """Apply `rules` and merge duplicates until nothing changes, for at most `sweeps` sweeps."""
+    for _ in range(sweeps):
+        before, graph = graph, rewrite(graph, _Sweep(rules))
+        if graph is before:
+            break
+    return graph
+
+
+class _Sweep:
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self.rules = rules
+        self.by_op: dict[type[Op], list[Rule]] = {}
+        self.duplicates = Duplicates()
+        self.depth = 0
+
+    def __call__(self, node: Node) -> Replacement:
+        start = next(serials)
+        result = self._replacement(node)
+        if result is None:
+            return None
+        values = [result] if isinstance(result, Value) else list(result)
+        made = list(ancestors(values, stop=lambda x: x.serial < start))
+        for new in made:
+            for y in new.outputs:
+                y.uses = 0
+        _count(values, 1)
+        _count(node.inputs, -1)
+        if not made or self.depth == MAX_CASCADE:
+            return values
+        mapping: dict[Value, Value] = {}
+        self.depth += 1
+        replay(made, mapping, self)
+        self.depth -= 1
+        return [mapping.get(y, y) for y in values]
+
+    def _replacement(self, node: Node) -> Replacement:
+        kind = type(node.op)
+        if kind not in self.by_op:
+            self.by_op[kind] = [each for each in self.rules if issubclass(kind, each.roots)]
+        for each in self.by_op[kind]:
+            if (result := each.replace(node)) is not None:
+                return result
+        return self.duplicates.merge(node)
+
+
+def _count(values: Iterable[Value], change: int) -> None:
+    """Add or remove a reader of each value, and follow the nodes that thereby come to life or die."""
+    pending = list(values)
+    while pending:
+        x = pending.pop()
+        x.uses += change
+        if x.node and x.uses == max(change, 0) and (change > 0 or len(x.node.types) == 1):
+            pending += x.inputs

@@ -1,0 +1,60 @@
+"""Finds the nodes and the constants that repeat earlier ones."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from mnnconv.ir import Const, Node, Value, ops
+from mnnconv.passes import sizes
+
+# A constant up to this size is told apart by all its bytes, a larger one first by as many samples.
+SAMPLES = 64
+COMMUTATIVE = frozenset({"add", "mul", "sqdiff", "eq", "ne", "and", "or", "xor"})
+
+
+class Duplicates:
+    """Remembers the nodes of one sweep."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[Hashable, tuple[Value, ...]] = {}
+        self.firsts: dict[Const, Const] = {}
+        self.alike: dict[Hashable, list[Const]] = {}
+
+    def merge(self, node: Node) -> Sequence[Value] | None:
+        """The outputs of an earlier node that computes the same, or of this one over shared weights."""
+        inputs = tuple(self._first(x) if isinstance(x, Const) else x for x in node.inputs)
+        if any(a is not b and b.type.size > SAMPLES for a, b in zip(inputs, node.inputs, strict=True)):  # type: ignore[operator]
+            return node.op.apply(*inputs)
+        outputs = node.outputs
+        earlier = self.nodes.setdefault(_key(node, inputs), outputs)
+        return None if earlier == outputs else earlier
+
+    def _first(self, x: Const) -> Const:
+        if x not in self.firsts:
+            samples = x.array.flat[:: max(x.array.size // SAMPLES, 1)]
+            alike = self.alike.setdefault((x.type, samples.tobytes()), [])
+            # Only the latest few are compared, so that many near-equal constants cannot take quadratic time.
+            first = next((y for y in alike[-4:] if x.array.size <= SAMPLES or same_bits(x.array, y.array)), x)
+            if first is x:
+                alike.append(x)
+            self.firsts[x] = first
+        return self.firsts[x]
+
+
+def same_bits(a: np.ndarray, b: np.ndarray) -> bool:
+    if a.__array_interface__ == b.__array_interface__:
+        return True
+    bits = f"u{a.itemsize}"
+    return a.dtype == b.dtype and np.array_equal(a.view(bits), b.view(bits))
+
+
+def _key(node: Node, inputs: tuple[Value, ...]) -> Hashable:
+    """Shape arithmetic is known by its result, however that was reached."""
+    items = sizes.items(node.output) if len(node.types) == 1 else ()
+    if items and None not in items and not all(isinstance(item, int) for item in items):
+        return node.types, items
+    if isinstance(node.op, ops.Binary) and node.op.kind in COMMUTATIVE:
+        return node.op, frozenset(inputs)
+    return node.op, inputs

@@ -2,7 +2,7 @@
 
     python -m benchmarks.caffe_weights resnet50.prototxt resnet50.caffemodel
 
-Plain random weights let activations vanish or explode, and then every comparison passes. So the net is run on noise
+Plain random weights let activations vanish or explode, and then every comparison passes. So the net is run on one sample of noise
 in [-1, 1] as its weights are drawn: each filter is scaled to give a top of about unit size, and each BatchNorm gets
 the statistics of its bottom.
 """
@@ -60,7 +60,7 @@ def draw(prototxt: Path, seed: int = 0, inputs: Mapping[str, np.ndarray] | None 
         fed = layer in net.sources
         for top, value in zip(layer.tops, layers.translate(layer, bottoms, blobs, fed=fed), strict=True):
             if fed:
-                values[top] = Const(inputs[top.name] if inputs else rng.uniform(-1, 1, value.shape))
+                values[top] = Const(inputs[top.name] if inputs else rng.uniform(-1, 1, (1, *value.shape[1:])))
             else:
                 values[top] = Const(constant(value))
         weights[layer.name] = blobs.arrays

@@ -115,8 +115,9 @@ def detection_output(
     clip: bool = False,
     objectness_score: float = 0.01,
 ) -> Value:
-    """[1, 1, images * keep_top_k, 7]: rows of (image, label, score, box) by image, label and score, then zeros.
+    """[1, 1, images * keep_top_k, 7]: rows of (image, label, score, box) by image, best first, then zeros.
 
+    That is OpenCV's form of the top. Caffe has the same rows, grouped by label and with no zeros after them.
     RefineDet adds two bottoms: each prior's objectness, and a first correction to it. One further bottom is the image,
     which Caffe only draws on.
     """
@@ -195,12 +196,15 @@ def _suppress(boxes: Value, scores: Value, labels: Sequence[int], nms: Suppressi
 
 
 def _best(table: Value, keep: int) -> Value:
-    """Each image's `keep` best rows in the table's order, with the empty ones turned to zeros at the end."""
+    """Each image's `keep` best rows, with the empty ones turned to zeros and moved to the very end."""
     images, slots, _ = table.type.sizes
     count = slots if keep < 0 else min(keep, slots)
     scores, places = ops.TopK(1).apply(build.take(table, 2, axis=2), count)
-    places = places.astype(F32) + slots * np.arange(images, dtype=F32)[:, None]
-    places = ops.Select()(ops.Binary("gt")(scores, LOWEST), places, float(images * slots))
-    places = -ops.TopK(0).apply(-places.reshape(-1), images * count)[0]
-    rows = _take(build.pad(table.reshape(-1, 7), [(0, 1)]), places.astype(I32))
+    filled = ops.Binary("gt")(scores, LOWEST).reshape(-1)
+    places = (places + slots * np.arange(images, dtype=I32)[:, None]).reshape(-1)
+    places = ops.Select()(filled, places, images * slots)
+    if images > 1:
+        _, order = ops.TopK(0).apply(filled.astype(F32) * np.arange(images * count, 0, -1, dtype=F32), images * count)
+        places = _take(places, order)
+    rows = _take(build.pad(table.reshape(-1, 7), [(0, 1)]), places)
     return build.pad(rows, [(0, images * max(keep - count, 0))])

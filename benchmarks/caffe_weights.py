@@ -35,19 +35,24 @@ class DrawnBlobs(Blobs):
         return super().take(*shape)
 
     def _draw(self, shape, index):
-        noise = (self.rng.random(shape, np.float32) - 0.5) * math.sqrt(12)  # unit variance
         if self.kind == "BatchNorm":
             return self._statistics()[index].reshape(shape)
         if self.kind in ("Scale", "Normalize") and index == 0:
-            return 1 + 0.2 * noise
+            return 1 + self._noise(shape, 0.2)
         if len(shape) < 2 or self.bottom is None:
-            return 0.2 * noise
-        return noise / math.sqrt(math.prod(shape[1:]) * (float(np.mean(self.bottom**2)) or 1))
+            return self._noise(shape, 0.2)
+        return self._noise(shape, (math.prod(shape[1:]) * (float(np.mean(self.bottom**2)) or 1)) ** -0.5)
+
+    def _noise(self, shape, deviation):
+        noise = self.rng.random(shape, np.float32)
+        noise -= 0.5
+        noise *= deviation * math.sqrt(12)
+        return noise
 
     def _statistics(self):
-        """Sums with a weight of 2. A channel of a few cells has no variance to speak of, so it borrows the whole's."""
-        axes = (0, *range(2, self.bottom.ndim))
-        return [2 * self.bottom.mean(axes), self.bottom.var(axes) + np.mean(self.bottom**2), np.array(2)]
+        """Sums with a weight of 2. A few cells say little, so the mean leans to 0 and the variance to the whole's."""
+        x, axes = self.bottom, (0, *range(2, self.bottom.ndim))
+        return [2 * x.sum(axes) / (x.size / x.shape[1] + 4), x.var(axes) + np.mean(x**2), np.array(2)]
 
 
 def draw(prototxt: Path, seed: int = 0, inputs: Mapping[str, np.ndarray] | None = None) -> dict[str, list[np.ndarray]]:

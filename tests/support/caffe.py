@@ -1,11 +1,15 @@
 """Small Caffe models written from text."""
 
+import contextlib
+
+import cv2
 import numpy as np
 
 from benchmarks import caffe_weights
 from mnnconv.frontends.selection import Selection
+from mnnconv.verify.sources import SourceError
 from mnnconv.verify.sources import caffe as opencv
-from tests.support import check_model, randn
+from tests.support import assert_close, check_model, randn
 
 
 def layer(kind, parameters="", bottoms="x", tops="y", name=None):
@@ -36,5 +40,8 @@ def check(folder, text, inputs, definition=None, outputs=("y",), weights=None):
         results = definition(*inputs.values(), *weights.get("y", ()))
         results = results if isinstance(results, tuple | list) else [results]
         expected = {name: np.asarray(y, np.float32) for name, y in zip(outputs, results, strict=True)}
+        with contextlib.suppress(cv2.error, SourceError):  # `verify` may decline, but must not contradict Caffe
+            for name, array in opencv.run(model, inputs, outputs, Selection()).items():
+                assert_close(array, expected[name], label="OpenCV")
     check_model(model, inputs, expected)
     return expected

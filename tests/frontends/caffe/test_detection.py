@@ -62,7 +62,7 @@ USUAL = "code_type: CENTER_SIZE nms_param { nms_threshold: 0.45 top_k: 20 }"
         (f"{USUAL} keep_top_k: 100 confidence_threshold: 0.7", 1, True, False),
         (f"{USUAL} keep_top_k: 30 confidence_threshold: 0.8", 3, True, False),
         (f"{USUAL} keep_top_k: 12 background_label_id: 2", 2, False, True),
-        (f"{USUAL} keep_top_k: 12 background_label_id: -1 variance_encoded_in_target: true clip: true", 1, True, True),
+        (f"{USUAL} keep_top_k: 12 background_label_id: -1 clip: true", 1, True, True),
         ("code_type: CORNER keep_top_k: 200 nms_param { nms_threshold: 0.2 }", 1, True, False),
     ],
 )
@@ -85,9 +85,12 @@ def test_a_detector_runs_in_the_session_api(tmp_path):
 TWO_PRIORS = np.float32([[[0, 0, 0.2, 0.4, 0.5, 0.5, 0.9, 0.7], [0.5] * 8]])
 
 
-def test_corner_size_coding_keeps_all_with_no_limit(tmp_path):
-    text = layer("DetectionOutput", "detection_output_param { num_classes: 2 code_type: CORNER_SIZE }", "loc conf p")
-    inputs = {"loc": np.float32([[0, 0, 1, 1, 1, 0, 0, 0]]), "conf": np.float32([[0, 0.6, 0, 0.8]]), "p": TWO_PRIORS}
+@pytest.mark.parametrize(("encoded", "size"), [(False, 1), (True, 0.5)])
+def test_corner_size_coding_keeps_all_with_no_limit(tmp_path, encoded, size):
+    parameters = f"num_classes: 2 code_type: CORNER_SIZE variance_encoded_in_target: {encoded}"
+    text = layer("DetectionOutput", f"detection_output_param {{ {parameters} }}", "loc conf p")
+    offsets = np.float32([[0, 0, size, size, size, 0, 0, 0]])
+    inputs = {"loc": offsets, "conf": np.float32([[0, 0.6, 0, 0.8]]), "p": TWO_PRIORS}
     rows = [[0, 1, 0.8, 0.7, 0.5, 0.9, 0.7], [0, 1, 0.6, 0, 0, 0.3, 0.6]]
     check(tmp_path, text, inputs, lambda *_: np.array([[rows]]))
 

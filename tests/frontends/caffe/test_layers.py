@@ -47,8 +47,6 @@ OPENCV = [
     ("Normalize", "norm_param { across_spatial: false channel_shared: false }", IMAGE),
     ("Normalize", "", IMAGE),
     ("LRN", "lrn_param { local_size: 3 alpha: 0.5 beta: 0.6 }", IMAGE),
-    ("LRN", "lrn_param { local_size: 3 k: 2 }", IMAGE),
-    ("LRN", "lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }", IMAGE),
     ("MVN", "", IMAGE),
     ("MVN", "mvn_param { across_channels: true normalize_variance: false }", IMAGE),
     ("Softmax", "", IMAGE),
@@ -69,7 +67,6 @@ OPENCV = [
     ("Reshape", "reshape_param { shape { dim: [0, -1, 3] } }", IMAGE),
     ("Reshape", "reshape_param { shape { dim: [2, 3] } axis: 1 num_axes: 1 }", IMAGE),
     ("Permute", "permute_param { order: [0, 2, 3, 1] }", IMAGE),
-    ("Permute", "permute_param { order: [2, 0] }", IMAGE),
     ("ShuffleChannel", "shuffle_channel_param { group: 3 }", IMAGE),
     ("ConvolutionDepthwise", conv("kernel_size: 3 pad: 1 stride: 2"), IMAGE),
     ("DepthwiseConvolution", conv("kernel_size: 3 group: 6"), IMAGE),
@@ -101,7 +98,16 @@ def flat_argmax(x):
     return np.stack([ranked(x, 3), np.take_along_axis(x, ranked(x, 3), 1)], 1)[..., None]
 
 
+def lrn(x, axes, k):
+    squares = np.pad(x * x, [(1, 1) if axis in axes else (0, 0) for axis in range(4)])
+    near = np.lib.stride_tricks.sliding_window_view(squares, (3,) * len(axes), axes)
+    return x / (k + near.reshape(*x.shape, -1).mean(-1)) ** 0.75
+
+
 DEFINED = [
+    ("LRN", "lrn_param { local_size: 3 k: 2 }", lambda x: lrn(x, (1,), 2)),
+    ("LRN", "lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }", lambda x: lrn(x, (2, 3), 1)),
+    ("Permute", "permute_param { order: [2, 0] }", lambda x: x.transpose(2, 0, 1, 3)),
     ("ReLU6", "", lambda x: x.clip(0, 6)),
     ("ReLU6", "relu6_param { negative_slope: 0.5 }", lambda x: np.maximum(x, x / 2).clip(max=6)),
     ("Clip", "clip_param { min: -1 max: 0.5 }", lambda x: x.clip(-1, 0.5)),

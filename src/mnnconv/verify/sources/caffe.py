@@ -1,7 +1,8 @@
 """Caffe models in OpenCV's reader, since Caffe itself can no longer be installed.
 
 OpenCV addresses layers and not blobs, and cannot cut a net. So it is given a prototxt of just the layers that are
-needed, with their parameters untouched, in which every blob has a name of its own.
+needed, in which every blob has a name of its own. Where OpenCV has other defaults or spellings than Caffe, the
+prototxt is explicit; where it would compute something else, there is no comparison.
 """
 
 from __future__ import annotations
@@ -14,11 +15,36 @@ import numpy as np
 from mnnconv import files
 from mnnconv.errors import UsageError
 from mnnconv.frontends.caffe import prototxt
-from mnnconv.frontends.caffe.net import Blob, Net
+from mnnconv.frontends.caffe.net import Blob, Layer, Net
 from mnnconv.frontends.caffe.pairing import locate
-from mnnconv.frontends.caffe.prototxt import Block, Quoted
+from mnnconv.frontends.caffe.prototxt import Block, Quoted, field
 from mnnconv.frontends.selection import Selection
-from mnnconv.verify.sources import require
+from mnnconv.verify.sources import SourceError, require
+
+_TYPES = {
+    "DepthwiseConv": "ConvolutionDepthwise",
+    "DepthwiseConvolution": "ConvolutionDepthwise",
+    "CuDNNGroupedConvolutionForward": "Convolution",
+    "CuDNNLRNCrossChannel": "LRN",
+}
+_DEFAULTS: dict[str, dict[str, Block]] = {
+    "Pooling": {"pooling_param": {"pool": ["MAX"]}},
+    "PriorBox": {"prior_box_param": {"clip": ["false"], "flip": ["true"], "variance": ["0.1"]}},
+    "DetectionOutput": {
+        "detection_output_param": {
+            "share_location": ["true"],
+            "background_label_id": ["0"],
+            "code_type": ["CORNER"],
+            "nms_param": [{"nms_threshold": ["0.3"]}],
+        }
+    },
+}
+_SPELLINGS = {"concat_dim": "axis", "slice_dim": "axis"}
+#: Fields that OpenCV ignores or misreads, each with the one value that does no harm.
+_MISREAD: dict[str, dict[str, float | None]] = {
+    "Pooling": {"avg_include_pad": True},
+    "PriorBox": {"img_size": 0, "img_h": 0, "img_w": 0},
+}
 
 
 def run(
@@ -62,7 +88,24 @@ def _cut(net: Net, fed: Mapping[Blob, np.ndarray], outputs: Sequence[Blob]) -> B
             missing = [top.name for top in source.tops if top not in fed]
             raise UsageError(f"the source model also needs the input {', '.join(map(repr, missing))}")
         tops = [Quoted(f"blob/{i}/{j}") for j in range(len(source.tops))]
-        layers.append(layer(source.name, source.type, source.bottoms, tops) | source.fields)
+        kind = _TYPES.get(source.type, source.type)
+        parameters = _parameters(source, kind)
+        layers.append(layer(source.name, kind, source.bottoms, tops) | parameters)
         names = dict(zip(source.tops, tops, strict=True)) | names
     layers += [layer(f"output/{i}", "Identity", [blob], [Quoted(f"output/{i}")]) for i, blob in enumerate(outputs)]
     return root | {"layer": layers}
+
+
+def _parameters(source: Layer, kind: str) -> Block:
+    defaults = _DEFAULTS.get(kind, {})
+    blocks = {}
+    for name in {*defaults, *(key for key in source.fields if key.endswith("_param"))}:
+        given = defaults.get(name, {}) | field(source.fields, name, dict, {})
+        block = {_SPELLINGS.get(key, key): values for key, values in given.items()}
+        if block.pop("round_mode", None) in (["FLOOR"], ["1"]):
+            block["ceil_mode"] = ["false"]
+        for key, harmless in _MISREAD.get(kind, {}).items():
+            if key in block and (harmless is None or field(block, key, type(harmless)) != harmless):
+                raise SourceError(f"OpenCV does not follow Caffe for {key} in the {kind} layer {source.name!r}")
+        blocks[name] = [block]
+    return blocks

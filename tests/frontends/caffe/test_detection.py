@@ -62,7 +62,7 @@ USUAL = "code_type: CENTER_SIZE nms_param { nms_threshold: 0.45 top_k: 20 }"
         (f"{USUAL} keep_top_k: 100 confidence_threshold: 0.7", 1, True, False),
         (f"{USUAL} keep_top_k: 30 confidence_threshold: 0.8", 3, True, False),
         (f"{USUAL} keep_top_k: 12 background_label_id: 2", 2, False, True),
-        (f"{USUAL} keep_top_k: 12 background_label_id: -1 clip: true", 1, True, True),
+        (f"{USUAL} keep_top_k: 12 background_label_id: 9 clip: true", 1, True, True),
         ("code_type: CORNER keep_top_k: 200 nms_param { nms_threshold: 0.2 }", 1, True, False),
     ],
 )

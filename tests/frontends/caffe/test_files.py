@@ -104,7 +104,12 @@ def test_a_train_prototxt_gives_its_test_phase(model, caplog):
 
 
 def test_stages_and_levels_choose_layers(tmp_path):
-    rules = ['include { stage: "a" }', 'include { not_stage: "a" }', "include { min_level: 2 }", "exclude { max_level: 0 }"]
+    rules = [
+        'include { stage: "a" }',
+        'include { not_stage: "a" }',
+        "include { min_level: 2 }",
+        "exclude { max_level: 0 }",
+    ]
     text = "".join(layer("ReLU", rule, tops=f"y{i}") for i, rule in enumerate(rules))
     model, _ = write(tmp_path, 'state { stage: "a" level: 1 }' + text, {"x": X})
     assert list(load(model, Selection()).outputs) == ["y0", "y3"]

@@ -23,7 +23,11 @@ OPENCV = [
     ("Convolution", conv("kernel_h: 1 kernel_w: 3 pad_h: 0 pad_w: 1 stride_h: 2 stride_w: 1 engine: CAFFE"), IMAGE),
     ("Convolution", conv("kernel_size: [3, 2] pad: [1, 0] stride: [1, 2] dilation: [2, 1]"), IMAGE),
     ("Convolution", conv("kernel_size: 3 group: 6", outputs=12), IMAGE),
-    ("Convolution", conv("kernel_size: [2, 3, 3] pad: [0, 1, 1] stride: [1, 2, 2] dilation: [1, 1, 1]"), (1, 2, 4, 5, 6)),
+    (
+        "Convolution",
+        conv("kernel_size: [2, 3, 3] pad: [0, 1, 1] stride: [1, 2, 2] dilation: [1, 1, 1]"),
+        (1, 2, 4, 5, 6),
+    ),
     ("Deconvolution", conv("kernel_size: 4 stride: 2 pad: 1 group: 6 bias_term: false"), IMAGE),
     ("Deconvolution", conv("kernel_h: 2 kernel_w: 3 stride_h: 2 stride_w: 3", outputs=5), IMAGE),
     ("InnerProduct", "inner_product_param { num_output: 5 }", IMAGE),
@@ -222,7 +226,9 @@ def test_a_bilinear_filler_needs_no_stored_weights(tmp_path):
     parameters = conv('kernel_size: 4 stride: 2 pad: 1 bias_term: false weight_filler { type: "bilinear" }', 1)
     tent = [0, 0.25, 0.75, 0.75, 0.25, 0]
     x = np.pad(np.ones((1, 1, 1, 1), np.float32), [(0, 0), (0, 0), (1, 1), (1, 1)])
-    check(tmp_path, layer("Deconvolution", parameters), {"x": x}, lambda _: [[[np.outer(tent, tent)]]], weights={"x": []})
+    check(
+        tmp_path, layer("Deconvolution", parameters), {"x": x}, lambda _: [[[np.outer(tent, tent)]]], weights={"x": []}
+    )
 
 
 def test_c3d_layers(tmp_path):

@@ -14,7 +14,7 @@ import numpy as np
 
 from mnnconv import files
 from mnnconv.errors import UsageError
-from mnnconv.frontends.caffe import prototxt
+from mnnconv.frontends.caffe import prototxt, weights
 from mnnconv.frontends.caffe.net import Blob, Layer, Net
 from mnnconv.frontends.caffe.pairing import locate
 from mnnconv.frontends.caffe.prototxt import Block, Quoted, field
@@ -28,6 +28,7 @@ _TYPES = {
     "CuDNNLRNCrossChannel": "LRN",
 }
 _DEFAULTS: dict[str, dict[str, Block]] = {
+    "LRN": {"lrn_param": {"alpha": ["1"]}},
     "Pooling": {"pooling_param": {"pool": ["MAX"]}},
     "PriorBox": {"prior_box_param": {"clip": ["false"], "flip": ["true"], "variance": ["0.1"]}},
     "DetectionOutput": {
@@ -39,9 +40,15 @@ _DEFAULTS: dict[str, dict[str, Block]] = {
         }
     },
 }
+_WEIGHTED = ("BatchNorm", "Convolution", "ConvolutionDepthwise", "Deconvolution", "InnerProduct", "Normalize", "PReLU")
 _SPELLINGS = {"concat_dim": "axis", "slice_dim": "axis"}
 #: Fields that OpenCV ignores or misreads, each with the one value that does no harm.
-_MISREAD: dict[str, dict[str, float | None]] = {
+_MISREAD: dict[str, dict[str, float]] = {
+    "InnerProduct": {"transpose": False},
+    "Log": {"base": -1.0, "scale": 1.0, "shift": 0.0},
+    "LRN": {"k": 1.0},
+    "ReLU6": {"negative_slope": 0.0, "threshold": 6.0},
+    "Swish": {"beta": 1.0},
     "Pooling": {"avg_include_pad": True},
     "PriorBox": {"img_size": 0, "img_h": 0, "img_w": 0},
 }
@@ -65,14 +72,23 @@ def run(
         return {}
     fed = {net.names[name]: np.ascontiguousarray(array, np.float32) for name, array in inputs.items()}
     text = prototxt.text(_cut(net, fed, list(wanted.values()))).encode()
-    weights = [np.frombuffer(files.read_bytes(model), np.uint8)] if model else []
-    runner = cv2.dnn.readNetFromCaffe(np.frombuffer(text, np.uint8), *weights)
+    _check_weights(net.needed(wanted.values(), given=fed), model)
+    buffers = [np.frombuffer(files.read_bytes(model), np.uint8)] if model else []
+    runner = cv2.dnn.readNetFromCaffe(np.frombuffer(text, np.uint8), *buffers)
     runner.enableFusion(False)
     runner.enableWinograd(False)
     for i, array in enumerate(fed.values()):
         runner.setInput(cv2.Mat(array, wrap_channels=False), f"input/{i}")
     results = runner.forward([f"output/{i}" for i in range(len(wanted))])
     return {name: np.array(result) for name, result in zip(wanted, results, strict=True)}
+
+
+def _check_weights(layers: Sequence[Layer], model: Path | None) -> None:
+    """OpenCV crashes on a layer that lacks its weights."""
+    stored = weights.read(model) if model else {}
+    for layer in layers:
+        if _TYPES.get(layer.type, layer.type) in _WEIGHTED and layer.name not in stored:
+            raise SourceError(f"OpenCV cannot run the layer {layer.name!r}, since no weights have its name")
 
 
 def _cut(net: Net, fed: Mapping[Blob, np.ndarray], outputs: Sequence[Blob]) -> Block:
@@ -101,11 +117,19 @@ def _parameters(source: Layer, kind: str) -> Block:
     blocks = {}
     for name in {*defaults, *(key for key in source.fields if key.endswith("_param"))}:
         given = defaults.get(name, {}) | field(source.fields, name, dict, {})
+        if misread := _misread(kind, given, len(source.bottoms)):
+            raise SourceError(f"OpenCV does not follow Caffe for {misread} in the {kind} layer {source.name!r}")
         block = {_SPELLINGS.get(key, key): values for key, values in given.items()}
         if block.pop("round_mode", None) in (["FLOOR"], ["1"]):
             block["ceil_mode"] = ["false"]
-        for key, harmless in _MISREAD.get(kind, {}).items():
-            if key in block and (harmless is None or field(block, key, type(harmless)) != harmless):
-                raise SourceError(f"OpenCV does not follow Caffe for {key} in the {kind} layer {source.name!r}")
         blocks[name] = [block]
     return blocks
+
+
+def _misread(kind: str, block: Block, bottoms: int) -> str | None:
+    if kind == "DetectionOutput" and bottoms == 5:
+        return "RefineDet's bottoms"
+    if kind == "Scale" and bottoms == 2 and field(block, "bias_term", bool):
+        return "a bias beside a second bottom"
+    harmless = _MISREAD.get(kind, {})
+    return next((key for key, value in harmless.items() if field(block, key, type(value), value) != value), None)

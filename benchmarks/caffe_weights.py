@@ -2,9 +2,9 @@
 
     python -m benchmarks.caffe_weights resnet50.prototxt resnet50.caffemodel
 
-Plain random weights let activations vanish or explode, and then every comparison passes. So the net is run on one sample of noise
-in [-1, 1] as its weights are drawn: each filter is scaled to give a top of about unit size, and each BatchNorm gets
-the statistics of its bottom.
+Plain random weights let activations vanish or explode, and then every comparison passes. So the net is run on one
+sample of noise in [-1, 1] as its weights are drawn: each filter is scaled to give a top of about unit size, and each
+BatchNorm gets the statistics of its bottom.
 """
 
 from __future__ import annotations

@@ -40,7 +40,7 @@ def test_defaults_stand_for_absent_fields():
 
 def test_a_file_cut_short_is_invalid(tmp_path):
     (tmp_path / "binary").write_bytes(ITEMS["Item"](name="abcdef").SerializeToString()[:-2])
-    with pytest.raises(InvalidModelError, match="binary is not a binary Item"):
+    with pytest.raises(InvalidModelError, match="binary is damaged or cut short"):
         ITEMS.read_binary("Item", tmp_path / "binary")
 
 

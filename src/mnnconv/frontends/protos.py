@@ -60,7 +60,8 @@ class Messages:
         try:
             message.ParseFromString(files.read_bytes(path))
         except DecodeError:
-            raise InvalidModelError(f"{os.fspath(path)} is not a binary {name}, or it is cut short") from None
+            problem = f"is damaged or cut short, or is not a binary {name}; download or export it again"
+            raise InvalidModelError(f"{os.fspath(path)} {problem}") from None
         return message
 
     def read_text(self, name: str, path: files.PathLike) -> Any:

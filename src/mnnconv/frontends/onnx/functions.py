@@ -1,4 +1,4 @@
-"""The bodies that the ONNX standard gives for ops that are defined by other ops."""
+"""What the ONNX standard says of its ops: when they changed, and the bodies of those defined by other ops."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from mnnconv.frontends.onnx.model import Function, Node, Reader
 from mnnconv.frontends.onnx.tensors import code_of
 from mnnconv.ir import Value
 
+OLDEST_OPSET = 7
+
 # Its body draws random numbers.
 _EXCLUDED = frozenset({"Bernoulli"})
 
@@ -26,6 +28,16 @@ def _schema(op: str, opset: int) -> defs.OpSchema | None:
         return None
     schema = defs.get_schema(op, opset)
     return schema if schema.has_function or schema.has_context_dependent_function else None
+
+
+def check_opset(node: Node, opset: int) -> None:
+    """An op of an opset before the oldest is taken only if it has not changed since."""
+    if node.domain or opset >= OLDEST_OPSET or not (defs.has(node.op, opset) and defs.has(node.op, OLDEST_OPSET)):
+        return
+    if defs.get_schema(node.op, OLDEST_OPSET).since_version > opset:
+        raise UnsupportedError(
+            f"{node.op} of opset {opset} is not supported; onnx.version_converter can bring the model to opset 7"
+        )
 
 
 def standard_names() -> list[str]:
@@ -59,7 +71,9 @@ def standard_function(node: Node, opset: int, inputs: Sequence[Any], attributes:
     reader = Reader(Path())
     function = reader.function(onnx.FunctionProto.FromString(data))
     defaults = reader.attributes(a.default_value for a in schema.attributes.values() if a.default_value.type)
-    return replace(function, defaults=defaults)
+    # A body lists every optional output, but computes only those that the node uses.
+    outputs = tuple(name if used else "" for name, used in zip(function.body.outputs, node.outputs, strict=False))
+    return replace(function, body=replace(function.body, outputs=outputs), defaults=defaults)
 
 
 def _type(x: Any) -> onnx.TypeProto:

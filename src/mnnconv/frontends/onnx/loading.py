@@ -20,8 +20,6 @@ from mnnconv.ir import F32, Graph, Type, Value
 
 log = logging.getLogger(__name__)
 
-OLDEST_OPSET = 7
-
 
 def load(path: PathLike, selection: Selection | None = None) -> Graph:
     model, selection = read(path), selection or Selection()
@@ -45,9 +43,7 @@ def load(path: PathLike, selection: Selection | None = None) -> Graph:
 
 
 def _check_opset(model: Model) -> None:
-    opset, newest = model.opsets.get("", OLDEST_OPSET), defs.onnx_opset_version()
-    if opset < OLDEST_OPSET:
-        raise UnsupportedError(f"opset {opset} is older than {OLDEST_OPSET}; onnx.version_converter can upgrade it")
+    opset, newest = model.opsets.get("", 0), defs.onnx_opset_version()
     if opset > newest:
         raise UnsupportedError(f"opset {opset} is newer than {newest}, the newest that the onnx package here knows")
 

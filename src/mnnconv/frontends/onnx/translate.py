@@ -164,10 +164,12 @@ class Translator:
         attributes = {k: Subgraph(self, v, scope) if isinstance(v, Body) else v for k, v in attributes.items()}
         if function := self._model.functions.get(node.op):
             return self._call(function, scope, inputs, attributes)
+        functions.check_opset(node, opset)
         if node.op not in translates and functions.is_standard(node, opset):
             function = functions.standard_function(node, opset, inputs, attributes)
             return self._call(function, replace(scope, caller=scope.caller or node.name), inputs, attributes)
         count = max((i + 1 for i, name in enumerate(node.outputs) if name), default=0)
+        opset = attributes.get("opset", opset)  # QLinearSoftmax says which Softmax it stands for
         result = translates.translate(node.op, inputs, attributes, opset=opset, outputs=count, slots=len(node.outputs))
         return result if isinstance(result, tuple) else [result]
 
@@ -189,6 +191,7 @@ class Translator:
                 if function := self._model.functions.get(node.op):
                     bodies.append(function.body)
                 elif node.op in translates or not functions.is_standard(node, scope.opsets.get("", 0)):
+                    functions.check_opset(node, _opset(node, scope))
                     translates.check(node.op, node.attributes)
             pending += [inner for body in bodies if body not in seen for inner in body.schedule(body.outputs)[::-1]]
             seen.update(bodies)

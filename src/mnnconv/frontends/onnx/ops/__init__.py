@@ -2,11 +2,14 @@
 
 from mnnconv.frontends.onnx.ops import (  # noqa: F401
     activations,
+    attention,
     control,
     elementwise,
+    fused,
     indexing,
     linear,
     normalization,
+    qlinear,
     quantization,
     recurrent,
     reduction,

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.onnx.ops.table import along, known, option, translates
-from mnnconv.frontends.recipes.logits import log_softmax
 from mnnconv.ir import BOOL, F32, Const, Value, build, normal_axis, ops
 from mnnconv.ir.ops import Binary, Select, Unary
 
@@ -104,9 +103,18 @@ def softmax(x: Value, *, axis: int | None = None, opset: int) -> Value:
     return _over_classes(lambda y, a: ops.Softmax(a)(y), x, axis, opset)
 
 
+def _log_softmax(x: Value, axis: int) -> Value:
+    """ONNX asks for full precision near zero, so the 1 that the likeliest class adds to the sum is kept apart."""
+    shifted = x - build.reduce("max", x, [axis], keepdims=True)
+    peaks = Binary("eq")(shifted, 0)
+    ties = build.reduce("sum", peaks.astype(F32), [axis], keepdims=True) - 1
+    others = build.reduce("sum", Select()(peaks, 0, Unary("exp")(shifted)), [axis], keepdims=True)
+    return shifted - Unary("log1p")(others + ties)
+
+
 @translates("LogSoftmax")
-def log_softmax_(x: Value, *, axis: int | None = None, opset: int) -> Value:
-    return _over_classes(log_softmax, x, axis, opset)
+def log_softmax(x: Value, *, axis: int | None = None, opset: int) -> Value:
+    return _over_classes(_log_softmax, x, axis, opset)
 
 
 def _hardmax(x: Value, axis: int) -> Value:

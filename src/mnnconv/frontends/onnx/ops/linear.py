@@ -38,13 +38,17 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    require(a.rank == b.rank == 2, f"Gemm takes matrices, not {a.type} and {b.type}")
-    if a.dtype == F32:
+    require(a.rank and b.rank == 2, f"Gemm takes matrices, not {a.type} and {b.type}")
+    if a.dtype == F32 and a.rank > 1:
         y = ops.MatMul(bool(transA), bool(transB))(a, b)
     else:
-        y = matmul(a.transpose((1, 0)) if transA else a, b.transpose((1, 0)) if transB else b)
+        y = matmul(transposed(a) if transA else a, transposed(b) if transB else b)
     y = scaled(y, alpha)
     return (y if c is None or beta == 0 else y + scaled(c, beta).astype(y.dtype)).astype(a.dtype)
+
+
+def transposed(x: Value) -> Value:
+    return x.transpose((*range(x.rank - 2), -1, -2)) if x.rank > 1 else x
 
 
 def scaled(x: Value, factor: float) -> Value:

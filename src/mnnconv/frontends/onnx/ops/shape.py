@@ -192,17 +192,25 @@ def pad(
     pads: Ints = (),
     value: float = 0.0,
 ) -> Value:
-    modes: dict[str, ops.PadMode] = {"constant": "constant", "reflect": "reflect", "edge": "edge", "wrap": "wrap"}
+    modes: dict[str, ops.PadMode] = {"reflect": "reflect", "edge": "edge", "wrap": "wrap"}
     chosen = [normal_axis(axis, x.rank) for axis in known(axes or range(x.rank), "the axes")]
     numbers = list(pads) if amounts is None else entries(amounts)
     require(len(numbers) == 2 * len(chosen), "the pads need two numbers for each axis")
     widths: list[Sequence[Any]] = [(0, 0)] * x.rank
+    cuts = {}
     for axis, before, after in zip(chosen, numbers, numbers[len(chosen) :], strict=False):
-        if any(isinstance(n, Value) or n < 0 for n in (before, after)):
-            end = INT_MAX if isinstance(after, int) and after >= 0 else x.dim(axis) - _positive(-after)
-            x = x.slice(axis, _positive(-before), end)
-        widths[axis] = _positive(before), _positive(after)
-    return build.pad(x, widths, option("mode", mode, modes), value if fill is None or fill.type.size == 0 else fill)
+        widths[axis], cuts[axis] = (_positive(before), _positive(after)), (_positive(-before), _positive(-after))
+    fill = Const(value) if fill is None or fill.type.size == 0 else fill
+    # A negative width crops. It may cut into a constant border, but other borders repeat only what it leaves.
+    if mode == "constant":
+        return _cropped(build.pad(x, widths, fill=fill), cuts)
+    return build.pad(_cropped(x, cuts), widths, option("mode", mode, modes))
+
+
+def _cropped(x: Value, cuts: dict[int, tuple[Any, Any]]) -> Value:
+    for axis, (before, after) in cuts.items():
+        x = x.slice(axis, before, x.dim(axis) - after if isinstance(after, Value) else -after or None)
+    return x
 
 
 def _positive(n: Any) -> Any:

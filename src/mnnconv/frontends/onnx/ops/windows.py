@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.onnx.ops.table import known_size, option, translates
 from mnnconv.ir import F32, I32, I64, Value, build, ops
 from mnnconv.ir.ops import Binary, Select, Unary
@@ -152,6 +153,10 @@ def average_pool(
 ) -> Value:
     fields = geometry(len(kernel_shape), strides, dilations, pads, auto_pad)
     window, ceil = tuple(kernel_shape), bool(ceil_mode)
+    if ceil and count_include_pad and max(dilations, default=1) > 1:
+        raise UnsupportedError(
+            "with ceil_mode, count_include_pad and dilations, ONNX's tests and onnxruntime compute different results"
+        )
     return ops.Pool(kind="average", window=window, ceil=ceil, count_pads=bool(count_include_pad), **fields)(x)
 
 

@@ -1,0 +1,40 @@
+"""TensorFlow models: frozen graphs, which are read without TensorFlow, and SavedModels and Keras files."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from mnnconv.errors import UnsupportedError
+from mnnconv.frontends.selection import Selection
+from mnnconv.frontends.tensorflow import graphdef, ops, saved
+from mnnconv.frontends.tensorflow.frames import structured
+from mnnconv.frontends.tensorflow.nodes import PASS_THROUGH, PLACEHOLDERS, Function
+from mnnconv.frontends.tensorflow.scope import Scope
+from mnnconv.frontends.tensorflow.signature import Signature
+from mnnconv.frontends.tensorflow.table import plain
+from mnnconv.ir import Const, Graph, Value
+
+__all__ = ["load", "supported_ops"]
+
+
+def load(path: Path, selection: Selection) -> Graph:
+    model = saved.read(path) if saved.needs_tensorflow(path) else graphdef.read(path)
+    try:
+        return _translate(model, selection)
+    except RecursionError:
+        raise UnsupportedError("functions that call themselves, or are nested too deeply") from None
+
+
+def supported_ops() -> list[str]:
+    structure = {"Merge", "Exit", "NoOp", "Assert"}
+    return sorted({*(name for table in ops.TABLES for name in table.names()), *PASS_THROUGH, *PLACEHOLDERS, *structure})
+
+
+def _translate(model: graphdef.Model, selection: Selection) -> Graph:
+    signature = Signature(model, selection)
+    arguments, outputs = signature.arguments(), signature.outputs
+    function = structured(Function(model.nodes, list(arguments), list(outputs.values())))
+    scope = Scope(names_values=True, reserved={*model.inputs, *model.outputs})
+    results = scope.strictly(function, list(arguments.values()), range(len(outputs)))
+    inputs = [x for x in arguments.values() if isinstance(x, Value) and not isinstance(x, Const)]
+    return Graph(inputs, dict(zip(outputs, map(plain, results.values()), strict=True)))

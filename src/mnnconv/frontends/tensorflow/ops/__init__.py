@@ -1,0 +1,35 @@
+"""The translations, one subject a module. Keyword defaults are TensorFlow's, as a file may leave those out."""
+
+from mnnconv.frontends.tensorflow.ops import (
+    arithmetic,
+    arrays,
+    boxes,
+    control,
+    dropout,
+    images,
+    indexing,
+    layers,
+    lists,
+    loops,
+    quantization,
+    recurrent,
+    reductions,
+)
+from mnnconv.frontends.tensorflow.table import translates
+
+__all__ = [
+    "TABLES",
+    "arithmetic",
+    "arrays",
+    "boxes",
+    "control",
+    "images",
+    "indexing",
+    "layers",
+    "loops",
+    "quantization",
+    "recurrent",
+    "reductions",
+]
+
+TABLES = (translates, lists.TensorList.ops, dropout.Noise.ops, dropout.Mask.ops)

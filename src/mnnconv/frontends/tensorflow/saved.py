@@ -1,0 +1,159 @@
+"""SavedModels and Keras files, which TensorFlow loads and freezes for us."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mnnconv import files
+from mnnconv.errors import InvalidModelError, MnnconvError, Problem, UnsupportedError, UsageError
+from mnnconv.frontends.tensorflow import graphdef
+from mnnconv.frontends.tensorflow.messages import MESSAGES
+from mnnconv.frontends.tensorflow.nodes import Ref
+
+_SAVED_MODELS = ("saved_model.pb", "saved_model.pbtxt")
+_KERAS_MAGIC = (b"PK\x03\x04", b"\x89HDF")
+_ASSIGNMENTS = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
+
+
+def needs_tensorflow(path: Path) -> bool:
+    return path.is_dir() or _is_keras(path) or _is_saved_model_file(path)
+
+
+def _head(path: Path) -> bytes:
+    with files.reading(path) as file:
+        return file.read(32)
+
+
+def _is_keras(path: Path) -> bool:
+    return (path / "model.weights.h5").exists() if path.is_dir() else _head(path).startswith(_KERAS_MAGIC)
+
+
+def _is_saved_model_file(path: Path) -> bool:
+    """By its first field, the schema version: a frozen graph may well be named saved_model.pb."""
+    return _head(path).startswith((b"\x08\x01\x12", b"saved_model_schema_version"))
+
+
+@dataclass(frozen=True)
+class Served:
+    """A loaded model. `call` takes its inputs by name and returns its outputs by name."""
+
+    specs: Mapping[str, Any]
+    call: Callable[[Mapping[str, Any]], Mapping[str, Any]]
+
+    @cached_property
+    def frozen(self) -> tuple[Any, dict[str, Ref], dict[str, Ref]]:
+        """TensorFlow's own GraphDef, with constants for variables, and the tensors of the inputs and the outputs."""
+        import tensorflow as tf
+        from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+        names: list[str] = []
+
+        def flat(*tensors: Any) -> list[Any]:
+            results = self.call(dict(zip(self.specs, tensors, strict=True)))
+            names[:] = results
+            return list(results.values())
+
+        traced = tf.function(flat, autograph=False).get_concrete_function(*self.specs.values())
+        _check_stateless(traced.graph.as_graph_def())
+        function = convert_variables_to_constants_v2(traced, lower_control_flow=False, aggressive_inlining=True)
+        inputs = {name: Ref.parse(tensor.name) for name, tensor in zip(self.specs, function.inputs, strict=False)}
+        outputs = {name: Ref.parse(tensor.name) for name, tensor in zip(names, function.outputs, strict=True)}
+        return function.graph.as_graph_def(), inputs, outputs
+
+
+def _check_stateless(graph: Any) -> None:
+    """Freezing would keep the first value of a variable that each call changes."""
+    nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+    reason = "the model changes a variable when it runs; make that state an input and an output"
+    if problems := [Problem(reason, node.name) for node in nodes if node.op in _ASSIGNMENTS]:
+        raise UnsupportedError(problems)
+
+
+def read(path: Path) -> graphdef.Model:
+    served = serve(path)
+    with _reporting(UnsupportedError, f"TensorFlow could not freeze {path}"):
+        graph, inputs, outputs = served.frozen
+        content = graph.SerializeToString()
+    return replace(graphdef.parse(MESSAGES["GraphDef"].FromString(content)), inputs=inputs, outputs=outputs)
+
+
+def serve(path: Path) -> Served:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    try:
+        import tensorflow  # noqa: F401
+    except ImportError as error:
+        raise UsageError(
+            f"reading a SavedModel or a Keras file needs TensorFlow ({error}); "
+            "install it with: pip install 'mnnconv[tensorflow]'"
+        ) from None
+    with _reporting(InvalidModelError, f"TensorFlow could not load {path}"):
+        return _serve_keras(path) if _is_keras(path) else _serve_saved_model(path)
+
+
+@contextmanager
+def _reporting(kind: type[MnnconvError], what: str) -> Iterator[None]:
+    try:
+        yield
+    except MnnconvError:
+        raise
+    except Exception as error:  # TensorFlow, Keras and h5py raise nearly every type there is
+        reason = " ".join(str(error).split())
+        if "safe_mode" in reason:
+            raise UnsupportedError(
+                "the model holds Python code, such as a Lambda layer, which is not run; "
+                "if you trust it, load it yourself and export a SavedModel"
+            ) from None
+        raise kind(f"{what}: {reason[:400] or type(error).__name__}") from error
+
+
+def _serve_saved_model(path: Path) -> Served:
+    import tensorflow as tf
+
+    if not path.is_dir() and path.name not in _SAVED_MODELS:
+        raise InvalidModelError(f"{path} is part of a SavedModel; name its folder, in which it must be saved_model.pb")
+    folder = str((path if path.is_dir() else path.parent).resolve())
+    try:
+        loaded = tf.saved_model.load(folder, tags=["serve"])
+    except (RuntimeError, ValueError):  # it was saved under other tags, which need no naming if there is one graph
+        loaded = tf.saved_model.load(folder)
+    keys = sorted(loaded.signatures)
+    if "serving_default" not in keys and len(keys) != 1:
+        raise UnsupportedError(f"a SavedModel needs one signature, or one named 'serving_default'; this has {keys}")
+    key = "serving_default" if "serving_default" in keys else keys[0]
+    specs = dict(sorted(loaded.signatures[key].structured_input_signature[1].items()))
+    # The closure holds `loaded`, which owns the variables.
+    return Served(specs, lambda inputs: dict(sorted(loaded.signatures[key](**inputs).items())))
+
+
+def _serve_keras(path: Path) -> Served:
+    import keras
+    import tensorflow as tf
+
+    model = keras.saving.load_model(path.resolve(), compile=False, safe_mode=True)
+    if not getattr(model, "inputs", None):
+        raise UnsupportedError("a Keras model that does not declare its inputs; export it as a SavedModel")
+    specs = {x.name: tf.TensorSpec(x.shape, x.dtype, name=x.name) for x in model.inputs}
+    structure = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
+    layers = getattr(model, "output_names", None) or [model.layers[-1].name]
+
+    def call(inputs: Mapping[str, Any]) -> dict[str, Any]:
+        results = model(keras.tree.map_structure(lambda x: inputs[x.name], structure), training=False)
+        if isinstance(results, dict) and not any(map(keras.tree.is_nested, results.values())):
+            return results
+        tensors = keras.tree.flatten(results)
+        return dict(zip(_distinct(layers, len(tensors)), tensors, strict=True))
+
+    return Served(specs, call)
+
+
+def _distinct(layers: list[str], count: int) -> list[str]:
+    """The second output of a layer is "layer:1"."""
+    layers = layers + layers[-1:] * (count - len(layers))
+    return [str(Ref(name, layers[:position].count(name))) for position, name in enumerate(layers)]

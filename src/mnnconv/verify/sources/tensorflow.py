@@ -1,0 +1,78 @@
+"""Runs a frozen graph, a SavedModel or a Keras model in TensorFlow."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mnnconv import files
+from mnnconv.frontends.selection import Selection
+from mnnconv.frontends.tensorflow import graphdef, saved
+from mnnconv.frontends.tensorflow.nodes import Ref
+from mnnconv.frontends.tensorflow.signature import inference_value
+from mnnconv.verify.sources import require
+
+
+def run(
+    path: Path, inputs: Mapping[str, np.ndarray], outputs: Sequence[str], selection: Selection
+) -> dict[str, np.ndarray]:
+    tf = require("tensorflow", "tensorflow")
+    if not saved.needs_tensorflow(path):
+        return _run_graph(tf, _read_graph(tf, path), {}, inputs, outputs)
+    served = saved.serve(path)
+    if set(inputs) == set(served.specs):  # the model itself, unless inner tensors are wanted
+        results = served.call({name: tf.cast(inputs[name], spec.dtype) for name, spec in served.specs.items()})
+        if set(outputs) <= set(results):
+            return {name: _array(results[name]) for name in outputs}
+    graph, own_inputs, own_outputs = served.frozen
+    return _run_graph(tf, graph, own_outputs | own_inputs, inputs, outputs)
+
+
+def _read_graph(tf: Any, path: Path) -> Any:
+    if not graphdef.is_text(path):
+        return tf.compat.v1.GraphDef.FromString(files.read_bytes(path))
+    from google.protobuf import text_format
+
+    return text_format.Merge(files.read_text(path), tf.compat.v1.GraphDef(), allow_unknown_field=True)
+
+
+def _run_graph(
+    tf: Any, definition: Any, aliases: Mapping[str, Ref], inputs: Mapping[str, np.ndarray], outputs: Sequence[str]
+) -> dict[str, np.ndarray]:
+    refs = {name: aliases.get(name) or Ref.parse(name) for name in (*inputs, *outputs)}
+    for node in definition.node:
+        node.device = ""
+        for hint in ("_class", "_output_shapes"):
+            node.attr.pop(hint, None)
+        if node.op == "Placeholder" and any(ref.node == node.name for name, ref in refs.items() if name in inputs):
+            node.attr.pop("shape", None)  # the user may have chosen another
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(definition, name="")
+    tensors = {tensor.name: tensor for op in graph.get_operations() for tensor in op.outputs}
+    found = {name: tensors[key] for name, ref in refs.items() if (key := f"{ref.node}:{ref.output}") in tensors}
+    feeds = _modes(graph) | {found[name].name: array for name, array in inputs.items()}
+    fetches = {name: found[name] for name in outputs if name in found and graph.is_fetchable(found[name])}
+    # The graph runs as it is written: TensorFlow's rewrites would fold the shapes that the user has changed.
+    config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    with tf.compat.v1.Session(graph=graph, config=config) as session:
+        return {name: _array(result) for name, result in session.run(fetches, feeds).items()}
+
+
+def _modes(graph: Any) -> dict[str, np.generic]:
+    """The training switches, which conversion may have fixed."""
+    placeholders = [op.outputs[0] for op in graph.get_operations() if op.type == "Placeholder"]
+    scalars = [x for x in placeholders if not x.shape.rank]
+    values = {x.name: inference_value(x.op.name, x.dtype.name.removesuffix("32")) for x in scalars}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _array(result: Any) -> np.ndarray:
+    """Quantized types arrive as records of one field."""
+    array = np.asarray(result)
+    if array.dtype.names:
+        return array[array.dtype.names[0]]
+    return array if array.dtype.kind in "biuSO" else array.astype(np.float32, copy=False)

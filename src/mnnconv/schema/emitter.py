@@ -1,0 +1,166 @@
+"""The op list of one graph of a file: it gives each op its inputs in the layouts that it needs, and names everything.
+
+NC4HW4 is entered where an op needs it and kept through the ops that take any layout. NHWC exists only at the edges of
+TensorFlow's and TFLite's models. No conversion here reorders dims, apart from the one that stands for a transpose.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mnnconv.errors import UnsupportedError
+from mnnconv.ir import F32, I32, INT_MAX, Type
+from mnnconv.schema import tables as t
+from mnnconv.schema.blobs import DATA_TYPES, MAX_RANK, to_blob
+from mnnconv.schema.rules import CHOICES, Layout, Native
+
+# Constants up to this many elements are shared by content.
+_SMALL = 64
+# The ops that a lowering adds around its main op, which has the first claim to the node's name.
+_HELPERS = frozenset({"Const", "ConvertTensor", "Reshape", "Shape", "Squeeze", "Unsqueeze", "Cast", "Identity"})
+
+
+@dataclass(eq=False)
+class Tensor:
+    index: int
+    type: Type
+    tag: str
+    op: t.Op
+    name: str = ""  # the source's name for it, if it has one
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+
+class Emitter:
+    def __init__(self) -> None:
+        self.ops: list[t.Op] = []
+        self.tensors: list[Tensor] = []
+        self.origin = ""  # the node that the next ops stand for
+        self._made: dict[Any, tuple[Tensor, ...]] = {}
+        self._edges: dict[Tensor, str] = {}
+
+    def input(self, name: str, type: Type, tag: str) -> Tensor:
+        dims = [-1 if n is None else n for n in type.shape]
+        self.origin = name
+        (tensor,) = self._append(
+            "Input", t.Input(dims=dims, dtype=DATA_TYPES[type.dtype], dformat=tag), (), [type], tag
+        )
+        self._edges[tensor] = name
+        return tensor
+
+    def output(self, name: str, tensor: Tensor) -> Tensor:
+        """A tensor has one name, so one that is already an input or an output is copied."""
+        if self._edges.get(tensor) != name:
+            if name in self._edges.values():
+                raise UnsupportedError(f"an input and a different output that are both named {name!r}")
+            if tensor in self._edges or tensor.op.type == "Const":
+                (tensor,) = self._append("Identity", None, [tensor], [tensor.type], tensor.tag)
+            self._edges[tensor] = name
+        return tensor
+
+    def constant(self, array: np.ndarray) -> Tensor:
+        if array.size > _SMALL:
+            return self._append("Const", to_blob(array), (), [Type.of(array)], "NCHW")[0]
+        key = array.dtype, array.shape, array.tobytes()
+        if key not in self._made:
+            self._made[key] = self._append("Const", to_blob(array), (), [Type.of(array)], "NCHW")
+        return self._made[key][0]
+
+    def native(self, op: Native, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        first = inputs[0] if inputs else None
+        if first and first.tag == "NHWC" and isinstance(op.table, t.Permute) and op.table.dims == (0, 3, 1, 2):
+            return (self._convert(first, "NC4HW4" if first.type.dtype == F32 else "NCHW", op.results[0]),)
+        laid = _settle(op.layouts, inputs)
+        inputs = [self.retagged(x, tag) for x, tag in zip(inputs, laid + ["NCHW"] * len(inputs), strict=False)]
+        tag = op.gives or (max(inputs[: len(laid)], key=lambda x: x.rank).tag if laid else "NCHW")
+        return self._emit(op.type, op.table, inputs, op.results, tag)
+
+    def retagged(self, x: Tensor, tag: str) -> Tensor:
+        """The same dims and elements under another tag.
+
+        Converting to or from NHWC moves the channels, except in a matrix, so the tensor passes through that form.
+        """
+        if x.tag == tag:
+            return x
+        if {x.tag, tag} == {"NHWC", "NC4HW4"}:
+            return self.retagged(self.retagged(x, "NCHW"), tag)
+        if "NHWC" not in (x.tag, tag) or x.rank <= 2:
+            return self._convert(x, tag, x.type)
+        row = Type(x.type.dtype, (1, x.type.size))
+        (flat,) = self._emit("Reshape", t.Reshape(dims=(1, -1)), [x], [row], x.tag)
+        (shape,) = self._emit("Shape", None, [x], [Type(I32, (x.rank,))], "NCHW")
+        if 0 in x.type.shape or not x.type.static:
+            shape = self._convert(shape, "NHWC", shape.type)  # so that a 0 in it means 0
+        return self._emit("Reshape", t.Reshape(), [self._convert(flat, tag, row), shape], [x.type], tag)[0]
+
+    def finish(self) -> list[str]:
+        """Make every name unique, and give those of the tensors."""
+        op_names = _Names()
+        for op in sorted(self.ops, key=lambda op: op.type in _HELPERS):
+            op.name = op_names.claim(op.name or op.type)
+        names = _Names()
+        chosen = {tensor: names.claim(name) for tensor, name in self._edges.items()}
+        for tensor in sorted(self.tensors, key=lambda x: not x.name):
+            if tensor not in chosen:
+                chosen[tensor] = names.claim(tensor.name or f"{tensor.op.name}/{tensor.op.type}")
+        return [chosen[tensor] for tensor in self.tensors]
+
+    def _convert(self, x: Tensor, tag: str, result: Type) -> Tensor:
+        return self._emit("ConvertTensor", t.TensorConvertInfo(source=x.tag, dest=tag), [x], [result], tag)[0]
+
+    def _emit(
+        self, kind: str, table: t.Table | None, inputs: Sequence[Tensor], results: Sequence[Type], tag: str
+    ) -> tuple[Tensor, ...]:
+        """Add an op, unless the same one is there already."""
+        values = vars(table).values() if table else ()
+        if any(isinstance(value, np.ndarray | t.Table) for value in values):
+            return self._append(kind, table, inputs, results, tag)
+        key = kind, repr(table), len(results), *inputs
+        if key not in self._made:
+            self._made[key] = self._append(kind, table, inputs, results, tag)
+        return self._made[key]
+
+    def _append(
+        self, kind: str, table: t.Table | None, inputs: Sequence[Tensor], results: Sequence[Type], tag: str
+    ) -> tuple[Tensor, ...]:
+        for result in results:
+            if len(result.shape) > MAX_RANK or (result.size or 0) > INT_MAX:
+                raise UnsupportedError(f"a tensor of more than {MAX_RANK} axes or {INT_MAX:,} elements")
+        indexes = list(range(len(self.tensors), len(self.tensors) + len(results)))
+        op = t.Op(type=kind, main=table, name=self.origin, outputIndexes=indexes, defaultDimentionFormat="NCHW")
+        op.inputIndexes = [x.index for x in inputs]
+        outputs = tuple(Tensor(index, result, tag, op) for index, result in zip(indexes, results, strict=True))
+        self.ops.append(op)
+        self.tensors += outputs
+        return outputs
+
+
+def _settle(layouts: Sequence[Layout], inputs: Sequence[Tensor]) -> list[str]:
+    """The tag for each input that has a layout. Inputs that are broadcast from a lower rank stay plain."""
+    pairs = list(zip(inputs, layouts, strict=False))
+    rank = max((x.rank for x, layout in pairs if layout in CHOICES), default=0)
+    tags = {
+        x.tag if x.tag in CHOICES[layout] else "NCHW" for x, layout in pairs if layout in CHOICES and x.rank == rank
+    }
+    agreed = "NC4HW4" if "NC4HW4" in tags else "NHWC" if tags == {"NHWC"} else "NCHW"
+    return [layout if layout not in CHOICES else agreed if x.rank == rank else "NCHW" for x, layout in pairs]
+
+
+class _Names:
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._suffixes: dict[str, Iterator[int]] = {}
+
+    def claim(self, wanted: str) -> str:
+        name = wanted
+        while name in self._taken:
+            name = f"{wanted}#{next(self._suffixes.setdefault(wanted, itertools.count(2)))}"
+        self._taken.add(name)
+        return name

@@ -1,0 +1,111 @@
+"""Seeing through the ways in which a file must spell what the IR says directly."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mnnconv.ir import BOOL, Const, Value, ops
+
+#: A size: a number, an axis of a tensor, or None where nothing is known.
+Size = int | tuple[Value, int] | None
+
+_RESHAPES = (ops.Reshape, ops.Squeeze, ops.Unsqueeze)
+# How far back the searches below go, which keeps raising linear in the size of the file.
+_REACH = 8
+
+
+def was_bool(x: Value) -> Value | None:
+    """The bool tensor that `x` is a cast of."""
+    return x.inputs[0] if isinstance(x.op, ops.Cast) and x.inputs[0].dtype == BOOL else None
+
+
+def as_bool(x: Value) -> Value:
+    return was_bool(x) or x.astype(BOOL)
+
+
+def unreshaped(x: Value) -> list[Value]:
+    """`x`, and the tensors before it that hold the same elements in the same order."""
+    chain = [x]
+    while isinstance(chain[-1].op, _RESHAPES) and len(chain) < _REACH:
+        chain.append(chain[-1].inputs[0])
+    return chain
+
+
+def size_of(x: Value, axis: int) -> Size:
+    """An axis by its size, or else as an axis of the earliest tensor that is known to share it."""
+    size = x.shape[axis]
+    if size is not None:
+        return size
+    for _ in range(_REACH):
+        if not isinstance(x.op, ops.Dense | ops.Pointwise):
+            break
+        x = x.inputs[0]
+    return x, axis
+
+
+def sizes_of(x: Value) -> list[Size]:
+    return [size_of(x, axis) for axis in range(x.rank)]
+
+
+def sizes_in(shape: Value) -> list[Size]:
+    """What the elements of a small integer tensor are sizes of."""
+    return _symbols(shape, _REACH).ravel().tolist() if (shape.type.size or 99) <= 32 else [None]
+
+
+def _symbols(x: Value, reach: int) -> np.ndarray:
+    op, symbols = x.op, np.empty(x.type.sizes, object)
+    items: Sequence[Any] = sizes_of(x.inputs[0]) if isinstance(op, ops.Shape) else x.items
+    if op and op.copies and reach and len(x.inputs) <= 9:
+        moved = x.inputs[op.data]
+        parameters = [v.array for v in x.inputs[len(moved) :] if isinstance(v, Const)]
+        if len(moved) + len(parameters) == len(x.inputs) and all((v.type.size or 99) <= 32 for v in moved):
+            nearer = reach // 2 if len(moved) > 1 else reach - 1
+            found = op.eval(*(_symbols(v, nearer) for v in moved), *parameters)
+            items = found.ravel().tolist() if isinstance(found, np.ndarray) else [found]
+    for i, item in enumerate(items):
+        symbols.reshape(-1)[i] = item
+    return symbols
+
+
+def same(a: Value, b: Value, reach: int = 2 * _REACH) -> bool:
+    """Whether two values are computed by the same ops from the same tensors."""
+    compared: set[tuple[Value, Value]] = set()
+    pending = [(a, b, reach)]
+    while pending:
+        a, b, reach = pending.pop()
+        if a is b or (a, b) in compared:
+            continue
+        compared.add((a, b))
+        if isinstance(a, Const) and isinstance(b, Const):
+            if a.type != b.type or not np.array_equal(a.array, b.array):
+                return False
+        elif not reach or a.op is None or (a.op, a.index, len(a.inputs)) != (b.op, b.index, len(b.inputs)):
+            return False
+        pending += [(x, y, reach - 1) for x, y in zip(a.inputs, b.inputs, strict=True)]
+    return True
+
+
+def is_size(x: Value) -> bool:
+    """Whether a small integer tensor is known to hold nothing negative."""
+    return all(size is not None and (isinstance(size, tuple) or size >= 0) for size in sizes_in(x))
+
+
+def reshaped(x: Value, shape: Value, *, allow_zero: bool = False) -> Value:
+    """A reshape that replaces those before it where it can, and vanishes if it undoes them."""
+    y = ops.Reshape(allow_zero)(x, shape)
+    wanted = sizes_of(y) if y.type.static else sizes_in(shape)
+    if not allow_zero:
+        wanted = [size_of(x, axis) if size == 0 and x.shape[axis] != 0 else size for axis, size in enumerate(wanted)]
+    chain = unreshaped(x)
+    for earlier in reversed(chain):
+        have = sizes_of(earlier)
+        if len(have) == len(wanted) and all(want in (-1, size) for want, size in zip(wanted, have, strict=True)):
+            return earlier
+    if len(chain) > 1 and y.type.static and y.type.size:
+        return chain[-1].reshape(*y.type.sizes)
+    if len(chain) > 1 and (allow_zero or (None not in shape.items and 0 not in shape.items)):
+        return ops.Reshape(allow_zero)(chain[-1], shape)
+    return y

@@ -1,0 +1,171 @@
+"""From an IR graph to the tables of a file. Only what the outputs need is lowered, so a rule can absorb its inputs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mnnconv.errors import Problem, UnsupportedError
+from mnnconv.ir import BOOL, I32, I64, Composite, Const, Graph, Node, Value, named, ops
+from mnnconv.schema import tables as t
+from mnnconv.schema.blobs import DATA_TYPES
+from mnnconv.schema.emitter import Emitter, Tensor
+from mnnconv.schema.ops import RULES
+from mnnconv.schema.rules import Native, Target
+
+# Stock computes nothing in 8 bits; these ops only move or convert them.
+_TAKE_BYTES = (ops.Cast, ops.Quantize, ops.Dequantize, ops.Shape, ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Transpose, ops.Control)
+
+
+def lower(graph: Graph, *, channels_last: bool, packed_inputs: Collection[str], weight_copies: int) -> t.Net:
+    """With `channels_last`, the inputs and outputs carry the NHWC tag."""
+    file = _File(weight_copies)
+    main = _Lowering(graph, file).run(channels_last=channels_last, packed_inputs=packed_inputs)
+    if file.problems:
+        raise UnsupportedError(file.problems)
+    return t.Net(oplists=main.nodes, tensorName=main.tensors, outputName=list(graph.outputs), subgraphs=file.subgraphs)
+
+
+@dataclass
+class _File:
+    """What the graphs of one file share."""
+
+    weight_copies: int
+    problems: list[Problem] = field(default_factory=list)
+    subgraphs: list[t.SubGraphProto] = field(default_factory=list)
+    numbers: Iterator[int] = field(default_factory=itertools.count)
+
+
+class _Lowering:
+    def __init__(self, graph: Graph, file: _File) -> None:
+        self.graph = graph
+        self.file = file
+        self.uses = graph.use_counts()
+        self.emitter = Emitter()
+        self.tensors: dict[Value, Tensor] = {}
+        self.replaced: dict[Node, Sequence[Value]] = {}
+
+    def run(self, *, channels_last: bool, packed_inputs: Collection[str] = (), prefix: str = "") -> t.SubGraphProto:
+        """A subgraph has a `prefix`, after which its inputs and outputs are named."""
+        graph, emitter, outermost = self.graph, self.emitter, not prefix
+        first = {node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Windowed)}
+        for i, x in enumerate(graph.inputs):
+            tag = "NHWC" if channels_last and x.rank > 2 and x not in first else "NCHW"
+            tag = "NC4HW4" if x.name in packed_inputs else tag
+            self.tensors[x] = emitter.input(x.name if outermost else f"{prefix}in{i}", x.type, tag)
+        outputs = []
+        for name, y in graph.outputs.items():
+            if isinstance(y.op, ops.Windowed) or y.rank <= 2 or not channels_last:
+                tag = "NCHW"
+            else:
+                tag, y = "NHWC", _as_conversion(y)
+            declared = outermost and y.dtype in (I64, BOOL) and not (y in graph.inputs and y.name == name)
+            try:
+                tensor = emitter.retagged(self._tensor(y), tag)
+                if declared:
+                    cast = t.CastParam(srcT="DT_INT32", dstT=DATA_TYPES[y.dtype])
+                    (tensor,) = emitter.native(Native("Cast", cast, (y.type,), ("unpacked",)), [tensor])
+                outputs.append(emitter.output(name if outermost else f"{prefix}out{name}", tensor).index)
+            except UnsupportedError as error:
+                self._refuse(error, name)
+        inputs = [self.tensors[x].index for x in graph.inputs]
+        return t.SubGraphProto(inputs=inputs, outputs=outputs, tensors=emitter.finish(), nodes=emitter.ops)
+
+    def _subgraph(self, graph: Graph) -> t.SubGraphProto:
+        name = f"subgraph{next(self.file.numbers)}"
+        lowered = _Lowering(graph, self.file).run(channels_last=False, prefix=f"{name}/")
+        lowered.name = name
+        self.file.subgraphs.append(lowered)
+        return lowered
+
+    def _tensor(self, wanted: Value) -> Tensor:
+        """Emit whatever `wanted` depends on, without recursion."""
+        stack = [wanted]
+        while stack:
+            x = stack.pop()
+            node = x.node
+            if x in self.tensors or node is None:
+                continue
+            native = isinstance(node.op, Native)
+            needed = node.inputs if native else [self._replacement(node)[x.index]]
+            if pending := [v for v in needed if v.node and v not in self.tensors]:
+                stack += [x, *reversed(pending)]
+            elif native:
+                self._emit(node)
+            else:
+                self.tensors[x] = tensor = self._ready(needed[0], node.name)
+                tensor.name = tensor.name or x.name
+        return self._ready(wanted, wanted.name)
+
+    def _ready(self, x: Value, reader: str) -> Tensor:
+        if x not in self.tensors and isinstance(x, Const):
+            self.emitter.origin = x.name
+            try:
+                self.tensors[x] = self.emitter.constant(x.array)
+            except UnsupportedError as error:
+                self._refuse(error, reader)
+                self.tensors[x] = self.emitter.constant(np.zeros((1,) * min(x.rank, 4), I32))
+        return self.tensors[x]
+
+    def _emit(self, node: Node) -> None:
+        assert isinstance(node.op, Native)
+        inputs = [self._ready(x, node.name) for x in node.inputs]
+        self.emitter.origin = node.name
+        try:
+            outputs = self.emitter.native(node.op, inputs)
+        except UnsupportedError as error:
+            self._refuse(error, node.name)
+            outputs = (self.emitter.constant(np.zeros((), I32)),) * len(node.types)
+        self.tensors.update(zip(node.outputs, outputs, strict=True))
+
+    def _replacement(self, node: Node) -> Sequence[Value]:
+        if node not in self.replaced:
+            target = Target(node.types, self.uses, self.file.weight_copies, self._subgraph)
+            with named(node.name):
+                try:
+                    result = _lower(node, target)
+                except UnsupportedError as error:
+                    self._refuse(error, node.name)
+                    result = target.all("Extra", None, *node.inputs)
+            self.replaced[node] = [result] if isinstance(result, Value) else result
+        return self.replaced[node]
+
+    def _refuse(self, error: UnsupportedError, node: str) -> None:
+        self.file.problems += [Problem(problem.reason, problem.node or node) for problem in error.problems]
+
+
+def _lower(node: Node, target: Target) -> Value | Sequence[Value]:
+    op, inputs = node.op, node.inputs
+    if all(result.static and result.size == 0 for result in node.types):
+        return [Const(np.zeros(result.sizes, result.dtype)) for result in node.types]
+    if any(x.type.size == 0 for x in inputs) and all(isinstance(x, Const) or _is_empty(x) for x in inputs):
+        arrays = [x.array if isinstance(x, Const) else np.zeros(x.type.sizes, x.dtype) for x in inputs]
+        return [Const(array) for array in op.compute(arrays)]
+    if not isinstance(op, _TAKE_BYTES) and any(map(_is_bytes, inputs)):
+        widened = op.apply(*(x.astype(I32) if _is_bytes(x) else x for x in inputs))
+        return [y.astype(result.dtype) for y, result in zip(widened, node.types, strict=True)]
+    if type(op) in RULES.lowerings:
+        return RULES.lowerings[type(op)](op, target, *inputs)
+    if isinstance(op, Composite):
+        return op.expand(*inputs)
+    raise UnsupportedError(f"{type(op).__name__} has no form in an MNN file")
+
+
+def _is_empty(x: Value) -> bool:
+    return x.type.static and x.type.size == 0
+
+
+def _is_bytes(x: Value) -> bool:
+    return x.dtype.kind in "iu" and x.dtype.itemsize == 1
+
+
+def _as_conversion(y: Value) -> Value:
+    """An output that was just transposed to N,H,W,C, as the layout conversion that does the same and tags it."""
+    if y.node is None or y.op != ops.Transpose((0, 2, 3, 1)):
+        return y
+    with named(y.node.name):
+        table = t.TensorConvertInfo(source="NC4HW4", dest="NHWC")
+        return Native("ConvertTensor", table, (y.type,), ("first",), gives="NHWC")(y.inputs[0])

@@ -1,0 +1,138 @@
+"""Writing and reading `.mnn` files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from mnnconv.errors import InvalidModelError
+from mnnconv.files import PathLike, read_bytes, staged, writing
+from mnnconv.ir import Graph
+from mnnconv.schema import codec, external
+from mnnconv.schema import tables as t
+from mnnconv.schema.lowering import lower
+from mnnconv.schema.raising import check_indexes, raise_net
+from mnnconv.schema.rules import flipped
+from mnnconv.schema.session_api import module_reasons
+
+Source = Literal["ONNX", "TF", "TFLITE", "CAFFE", "TORCH"]
+
+VERSION = "3.6.1"
+_SOURCE_TYPES = {"TF": "TENSORFLOW"}
+
+
+@dataclass(frozen=True)
+class Written:
+    #: Why the file needs stock's Module API; empty if its Session API can run it too.
+    module_reasons: tuple[str, ...]
+    #: Whether there is a `.weight` file beside it.
+    external_weights: bool = False
+
+
+@dataclass(frozen=True)
+class Model:
+    graph: Graph
+    source: Source
+    biz_code: str
+    #: The release of MNN that the file names; empty for files older than 2.0.
+    version: str
+    metadata: Mapping[str, str]
+    module_reasons: tuple[str, ...]
+    #: The layout tag of each input: NCHW, NHWC or NC4HW4.
+    formats: Mapping[str, str]
+
+
+def write(
+    graph: Graph,
+    path: PathLike,
+    *,
+    source: Source,
+    biz_code: str = "",
+    external_weights: bool | None = None,
+    metadata: Mapping[str, str] | None = None,
+    auth_code: str = "",
+    packed_inputs: Collection[str] = (),
+    weight_copies: int = 4,
+) -> Written:
+    """Write `graph` whole or not at all. With `external_weights` None, they are external only if they must be.
+
+    `packed_inputs` are float N,C,H,W inputs to tag NC4HW4. Weights that more than `weight_copies` layers share are
+    stored once, which is smaller, and slower in stock.
+    """
+    channels_last = source in ("TF", "TFLITE")
+    net = lower(graph, channels_last=channels_last, packed_inputs=packed_inputs, weight_copies=weight_copies)
+    net.sourceType = _SOURCE_TYPES.get(source, source)
+    net.bizCode = biz_code
+    net.extraInfo = t.ExtraInfo(version=VERSION, name=auth_code or None)
+    set_metadata(net, metadata or {})
+    return save(net, path, external_weights=external_weights)
+
+
+def read(path: PathLike) -> Model:
+    net = load(path)
+    with _about(path):
+        graph = raise_net(net)
+    source = flipped(_SOURCE_TYPES).get(net.sourceType, net.sourceType)
+    version = net.extraInfo.version if net.extraInfo else None
+    formats = {
+        net.tensorName[op.outputIndexes[0]]: op.main.dformat for op in net.oplists if isinstance(op.main, t.Input)
+    }
+    return Model(graph, source, net.bizCode or "", version or "", get_metadata(net), module_reasons(net), formats)
+
+
+def save(net: t.Net, path: PathLike, *, external_weights: bool | None = None) -> Written:
+    """Write tables as they are. External weights are taken out of `net`.
+
+    Two files cannot be replaced in one step. Both are complete before either is renamed, and the model holds the
+    weights' checksum, so that `load` notices a pair that does not belong together.
+    """
+    if external_weights is None:
+        external_weights = codec.measure(net)[0] > codec.MAX_BYTES
+    if not external_weights:
+        with writing(path) as file:
+            file.write(codec.encode(net))
+        return Written(module_reasons(net))
+    with staged(path) as model, writing(external.weight_path(path)) as weights, writing(model) as file:
+        set_metadata(net, {**get_metadata(net), external.CHECKSUM_KEY: external.store(net, weights)})
+        file.write(codec.encode(net))
+    return Written(module_reasons(net), external_weights=True)
+
+
+def load(path: PathLike, *, weights: bool = True) -> t.Net:
+    """The tables of a file. With `weights`, the external ones are put back in them."""
+    data = read_bytes(path)
+    with _about(path):
+        net = codec.decode(data)
+        check_indexes(net)
+        metadata = get_metadata(net)
+        if weights:
+            external.load(net, path, metadata.get(external.CHECKSUM_KEY))
+            if metadata.pop(external.CHECKSUM_KEY, None):
+                set_metadata(net, metadata)
+    return net
+
+
+def get_metadata(net: t.Net) -> dict[str, str]:
+    if net.extraInfo is None or net.extraInfo.buffer is None or not net.extraInfo.buffer.size:
+        return {}
+    extra = codec.decode_table(net.extraInfo.buffer.tobytes(), t.Extra)
+    return {entry.key: entry.s for entry in extra.attr if entry.key is not None and entry.s is not None}
+
+
+def set_metadata(net: t.Net, metadata: Mapping[str, str]) -> None:
+    extra = t.Extra(attr=[t.Attribute(key=key, s=text) for key, text in sorted(metadata.items())])
+    net.extraInfo = net.extraInfo or t.ExtraInfo()
+    net.extraInfo.buffer = np.frombuffer(codec.encode(extra), np.int8) if metadata else None
+
+
+@contextmanager
+def _about(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except InvalidModelError as error:
+        raise InvalidModelError(f"{os.fspath(path)}: {error}") from error.__cause__

@@ -1,0 +1,41 @@
+"""Each op's lowering beside its raising. `rules.py` says how they are written."""
+
+import functools
+import operator
+
+from mnnconv.schema.ops import (
+    arithmetic,
+    boxes,
+    control,
+    convolution,
+    indexing,
+    linear,
+    normalization,
+    pointwise,
+    pooling,
+    quantization,
+    recurrent,
+    reduction,
+    sampling,
+    shape,
+    slicing,
+)
+
+_MODULES = (
+    arithmetic,
+    boxes,
+    control,
+    convolution,
+    indexing,
+    linear,
+    normalization,
+    pointwise,
+    pooling,
+    quantization,
+    recurrent,
+    reduction,
+    sampling,
+    shape,
+    slicing,
+)
+RULES = functools.reduce(operator.or_, (module.rules for module in _MODULES))

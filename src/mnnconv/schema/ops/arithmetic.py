@@ -1,0 +1,174 @@
+"""Element-wise ops of several tensors."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from mnnconv.errors import UnsupportedError
+from mnnconv.ir import BOOL, F32, I32, I64, INT_MAX, Const, Value, build, constant, ops
+from mnnconv.schema import tables as t
+from mnnconv.schema.blobs import sized
+from mnnconv.schema.idioms import as_bool, same, was_bool
+from mnnconv.schema.ops.pointwise import SPELLED
+from mnnconv.schema.rules import ANY, PACKED, Rules, Site, Target, choose, flipped, is_number
+
+rules = Rules()
+
+_BINARY: dict[ops.BinaryKind, str] = {
+    "add": "ADD", "sub": "SUB", "mul": "MUL", "div": "REALDIV", "floordiv": "FLOORDIV", "pow": "POW",
+    "min": "MINIMUM", "max": "MAXIMUM", "sqdiff": "SquaredDifference", "atan2": "ATAN2",
+    "eq": "EQUAL", "ne": "NOTEQUAL", "lt": "LESS", "le": "LESS_EQUAL", "gt": "GREATER", "ge": "GREATER_EQUAL",
+    "and": "BITWISE_AND", "or": "BITWISE_OR", "xor": "BITWISE_XOR", "shl": "LEFTSHIFT", "shr": "RIGHTSHIFT",
+}  # fmt: skip
+_KINDS = flipped(_BINARY) | {"LOGICALXOR": "xor"}
+# Logic on 0 and 1 is written as arithmetic, which every backend of stock has.
+_LOGIC: dict[ops.BinaryKind, ops.BinaryKind] = {"and": "mul", "or": "max", "xor": "ne"}
+_ELTWISE = {"PROD": "mul", "SUM": "add", "MAXIMUM": "max", "SUB": "sub"}
+
+
+def saturated(x: Value) -> Value:
+    """A bound or a limit, with constants beyond int32 at its ends."""
+    if isinstance(x, Const) and x.dtype == I64:
+        return Const(np.clip(x.array, -INT_MAX - 1, INT_MAX).astype(I32))
+    return x
+
+
+def _float_mod(a: Value, b: Value) -> Value:
+    """Stock's FLOORMOD rounds the quotient, so this corrects the sign of the exact remainder."""
+    rest = ops.Binary("fmod")(a, b)
+    return ops.Select()(ops.Binary("lt")(rest * ops.Unary("sign")(b), 0.0), rest + b, rest)
+
+
+@rules.lowers(ops.Binary)
+def lower_binary(op: ops.Binary, out: Target, a: Value, b: Value) -> Value:
+    kind, floats = op.kind, a.dtype == F32
+    if kind == "floordiv" and floats:
+        return ops.Unary("floor")(a / b)  # stock divides in double precision, and may land below a whole number
+    if kind == "mod" and floats:
+        return _float_mod(a, b)
+    if kind == "fmod" and not floats:
+        return a - a / b * b
+    if kind in ("min", "max"):
+        a, b = saturated(a), saturated(b)
+    if a.dtype == BOOL:
+        kind = _LOGIC.get(kind, kind)
+    # MOD has the sign of the dividend on floats, and of the divisor on integers.
+    table = t.BinaryOp(opType=_BINARY.get(kind, "MOD"), T="DT_FLOAT" if floats else "DT_INT32")
+    return out("BinaryOp", table, a, b, layouts=ANY * 2 if out.type.dtype == F32 else ())
+
+
+@rules.raises("BinaryOp")
+def raise_binary(site: Site, a: Value, b: Value) -> Value:
+    table = site.table(t.BinaryOp)
+    site.gives = site.tags[1 if a.rank < b.rank else 0]
+    if table.activationType not in (0, 1):
+        raise UnsupportedError(f"a binary op with the activation {table.activationType}")
+    y = _binary(table.opType, a, b)
+    return ops.RELU(y) if table.activationType and y.dtype == F32 else y
+
+
+def _binary(name: str, a: Value, b: Value) -> Value:
+    if name in ("MOD", "FLOORMOD"):
+        return ops.Binary("mod" if (name == "MOD") != (a.dtype == F32) else "fmod")(a, b)
+    if name == "LOGICALOR":
+        return ops.Binary("or")(as_bool(a), as_bool(b))
+    if name == "MUL_SILU":
+        return a * ops.Unary("silu")(b)
+    kind = choose(_KINDS, name, "the binary op")
+    first, second = was_bool(a), was_bool(b)
+    if first and a.dtype == I32:
+        if second and b.dtype == I32 and kind in _LOGIC.values():
+            return ops.Binary(flipped(_LOGIC)[kind])(first, second)
+        if kind in ("eq", "ne") and is_number(b, 0) and b.rank <= a.rank:
+            return first if kind == "ne" else ops.Unary("not")(first)
+    return ops.Binary(kind)(a, b)
+
+
+@rules.raises("Eltwise")
+def raise_eltwise(site: Site, *terms: Value) -> Value:
+    table = site.table(t.Eltwise)
+    if table.coeff is not None and table.coeff.size:
+        if table.coeff.tolist() != [1, 0]:
+            raise UnsupportedError("Eltwise with coefficients")
+        return terms[0]
+    return functools.reduce(ops.Binary(choose(_ELTWISE, table.type, "the Eltwise type")), terms)  # type: ignore[arg-type]
+
+
+@rules.raises("SpatialProduct")
+def raise_spatial_product(site: Site, x: Value, mask: Value) -> Value:
+    return x * mask
+
+
+@rules.lowers(ops.Select)
+def lower_select(op: ops.Select, out: Target, condition: Value, a: Value, b: Value) -> Value:
+    """Stock broadcasts `b` only when it must also broadcast `a`, so `b` is brought to `a`'s size first."""
+    if b.type.size != 1 and a.type.size != 1:
+        b = ops.Broadcast()(b, ops.Shape()(a))
+    return out("Select", None, condition, a, b)
+
+
+@rules.raises("Select")
+def raise_select(site: Site, condition: Value, a: Value, b: Value) -> Value:
+    site.gives = site.tags[1]
+    if isinstance(b.op, ops.Broadcast) and same(b.inputs[1], ops.Shape()(a)):
+        b = b.inputs[0]
+    y = ops.Select()(as_bool(condition), a, b)
+    return _spelled(y) or y
+
+
+def _spelled(y: Value) -> Value | None:
+    """The function that `y` spells out, if it is one of those. Each tests a value one or two ops from its argument."""
+    if y.dtype != F32 or not isinstance(y.op, ops.Select) or not isinstance(y.inputs[0].op, ops.Binary):
+        return None
+    tested = y.inputs[0].inputs[0]
+    if not tested.inputs or tested.inputs[0].dtype != F32:
+        return None
+    x = tested.inputs[0]
+    if x.op == ops.Binary("fmod") and same(y, _float_mod(*x.inputs)):
+        return ops.Binary("mod")(*x.inputs)
+    return next((ops.Unary(kind)(x) for kind, spell in SPELLED.items() if same(y, spell(x))), None)
+
+
+def _along(op: ops.PerChannel, x: Value, vector: Value) -> Value:
+    return vector.reshape(-1, *[1] * (x.rank - op.axis - 1))
+
+
+def _is_native(op: ops.PerChannel, x: Value, *vectors: Value) -> bool:
+    return op.axis == 1 and x.rank in (3, 4) and all(vector.fixed for vector in vectors)
+
+
+@rules.lowers(ops.ChannelAffine)
+def lower_affine(op: ops.ChannelAffine, out: Target, x: Value, scale: Value, bias: Value) -> Value:
+    if not _is_native(op, x, scale, bias):
+        return x * _along(op, x, scale) + _along(op, x, bias)
+    table = t.Scale(channels=scale.type.sizes[0], scaleData=constant(scale), biasData=constant(bias))
+    return out("Scale", table, x, layouts=PACKED)
+
+
+@rules.raises("Scale")
+def raise_scale(site: Site, x: Value) -> Value:
+    table = site.table(t.Scale)
+    scale = sized(table.scaleData, np.size(table.scaleData))  # type: ignore[arg-type]
+    bias = np.zeros_like(scale) if table.biasData is None else sized(table.biasData, scale.size)
+    return site.channels_first(x, lambda x: ops.ChannelAffine(1)(x, scale, bias))
+
+
+@rules.lowers(ops.PRelu)
+def lower_prelu(op: ops.PRelu, out: Target, x: Value, slope: Value) -> Value:
+    if not _is_native(op, x, slope):
+        return ops.Select()(ops.Binary("lt")(x, 0.0), x * _along(op, x, slope), x)
+    return out("PReLU", t.PRelu(slopeCount=slope.type.sizes[0], slope=constant(slope)), x, layouts=PACKED)
+
+
+@rules.raises("PReLU")
+def raise_prelu(site: Site, x: Value) -> Value:
+    table = site.table(t.PRelu)
+    slope = sized(table.slope, table.slopeCount)
+    return ops.LeakyRelu(slope.item())(x) if slope.size == 1 else ops.PRelu(1)(x, slope)
+
+
+@rules.raises("ZerosLike")
+def raise_zeros_like(site: Site, x: Value) -> Value:
+    return build.full([ops.Shape()(x)], 0, x.dtype)

@@ -1,0 +1,149 @@
+"""Conditionals and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mnnconv.errors import UnsupportedError
+from mnnconv.ir import BOOL, Const, Graph, ShapeError, Type, Value, branch, loop, ops
+from mnnconv.schema import tables as t
+from mnnconv.schema.idioms import was_bool
+from mnnconv.schema.rules import Native, Rules, Site, Tagged, Target
+
+rules = Rules()
+
+
+def _names(graph: t.SubGraphProto, indexes: Sequence[int]) -> list[str]:
+    return [graph.tensors[index] for index in indexes]
+
+
+def _subgraph(site: Site, name: str | None) -> t.SubGraphProto:
+    if name is None or name not in site.subgraphs:
+        raise ShapeError(f"there is no subgraph {name!r}")
+    return site.subgraphs[name]
+
+
+def _holds(condition: Value) -> Value:
+    return (was_bool(condition) or ops.Binary("gt")(condition, 0)).reshape()
+
+
+@rules.lowers(ops.If)
+def lower_if(op: ops.If, out: Target, condition: Value, *arguments: Value) -> tuple[Value, ...]:
+    then, otherwise = map(out.subgraph, op.subgraphs)
+    inputs = zip(_names(then, then.inputs), _names(otherwise, otherwise.inputs), strict=True)
+    outputs = zip(_names(then, then.outputs), _names(otherwise, otherwise.outputs), strict=True)
+    table = t.IfParam(
+        then_graph=then.name,
+        else_graph=otherwise.name,
+        aliases_inputs=[t.StringVec(data=names) for names in [("condition",), *inputs]],
+        aliases_outputs=[t.StringVec(data=names) for names in outputs],
+    )
+    return out.all("If", table, condition, *arguments)
+
+
+@rules.raises("If")
+def raise_if(site: Site, *inputs: Value) -> tuple[Value, ...]:
+    table = site.table(t.IfParam)
+    pairs = zip(inputs, site.tags, table.aliases_inputs, strict=False)
+    fed = {name: Tagged(x, tag) for x, tag, names in pairs for name in names.data}
+
+    def run(side: int) -> list[Value]:
+        graph = _subgraph(site, table.else_graph if side else table.then_graph)
+        results = site.call(graph, {name: fed[name] for name in _names(graph, graph.inputs) if name in fed})
+        wanted = [names.data[side] for names in table.aliases_outputs] or _names(graph, graph.outputs)
+        site.gives = [results[name].tag for name in wanted]
+        return [results[name].value for name in wanted]
+
+    return branch(_holds(inputs[0]), lambda: run(0), lambda: run(1))
+
+
+@rules.lowers(ops.Loop)
+def lower_loop(op: ops.Loop, out: Target, limit: Value, condition: Value, *arguments: Value) -> Sequence[Value]:
+    """ONNX's form, in which the invariants are carried too. Stock cannot stack no entries, so that case is a branch."""
+    iteration, *formals = op.body.inputs
+    again, *results = op.body.results
+    carried, entries = results[: op.carried], results[op.carried :]
+    body = Graph.positional(
+        [iteration, Value(Type(BOOL, ())), *formals], [again, *carried, *formals[op.carried :], *entries]
+    )
+    types = (*out.types[: op.carried], *(x.type for x in arguments[op.carried :]), *out.types[op.carried :])
+
+    def run() -> list[Value]:
+        native = Native("While", t.WhileParam(body_graph=out.subgraph(body).name), types)
+        outputs = native.apply(limit, condition, *arguments)
+        return [*outputs[: op.carried], *outputs[len(arguments) :]]
+
+    def skip() -> list[Value]:
+        empty = [Const(np.zeros((0, *(n or 0 for n in y.shape)), y.dtype)) for y in entries]
+        return [*arguments[: op.carried], *empty]
+
+    return branch(ops.Binary("and")(ops.Binary("gt")(limit, 0), condition), run, skip) if entries else run()
+
+
+@rules.raises("While")
+def raise_while(site: Site, *inputs: Value) -> Sequence[Value]:
+    if isinstance(site.op.main, t.LoopParam):
+        raise UnsupportedError("a loop of raster commands")
+    table = site.table(t.WhileParam)
+    return _by_position(site, table, *inputs) if table.cond_graph is None else _by_name(site, table, inputs)
+
+
+def _by_position(site: Site, table: t.WhileParam, limit: Value, condition: Value, *initial: Value) -> Sequence[Value]:
+    """ONNX's form. A value that the body only hands on is not carried, which keeps weights constant."""
+    graph = _subgraph(site, table.body_graph)
+    inputs, outputs = _names(graph, graph.inputs), _names(graph, graph.outputs)
+    copies = {
+        op.outputIndexes[0]: op.inputIndexes[0] for op in graph.nodes if op.type == "Identity" and op.inputIndexes
+    }
+    ends = zip(graph.inputs[2:], graph.outputs[1:], strict=False)
+    moving = [i for i, (first, last) in enumerate(ends) if first not in (last, copies.get(last))]
+    tags = ["NCHW", *site.tags[1:]]
+
+    def body(iteration: Value, *carried: Value) -> tuple[Value, list[Value], list[Value]]:
+        current = dict(enumerate(initial)) | dict(zip(moving, carried, strict=True))
+        values = [iteration, condition, *current.values()]
+        results = site.call(graph, dict(zip(inputs, map(Tagged, values, tags), strict=True)))
+        again, *rest = (results[name] for name in outputs)
+        site.gives = [y.tag for y in rest]
+        return _holds(again.value), [rest[i].value for i in moving], [y.value for y in rest[len(initial) :]]
+
+    results = loop(limit, _holds(condition), [initial[i] for i in moving], body)
+    finals = dict(enumerate(initial)) | dict(zip(moving, results, strict=False))
+    return [*finals.values(), *results[len(moving) :]]
+
+
+def _by_name(site: Site, table: t.WhileParam, inputs: Sequence[Value]) -> Sequence[Value]:
+    """TensorFlow's form: a graph for the condition and one for the body, joined by the names of their tensors."""
+    test, graph = _subgraph(site, table.cond_graph), _subgraph(site, table.body_graph)
+    pairs = zip(inputs, site.tags, table.aliases_inputs, strict=False)
+    start = {name: Tagged(x, tag) for x, tag, names in pairs for name in names.data}
+    updates = {names.data[1]: names.data[0] for names in table.aliases_updates if names.data[1] in start}
+    # Inputs that start as one value and take one update are one variable.
+    variables: dict[tuple[Value, str], list[str]] = {}
+    for name, source in updates.items():
+        variables.setdefault((start[name].value, source), []).append(name)
+
+    def state(values: Sequence[Value]) -> dict[str, Tagged]:
+        named = zip(variables.values(), values, strict=True)
+        return start | {name: Tagged(x, start[name].tag) for names, x in named for name in names}
+
+    def run(graph: t.SubGraphProto, fed: dict[str, Tagged]) -> dict[str, Tagged]:
+        return site.call(graph, {name: fed[name] for name in _names(graph, graph.inputs) if name in fed})
+
+    def holds(values: Sequence[Value]) -> Value:
+        return _holds(next(iter(run(test, state(values)).values())).value)
+
+    def body(_: Value, *carried: Value) -> tuple[Value, list[Value], list[Value]]:
+        results = run(graph, state(carried))
+        following = [results[source].value for _, source in variables]
+        return holds(following), following, []
+
+    initial = [x for x, _ in variables]
+    final = state(loop(None, holds(initial), initial, body))
+    final |= {source: final[name] for name, source in updates.items() if source not in final}
+    if not all(name in final for name in table.aliases_outputs):
+        raise UnsupportedError("a loop whose result is not one of its variables")
+    site.gives = [final[name].tag for name in table.aliases_outputs]
+    return [final[name].value for name in table.aliases_outputs]

@@ -1,0 +1,85 @@
+"""Matrix products. Constant weights go in a 1x1 convolution: only there does stock pack, compress or quantize them."""
+
+from __future__ import annotations
+
+from mnnconv.ir import Value, ops
+from mnnconv.schema import tables as t
+from mnnconv.schema.idioms import unreshaped
+from mnnconv.schema.rules import Rules, Site, Target
+
+rules = Rules()
+
+_UNIT = {"strides": (1, 1), "dilations": (1, 1), "pads": ((0, 0), (0, 0))}
+
+
+@rules.lowers(ops.Dense)
+def lower_dense(op: ops.Dense, out: Target, x: Value, w: Value, bias: Value) -> Value:
+    outputs = w.dim(0)
+    if not out.embeds(w, bias) or not w.type.size:
+        y = ops.MatMul(transpose_b=True)(x.unsqueeze(0) if x.rank == 1 else x, w) + bias
+        y = y.squeeze(0) if x.rank == 1 else y
+        return op.act(y) if op.act else y
+    # Two layers with at most an activation between them stay packed.
+    between = x.op if isinstance(x.op, ops.Unary | ops.Clip | ops.LeakyRelu) and out.sole(x) else None
+    inner = x.inputs[0] if between else x
+    if (
+        isinstance(inner.op, ops.Dense)
+        and out.sole(inner)
+        and out.embeds(*inner.inputs[1:])
+        and inner.inputs[1].type.size
+    ):
+        x = inner.inputs[0]
+        columns = _convolve(inner.op, _columns(x, inner.inputs[1]), *inner.inputs[1:])
+        y = _convolve(op, between(columns) if between else columns, w, bias)
+    else:
+        y = _convolve(op, _columns(x, w), w, bias)
+    leading = x.shape[:-1]
+    if leading.count(None) > 1:
+        return y.reshape(ops.Shape()(x).slice(0, 0, x.rank - 1), outputs)
+    return y.reshape(*([-1] if len(leading) == 1 else [-1 if n is None else n for n in leading]), outputs)
+
+
+def _columns(x: Value, w: Value) -> Value:
+    chain = unreshaped(x)
+    return next((v for v in chain if v.shape[1:] == (w.dim(1), 1, 1)), None) or chain[-1].reshape(-1, w.dim(1), 1, 1)
+
+
+def _convolve(op: ops.Dense, columns: Value, w: Value, bias: Value) -> Value:
+    return ops.Conv(act=op.act, **_UNIT)(columns, w.unsqueeze(2, 3), bias)  # type: ignore[arg-type]
+
+
+def as_dense(op: ops.Conv, x: Value, w: Value, bias: Value) -> Value | None:
+    """A 1x1 convolution of rows that were reshaped into 1x1 images, as the product that it stands for."""
+    if x.shape[2:] != (1, 1) or w.shape[2:] != (1, 1) or op.groups > 1 or op.pads not in ("same_upper", _UNIT["pads"]):
+        return None
+    between = x.op if isinstance(x.op, ops.Pointwise) else None
+    source = x.inputs[0] if between else x
+    if isinstance(source.op, ops.Transpose) and source.op.perm == (0, 3, 1, 2):  # from N,1,1,C
+        source = source.inputs[0]
+    chain = unreshaped(source)
+    if len(chain) == 1:
+        return None
+    inputs = w.dim(1)
+    rows = next((v for v in reversed(chain[1:]) if v.shape[-1:] == (inputs,)), None) or chain[-1].reshape(-1, inputs)
+    y = ops.Dense(op.act)(between(rows) if between else rows, w.squeeze(2, 3), bias)
+    return y.reshape(-1, w.dim(0), 1, 1)
+
+
+@rules.lowers(ops.MatMul)
+def lower_matmul(op: ops.MatMul, out: Target, a: Value, b: Value) -> Value:
+    return out("MatMul", t.MatMul(T="DT_FLOAT", transposeA=op.transpose_a, transposeB=op.transpose_b), a, b)
+
+
+@rules.raises("MatMul", "BatchMatMul")
+def raise_matmul(site: Site, a: Value, b: Value, bias: Value | None = None) -> Value:
+    if isinstance(table := site.op.main, t.BatchMatMulParam):
+        flip_a, flip_b = table.adjX, table.adjY
+    else:
+        flip_a, flip_b = site.table(t.MatMul).transposeA, site.table(t.MatMul).transposeB
+    if b.fixed and b.rank == 2 and not flip_a:
+        w = b if flip_b else b.transpose((1, 0))
+        return ops.Dense()(a, w, ops.Broadcast()(bias.reshape(-1) if bias else 0.0, [w.dim(0)]))
+    op = ops.MatMul(flip_a and a.rank > 1, flip_b and b.rank > 1)
+    y = op(a.unsqueeze(0) if a.rank == 1 else a, b.unsqueeze(1) if b.rank == 1 else b)
+    y = y.squeeze(*[-2] * (a.rank == 1), *[-1] * (b.rank == 1))
+    return y + bias if bias else y

@@ -1,0 +1,84 @@
+"""Recurrent layers."""
+
+from __future__ import annotations
+
+from mnnconv.errors import UnsupportedError
+from mnnconv.ir import Const, Value, build, ops
+from mnnconv.schema import tables as t
+from mnnconv.schema.blobs import from_blob
+from mnnconv.schema.rules import Rules, Site, Target
+
+rules = Rules()
+
+
+def _zero_state(x: Value, r: Value) -> Value:
+    return build.full([r.dim(0), x.dim(1), r.dim(2)], 0)
+
+
+@rules.lowers(ops.LSTM, ops.RNN)
+def lower_lstm(op: ops.LSTM | ops.RNN, out: Target, x: Value, w: Value, r: Value, *rest: Value) -> tuple[Value, ...]:
+    return out.all(type(op).__name__, t.LSTM(outputCount=r.dim(2)), x, w, r, *rest)
+
+
+@rules.raises("LSTM", "RNN")
+def raise_lstm(site: Site, x: Value, *rest: Value) -> Value | tuple[Value, ...]:
+    if len(rest) < 3:
+        return _caffe_lstm(site.table(t.LSTM), x, *rest)
+    op = ops.LSTM() if site.op.type == "LSTM" else ops.RNN()
+    w, r, bias, *states = rest
+    return op.apply(x, w, r, bias.reshape(r.dim(0), -1), *(states or [_zero_state(x, r)] * op.states))
+
+
+def _caffe_lstm(table: t.LSTM, x: Value, *resets: Value) -> Value:
+    """[B,T,1,I] to [B,T,1,H], with the weights in the table."""
+    if resets:
+        raise UnsupportedError("Caffe's LSTM with sequence markers")
+    size, features = table.outputCount, x.type.sizes[-1]
+    stored = from_blob(table.weightI).reshape(-1)
+    if table.weightH is not None:  # gates i, f, o, c
+        order, w, r, bias = [0, 2, 1, 3], stored, from_blob(table.weightH), from_blob(table.bias)
+    else:  # gates i, f, c, o; one blob holds both matrices and two biases
+        order, w, rest = [0, 3, 1, 2], stored[: 4 * size * features], stored[4 * size * features :]
+        r, bias = rest[: 4 * size * size], rest[4 * size * size :].reshape(2, -1).sum(0)
+    w_, r_, bias_ = (Const(v.reshape(4, size, -1)[order].reshape(1, 4 * size, -1)) for v in (w, r, bias))
+    steps = x.squeeze(2).transpose((1, 0, 2))
+    state = _zero_state(steps, r_)
+    return ops.LSTM().apply(steps, w_, r_, bias_.squeeze(2), state, state)[0].transpose((2, 0, 1, 3))
+
+
+@rules.lowers(ops.GRU)
+def lower_gru(
+    op: ops.GRU, out: Target, x: Value, w: Value, r: Value, bias: Value, other: Value, h: Value
+) -> tuple[Value, ...]:
+    """Each direction has five inputs: the weights and the bias of the gates, those of the candidate, and `other`."""
+    directions, _, size = r.type.sizes
+    parameters = []
+    for d in range(directions):
+        kernel = build.concat([build.take(w, d), build.take(r, d)], 1).transpose((1, 0))
+        first = bias.slice(0, d, d + 1)
+        for start, end in ((0, 2 * size), (2 * size, 3 * size)):
+            parameters += [kernel.slice(1, start, end), first.slice(1, start, end)]
+        parameters.append(other.slice(0, d, d + 1))
+    table = t.RNNParam(
+        numUnits=size, isBidirectionalRNN=directions == 2, linearBeforeReset=op.linear_before_reset, keepAllOutputs=True
+    )
+    y, last = out.all("RNNSequenceGRU", table, x, *parameters, h)
+    if directions == 2:  # stock's last backward state is garbage
+        last = build.concat([build.take(y, -1).slice(0, 0, 1), build.take(y, 0).slice(0, 1, 2)], 0)
+    return y, last
+
+
+@rules.raises("RNNSequenceGRU")
+def raise_gru(site: Site, x: Value, *rest: Value) -> tuple[Value, ...]:
+    table = site.table(t.RNNParam)
+    count, size = 10 if table.isBidirectionalRNN else 5, table.numUnits
+    if len(rest) < count:
+        raise UnsupportedError("a GRU with its weights in the table")
+    directions = [rest[i : i + 5] for i in range(0, count, 5)]
+    kernel = build.stack([build.concat([d[0], d[2]], 1).transpose((1, 0)) for d in directions], 0)
+    bias = build.concat([build.concat([d[1].reshape(1, -1), d[3].reshape(1, -1)], 1) for d in directions], 0)
+    other = build.concat([d[4].reshape(1, -1) for d in directions], 0)
+    w, r = kernel.slice(2, 0, -size), kernel.slice(2, -size)
+    h = rest[count] if len(rest) > count else _zero_state(x, r)
+    y, last = ops.GRU(table.linearBeforeReset).apply(x, w, r, bias, other, h)
+    return (y, last) if table.keepAllOutputs else (last,)

@@ -1,0 +1,48 @@
+"""Whether stock's Session API can run a file. It settles every shape before it sees the values of the inputs."""
+
+from __future__ import annotations
+
+from mnnconv.schema import tables as t
+
+_MODULE_ONLY = {
+    "If": "a conditional",
+    "While": "a loop",
+    "Where": "the positions of non-zero elements",
+    "NonMaxSuppressionV2": "non-maximum suppression",
+    "Unique": "unique elements",
+    "Segment": "a segment reduction",
+    "MoE": "a mixture of experts",
+}
+
+#: The inputs whose values an op needs in order to know its output's shape, or which elements to move.
+_SHAPING = {
+    **dict.fromkeys(["Fill", "RandomNormal", "RandomUniform", "TensorArray"], (0,)),
+    **dict.fromkeys(["BroadcastTo", "Col2Im", "CumSum", "ExpandDims", "Interp", "Interp3D", "OneHot", "Padding"], (1,)),
+    **dict.fromkeys(["Reduction", "Reshape", "Reverse", "ReverseSequence", "Slice", "Squeeze", "Stft", "Tile"], (1,)),
+    **dict.fromkeys(["Transpose", "Unsqueeze", "TensorArrayRead", "TensorArrayWrite", "TensorArrayGather"], (1,)),
+    **dict.fromkeys(["TensorArrayScatter", "TensorArrayInsert", "TensorArrayErase"], (1,)),
+    **dict.fromkeys(["CosineSimilarity", "GatherV2", "GridSample", "LinSpace", "ScatterNd", "TensorArraySplit"], (2,)),
+    **dict.fromkeys(["BatchToSpaceND", "SliceTf", "SpaceToBatchND", "TopKV2"], (1, 2)),
+    "CropAndResize": (3,),
+    "Range": (0, 1, 2),
+    "SetDiff1D": (0, 1),
+    "StridedSlice": (1, 2, 3, 4),
+}
+_READ_ONLY_SHAPES = frozenset({"Shape", "Size", "Rank", "ZerosLike", "PriorBox"})
+
+
+def module_reasons(net: t.Net) -> tuple[str, ...]:
+    """Each reason once, with the first op that has it; none if the Session API will do."""
+    varying: set[int] = set()  # the tensors that depend on the values of an input
+    reasons: dict[str, str] = {}
+    for op in net.oplists:
+        shaping = _SHAPING.get(op.type, ())
+        if isinstance(op.main, t.Convolution2D) and op.main.common and op.main.common.hasOutputShape:
+            shaping = (len(op.inputIndexes) - 1,)
+        if op.type in _MODULE_ONLY and not isinstance(op.main, t.LoopParam):
+            reasons.setdefault(_MODULE_ONLY[op.type], op.name or op.type)
+        elif any(index in varying for i, index in enumerate(op.inputIndexes) if i in shaping):
+            reasons.setdefault("a shape that depends on the values of an input", op.name or op.type)
+        if op.type == "Input" or (op.type not in _READ_ONLY_SHAPES and not varying.isdisjoint(op.inputIndexes)):
+            varying.update(op.outputIndexes)
+    return tuple(f"{reason} (op {name!r})" for reason, name in reasons.items())

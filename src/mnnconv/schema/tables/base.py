@@ -1,0 +1,130 @@
+"""How a table of the format is declared: a class whose annotated attributes are its fields, in slot order.
+
+`int` is i32 and `float` is f32. An enum is held as the name of its value. A `Sequence` is read into a list, and the
+array types, which are for bulk data, as a view of the file. An empty vector is never written: stock tests for presence.
+"""
+
+from __future__ import annotations
+
+import functools
+import types
+import typing
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, dataclass_transform
+
+import numpy as np
+
+
+class Scalar:
+    """A number of a NumPy type. `names` makes it an enum: they count up from 0, or from a `NAME=value`."""
+
+    def __init__(self, dtype: str, names: str = "") -> None:
+        self.dtype = np.dtype(dtype)
+        self.names: dict[int, str] = {}
+        number = -1
+        for entry in names.split():
+            name, _, given = entry.partition("=")
+            number = int(given) if given else number + 1
+            self.names[number] = name
+        self.numbers = {name: number for number, name in self.names.items()}
+
+    def held(self, number: Any) -> Any:
+        """A stored number as a table holds it. An enum value of a later release is named by its digits."""
+        return self.names.get(number) or str(number) if self.names else number
+
+    def stored(self, value: Any) -> Any:
+        if not self.names:
+            return value
+        return self.numbers[value] if value in self.numbers else int(value)
+
+
+@dataclass(frozen=True)
+class Array:
+    dtype: np.dtype
+
+
+@dataclass(frozen=True)
+class Vector:
+    element: Kind
+
+
+@dataclass(frozen=True)
+class Union:
+    """Takes two slots: the tag, which names a table, and that table."""
+
+    tag: Scalar
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    slot: int
+    kind: Kind
+    default: Any
+
+
+@dataclass_transform(kw_only_default=True)
+class Table:
+    """`vars(table)` holds the fields that are present; the others read as the class's defaults."""
+
+    named: ClassVar[dict[str, type[Table]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Table.named[cls.__name__] = cls
+
+    def __init__(self, **present: Any) -> None:
+        vars(self).update(present)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+
+class Unlisted(Table):
+    """Stands for a parameter table whose fields we do not know."""
+
+    tag: str = ""
+
+
+Kind: typing.TypeAlias = "Scalar | Array | Vector | Union | type[str] | type[Table]"
+
+I8 = Annotated[int, Scalar("i1")]
+U32 = Annotated[int, Scalar("<u4")]
+I64 = Annotated[int, Scalar("<i8")]
+Floats = Annotated[np.ndarray | None, Array(np.dtype("<f4"))]
+Int8s = Annotated[np.ndarray | None, Array(np.dtype("i1"))]
+Int32s = Annotated[np.ndarray | None, Array(np.dtype("<i4"))]
+Int64s = Annotated[np.ndarray | None, Array(np.dtype("<i8"))]
+Uint8s = Annotated[np.ndarray | None, Array(np.dtype("u1"))]
+Uint16s = Annotated[np.ndarray | None, Array(np.dtype("<u2"))]
+Uint32s = Annotated[np.ndarray | None, Array(np.dtype("<u4"))]
+
+_PLAIN: dict[Any, Kind] = {int: Scalar("<i4"), float: Scalar("<f4"), bool: Scalar("?")}
+
+
+@functools.cache
+def fields(table: type[Table]) -> tuple[Field, ...]:
+    hints = typing.get_type_hints(table, localns=Table.named, include_extras=True)
+    del hints["named"]
+    found: list[Field] = []
+    slot = -1
+    for name, hint in hints.items():
+        kind = _kind(hint)
+        slot += 2 if isinstance(kind, Union) else 1
+        found.append(Field(name, slot, kind, getattr(table, name)))
+    return tuple(found)
+
+
+def _kind(hint: Any) -> Kind:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Annotated:
+        return arguments[1]
+    if origin is Sequence:
+        return Vector(_kind(arguments[0]))
+    return arguments[0] if origin in (types.UnionType, typing.Union) else _PLAIN.get(hint, hint)
+
+
+def is_absent(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.size == 0
+    return value is None or (isinstance(value, list | tuple) and not value)

@@ -102,7 +102,7 @@ def detect(path: PathLike, claimed: str | None = None) -> str:
     framework = found or claimed or _SUFFIXES.get(path.suffix.lower())
     if framework is None:
         raise InvalidModelError(
-            f"{path} does not look like an ONNX, TensorFlow, TFLite, Caffe or MNN model; if it is one, say which with -f"
+            f"{path} does not look like an ONNX, TensorFlow, TFLite, Caffe or MNN model; if it is, say which with -f"
         )
     return framework
 
@@ -183,6 +183,8 @@ def _of_text(path: Path, text: str, *, whole: bool) -> str | None:
     if re.search(r"(?m)^[ \t]*(node|meta_graphs|library)\s*:?\s*[{<]", text):
         return "TF"
     if re.search(r"\blayers?\s*:?\s*\{", text):
+        if path.suffix.lower() == ".prototxt":
+            return "CAFFE"
         raise _stranger(path, "a Caffe prototxt", "name the .caffemodel here, and this file with --prototxt")
     if text.isprintable() or "\ufffd" not in text:
         raise _stranger(path, f"text that begins {text[:60]!r}", "download or export the model again")

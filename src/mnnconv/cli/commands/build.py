@@ -1,0 +1,114 @@
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from mnnconv.cli import options, reports, units
+from mnnconv.cli.junit import Case
+from mnnconv.cli.options import PATH, POSITIVE, Values, option
+from mnnconv.cli.terminal import Cell, Styled, Terminal
+from mnnconv.errors import CheckError, UsageError
+
+if TYPE_CHECKING:
+    from mnnconv.pipeline.build import Result
+    from mnnconv.verify.check import Report
+
+_STATUS = {
+    "built": Styled("built", "green"),
+    "unchanged": Styled("unchanged", "cyan"),
+    "failed": Styled("FAILED", "red"),
+}
+
+
+@options.command(
+    click.Argument(["manifest"], type=PATH, metavar="MODELS.toml"),
+    click.Argument(["names"], nargs=-1, metavar="[NAME]..."),
+    option("-j --jobs", "How many models to build at once; by default, one a core.", type=POSITIVE, metavar="N"),
+    option("--force", "Build the models that have not changed, too.", is_flag=True),
+    option("--junit", "Write the checks as JUnit XML.", type=PATH),
+)
+def command(values: Values, terminal: Terminal) -> int:
+    """Convert and verify the models that a TOML file lists, or those named. It exits 1 if any fails.
+
+    \b
+      [defaults]
+      output_dir = "dist"
+      [[model]]
+      source = "models/detector.onnx"
+      max_size = "5MB"
+    """
+    from mnnconv.frontends.selection import suggestion
+    from mnnconv.pipeline import manifest
+    from mnnconv.pipeline.build import build
+    from mnnconv.runtime.cpu import usable_cores
+
+    jobs = manifest.load(values.manifest)
+    for name in values.names:
+        if name not in jobs:
+            raise UsageError(f"{values.manifest} has no model {name!r}{suggestion(name, jobs)}")
+    jobs = {name: job for name, job in jobs.items() if name in (values.names or jobs)}
+    finished = {}
+    for result in build(jobs, workers=values.jobs or usable_cores(), force=values.force):
+        finished[result.name] = result
+        for notice in result.notices:
+            terminal.notice(f"{result.name}: {notice}")
+    results = [finished[name] for name in jobs]
+    for result in results:
+        for failure in _failures(result):
+            terminal.error(f"{result.name}: {failure}")
+    _show(terminal, results, [job.target for job in jobs.values()])
+    passed = all(result.status != "failed" for result in results)
+    models = [_document(result, jobs[result.name].target) for result in results]
+    terminal.result({"passed": passed, "models": models}, [case for result in results for case in _cases(result)])
+    return 0 if passed else CheckError.exit_code
+
+
+def _reports(result: Result) -> Sequence[Report]:
+    return result.outcome.reports if result.outcome else ()
+
+
+def _failures(result: Result) -> list[str]:
+    return [result.error] if result.error else [text for r in _reports(result) for text in reports.failures(r)]
+
+
+def _show(terminal: Terminal, results: Sequence[Result], targets: Sequence[Path]) -> None:
+    terminal.table(["model", "result", ">size", ">rel L2", ">latency", ">time", "output"], map(_row, results, targets))
+    counts = Counter(result.status for result in results)
+    terminal.line(", ".join(f"{counts[status]} {status}" for status in _STATUS if counts[status]))
+
+
+def _row(result: Result, target: Path) -> list[Cell]:
+    errors = [report.worst_rel_l2 for report in _reports(result) if report.worst_rel_l2 is not None]
+    latencies = [gate.value for report in _reports(result) for gate in report.gates if gate.name == "latency"]
+    return [
+        result.name,
+        _STATUS[result.status],
+        units.size(result.size) if result.size else "-",
+        units.error(max(errors, default=None)),
+        units.duration(latencies[0]) if latencies else "-",
+        units.duration(result.seconds) if result.seconds else "-",
+        "-" if result.status == "failed" else str(target),
+    ]
+
+
+def _document(result: Result, target: Path) -> dict[str, Any]:
+    return {
+        "name": result.name,
+        "status": result.status,
+        "output": None if result.status == "failed" else target,
+        "size_bytes": result.size,
+        "seconds": result.seconds,
+        "module_reasons": result.outcome.product.module_reasons if result.outcome else None,
+        "failures": _failures(result),
+        "checks": [reports.document(report) for report in _reports(result)],
+    }
+
+
+def _cases(result: Result) -> Iterator[Case]:
+    yield Case(result.name, "convert", error=result.error, output=result.status, seconds=result.seconds)
+    for report in _reports(result):
+        yield from reports.cases(result.name, report)

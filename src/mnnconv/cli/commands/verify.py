@@ -1,0 +1,67 @@
+from __future__ import annotations
+
+from dataclasses import replace
+
+from mnnconv.cli import options, reports
+from mnnconv.cli.options import PATH, Values, option
+from mnnconv.cli.terminal import Terminal
+from mnnconv.errors import CheckError, UsageError
+
+
+@options.command(
+    options.model_argument(),
+    *options.section(
+        "What to compare with",
+        option("-a --against", "The source model, which its own framework runs.", type=PATH, metavar="SOURCE"),
+        option("--reference", "A file from --save-reference. It needs no framework.", type=PATH),
+        option("--testdir", "A folder in the form of stock's --testdir.", type=PATH),
+        option("-f --framework", "The source's format, if it cannot be detected.", metavar="NAME"),
+        option("--prototxt", "A Caffe source's network, if it is not beside the weights.", type=PATH),
+        options.output_name("Compare these outputs only, separated by commas."),
+    ),
+    *options.input_options(),
+    *options.comparison_options(),
+    *options.gate_options(),
+    *options.engine_options(),
+)
+def command(values: Values, terminal: Terminal) -> int:
+    """Check that an .mnn file gives its source's answer. It exits 1 if not.
+
+    \b
+      mnnconv verify model.mnn --against model.onnx --stock
+      mnnconv verify model.mnn --against model.pb --input image.npy --save-reference model.npz
+      mnnconv verify model.mnn --reference model.npz --max-size 5MB --max-latency 20ms
+    """
+    from mnnconv.inspection import require_mnn
+    from mnnconv.verify.check import verify
+    from mnnconv.verify.oracle import Source
+    from mnnconv.verify.reference import is_reference
+
+    if values.against and not values.reference and is_reference(values.against):
+        values.against, values.reference = None, values.against
+    _check_usage(values)
+    source = values.against and Source(
+        values.against, values.framework, values.prototxt, options.joined(values.outputs)
+    )
+    check = replace(options.check(values), source=source, reference=values.reference, testdir=values.testdir)
+    report = verify(require_mnn(values.model), check)
+    reports.show(terminal, report)
+    if values.save_reference:
+        terminal.line(f"Saved the reference as {values.save_reference}")
+    terminal.result({"model": values.model, **reports.document(report)}, [*reports.cases(str(values.model), report)])
+    return 0 if report.passed else CheckError.exit_code
+
+
+def _check_usage(values: Values) -> None:
+    chosen = [f"--{name}" for name in ("against", "reference", "testdir") if getattr(values, name)]
+    if len(chosen) > 1:
+        raise UsageError(f"give only one of {' and '.join(chosen)}")
+    if not chosen and (options.compares(values) or not (values.max_size or values.max_latency)):
+        raise UsageError("say what to compare with: --against SOURCE, --reference FILE or --testdir FOLDER")
+    unused = {"--framework": values.framework, "--prototxt": values.prototxt, "--outputName": values.outputs}
+    unused |= {"--save-reference": values.save_reference}
+    if chosen:
+        unused |= {"--input": values.files, "--range": values.ranges, "--inputShape": values.shapes}
+        unused |= {"--seed": values.seed}
+    if not values.against and (flag := next((flag for flag, value in unused.items() if value), None)):
+        raise UsageError(f"{flag} applies only with --against SOURCE")

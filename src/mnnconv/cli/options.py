@@ -1,0 +1,177 @@
+"""Groups of options that several commands take, and the objects that their values make.
+
+A command receives its options as one `Values`; a group's function picks its own from there.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from mnnconv.cli.parsing import Command, Option, Parsed, Switch
+from mnnconv.cli.terminal import Terminal
+from mnnconv.pipeline import settings
+
+if TYPE_CHECKING:
+    from mnnconv.verify.check import Check
+    from mnnconv.verify.inputs import Inputs
+    from mnnconv.verify.timing import Engine
+
+Values = SimpleNamespace
+Action = Callable[[Values, Terminal], int | None]
+
+PATH = Parsed(lambda text: Path(text).expanduser(), "path")
+LIMIT = Parsed(settings.limit, "limit")
+NAMES = Parsed(settings.names, "names")
+POSITIVE = click.IntRange(min=1)
+
+
+def command(*params: click.Parameter, **attributes: Any) -> Callable[[Action], Command]:
+    """Make a command of a function that returns its exit code. It also takes `--json`, `--quiet` and `--debug`."""
+
+    def decorate(action: Action) -> Command:
+        @click.pass_obj
+        def callback(terminal: Terminal, /, **values: Any) -> int | None:
+            terminal.json, terminal.quiet, terminal.junit = values["json"], values["quiet"], values.get("junit")
+            if values["debug"]:
+                terminal.debug = True
+                terminal.trace("mnnconv")
+            return action(Values(**values), terminal)
+
+        return Command(None, callback=callback, params=[*params, *_OUTPUT], help=action.__doc__, **attributes)
+
+    return decorate
+
+
+def option(declarations: str, help: str, *, cls: type[Option] = Option, **attributes: Any) -> Option:
+    """`declarations` are click's, separated by spaces."""
+    return cls(declarations.split(), help=help, **attributes)
+
+
+switch = functools.partial(option, cls=Switch)
+
+
+def section(title: str, *options: Option) -> list[Option]:
+    for member in options:
+        member.section = title
+    return list(options)
+
+
+def model_argument() -> click.Argument:
+    return click.Argument(["model"], type=PATH, metavar="MODEL.mnn")
+
+
+def input_shape(help: str) -> Option:
+    shapes = Parsed(settings.shapes, "name:sizes")
+    return option("--inputShape shapes", help, aliases=("--input-shape", "--shape"), type=shapes, multiple=True)
+
+
+def output_name(help: str) -> Option:
+    return option("--outputName outputs", help, aliases=("--output-name",), type=NAMES, multiple=True)
+
+
+def merged(values: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    return {key: value for mapping in values for key, value in mapping.items()}
+
+
+def joined(values: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for names in values for name in names))
+
+
+def input_options(*, shapes: bool = True) -> list[Option]:
+    return section(
+        "Inputs",
+        option(
+            "-i --input files",
+            "An .npy file, or an .npz file of arrays by name. Repeat it for several inputs. The rest are random.",
+            aliases=("--inputs",),
+            type=Parsed(settings.input_file, "[name=]file"),
+            multiple=True,
+        ),
+        option(
+            "--range ranges",
+            "The range of random values, as in 0,255. One number makes a constant, as in rate:16000.",
+            type=Parsed(settings.value_range, "[name:]low,high"),
+            multiple=True,
+        ),
+        *[input_shape("Sizes for a dynamic input, as in image:1,3,224,224.")] * shapes,
+        option("--seed", "The seed of random values.", type=click.IntRange(min=0), default=0, metavar="N"),
+    )
+
+
+def inputs(values: Values) -> Inputs:
+    from mnnconv.verify.inputs import Inputs
+
+    return Inputs(values.files, dict(values.ranges), merged(values.shapes), values.seed)
+
+
+def engine_options() -> list[Option]:
+    return section(
+        "Runtime",
+        option("--backend", "cpu (the default), or reference for plain NumPy.", default="cpu", metavar="NAME"),
+        option("-t --threads", "How many threads compute; 1 by default.", type=POSITIVE, default=1, metavar="N"),
+    )
+
+
+def engine(values: Values) -> Engine:
+    from mnnconv.verify.timing import Engine
+
+    return Engine(values.backend, values.threads)
+
+
+def comparison_options() -> list[Option]:
+    return section(
+        "Checks",
+        option("--stock", "Also run the file in the installed MNN package.", is_flag=True),
+        option(
+            "--max-rel-l2",
+            "Fail above this relative L2 error; 1e-3 by default, and 5e-2 if the source is quantized.",
+            aliases=("--tolerance",),
+            type=LIMIT,
+        ),
+        option("--max-mse", "Also fail above this mean squared error.", type=LIMIT),
+        option("--save-reference", "Save the inputs and the source's outputs, for --reference.", type=PATH),
+    )
+
+
+def compares(values: Values) -> bool:
+    """Whether any of `comparison_options` was given."""
+    return values.stock or any(v is not None for v in (values.max_rel_l2, values.max_mse, values.save_reference))
+
+
+def gate_options() -> list[Option]:
+    return section(
+        "Checks",
+        option("--max-size", "Fail if the file is larger, as in 5MB.", type=Parsed(settings.size, "size")),
+        option("--max-latency", "Fail if a median run is slower, as in 20ms.", type=Parsed(settings.duration, "time")),
+        option("--junit", "Write the checks as JUnit XML.", type=PATH),
+    )
+
+
+def check(values: Values) -> Check:
+    """The limits of a check, yet with nothing to compare with."""
+    from mnnconv.verify.check import Check
+
+    return Check(
+        inputs=inputs(values),
+        engine=engine(values),
+        stock=values.stock,
+        max_rel_l2=values.max_rel_l2,
+        max_mse=values.max_mse,
+        max_bytes=values.max_size,
+        max_seconds=values.max_latency,
+        save_reference=values.save_reference,
+    )
+
+
+_OUTPUT = section(
+    "Output",
+    option("--json", "Print the result as JSON.", is_flag=True),
+    option("-q --quiet", "Print no progress and no notes.", is_flag=True),
+    switch("--debug", "Print each step, what the frameworks say, and the traceback of an error.", default=False),
+)

@@ -1,0 +1,62 @@
+"""The lines of stock's converter that scripts read, in its own wording."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from mnnconv.cli import reports
+from mnnconv.cli.terminal import Terminal
+from mnnconv.errors import UsageError
+
+_TYPE_NAMES = {"float32": "float", "int64": "int32", "bool": "int32"}  # as stock holds them at run time
+
+
+def verdicts(terminal: Terminal, *, converted: bool, tested: bool | None) -> None:
+    """`tested` is None without `--testdir`."""
+    if converted:
+        terminal.line("Converted Success!")
+    if tested is not None:
+        terminal.line("TEST_SUCCESS" if tested else "TESTERROR")
+
+
+def info(terminal: Terminal, path: Path) -> dict[str, Any]:
+    from mnnconv import schema
+    from mnnconv.conversion import CHANNELS_LAST
+
+    model = schema.read(path)
+    default = "NHWC" if model.source in CHANNELS_LAST else "NCHW"
+    inputs = reports.tensors({x.name: x for x in model.graph.inputs})
+    terminal.line(f"Model default dimensionFormat is {default}")
+    terminal.line("Model Inputs:")
+    for x in model.graph.inputs:
+        sizes = ",".join(str(-1 if size is None else size) for size in x.shape) + " " * bool(x.shape)
+        kind = _TYPE_NAMES.get(x.dtype.name, x.dtype.name)
+        terminal.line(f"[ {x.name} ]: dimensionFormat: {model.formats[x.name]}, size: [ {sizes}], type is {kind}")
+    terminal.line("Model Outputs:")
+    for name in model.graph.outputs:
+        terminal.line(f"[ {name} ]")
+    terminal.line(f"Model Version: {model.version or '< 2.0.0'}")
+    if model.biz_code:
+        terminal.line(f"Model bizCode: {model.biz_code}")
+    for key, value in model.metadata.items():
+        terminal.line(f"[Meta] {key} : {value}")
+    facts = {"version": model.version, "biz_code": model.biz_code, "metadata": dict(model.metadata)}
+    return {"format": default, "inputs": inputs, "outputs": list(model.graph.outputs), **facts}
+
+
+def list_ops(terminal: Terminal, framework: str | None) -> None:
+    from mnnconv.conversion import FRONTENDS, frontend
+    from mnnconv.frontends.detect import framework_named
+
+    chosen = [framework_named(framework)] if framework else list(FRONTENDS)
+    if chosen[0] not in FRONTENDS:
+        raise UsageError(f"--OP lists the ops of {', '.join(FRONTENDS)}")
+    ops = {name: list(frontend(name).supported_ops()) for name in chosen}
+    for name, supported in ops.items():
+        if len(ops) > 1:
+            terminal.line(f"{name}:")
+        for op in supported:
+            terminal.line("  " * (len(ops) > 1), op)
+        terminal.line(f"Total: {len(supported)}")
+    terminal.result({"ops": ops})

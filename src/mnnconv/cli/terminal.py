@@ -1,0 +1,178 @@
+"""All printing. Results go to stdout; progress, notices and errors to stderr.
+
+Text from a model or a user stays text: markup is never parsed, and control characters are shown as escapes.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TextIO
+
+import click
+
+if TYPE_CHECKING:
+    from mnnconv.cli.junit import Case
+    from mnnconv.errors import Problem
+
+_PATIENCE = 3.0  # seconds before a log, which has no line to overwrite, gets progress
+_ERASE = "\r\x1b[K"
+
+
+class Styled(NamedTuple):
+    text: str
+    colour: str
+
+
+Cell = str | Styled
+
+
+def plain(text: str) -> str:
+    """`text` on one line, with nothing that a terminal or a CI log would act on."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def verdict(passed: bool) -> Styled:
+    return Styled("ok", "green") if passed else Styled("FAILED", "red")
+
+
+def _decorated(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+class Terminal(logging.Handler):
+    """The output of one command. With `json`, stdout gets the `result` alone, whether the command fails or not."""
+
+    def __init__(self, *, json: bool = False) -> None:
+        super().__init__()
+        self.json = json
+        self.debug = False
+        self.quiet = False
+        self.junit: Path | None = None
+        self.notices: list[str] = []
+        self._logger = logging.getLogger("mnnconv")
+        self._started = time.monotonic()
+        self._status = False
+        self._undo = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._listen(self._logger, logging.INFO)
+        self._undo.callback(setattr, self._logger, "propagate", self._logger.propagate)
+        self._logger.propagate = False  # frameworks add handlers to the root logger
+        self._logger.addHandler(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._erase_status()
+        self._logger.removeHandler(self)
+        self._undo.close()
+
+    def trace(self, logger: str) -> None:
+        """Print the debug messages of a part of the package."""
+        self._listen(logging.getLogger(logger), logging.DEBUG)
+
+    def _listen(self, logger: logging.Logger, level: int) -> None:
+        self._undo.callback(logger.setLevel, logger.level)
+        logger.setLevel(level)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if record.levelno >= logging.WARNING:
+            self.notice(message)
+        elif self.debug or record.levelno < logging.INFO:
+            self._write(sys.stderr, [message], multiline=True)
+        else:
+            self.progress(message)
+
+    def progress(self, message: str) -> None:
+        if self.quiet:
+            return
+        if _decorated(sys.stderr):
+            text = plain(message)[: shutil.get_terminal_size().columns - 4]
+            click.echo(_ERASE + click.style(f"{text}...", dim=True), nl=False, err=True, color=True)
+            self._status = True
+        elif time.monotonic() - self._started > _PATIENCE:
+            self._write(sys.stderr, [f"{message}..."])
+
+    def notice(self, message: str) -> None:
+        if message not in self.notices:
+            self.notices.append(message)
+            if not self.quiet:
+                self._write(sys.stderr, [Styled("note: ", "yellow"), message])
+
+    def error(self, message: str) -> None:
+        self._write(sys.stderr, [Styled("error: ", "red"), message], multiline=True)
+
+    def fail(self, message: str, code: int, problems: Iterable[Problem] = ()) -> int:
+        """End a command that has no result."""
+        self.error(message)
+        listed = [{"reason": problem.reason, "node": problem.node} for problem in problems]
+        self.result({"passed": False, "exit_code": code, "error": message, "problems": listed})
+        if self.junit:
+            from mnnconv.cli import junit
+
+            junit.write_error(self.junit, message)
+        return code
+
+    def line(self, *cells: Cell) -> None:
+        if not self.json:
+            self._write(sys.stdout, cells)
+
+    def facts(self, rows: Mapping[str, Cell]) -> None:
+        self.table([], [[Styled(label, "bright_black"), value] for label, value in rows.items()])
+
+    def table(self, headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+        """A heading that starts with `>` aligns its column to the right. No cell is ever cut."""
+        from rich.cells import cell_len
+
+        right = [heading.startswith(">") for heading in headings]
+        head = [[Styled(heading.removeprefix(">"), "bright_black") for heading in headings]] if headings else []
+        lines = [*head, *rows]
+        lengths = [[cell_len(plain(_text(cell))) for cell in line] for line in lines]
+        widths = [max(column) for column in zip(*lengths, strict=True)]
+        for line, used in zip(lines, lengths, strict=True):
+            cells: list[Cell] = []
+            for index, cell in enumerate(line):
+                padding = " " * (widths[index] - used[index])
+                cells += [padding, cell, "  "] if right and right[index] else [cell, padding, "  "]
+            self.line(*cells)
+
+    def result(self, document: Mapping[str, Any], cases: Sequence[Case] = ()) -> None:
+        """The result for programs: `document` under `--json`, and `cases` under `--junit`."""
+        if self.junit and cases:
+            from mnnconv.cli import junit
+
+            path, self.junit = self.junit, None  # if it cannot be written, the error must not go there too
+            junit.write(path, cases)
+        if self.json:
+            import json
+
+            self._erase_status()
+            click.echo(json.dumps({**document, "notices": self.notices}, indent=2, default=str, allow_nan=False))
+
+    def _write(self, stream: TextIO, cells: Iterable[Cell], *, multiline: bool = False) -> None:
+        """With `multiline`, a line break is kept if an indent follows it, so that no name can start a line."""
+        self._erase_status()
+        colour = _decorated(stream)
+        parts = []
+        for cell in cells:
+            text = "\n  ".join(map(plain, _text(cell).split("\n  "))) if multiline else plain(_text(cell))
+            parts.append(click.style(text, fg=cell.colour) if colour and isinstance(cell, Styled) else text)
+        encoding = stream.encoding or "utf-8"
+        line = "".join(parts).rstrip(" ").encode(encoding, "backslashreplace").decode(encoding)
+        click.echo(line, stream, color=colour)
+
+    def _erase_status(self) -> None:
+        if self._status:
+            click.echo(_ERASE, nl=False, err=True, color=True)
+            self._status = False
+
+
+def _text(cell: Cell) -> str:
+    return cell.text if isinstance(cell, Styled) else cell

@@ -1,0 +1,129 @@
+"""Settings as people write them, on a command line or in a file. Each parser raises `UsageError`.
+
+It imports nothing heavy, as the command line's help needs it.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from mnnconv.errors import InvalidModelError, UsageError
+from mnnconv.files import read_text
+
+Dims = tuple[int | None, ...]
+
+_BYTES = {"": 1, "b": 1} | {
+    prefix + unit: base**power
+    for power, prefix in enumerate("kmg", 1)
+    for unit, base in (("", 1000), ("b", 1000), ("ib", 1024))
+}
+_SECONDS = {"": 1e-3, "us": 1e-6, "ms": 1e-3, "s": 1.0}
+_SIZE = r"(?:-1|\d+|\?)"
+_SIZES = rf"[\[(]?\s*(?:{_SIZE}(?:\s*[,x]\s*{_SIZE})*)?\s*[\])]?"
+_BETWEEN_SHAPES = r";|(?:(?<=[\d?\])]),|(?<=[\])]) )\s*(?=[^,;:=\])]*[:=])"  # after sizes, and before a name
+
+
+def size(text: str) -> int:
+    """Bytes, from `4500000`, `4.5MB` or `4MiB`."""
+    return round(_quantity(text, _BYTES, "a size, such as 4.5MB"))
+
+
+def duration(text: str) -> float:
+    """Seconds, from `20ms` or `0.5s`. A bare number is in milliseconds."""
+    return _quantity(text, _SECONDS, "a time, such as 20ms")
+
+
+def _quantity(text: str, units: Mapping[str, float], what: str) -> float:
+    found = re.fullmatch(r"\s*(\d*\.?\d+(?:e[-+]?\d{1,2})?)\s*([a-z]*)\s*", text.lower())
+    if not found or found[2] not in units or not float(found[1]):
+        raise UsageError(f"{text!r} is not {what}")
+    return float(found[1]) * units[found[2]]
+
+
+def limit(text: str) -> float:
+    number = _number(text)
+    if number < 0:
+        raise UsageError(f"{text!r} is negative")
+    return number
+
+
+def _number(text: str) -> float:
+    try:
+        if math.isfinite(number := float(text)):
+            return number
+    except ValueError:
+        pass
+    raise UsageError(f"{text!r} is not a number")
+
+
+def names(text: str) -> tuple[str, ...]:
+    return tuple(name for name in map(str.strip, text.split(",")) if name)
+
+
+def dims(text: str) -> Dims:
+    """`1,3,224,224` or `1x3x224x224`; `-1` or `?` leaves a size open, and nothing at all is a scalar."""
+    if not re.fullmatch(_SIZES, text.strip()):
+        raise UsageError(f"{text!r} is not a list of sizes, such as 1,3,224,224")
+    sizes = tuple(None if size in ("-1", "?") else int(size) for size in re.findall(_SIZE, text))
+    if any(size and size >= 2**31 for size in sizes):
+        raise UsageError(f"{text!r} has a size that is too large for MNN")
+    return sizes
+
+
+def shapes(text: str) -> dict[str, Dims]:
+    """`name:1,224,224,3`, or several joined by `;` or `,`. A name may hold colons; bare sizes get the name ""."""
+    result = {}
+    for part in filter(str.strip, re.split(_BETWEEN_SHAPES, text)):
+        name, sizes = _labelled(part.strip())
+        try:
+            result[name] = dims(sizes)
+        except UsageError as error:
+            raise UsageError(f"{error}; write NAME:1,3,224,224") from None
+    return result
+
+
+def _labelled(text: str) -> tuple[str, str]:
+    """What is before and after the last `:` or `=`."""
+    position = max(text.rfind(":"), text.rfind("="))
+    return text[: max(position, 0)], text[position + 1 :]
+
+
+def value_range(text: str) -> tuple[str, tuple[float, float]]:
+    """`name:low,high`; one number is a constant, and without a name it gets the name ""."""
+    name, numbers = _labelled(text)
+    bounds = [_number(number) for number in numbers.split(",")]
+    if len(bounds) > 2 or bounds != sorted(bounds):
+        raise UsageError(f"{text!r} is not a range, such as 0,255 or image:0,255")
+    return name, (bounds[0], bounds[-1])
+
+
+def input_file(text: str) -> tuple[str, Path]:
+    """`name=file.npy`, or a file alone, which gets the name ""."""
+    if "=" not in text or Path(text).is_file():
+        return "", Path(text)
+    name, _, path = text.partition("=")
+    return name, Path(path).expanduser()
+
+
+def input_config(path: Path) -> dict[str, Dims]:
+    """Stock's `--inputConfigFile`: lines `input_size = 2`, `input_names = a,b` and `input_dims = 1x3x8x8,1x4`."""
+    entries = dict(_assignments(read_text(path).splitlines()))
+    try:
+        listed, sizes = names(entries["input_names"]), [dims(part) for part in names(entries["input_dims"])]
+    except KeyError as key:
+        raise InvalidModelError(f"{path} has no line `{key.args[0]} = ...`") from None
+    except UsageError as error:
+        raise InvalidModelError(f"{path}: {error}") from None
+    if {str(len(listed)), str(len(sizes))} != {entries.get("input_size", str(len(listed)))}:
+        raise InvalidModelError(f"{path}: input_size, input_names and input_dims must agree on the number of inputs")
+    return dict(zip(listed, sizes, strict=True))
+
+
+def _assignments(lines: Iterable[str]) -> Iterable[tuple[str, str]]:
+    for line in lines:
+        key, equals, value = line.partition("#")[0].partition("=")
+        if equals:
+            yield key.strip(), value.strip()

@@ -1,0 +1,90 @@
+"""What lets a build skip a model: digests of its settings, of the files that it read, and of those that it wrote.
+
+Contents count and times do not, since a checkout or a CI cache gives every file a new time.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import mmap
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from mnnconv import __version__, conversion
+from mnnconv.errors import MnnconvError
+from mnnconv.files import read_text, reading, writing
+from mnnconv.frontends.detect import detect
+from mnnconv.inspection import weights_path
+from mnnconv.pipeline.job import Job
+
+_LOCATION = rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])"
+
+
+def stamp_path(job: Job) -> Path:
+    return job.target.with_name(f".{job.target.name}.stamp")
+
+
+def fingerprint(job: Job) -> str:
+    """Of all that goes into a job. Paths count as seen from the output, so that the project can be moved."""
+
+    def relative(path: Path) -> str:
+        return os.path.relpath(path, job.target.parent)
+
+    described = [__version__, asdict(job), _digests(_read_by(job))]
+    return hashlib.sha256(json.dumps(described, default=relative).encode()).hexdigest()
+
+
+def is_current(job: Job, inputs: str) -> bool:
+    try:
+        return json.loads(read_text(stamp_path(job))) == _stamp(job, inputs)
+    except (MnnconvError, ValueError, RecursionError):
+        return False
+
+
+def record(job: Job, inputs: str) -> None:
+    with writing(stamp_path(job)) as file:
+        file.write(json.dumps(_stamp(job, inputs)).encode())
+
+
+def _stamp(job: Job, inputs: str) -> dict[str, object]:
+    return {"inputs": inputs, "outputs": _digests([job.target, weights_path(job.target)])}
+
+
+def _read_by(job: Job) -> Iterator[Path]:
+    source, selection = job.recipe.source, job.recipe.selection
+    framework = detect(source, job.recipe.framework)
+    yield source.parent if source.name in ("saved_model.pb", "saved_model.pbtxt") else source
+    if framework == "CAFFE":
+        yield from filter(None, conversion.caffe_files(source, selection))
+    elif framework == "MNN":
+        yield weights_path(source)
+    elif framework == "ONNX":
+        yield from _external_data(source)
+    for check in job.checks:
+        yield from filter(None, (check.reference, check.testdir))
+        yield from (path for _, path in check.inputs.files)
+
+
+def _external_data(model: Path) -> list[Path]:
+    """The files that an ONNX model's tensors name. Looking for each `location` key spares parsing the model."""
+    names = set()
+    with reading(model) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        for start, length in [(m.end(), m[1]) for m in re.finditer(_LOCATION, data)]:
+            size = sum((byte & 0x7F) << 7 * position for position, byte in enumerate(length))
+            names.add(os.fsdecode(data[start : start + size]))
+    return [path for name in sorted(names) if "\0" not in name and (path := model.parent / name).is_file()]
+
+
+def _digests(paths: Iterable[Path]) -> list[str]:
+    """A folder stands for the files in it. A file that cannot be read has no digest."""
+    digests = []
+    for path in paths:
+        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+            with suppress(OSError), file.open("rb") as content:
+                digests.append(hashlib.file_digest(content, "sha256").hexdigest())
+    return digests

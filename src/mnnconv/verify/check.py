@@ -1,0 +1,166 @@
+"""Hold a model to a reference and to limits on its size and latency."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from mnnconv import schema
+from mnnconv.errors import CheckError
+from mnnconv.inspection import stored_size
+from mnnconv.ir.types import Type, show
+from mnnconv.runtime.session import Session
+from mnnconv.verify import metrics, oracle, testdir, timing
+from mnnconv.verify.inputs import Inputs
+from mnnconv.verify.metrics import Comparison, Tolerance
+from mnnconv.verify.reference import Reference
+from mnnconv.verify.stock import Stock, StockError
+
+log = logging.getLogger(__name__)
+
+Arrays = Mapping[str, np.ndarray]
+
+_APIS: tuple[Literal["module", "session"], ...] = ("module", "session")
+
+
+@dataclass(frozen=True)
+class Check:
+    """What to check. The outputs are compared with one of `source`, `reference` and `testdir`, if any is given.
+
+    `max_rel_l2` defaults to 1e-3, or to 5e-2 if the source is quantized. `max_peak` is the limit for a `testdir`.
+    """
+
+    source: oracle.Source | None = None
+    reference: Path | None = None
+    testdir: Path | None = None
+    inputs: Inputs = field(default_factory=Inputs)
+    engine: timing.Engine = field(default_factory=timing.Engine)
+    stock: bool = False
+    max_rel_l2: float | None = None
+    max_mse: float | None = None
+    max_peak: float = 0.01
+    max_bytes: int | None = None
+    max_seconds: float | None = None
+    save_reference: Path | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    """The outputs from one runtime, or the `failure` that kept it from giving any."""
+
+    runtime: str
+    outputs: tuple[Comparison, ...] = ()
+    failure: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return not self.failure and all(output.passed for output in self.outputs)
+
+
+@dataclass(frozen=True)
+class Gate:
+    name: Literal["size", "latency"]  # in bytes; the median, in seconds
+    value: float
+    limit: float
+
+    @property
+    def passed(self) -> bool:
+        return self.value <= self.limit
+
+
+@dataclass(frozen=True)
+class Report:
+    """`origin` is what gave the expected outputs."""
+
+    origin: str = ""
+    tolerance: Tolerance | None = None
+    input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    runs: tuple[Run, ...] = ()
+    gates: tuple[Gate, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return all(run.passed for run in self.runs) and all(gate.passed for gate in self.gates)
+
+    @property
+    def worst_rel_l2(self) -> float | None:
+        return max((c.rel_l2 for run in self.runs for c in run.outputs if c.rel_l2 is not None), default=None)
+
+
+def verify(path: Path, check: Check) -> Report:
+    """A failed check is in the report; an exception means that the check could not be made."""
+    gates = size_gates(path, check.max_bytes)
+    if not (check.source or check.reference or check.testdir or check.max_seconds):
+        return Report(gates=gates)
+    model = schema.read(path)
+    reference = _reference(model, check)
+    feeds = oracle.in_model_layout(model, reference.inputs) if reference else check.inputs.make(model.graph)
+    log.info("Running the model")
+    session = check.engine.load(path)
+    report = Report(input_shapes={name: array.shape for name, array in feeds.items()})
+    if reference:
+        tolerance = _tolerance(check, reference)
+        runs = [Run("mnnconv", _compared(session.run(_fitting(session, feeds)), reference, tolerance))]
+        runs += _stock_runs(path, model, feeds, reference, tolerance) if check.stock else []
+        report = replace(report, origin=reference.origin, tolerance=tolerance, runs=tuple(runs))
+    if check.max_seconds is not None:
+        log.info("Timing the model")
+        gates += (Gate("latency", timing.measure(session, feeds).median, check.max_seconds),)
+    return replace(report, gates=gates)
+
+
+def size_gates(path: Path, max_bytes: int | None) -> tuple[Gate, ...]:
+    return () if max_bytes is None else (Gate("size", stored_size(path), max_bytes),)
+
+
+def _reference(model: schema.Model, check: Check) -> Reference | None:
+    if check.source:
+        reference = oracle.record(model, check.source, check.inputs)
+    elif check.reference:
+        reference = Reference.load(check.reference)
+    else:
+        return testdir.read(check.testdir, model.graph) if check.testdir else None
+    if check.save_reference:
+        reference.save(check.save_reference)
+    return reference
+
+
+def _fitting(session: Session, feeds: Arrays) -> Arrays:
+    """A model that no longer takes the reference's inputs has failed the check; the command was not misused."""
+    taken = {name: Type(x.dtype, x.shape) for name, x in session.inputs.items()}
+    if taken.keys() != feeds.keys() or not all(taken[name].admits(array.shape) for name, array in feeds.items()):
+        model, given = (", ".join(f"{name!r} {show(x.shape)}" for name, x in side.items()) for side in (taken, feeds))
+        raise CheckError(f"the model takes {model}, but the reference has {given}")
+    return feeds
+
+
+def _tolerance(check: Check, reference: Reference) -> Tolerance:
+    if check.testdir:
+        return Tolerance(check.max_rel_l2, check.max_mse, check.max_peak)
+    default = metrics.QUANTIZED_REL_L2 if reference.quantized else metrics.FLOAT_REL_L2
+    return Tolerance(default if check.max_rel_l2 is None else check.max_rel_l2, check.max_mse)
+
+
+def _compared(results: Arrays, reference: Reference, tolerance: Tolerance) -> tuple[Comparison, ...]:
+    return tuple(
+        metrics.compare(name, results.get(name), reference.expected(name, results.get(name)), tolerance)
+        for name in reference.outputs
+    )
+
+
+def _stock_runs(
+    path: Path, model: schema.Model, feeds: Arrays, reference: Reference, tolerance: Tolerance
+) -> Iterator[Run]:
+    """Through each API that can run the file, as an app may use either."""
+    log.info("Running the model in stock MNN")
+    with Stock() as stock:
+        for api in _APIS[: 1 if model.module_reasons else 2]:
+            try:
+                yield Run(f"stock {api}", _compared(stock.run(path, feeds, api=api), reference, tolerance))
+            except StockError as error:
+                yield Run(f"stock {api}", failure=str(error))

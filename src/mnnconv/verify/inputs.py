@@ -1,0 +1,110 @@
+"""What to feed a model: the arrays, constants, ranges and shapes that the user gave, and guesses for the rest."""
+
+from __future__ import annotations
+
+import logging
+import math
+import zlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from mnnconv.errors import UsageError
+from mnnconv.frontends.selection import suggestion
+from mnnconv.ir import Dims, Graph, ShapeError, Type, Value, specialize
+from mnnconv.ir.types import show
+from mnnconv.runtime.feeds import arrange
+from mnnconv.verify import arrays, guessing
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The name "" stands for the only input; in `ranges`, for every float input; in `files`, also for an `.npz`."""
+
+    files: Sequence[tuple[str, Path]] = ()
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    shapes: Mapping[str, Dims] = field(default_factory=dict)
+    seed: int = 0
+
+    def make(self, graph: Graph, *, signed: bool = True) -> dict[str, np.ndarray]:
+        """An array for each input of `graph`, in its dtype."""
+        inputs = {x.name: x for x in graph.inputs}
+        given = self._load(inputs)
+        given = dict(zip(given, arrange([inputs[name] for name in given], given), strict=True))
+        for name in filter(None, self.ranges):
+            _resolve(name, inputs)
+        shapes = guessing.guess_shapes(graph, self._known_shapes(inputs, given))
+        return {n: given[n] if n in given else self._random(graph, x, shapes[n], signed) for n, x in inputs.items()}
+
+    def narrow(self, graph: Graph) -> Graph:
+        """`graph` at `shapes`. Sizes that they do not give stay unknown."""
+        known = self._known_shapes({x.name: x for x in graph.inputs}, {})
+        types = [Type(x.dtype, known.get(x.name, x.shape)) for x in graph.inputs]
+        try:
+            return specialize(graph, types) if known else graph
+        except ShapeError as error:
+            raise UsageError(f"the model cannot run at these shapes: {error}") from None
+
+    def _load(self, names: Collection[str]) -> dict[str, np.ndarray]:
+        given: dict[str, np.ndarray] = {}
+        for name, path in self.files:
+            for key, array in _named(arrays.load(path), name, names, path).items():
+                if _resolve(key, names) in given:
+                    raise UsageError(f"input {_resolve(key, names)!r} is given twice")
+                given[_resolve(key, names)] = array
+        rest = [name for name in names if name not in given and name not in self.ranges]
+        if given and rest:
+            log.warning("no array was given for %s, so random values are used", ", ".join(map(repr, rest)))
+        return given
+
+    def _known_shapes(self, inputs: Mapping[str, Value], given: Mapping[str, np.ndarray]) -> dict[str, Dims]:
+        known: dict[str, Dims] = {name: array.shape for name, array in given.items()}
+        for key, shape in self.shapes.items():
+            x = inputs[_resolve(key, inputs)]
+            declared = known.get(x.name, x.shape)
+            pairs = list(zip(declared, shape, strict=False))
+            if len(shape) != x.rank or any(None not in pair and pair[0] != pair[1] for pair in pairs):
+                raise UsageError(f"input {x.name!r} is {show(declared)}, so it cannot be {show(shape)}")
+            known[x.name] = tuple(a if b is None else b for a, b in pairs)
+        return known
+
+    def _random(self, graph: Graph, x: Value, shape: tuple[int, ...], signed: bool) -> np.ndarray:
+        """Each input has its own stream, so that giving one does not change the others."""
+        if math.prod(shape) > np.iinfo(np.int32).max:
+            raise UsageError(f"input {x.name!r} would be {show(shape)}, which is too large for MNN")
+        rng = np.random.default_rng([self.seed, zlib.crc32(x.name.encode(errors="replace"))])
+        general = self.ranges.get("") if x.dtype.kind == "f" or len(graph.inputs) == 1 else None
+        if bounds := self.ranges.get(x.name, general):
+            return guessing.uniform(x.dtype, shape, bounds, rng)
+        return guessing.guess_values(graph, x, shape, rng, signed=signed)
+
+
+def _named(
+    loaded: np.ndarray | dict[str, np.ndarray], name: str, names: Collection[str], path: Path
+) -> dict[str, np.ndarray]:
+    if isinstance(loaded, np.ndarray):
+        return {name: loaded}
+    if len(loaded) == 1 and (name or len(names) == 1):
+        return {name: next(iter(loaded.values()))}
+    if name in loaded:
+        return {name: loaded[name]}
+    if name or not loaded:
+        raise UsageError(f"{path} has no array{f' named {name!r}' if name else 's'}")
+    if list(loaded) == [f"arr_{i}" for i in range(len(names))]:  # `numpy.savez` without names
+        return dict(zip(names, loaded.values(), strict=True))
+    return loaded
+
+
+def _resolve(name: str, names: Collection[str]) -> str:
+    if name in names:
+        return name
+    listed = ", ".join(map(repr, names)) or "none"
+    if name:
+        raise UsageError(f"the model has no input {name!r}{suggestion(name, names) or f'; it takes {listed}'}")
+    if len(names) != 1:
+        raise UsageError(f"the model's inputs are {listed}, so say which one each file or shape is for")
+    return next(iter(names))

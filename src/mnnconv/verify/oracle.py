@@ -1,0 +1,155 @@
+"""Run the source of a converted model, to get the reference that the model is held to."""
+
+from __future__ import annotations
+
+import importlib.util
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from mnnconv import conversion, schema
+from mnnconv.errors import CheckError, InvalidModelError, UnsupportedError, UsageError
+from mnnconv.frontends.detect import detect
+from mnnconv.frontends.selection import Selection
+from mnnconv.ir import Graph, channels_first, channels_last, ops
+from mnnconv.ir.types import show
+from mnnconv.runtime.session import Session
+from mnnconv.verify import sources
+from mnnconv.verify.inputs import Inputs
+from mnnconv.verify.reference import Reference
+
+log = logging.getLogger(__name__)
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Source:
+    """`outputs` names those to compare; by default they are all of the source's and all of the model's."""
+
+    path: Path
+    framework: str | None = None
+    prototxt: Path | None = None
+    outputs: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class _Interface:
+    """What the source takes and gives, as our frontend reads it."""
+
+    outputs: tuple[str, ...] = ()
+    quantized: bool = False
+
+
+def record(model: schema.Model, source: Source, inputs: Inputs) -> Reference:
+    """Random floats are drawn again, positive, if the signed ones take the source out of its domain."""
+    framework = detect(source.path, source.framework)
+    feeds = in_source_layout(model, inputs.make(model.graph))
+    selection = _selection(model, source, framework, feeds)
+    interface = _interface(source.path, framework, selection, feeds)
+    names = list(source.outputs or dict.fromkeys([*interface.outputs, *model.graph.outputs]))
+    origin, results = _run(source.path, framework, feeds, names, selection)
+    if not inputs.files and not all(np.isfinite(array).all() for array in results.values()):
+        positive = in_source_layout(model, inputs.make(model.graph, signed=False))
+        _, again = _run(source.path, framework, positive, names, selection)
+        if not any(np.isnan(array).any() for array in again.values()):
+            feeds, results = positive, again
+    _warn_of_vacuous(results)
+    return Reference(feeds, {name: results.get(name) for name in names}, origin, interface.quantized)
+
+
+def _transposed_inputs(model: schema.Model) -> list[str]:
+    """Without `keepInputFormat`, an image of an N,H,W,C framework enters the file as N,C,H,W."""
+    packed = [x.name for x in model.graph.inputs if x.rank == 4 and model.formats.get(x.name) == "NC4HW4"]
+    return packed if model.source in conversion.CHANNELS_LAST else []
+
+
+def in_source_layout(model: schema.Model, feeds: Mapping[str, np.ndarray]) -> Arrays:
+    names = _transposed_inputs(model)
+    return {n: np.ascontiguousarray(a.transpose(channels_last(4))) if n in names else a for n, a in feeds.items()}
+
+
+def in_model_layout(model: schema.Model, feeds: Mapping[str, np.ndarray]) -> Arrays:
+    names = _transposed_inputs(model)
+    return {n: a.transpose(channels_first(4)) if n in names and a.ndim == 4 else a for n, a in feeds.items()}
+
+
+def _selection(model: schema.Model, source: Source, framework: str, feeds: Arrays) -> Selection:
+    choices = conversion.Choices.from_metadata(model.metadata)
+    prototxt = source.prototxt
+    if framework == "CAFFE" and choices.prototxt:
+        prototxt = prototxt or _remembered_prototxt(source.path, choices.prototxt)
+    shapes = {name: array.shape for name, array in feeds.items()}
+    return Selection(choices.inputs, source.outputs or choices.outputs, shapes, prototxt=prototxt)
+
+
+def _remembered_prototxt(weights: Path, digest: str) -> Path | None:
+    for folder in weights.parent, Path():
+        for path in sorted(folder.glob("*.proto*t*")):
+            with suppress(InvalidModelError):
+                if conversion.prototxt_digest(path) == digest:
+                    return path
+    log.warning("the prototxt that the model was converted with is not beside %s; --prototxt names it", weights)
+    return None
+
+
+def _interface(path: Path, framework: str, selection: Selection, feeds: Arrays) -> _Interface:
+    """The source's own outputs tell whether the model lost one. A source that we cannot convert can still be run."""
+    try:
+        with _without_notices():
+            graph = _load(path, framework, selection)
+    except UnsupportedError:
+        return _Interface()
+    if missing := [x for x in graph.inputs if x.name not in feeds]:
+        raise CheckError(
+            f"{path} has an input {missing[0].name!r} {show(missing[0].shape)} that the model lacks; is it the source?"
+        )
+    return _Interface(tuple(graph.outputs), is_quantized(graph))
+
+
+def _load(path: Path, framework: str, selection: Selection) -> Graph:
+    """At the model's input shapes, which the source may need; failing that, at its own."""
+    try:
+        return conversion.load(path, framework, selection)
+    except (UsageError, InvalidModelError):
+        return conversion.load(path, framework, replace(selection, shapes={}))
+
+
+def is_quantized(graph: Graph) -> bool:
+    return any(isinstance(node.op, ops.Quantize | ops.Dequantize) for node in graph.all_nodes())
+
+
+@contextmanager
+def _without_notices() -> Iterator[None]:
+    """A frontend's notices were given at conversion."""
+    logger = logging.getLogger("mnnconv.frontends")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _run(path: Path, framework: str, feeds: Arrays, names: Sequence[str], selection: Selection) -> tuple[str, Arrays]:
+    """The runtime's name, and its outputs. Where stock MNN is not installed, ours runs an `.mnn` source."""
+    if framework == "MNN":
+        feeds = in_model_layout(schema.read(path), feeds)
+        if importlib.util.find_spec("MNN") is None:
+            return "mnnconv", Session(path).run(feeds)
+    log.info("Running %s in %s", path, sources.RUNTIMES[framework])
+    return sources.RUNTIMES[framework], sources.run(framework, path, feeds, names, selection)
+
+
+def _warn_of_vacuous(results: Arrays) -> None:
+    for name, array in results.items():
+        if array.size == 0 or (array.size > 1 and array.min() == array.max()):
+            log.warning(
+                "the source's output %r is %s on these inputs, so it proves little; --input supplies real ones",
+                name,
+                "constant" if array.size else "empty",
+            )

@@ -1,0 +1,110 @@
+"""How long a model takes to load and to run, and where the time goes."""
+
+from __future__ import annotations
+
+import logging
+import re
+import statistics
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from mnnconv import schema
+from mnnconv.runtime.backend import Timing
+from mnnconv.runtime.session import Session
+from mnnconv.verify.inputs import Inputs
+
+log = logging.getLogger(__name__)
+
+_SECONDS = 1.0
+_FEWEST_RUNS = 10
+_PROFILED_RUNS = 15
+
+
+@dataclass(frozen=True)
+class Engine:
+    """The arguments of `Session`."""
+
+    backend: str = "cpu"
+    threads: int = 1
+
+    def load(self, path: Path) -> Session:
+        return Session(path, backend=self.backend, threads=self.threads)
+
+
+@dataclass(frozen=True)
+class Latency:
+    """Wall-clock seconds of whole calls to `Session.run`, with inputs and outputs copied."""
+
+    runs: int
+    fastest: float
+    median: float
+    p90: float
+    p99: float
+    mean: float
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """`first_run` includes planning and packing weights. `peak_memory` is the whole process's, Python included."""
+
+    input_shapes: dict[str, tuple[int, ...]]
+    load: float
+    first_run: float
+    latency: Latency
+    peak_memory: int | None
+    steps: list[Timing]
+
+
+def benchmark(
+    path: Path, engine: Engine, inputs: Inputs, *, runs: int | None = None, warmup: int = 3, profiled: bool = False
+) -> Benchmark:
+    feeds = inputs.make(schema.read(path).graph)
+    log.info("Loading %s", path)
+    start = time.perf_counter()
+    session = engine.load(path)
+    loaded = time.perf_counter()
+    session.run(feeds)
+    first_run = time.perf_counter() - loaded
+    log.info("Timing")
+    latency = measure(session, feeds, runs=runs, warmup=warmup)
+    memory = peak_memory()
+    steps = profile(session, feeds, min(latency.runs, _PROFILED_RUNS)) if profiled else []
+    shapes = {name: array.shape for name, array in feeds.items()}
+    return Benchmark(shapes, loaded - start, first_run, latency, memory, steps)
+
+
+def measure(session: Session, inputs: Mapping[str, np.ndarray], *, runs: int | None = None, warmup: int = 3) -> Latency:
+    """Without `runs`, it goes on for a second, and ten runs at least."""
+    for _ in range(warmup):
+        session.run(inputs)
+    times: list[float] = []
+    deadline = time.perf_counter() + _SECONDS
+    while len(times) < (runs or _FEWEST_RUNS) or (not runs and time.perf_counter() < deadline):
+        start = time.perf_counter()
+        session.run(inputs)
+        times.append(time.perf_counter() - start)
+    fastest, median, p90, p99 = np.percentile(times, [0, 50, 90, 99]).tolist()
+    return Latency(len(times), fastest, median, p90, p99, statistics.fmean(times))
+
+
+def profile(session: Session, inputs: Mapping[str, np.ndarray], runs: int) -> list[Timing]:
+    """Each step with its median time. The inputs are the same in every run, so the steps are too."""
+    repeats = zip(*(session.profile(inputs) for _ in range(runs)), strict=True)
+    return [replace(steps[0], seconds=statistics.median(step.seconds for step in steps)) for steps in repeats]
+
+
+def peak_memory() -> int | None:
+    """The most resident bytes that this process has had, where the system tells."""
+    if sys.platform == "win32":
+        return None
+    status = Path("/proc/self/status")  # Linux's `ru_maxrss` would count the parent's memory before `exec`
+    if status.exists() and (found := re.search(r"VmHWM:\s*(\d+) kB", status.read_text())):
+        return int(found[1]) * 1024
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

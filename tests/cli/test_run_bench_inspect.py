@@ -1,0 +1,77 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mnnconv import convert
+from tests.support import randn
+from tests.support.commands import mnnconv, save_onnx
+
+SMALL = ["--inputShape", "image:1,3,8,8"]
+
+
+@pytest.fixture
+def quotient():
+    text = "net (float[4] a, float[4] b) => (float[4] y) { y = Div(a, b) }"
+    return convert(save_onnx(Path("net.onnx"), text, rename={"y": "out/y:0"}), "net.mnn").path
+
+
+@pytest.mark.parametrize("command", ["run", "bench", "inspect"])
+def test_a_source_model_is_sent_to_convert(source, command):
+    assert mnnconv(command, source).failed(3, "mnnconv convert")
+
+
+def test_run_saves_and_ranks(quotient):
+    np.save("a.npy", [1.0, 8.0, 4.0, -2.0])
+    ran = mnnconv("run", quotient, "-i", "a=a.npy", "--range", "b:2", "-o", "out.npz", "--top", "2", "--json")
+    assert (ran.code, ran.err) == (0, "")
+    assert ran.json["outputs"][0]["top"] == [{"index": 1, "value": 4}, {"index": 2, "value": 2}]
+    assert np.load("out.npz")["out/y:0"].tolist() == ran.json["outputs"][0]["values"] == [0.5, 4, 2, -1]
+    assert "0.5 4 2 -1" in mnnconv("run", quotient, "-i", "a=a.npy", "--range", "b:2", "-o", "out.npy").out
+    assert np.load("out.npy").tolist() == [0.5, 4, 2, -1]
+
+
+def test_run_gives_valid_json_for_infinities(quotient):
+    np.savez("inputs.npz", a=[1.0, 0, -1, 2], b=[0.0, 0, 0, 1])
+    assert mnnconv("run", quotient, "-i", "inputs.npz", "--json").json["outputs"][0]["values"] == [
+        "inf",
+        "nan",
+        "-inf",
+        2,
+    ]
+
+
+def test_run_says_when_inputs_are_random_or_wrong(model):
+    assert "random" in mnnconv("run", model).err
+    np.save("image.npy", randn(1, 8, 8, 3))
+    assert mnnconv("run", model, "-i", "image.npy").failed(2, "transpose")
+    assert mnnconv("run", model, "--range", "0,1", "-o", "out.npy").failed(2, "name an .npz file")
+
+
+def test_bench(model):
+    result = mnnconv("bench", model, *SMALL, "--runs", "7", "--threads", "2", "--profile", "--json").json
+    assert (result["runs"], result["threads"], result["passed"]) == (7, 2, True)
+    assert 0 < result["min_ms"] <= result["median_ms"] <= result["p90_ms"] <= result["p99_ms"]
+    assert result["runs_per_second"] == pytest.approx(1000 / result["mean_ms"])
+    assert result["load_ms"] > 0
+    assert result["peak_memory_bytes"] > 1e7
+    assert max(step["flops"] for step in result["profile"]) >= 2 * 4 * 8 * 8 * 27
+
+
+def test_bench_shows_a_table_and_holds_gates(model):
+    ran = mnnconv("bench", model, *SMALL, "-n", "3", "--profile", "--max-latency", "0.001us", "--max-size", "1GB")
+    assert ran.code == 1
+    for words in "GFLOP/s", "runs per second", "peak memory", "Passed: the size", "FAILED: the median latency":
+        assert words in ran.out
+
+
+def test_inspect(model):
+    result = mnnconv("inspect", model, "--json").json
+    assert result["inputs"] == [{"name": "image", "dtype": "float32", "shape": [None, 3, None, None], "format": "NCHW"}]
+    assert (result["source"], result["api"], result["flops"]) == ("ONNX", "session", None)
+    assert 4 * 27 + 4 + 20 <= result["parameters"] <= 4 * 27 + 4 + 20 + 5  # the dense layer may gain a bias
+    result = mnnconv("inspect", model, *SMALL, "--json").json
+    assert result["outputs"][1]["shape"] == [1, 4, 8, 8]
+    assert result["ops"][0]["flops"] == 2 * 4 * 8 * 8 * 27
+    assert "Session or Module" in mnnconv("inspect", model).out
+    assert "[1,4,8,8]" in mnnconv("inspect", model, "--ops", *SMALL).out

@@ -16,6 +16,14 @@ typedef ptrdiff_t isize;
 #define UNROLL _Pragma("GCC unroll 32")
 #define CACHE_LINE 64
 
+/* `pointer += step` as one addition. Left to itself, a compiler works out every address of an unrolled loop in advance
+   and then has no registers to keep them in. */
+#define STEP(pointer, step)      \
+  do {                           \
+    (pointer) += (step);         \
+    __asm__("" : "+r"(pointer)); \
+  } while (0)
+
 /* One thread's state during one command. */
 typedef struct {
   void *scratch; /* as many bytes as the command asked for, aligned to a cache line */

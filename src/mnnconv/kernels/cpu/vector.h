@@ -88,6 +88,14 @@ INLINE void vstore_part(float *p, vf v, isize n) {
 }
 #endif
 
+/* `v`, in a register. Without this GCC repeats a load in each instruction that uses its result. */
+INLINE vf vheld(vf v) {
+#if defined(__x86_64__)
+  __asm__("" : "+v"(v));
+#endif
+  return v;
+}
+
 #if !defined(VECTOR_AVX512)
 /* In two steps, as 2^n alone may lie outside float's range. */
 INLINE vf vscale(vf x, vf n) {

@@ -13,7 +13,8 @@ typedef struct {
   isize y_stride;
 } line_job;
 
-/* What is known when a variant is compiled. `size` 0 stands for any window; `edge` tiles test every position. */
+/* What is known when a variant is compiled. `size` 0 stands for any window. An `edge` tile may lie anywhere and have
+   any number of lanes. The others are whole, and at most half a window of them at each end is outside the input. */
 typedef struct {
   int tile, size, stride;
   bool edge;
@@ -34,10 +35,12 @@ INLINE void add_line(vf *sum, const float *line, isize origin, const line_job *j
   }
   vf taps[MAX_SIZE];
   UNROLL for (int t = 0; t < v.size; t++) taps[t] = vload(w + t * LANES);
-  isize offset = origin * x_stride;
-  UNROLL for (int i = 0; i < (v.tile - 1) * v.stride + v.size; i++, offset += x_stride) {
-    if (v.edge && !inside(origin + i, input)) continue;
-    const vf x = vload_n(line + offset, lanes);
+  line += origin * x_stride;
+  const int span = (v.tile - 1) * v.stride + v.size;
+  UNROLL for (int i = 0; i < span; i++) {
+    if (i) STEP(line, x_stride);
+    if ((v.edge || i < v.size / 2 || i >= span - v.size / 2) && !inside(origin + i, input)) continue;
+    const vf x = vheld(vload_n(line, lanes));
     UNROLL for (int t = 0; t < v.size; t++)
       if (i >= t && (i - t) % v.stride == 0 && (i - t) / v.stride < v.tile) sum[(i - t) / v.stride] += x * taps[t];
   }
@@ -55,34 +58,39 @@ INLINE void tile(const line_job *j, isize output, isize channel, isize lanes, va
   const vf low = vsplat(layer->post.low), high = vsplat(layer->post.high);
   const isize y_stride = j->y_stride, outputs = layer->across.output - output;
   float *y = j->y + output * y_stride + channel;
-  UNROLL for (int o = 0; o < v.tile; o++)
-    if (!v.edge || o < outputs) vstore_n(y + o * y_stride, vclip(sum[o], low, high), lanes);
+  UNROLL for (int o = 0; o < v.tile; o++) {
+    if (!v.edge || o < outputs) vstore_n(y, vclip(sum[o], low, high), lanes);
+    STEP(y, y_stride);
+  }
 }
 
-INLINE void line(const line_job *job, int width, int size, int stride) {
+/* Computes whole vectors of the whole tile at `output`, if there is such a tile. Gives the number of channels done. */
+INLINE isize whole_tiles(const line_job *j, isize output, variant v) {
+  const window *across = &j->layer->across;
+  const isize origin = output * across->stride - across->pad, slack = v.size / 2;
+  const isize last = origin + (v.tile - 1) * across->stride + (across->size - 1) * across->dilation;
+  if (output + v.tile > across->output || origin + slack < 0 || last - slack >= across->input) return 0;
+  isize c = 0;
+  for (; c + LANES <= j->layer->channels; c += LANES) tile(j, output, c, LANES, v);
+  return c;
+}
+
+/* A last tile that would overhang moves back. Of the two widths, a line takes the one that repeats less work. */
+INLINE void line(const line_job *job, int size, int stride) {
   const depthwise_layer layer = *job->layer; /* copies, which no store can alias */
   line_job j = *job;
   j.layer = &layer;
-  const window *across = &layer.across;
-  const isize span = (width - 1) * across->stride + (across->size - 1) * across->dilation;
-  const isize whole = layer.channels / LANES * LANES;
-  for (isize output = 0; output < across->output; output += width) {
-    const isize origin = output * across->stride - across->pad;
-    if (origin < 0 || origin + span >= across->input || output + width > across->output)
-      for (isize c = 0; c < whole; c += LANES) tile(&j, output, c, LANES, (variant){width, size, stride, true});
-    else
-      for (isize c = 0; c < whole; c += LANES) tile(&j, output, c, LANES, (variant){width, size, stride, false});
-    if (whole < layer.channels) tile(&j, output, whole, layer.channels % LANES, (variant){width, size, stride, true});
+  const isize outputs = layer.across.output, width = round_up(outputs, 7) < round_up(outputs, 8) ? 7 : 8;
+  for (isize next = 0; next < outputs; next += width) {
+    const isize output = imax(0, imin(next, outputs - width));
+    isize c = width == 7 ? whole_tiles(&j, output, (variant){7, size, stride, false})
+                         : whole_tiles(&j, output, (variant){8, size, stride, false});
+    for (; c < layer.channels; c += LANES) tile(&j, output, c, layer.channels - c, (variant){8, size, stride, true});
   }
 }
 
-/* Of the two tile widths, the one that computes fewer outputs past the end of the line. */
-#define DEFINE_LINE(size, stride)                                                  \
-  static __attribute__((noinline)) void line_##size##_##stride(const line_job *j) { \
-    const isize outputs = j->layer->across.output;                                 \
-    if (round_up(outputs, 7) < round_up(outputs, 8)) line(j, 7, size, stride);     \
-    else line(j, 8, size, stride);                                                 \
-  }
+#define DEFINE_LINE(size, stride) \
+  static __attribute__((noinline)) void line_##size##_##stride(const line_job *j) { line(j, size, stride); }
 #define EACH_WINDOW(F) F(3, 1) F(3, 2) F(5, 1) F(5, 2) F(7, 1)
 EACH_WINDOW(DEFINE_LINE)
 DEFINE_LINE(0, 0)

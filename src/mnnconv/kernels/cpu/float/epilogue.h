@@ -16,8 +16,6 @@ RECORD(epilogue,
 
 #define NO_EPILOGUE ((epilogue){.low = -INFINITY, .high = INFINITY})
 
-INLINE bool clips(const epilogue *e) { return e->low > -INFINITY || e->high < INFINITY; }
-
 /* The epilogue of a part of the output that starts at `channel`, and `offset` elements into the residual. */
 INLINE epilogue epilogue_from(const epilogue *whole, isize channel, isize offset) {
   epilogue e = *whole;

@@ -15,7 +15,6 @@ typedef struct {
   isize addend_stride;
   float *y;
   isize y_stride;
-  bool clips;
   float low, high;
   uintptr_t ahead; /* the next address to prefetch; an integer, as it may run past the weights */
   isize ahead_step;
@@ -31,38 +30,48 @@ INLINE void step(vf sum[][PANEL_VECTORS], const float *const *a, isize k, const 
   }
 }
 
-INLINE void store_tile(const block *b, vf sum[][PANEL_VECTORS], isize row, int rows, int vectors) {
-  const isize last = b->columns - (vectors - 1) * LANES;
+INLINE void store_tile(const block *b, vf sum[][PANEL_VECTORS], isize row, int rows, int vectors, isize last) {
   if (b->addend) {
-    const float *addend = b->addend + row * b->addend_stride;
-    UNROLL for (int m = 0; m < rows; m++)
-      UNROLL for (int n = 0; n < vectors; n++)
-        sum[m][n] += vload_n(addend + m * b->addend_stride + n * LANES, n == vectors - 1 ? last : LANES);
+    const isize stride = b->addend_stride;
+    const float *addend = b->addend + row * stride;
+    UNROLL for (int m = 0; m < rows; m++) {
+      UNROLL for (int n = 0; n < vectors; n++) sum[m][n] += vload_n(addend + n * LANES, n == vectors - 1 ? last : LANES);
+      STEP(addend, stride);
+    }
   }
-  if (b->clips) {
-    const vf low = vsplat(b->low), high = vsplat(b->high);
-    UNROLL for (int m = 0; m < rows; m++)
-      UNROLL for (int n = 0; n < vectors; n++) sum[m][n] = vclip(sum[m][n], low, high);
-  }
+  if (b->low > -INFINITY) UNROLL for (int i = 0; i < rows * vectors; i++)
+    sum[i / vectors][i % vectors] = vabove(vsplat(b->low), sum[i / vectors][i % vectors]);
+  if (b->high < INFINITY) UNROLL for (int i = 0; i < rows * vectors; i++)
+    sum[i / vectors][i % vectors] = vbelow(vsplat(b->high), sum[i / vectors][i % vectors]);
   const isize stride = b->y_stride;
   float *y = b->y + row * stride;
-  UNROLL for (int m = 0; m < rows; m++)
-    UNROLL for (int n = 0; n < vectors; n++)
-      vstore_n(y + m * stride + n * LANES, sum[m][n], n == vectors - 1 ? last : LANES);
+  UNROLL for (int m = 0; m < rows; m++) {
+    UNROLL for (int n = 0; n < vectors; n++) vstore_n(y + n * LANES, sum[m][n], n == vectors - 1 ? last : LANES);
+    STEP(y, stride);
+  }
+}
+
+INLINE void prefetch_rows(const float *line, isize stride, int rows, int vectors) {
+  UNROLL for (int m = 0; m < rows; m++) {
+    UNROLL for (int n = 0; n < vectors * LANES; n += CACHE_LINE / 4) __builtin_prefetch(line + n);
+    STEP(line, stride);
+  }
 }
 
 INLINE void tile(block *b, isize row, int rows, int vectors) {
+  const isize last = b->columns - (vectors - 1) * LANES;
   vf sum[MAX_ROWS][PANEL_VECTORS];
   UNROLL for (int n = 0; n < vectors; n++) {
-    const vf bias = b->bias ? vload_n(b->bias + n * LANES, n == vectors - 1 ? b->columns - n * LANES : LANES) : vsplat(0);
+    const vf bias = b->bias ? vload_n(b->bias + n * LANES, n == vectors - 1 ? last : LANES) : vsplat(0);
     UNROLL for (int m = 0; m < rows; m++) sum[m][n] = bias;
   }
-  const float *target = b->addend ? b->addend + row * b->addend_stride : b->y + row * b->y_stride;
-  const isize target_stride = b->addend ? b->addend_stride : b->y_stride;
-  const float *a[MAX_ROWS];
-  UNROLL for (int m = 0; m < rows; m++) {
-    a[m] = b->a + (b->row_offsets ? b->row_offsets[row + m] : (row + m) * b->a_stride);
-    UNROLL for (int n = 0; n < vectors * LANES; n += CACHE_LINE / 4) __builtin_prefetch(target + m * target_stride + n);
+  if (b->addend) prefetch_rows(b->addend + row * b->addend_stride, b->addend_stride, rows, vectors);
+  else prefetch_rows(b->y + row * b->y_stride, b->y_stride, rows, vectors);
+  const float *a[MAX_ROWS], *line = b->a + row * b->a_stride;
+  if (b->row_offsets) UNROLL for (int m = 0; m < rows; m++) a[m] = b->a + b->row_offsets[row + m];
+  else UNROLL for (int m = 0; m < rows; m++) {
+    a[m] = line;
+    STEP(line, b->a_stride);
   }
 
   const float *w = b->w;
@@ -80,7 +89,7 @@ INLINE void tile(block *b, isize row, int rows, int vectors) {
       step(sum, a, k, w, rows, vectors);
     }
   b->ahead = ahead;
-  store_tile(b, sum, row, rows, vectors);
+  store_tile(b, sum, row, rows, vectors, last);
 }
 
 /* Computes `count` tiles, one below the other, from `row` on. */
@@ -118,12 +127,12 @@ static void multiply_panel(const product *p, isize column) {
     .a = p->a, .a_stride = p->a_stride, .row_offsets = p->row_offsets, .depth_offsets = p->depth_offsets,
     .w = w->data + column * w->depth, .columns = imin(width, w->columns - column),
     .bias = post.bias, .addend = post.residual, .addend_stride = post.residual_stride,
-    .y = p->y + column, .y_stride = p->y_stride, .low = post.low, .high = post.high,
+    .y = p->y + column, .y_stride = p->y_stride, .low = -INFINITY, .high = INFINITY,
   };
   for (isize left = w->depth;;) {
     b.depth = imin(left, w->depth_block);
     left -= b.depth;
-    b.clips = !left && clips(&post);
+    if (!left) b.low = post.low, b.high = post.high;
     multiply_block(&b, p->rows, w->streamed);
     if (!left) break;
     if (b.depth_offsets) b.depth_offsets += b.depth;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import struct
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from mnnconv.errors import UsageError
 from mnnconv.kernels import _cpu
 
 _NUMBERS = {"isize": "n", "float": "f"}
@@ -107,6 +109,15 @@ class Call:
 def usable_sets(family: str) -> list[tuple[str, str]]:
     """The name and the instruction set of each build of a family of kernels that runs here, the fastest first."""
     return [(name, isa) for name, isa, usable in _cpu.kernel_sets() if usable and name.startswith(f"{family}_")]
+
+
+def chosen_isa(family: str, isa: str | None = None) -> str:
+    """The instruction set that `isa` or else MNNCONV_ISA names, or else the fastest that runs here."""
+    usable = [name for _, name in usable_sets(family)]
+    isa = isa or os.environ.get("MNNCONV_ISA", "").strip().lower() or usable[0]
+    if isa not in usable:
+        raise UsageError(f"MNNCONV_ISA is {isa!r}, but this processor offers {', '.join(usable)}")
+    return isa
 
 
 @cache

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mnnconv.ir import build, ops
-from mnnconv.runtime.cpu import winograd
+from mnnconv.runtime.cpu import convolution, winograd
 from tests.runtime.cpu.harness import interleaved
 from tests.support import randn
 
@@ -107,6 +107,20 @@ def test_winograd_with_every_tile(check, monkeypatch, kernel):
         monkeypatch.setattr(winograd, "choose", choose)
         seen += check(interleaved(layer), randn(2, 9, 13, 21), randn(2, 9, 13, 70), tolerance=3e-5)
     assert seen[0].startswith("winograd")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "pads"), [((3, 3), 2, "same_lower"), ((5, 4), 2, ((0, 3), (3, 1))), ((7, 7), 3, "same_upper")]
+)
+def test_a_strided_convolution_as_a_sum_of_unstrided_ones(check, monkeypatch, kernel, stride, pads):
+    monkeypatch.setattr(convolution, "MIN_SPLIT_GAIN", 0)
+
+    def layer(x, other):
+        return ops.RELU(conv(x, 50, kernel, stride, pads=pads) + other)
+
+    steps = check(layer, randn(1, 48, 29, 30), randn(50, 1, 1), tolerance=3e-5)
+    assert steps[0].endswith("by taps + add + relu")
+    assert "winograd" in steps[0]
 
 
 def test_winograd_is_chosen_where_it_saves_work(check):

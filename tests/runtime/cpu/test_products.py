@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from mnnconv.ir import ops
+from mnnconv.runtime.cpu import strassen
 from tests.support import randn
 
 
@@ -11,6 +12,29 @@ def test_dense(check, shape):
         w, bias = randn(outputs, shape[-1]), randn(outputs)
         check(lambda x, w=w, bias=bias: ops.Dense(ops.RELU)(x, w, bias), randn(*shape))
     check(lambda x, w, bias: ops.Unary("gelu")(ops.Dense()(x, w, bias)), randn(*shape), w, bias)
+
+
+@pytest.mark.parametrize("shape", [(1, 6), (2, 7, 70), (401, 34)], ids=str)
+def test_strassen(check, monkeypatch, shape):
+    monkeypatch.setattr(strassen, "pays", lambda *sizes: True)
+    w, bias = randn(138, shape[-1]), randn(138)
+
+    def layer(x, other):
+        return ops.PRelu(x.rank - 1)(ops.Clip(-5, 9)(ops.Dense()(x, w, bias) + -other), bias)
+
+    x, other = randn(*shape), randn(*shape[:-1], 138)
+    assert check(layer, x, other)[-1] == "strassen + add + clip + prelu"
+    x.flat[3] = np.nan
+    assert check(lambda x: ops.MatMul()(x, w.T), x) == ["strassen"]
+
+
+def test_strassen_takes_large_products_of_balanced_weights(check):
+    x, w, bias = randn(160, 256), randn(256, 256), randn(256)
+    assert check(lambda x: ops.Dense()(x, w, bias), x) == ["strassen"]
+    assert check(lambda x: ops.Dense()(x, w, bias), x[:8]) == ["gemm"]
+    x[:, 7] *= 1e6
+    w[:, 7] /= 1e6
+    assert check(lambda x: ops.Dense()(x, w, bias), x) == ["gemm"]
 
 
 def test_dense_layers_of_one_input_are_merged(check):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -12,12 +12,17 @@ import numpy as np
 from mnnconv.ir import F32, Node, channels_last, ops
 from mnnconv.runtime.cpu import gemm, separable, winograd
 from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.dense import linear
 from mnnconv.runtime.cpu.flow import Flow, Step
-from mnnconv.runtime.cpu.layer import Epilogue, Layer, follow
+from mnnconv.runtime.cpu.layer import NO_EPILOGUE, Epilogue, Layer, follow
+from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.runtime.cpu.script import Script
 from mnnconv.runtime.cpu.strided import adjacent, copy, padded, scalar
 from mnnconv.runtime.cpu.tensor import Tensor
 from mnnconv.runtime.cpu.windows import Convolution
+
+# Splitting a convolution adds passes over its output, which the cost model does not count.
+MIN_SPLIT_GAIN = 1.2
 
 
 def convolution(flow: Flow, node: Node) -> Step:
@@ -34,6 +39,7 @@ def _forward(layer: Layer, b: Builder) -> str:
 
 
 def _convolve(b: Builder, conv: Convolution, y: Tensor, node: Node) -> str:
+    """Returns the algorithm's name. The more elaborate ones have names that sort later."""
     if len(conv.kernel) == 1:
         conv, y = conv.planar(), y.unsqueeze(1)
     if separable.is_depthwise(node):
@@ -45,8 +51,44 @@ def _convolve(b: Builder, conv: Convolution, y: Tensor, node: Node) -> str:
     if tiling := winograd.choose(b.machine, conv):
         winograd.emit(b, conv, y, tiling)
         return f"winograd {tiling[0].step}x{tiling[1].step}"
-    gemm.multiply(b, conv.patches(b), gemm.pack(b, conv.w.move(0, -1)), y, conv.post)
-    return "gemm" if math.prod(conv.kernel) == 1 else "direct"
+    if parts := _cheaper_unstrided(b.machine, conv):
+        return _accumulate(b, parts, y, node)
+    x, w = conv.patches(b), conv.w.move(0, -1)
+    if math.prod(conv.kernel) == 1:
+        pixels = x.transpose((*range(y.rank - 1), x.rank - 1))
+        return linear(b, pixels, w.transpose((w.rank - 2, w.rank - 1)), node.inputs[1], y, conv.post)
+    gemm.multiply(b, x, gemm.pack(b, w), y, conv.post)
+    return "direct"
+
+
+def _cheaper_unstrided(machine: Machine, conv: Convolution) -> list[Convolution]:
+    """A strided convolution as a sum of unstrided ones, if Winograd's method makes those cheaper.
+
+    Each takes every stride-th tap, and the part of the input that those taps meet.
+    """
+    if conv.strides == (1, 1) or conv.dilations != (1, 1) or conv.x.shape[-1] < machine.lanes:
+        return []
+    if any(size < stride for size, stride in zip(conv.x.shape[1:-1], conv.strides, strict=True)):
+        return []
+    parts = []
+    for firsts in itertools.product(*map(range, map(min, conv.strides, conv.kernel))):
+        x, w, pads = conv.x, conv.w, []
+        for axis, (first, stride, pad) in enumerate(zip(firsts, conv.strides, conv.pads, strict=True), 1):
+            x, w = x.slice(axis, (first - pad) % stride, None, stride), w.slice(axis, first, None, stride)
+            pads.append(-((first - pad) // stride))
+        parts.append(replace(conv, x=x, w=w, strides=(1, 1), pads=tuple(pads)))
+    total = sum(winograd.cost(machine, part, winograd.choose(machine, part)) for part in parts)
+    return parts if total * MIN_SPLIT_GAIN < winograd.cost(machine, conv, None) else []
+
+
+def _accumulate(b: Builder, parts: list[Convolution], y: Tensor, node: Node) -> str:
+    """The first part adds the residual, and the last one does the rest of the epilogue."""
+    total, algorithms = parts[0].post.residual, set()
+    for part in parts:
+        target, post = (y, part.post) if part is parts[-1] else (Tensor.empty(y.shape), NO_EPILOGUE)
+        algorithms.add(_convolve(b, replace(part, post=post.with_residual(total)), target, node))
+        total = target
+    return f"{max(algorithms)} by taps"
 
 
 def _grouped(b: Builder, conv: Convolution, y: Tensor) -> None:
@@ -130,7 +172,7 @@ def _transposed(layer: Layer, b: Builder) -> str:
         dilations = tuple(phase.dilation for phase in phases)
         conv = Convolution(seen, taps, part.shape, ones, dilations, zeros, op.groups, post.with_residual(residual))
         algorithms.add(_convolve(b, conv, part, layer.node))
-    return layer.describe(f"{', '.join(sorted(algorithms))} by phases")
+    return layer.describe(f"{max(algorithms)} by phases")
 
 
 def _forward_weights(b: Builder, w: Tensor, groups: int) -> Tensor:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 
-from mnnconv.ir import Const, Node, ops
-from mnnconv.runtime.cpu import gemm
+from mnnconv.ir import Const, Node, Value, ops
+from mnnconv.runtime.cpu import gemm, strassen
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.flow import Flow, Step
 from mnnconv.runtime.cpu.layer import NO_EPILOGUE, Epilogue, Layer, follow
@@ -29,12 +30,22 @@ def dense(flow: Flow, node: Node) -> Step:
 def _dense(layer: Layer, b: Builder) -> str:
     x, w, bias = layer.node.inputs
     y = b.output(layer.output, range(x.rank))
-    gemm.multiply(b, adjacent(b, b[x]), gemm.pack(b, b[w].transpose((1, 0))), y, Epilogue.of(b, layer, bias))
-    return layer.describe("gemm")
+    return layer.describe(linear(b, b[x], b[w].transpose((1, 0)), w, y, Epilogue.of(b, layer, bias)))
+
+
+def linear(b: Builder, x: Tensor, w: Tensor, weights: Value, y: Tensor, post: Epilogue) -> str:
+    """y = post(x @ w), where the matrix `w` is a view of `weights`. Returns the name of the algorithm."""
+    if y.pitch and w.size == weights.type.size and strassen.suits(math.prod(y.shape[:-1]), weights):
+        strassen.emit(b, x, w, y, post)
+        return "strassen"
+    gemm.multiply(b, adjacent(b, x), gemm.pack(b, w), y, post)
+    return "gemm"
 
 
 def _mergeable(layer: Layer) -> bool:
-    return not layer.stages and all(isinstance(x, Const) for x in layer.node.inputs[1:])
+    x, w, bias = layer.node.inputs
+    plain = not layer.stages and isinstance(w, Const) and isinstance(bias, Const)
+    return plain and not strassen.pays(math.prod(x.type.sizes[:-1]), *w.type.sizes)
 
 
 def _siblings(flow: Flow, node: Node) -> list[Node]:
@@ -85,5 +96,8 @@ def factor(b: Builder, node: Node, index: int) -> Tensor:
 def _matmul(layer: Layer, b: Builder) -> str:
     x, w = adjacent(b, factor(b, layer.node, 0)), factor(b, layer.node, 1)
     y = b.output(layer.output, range(x.rank))
-    gemm.multiply(b, x.broadcast((*y.shape[:-1], x.shape[-1])), gemm.pack(b, w, w.rank - 2), y, Epilogue.of(b, layer))
+    post = Epilogue.of(b, layer)
+    if math.prod(w.shape[:-2]) == 1:
+        return layer.describe(linear(b, x, w.transpose((w.rank - 2, w.rank - 1)), layer.node.inputs[1], y, post))
+    gemm.multiply(b, x.broadcast((*y.shape[:-1], x.shape[-1])), gemm.pack(b, w, w.rank - 2), y, post)
     return layer.describe("gemm")

@@ -19,6 +19,7 @@ from mnnconv.runtime.cpu.tensor import Sizes, Tensor, merge_axes
 # Enough rows to spread the cost of fetching a panel; a multiple of every tile's height.
 MIN_BLOCK_ROWS = 96
 MAX_BLOCK_ROWS = 1024
+CACHE_LINE_FLOATS = 16
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class Panels:
     def size(self) -> int:
         """In floats."""
         return self.depth * self.machine.padded(self.columns)
+
+    @property
+    def stays_cached(self) -> bool:
+        return 4 * self.size <= self.machine.cache // 4
 
     def arguments(self, data: Tensor, streamed: bool = True) -> dict[str, Any]:
         """A block in use and the one being prefetched fill at most a quarter of the cache."""
@@ -129,7 +134,7 @@ def multiply(
         scratch=8 * math.ceil(rows / blocks) if pixels["rank"] > 1 else 0,
         x=x,
         depth_offsets=depth_offsets(x, outer),
-        w=layout.arguments(w.data),
+        w=layout.arguments(w.data, streamed=not layout.stays_cached),
         y=y,
         post=post.arguments(residual_stride),
         pixels=pixels,
@@ -152,7 +157,7 @@ def _blocking(layout: Panels, rows: int, entries: int, row_floats: int) -> tuple
     """
     machine = layout.machine
     height = MIN_BLOCK_ROWS
-    if layout.size * 4 > machine.cache // 4:
+    if not layout.stays_cached:
         height = min(max(machine.cache // 2 // (row_floats * 4), 2 * MIN_BLOCK_ROWS), MAX_BLOCK_ROWS)
     blocks = math.ceil(rows / height)
     threads = machine.threads
@@ -164,3 +169,14 @@ def _blocking(layout: Panels, rows: int, entries: int, row_floats: int) -> tuple
     if entries < 4 * threads:
         blocks = min(blocks + -blocks % threads, math.ceil(rows / 6))
     return blocks, False
+
+
+def shared_blocks(layout: Panels, blocks: int, rows: int) -> int:
+    """At least `blocks` blocks of rows, such that threads get equal shares: of one block's panels, or of the blocks."""
+    threads = layout.machine.threads
+    return min(rows, blocks if blocks == 1 and layout.count % threads == 0 else blocks + -blocks % threads)
+
+
+def odd_lines(floats: int) -> int:
+    """Rounded up to an odd number of cache lines. Data that far apart does not compete for the same cache sets."""
+    return (math.ceil(floats / CACHE_LINE_FLOATS) | 1) * CACHE_LINE_FLOATS

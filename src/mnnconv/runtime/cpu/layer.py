@@ -110,7 +110,7 @@ class Epilogue:
     def with_residual(self, residual: Tensor | None) -> Epilogue:
         return replace(self, residual=residual)
 
-    def arguments(self, residual_stride: int = 0) -> dict[str, Any]:
+    def arguments(self, residual_stride: int | None = None) -> dict[str, Any]:
         return {**self.fields, "residual": self.residual, "residual_stride": residual_stride}
 
 

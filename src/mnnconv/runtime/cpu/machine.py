@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from mnnconv.errors import UsageError
 from mnnconv.kernels import _cpu, calls
 
 # The floats in a vector, and the vectors in a panel of weights: LANES and PANEL_VECTORS of the kernels.
@@ -28,10 +27,7 @@ class Machine:
     @staticmethod
     def detect(threads: int = 1, isa: str | None = None) -> Machine:
         """This machine, with the instruction set that `isa` or else MNNCONV_ISA names, or else its fastest."""
-        usable = instruction_sets()
-        isa = isa or os.environ.get("MNNCONV_ISA", "").strip().lower() or usable[0]
-        if isa not in usable:
-            raise UsageError(f"MNNCONV_ISA is {isa!r}, but this processor offers {', '.join(usable)}")
+        isa = calls.chosen_isa("float", isa)
         cache = min(_cpu.second_level_cache() or DEFAULT_CACHE, MAX_CACHE)
         return Machine(isa, threads, cache, calls.load(f"float_{isa}"))
 

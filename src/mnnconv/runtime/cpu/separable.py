@@ -11,7 +11,7 @@ from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.flow import Flow, Step
 from mnnconv.runtime.cpu.layer import Layer, follow
-from mnnconv.runtime.cpu.strided import adjacent, relaid
+from mnnconv.runtime.cpu.strided import adjacent, pitched
 from mnnconv.runtime.cpu.tensor import Tensor
 from mnnconv.runtime.cpu.windows import FEW_CHANNELS, Convolution, spacing
 
@@ -131,8 +131,6 @@ def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Con
 
 
 def _product(b: Builder, name: str, conv: Convolution) -> dict[str, Any]:
-    w, post = gemm.pack(b, conv.w.move(0, -1)), conv.post
-    if post.residual and post.residual.pitch is None:
-        post = post.with_residual(relaid(b, post.residual))
-    stride = post.residual and post.residual.pitch
-    return {name: w.layout.arguments(w.data, streamed=False), f"{name}_post": post.arguments(stride or 0)}
+    w, residual = gemm.pack(b, conv.w.move(0, -1)), conv.post.residual and pitched(b, conv.post.residual)
+    post = conv.post.with_residual(residual).arguments(residual and residual.pitch)
+    return {name: w.layout.arguments(w.data, streamed=False), f"{name}_post": post}

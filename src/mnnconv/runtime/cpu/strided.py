@@ -77,6 +77,11 @@ def adjacent(script: Script, x: Tensor) -> Tensor:
     return x if x.adjacent else relaid(script, x)
 
 
+def pitched(script: Script, x: Tensor) -> Tensor:
+    """`x` if it is a matrix of evenly spaced rows, and otherwise a row-major copy."""
+    return relaid(script, x) if x.pitch is None else x
+
+
 def padded(script: Script, x: Tensor, widths: Sequence[tuple[int, int]], order: Sequence[int] | None = None) -> Tensor:
     """A copy of `x` amid zeros."""
     y = Tensor.empty([size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)], order)

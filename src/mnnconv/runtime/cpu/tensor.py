@@ -99,6 +99,7 @@ class Tensor:
         return Tensor(self.buffer, tuple(shape), tuple(strides), self.offset + shift, self.itemsize)
 
     def transpose(self, perm: Sequence[int]) -> Tensor:
+        """An axis that `perm` leaves out is dropped: only its first element remains."""
         return self.view([self.shape[i] for i in perm], [self.strides[i] for i in perm])
 
     def move(self, axis: int, to: int) -> Tensor:

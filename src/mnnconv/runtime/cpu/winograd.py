@@ -26,12 +26,11 @@ MAX_ERROR_GROWTH = 150
 
 # The cost model counts multiply-adds of vectors. Transforming one vector of one position of a tile costs this many:
 INPUT_COST, OUTPUT_COST = 10, 10
-# While one multiply-add of one lane runs, main memory delivers this many floats.
-MEMORY_SPEED = 1 / 12
+# And fetching one vector of weights from main memory this many:
+FETCH_COST = 12
 MIN_GAIN = 1.1
 
 MIN_BLOCK_TILES, MAX_BLOCK_TILES = 24, 96
-CACHE_LINE_FLOATS = 16
 
 
 def tilings(machine: Machine, conv: Convolution) -> Iterator[Tiling]:
@@ -46,23 +45,22 @@ def tilings(machine: Machine, conv: Convolution) -> Iterator[Tiling]:
                 yield down, across
 
 
+def cost(machine: Machine, conv: Convolution, tiling: Tiling | None) -> float:
+    """In multiply-adds of vectors; without a tiling, of the direct method."""
+    inputs, outputs = conv.x.shape[-1], machine.vectors(conv.shape[-1])
+    if tiling:
+        rows, matrices = _tile_count(conv, tiling), tiling[0].tile * tiling[1].tile
+        transforms = rows * matrices * (INPUT_COST * machine.vectors(inputs) + OUTPUT_COST * outputs)
+    else:
+        rows, matrices, transforms = math.prod(conv.shape[:-1]), math.prod(conv.kernel), 0
+    # With few rows the time goes into fetching the weights, which overlaps the arithmetic only in part.
+    return matrices * inputs * outputs * math.hypot(rows, FETCH_COST) + transforms
+
+
 def choose(machine: Machine, conv: Convolution) -> Tiling | None:
     """The cheapest tiling, or None if the direct method is about as cheap."""
-    inputs, outputs = conv.x.shape[-1], machine.vectors(conv.shape[-1])
-
-    def products(rows: int, matrices: int) -> float:
-        """With few rows, the time goes into fetching the weights. That overlaps the arithmetic only in part."""
-        return matrices * inputs * outputs * math.hypot(rows, 1 / MEMORY_SPEED)
-
-    def cost(tiling: Tiling) -> float:
-        tiles, positions = _tile_count(conv, tiling), tiling[0].tile * tiling[1].tile
-        transforms = INPUT_COST * machine.vectors(inputs) + OUTPUT_COST * outputs
-        return products(tiles, positions) + tiles * positions * transforms
-
-    best = min(tilings(machine, conv), key=cost, default=None)
-    return (
-        best if best and cost(best) * MIN_GAIN < products(math.prod(conv.shape[:-1]), math.prod(conv.kernel)) else None
-    )
+    best = min(tilings(machine, conv), key=lambda tiling: cost(machine, conv, tiling), default=None)
+    return best if best and cost(machine, conv, best) * MIN_GAIN < cost(machine, conv, None) else None
 
 
 def _tile_count(conv: Convolution, tiling: Tiling) -> int:
@@ -77,10 +75,10 @@ def emit(b: Builder, conv: Convolution, y: Tensor, tiling: Tiling) -> None:
     form = ("winograd", tiling)
     w = b.prepare([conv.w], form, positions * layout.size, lambda s, data: _transform(s, conv.w, tiling, layout, data))
 
-    row_pitch = _odd_lines(layout.depth)
+    row_pitch = gemm.odd_lines(layout.depth)
     blocks = _block_count(machine, tiles, 4 * positions * (row_pitch + layout.panel), layout)
     rows = math.ceil(tiles / blocks)
-    input_pitch, output_pitch = _odd_lines(rows * row_pitch), _odd_lines(rows * layout.panel)
+    input_pitch, output_pitch = gemm.odd_lines(rows * row_pitch), gemm.odd_lines(rows * layout.panel)
     down, across = (
         {**t.arguments, "pad": conv.pads[axis], "input": x.shape[1 + axis], "output": y.shape[1 + axis]}
         for axis, t in enumerate(tiling)
@@ -110,20 +108,12 @@ def emit(b: Builder, conv: Convolution, y: Tensor, tiling: Tiling) -> None:
         b.offer(conv.post.residual, y)
 
 
-def _odd_lines(floats: int) -> int:
-    """Rounded up to an odd number of cache lines. Data that far apart does not compete for the same cache sets."""
-    return (math.ceil(floats / CACHE_LINE_FLOATS) | 1) * CACHE_LINE_FLOATS
-
-
 def _block_count(machine: Machine, tiles: int, tile_bytes: int, layout: gemm.Panels) -> int:
     """Blocks whose transformed data fills half of the cache, but long enough to hide the fetching of the weights."""
     blocks = math.ceil(tiles / min(max(machine.cache // 2 // tile_bytes, MIN_BLOCK_TILES), MAX_BLOCK_TILES))
     if tiles < 1.5 * MIN_BLOCK_TILES * (blocks - 1):
         blocks = max(1, round(tiles / MIN_BLOCK_TILES))
-    threads = machine.threads
-    if blocks > 1 or layout.count % threads:
-        blocks += -blocks % threads
-    return min(blocks, tiles)
+    return gemm.shared_blocks(layout, blocks, tiles)
 
 
 def _transform(script: Script, w: Tensor, tiling: Tiling, layout: gemm.Panels, data: Tensor) -> None:

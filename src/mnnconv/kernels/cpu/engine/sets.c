@@ -12,14 +12,16 @@
 #define HAS_AVX512 (HAS_AVX2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl"))
 #define NATIVE_SETS(SET)                \
   SET(float_avx512, avx512, HAS_AVX512) \
-  SET(float_avx2, avx2, HAS_AVX2)
+  SET(float_avx2, avx2, HAS_AVX2)       \
+  SET(image_avx512, avx512, HAS_AVX512) \
+  SET(image_avx2, avx2, HAS_AVX2)
 #elif defined(__aarch64__)
-#define NATIVE_SETS(SET) SET(float_neon, neon, true)
+#define NATIVE_SETS(SET) SET(float_neon, neon, true) SET(image_neon, neon, true)
 #else
 #define NATIVE_SETS(SET)
 #endif
 
-#define SETS(SET) NATIVE_SETS(SET) SET(float_portable, portable, true)
+#define SETS(SET) NATIVE_SETS(SET) SET(float_portable, portable, true) SET(image_portable, portable, true)
 
 #define DECLARE(name, isa, usable) extern const declaration *const mnn_##name##_table[];
 SETS(DECLARE)

@@ -26,8 +26,17 @@ static void list_pixels(const convolve_arguments *p, isize first, isize count, i
   }
 }
 
+/* The next block's part of the wider of input and output. */
+static region following_rows(const product *job) {
+  const float *start = job->post.residual ? job->post.residual : job->y;
+  isize stride = job->post.residual ? job->post.residual_stride : job->y_stride;
+  if (job->a_stride > stride) start = job->a, stride = job->a_stride;
+  const isize bytes = job->rows * imax(0, stride) * (isize)sizeof(float);
+  return (region){(uintptr_t)start + bytes, bytes};
+}
+
 static void convolve_block(const convolve_arguments *p, isize entry, isize block, isize first_panel, isize end_panel,
-                           isize *row_offsets) {
+                           worker *self) {
   const isize row = p->rows * block / p->row_blocks;
   cursor at;
   seek(&at, &p->batch, entry);
@@ -43,16 +52,20 @@ static void convolve_block(const convolve_arguments *p, isize entry, isize block
   };
   job.w.data += offset_of(&at, &p->batch, p->w_strides);
   if (p->pixels.rank > 1) {
-    list_pixels(p, row, job.rows, row_offsets);
-    job.row_offsets = row_offsets;
+    list_pixels(p, row, job.rows, self->scratch);
+    job.row_offsets = self->scratch;
   } else {
     job.a_stride = p->x_pixel_strides[0];
     job.a += row * job.a_stride;
   }
+  if (!job.w.streamed) job.upcoming = following_rows(&job);
+  job.w.streamed |= self->memo != entry;
+  self->memo = entry;
   multiply_columns(&job, first_panel * p->w.panel, imin(end_panel * p->w.panel, p->w.columns));
 }
 
-/* Scratch: an `isize` for each row of a block. */
+/* Scratch: an `isize` for each row of a block. `memo` is the batch entry whose weights this thread has met; until
+   then they are not in its cache, however small they are. */
 static void convolve(const convolve_arguments *p, isize begin, isize end, worker *self) {
   const isize panels = ceil_div(p->w.columns, p->w.panel), per_entry = panels * p->row_blocks;
   while (begin < end) {
@@ -60,7 +73,7 @@ static void convolve(const convolve_arguments *p, isize begin, isize end, worker
     const isize block = p->panels_first ? item % p->row_blocks : item / panels;
     const isize panel = p->panels_first ? item / p->row_blocks : item % panels;
     const isize count = p->panels_first ? 1 : imin(end - begin, panels - panel);
-    convolve_block(p, entry, block, panel, panel + count, self->scratch);
+    convolve_block(p, entry, block, panel, panel + count, self);
     begin += count;
   }
 }

@@ -3,7 +3,12 @@
 #define MAX_ROWS 8
 #define TILE_ROWS(vectors) ((vectors) == PANEL_VECTORS ? 6 : MAX_ROWS)
 
-/* One block of one panel: y = clip(bias + a * w + addend). */
+typedef struct {
+  const float *data;
+  isize stride;
+} addend;
+
+/* One block of one panel: y = clip(bias + a * w + addends). */
 typedef struct {
   const float *a;
   isize a_stride;
@@ -11,12 +16,13 @@ typedef struct {
   const int32_t *depth_offsets;
   const float *w;
   isize depth, columns;
-  const float *bias, *addend;
-  isize addend_stride;
+  const float *bias;
+  addend addends[2];
+  isize addend_count;
   float *y;
   isize y_stride;
   float low, high;
-  uintptr_t ahead; /* the next address to prefetch; an integer, as it may run past the weights */
+  uintptr_t ahead; /* the next address to prefetch */
   isize ahead_step;
 } block;
 
@@ -31,12 +37,12 @@ INLINE void step(vf sum[][PANEL_VECTORS], const float *const *a, isize k, const 
 }
 
 INLINE void store_tile(const block *b, vf sum[][PANEL_VECTORS], isize row, int rows, int vectors, isize last) {
-  if (b->addend) {
-    const isize stride = b->addend_stride;
-    const float *addend = b->addend + row * stride;
+  for (isize i = 0; i < b->addend_count; i++) {
+    const isize stride = b->addends[i].stride;
+    const float *line = b->addends[i].data + row * stride;
     UNROLL for (int m = 0; m < rows; m++) {
-      UNROLL for (int n = 0; n < vectors; n++) sum[m][n] += vload_n(addend + n * LANES, n == vectors - 1 ? last : LANES);
-      STEP(addend, stride);
+      UNROLL for (int n = 0; n < vectors; n++) sum[m][n] += vload_n(line + n * LANES, n == vectors - 1 ? last : LANES);
+      STEP(line, stride);
     }
   }
   if (b->low > -INFINITY) UNROLL for (int i = 0; i < rows * vectors; i++)
@@ -65,8 +71,9 @@ INLINE void tile(block *b, isize row, int rows, int vectors) {
     const vf bias = b->bias ? vload_n(b->bias + n * LANES, n == vectors - 1 ? last : LANES) : vsplat(0);
     UNROLL for (int m = 0; m < rows; m++) sum[m][n] = bias;
   }
-  if (b->addend) prefetch_rows(b->addend + row * b->addend_stride, b->addend_stride, rows, vectors);
-  else prefetch_rows(b->y + row * b->y_stride, b->y_stride, rows, vectors);
+  prefetch_rows(b->y + row * b->y_stride, b->y_stride, rows, vectors);
+  for (const addend *x = b->addends; x < b->addends + b->addend_count; x++)
+    if (x->data != b->y) prefetch_rows(x->data + row * x->stride, x->stride, rows, vectors);
   const float *a[MAX_ROWS], *line = b->a + row * b->a_stride;
   if (b->row_offsets) UNROLL for (int m = 0; m < rows; m++) a[m] = b->a + b->row_offsets[row + m];
   else UNROLL for (int m = 0; m < rows; m++) {
@@ -108,17 +115,17 @@ EACH_SHAPE(DEFINE_TILES)
 static tiles_function *const tile_functions[] = {EACH_SHAPE(NAME_TILES)};
 
 /* Rows are shared evenly among the tiles, since a very short tile cannot keep the multipliers busy. */
-static void multiply_block(block *b, isize rows, bool streamed) {
+static void multiply_block(block *b, isize rows, region wanted) {
   const isize vectors = ceil_div(b->columns, LANES), tiles = ceil_div(rows, TILE_ROWS(vectors));
   const isize height = rows / tiles, taller = rows % tiles;
-  b->ahead = (uintptr_t)(streamed ? b->w + b->depth * vectors * LANES : b->w);
-  b->ahead_step = streamed ? imin(CACHE_LINE, ceil_div(vectors * (isize)sizeof(vf), tiles)) : 0;
+  b->ahead = wanted.bytes ? wanted.start : (uintptr_t)b->w;
+  b->ahead_step = imin(CACHE_LINE, ceil_div(wanted.bytes, tiles * b->depth));
   tiles_function *const *by_height = tile_functions + (vectors - 1) * MAX_ROWS;
   if (taller) by_height[height](b, 0, taller);
   by_height[height - 1](b, taller * (height + 1), tiles - taller);
 }
 
-/* The first block of depth adds the bias and the residual, later ones what is already in `y`; the last one clips. */
+/* The first block of depth adds the bias, the residual and the start; later ones what is already in `y`; the last one clips. */
 static void multiply_panel(const product *p, isize column) {
   const matrix *w = &p->w;
   const isize width = panel_width(w, column);
@@ -126,21 +133,27 @@ static void multiply_panel(const product *p, isize column) {
   block b = {
     .a = p->a, .a_stride = p->a_stride, .row_offsets = p->row_offsets, .depth_offsets = p->depth_offsets,
     .w = w->data + column * w->depth, .columns = imin(width, w->columns - column),
-    .bias = post.bias, .addend = post.residual, .addend_stride = post.residual_stride,
-    .y = p->y + column, .y_stride = p->y_stride, .low = -INFINITY, .high = INFINITY,
+    .bias = post.bias, .y = p->y + column, .y_stride = p->y_stride, .low = -INFINITY, .high = INFINITY,
   };
+  if (post.residual) b.addends[b.addend_count++] = (addend){post.residual, post.residual_stride};
+  if (p->start) b.addends[b.addend_count++] = (addend){p->start + column, p->start_stride};
+  const isize share = p->upcoming.bytes / ceil_div(w->columns, w->panel);
+  uintptr_t upcoming = p->upcoming.start + column / w->panel * share;
   for (isize left = w->depth;;) {
     b.depth = imin(left, w->depth_block);
     left -= b.depth;
     if (!left) b.low = post.low, b.high = post.high;
-    multiply_block(&b, p->rows, w->streamed);
+    const float *next = b.w + b.depth * width;
+    const isize bytes = w->streamed ? b.depth * width * (isize)sizeof(float) : share * b.depth / w->depth;
+    multiply_block(&b, p->rows, (region){w->streamed ? (uintptr_t)next : upcoming, bytes});
+    upcoming += bytes;
     if (!left) break;
     if (b.depth_offsets) b.depth_offsets += b.depth;
     else b.a += b.depth;
-    b.w += b.depth * width;
+    b.w = next;
     b.bias = NULL;
-    b.addend = b.y;
-    b.addend_stride = b.y_stride;
+    b.addends[0] = (addend){b.y, b.y_stride};
+    b.addend_count = 1;
   }
   activate(&post, b.y, b.y_stride, p->rows, b.columns);
 }

@@ -12,7 +12,14 @@
    It is read `depth_block` rows at a time. If `streamed`, each block is prefetched while the one before is in use. */
 RECORD(matrix, const float *data; isize depth, columns, panel, depth_block, streamed;);
 
-/* y = post(a * w). Element [m][k] of `a` is at the sum of a row offset and a depth offset, which by default are
+/* The start is an integer, as a region may run past the data that it is in. */
+typedef struct {
+  uintptr_t start;
+  isize bytes;
+} region;
+
+/* y = post(start + a * w), where `start` may be NULL or `y` itself.
+   Element [m][k] of `a` is at the sum of a row offset and a depth offset, which by default are
    m * a_stride and k. Tables of them make it any view of a tensor, the overlapping windows of a convolution included. */
 typedef struct {
   isize rows;
@@ -23,7 +30,10 @@ typedef struct {
   matrix w;
   float *y;
   isize y_stride;
+  const float *start;
+  isize start_stride;
   epilogue post;
+  region upcoming; /* prefetched meanwhile, unless the weights are */
 } product;
 
 /* Computes columns [first, end), where `first` starts a panel. */

@@ -30,8 +30,8 @@ static void project(const step *s, const float *x, matrix w, isize w_stride, con
   product job = {.rows = s->rows, .a = x, .a_stride = s->size, .w = w, .y = y, .y_stride = y_stride, .post = NO_EPILOGUE};
   job.w.data += s->direction * w_stride;
   job.post.bias = bias;
-  job.post.residual = accumulate ? y : NULL;
-  job.post.residual_stride = y_stride;
+  job.start = accumulate ? y : NULL;
+  job.start_stride = y_stride;
   multiply(&job);
 }
 

@@ -10,7 +10,7 @@
   F(operation) F(reduction) F(conversion) F(cell_kind)
 
 #define KERNELS(F)                                                                                            \
-  F(convolve) F(separable) F(winograd) F(attention) F(recurrent) F(pool) F(resize) F(elementwise) F(convert)  \
-  F(reduce) F(find_extreme) F(softmax) F(layer_norm) F(copy) F(gather)
+  F(convolve) F(separable) F(winograd) F(strassen) F(attention) F(recurrent) F(pool) F(resize)                \
+  F(elementwise) F(convert) F(reduce) F(find_extreme) F(softmax) F(layer_norm) F(copy) F(gather)
 
 KERNEL_TABLE(TYPES, KERNELS);

@@ -1,0 +1,97 @@
+"""Strassen's method for large products with constant weights: whether it pays, and the weights' factors."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mnnconv.ir import Const, Value
+from mnnconv.runtime.cpu import gemm
+from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.layer import Epilogue
+from mnnconv.runtime.cpu.script import Script
+from mnnconv.runtime.cpu.strided import compute, copy, pitched
+from mnnconv.runtime.cpu.tensor import Tensor
+
+PRODUCTS = 7
+
+# An eighth of the multiplications is saved. As shares of them all, the input's additions cost ADDITION_COST / columns,
+# the output's ADDITION_COST / depth, and fetching 7/4 as many weights WEIGHT_COST / rows.
+ADDITION_COST, WEIGHT_COST = 6, 3
+MIN_GAIN = 0.05
+MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 192, 384
+
+# Features are added to others, which drowns a small one in the rounding error of a large one. So the method is used
+# only if the weights of all inputs, and of all outputs, are within this factor of each other in size.
+MAX_SPREAD = 100
+SAMPLES = 16
+
+
+def suits(rows: int, weights: Value) -> bool:
+    """For the weights of a dense layer, a pointwise convolution or a product, whichever way round they are."""
+    if not isinstance(weights, Const) or weights.array.squeeze().ndim != 2:
+        return False
+    matrix = weights.array.squeeze()
+    return pays(rows, *matrix.shape) and _is_balanced(matrix)
+
+
+def pays(rows: int, depth: int, columns: int) -> bool:
+    gain = 1 / 8 - ADDITION_COST / depth - ADDITION_COST / columns - WEIGHT_COST / rows
+    return gain >= MIN_GAIN and depth % 2 == columns % 2 == 0
+
+
+def _is_balanced(weights: np.ndarray) -> bool:
+    """Judged on a sample of each row and of each column of a matrix."""
+    for matrix in (weights, weights.T):
+        sizes = np.abs(matrix[:, :SAMPLES]).max(1)
+        if not sizes.max() < MAX_SPREAD * sizes.min():
+            return False
+    return True
+
+
+def emit(b: Builder, x: Tensor, w: Tensor, y: Tensor, post: Epilogue) -> None:
+    """y = post(x @ w). The rows of `y` are evenly spaced."""
+    machine, rows = b.machine, math.prod(y.shape[:-1])
+    x, post = pitched(b, x), post.with_residual(post.residual and pitched(b, post.residual))
+    layout = gemm.Panels.of(machine, w.shape[0] // 2, w.shape[1] // 2)
+    data = b.prepare([w], "strassen", PRODUCTS * layout.size, lambda script, data: _factorize(script, w, layout, data))
+
+    row_pitch = gemm.odd_lines(layout.depth)
+    fitting = 2 * (machine.cache // 2) // (4 * (8 * row_pitch + 3 * layout.panel))
+    blocks = gemm.shared_blocks(layout, max(1, round(rows / min(max(fitting, MIN_BLOCK_ROWS), MAX_BLOCK_ROWS))), rows)
+    pairs = math.ceil(math.ceil(rows / blocks) / 2)
+    input_pitch, output_pitch = gemm.odd_lines(pairs * row_pitch), gemm.odd_lines(pairs * layout.panel)
+    b.call(
+        "strassen",
+        blocks * layout.count,
+        rows / 2 * PRODUCTS * layout.size / machine.lanes,
+        scratch=4 * (4 * input_pitch + 3 * output_pitch),
+        x=x,
+        x_stride=x.pitch,
+        w=layout.arguments(data),
+        y=y,
+        y_stride=y.pitch,
+        post=post.arguments(post.residual and post.residual.pitch),
+        rows=rows,
+        blocks=blocks,
+        row_pitch=row_pitch,
+        input_pitch=input_pitch,
+        output_pitch=output_pitch,
+    )
+    if post.residual:
+        b.offer(post.residual, y)
+
+
+def _factorize(script: Script, w: Tensor, layout: gemm.Panels, data: Tensor) -> None:
+    """The factors that `strassen.c` names. Stacked along the depth, they pack into the order in which it reads them."""
+    depth, columns = layout.depth, layout.columns
+    factors = Tensor.empty((PRODUCTS, depth, columns), (0, *(axis + 1 for axis in w.order)))
+    first, second, t2, t3, t4, t1, last = (factors.slice(0, i, i + 1).split(0) for i in range(PRODUCTS))
+    halves = w.slice(0, 0, depth), w.slice(0, depth, None)
+    (b11, b12), (b21, b22) = ((half.slice(1, 0, columns), half.slice(1, columns, None)) for half in halves)
+    for source, target in (b11, first), (b21, second), (b22, last):
+        copy(script, source, target)
+    for target, *operands in (t1, b12, b11), (t2, b22, t1), (t3, b22, b12), (t4, b21, t2):
+        compute(script, "sub", operands, target)
+    gemm.Panels(layout.machine, PRODUCTS * depth, columns, layout.panel).fill(script, factors, data)

@@ -191,7 +191,7 @@ class _Frame:
         if isinstance(result, Value):
             if result.dtype in (I32, I64):  # counts and positions, to which some converters attach a scale
                 self.reals[index] = result
-            result = result if raw else storage.stored(tensor, result)
+            result = result.astype(storage.inner_dtype(tensor)) if raw else storage.stored(tensor, result)
             result.name = result.name or tensor.name
         self.values[index] = result
 

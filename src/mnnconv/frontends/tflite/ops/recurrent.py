@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from mnnconv.errors import UnsupportedError
+from mnnconv.frontends.recipes.recurrence import recur
 from mnnconv.frontends.tflite.cells import Cell, Gate, LstmCell, Native, RnnCell
 from mnnconv.frontends.tflite.storage import folded
 from mnnconv.frontends.tflite.table import translates
-from mnnconv.ir import Const, Value, build, loop, ops
+from mnnconv.ir import Const, Value, build
 from mnnconv.ir.types import require
 
 # Up to this many steps are written out, which spares the file a loop and so stock MNN's Module API.
@@ -45,12 +46,7 @@ def _run_stepwise(x: Value, cell: Cell) -> Value:
             states = cell.step(projected.slice(0, t, t + 1).squeeze(0), *states)
             outputs.append(states[0])
         return build.stack(outputs, 0)
-
-    def body(t: Value, *states: Value) -> tuple[bool, list[Value], list[Value]]:
-        after = cell.step(ops.Gather(0, negative=False)(projected, t), *states)
-        return True, after, after[:1]
-
-    return loop(x.dim(0), True, states, body)[-1]
+    return recur(cell.step, projected, states)[0]
 
 
 def _initial(cell: Cell, x: Value) -> list[Value]:
@@ -167,6 +163,6 @@ def bidirectional_rnn(
         RnnCell(Gate(_beside(w, extra), r, bias), (h,), fused_activation_function)
         for (w, r, bias, h), extra in zip((tensors[:4], tensors[4:8]), tensors[9:], strict=True)
     ]
-    if tensors[9] is None:
-        return _layer(x, cells, time_major, auxiliary, merge_outputs)
+    if tensors[9] is None:  # LiteRT's batch-major kernel then reads `x` in both directions
+        return _layer(x, cells, time_major, auxiliary if time_major else None, merge_outputs)
     return _layer(_beside(x, auxiliary), cells, time_major, merge=merge_outputs)

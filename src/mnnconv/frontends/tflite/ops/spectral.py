@@ -2,36 +2,19 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from mnnconv.errors import UnsupportedError
+from mnnconv.frontends.recipes.fourier import dft
 from mnnconv.frontends.tflite.storage import Complex
 from mnnconv.frontends.tflite.table import known, translates
-from mnnconv.ir import F32, Value, ops
-from mnnconv.ir.types import require
-
-MAX_LENGTH = 4096
-
-
-def _waves(cells: int, length: int, bins: int) -> tuple[np.ndarray, np.ndarray]:
-    """The real and imaginary parts of exp(-2πi * cell * bin / length)."""
-    angles = np.outer(np.arange(cells), np.arange(bins)) % length * (-2 * np.pi / length)
-    return np.cos(angles).astype(F32), np.sin(angles).astype(F32)
+from mnnconv.ir import Value, build, ops
 
 
 @translates("RFFT2D")
 def rfft_2d(x: Value, lengths: Value) -> Complex:
-    """Products with the transform's matrices. The input is cut, or filled up with zeros, to `lengths`."""
+    """The last two axes are cut, or filled up with zeros, to `lengths`."""
     height, width = known(lengths, "lengths that are")
-    require(x.rank >= 2 and min(height, width) > 0, "it needs two axes and their lengths")
-    if max(height, width) > MAX_LENGTH or None in x.shape[-2:]:
-        raise UnsupportedError(f"a transform longer than {MAX_LENGTH}, or of axes whose sizes are unknown")
-    x, product = x.slice(-2, 0, height).slice(-1, 0, width), ops.MatMul()
-    real, imag = (product(x, part) for part in _waves(x.dim(-1), width, width // 2 + 1))
-    if height == 1:
-        return Complex(real, imag)
-    cos, sin = (part.T for part in _waves(x.dim(-2), height, height))
-    return Complex(product(cos, real) - product(sin, imag), product(cos, imag) + product(sin, real))
+    parts = dft(x.unsqueeze(-1), -2, width, onesided=True)
+    parts = parts.slice(-3, 0, 1) if height == 1 else dft(parts, -3, height)
+    return Complex(build.take(parts, 0, -1), build.take(parts, 1, -1))
 
 
 @translates("REAL")

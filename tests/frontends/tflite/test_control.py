@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+
+from mnnconv.errors import InvalidModelError, UnsupportedError
+from tests.frontends.tflite.nets import Net, T, check, fed, kinds, options, x
+from tests.support import randn
+
+
+def one_op_subgraph(parent, kind):
+    inner = Net(parent)
+    return inner.gives(inner.op(kind, x(2, 3))).number
+
+
+def test_if():
+    net = Net()
+    opts = options("If", thenSubgraphIndex=one_op_subgraph(net, "EXP"), elseSubgraphIndex=one_op_subgraph(net, "NEG"))
+    net.gives(net.op("IF", fed([True], name="flag"), x(2, 3), opts=opts))
+    check(net, {"flag": np.array([False])})
+
+
+def counting_loop(step, rows=(2, 3)):
+    """`step` changes a matrix `count` times, given weights that go round the loop untouched."""
+    net = Net()
+    cond, body = Net(net), Net(net)
+
+    def variables(graph):
+        return [graph.add(spec) for spec in (fed(0), x(2, 3, signature=rows), x(3, 3))]
+
+    cond.gives(cond.op("GREATER", variables(cond)[0], 0, out="bool"))
+    count, state, w = variables(body)
+    body.gives(body.op("SUB", count, 1, opts=options("Sub"), out="int32"), step(body, state, w), w)
+    opts = options("While", condSubgraphIndex=cond.number, bodySubgraphIndex=body.number)
+    out = ["int32", T(shape=(2, 3), signature=rows), T(shape=(3, 3))]
+    return net.gives(net.op("WHILE", fed(3, name="count"), x(2, 3), randn(3, 3), opts=opts, out=out)[1])
+
+
+def test_while_keeps_its_weights_constant():
+    net = counting_loop(lambda body, state, w: body.op("FULLY_CONNECTED", state, w, None, opts=options("FullyConnected")))
+    assert "Dense" in kinds(net.load())
+    check(net, {"count": np.array(0, np.int32)})
+
+
+def test_while_with_a_growing_variable():
+    net = counting_loop(lambda body, state, w: body.op("CONCATENATION", state, w, opts=options("Concatenation")), (-1, 3))
+    check(net, {"count": np.array(1, np.int32)})
+
+
+def composite(net, number):
+    opts = schema.StableHLOCompositeOptionsT(name="example.op", decompositionSubgraphIndex=number)
+    return net.gives(net.op("STABLEHLO_COMPOSITE", x(2, 3), opts=opts))
+
+
+def test_composite():
+    net = Net()
+    check(composite(net, one_op_subgraph(net, "TANH")))
+
+
+@pytest.mark.parametrize(("number", "message"), [(0, "calls itself"), (5, "no subgraph 5")])
+def test_bad_subgraph(number, message):
+    with pytest.raises(InvalidModelError, match=message):
+        composite(Net(), number).load()
+
+
+def with_variable():
+    net = Net()
+    init = Net(net)
+    named = options("VarHandle", container="", sharedName="w")
+    init.op("ASSIGN_VARIABLE", init.op("VAR_HANDLE", opts=named, out="resource"), randn(3), out=[])
+    net.op("CALL_ONCE", opts=options("CallOnce", initSubgraphIndex=init.number), out=[])
+    handle = net.op("VAR_HANDLE", opts=named, out="resource")
+    y = net.op("ADD", x(3, seed=1), net.op("READ_VARIABLE", handle, out=T(shape=(3,))), opts=options("Add"))
+    return net.gives(y), handle, y
+
+
+def test_variable_that_is_set_once_is_a_constant():
+    check(with_variable()[0])
+
+
+def test_variable_that_changes_between_calls_is_refused():
+    net, handle, y = with_variable()
+    net.op("ASSIGN_VARIABLE", handle, y, out=[])
+    with pytest.raises(UnsupportedError, match="change from call to call"):
+        net.load()

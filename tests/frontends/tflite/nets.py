@@ -87,7 +87,9 @@ class Net:
         if spec.scale is not None:
             scale = np.atleast_1d(np.float32(spec.scale))
             zero = np.full(scale.shape, spec.zero, np.int64)
-            entry.quantization = schema.QuantizationParametersT(scale=scale, zeroPoint=zero, quantizedDimension=spec.axis)
+            entry.quantization = schema.QuantizationParametersT(
+                scale=scale, zeroPoint=zero, quantizedDimension=spec.axis
+            )
         if spec.fed:
             self.graph.inputs.append(index)
             self.feeds[entry.name] = array
@@ -101,7 +103,9 @@ class Net:
         """`out` is a type's name or a `T`, or a list of them."""
         code = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
         is_custom = code == schema.BuiltinOperator.CUSTOM
-        self.model.operatorCodes.append(schema.OperatorCodeT(min(code, 127), kind if is_custom else None, version, code))
+        self.model.operatorCodes.append(
+            schema.OperatorCodeT(min(code, 127), kind if is_custom else None, version, code)
+        )
         indices = [-1 if i is None else i if isinstance(i, Index) else self.add(i) for i in inputs]
         results = [self.add(T(type=o) if isinstance(o, str) else o) for o in (out if isinstance(out, list) else [out])]
         operator = schema.OperatorT(len(self.model.operatorCodes) - 1, indices, results)

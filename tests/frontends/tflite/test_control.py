@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 
 from mnnconv.errors import InvalidModelError, UnsupportedError
 from tests.frontends.tflite.nets import Net, T, check, fed, kinds, options, x
@@ -36,18 +37,24 @@ def counting_loop(step, rows=(2, 3)):
 
 
 def test_while_keeps_its_weights_constant():
-    net = counting_loop(lambda body, state, w: body.op("FULLY_CONNECTED", state, w, None, opts=options("FullyConnected")))
+    net = counting_loop(
+        lambda body, state, w: body.op("FULLY_CONNECTED", state, w, None, opts=options("FullyConnected"))
+    )
     assert "Dense" in kinds(net.load())
     check(net, {"count": np.array(0, np.int32)})
 
 
 def test_while_with_a_growing_variable():
-    net = counting_loop(lambda body, state, w: body.op("CONCATENATION", state, w, opts=options("Concatenation")), (-1, 3))
+    net = counting_loop(
+        lambda body, state, w: body.op("CONCATENATION", state, w, opts=options("Concatenation")), (-1, 3)
+    )
     check(net, {"count": np.array(1, np.int32)})
 
 
 def composite(net, number):
-    opts = schema.StableHLOCompositeOptionsT(name="example.op", decompositionSubgraphIndex=number)
+    opts = schema.StableHLOCompositeOptionsT(
+        name="example.op", compositeAttributes=flexbuffers.Dumps({}), decompositionSubgraphIndex=number
+    )
     return net.gives(net.op("STABLEHLO_COMPOSITE", x(2, 3), opts=opts))
 
 

@@ -17,7 +17,14 @@ CORNERS = RNG.uniform(0, 0.4, (30, 2))
 BOXES = np.float32(np.hstack([CORNERS, CORNERS + RNG.uniform(0.3, 0.5, (30, 2))]))
 SCORES = np.float32(RNG.uniform(0, 1, (1, 30, 4)))
 SSD = {"num_classes": 3, "max_detections": 8, "max_classes_per_detection": 1}
-SSD |= {"nms_score_threshold": 0.3, "nms_iou_threshold": 0.4, "y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0}
+SSD |= {
+    "nms_score_threshold": 0.3,
+    "nms_iou_threshold": 0.4,
+    "y_scale": 10.0,
+    "x_scale": 9.0,
+    "h_scale": 5.0,
+    "w_scale": 4.0,
+}
 
 
 def check_as_verify_does(net, folder):

@@ -38,9 +38,7 @@ def window(kind, padding=SAME, strides=(1, 1), dilations=None, activation=NONE, 
 
 
 def transpose_conv(size, kernel, padding, strides, bias=True, activation=NONE):
-    given = [
-        -(-n // s) if padding == SAME else (n - k) // s + 1 for n, k, s in zip(size, kernel, strides, strict=True)
-    ]
+    given = [-(-n // s) if padding == SAME else (n - k) // s + 1 for n, k, s in zip(size, kernel, strides, strict=True)]
     opts = window("TransposeConv", padding, strides, activation=activation)
     inputs = [[2, *size, 4], randn(4, *kernel, 3), x(2, *given, 3), *[randn(4)] * bias]
     return case("TRANSPOSE_CONV", *inputs, opts=opts)
@@ -62,13 +60,21 @@ def transpose_conv(size, kernel, padding, strides, bias=True, activation=NONE):
             )
             for w, multiplier in zip(WINDOWS, (1, 1, 2, 3, 1), strict=True)
         ),
-        case("DEPTHWISE_CONV_2D", x(1, 4, 4, 2), randn(1, 3, 3, 4), randn(4), opts=window("DepthwiseConv2D", depthMultiplier=0)),
+        case(
+            "DEPTHWISE_CONV_2D",
+            x(1, 4, 4, 2),
+            randn(1, 3, 3, 4),
+            randn(4),
+            opts=window("DepthwiseConv2D", depthMultiplier=0),
+        ),
         transpose_conv((8, 8), (3, 3), SAME, (2, 2)),
         transpose_conv((7, 9), (4, 2), SAME, (2, 3), bias=False),
         transpose_conv((8, 7), (1, 5), SAME, (2, 1), activation=RELU),
         transpose_conv((8, 9), (3, 2), VALID, (2, 3), activation=RELU6),
         case("CONV_3D", x(1, 4, 5, 6, 2), randn(2, 3, 2, 2, 3), randn(3), opts=window("Conv3D", SAME, (2, 1, 2))),
-        case("CONV_3D", x(2, 4, 5, 6, 2), randn(2, 2, 2, 2, 3), opts=window("Conv3D", VALID, (1, 1, 1), (2, 1, 3), RELU)),
+        case(
+            "CONV_3D", x(2, 4, 5, 6, 2), randn(2, 2, 2, 2, 3), opts=window("Conv3D", VALID, (1, 1, 1), (2, 1, 3), RELU)
+        ),
         case(
             "CONV_3D_TRANSPOSE",
             [1, 4, 3, 5, 3],
@@ -86,7 +92,12 @@ def test_convolution(net):
 @pytest.mark.parametrize("kind", ["AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"])
 @pytest.mark.parametrize(
     ("padding", "strides", "size", "activation"),
-    [(SAME, (2, 2), (3, 3), NONE), (SAME, (1, 3), (2, 4), RELU1), (VALID, (2, 1), (3, 2), RELU), (VALID, (1, 1), (8, 7), NONE)],
+    [
+        (SAME, (2, 2), (3, 3), NONE),
+        (SAME, (1, 3), (2, 4), RELU1),
+        (VALID, (2, 1), (3, 2), RELU),
+        (VALID, (1, 1), (8, 7), NONE),
+    ],
 )
 def test_pooling(kind, padding, strides, size, activation):
     opts = window("Pool2D", padding, strides, None, activation, filterHeight=size[0], filterWidth=size[1])

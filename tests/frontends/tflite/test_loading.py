@@ -34,7 +34,9 @@ def test_at_least_a_hundred_builtins():
 def chain():
     net = Net()
     first = net.op("Mystery", x(1, 4, name="a"), out=T(shape=(1, 4), name="features"))
-    total = net.op("ADD", first, x(1, 4, name="b"), opts=options("Add"), out=T(shape=(1, 4), name="total"))
+    total = net.op(
+        "ADD", first, x(1, 4, name="b"), opts=options("Add"), out=T(shape=(1, 4), signature=(-1, 4), name="total")
+    )
     return net.gives(net.op("EXP", total, out=T(name="y")))
 
 
@@ -63,7 +65,9 @@ def test_everything_unsupported_is_listed_at_once():
     net = Net()
     text = net.op("FlexAsString", x(2, 2), out=T(type="string", name="text"))
     hashed = net.op("HASHTABLE_FIND", text, out=T(shape=(2, 2), name="hashed"))
-    total = net.op("ADD", hashed, 1.0, opts=options("Add", fusedActivationFunction=TANH), out=T(shape=(2, 2), name="sum"))
+    total = net.op(
+        "ADD", hashed, 1.0, opts=options("Add", fusedActivationFunction=TANH), out=T(shape=(2, 2), name="sum")
+    )
     moved = net.op("TRANSPOSE", total, fed([1, 0]), out=T(name="moved"))
     with pytest.raises(UnsupportedError) as raised:
         net.gives(moved, net.op("CAST", total, out=T(type="uint32", name="wide"))).load()
@@ -85,7 +89,7 @@ def test_field_of_a_newer_schema_is_not_dropped():
         (single("ADD", x(2, 3), randn(4), opts=options("Add")), r"node 't2' \(ADD\): .* do not broadcast"),
         (single("EXP", T(randn(2), shape=(1 << 30, 8))), "has 2 of its 8589934592 elements"),
         (single("EXP", T(shape=(2,))), "nothing gives a value"),
-        (single("EXP", None), "do not fit"),
+        (single("RANK", None), "do not fit"),
         (single("EXP", x(2), x(2)), "inputs or attributes are wrong"),
     ],
 )

@@ -79,7 +79,13 @@ def test_single_step_lstm(norm):
     check(single("LSTM", x(BATCH, FEATURES), *tensors, opts=options("LSTM", fusedActivationFunction=TANH)))
 
 
-BIDIRECTIONAL = [(True, True, None), (False, False, None), (True, False, "weighted"), (False, True, "backward"), (True, False, "backward")]
+BIDIRECTIONAL = [
+    (True, True, None),
+    (False, False, None),
+    (True, False, "weighted"),
+    (False, True, "backward"),
+    (True, False, "backward"),
+]
 
 
 @pytest.mark.parametrize("clip", [0.0, 0.5])
@@ -126,7 +132,9 @@ def test_bidirectional_rnn(time_major, merge, auxiliary):
         *rnn_tensors(2),
         sequence(time_major=time_major, seed=1) if auxiliary else None,
         *(randn(UNITS, FEATURES, seed=50 + i) if auxiliary == "weighted" else None for i in range(2)),
-        opts=options("BidirectionalSequenceRNN", timeMajor=time_major, mergeOutputs=merge, fusedActivationFunction=TANH),
+        opts=options(
+            "BidirectionalSequenceRNN", timeMajor=time_major, mergeOutputs=merge, fusedActivationFunction=TANH
+        ),
         out=["float32"] * (1 if merge else 2),
     )
     check(net)

@@ -39,7 +39,14 @@ def result(scale=0.05, zero=3, type="int8"):
 @pytest.mark.parametrize(
     "net",
     [
-        case("CONV_2D", activation(1, 5, 5, 3), T(int8s(4, 3, 3, 3), scale=SCALES), bias(), opts=CONV, out=result(0.04, -128)),
+        case(
+            "CONV_2D",
+            activation(1, 5, 5, 3),
+            T(int8s(4, 3, 3, 3), scale=SCALES),
+            bias(),
+            opts=CONV,
+            out=result(0.04, -128),
+        ),
         case(
             "CONV_2D",
             fed(uint8s(1, 5, 5, 3), scale=0.02, zero=120),
@@ -154,7 +161,9 @@ def sparse(dense, block, order):
     )
     blocked = [axis for axis in (0, 1) if block[axis] > 1]
     sizes = [schema.DimensionMetadataT(denseSize=size) for size in (len(present), *(block[axis] for axis in blocked))]
-    layout = schema.SparsityParametersT([*order, *range(2, 2 + len(blocked))], blocked, [sizes[0], compressed, *sizes[1:]])
+    layout = schema.SparsityParametersT(
+        [*order, *range(2, 2 + len(blocked))], blocked, [sizes[0], compressed, *sizes[1:]]
+    )
     return T(blocks[present], shape=dense.shape, extra={"sparsity": layout})
 
 

@@ -41,7 +41,7 @@ def _elements(data: np.ndarray, kind: str) -> np.ndarray:
     if kind in _PACKED:
         # The first element is in the lowest bits. Shifting it to the top and back extends its sign.
         bits, integer = _PACKED[kind]
-        raised = data[:, None] << np.arange(8 - bits, -1, -bits, np.uint8)
+        raised = data[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
         return (raised.view(integer) >> (8 - bits)).ravel()
     if kind == "BFLOAT16":
         return (_elements(data, "UINT16").astype(np.uint32) << 16).view(F32)

@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from mnnconv.errors import InvalidModelError, UnsupportedError
 from mnnconv.frontends.registry import Findings
 from mnnconv.frontends.tflite import storage
@@ -103,7 +105,7 @@ class _Frame:
         findings = self.translator.findings
         name = self.tensors[operator.outputs[0]].name if operator.outputs else operator.kind
         try:
-            with findings.node(name, operator.kind):
+            with findings.node(name, operator.kind), np.errstate(all="ignore"):
                 _check(operator)
                 if self.lost.isdisjoint(operator.inputs):
                     self._translate(operator)

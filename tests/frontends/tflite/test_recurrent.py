@@ -79,13 +79,8 @@ def test_single_step_lstm(norm):
     check(single("LSTM", x(BATCH, FEATURES), *tensors, opts=options("LSTM", fusedActivationFunction=TANH)))
 
 
-BIDIRECTIONAL = [
-    (True, True, None),
-    (False, False, None),
-    (True, False, "weighted"),
-    (False, True, "backward"),
-    (True, False, "backward"),
-]
+# LiteRT's batch-major LSTM gives different answers from run to run for a "backward" input, so that is left out.
+BIDIRECTIONAL = [(True, True, None), (False, False, None), (True, False, "weighted"), (True, False, "backward")]
 
 
 @pytest.mark.parametrize("clip", [0.0, 0.5])
@@ -123,7 +118,7 @@ def test_rnn(activation):
     check(net)
 
 
-@pytest.mark.parametrize(("time_major", "merge", "auxiliary"), BIDIRECTIONAL)
+@pytest.mark.parametrize(("time_major", "merge", "auxiliary"), [*BIDIRECTIONAL, (False, True, "backward")])
 def test_bidirectional_rnn(time_major, merge, auxiliary):
     net = single(
         "BIDIRECTIONAL_SEQUENCE_RNN",

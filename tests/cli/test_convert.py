@@ -4,7 +4,6 @@ import signal
 from pathlib import Path
 from xml.etree import ElementTree
 
-import numpy as np
 import onnx
 import pytest
 
@@ -180,15 +179,15 @@ def test_an_mnn_file_can_be_cut_and_fixed(model):
 
 
 def test_without_keep_input_format_an_image_enters_packed():
-    x = np.zeros((1, 6, 8, 3), np.float32)
     save_net(Path("net.onnx"))
     assert mnnconv("convert", "net.onnx", "--keepInputFormat", "False", "--verify", "--stock").code == 0
     assert schema.read("net.mnn").formats == {"image": "NC4HW4"}
 
-    (image,) = placeholders({"image": x})
-    y = ops.Conv((1, 1), (1, 1), "same_upper")(image.transpose((0, 3, 1, 2)), randn(4, 3, 3, 3), randn(4)).transpose(
-        (0, 2, 3, 1)
-    )
+
+def test_without_keep_input_format_channels_come_first():
+    (image,) = placeholders({"image": randn(1, 6, 8, 3)})
+    conv = ops.Conv(strides=(1, 1), dilations=(1, 1), pads="same_upper")
+    y = conv(image.transpose((0, 3, 1, 2)), randn(4, 3, 3, 3), randn(4)).transpose((0, 2, 3, 1))
     schema.write(Graph([image], {"y": y}), "last.mnn", source="TF")
     assert mnnconv("convert", "last.mnn", "-o", "first.mnn", "--keepInputFormat=0", "--verify", "--stock").code == 0
     assert Session("first.mnn").inputs["image"].shape == (1, 3, 6, 8)

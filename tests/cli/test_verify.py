@@ -65,6 +65,15 @@ def test_random_inputs_stay_in_the_sources_domain():
     assert "the source itself gives NaN" in ran.out
 
 
+def test_random_inputs_lift_an_output_above_the_sources_rounding():
+    text = "net (float[8] x) => (float[8] y) { a = Mul(x, scale)\n b = Sub(a, shift)\n y = Sigmoid(b) }"
+    convert(save_onnx(Path("net.onnx"), text, scale=np.array(0.06, "f"), shift=np.array(14, "f")), "net.mnn")
+    ran = verify("--against", "net.onnx", "--save-reference", "net.npz")
+    assert (ran.code, ran.err) == (0, "")
+    assert np.load("net.npz")["input_0"].max() > 100
+    assert "next to zero" in verify("--against", "net.onnx", "--range", "-1,1").err
+
+
 def test_a_constant_answer_gets_a_note():
     convert(save_onnx(Path("net.onnx"), "net (float[8] x) => (float[8] y) { y = Relu(x) }"), "net.mnn")
     assert "proves little" in verify("--against", "net.onnx", "--range", "-2,-1").err

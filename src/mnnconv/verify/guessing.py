@@ -13,6 +13,10 @@ from mnnconv.ir import BOOL, F32, Const, Dims, Graph, ShapeError, Type, Value, o
 from mnnconv.ir.types import show
 
 Shape = tuple[int, ...]
+Bounds = tuple[float, float]
+
+#: What models are trained on: centred data, pixels, pixels scaled to 1, and small signals. The first is the default.
+FLOAT_RANGES: tuple[Bounds, ...] = ((-1, 1), (0, 255), (0, 1), (0, 0.1))
 
 # In order of preference. Image sides divide by 32, which networks with skip connections need.
 _IMAGE_SIDES = (224, 256, 128, 32, 8, 3, 1)
@@ -57,8 +61,8 @@ def _filled(shape: Dims, size: int, channels: tuple[int, int] | None, lone_batch
     return tuple(size if dim is None else dim for dim in dims)
 
 
-def guess_values(graph: Graph, x: Value, shape: Shape, rng: np.random.Generator, *, signed: bool = True) -> np.ndarray:
-    """Floats are uniform in [-1, 1], or positive unless `signed`. Integers stay within what they index."""
+def guess_values(graph: Graph, x: Value, shape: Shape, floats: Bounds, rng: np.random.Generator) -> np.ndarray:
+    """Floats are uniform in `floats`. Integers stay within what they index."""
     if re.search(r"(?i)mask", x.name) and len(shape) > 1:
         return np.broadcast_to(np.arange(shape[-1]) < shape[-1] - shape[-1] // 4, shape).astype(x.dtype)
     if x.dtype == BOOL:
@@ -66,11 +70,11 @@ def guess_values(graph: Graph, x: Value, shape: Shape, rng: np.random.Generator,
     if x.dtype == F32:
         if not shape:  # a setting rather than data; dropout is repeatable only when it keeps everything
             return np.array(1 if re.search(r"(?i)keep", x.name) else 0.5, F32)
-        return uniform(x.dtype, shape, (-1 if signed else 0.01, 1), rng)
+        return uniform(x.dtype, shape, floats, rng)
     return uniform(x.dtype, shape, _integer_range(graph, x), rng)
 
 
-def uniform(dtype: np.dtype, shape: Shape, bounds: tuple[float, float], rng: np.random.Generator) -> np.ndarray:
+def uniform(dtype: np.dtype, shape: Shape, bounds: Bounds, rng: np.random.Generator) -> np.ndarray:
     """Integers include both bounds."""
     low, high = bounds
     if dtype == F32:

@@ -30,15 +30,15 @@ class Inputs:
     shapes: Mapping[str, Dims] = field(default_factory=dict)
     seed: int = 0
 
-    def make(self, graph: Graph, *, signed: bool = True) -> dict[str, np.ndarray]:
-        """An array for each input of `graph`, in its dtype."""
+    def make(self, graph: Graph, floats: guessing.Bounds = guessing.FLOAT_RANGES[0]) -> dict[str, np.ndarray]:
+        """An array for each input of `graph`, in its dtype. `floats` is the range of those that have none."""
         inputs = {x.name: x for x in graph.inputs}
         given = self._load(inputs)
         given = dict(zip(given, arrange([inputs[name] for name in given], given), strict=True))
         for name in filter(None, self.ranges):
             _resolve(name, inputs)
         shapes = guessing.guess_shapes(graph, self._known_shapes(inputs, given))
-        return {n: given[n] if n in given else self._random(graph, x, shapes[n], signed) for n, x in inputs.items()}
+        return {n: given[n] if n in given else self._random(graph, x, shapes[n], floats) for n, x in inputs.items()}
 
     def narrow(self, graph: Graph) -> Graph:
         """`graph` at `shapes`. Sizes that they do not give stay unknown."""
@@ -72,7 +72,7 @@ class Inputs:
             known[x.name] = tuple(a if b is None else b for a, b in pairs)
         return known
 
-    def _random(self, graph: Graph, x: Value, shape: tuple[int, ...], signed: bool) -> np.ndarray:
+    def _random(self, graph: Graph, x: Value, shape: tuple[int, ...], floats: guessing.Bounds) -> np.ndarray:
         """Each input has its own stream, so that giving one does not change the others."""
         if math.prod(shape) > np.iinfo(np.int32).max:
             raise UsageError(f"input {x.name!r} would be {show(shape)}, which is too large for MNN")
@@ -80,7 +80,7 @@ class Inputs:
         general = self.ranges.get("") if x.dtype.kind == "f" or len(graph.inputs) == 1 else None
         if bounds := self.ranges.get(x.name, general):
             return guessing.uniform(x.dtype, shape, bounds, rng)
-        return guessing.guess_values(graph, x, shape, rng, signed=signed)
+        return guessing.guess_values(graph, x, shape, floats, rng)
 
 
 def _named(

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +20,17 @@ from mnnconv.ir import Graph, channels_first, channels_last, ops
 from mnnconv.ir.types import show
 from mnnconv.runtime.session import Session
 from mnnconv.verify import sources
+from mnnconv.verify.guessing import FLOAT_RANGES, Bounds
 from mnnconv.verify.inputs import Inputs
 from mnnconv.verify.reference import Reference
 
 log = logging.getLogger(__name__)
 
 Arrays = dict[str, np.ndarray]
+
+# Frameworks compute a sigmoid or a softmax to about 1e-7 absolutely, which is 1e-3 of this.
+_FAINT = 1e-4
+_SATURATED = 1e-6
 
 
 @dataclass(frozen=True)
@@ -45,21 +51,43 @@ class _Interface:
     quantized: bool = False
 
 
+@dataclass(frozen=True)
+class _Trial:
+    bounds: Bounds
+    feeds: Arrays
+    results: Arrays
+
+    @cached_property
+    def flaws(self) -> dict[str, str]:
+        return {name: flaw for name, array in self.results.items() if (flaw := _flaw(array))}
+
+
 def record(model: schema.Model, source: Source, inputs: Inputs) -> Reference:
-    """Random floats are drawn again, positive, if the signed ones take the source out of its domain."""
+    """Run the source on the first range of random floats for which each of its outputs tells something.
+
+    A range that the model was not trained on can saturate an output, which then passes whatever the weights are, or
+    shrink it to the framework's rounding error, which then fails. The converted model has no say in the choice.
+    """
     framework = detect(source.path, source.framework)
     feeds = in_source_layout(model, inputs.make(model.graph))
     selection = _selection(model, source, framework, feeds)
     interface = _interface(source.path, framework, selection, feeds)
     names = list(source.outputs or dict.fromkeys([*interface.outputs, *model.graph.outputs]))
-    origin, results = _run(source.path, framework, feeds, names, selection)
-    if not inputs.files and not all(np.isfinite(array).all() for array in results.values()):
-        positive = in_source_layout(model, inputs.make(model.graph, signed=False))
-        _, again = _run(source.path, framework, positive, names, selection)
-        if not any(np.isnan(array).any() for array in again.values()):
-            feeds, results = positive, again
-    _warn_of_vacuous(results)
-    return Reference(feeds, {name: results.get(name) for name in names}, origin, interface.quantized)
+    trials: list[_Trial] = []
+    for bounds in FLOAT_RANGES:
+        if trials:
+            feeds = in_source_layout(model, inputs.make(model.graph, bounds))
+            if not trials[-1].flaws or all(np.array_equal(feeds[name], x) for name, x in trials[0].feeds.items()):
+                break
+        origin, results = _run(source.path, framework, feeds, names, selection)
+        trials.append(_Trial(bounds, feeds, results))
+    best = min(trials, key=lambda trial: ("NaN" in trial.flaws.values(), len(trial.flaws)))
+    if best is not trials[0]:
+        log.info("Using random values from %g to %g", *best.bounds)
+    for name, flaw in best.flaws.items():
+        if flaw != "NaN":
+            log.warning("the source's %r is %s on these inputs, so it proves little; try --input", name, flaw)
+    return Reference(best.feeds, {name: best.results.get(name) for name in names}, origin, interface.quantized)
 
 
 def _transposed_inputs(model: schema.Model) -> list[str]:
@@ -145,11 +173,16 @@ def _run(path: Path, framework: str, feeds: Arrays, names: Sequence[str], select
     return sources.RUNTIMES[framework], sources.run(framework, path, feeds, names, selection)
 
 
-def _warn_of_vacuous(results: Arrays) -> None:
-    for name, array in results.items():
-        if array.size == 0 or (array.size > 1 and array.min() == array.max()):
-            log.warning(
-                "the source's output %r is %s on these inputs, so it proves little; --input supplies real ones",
-                name,
-                "constant" if array.size else "empty",
-            )
+def _flaw(array: np.ndarray) -> str:
+    """Why an output is a poor witness, if it is."""
+    if array.size == 0:
+        return "empty"
+    if array.dtype.kind == "f":
+        if np.isnan(array).any():
+            return "NaN"
+        finite = np.abs(array[np.isfinite(array)])
+        if finite.max(initial=0) < _FAINT:
+            return "next to zero" if finite.size else "infinite"
+        if finite.size > 1 and np.minimum(finite, np.abs(finite - 1)).max() < _SATURATED:
+            return "all zeros and ones"
+    return "constant" if array.size > 1 and array.min() == array.max() else ""

@@ -26,18 +26,22 @@ _EXCLUDED = frozenset({"Bernoulli"})
 def _schema(op: str, opset: int) -> defs.OpSchema | None:
     if op in _EXCLUDED or not defs.has(op, opset):
         return None
-    schema = defs.get_schema(op, opset)
+    schema: Any = defs.get_schema(op, opset)
     return schema if schema.has_function or schema.has_context_dependent_function else None
 
 
-def check_opset(node: Node, opset: int) -> None:
-    """An op of an opset before the oldest is taken only if it has not changed since."""
-    if node.domain or opset >= OLDEST_OPSET or not (defs.has(node.op, opset) and defs.has(node.op, OLDEST_OPSET)):
+def check(node: Node, opset: int) -> None:
+    """What the op's schema demands. One of an opset before the oldest is taken only if it has not changed since."""
+    if node.domain or (opset >= OLDEST_OPSET and all(node.inputs)) or not defs.has(node.op, opset):
         return
-    if defs.get_schema(node.op, OLDEST_OPSET).since_version > opset:
+    if opset < OLDEST_OPSET and defs.get_schema(node.op, OLDEST_OPSET).since_version > opset:
         raise UnsupportedError(
             f"{node.op} of opset {opset} is not supported; onnx.version_converter can bring the model to opset 7"
         )
+    for name, formal in zip(node.inputs, defs.get_schema(node.op, opset).inputs, strict=False):
+        # Exporters leave out Resize's roi and scales in opsets that want them empty instead.
+        if not name and formal.option == defs.OpSchema.FormalParameterOption.Single and node.op != "Resize":
+            raise InvalidModelError(f"its input {formal.name} is missing")
 
 
 def standard_names() -> list[str]:

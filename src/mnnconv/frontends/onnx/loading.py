@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from onnx import defs
@@ -26,6 +27,8 @@ def load(path: PathLike, selection: Selection | None = None) -> Graph:
     graph = model.graph
     _check_opset(model)
     selection.check_names({*graph.inputs, *graph.constants, *graph.producers, *(node.name for node in graph.nodes)})
+    shapes = {tensor: shape for name, shape in selection.shapes.items() for tensor in _tensors(graph, [name])}
+    selection = replace(selection, shapes=shapes)
     outputs = _tensors(graph, selection.outputs) or list(graph.outputs)
     names = _input_names(graph, selection, outputs)
     selection.check_shapes_used(names)

@@ -139,7 +139,7 @@ def read(path: PathLike) -> Model:
     if not proto.graph.output or not proto.opset_import:
         lack = "names no opset" if proto.graph.output else "holds no graph with outputs"
         raise InvalidModelError(f"{os.fspath(path)} is not an ONNX model, or is cut short: it {lack}")
-    reader = Reader(Path(path).parent)
+    reader = Reader(Path(path))
     functions = {_qualified(f.domain, f.name, f.overload): reader.function(f) for f in proto.functions}
     graph = reader.graph(proto.graph)
     others = tuple(type_name(code) for code in OTHER_FLOATS if code in reader.elements)
@@ -169,8 +169,8 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 
 
 class Reader:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, path: Path) -> None:
+        self._path = path
         self.elements: set[int] = set()  # the element types met so far
 
     def function(self, proto: onnx.FunctionProto) -> Function:
@@ -226,9 +226,9 @@ class Reader:
     def _tensor(self, proto: onnx.TensorProto | onnx.SparseTensorProto) -> Const | Unreadable:
         try:
             if isinstance(proto, onnx.SparseTensorProto):
-                return read_sparse(proto, self._folder)
+                return read_sparse(proto, self._path)
             self.elements.add(proto.data_type)
-            return read_tensor(proto, self._folder)
+            return read_tensor(proto, self._path)
         except UnsupportedError as error:
             return Unreadable(str(error))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from pathlib import Path
 
 import numpy as np
@@ -60,13 +61,13 @@ def code_of(dtype: np.dtype) -> int:
     return helper.np_dtype_to_tensor_dtype(dtype)
 
 
-def read_tensor(tensor: TensorProto, folder: Path) -> Const:
+def read_tensor(tensor: TensorProto, model: Path) -> Const:
     kind = type_name(tensor.data_type)
     if tensor.data_type == TensorProto.UNDEFINED or min(tensor.dims, default=0) < 0:
         raise InvalidModelError(f"tensor {tensor.name!r} has no type, or a negative size")
     dtype = NARROW[kind][0] if kind in NARROW else dtype_of(tensor.data_type)
     try:
-        array = _decode(tensor, folder)
+        array = _decode(tensor, model)
     except (ValueError, TypeError, OverflowError) as error:
         raise InvalidModelError(f"tensor {tensor.name!r} is damaged: {error}") from None
     if kind in NARROW:
@@ -77,8 +78,8 @@ def read_tensor(tensor: TensorProto, folder: Path) -> Const:
     return Const(array.astype(dtype, copy=False))
 
 
-def read_sparse(sparse: SparseTensorProto, folder: Path) -> Const:
-    values, indices = read_tensor(sparse.values, folder).array, read_tensor(sparse.indices, folder).array
+def read_sparse(sparse: SparseTensorProto, model: Path) -> Const:
+    values, indices = read_tensor(sparse.values, model).array, read_tensor(sparse.indices, model).array
     try:
         dense = np.zeros(tuple(sparse.dims), values.dtype)
         dense.put(indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape), values)
@@ -87,20 +88,21 @@ def read_sparse(sparse: SparseTensorProto, folder: Path) -> Const:
     return Const(dense)
 
 
-def _decode(tensor: TensorProto, folder: Path) -> np.ndarray:
+def _decode(tensor: TensorProto, model: Path) -> np.ndarray:
     if tensor.data_location != TensorProto.EXTERNAL:
         return numpy_helper.to_array(tensor)
-    data = _external_bytes(tensor, folder)
+    data = _external_bytes(tensor, model)
     return numpy_helper.to_array(TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data))
 
 
-def _external_bytes(tensor: TensorProto, folder: Path) -> bytes:
+def _external_bytes(tensor: TensorProto, model: Path) -> bytes:
     fields = {entry.key: entry.value for entry in tensor.external_data}
     location = fields.get("location", "")
-    path = (folder / location).resolve()
-    if not _beside(folder, location):
+    path = Path(os.path.realpath(model.parent / location))
+    # In a cache, the model and its data are both links into one store, which then is the model's folder too.
+    if not any(path.is_relative_to(folder) for folder in (model.parent.resolve(), model.resolve().parent)):
         raise InvalidModelError(f"tensor {tensor.name!r} is stored in {location!r}, outside the model's folder")
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113, as Path.is_file raises for a name that is too long
         raise InvalidModelError(f"tensor {tensor.name!r} is stored in {location!r}, which is not beside the model")
     bits = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4}.get(type_name(tensor.data_type))
     bits = bits or 8 * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
@@ -112,8 +114,3 @@ def _external_bytes(tensor: TensorProto, folder: Path) -> bytes:
     with reading(path) as file:
         file.seek(offset)
         return file.read(length)
-
-
-def _beside(folder: Path, location: str) -> bool:
-    """Whether a file is within the model's folder, with links followed."""
-    return (folder / location).resolve().is_relative_to(folder.resolve())

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from mnnconv.errors import InvalidModelError, MnnconvError, Problem, UnsupportedError
 from mnnconv.frontends.onnx import functions
 from mnnconv.frontends.onnx.forks import Arm, Fork, choose
 from mnnconv.frontends.onnx.model import Body, Function, Model, Node, Reference, Unreadable
 from mnnconv.frontends.onnx.ops import translates
+from mnnconv.frontends.onnx.ops.table import UnknownOption
 from mnnconv.frontends.registry import Findings
 from mnnconv.ir import Value
 
 # Each fork translates the rest of its graph twice, so their number bounds the work.
 MAX_FORKS = 64
 MAX_DEPTH = 48
-
-#: The result of a node that is unsupported, or that reads such a result.
-FAILED = object()
 
 # What Python raises when an input is left out, or an attribute has the wrong type or length.
 _MISUSE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -31,13 +30,26 @@ class Incomplete(Exception):
     """A graph has no results, for reasons that are already among the findings."""
 
 
+class _Failed:
+    def __getattr__(self, name: str) -> NoReturn:
+        raise Incomplete
+
+
+#: The result of a node that is unsupported, or that reads such a result. A translation ends when it looks at it.
+FAILED = _Failed()
+
+
 @dataclass(frozen=True)
 class Scope:
     values: ChainMap[str, Any]
     opsets: Mapping[str, int]
     attributes: Mapping[str, Any] = field(default_factory=dict)  # of the function call that this is inside
-    caller: str = ""  # the node that stands for all those inside a standard function
+    calls: tuple[Node, ...] = ()  # the calls that this is inside
+    standard: bool = False  # whether the last is of a standard function, whose nodes are not the user's
     depth: int = 0
+
+    def label(self, node: Node) -> str:
+        return "/".join(n.name for n in (self.calls if self.standard else (*self.calls, node)))
 
     def inner(self, values: Mapping[str, Any]) -> Scope:
         return replace(self, values=self.values.new_child(dict(values)))
@@ -64,6 +76,19 @@ class Subgraph:
         if len(arguments) != len(names):
             raise InvalidModelError(f"a subgraph with {len(names)} inputs is given {len(arguments)}")
         return self.translator.enter(self.body, self.scope, dict(zip(names, arguments, strict=True)))
+
+    def either(self, first: Callable[[], Any], second: Callable[[], Any]) -> Any:
+        """The result of `first`, or of `second` if `first` is unsupported. `second` gives None if it is no better."""
+        problems = self.translator.findings.problems
+        count = len(problems)
+        try:
+            return first()
+        except (UnsupportedError, Incomplete):
+            found, problems[count:] = problems[count:], []
+            if (result := second()) is not None:
+                return result
+            problems += found
+            raise
 
 
 class Translator:
@@ -138,63 +163,87 @@ class Translator:
                     result.name = name
 
     def _visit(self, node: Node, scope: Scope) -> Sequence[Any]:
-        with self.findings.node(scope.caller or node.name, node.op):
+        with self.findings.node(scope.label(node), node.op):
             inputs = [scope.read(name) for name in node.inputs]
             attributes = _resolved(node.attributes, scope.attributes)
             unreadable = [x for x in (*inputs, *attributes.values()) if _unreadable(x)]
-            if unreadable or any(x is FAILED for x in inputs):
+            if unreadable:
                 self._survey(node, scope)
-                if unreadable:
-                    raise UnsupportedError(f"{node.op}: {unreadable[0].reason}")
-            else:
-                try:
+                raise UnsupportedError(f"{node.op}: {unreadable[0].reason}")
+            try:
+                if not any(x is FAILED for x in inputs):
                     return self._apply(node, scope, inputs, attributes)
-                except Incomplete:
-                    self._survey(node, scope)
-                except MnnconvError:
-                    raise
-                except _MISUSE as error:
-                    raise InvalidModelError(f"its inputs or attributes are wrong: {error}") from error
+            except Incomplete:
+                pass
+            except UnknownOption as error:
+                raise UnsupportedError(f"{node.op}: {error}") from None
+            except _MISUSE as error:
+                raise InvalidModelError(f"its inputs or attributes are wrong: {error}") from error
+            self._survey(node, scope)
         return [FAILED] * len(node.outputs)
 
     def _apply(self, node: Node, scope: Scope, inputs: list[Any], attributes: dict[str, Any]) -> Sequence[Any]:
-        while inputs and inputs[-1] is None:
-            inputs.pop()
         opset = _opset(node, scope)
         attributes = {k: Subgraph(self, v, scope) if isinstance(v, Body) else v for k, v in attributes.items()}
         if function := self._model.functions.get(node.op):
-            return self._call(function, scope, inputs, attributes)
-        functions.check_opset(node, opset)
+            if any(call.op == node.op for call in scope.calls):
+                raise InvalidModelError("the function calls itself")
+            return self._call(function, replace(scope, calls=(*scope.calls, node)), inputs, attributes)
+        functions.check(node, opset)
         if node.op not in translates and functions.is_standard(node, opset):
             function = functions.standard_function(node, opset, inputs, attributes)
-            return self._call(function, replace(scope, caller=scope.caller or node.name), inputs, attributes)
-        count = max((i + 1 for i, name in enumerate(node.outputs) if name), default=0)
-        opset = attributes.get("opset", opset)  # QLinearSoftmax says which Softmax it stands for
-        result = translates.translate(node.op, inputs, attributes, opset=opset, outputs=count, slots=len(node.outputs))
-        return result if isinstance(result, tuple) else [result]
+            caller = scope if scope.standard else replace(scope, calls=(*scope.calls, node), standard=True)
+            return self._call(function, caller, inputs, attributes)
+        return _translate(node, opset, inputs, attributes)
 
     def _call(self, function: Function, caller: Scope, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:
-        if len(inputs) > len(function.body.inputs):
+        if any(inputs[len(function.body.inputs) :]):
             raise InvalidModelError("it has more inputs than its function")
         opsets, attributes = {**caller.opsets, **function.opsets}, {**function.defaults, **attributes}
-        scope = Scope(ChainMap(), opsets, attributes, caller.caller, caller.depth)
+        scope = replace(caller, values=ChainMap(), opsets=opsets, attributes=attributes)
         arguments = dict.fromkeys(function.body.inputs) | dict(zip(function.body.inputs, inputs, strict=False))
         return self.enter(function.body, scope, arguments)
 
     def _survey(self, node: Node, scope: Scope) -> None:
         """Record what can be said against a node, and the nodes inside it, without their inputs."""
-        pending, seen = [node], set()
+        pending, seen = [(node, scope)], set()
         while pending:
-            node = pending.pop()
-            bodies = node.bodies
-            with self.findings.node(scope.caller or node.name, node.op):
+            node, scope = pending.pop()
+            bodies = [(body, scope) for body in node.bodies]
+            with self.findings.node(scope.label(node), node.op):
                 if function := self._model.functions.get(node.op):
-                    bodies.append(function.body)
-                elif node.op in translates or not functions.is_standard(node, scope.opsets.get("", 0)):
-                    functions.check_opset(node, _opset(node, scope))
-                    translates.check(node.op, node.attributes)
-            pending += [inner for body in bodies if body not in seen for inner in body.schedule(body.outputs)[::-1]]
-            seen.update(bodies)
+                    opsets = {**scope.opsets, **function.opsets}
+                    bodies.append((function.body, replace(scope, opsets=opsets, calls=(*scope.calls, node))))
+                else:
+                    _check_blind(node, _opset(node, scope))
+            for body, inner in bodies:
+                if body not in seen:
+                    seen.add(body)
+                    pending += [(member, inner) for member in reversed(body.schedule(body.outputs))]
+
+
+def _translate(node: Node, opset: int, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Sequence[Any]:
+    given = max((i + 1 for i, x in enumerate(inputs) if x is not None), default=0)
+    used = max((i + 1 for i, name in enumerate(node.outputs) if name), default=0)
+    opset = attributes.get("opset", opset)  # QLinearSoftmax says which Softmax it stands for
+    result = translates.translate(
+        node.op, inputs[:given], attributes, opset=opset, outputs=used, slots=len(node.outputs)
+    )
+    return result if isinstance(result, tuple) else [result]
+
+
+def _check_blind(node: Node, opset: int) -> None:
+    """Checks the op and its attributes' names; and their values, as far as its translation gets without inputs."""
+    functions.check(node, opset)
+    if node.op not in translates and functions.is_standard(node, opset):
+        return
+    translates.check(node.op, node.attributes)
+    if not any(isinstance(value, Body | Reference) for value in node.attributes.values()):
+        try:
+            with suppress(Incomplete, MnnconvError, *_MISUSE):
+                _translate(node, opset, [FAILED if name else None for name in node.inputs], node.attributes)
+        except UnknownOption as error:
+            raise UnsupportedError(f"{node.op}: {error}") from None
 
 
 def _unreadable(value: Any) -> bool:

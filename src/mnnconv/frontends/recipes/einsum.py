@@ -14,7 +14,7 @@ _TERM = r"[A-Za-z]*(\.\.\.)?[A-Za-z]*"
 
 @dataclass(frozen=True)
 class _Term:
-    """A tensor with a label for each axis. Those that an ellipsis stands for are labelled "-1", "-2"... from its end."""
+    """A tensor with a label for each axis. The axes of an ellipsis are labelled "-1", "-2"... from its end."""
 
     value: Value
     labels: tuple[str, ...]

@@ -14,7 +14,9 @@ from mnnconv.ir.types import require
 MAX_LENGTH = 4096
 
 
-def dft(x: Value, axis: int, length: int | Value | None = None, *, backward: bool = False, onesided: bool = False) -> Value:
+def dft(
+    x: Value, axis: int, length: int | Value | None = None, *, backward: bool = False, onesided: bool = False
+) -> Value:
     """The transform along `axis` of `x` [..., 1 or 2], cut or filled with zeros to `length`.
 
     Forward and one-sided, it is NumPy's `rfft`. Backward and one-sided, it is `irfft`, and the last size is 1.

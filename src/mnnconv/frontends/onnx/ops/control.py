@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -26,6 +26,8 @@ class Subgraph(Protocol):
     def body(self) -> Body: ...
 
     def __call__(self, *arguments: Any) -> list[Any]: ...
+
+    def either(self, first: Callable[[], Any], second: Callable[[], Any]) -> Any: ...
 
 
 @translates("If")
@@ -54,13 +56,8 @@ def _step(body: Subgraph, iteration: Value, carried: Sequence[Any]) -> list[Any]
 @translates("Loop")
 def loop_(trips: Value | None = None, condition: Value | None = None, *initial: Any, body: Subgraph) -> tuple[Any, ...]:
     trips, condition = trips and saturated(trips), condition or Const(np.array(True))
-    try:
-        return _traced(trips, condition, initial, body)
-    except UnsupportedError:
-        results = _unrolled(trips, condition, initial, body)
-        if results is None:
-            raise
-        return results
+    arguments = trips, condition, initial, body
+    return body.either(lambda: _traced(*arguments), lambda: _unrolled(*arguments))
 
 
 def _traced(trips: Value | None, condition: Value, initial: Sequence[Any], body: Subgraph) -> tuple[Any, ...]:

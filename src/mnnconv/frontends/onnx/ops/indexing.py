@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 
 from mnnconv.frontends.onnx.ops.elementwise import saturated
 from mnnconv.frontends.onnx.ops.table import along, option, translates
@@ -40,7 +39,9 @@ def _scatter(make: Callable[[ops.Combine], Op], x: Value, indices: Value, update
 
 @translates("ScatterElements", "Scatter")
 def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none") -> Value:
-    return _scatter(partial(ops.ScatterElements, normal_axis(axis, x.rank)), x, indices, updates, reduction)
+    return _scatter(
+        lambda combine: ops.ScatterElements(normal_axis(axis, x.rank), combine), x, indices, updates, reduction
+    )
 
 
 @translates("ScatterND")

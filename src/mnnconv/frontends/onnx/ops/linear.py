@@ -37,8 +37,11 @@ def gemm(
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
+    opset: int = 1,
 ) -> Value:
-    require(a.rank and b.rank == 2, f"Gemm takes matrices, not {a.type} and {b.type}")
+    require(
+        b.rank == 2 and (a.rank == 2 or (a.rank and opset >= 29)), f"Gemm takes matrices, not {a.type} and {b.type}"
+    )
     if a.dtype == F32 and a.rank > 1:
         y = ops.MatMul(bool(transA), bool(transB))(a, b)
     else:

@@ -23,8 +23,8 @@ def _around(function: Callable[..., Value], *inputs: Any) -> Value:
     """`inputs` are three for each operand, then the result's scale and perhaps its zero point."""
     count = (len(inputs) - 1) // 3
     y = function(*(dequantize(*inputs[3 * i : 3 * i + 3]) for i in range(count)))
-    scale, zero = (*inputs[3 * count :], None)[:2]
-    return quantize(y, scale, zero or Const(np.zeros((), inputs[0].dtype)))
+    scale, *zero = inputs[3 * count :]
+    return quantize(y, scale, *zero or [Const(np.zeros((), inputs[0].dtype))])
 
 
 def _in_layout(function: Callable[[Value], Value], last: int) -> Callable[[Value], Value]:

@@ -115,8 +115,8 @@ def _layer(
     layout: int,
 ) -> Layer:
     x, w, r, bias, lengths = tensors
-    require(x.rank == w.rank == r.rank == 3, f"it needs a sequence [T,B,I] and weights of rank 3, not {x.type}")
     backward = option("direction", direction, _DIRECTIONS)
+    require(x.rank == w.rank == r.rank == 3, f"it needs a sequence [T,B,I] and weights of rank 3, not {x.type}")
     size = known_size(r, 2, "the size of the state")
     require(hidden_size in (None, size) and r.shape[0] == len(backward), "its attributes do not fit its weights")
     if option("layout", layout, {0: False, 1: True}):

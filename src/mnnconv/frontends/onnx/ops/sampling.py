@@ -178,7 +178,7 @@ def col2im(x: Value, image: Value, block: Value, *, dilations: Ints = (), pads: 
     axes = zip(sizes, fields["pads"], ops.Windowed(**fields).extents(kernel), fields["strides"], strict=True)
     counts = [(size + sum(margins) - extent) // stride + 1 for size, margins, extent, stride in axes]
     starts = build.vector(*(before for before, _ in fields["pads"]))
-    op = ops.ConvTranspose(**fields | {"pads": ((0, 0),) * len(kernel)}, output_pads=(0,) * len(kernel))
+    op = ops.ConvTranspose(**geometry(len(kernel), strides, dilations, ()), output_pads=(0,) * len(kernel))
     y = op(x.astype(F32).reshape(-1, cells, *counts), np.eye(cells, dtype=F32).reshape(cells, 1, *kernel), [0.0])
     y = build.pad(y, [(0, 0), (0, 0), *((0, stride - 1) for stride in op.strides)])
     y = ops.Slice(tuple(range(2, y.rank)), (1,) * len(kernel))(y, starts, starts + image)

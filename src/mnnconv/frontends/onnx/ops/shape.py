@@ -18,6 +18,8 @@ from mnnconv.ir.types import require
 
 Ints = Sequence[int]
 
+_PAD_MODES: dict[str, ops.PadMode] = {"constant": "constant", "reflect": "reflect", "edge": "edge", "wrap": "wrap"}
+
 
 @translates("Constant")
 def constant(
@@ -192,7 +194,7 @@ def pad(
     pads: Ints = (),
     value: float = 0.0,
 ) -> Value:
-    modes: dict[str, ops.PadMode] = {"reflect": "reflect", "edge": "edge", "wrap": "wrap"}
+    kind = option("mode", mode, _PAD_MODES)
     chosen = [normal_axis(axis, x.rank) for axis in known(axes or range(x.rank), "the axes")]
     numbers = list(pads) if amounts is None else entries(amounts)
     require(len(numbers) == 2 * len(chosen), "the pads need two numbers for each axis")
@@ -204,7 +206,7 @@ def pad(
     # A negative width crops. It may cut into a constant border, but other borders repeat only what it leaves.
     if mode == "constant":
         return _cropped(build.pad(x, widths, fill=fill), cuts)
-    return build.pad(_cropped(x, cuts), widths, option("mode", mode, modes))
+    return build.pad(_cropped(x, cuts), widths, kind)
 
 
 def _cropped(x: Value, cuts: dict[int, tuple[Any, Any]]) -> Value:

@@ -19,6 +19,10 @@ T = TypeVar("T")
 translates = Registry()
 
 
+class UnknownOption(Exception):
+    """An attribute's value is unsupported. Unlike other refusals, this one holds whatever the node's inputs are."""
+
+
 def known(x: Value | Sequence[Any], what: str) -> tuple[Any, ...]:
     """The elements of a parameter that decides the graph's structure. Older opsets give it as an attribute."""
     if not isinstance(x, Value):
@@ -31,7 +35,7 @@ def known(x: Value | Sequence[Any], what: str) -> tuple[Any, ...]:
 
 def option(what: str, value: Any, choices: Mapping[Any, T]) -> T:
     if value not in choices:
-        raise UnsupportedError(f"{what} {value!r} is not supported")
+        raise UnknownOption(f"{what} {value!r} is not supported")
     return choices[value]
 
 

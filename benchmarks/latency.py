@@ -46,7 +46,10 @@ def main():
             table, ratios = results.setdefault(threads, {}), []
             for name in names:
                 racing = contenders(name, threads, Path(folder), options)
-                times = table[name] = race(racing, networks.inputs(name), seconds=options.seconds)
+                # Stock's own conversion may be wrong, as it is for BERT-base; our file in stock may not.
+                times = table[name] = race(
+                    racing, networks.inputs(name), seconds=options.seconds, excused=["stock MNN"]
+                )
                 ratios.append(min(times[peer] for peer in PEERS if peer in times) / times["mnnconv"])
                 if len(table) == 1:
                     header("network", *times, "speed over the fastest peer")

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import platform
 import statistics
+import sys
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -14,11 +15,11 @@ TURN = 0.15  # seconds that an engine runs before the next one does
 PAUSE = 0.05  # lets the last engine's spinning threads fall asleep
 
 
-def race(contenders, inputs, *, seconds=2.0, tolerance=1e-3):
+def race(contenders, inputs, *, seconds=2.0, tolerance=1e-3, excused=()):
     """Median milliseconds by name. `contenders` maps names to (engine, *arguments).
 
     `inputs` is one dict for all, or a function from a name to one. Unless `tolerance` is None, every contender must
-    agree with the first within that relative L2 error.
+    agree with the first within that relative L2 error; one in `excused` is reported and still timed.
     """
     with ExitStack() as stack:
         pipes, outputs = {}, {}
@@ -26,7 +27,7 @@ def race(contenders, inputs, *, seconds=2.0, tolerance=1e-3):
             pipes[name] = stack.enter_context(_worker(contender, inputs(name) if callable(inputs) else inputs))
             outputs[name] = pipes[name].recv()
         if tolerance is not None:
-            _check_agreement(outputs, tolerance)
+            _check_agreement(outputs, tolerance, excused)
         times = {name: [] for name in pipes}
         for _ in range(max(3, round(seconds / TURN))):
             for name, pipe in pipes.items():
@@ -36,13 +37,16 @@ def race(contenders, inputs, *, seconds=2.0, tolerance=1e-3):
     return {name: 1000 * statistics.median(samples) for name, samples in times.items()}
 
 
-def _check_agreement(outputs, tolerance):
+def _check_agreement(outputs, tolerance, excused):
     (first, expected), *others = outputs.items()
     for name, results in others:
         for want, got in zip(expected, results, strict=True):
             error = np.linalg.norm(got - want) / np.linalg.norm(want)
             if got.shape != want.shape or not error <= tolerance:
-                raise SystemExit(f"{name} differs from {first}: relative L2 {error:.2g}")
+                complaint = f"{name} differs from {first}: relative L2 {error:.2g}"
+                if name not in excused:
+                    raise SystemExit(complaint)
+                print(complaint, file=sys.stderr)
 
 
 @contextmanager

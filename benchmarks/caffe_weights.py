@@ -39,6 +39,8 @@ class DrawnBlobs(Blobs):
             return self._statistics()[index].reshape(shape)
         if self.kind in ("Scale", "Normalize") and index == 0:
             return 1 + self._noise(shape, 0.2)
+        if self.kind == "Scale":  # with half of each ReLU's cells off, ResNet-50 magnifies rounding errors 50 times
+            return 0.75 + self._noise(shape, 0.2)
         if len(shape) < 2 or self.bottom is None:
             return self._noise(shape, 0.2)
         return self._noise(shape, (math.prod(shape[1:]) * (float(np.mean(self.bottom**2)) or 1)) ** -0.5)

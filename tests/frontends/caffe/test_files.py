@@ -97,6 +97,7 @@ def test_a_train_prototxt_gives_its_test_phase(model, caplog):
         + layer("SoftmaxWithLoss", "loss_weight: 1", "fc truth", "loss")
     )
     assert [(x.name, x.shape) for x in load(model, Selection()).inputs] == [("x", (1, 3, 4, 4))]
+    assert load(model, Selection(batch=2)).inputs[0].shape == (2, 3, 4, 4)
     assert "subtract the mean [128.0], then multiply by 0.5" in caplog.text
     assert "'accuracy', 'loss' are left out" in caplog.text
     check_model(model, {"x": X}, expected)

@@ -99,6 +99,8 @@ class _Loader:
         guessed = layer.type in DATA_LAYERS or not any(declared)
         if guessed and name in self.selection.shapes:
             return self.selection.shapes[name]
+        if layer.type in DATA_LAYERS:
+            declared = (self.selection.batch or 1, *declared[1:])
         if len(declared) == 4 and declared[1] is None:
             declared = (declared[0], self._channels(top), *declared[2:])
         return self.selection.shape_of(name, declared) or ()

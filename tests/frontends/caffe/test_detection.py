@@ -4,7 +4,7 @@ import pytest
 import mnnconv
 from mnnconv.frontends.selection import Selection
 from mnnconv.verify.sources import caffe as opencv
-from tests.support import check_model, randn
+from tests.support import assert_close, check_model, randn, stock
 from tests.support.caffe import check, layer, write
 
 BOXES, CLASSES = 3 * 4 * 4, 4
@@ -76,10 +76,21 @@ def test_finding_nothing_gives_zeros(tmp_path):
     assert not check(tmp_path, *detector(f"{USUAL} keep_top_k: 5 confidence_threshold: 1"))["y"].any()
 
 
-def test_a_detector_runs_in_the_session_api(tmp_path):
-    model, _ = write(tmp_path, *detector(f"{USUAL} keep_top_k: 10"))
+@pytest.mark.parametrize("least", [0.1, 0.8, 1])
+def test_a_detector_runs_in_the_session_api(tmp_path, least):
+    text, inputs = detector(f"{USUAL} keep_top_k: 30 confidence_threshold: {least}")
+    model, _ = write(tmp_path, text, inputs)
     mnnconv.convert(model, tmp_path / "net.mnn")
-    assert not mnnconv.schema.read(tmp_path / "net.mnn").module_reasons
+    results = stock().run(tmp_path / "net.mnn", inputs, api="session")
+    assert_close(results["y"], opencv.run(model, inputs, ["y"], Selection())["y"])
+
+
+def test_of_equal_scores_the_earlier_box_wins(tmp_path):
+    text = layer("DetectionOutput", "detection_output_param { num_classes: 2 keep_top_k: 1 }", "loc conf p")
+    boxes = np.float32([0, 0, 0.5, 0.5]) + np.linspace(0, 0.01, 40, dtype=np.float32)[:, None]
+    inputs = {"loc": np.zeros((1, 160), np.float32), "conf": np.ones((1, 80), np.float32)}
+    inputs["p"] = np.stack([boxes, boxes]).reshape(1, 2, -1)
+    check(tmp_path, text, inputs, lambda *_: np.array([[[[0, 1, 1, 0, 0, 0.5, 0.5]]]]))
 
 
 TWO_PRIORS = np.float32([[[0, 0, 0.2, 0.4, 0.5, 0.5, 0.9, 0.7], [0.5] * 8]])

@@ -19,6 +19,7 @@ from mnnconv.schema.ops import (
     sampling,
     shape,
     slicing,
+    survivors,
 )
 
 _MODULES = (
@@ -37,5 +38,6 @@ _MODULES = (
     sampling,
     shape,
     slicing,
+    survivors,
 )
 RULES = functools.reduce(operator.or_, (module.rules for module in _MODULES))

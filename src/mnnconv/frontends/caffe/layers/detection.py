@@ -14,6 +14,7 @@ from mnnconv.frontends.caffe.layers.geometry import check_image, fixed_sizes
 from mnnconv.frontends.caffe.layers.pooling import LOWEST
 from mnnconv.frontends.caffe.layers.table import layer
 from mnnconv.ir import F32, I32, Const, Value, as_value, build, constant, ops
+from mnnconv.ir.ops.survivors import Survivors
 from mnnconv.ir.types import require
 
 _take = ops.Gather(0, negative=False)
@@ -170,6 +171,7 @@ def _suppress(boxes: Value, scores: Value, labels: Sequence[int], nms: Suppressi
     if nms.eta != 1:
         raise UnsupportedError("adaptive suppression (an eta below 1) is not supported")
     images, classes, count = scores.type.sizes
+    require(0 <= nms.nms_threshold <= 1, "nms_threshold must be from 0 to 1")
     require(nms.top_k, "top_k cannot be 0")
     top = count if nms.top_k < 0 else min(nms.top_k, count)
     slots = top if keep < 0 else min(keep, top)
@@ -179,14 +181,9 @@ def _suppress(boxes: Value, scores: Value, labels: Sequence[int], nms: Suppressi
     low, high = build.split(boxes, 2, [2, 2])
     solid = build.concat([low, ops.Binary("max")(low, high)], 2)  # a box that is inside out overlaps nothing
     # Ranks stand in for the scores, so that equal scores keep their order.
-    ranks = ops.Binary("gt")(scores, least).astype(F32).reshape(-1, 1, top) * np.arange(top, 0, -1, dtype=F32)
-    kept = []
-    for i in range(images * classes):
-        found = ops.NonMaxSuppression()(
-            solid.slice(0, i, i + 1), ranks.slice(0, i, i + 1), slots, nms.nms_threshold, 0.0
-        )
-        padded = build.concat([found.reshape(-1), Const(np.full(3 * slots, -1, I32))], 0)
-        kept.append(_take(padded, np.arange(2, 3 * slots, 3, dtype=I32)))
+    ranks = ops.Binary("gt")(scores, least).astype(F32).reshape(-1, top) * np.arange(top, 0, -1, dtype=F32)
+    survivors = Survivors(slots, nms.nms_threshold, 0.0)
+    kept = [survivors(_take(solid, i), _take(ranks, i)) for i in range(images * classes)]
     chosen = build.stack(kept, 0)
     places = ops.Binary("max")(chosen, 0) + top * np.arange(len(kept), dtype=I32)[:, None]
     scores = ops.Select()(ops.Binary("ge")(chosen, 0), _take(scores.reshape(-1), places), LOWEST)

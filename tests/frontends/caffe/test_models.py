@@ -40,5 +40,5 @@ def test_classic_net_with_generated_weights(shared, tmp_path, name, size, output
     expected = opencv(prototxt, model, inputs, [output])
     scores = expected[output][..., 2] if output == "detection_out" else expected[output]
     assert 1.5 * scores.min() < scores.max() < 0.99, "the activations vanished or exploded"
-    check_model(model, inputs, expected, 1e-3, prototxt=prototxt, shapes={"data": (1, 3, size, size)})
+    check_model(model, inputs, expected, 1e-3, ["cpu"], prototxt=prototxt, shapes={"data": (1, 3, size, size)})
     model.unlink()

@@ -81,6 +81,24 @@ def test_attention_is_one_kernel(check, mask):
     assert check(attention, *arrays) == ["attention"]
 
 
+def test_attention_gives_zeros_where_the_model_replaces_nan(check):
+    def attention(q, k, v, mask):
+        weights = ops.Softmax(1)(ops.MatMul()(q, k) + mask)
+        return ops.MatMul()(ops.Select()(ops.Binary("ne")(weights, weights), 0.0, weights), v)
+
+    mask = randn(5, 19)
+    mask[2] = -np.inf
+    assert check(attention, randn(5, 7), randn(7, 19), randn(19, 4), mask) == ["attention"]
+
+
+def test_a_residual_is_fused_across_a_reshape(check):
+    def layer(x, other):
+        return ops.Dense()(x, randn(20, 9), randn(20)).reshape(2, 3, 20) + other
+
+    assert check(layer, randn(6, 9), randn(2, 3, 20)) == ["gemm + add"]
+    assert check(layer, randn(6, 9), randn(3, 20)) == ["gemm + add"]
+
+
 @pytest.mark.parametrize("op", [ops.RNN(), ops.LSTM(), ops.GRU(False), ops.GRU(True)], ids=str)
 @pytest.mark.parametrize(("steps", "batch", "directions", "size"), [(5, 1, 1, 3), (1, 2, 2, 16), (4, 13, 2, 37)])
 def test_recurrence(check, op, steps, batch, directions, size):

@@ -34,12 +34,29 @@ def match(flow: Flow, node: Node) -> Step | None:
     if not (reader := upcoming()) or reader.op != ops.Softmax(node.output.rank - 1):
         return None
     nodes.append(reader)
+    guard = _nan_guard(flow, reader.output)
+    nodes += guard
     last = upcoming()
-    if not last or not isinstance(last.op, ops.MatMul) or last.op.transpose_a or last.inputs[0] is not reader.output:
+    if (
+        not last
+        or last.op not in (ops.MatMul(), ops.MatMul(transpose_b=True))
+        or last.inputs[0] is not nodes[-1].output
+    ):
         return None
     if last.output.shape[:-1] != node.output.shape[:-1]:
         return None
-    return Step([*nodes, last], Attention(node, last, scale, mask).emit)
+    return Step([*nodes, last], Attention(node, last, scale, mask, bool(guard)).emit)
+
+
+def _nan_guard(flow: Flow, weights: Value) -> list[Node]:
+    """The nodes of where(weights != weights, 0, weights), which PyTorch exports for rows that are wholly masked."""
+    match flow.readers[weights]:
+        case [test, _, select] if test.op == ops.Binary("ne") and test.inputs == (weights, weights):
+            match select.op, select.inputs:
+                case ops.Select(), [condition, Const(zero), kept] if condition.node is test and kept is weights:
+                    private = flow.sole_reader(condition) and weights not in flow.results
+                    return [test, select] if private and select.types[0] == weights.type and not zero.any() else []
+    return []
 
 
 def _scaling(node: Node) -> float | None:
@@ -58,6 +75,7 @@ class Attention:
     weighting: Node
     scale: float
     mask: Value | None
+    zero_nans: bool
 
     def emit(self, b: Builder) -> str:
         *batch, queries, keys = self.scores.types[0].sizes
@@ -80,13 +98,14 @@ class Attention:
             "attention",
             entries * blocks,
             entries * queries * b.machine.vectors(keys) * (depth + width + FUNCTION_COST),
-            scratch=4 * ((depth + BLOCK_ROWS) * padded(keys) + keys * padded(width)),
+            scratch=4 * ((depth + BLOCK_ROWS) * padded(keys) + keys * padded(width) + BLOCK_ROWS),
             queries=queries,
             keys=keys,
             depth=depth,
             width=width,
             blocks=blocks,
             scale=self.scale,
+            zero_nans=self.zero_nans,
             k_column=k.strides[-1],
             v_column=v.strides[-1],
             batch=loop_nest,

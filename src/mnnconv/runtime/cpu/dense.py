@@ -11,7 +11,7 @@ from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.flow import Flow, Step
 from mnnconv.runtime.cpu.layer import NO_EPILOGUE, Epilogue, Layer, follow
 from mnnconv.runtime.cpu.script import Script
-from mnnconv.runtime.cpu.strided import adjacent, copy
+from mnnconv.runtime.cpu.strided import adjacent, copy, reshaped
 from mnnconv.runtime.cpu.tensor import Tensor
 
 
@@ -29,8 +29,9 @@ def dense(flow: Flow, node: Node) -> Step:
 
 def _dense(layer: Layer, b: Builder) -> str:
     x, w, bias = layer.node.inputs
-    y = b.output(layer.output, range(x.rank))
-    return layer.describe(linear(b, b[x], b[w].transpose((1, 0)), w, y, Epilogue.of(b, layer, bias)))
+    y = b.output(layer.output, range(layer.output.rank))
+    rows = reshaped(b, b[x], (*y.shape[:-1], b[x].shape[-1]))
+    return layer.describe(linear(b, rows, b[w].transpose((1, 0)), w, y, Epilogue.of(b, layer, bias)))
 
 
 def linear(b: Builder, x: Tensor, w: Tensor, weights: Value, y: Tensor, post: Epilogue) -> str:

@@ -64,6 +64,9 @@ def follow(flow: Flow, node: Node, channels: int | None = None, residual: bool =
         layer.clip = act
         layer.stages.append(_clip_name(act))
     else:
+        if residual and reader and (after := _after_regrouping(flow, layer, reader)):
+            layer.nodes.append(reader)
+            layer.output, channels, reader = reader.output, reader.output.rank - 1, after
         if residual and reader and reader.op == ops.Binary("add") and reader.types[0] == layer.output.type:
             (layer.residual,) = (x for x in reader.inputs if x is not layer.output)
             reader = take("add")
@@ -80,6 +83,13 @@ def follow(flow: Flow, node: Node, channels: int | None = None, residual: bool =
         layer.function, layer.alpha = function
         take(layer.function)
     return layer
+
+
+def _after_regrouping(flow: Flow, layer: Layer, reader: Node) -> Node | None:
+    """The addition after `reader`, if that only regroups the rows of a dense layer's result."""
+    regroups = isinstance(reader.op, ops.Reshape) and reader.output.shape[-1:] == layer.output.shape[-1:]
+    after = flow.sole_reader(reader.output) if regroups and isinstance(layer.node.op, ops.Dense) else None
+    return after if after and after.op == ops.Binary("add") else None
 
 
 def _per_channel(node: Node, kind: type[ops.PerChannel], axis: int | None) -> bool:

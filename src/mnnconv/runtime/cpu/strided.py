@@ -82,6 +82,13 @@ def pitched(script: Script, x: Tensor) -> Tensor:
     return relaid(script, x) if x.pitch is None else x
 
 
+def reshaped(script: Script, x: Tensor, shape: Sequence[int]) -> Tensor:
+    """A view if there can be one, and otherwise a row-major copy."""
+    if view := x.reshape(shape):
+        return view
+    return relaid(script, x).view(shape, Tensor.empty(shape).strides)
+
+
 def padded(script: Script, x: Tensor, widths: Sequence[tuple[int, int]], order: Sequence[int] | None = None) -> Tensor:
     """A copy of `x` amid zeros."""
     y = Tensor.empty([size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)], order)

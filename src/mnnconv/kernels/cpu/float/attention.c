@@ -5,10 +5,11 @@
 #include "softmax.h"
 
 /* q is [queries][depth], k [depth][keys], v [keys][width]. An item is a block of queries of one batch entry.
-   q, y and the mask, which may be NULL, have adjacent columns.
-   Scratch: k packed, v packed, the scores of a block; each with its columns rounded up to LANES. */
+   q, y and the mask, which may be NULL, have adjacent columns. With `zero_nans`, a query whose weights are NaN, as
+   when all keys are masked, gets zeros for them.
+   Scratch: k packed, v packed, the scores of a block, each with its columns rounded up to LANES; a float per query. */
 KERNEL(attention,
-  isize queries, keys, depth, width, blocks; float scale;
+  isize queries, keys, depth, width, blocks, zero_nans; float scale;
   const float *q, *k, *v, *mask; float *y; isize q_row, k_row, k_column, v_row, v_column, mask_row, y_row;
   nest batch; isize q_strides[MAX_RANK], k_strides[MAX_RANK], v_strides[MAX_RANK], mask_strides[MAX_RANK], y_strides[MAX_RANK];
 );
@@ -20,6 +21,17 @@ static void pack(const matrix *m, float *packed, const float *x, isize row_strid
   }
 }
 
+/* The softmax, but for a factor per row, which costs less after the next product. Each pass goes over all rows, since
+   one row's passes depend on each other. */
+static void weigh(const attention_arguments *p, float *scores, isize pitch, const float *mask, isize rows, float *factors) {
+  float *peaks = factors;
+  for (isize i = 0; i < rows; i++)
+    peaks[i] = scale_row(scores + i * pitch, p->scale, mask ? mask + i * p->mask_row : NULL, scores + i * pitch, p->keys);
+  for (isize i = 0; i < rows; i++) factors[i] = 1.0f / exponentiate_row(scores + i * pitch, peaks[i], p->keys);
+  for (isize i = 0; p->zero_nans && i < rows; i++)
+    if (isnan(factors[i])) memset(scores + i * pitch, 0, (size_t)pitch * sizeof(float)), factors[i] = 0;
+}
+
 /* `memo` is the batch entry whose k and v the scratch holds. */
 static void attention(const attention_arguments *p, isize begin, isize end, worker *self) {
   const isize pitch = round_up(p->keys, LANES);
@@ -29,6 +41,7 @@ static void attention(const attention_arguments *p, isize begin, isize end, work
   for (isize item = begin; item < end; item++) {
     const isize entry = item / p->blocks, block = item % p->blocks;
     const isize first = p->queries * block / p->blocks, rows = p->queries * (block + 1) / p->blocks - first;
+    float *factors = scores + rows * pitch;
     cursor at;
     seek(&at, &p->batch, entry);
     if (self->memo != entry) {
@@ -38,11 +51,10 @@ static void attention(const attention_arguments *p, isize begin, isize end, work
     }
     const float *q = p->q + offset_of(&at, &p->batch, p->q_strides) + first * p->q_row;
     multiply(&(product){.rows = rows, .a = q, .a_stride = p->q_row, .w = k, .y = scores, .y_stride = pitch, .post = NO_EPILOGUE});
-    for (isize row = 0; row < rows; row++) {
-      const float *mask = p->mask ? p->mask + offset_of(&at, &p->batch, p->mask_strides) + (first + row) * p->mask_row : NULL;
-      softmax_row(scores + row * pitch, p->scale, mask, scores + row * pitch, p->keys);
-    }
+    const float *mask = p->mask ? p->mask + offset_of(&at, &p->batch, p->mask_strides) + first * p->mask_row : NULL;
+    weigh(p, scores, pitch, mask, rows, factors);
     float *y = p->y + offset_of(&at, &p->batch, p->y_strides) + first * p->y_row;
     multiply(&(product){.rows = rows, .a = scores, .a_stride = pitch, .w = v, .y = y, .y_stride = p->y_row, .post = NO_EPILOGUE});
+    for (isize row = 0; row < rows; row++) multiply_row(y + row * p->y_row, factors[row], p->width);
   }
 }

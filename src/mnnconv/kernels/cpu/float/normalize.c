@@ -20,7 +20,9 @@ static void softmax(const softmax_arguments *p, isize begin, isize end, worker *
   const isize vectors = ceil_div(p->inner, LANES);
   for (isize item = begin; item < end; item++) {
     if (p->inner == 1) {
-      softmax_row(p->x + item * p->count, 1, NULL, p->y + item * p->count, p->count);
+      float *y = p->y + item * p->count;
+      const float peak = scale_row(p->x + item * p->count, 1, NULL, y, p->count);
+      multiply_row(y, 1.0f / exponentiate_row(y, peak, p->count), p->count);
       continue;
     }
     const isize first = item % vectors * LANES, offset = item / vectors * p->count * p->inner + first;

@@ -191,9 +191,9 @@ class _Reader:
     def quantization(self, table: Any, shape: tuple[int, ...]) -> Quantization | None:
         scale, zero = _array(table.ScaleAsNumpy()), _array(table.ZeroPointAsNumpy())
         self.spend(scale.size)
+        _expect(np.isfinite(scale).all())
         if not scale.any():
             return None
-        _expect(np.isfinite(scale).all())
         zero = np.broadcast_to(zero if zero.size else 0, scale.shape)
         if scale.size == 1:
             return Quantization(scale.reshape(()), zero.reshape(()), None)

@@ -5,11 +5,12 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+import mnnconv
 from mnnconv.errors import InvalidModelError, MnnconvError, UnsupportedError, UsageError
 from mnnconv.frontends.onnx import load, supported_ops
 from mnnconv.ir import F32, I64, Type
 from tests.frontends.onnx.models import check, parse, reference, saved, single, translated
-from tests.support import assert_close, check_model, randn
+from tests.support import assert_close, check_file, check_model, randn
 
 CHAIN = """g (float[n,3] x, float[4] shift) => (float[n,4] y) {
     [dense] a = MatMul(x, w)
@@ -89,7 +90,8 @@ class TestSelection:
     def test_cut_model_computes_its_part(self, model):
         with saved(model) as path:
             feeds = {"a": randn(2, 4), "shift": randn(4)}
-            check_model(path, feeds, {"b": feeds["a"] + feeds["shift"]}, inputs=["a"], outputs=["b"])
+            converted = mnnconv.convert(path, path.with_suffix(".mnn"), inputs=["a"], outputs=["b"])
+            check_file(converted.path, feeds, {"b": feeds["a"] + feeds["shift"]})
 
     def test_unsupported_part_can_be_cut_off(self, model):
         model.graph.node[0].op_type = "Mystery"

@@ -9,6 +9,9 @@ from mnnconv.frontends.onnx.ops.table import along, known, option, translates
 from mnnconv.ir import BOOL, F32, Const, Value, build, normal_axis, ops
 from mnnconv.ir.ops import Binary, Select, Unary
 
+# Below this, exp is no normal float32, and a kernel may give its smallest result in place of zero.
+_UNDERFLOW = -87.0
+
 
 @translates("Relu")
 def relu(x: Value) -> Value:
@@ -108,7 +111,8 @@ def _log_softmax(x: Value, axis: int) -> Value:
     shifted = x - build.reduce("max", x, [axis], keepdims=True)
     peaks = Binary("eq")(shifted, 0)
     ties = build.reduce("sum", peaks.astype(F32), [axis], keepdims=True) - 1
-    others = build.reduce("sum", Select()(peaks, 0, Unary("exp")(shifted)), [axis], keepdims=True)
+    left_out = Binary("or")(peaks, Binary("le")(shifted, _UNDERFLOW))
+    others = build.reduce("sum", Select()(left_out, 0, Unary("exp")(shifted)), [axis], keepdims=True)
     return shifted - Unary("log1p")(others + ties)
 
 

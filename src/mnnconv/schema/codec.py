@@ -158,12 +158,18 @@ def _write_table(builder: flatbuffers.Builder, table: Table) -> int:
         kind = field.kind
         if isinstance(kind, Scalar):
             flags = _FLAGS[kind.dtype]
-            builder.PrependSlot(flags, field.slot, flags.py_type(kind.stored(value)), kind.stored(field.default))
+            number = _single(value) if kind.dtype.kind == "f" else flags.py_type(kind.stored(value))
+            builder.PrependSlot(flags, field.slot, number, kind.stored(field.default))
             continue
         builder.PrependUOffsetTRelativeSlot(field.slot, offsets[field.slot], 0)
         if isinstance(kind, Union):
             builder.PrependUint8Slot(field.slot - 1, kind.tag.stored(type(value).__name__), 0)
     return builder.EndObject()
+
+
+def _single(number: float) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.float32(number))
 
 
 def _write(builder: flatbuffers.Builder, kind: Kind, value: Any) -> int:

@@ -12,6 +12,7 @@ from mnnconv.errors import Problem, UnsupportedError
 from mnnconv.ir import BOOL, I32, I64, Composite, Const, Graph, Node, Value, named, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES
+from mnnconv.schema.counts import Counts
 from mnnconv.schema.emitter import Emitter, Tensor
 from mnnconv.schema.ops import RULES
 from mnnconv.schema.rules import Native, Target
@@ -44,35 +45,45 @@ class _Lowering:
         self.graph = graph
         self.file = file
         self.uses = graph.use_counts()
+        self.counts = Counts()
         self.emitter = Emitter()
         self.tensors: dict[Value, Tensor] = {}
         self.replaced: dict[Node, Sequence[Value]] = {}
 
     def run(self, *, channels_last: bool, packed_inputs: Collection[str] = (), prefix: str = "") -> t.SubGraphProto:
         """A subgraph has a `prefix`, after which its inputs and outputs are named."""
-        graph, emitter, outermost = self.graph, self.emitter, not prefix
-        first = {node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Windowed)}
+        graph, emitter = self.graph, self.emitter
+        images = {node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Windowed)}
+        inputs: dict[Value, Tensor] = {}
         for i, x in enumerate(graph.inputs):
-            tag = "NHWC" if channels_last and x.rank > 2 and x not in first else "NCHW"
+            tag = "NHWC" if channels_last and x.rank > 2 and x not in images else "NCHW"
             tag = "NC4HW4" if x.name in packed_inputs else tag
-            self.tensors[x] = emitter.input(x.name if outermost else f"{prefix}in{i}", x.type, tag)
+            inputs[x] = self.tensors[x] = emitter.input(f"{prefix}in{i}" if prefix else x.name, x.type, tag)
+        for x in graph.inputs:
+            if x.dtype == BOOL and not prefix:  # the Module API describes it as uint8, and takes what it is given
+                self.tensors[x] = self._cast(inputs[x], I32)
         outputs = []
         for name, y in graph.outputs.items():
-            if isinstance(y.op, ops.Windowed) or y.rank <= 2 or not channels_last:
-                tag = "NCHW"
-            else:
-                tag, y = "NHWC", _as_conversion(y)
-            declared = outermost and y.dtype in (I64, BOOL) and not (y in graph.inputs and y.name == name)
             try:
-                tensor = emitter.retagged(self._tensor(y), tag)
-                if declared:
-                    cast = t.CastParam(srcT="DT_INT32", dstT=DATA_TYPES[y.dtype])
-                    (tensor,) = emitter.native(Native("Cast", cast, (y.type,), ("unpacked",)), [tensor])
-                outputs.append(emitter.output(name if outermost else f"{prefix}out{name}", tensor).index)
+                passed = y in inputs and y.name == name and not prefix
+                tensor = inputs[y] if passed else self._result(y, channels_last, declared=not prefix)
+                outputs.append(emitter.output(f"{prefix}out{name}" if prefix else name, tensor).index)
             except UnsupportedError as error:
                 self._refuse(error, name)
-        inputs = [self.tensors[x].index for x in graph.inputs]
-        return t.SubGraphProto(inputs=inputs, outputs=outputs, tensors=emitter.finish(), nodes=emitter.ops)
+        indexes = [x.index for x in inputs.values()]
+        return t.SubGraphProto(inputs=indexes, outputs=outputs, tensors=emitter.finish(), nodes=emitter.ops)
+
+    def _result(self, y: Value, channels_last: bool, *, declared: bool) -> Tensor:
+        """With `declared`, an int64 or a bool goes through a cast that records its type."""
+        if channels_last and y.rank > 2 and not isinstance(y.op, ops.Windowed):
+            tensor = self.emitter.retagged(self._tensor(_as_conversion(y)), "NHWC")
+        else:
+            tensor = self.emitter.retagged(self._tensor(y), "NCHW")
+        return self._cast(tensor, y.dtype) if declared and y.dtype in (I64, BOOL) else tensor
+
+    def _cast(self, x: Tensor, dtype: np.dtype) -> Tensor:
+        table = t.CastParam(srcT="DT_INT32", dstT=DATA_TYPES[dtype])
+        return self.emitter.native(Native("Cast", table, (x.type,), ("unpacked",)), [x])[0]
 
     def _subgraph(self, graph: Graph) -> t.SubGraphProto:
         name = f"subgraph{next(self.file.numbers)}"
@@ -123,7 +134,7 @@ class _Lowering:
 
     def _replacement(self, node: Node) -> Sequence[Value]:
         if node not in self.replaced:
-            target = Target(node.types, self.uses, self.file.weight_copies, self._subgraph)
+            target = Target(node.types, self.uses, self.file.weight_copies, self.counts, self._subgraph)
             with named(node.name):
                 try:
                     result = _lower(node, target)

@@ -7,7 +7,7 @@ file's own, and from simpler IR ops, which are lowered in turn. A raising takes 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -53,6 +53,8 @@ class Target:
     types: tuple[Type, ...]
     uses: Counter[Value]
     weight_copies: int
+    #: The integers that are small enough for float32.
+    counts: Container[Value]
     #: Add a subgraph to the file.
     subgraph: Callable[[Graph], t.SubGraphProto]
 

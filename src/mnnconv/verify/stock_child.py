@@ -31,13 +31,18 @@ def _load(path: str) -> tuple[Any, dict[str, Any]]:
 
 
 def _variable(array: np.ndarray, declared: Any) -> Any:
-    """`array` in the declared input's type and in its layout, or in the plain form of a packed layout."""
+    """`array` in a type that stock computes in, and in the declared input's layout or the plain form of it."""
     from MNN import expr
 
-    types = {"float32": expr.float, "int32": expr.int, "uint8": expr.uint8, "int8": expr.int8}
-    name = next((name for name, dtype in types.items() if dtype == declared.dtype), "int32")
+    name = "float32" if array.dtype.kind == "f" else array.dtype.name if array.dtype.name in _types() else "int32"
     layout = expr.NHWC if declared.data_format == expr.NHWC else expr.NCHW
-    return expr.const(array.astype(name).tobytes(), list(array.shape), layout, types[name])
+    return expr.const(array.astype(name).tobytes(), list(array.shape), layout, _types()[name])
+
+
+def _types() -> dict[str, Any]:
+    from MNN import expr
+
+    return {"float32": expr.float, "int32": expr.int, "uint8": expr.uint8, "int8": expr.int8}
 
 
 def _read(variable: Any) -> np.ndarray:
@@ -46,8 +51,7 @@ def _read(variable: Any) -> np.ndarray:
     if variable is None or not variable.valid:
         raise Failure("it computed no value for an output")
     if 0 in variable.shape:
-        types = {"float32": expr.float, "uint8": expr.uint8, "int8": expr.int8}
-        return np.zeros(variable.shape, next((name for name, t in types.items() if t == variable.dtype), "int32"))
+        return np.zeros(variable.shape, next((name for name, t in _types().items() if t == variable.dtype), "int32"))
     if variable.data_format == expr.NC4HW4:
         variable = expr.convert(variable, expr.NCHW)
     return np.array(variable.read())  # a copy: the view dies with the variable

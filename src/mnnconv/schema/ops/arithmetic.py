@@ -7,12 +7,12 @@ import functools
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import BOOL, F32, I32, I64, INT_MAX, Const, Value, build, constant, ops
+from mnnconv.ir import BOOL, F32, I32, I64, INT_MAX, Const, Op, Value, build, constant, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import sized
 from mnnconv.schema.idioms import as_bool, same, was_bool
 from mnnconv.schema.ops.pointwise import SPELLED
-from mnnconv.schema.rules import ANY, PACKED, Rules, Site, Target, choose, flipped, is_number
+from mnnconv.schema.rules import ANY, PACKED, Native, Rules, Site, Target, choose, flipped, is_number
 
 rules = Rules()
 
@@ -25,7 +25,8 @@ _BINARY: dict[ops.BinaryKind, str] = {
 _KINDS = flipped(_BINARY) | {"LOGICALXOR": "xor"}
 # Logic on 0 and 1 is written as arithmetic, which every backend of stock has.
 _LOGIC: dict[ops.BinaryKind, ops.BinaryKind] = {"and": "mul", "or": "max", "xor": "ne"}
-_ELTWISE = {"PROD": "mul", "SUM": "add", "MAXIMUM": "max", "SUB": "sub"}
+_EXTREMES: dict[Op | None, ops.BinaryKind] = {ops.Binary("lt"): "min", ops.Binary("gt"): "max"}
+_ELTWISE: dict[str, ops.BinaryKind] = {"PROD": "mul", "SUM": "add", "MAXIMUM": "max", "SUB": "sub"}
 
 
 def saturated(x: Value) -> Value:
@@ -38,25 +39,48 @@ def saturated(x: Value) -> Value:
 def _float_mod(a: Value, b: Value) -> Value:
     """Stock's FLOORMOD rounds the quotient, so this corrects the sign of the exact remainder."""
     rest = ops.Binary("fmod")(a, b)
-    return ops.Select()(ops.Binary("lt")(rest * ops.Unary("sign")(b), 0.0), rest + b, rest)
+    return ops.Select()(ops.Binary("ge")(rest * ops.Unary("sign")(b), 0.0), rest, rest + b)
+
+
+def _exact_product(near: Value, a: Value, b: Value) -> Value:
+    """A product rounded to float32 is off by less than 2048, which the product of the low 12 bits puts right."""
+    def low(x: Value) -> Value:
+        return ops.Binary("and")(x, 4095)
+
+    exact = Native("BinaryOp", t.BinaryOp(opType="MUL", T="DT_INT32"), (near.type,))(low(a), low(b))
+    return near + (low(exact - near + 2048) - 2048)
 
 
 @rules.lowers(ops.Binary)
 def lower_binary(op: ops.Binary, out: Target, a: Value, b: Value) -> Value:
-    kind, floats = op.kind, a.dtype == F32
-    if kind == "floordiv" and floats:
+    kind, floats = _LOGIC.get(op.kind, op.kind) if a.dtype == BOOL else op.kind, a.dtype == F32
+    if (other := _float_form(kind, a, b) if floats else _integer_form(kind, out, a, b)) is not None:
+        return other
+    # Each of MOD and FLOORMOD has one meaning on floats and the other on integers.
+    name = _BINARY.get(kind) or ("MOD" if floats or kind == "mod" else "FLOORMOD")
+    table = t.BinaryOp(opType=name, T="DT_FLOAT" if floats else "DT_INT32")
+    y = out("BinaryOp", table, a, b, layouts=ANY * 2 if out.type.dtype == F32 else ())
+    return _exact_product(y, a, b) if kind == "mul" and not (floats or (a in out.counts and b in out.counts)) else y
+
+
+def _float_form(kind: ops.BinaryKind, a: Value, b: Value) -> Value | None:
+    """On x86, LESS and EQUAL compare the bits of floats, which misorders negative numbers and parts 0 from -0."""
+    if kind == "lt":
+        return ops.Binary("gt")(b, a)
+    if kind == "eq" and not (isinstance(b, Const) and (np.abs(b.array) > 0).all()):
+        return ops.Unary("not")(ops.Binary("ne")(a, b))
+    if kind == "floordiv":
         return ops.Unary("floor")(a / b)  # stock divides in double precision, and may land below a whole number
-    if kind == "mod" and floats:
-        return _float_mod(a, b)
-    if kind == "fmod" and not floats:
-        return a - a / b * b
-    if kind in ("min", "max"):
+    return _float_mod(a, b) if kind == "mod" else None
+
+
+def _integer_form(kind: ops.BinaryKind, out: Target, a: Value, b: Value) -> Value | None:
+    if kind == "sqdiff":
+        return ops.Unary("square")(a - b)
+    if kind in ("min", "max") and not (a in out.counts and b in out.counts):
         a, b = saturated(a), saturated(b)
-    if a.dtype == BOOL:
-        kind = _LOGIC.get(kind, kind)
-    # MOD has the sign of the dividend on floats, and of the divisor on integers.
-    table = t.BinaryOp(opType=_BINARY.get(kind, "MOD"), T="DT_FLOAT" if floats else "DT_INT32")
-    return out("BinaryOp", table, a, b, layouts=ANY * 2 if out.type.dtype == F32 else ())
+        return ops.Select()(ops.Binary("lt" if kind == "min" else "gt")(a, b), a, b)
+    return None
 
 
 @rules.raises("BinaryOp")
@@ -77,6 +101,8 @@ def _binary(name: str, a: Value, b: Value) -> Value:
     if name == "MUL_SILU":
         return a * ops.Unary("silu")(b)
     kind = choose(_KINDS, name, "the binary op")
+    if kind in ("min", "max") and a.dtype == F32 and isinstance(b, Const) and b.rank == 0:
+        return (ops.Clip(low=b.items[0]) if kind == "max" else ops.Clip(high=b.items[0]))(a)
     first, second = was_bool(a), was_bool(b)
     if first and a.dtype == I32:
         if second and b.dtype == I32 and kind in _LOGIC.values():
@@ -93,7 +119,7 @@ def raise_eltwise(site: Site, *terms: Value) -> Value:
         if table.coeff.tolist() != [1, 0]:
             raise UnsupportedError("Eltwise with coefficients")
         return terms[0]
-    return functools.reduce(ops.Binary(choose(_ELTWISE, table.type, "the Eltwise type")), terms)  # type: ignore[arg-type]
+    return functools.reduce(ops.Binary(choose(_ELTWISE, table.type, "the Eltwise type")), terms)
 
 
 @rules.raises("SpatialProduct")
@@ -114,7 +140,10 @@ def raise_select(site: Site, condition: Value, a: Value, b: Value) -> Value:
     site.gives = site.tags[1]
     if isinstance(b.op, ops.Broadcast) and same(b.inputs[1], ops.Shape()(a)):
         b = b.inputs[0]
-    y = ops.Select()(as_bool(condition), a, b)
+    condition = as_bool(condition)
+    if a.dtype == I32 and condition.op in _EXTREMES and all(map(same, condition.inputs, (a, b))):
+        return ops.Binary(_EXTREMES[condition.op])(a, b)
+    y = ops.Select()(condition, a, b)
     return _spelled(y) or y
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import Const, ShapeError, Value, build, ops
+from mnnconv.ir import INT_MAX, Const, ShapeError, Value, build, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import sized
 from mnnconv.schema.ops.linear import as_dense
@@ -41,6 +41,8 @@ def lower_conv(op: ops.Conv, out: Target, x: Value, w: Value, bias: Value) -> Va
         repeated = build.take(x, np.arange(outputs, dtype=np.int32) // (outputs // op.groups), axis=1)
         return replace(op, groups=outputs)(repeated, w, bias)
     depthwise = per_group == 1 and op.groups > 1
+    if op.groups > 1 and not depthwise and len(kernel) == 1:  # stock's grouped form crashes on rank 3
+        return _planar(op, x, w, bias)
     if op.groups > 1 and not depthwise and not out.embeds(w, bias):
         return _by_groups(op, x, w, bias)
     common = _common(op, kernel, per_group * op.groups, outputs)
@@ -53,12 +55,14 @@ def lower_deconv(op: ops.ConvTranspose, out: Target, x: Value, w: Value, bias: V
     if op.act not in (None, ops.RELU, ops.RELU6) and op.act:
         return op.act(replace(op, act=None)(x, w, bias))
     if len(kernel) == 1:
-        planar = replace(op, strides=(*op.strides, 1), dilations=(*op.dilations, 1), pads=(*op.pads, (0, 0)),
-                         output_pads=(*op.output_pads, 0))  # fmt: skip
-        return planar(x.unsqueeze(3), w.unsqueeze(3), bias).squeeze(3)
+        return _planar(op, x, w, bias)
     if len(kernel) > 2:
         flipped = w.slice(2, step=-1).transpose((0, 2, 1, *range(3, w.rank))).reshape(-1, per_group, *kernel[1:])
         return _by_planes(op, _spread(op, x, op.extents(kernel)[0]), flipped, bias, kernel[0], 1)
+    if any(max(pair) >= extent for pair, extent in zip(op.pads, op.extents(kernel), strict=True)):
+        y = replace(op, pads=((0, 0), (0, 0)))(x, w, bias)  # stock crashes if a whole window is cut away
+        starts, ends = zip(*((before, -after or INT_MAX) for before, after in op.pads), strict=True)
+        return ops.Slice((2, 3), (1, 1))(y, starts, ends)
     depthwise = op.groups == inputs > 1 and per_group == 1
     if op.groups > 1 and not depthwise:
         return _by_groups(op, x, w, bias)
@@ -87,6 +91,13 @@ def _common(op: Convolution, kernel: Sequence[int], inputs: int, outputs: int) -
     if (top, left) != (bottom, right):
         common.pads = (top, left, bottom, right)
     return common
+
+
+def _planar(op: Convolution, x: Value, w: Value, bias: Value) -> Value:
+    """One dimension as two."""
+    neutral = {"strides": 1, "dilations": 1, "pads": (0, 0), "output_pads": 0}
+    longer: dict[str, Any] = {name: (*v, neutral[name]) for name, v in vars(op).items() if isinstance(v, tuple)}
+    return replace(op, **longer)(x.unsqueeze(3), w.unsqueeze(3), bias).squeeze(3)
 
 
 def _by_groups(op: Convolution, x: Value, w: Value, bias: Value) -> Value:

@@ -1,13 +1,15 @@
-"""Gathers and scatters. Stock does not count a negative index from the end, so indices are taken modulo the size."""
+"""Gathers and scatters. Stock does not count a negative index from the end, so the size is added to it first."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from mnnconv.ir import I32, Const, Value, build, normal_axis, ops
+from mnnconv.errors import UnsupportedError
+from mnnconv.ir import F32, I32, Const, Value, build, normal_axis, ops
 from mnnconv.schema import tables as t
-from mnnconv.schema.idioms import size_of, sizes_in, was_bool
-from mnnconv.schema.rules import Rules, Site, Target, choose, flipped, integers
+from mnnconv.schema.idioms import same, size_of, sizes_in, was_bool
+from mnnconv.schema.ops.ranking import any_order, as_top_k
+from mnnconv.schema.rules import Native, Rules, Site, Target, choose, flipped, integers
 
 rules = Rules()
 
@@ -22,17 +24,22 @@ def _wrapped(indices: Value, sizes: Any) -> Value:
         isinstance(source.op, ops.TopK) and source.index == 1
     ):
         return indices
-    return indices.astype(I32) % sizes
+    indices = indices.astype(I32)
+    negative, moved = ops.Binary("lt")(indices, 0), indices + sizes
+    if isinstance(moved, Const):
+        return ops.Select()(negative, moved, indices)
+    return Native("Select", None, (indices.type,))(negative, moved, indices)
 
 
-def _unwrapped(indices: Value, x: Value, *axes: int) -> Value | None:
-    if indices.op == ops.Binary("mod") and indices.inputs[0].rank >= indices.inputs[1].rank:
-        sizes = sizes_in(indices.inputs[1])
-        if sizes == [size_of(x, axis) for axis in axes] and (
-            len(axes) == 1 or indices.inputs[0].shape == indices.shape
-        ):
-            return indices.inputs[0]
-    return None
+def _unwrapped(indices: Value, x: Value, *axes: int) -> Value:
+    """The indices before `_wrapped`, if they went through it."""
+    if isinstance(indices.op, ops.Select):
+        negative, moved, given = indices.inputs
+        if moved.op == ops.Binary("add") and moved.inputs[0] is given and given.shape == indices.shape:
+            sizes = [size_of(x, axis) for axis in axes]
+            if same(negative, ops.Binary("lt")(given, 0)) and sizes_in(moved.inputs[1]) == sizes:
+                return given
+    return indices
 
 
 def _axis(x: Value, axis: Value | None) -> int:
@@ -47,7 +54,7 @@ def lower_gather(op: ops.Gather, out: Target, x: Value, indices: Value) -> Value
 @rules.raises("Gather", "GatherV2")
 def raise_gather(site: Site, x: Value, indices: Value, given: Value | None = None) -> Value:
     axis = normal_axis(site.op.main.axis, x.rank) if isinstance(site.op.main, t.Axis) else _axis(x, given)
-    return ops.Gather(axis)(x, _unwrapped(indices, x, axis) or indices)
+    return ops.Gather(axis)(x, _unwrapped(indices, x, axis))
 
 
 @rules.lowers(ops.GatherElements)
@@ -58,7 +65,8 @@ def lower_gather_elements(op: ops.GatherElements, out: Target, x: Value, indices
 @rules.raises("GatherElements")
 def raise_gather_elements(site: Site, x: Value, indices: Value, given: Value | None = None) -> Value:
     axis = _axis(x, given)
-    return ops.GatherElements(axis)(x, _unwrapped(indices, x, axis) or indices)
+    y = ops.GatherElements(axis)(x, _unwrapped(indices, x, axis))
+    return as_top_k(y) or y
 
 
 def _rows(x: Value, indices: Value, first: int = 0) -> Value:
@@ -87,7 +95,31 @@ def raise_gather_nd(site: Site, x: Value, indices: Value) -> Value:
     batch_dims = site.table(t.Axis).axis
     if batch_dims:  # the first coordinate then counts through the batch axes as well
         x = x.reshape(-1, *x.dims()[batch_dims + 1 :])
-    return ops.GatherND()(x, _unwrapped(indices, x, *range(indices.dim(-1))) or indices)
+    return ops.GatherND()(x, _unwrapped(indices, x, *range(indices.dim(-1))))
+
+
+def _combines(combine: str, x: Value) -> bool:
+    return combine == "replace" or (combine in ("add", "mul") and x.dtype == F32)
+
+
+def _cells(x: Value) -> Value:
+    return build.arange(build.volume(x.dims())).reshape(*x.dims())
+
+
+def _by_sorting(combine: str, x: Value, cells: Value, updates: Value) -> Value:
+    """The scatters that stock cannot combine, from the one that overwrites, in which the last update wins."""
+    if combine == "mul":
+        raise UnsupportedError("a scatter that multiplies integers")
+    cells, updates, flat = cells.reshape(-1), updates.reshape(-1), x.reshape(-1)
+    order = any_order(cells if combine == "add" else updates, largest=combine == "min")
+    cells, updates = (ops.Gather(0, negative=False)(v, order) for v in (cells, updates))
+    put = ops.ScatterElements(0)
+    if combine != "add":
+        return ops.Binary("max" if combine == "max" else "min")(flat, put(flat, cells, updates)).reshape(*x.dims())
+    # A cell gains the running sum after its last update, less that before its first.
+    zeros, running = build.full(flat.dims(), 0, x.dtype), ops.CumSum(0)(updates)
+    before = put(zeros, cells.slice(0, step=-1), (running - updates).slice(0, step=-1))
+    return (flat + put(zeros, cells, running) - before).reshape(*x.dims())
 
 
 def _combining(combine: str) -> t.BinaryOp:
@@ -101,18 +133,22 @@ def _combine(site: Site) -> Any:
 
 @rules.lowers(ops.ScatterElements)
 def lower_scatter_elements(op: ops.ScatterElements, out: Target, x: Value, indices: Value, updates: Value) -> Value:
+    if not _combines(op.combine, x):
+        return _by_sorting(op.combine, x, ops.GatherElements(op.axis)(_cells(x), indices), updates)
     return out("ScatterElements", _combining(op.combine), x, _wrapped(indices, x.dim(op.axis)), updates, op.axis)
 
 
 @rules.raises("ScatterElements")
 def raise_scatter_elements(site: Site, x: Value, indices: Value, updates: Value, given: Value | None = None) -> Value:
     axis = _axis(x, given)
-    return ops.ScatterElements(axis, _combine(site))(x, _unwrapped(indices, x, axis) or indices, updates)
+    return ops.ScatterElements(axis, _combine(site))(x, _unwrapped(indices, x, axis), updates)
 
 
 @rules.lowers(ops.ScatterND)
 def lower_scatter_nd(op: ops.ScatterND, out: Target, x: Value, indices: Value, updates: Value) -> Value:
     """Stock finds the size of an update rightly only if as many axes list the rows as each row has coordinates."""
+    if not _combines(op.combine, x):
+        return _by_sorting(op.combine, x, ops.GatherND()(_cells(x), indices), updates)
     depth, rows = indices.dim(-1), _rows(x, indices)
     if indices.rank - 1 != depth:
         leading = (*[1] * (depth - 1), -1)
@@ -124,7 +160,7 @@ def lower_scatter_nd(op: ops.ScatterND, out: Target, x: Value, indices: Value, u
 def raise_scatter_nd(site: Site, indices: Value, updates: Value, shape: Value, x: Value | None = None) -> Value:
     site.gives = site.tags[1]
     x = x or build.full([shape], 0, updates.dtype)
-    return ops.ScatterND(_combine(site))(x, _unwrapped(indices, x, *range(indices.dim(-1))) or indices, updates)
+    return ops.ScatterND(_combine(site))(x, _unwrapped(indices, x, *range(indices.dim(-1))), updates)
 
 
 @rules.lowers(ops.NonZero)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from mnnconv.ir import BOOL, F32, I8, I32, U8, Value, ops
@@ -40,13 +41,13 @@ def _expm1(x: Value) -> Value:
     """Stock subtracts 1 from exp(x), which loses a small x. Near zero, expm1(x) = 2 exp(x / 2) sinh(x / 2)."""
     half = x * 0.5
     near = _apply("exp", half) * _apply("sinh", half) * 2.0
-    return ops.Select()(ops.Binary("lt")(_apply("abs", x), 0.5), near, _apply("exp", x) - 1.0)
+    return ops.Select()(ops.Binary("le")(_apply("abs", x), 0.5), near, _apply("exp", x) - 1.0)
 
 
 def _log1p(x: Value) -> Value:
     """Stock adds the 1 first, which loses a small x. Near zero, log1p(x) = 2 atanh(x / (x + 2))."""
     near = _apply("atanh", x / (x + 2.0)) * 2.0
-    return ops.Select()(ops.Binary("lt")(_apply("abs", x), 0.5), near, _apply("log", x + 1.0))
+    return ops.Select()(ops.Binary("le")(_apply("abs", x), 0.5), near, _apply("log", x + 1.0))
 
 
 #: The functions that are written as a `Select` of other ops, and recognised again there.
@@ -81,6 +82,8 @@ def raise_squashing(site: Site, x: Value) -> Value:
 
 @rules.lowers(ops.Clip)
 def lower_clip(op: ops.Clip, out: Target, x: Value) -> Value:
+    if op != ops.RELU and (math.isinf(op.low) or math.isinf(op.high)):  # not every backend takes an infinite bound
+        return ops.Binary("max")(x, float(op.low)) if op.high == math.inf else ops.Binary("min")(x, float(op.high))
     if op != ops.RELU:
         return out("ReLU6", t.Relu6(minValue=op.low, maxValue=op.high), x, layouts=ANY)
     if isinstance(x.op, ops.Binary) and x.op.kind in _WITH_RELU and out.sole(x):

@@ -1,17 +1,18 @@
-"""Reductions, running sums and rankings."""
+"""Reductions, softmax and running sums."""
 
 from __future__ import annotations
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import BOOL, F32, I32, Value, build, normal_axis, ops
 from mnnconv.schema import tables as t
-from mnnconv.schema.idioms import was_bool
+from mnnconv.schema.idioms import same, was_bool
 from mnnconv.schema.rules import PACKED, Rules, Site, Target, choose, flipped, integers
 
 rules = Rules()
 
 _REDUCTIONS = {"sum": "SUM", "mean": "MEAN", "prod": "PROD", "max": "MAXIMUM", "min": "MINIMUM"}
 _KINDS = flipped(_REDUCTIONS) | {"ANY": "max", "ALL": "min"}
+_FEWEST_LANES, _MOST_LANES = 4, 16
 
 
 @rules.lowers(ops.Reduce)
@@ -22,6 +23,10 @@ def lower_reduce(op: ops.Reduce, out: Target, x: Value) -> Value:
         return out("Pooling", t.Pool(type="AVEPOOL", isGlobal=True), x, layouts=PACKED)
     if op.kind == "mean" and x.dtype != F32:  # stock would truncate after each axis
         return ops.Reduce("sum", op.axes, op.keepdims)(x) / build.volume(x.dim(axis) for axis in op.axes)
+    if op.kind in ("sum", "prod") and len(op.axes) > 1 and any(x.shape[axis] is None for axis in op.axes):
+        for axis in op.axes:  # over several axes at once, stock sets only the first result of an empty input
+            x = ops.Reduce(op.kind, (axis,), keepdims=True)(x)
+        return x if op.keepdims else x.squeeze(*op.axes)
     return out("Reduction", t.ReductionParam(operation=_REDUCTIONS[op.kind], dim=op.axes, keepDims=op.keepdims), x)
 
 
@@ -34,6 +39,8 @@ def raise_reduce(site: Site, x: Value, given: Value | None = None) -> Value:
         x = x.astype(BOOL)
     elif kind in ("max", "min") and x.dtype == I32:
         x = was_bool(x) or x
+    if axes and isinstance(x.op, ops.Reduce) and x.op.kind == kind != "mean" and x.op.keepdims and table.keepDims:
+        x, axes = x.inputs[0], [*x.op.axes, *axes]
     return build.reduce(kind, x, axes, table.keepDims)
 
 
@@ -58,14 +65,25 @@ def raise_arg_reduce(site: Site, x: Value) -> Value:
     return values if table.outMaxVal else positions.astype(F32)
 
 
+def _below_zero(x: Value, axis: int) -> Value:
+    return x - ops.Reduce("max", (axis,), keepdims=True)(x)
+
+
 @rules.lowers(ops.Softmax)
 def lower_softmax(op: ops.Softmax, out: Target, x: Value) -> Value:
+    """Over fewer classes than a vector has lanes, with more than that behind them, stock forgets the maximum."""
+    behind = x.shape[op.axis + 1 :]
+    if (x.shape[op.axis] or 0) < _MOST_LANES and (None in behind or build.volume(behind) > _FEWEST_LANES):
+        x = _below_zero(x, op.axis)
     return out("Softmax", t.Axis(axis=op.axis), x)
 
 
 @rules.raises("Softmax")
 def raise_softmax(site: Site, x: Value) -> Value:
-    return ops.Softmax(normal_axis(site.table(t.Axis).axis, x.rank))(x)
+    axis = normal_axis(site.table(t.Axis).axis, x.rank)
+    if x.op == ops.Binary("sub") and x.inputs[0].rank == x.rank and same(x, _below_zero(x.inputs[0], axis)):
+        x = x.inputs[0]
+    return ops.Softmax(axis)(x)
 
 
 @rules.lowers(ops.CumSum)
@@ -79,13 +97,3 @@ def raise_cumsum(site: Site, x: Value, axis: Value) -> Value:
     return ops.CumSum(normal_axis(integers(axis, "an axis")[0], x.rank), table.exclusive, table.reverse)(x)
 
 
-@rules.lowers(ops.TopK)
-def lower_top_k(op: ops.TopK, out: Target, x: Value, k: Value) -> tuple[Value, ...]:
-    return out.all("TopKV2", t.TopKV2(sorted=True, largest=op.largest), x, k, op.axis)
-
-
-@rules.raises("TopKV2")
-def raise_top_k(site: Site, x: Value, k: Value, axis: Value | None = None) -> tuple[Value, ...]:
-    site.gives = site.tags[:2]
-    along = normal_axis(integers(axis, "an axis")[0] if axis else -1, x.rank)
-    return ops.TopK(along, site.table(t.TopKV2).largest).apply(x, k.reshape())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -175,6 +176,14 @@ def raise_old_resize(site: Site, x: Value) -> Value:
 
 @rules.lowers(ops.GridSample)
 def lower_grid_sample(op: ops.GridSample, out: Target, x: Value, grid: Value) -> Value:
+    """Stock does not reflect, and rounds halves up; so the grid is folded, and moved to the centres of its cells."""
+    if op.padding == "reflection":
+        return replace(op, padding="border")(x, 1.0 - ops.Unary("abs")((grid + 1.0) % 4.0 - 2.0))
+    if op.mode == "nearest":
+        sizes = build.vector(x.dim(3), x.dim(2)).astype(F32)
+        low, span = (0.0, sizes - 1.0) if op.align_corners else (-0.5, sizes)
+        cells = ops.Unary("round")((grid + 1.0) / 2.0 * span + low)
+        grid = (cells - low) / ops.Binary("max")(span, 1.0) * 2.0 - 1.0
     mode = "NEAREST" if op.mode == "nearest" else "BILINEAR"
     table = t.GridSample(mode=mode, paddingMode=_BORDERS[op.padding], alignCorners=op.align_corners)
     return out("GridSample", table, x, grid, layouts=PACKED)

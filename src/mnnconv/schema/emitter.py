@@ -91,14 +91,17 @@ class Emitter:
             return x
         if {x.tag, tag} == {"NHWC", "NC4HW4"}:
             return self.retagged(self.retagged(x, "NCHW"), tag)
-        if "NHWC" not in (x.tag, tag) or x.rank <= 2:
+        if "NHWC" not in (x.tag, tag) or x.rank == 2:
             return self._convert(x, tag, x.type)
         row = Type(x.type.dtype, (1, x.type.size))
         (flat,) = self._emit("Reshape", t.Reshape(dims=(1, -1)), [x], [row], x.tag)
+        flat = self._convert(flat, tag, row)
+        if all(x.type.shape[1:]):
+            dims = (-1, *(n or 0 for n in x.type.shape[1:]))
+            return self._emit("Reshape", t.Reshape(dims=dims), [flat], [x.type], tag)[0]
         (shape,) = self._emit("Shape", None, [x], [Type(I32, (x.rank,))], "NCHW")
-        if 0 in x.type.shape or not x.type.static:
-            shape = self._convert(shape, "NHWC", shape.type)  # so that a 0 in it means 0
-        return self._emit("Reshape", t.Reshape(), [self._convert(flat, tag, row), shape], [x.type], tag)[0]
+        literal = self.retagged(shape, "NHWC")  # so that a 0 in it means 0
+        return self._emit("Reshape", t.Reshape(), [flat, literal], [x.type], tag)[0]
 
     def finish(self) -> list[str]:
         """Make every name unique, and give those of the tensors."""

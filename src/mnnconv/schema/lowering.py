@@ -18,7 +18,17 @@ from mnnconv.schema.ops import RULES
 from mnnconv.schema.rules import Native, Target
 
 # Stock computes nothing in 8 bits; these ops only move or convert them.
-_TAKE_BYTES = (ops.Cast, ops.Quantize, ops.Dequantize, ops.Shape, ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Transpose, ops.Control)
+_TAKE_BYTES = (
+    ops.Cast,
+    ops.Quantize,
+    ops.Dequantize,
+    ops.Shape,
+    ops.Reshape,
+    ops.Squeeze,
+    ops.Unsqueeze,
+    ops.Transpose,
+    ops.Control,
+)
 
 
 def lower(graph: Graph, *, channels_last: bool, packed_inputs: Collection[str], weight_copies: int) -> t.Net:

@@ -37,6 +37,9 @@ def raise_net(net: t.Net) -> Graph:
     raising = _Raising(net)
     results = raising.call(main, fed)
     makers = {net.tensorName[index]: op for op in net.oplists for index in op.outputIndexes}
+    for name, op in makers.items():
+        if op.type == "Identity" and op.inputIndexes:
+            makers[name] = makers.get(net.tensorName[op.inputIndexes[0]], op)
     given = {x.name: x for x in inputs}
     return Graph(inputs, {name: given.get(name) or _declared(y.value, makers[name]) for name, y in results.items()})
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from mnnconv.schema import tables as t
 
 _MODULE_ONLY = {
@@ -34,15 +36,31 @@ _READ_ONLY_SHAPES = frozenset({"Shape", "Size", "Rank", "ZerosLike", "PriorBox"}
 def module_reasons(net: t.Net) -> tuple[str, ...]:
     """Each reason once, with the first op that has it; none if the Session API will do."""
     varying: set[int] = set()  # the tensors that depend on the values of an input
+    padded = _padded(net)
     reasons: dict[str, str] = {}
     for op in net.oplists:
         shaping = _SHAPING.get(op.type, ())
         if isinstance(op.main, t.Convolution2D) and op.main.common and op.main.common.hasOutputShape:
             shaping = (len(op.inputIndexes) - 1,)
-        if op.type in _MODULE_ONLY and not isinstance(op.main, t.LoopParam):
+        filled = op.type == "NonMaxSuppressionV2" and padded.issuperset(op.outputIndexes)
+        if op.type in _MODULE_ONLY and not isinstance(op.main, t.LoopParam) and not filled:
             reasons.setdefault(_MODULE_ONLY[op.type], op.name or op.type)
         elif any(index in varying for i, index in enumerate(op.inputIndexes) if i in shaping):
             reasons.setdefault("a shape that depends on the values of an input", op.name or op.type)
         if op.type == "Input" or (op.type not in _READ_ONLY_SHAPES and not varying.isdisjoint(op.inputIndexes)):
             varying.update(op.outputIndexes)
     return tuple(f"{reason} (op {name!r})" for reason, name in reasons.items())
+
+
+def _padded(net: t.Net) -> set[int]:
+    """The tensors whose only reader appends -1s. The Session API fills a suppression's result up with the same."""
+    readers = Counter(index for op in net.oplists for index in op.inputIndexes)
+    fills = {
+        index
+        for op in net.oplists
+        if isinstance(blob := op.main, t.Blob) and len(blob.dims) == 1 and blob.int32s is not None
+        if (blob.int32s == -1).all()
+        for index in op.outputIndexes
+    }
+    pairs = (op.inputIndexes for op in net.oplists if op.type == "Concat" and len(op.inputIndexes) == 2)
+    return {first for first, second in pairs if second in fills and readers[first] == 1}

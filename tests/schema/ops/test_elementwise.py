@@ -20,7 +20,9 @@ def test_unary_is_right_element_by_element(kind, tmp_path):
     check_graph(graph, {"x0": WIDE})
     schema.write(graph, tmp_path / "m.mnn", source="ONNX")
     absolute = {"gelu_tanh": 5e-4, "expm1": 0, "log1p": 0}.get(kind, 1e-6)
-    np.testing.assert_allclose(stock().run(tmp_path / "m.mnn", {"x0": WIDE})["y0"], graph.eval([WIDE])[0], 1e-4, absolute)
+    np.testing.assert_allclose(
+        stock().run(tmp_path / "m.mnn", {"x0": WIDE})["y0"], graph.eval([WIDE])[0], 1e-4, absolute
+    )
     assert round_trip(graph)[1] == ["Unary"]
 
 
@@ -32,7 +34,15 @@ def test_saturating_functions_take_huge_arguments():
 
 @pytest.mark.parametrize(
     "op",
-    [ops.RELU, ops.RELU6, ops.Clip(-1, 2), ops.Clip(high=1), ops.Clip(-0.5), *map(ops.LeakyRelu, (0.1, 2, -1)), ops.Elu(0.7)],
+    [
+        ops.RELU,
+        ops.RELU6,
+        ops.Clip(-1, 2),
+        ops.Clip(high=1),
+        ops.Clip(-0.5),
+        *map(ops.LeakyRelu, (0.1, 2, -1)),
+        ops.Elu(0.7),
+    ],
     ids=str,
 )
 def test_activations(op):
@@ -72,7 +82,9 @@ def test_integer_products_keep_every_bit():
 
 def test_comparisons_of_negative_numbers_zeros_and_nans():
     a, b = (np.array(v, F32) for v in ([-1, -2, -0.0, 0, np.nan, 1, np.nan], [-2, -1, 0, -0.0, 1, np.nan, np.nan]))
-    check(lambda a, b: [ops.Binary(k)(a, c) for k in ("lt", "le", "gt", "ge", "eq", "ne") for c in (b, 0.0, -1.0)], a, b)
+    check(
+        lambda a, b: [ops.Binary(k)(a, c) for k in ("lt", "le", "gt", "ge", "eq", "ne") for c in (b, 0.0, -1.0)], a, b
+    )
 
 
 def test_float_division_at_its_edges():
@@ -98,12 +110,18 @@ def test_broadcasting(first):
 @pytest.mark.parametrize("shapes", list(itertools.product([(), (3,), (2, 1), (2, 3)], repeat=2)), ids=str)
 def test_select_broadcasts_each_operand(shapes):
     conditions = [randn(*shape, seed=2) > 0 for shape in [(), (2, 1), (2, 3)]]
-    check(lambda a, b, *cs: [ops.Select()(c, a, b) for c in cs], randn(*shapes[0]), randn(*shapes[1], seed=1), *conditions)
+    check(
+        lambda a, b, *cs: [ops.Select()(c, a, b) for c in cs], randn(*shapes[0]), randn(*shapes[1], seed=1), *conditions
+    )
 
 
 def test_a_mask_of_infinities_reaches_softmax():
     mask = np.array([[0, -np.inf, 0, np.finfo(F32).min]], F32)
-    check(lambda x, m: [ops.Softmax(1)(x + m), ops.Softmax(1)(ops.Select()(m.astype(BOOL), -np.inf, x))], randn(3, 4), mask)
+    check(
+        lambda x, m: [ops.Softmax(1)(x + m), ops.Softmax(1)(ops.Select()(m.astype(BOOL), -np.inf, x))],
+        randn(3, 4),
+        mask,
+    )
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -113,10 +131,15 @@ def test_casts(dtype):
 
 
 def test_casts_between_integers_wrap():
-    check(lambda x: [x.astype(I8), x.astype(U8), x.astype(U8).astype(I8), x.astype(I8).astype(U8)], ints(20, low=-300, high=300))
+    check(
+        lambda x: [x.astype(I8), x.astype(U8), x.astype(U8).astype(I8), x.astype(I8).astype(U8)],
+        ints(20, low=-300, high=300),
+    )
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((2, 5), 1), ((2, 5, 3), 1), ((2, 5, 3, 2), 1), ((2, 3, 2, 5), 3), ((2, 5, 1, 2, 3), 1)])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((2, 5), 1), ((2, 5, 3), 1), ((2, 5, 3, 2), 1), ((2, 3, 2, 5), 3), ((2, 5, 1, 2, 3), 1)]
+)
 def test_per_channel_ops(shape, axis):
     def both(x, v):
         vectors = [v, Const(randn(5, seed=3))]

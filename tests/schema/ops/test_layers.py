@@ -20,12 +20,19 @@ def test_dense(shape):
 
 
 @pytest.mark.parametrize(
-    ("a", "b"), [((), ()), ((2,), ()), ((), (3,)), ((2, 1), (1, 3)), ((2, 3), (3,)), ((2, 1, 2), (3, 1)), ((1,), (1, 1))], ids=str
+    ("a", "b"),
+    [((), ()), ((2,), ()), ((), (3,)), ((2, 1), (1, 3)), ((2, 3), (3,)), ((2, 1, 2), (3, 1)), ((1,), (1, 1))],
+    ids=str,
 )
 def test_matmul(a, b):
     def products(x, y):
         xt, yt = (v.transpose((*range(v.rank - 2), v.rank - 1, v.rank - 2)) for v in (x, y))
-        return [ops.MatMul()(x, y), ops.MatMul(True)(xt, y), ops.MatMul(False, True)(x, yt), ops.MatMul(True, True)(xt, yt)]
+        return [
+            ops.MatMul()(x, y),
+            ops.MatMul(True)(xt, y),
+            ops.MatMul(False, True)(x, yt),
+            ops.MatMul(True, True)(xt, yt),
+        ]
 
     check(products, randn(*a, 4, 5), randn(*b, 5, 3))
     check(products, randn(*a, 1, 5), randn(*b, 5, 1), unknown=False)
@@ -35,15 +42,30 @@ def test_matmul(a, b):
 def test_reductions(dtype):
     kinds = ["max", "min"] if dtype == BOOL else ["sum", "mean", "prod", "max", "min"]
     choices = [((0,), True), ((3,), False), ((2, 3), False), ((2, 3), True), ((0, 2), False)]
-    x = randn(2, 3, 2, 5) if dtype == F32 else ints(2, 3, 2, 5, low=0 if dtype in (U8, BOOL) else -4, high=4).astype(dtype)
+    x = (
+        randn(2, 3, 2, 5)
+        if dtype == F32
+        else ints(2, 3, 2, 5, low=0 if dtype in (U8, BOOL) else -4, high=4).astype(dtype)
+    )
     check(lambda x: [*(ops.Reduce(kind, *c)(x) for kind in kinds for c in choices), build.reduce("max", x)], x)
 
 
 def test_reductions_of_extreme_and_no_values():
     x = np.array([[-np.inf, -np.inf], [-1e30, -3e38], [np.inf, 1]], F32)
-    check(lambda x: [build.reduce("max", x, [1]), build.reduce("min", -x, [1]), build.reduce("max", x.slice(0, 0, 2), [0])], x)
+    check(
+        lambda x: [
+            build.reduce("max", x, [1]),
+            build.reduce("min", -x, [1]),
+            build.reduce("max", x.slice(0, 0, 2), [0]),
+        ],
+        x,
+    )
     check(lambda x: [build.reduce("max", x), build.reduce("sum", x)], np.array([2**24 + 1, 2**24, 2], I32))
-    check(lambda x: [build.reduce(kind, x, axes) for kind in ("sum", "prod") for axes in ([1], [1, 2])], randn(2, 0, 3))
+
+    def of_nothing(x, count):
+        return [build.reduce(kind, x.slice(1, 0, count), axes) for kind in ("sum", "prod") for axes in ([1], [1, 2])]
+
+    check(of_nothing, randn(2, 4, 3), 0)
 
 
 @pytest.mark.parametrize("dtype", [F32, I64], ids=str)
@@ -52,7 +74,11 @@ def test_rankings_put_the_first_of_equals_first(dtype):
     check(lambda x: [ops.ArgReduce(axis, kind, axis == 1)(x) for axis in range(3) for kind in ("max", "min")], x)
     check(lambda x: ops.ArgReduce(0)(x), x[0, 0])
     for axis, k in [(0, 2), (1, 1), (1, 7), (1, 40), (2, 3)]:
-        check(lambda x, axis=axis, k=k: [*ops.TopK(axis).apply(x, k), *ops.TopK(axis, False).apply(x, k)], x, unknown=False)
+        check(
+            lambda x, axis=axis, k=k: [*ops.TopK(axis).apply(x, k), *ops.TopK(axis, False).apply(x, k)],
+            x,
+            unknown=False,
+        )
     check(lambda x, k: ops.TopK(0).apply(x, k), x[0, :, 0], np.int64(3))
     for unknown in (False, True):
         assert round_trip(graph_of(lambda x: ops.TopK(1).apply(x, 7)[1], x.astype(F32), unknown=unknown))[1] == ["TopK"]
@@ -65,7 +91,12 @@ def test_softmax(shape):
 
 @pytest.mark.parametrize("dtype", [F32, I32], ids=str)
 def test_running_sums(dtype):
-    sums = [ops.CumSum(axis, exclusive, reverse) for axis in range(3) for exclusive in (False, True) for reverse in (False, True)]
+    sums = [
+        ops.CumSum(axis, exclusive, reverse)
+        for axis in range(3)
+        for exclusive in (False, True)
+        for reverse in (False, True)
+    ]
     check(lambda x: [op(x) for op in sums], (randn(3, 1, 4) * 9).astype(dtype))
 
 
@@ -88,7 +119,11 @@ def test_normalisations(shape):
 @pytest.mark.parametrize(("directions", "steps", "batch"), [(1, 4, 1), (1, 1, 3), (2, 3, 2), (2, 1, 1)])
 def test_recurrence(op, directions, steps, batch):
     rows = op.gates * 5
-    weights = [randn(directions, rows, 3), randn(directions, rows, 5) / 2, *(randn(directions, rows, seed=i) for i in range(op.biases))]
+    weights = [
+        randn(directions, rows, 3),
+        randn(directions, rows, 5) / 2,
+        *(randn(directions, rows, seed=i) for i in range(op.biases)),
+    ]
     x, states = randn(steps, batch, 3), [randn(directions, batch, 5, seed=i) for i in range(op.states)]
     check(lambda x, *states: op.apply(x, *weights, *states), x, *states, unknown=(1,))
     check(op.apply, x, *weights, *states, unknown=False)
@@ -110,7 +145,10 @@ def test_branches(flag):
         def inner():
             return branch(ops.Binary("gt")(build.reduce("sum", x), 0.0), lambda: [x * 2.0, x], lambda: [-x, x])
 
-        return [*branch(flag, inner, lambda: [x.slice(0, 1), Const(randn(2, 2))]), *branch(flag, lambda: [Const(1.0)], lambda: [Const(2.0)])]
+        return [
+            *branch(flag, inner, lambda: [x.slice(0, 1), Const(randn(2, 2))]),
+            *branch(flag, lambda: [Const(1.0)], lambda: [Const(2.0)]),
+        ]
 
     assert check(choose, np.bool_(flag), randn(3, 2), randn(1)).module_reasons
 

@@ -32,15 +32,32 @@ def test_movement_of_every_dtype(dtype):
 
 
 def test_high_ranks_and_scalars():
-    check(lambda x: [x.transpose((5, 3, 1, 0, 2, 4)), ops.Tile()(x, [1, 2, 1, 2, 2, 1])], randn(2, 3, 2, 2, 3, 2))
-    check(lambda x: [x.reshape(), x.reshape().reshape(1), x.squeeze(0, 1), ops.Broadcast()(x.reshape(), [2, 3])], randn(1, 1))
+    check(
+        lambda x: [
+            x.transpose((5, 3, 1, 0, 2, 4)),
+            ops.Tile()(x, [1, 2, 1, 2, 2, 1]),
+            *(x.slice(i, -1, 0, -1) for i in range(6)),
+        ],
+        randn(2, 3, 2, 2, 3, 2),
+    )
+    check(
+        lambda x: [x.reshape(), x.reshape().reshape(1), x.squeeze(0, 1), ops.Broadcast()(x.reshape(), [2, 3])],
+        randn(1, 1),
+    )
     check(lambda x: [x.unsqueeze(0), ops.Shape()(x), x * 2.0], randn())
 
 
 def test_empty_tensors():
     def empties(x, y):
         joined = build.concat([x, y], 0)
-        return [x + 1.0, joined, x.transpose((1, 0)), ops.Reshape(True)(x, build.vector(3, x.dim(0))), ops.Shape()(x), y.slice(0, 1, 1)]
+        return [
+            x + 1.0,
+            joined,
+            x.transpose((1, 0)),
+            ops.Reshape(True)(x, build.vector(3, x.dim(0))),
+            ops.Shape()(x),
+            y.slice(0, 1, 1),
+        ]
 
     check(empties, randn(0, 3), randn(2, 3))
 
@@ -51,7 +68,9 @@ BOUNDS = [-INT_MAX, -9, -5, -2, -1, 0, 1, 4, 5, 9, 2**62]
 @pytest.mark.parametrize("step", [1, 2, 3, -1, -2])
 def test_slices_with_constant_bounds(step):
     def cuts(x):
-        pieces = [ops.Slice((0,), (step,))(x, np.array([a]), np.array([b])) for a, b in itertools.product(BOUNDS, repeat=2)]
+        pieces = [
+            ops.Slice((0,), (step,))(x, np.array([a]), np.array([b])) for a, b in itertools.product(BOUNDS, repeat=2)
+        ]
         return build.concat([y for piece in pieces for y in (piece, np.zeros((1, 2), F32))], 0)
 
     check(cuts, randn(5, 2))
@@ -59,7 +78,9 @@ def test_slices_with_constant_bounds(step):
 
 @pytest.mark.parametrize("step", [1, 2, -1, -3])
 def test_slices_with_bounds_as_inputs(step):
-    pairs = np.array([(0, 5), (-9, 3), (2, -9), (3, 3), (4, 1), (-1, -6), (9, 0), (5, 9), (-2, INT_MAX), (3, -INT_MAX)], I32)
+    pairs = np.array(
+        [(0, 5), (-9, 3), (2, -9), (3, 3), (4, 1), (-1, -6), (9, 0), (5, 9), (-2, INT_MAX), (3, -INT_MAX)], I32
+    )
 
     def cuts(x, pairs):
         bounds = [(build.take(pairs, i).slice(0, 0, 1), build.take(pairs, i).slice(0, 1, 2)) for i in range(10)]
@@ -78,13 +99,26 @@ def test_a_bound_beyond_int32_beside_one_from_a_shape():
 
 @pytest.mark.parametrize("mode", get_args(ops.PadMode))
 def test_pads(mode):
-    widths = [[(1, 2)], [(0, 0), (0, 0), (2, 1), (1, 2)], [(1, 1), (0, 2), (1, 0), (2, 2)], [(0, 0), (1, 0), (0, 0), (0, 1)]]
+    widths = [
+        [(1, 2)],
+        [(0, 0), (0, 0), (2, 1), (1, 2)],
+        [(1, 1), (0, 2), (1, 0), (2, 2)],
+        [(0, 0), (1, 0), (0, 0), (0, 1)],
+    ]
     check(lambda x: [build.pad(x, w, mode, fill) for w in widths for fill in (0, 1.5)], randn(3, 3, 4, 5))
     check(lambda x: build.pad(x, [(0, 0), (7, 5)], mode), randn(2, 3), unknown=False)
-    check(lambda x, w, fill: ops.Pad((0, 2), mode)(x, w, fill), randn(2, 3, 4), ints(2, 2, low=0, high=5), randn(), unknown=False)
+    check(
+        lambda x, w, fill: ops.Pad((0, 2), mode)(x, w, fill),
+        randn(2, 3, 4),
+        ints(2, 2, low=0, high=5),
+        randn(),
+        unknown=False,
+    )
 
 
-@pytest.mark.parametrize("bounds", [(0, 5, 1), (2, 11, 3), (5, 0, -2), (3, 3, 1), (5, 0, 1), (0, 5, -1), (-4, 3, 2)], ids=str)
+@pytest.mark.parametrize(
+    "bounds", [(0, 5, 1), (2, 11, 3), (5, 0, -2), (3, 3, 1), (5, 0, 1), (0, 5, -1), (-4, 3, 2)], ids=str
+)
 @pytest.mark.parametrize("dtype", [F32, I64])
 def test_ranges(bounds, dtype):
     start, limit, step = (np.array(n * (0.7 if dtype == F32 else 1), dtype) for n in bounds)
@@ -103,10 +137,23 @@ def test_blocks():
 @pytest.mark.parametrize("dtype", [F32, I32])
 def test_gathers(dtype):
     x = (randn(3, 4, 5) * 50).astype(dtype)
-    check(lambda x, i, j: [ops.Gather(axis)(x, k) for axis in range(3) for k in (i, j)], x, ints(2, 3, low=-3, high=2), np.int64(-2))
+    check(
+        lambda x, i, j: [ops.Gather(axis)(x, k) for axis in range(3) for k in (i, j)],
+        x,
+        ints(2, 3, low=-3, high=2),
+        np.int64(-2),
+    )
     for shape in [(3, 4, 5), (2, 2, 3), (1, 4, 1)]:
         check(lambda x, i: [ops.GatherElements(axis)(x, i) for axis in range(3)], x, ints(*shape, low=-3, high=2))
-    for batch_dims, shape in [(0, (1,)), (0, (3,)), (0, (4, 2)), (0, (2, 2, 1)), (1, (3, 1)), (1, (3, 2, 2)), (2, (3, 4, 2, 1))]:
+    for batch_dims, shape in [
+        (0, (1,)),
+        (0, (3,)),
+        (0, (4, 2)),
+        (0, (2, 2, 1)),
+        (1, (3, 1)),
+        (1, (3, 2, 2)),
+        (2, (3, 4, 2, 1)),
+    ]:
         check(ops.GatherND(batch_dims), x, ints(*shape, low=-3, high=2), unknown=(0,) if len(shape) > 1 else False)
 
 
@@ -132,6 +179,8 @@ def test_scatters(combine, dtype):
         check(ops.ScatterND(combine), data(3, 4, 2), indices, updates, unknown=False)
 
 
-@pytest.mark.parametrize("x", [np.array([[0, -1.5], [2, -0.0]], F32), np.zeros(3, I32), ints(2, 2, 3) > 0], ids=["f", "0", "b"])
+@pytest.mark.parametrize(
+    "x", [np.array([[0, -1.5], [2, -0.0]], F32), np.zeros(3, I32), ints(2, 2, 3) > 0], ids=["f", "0", "b"]
+)
 def test_non_zero(x):
     assert check(lambda x: [ops.NonZero()(x), ops.NonZero()(x).transpose((1, 0)) + 1], x).module_reasons

@@ -36,6 +36,15 @@ def saturated(x: Value) -> Value:
     return x
 
 
+def _covering(x: Value, other: Value) -> Value:
+    """`x` broadcast against `other`, unless either is a single number."""
+    return x if 1 in (x.type.size, other.type.size) else ops.Broadcast()(x, ops.Shape()(other))
+
+
+def _uncovered(x: Value, other: Value) -> Value:
+    return x.inputs[0] if isinstance(x.op, ops.Broadcast) and same(x.inputs[1], ops.Shape()(other)) else x
+
+
 def _float_mod(a: Value, b: Value) -> Value:
     """Stock's FLOORMOD rounds the quotient, so this corrects the sign of the exact remainder."""
     rest = ops.Binary("fmod")(a, b)
@@ -44,6 +53,7 @@ def _float_mod(a: Value, b: Value) -> Value:
 
 def _exact_product(near: Value, a: Value, b: Value) -> Value:
     """A product rounded to float32 is off by less than 2048, which the product of the low 12 bits puts right."""
+
     def low(x: Value) -> Value:
         return ops.Binary("and")(x, 4095)
 
@@ -56,6 +66,8 @@ def lower_binary(op: ops.Binary, out: Target, a: Value, b: Value) -> Value:
     kind, floats = _LOGIC.get(op.kind, op.kind) if a.dtype == BOOL else op.kind, a.dtype == F32
     if (other := _float_form(kind, a, b) if floats else _integer_form(kind, out, a, b)) is not None:
         return other
+    if floats and out.type.dtype == BOOL:  # stock would broadcast `a` into a tensor of the result's type, int32
+        a = _covering(a, b)
     # Each of MOD and FLOORMOD has one meaning on floats and the other on integers.
     name = _BINARY.get(kind) or ("MOD" if floats or kind == "mod" else "FLOORMOD")
     table = t.BinaryOp(opType=name, T="DT_FLOAT" if floats else "DT_INT32")
@@ -100,7 +112,7 @@ def _binary(name: str, a: Value, b: Value) -> Value:
         return ops.Binary("or")(as_bool(a), as_bool(b))
     if name == "MUL_SILU":
         return a * ops.Unary("silu")(b)
-    kind = choose(_KINDS, name, "the binary op")
+    kind, a = choose(_KINDS, name, "the binary op"), _uncovered(a, b)
     if kind in ("min", "max") and a.dtype == F32 and isinstance(b, Const) and b.rank == 0:
         return (ops.Clip(low=b.items[0]) if kind == "max" else ops.Clip(high=b.items[0]))(a)
     first, second = was_bool(a), was_bool(b)
@@ -130,16 +142,13 @@ def raise_spatial_product(site: Site, x: Value, mask: Value) -> Value:
 @rules.lowers(ops.Select)
 def lower_select(op: ops.Select, out: Target, condition: Value, a: Value, b: Value) -> Value:
     """Stock broadcasts `b` only when it must also broadcast `a`, so `b` is brought to `a`'s size first."""
-    if b.type.size != 1 and a.type.size != 1:
-        b = ops.Broadcast()(b, ops.Shape()(a))
-    return out("Select", None, condition, a, b)
+    return out("Select", None, condition, a, _covering(b, a))
 
 
 @rules.raises("Select")
 def raise_select(site: Site, condition: Value, a: Value, b: Value) -> Value:
     site.gives = site.tags[1]
-    if isinstance(b.op, ops.Broadcast) and same(b.inputs[1], ops.Shape()(a)):
-        b = b.inputs[0]
+    b = _uncovered(b, a)
     condition = as_bool(condition)
     if a.dtype == I32 and condition.op in _EXTREMES and all(map(same, condition.inputs, (a, b))):
         return ops.Binary(_EXTREMES[condition.op])(a, b)

@@ -95,5 +95,3 @@ def lower_cumsum(op: ops.CumSum, out: Target, x: Value) -> Value:
 def raise_cumsum(site: Site, x: Value, axis: Value) -> Value:
     table = site.table(t.CumSum)
     return ops.CumSum(normal_axis(integers(axis, "an axis")[0], x.rank), table.exclusive, table.reverse)(x)
-
-

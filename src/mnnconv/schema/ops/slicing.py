@@ -20,6 +20,9 @@ _PAD_MODES: dict[ops.PadMode, str] = {
 }
 
 
+_smaller = ops.Binary("min")
+
+
 def _element(vector: Value, i: int) -> Any:
     """An int if it is known, else an int32 scalar. It avoids the vector's other elements, which may not fit int32."""
     item = vector.items[i]
@@ -56,35 +59,35 @@ def _from_front(bound: Any, size: Any) -> Any:
 
 @rules.lowers(ops.Slice)
 def lower_slice(op: ops.Slice, out: Target, x: Value, starts: Value, ends: Value) -> Value:
-    """Up to three slices in a row: one reverses, one cuts, and one trims.
+    """Up to three steps: a reversal, which stock's slice gets wrong, then a cut, then a trim.
 
     An empty range with a step above 1 has one element in stock. Where only a run tells whether it is empty, the range
     is moved so that it never is, and then trimmed to its true length.
     """
-    flips: dict[int, tuple[Any, Any, int]] = {}
-    cuts, trims = flips.copy(), flips.copy()
+    cuts: dict[int, tuple[Any, Any, int]] = {}
+    trims = cuts.copy()
     for i, (axis, step) in enumerate(zip(op.axes, op.steps, strict=True)):
         start, end, size = _element(starts, i), _element(ends, i), x.dim(axis)
-        step = max(-INT_MAX, min(step, INT_MAX))
+        if step < 0:
+            x = Native("Reverse", None, (x.type,))(x, [axis])
+            start, end = -1 - start, INT_MAX if _is(end, -INT_MAX) else -1 - end
+        step = min(abs(step), INT_MAX)
         if all(isinstance(n, int) for n in (start, end, size)):
             cells = range(size)[start:end:step]
-            stop = cells.stop if cells.stop >= 0 else -INT_MAX
-            cuts[axis] = (cells.start, stop, step if len(cells) > 1 else step // abs(step)) if cells else (0, 0, 1)
-            if len(cells) == 1:
-                cuts[axis] = (cells.start, cells.start + 1, 1)
+            if len(cells) < size:
+                cuts[axis] = (cells[0], cells[-1] + 1, step if len(cells) > 1 else 1) if cells else (0, 0, 1)
             continue
-        if step < 0:
-            flips[axis] = (-1, -INT_MAX, -1)
-            start, end, step = -1 - start, INT_MAX if isinstance(end, int) and end == -INT_MAX else -1 - end, -step
         start, end = _from_front(start, size), _from_front(end, size)
         if step > 1 and (start, end) != (0, INT_MAX):
-            start, end = (ops.Binary("min")(size - 1 if _is(n, -1) else n, size) for n in (start, end))
-            trims[axis] = (0, ops.Binary("max")((end - start + (step - 1)) / step, 0), 1)
-            start = ops.Binary("max")(ops.Binary("min")(start, size - 1), 0)
+            start, end = (
+                size if _is(n, INT_MAX) else _smaller(size - 1 if _is(n, -1) else n, size) for n in (start, end)
+            )
+            trims[axis] = (0, ops.Binary("max")((as_value(end) - start + (step - 1)) / step, 0), 1)
+            start = ops.Binary("max")(_smaller(start, size - 1), 0)
             end = ops.Binary("max")(end, start + 1)
         if (start, end, step) != (0, INT_MAX, 1):
             cuts[axis] = (start, end, step)
-    return _cut(_cut(_cut(x, flips), cuts), trims)
+    return _cut(_cut(x, cuts), trims)
 
 
 def _is(bound: Any, number: int) -> bool:

@@ -19,6 +19,7 @@ from mnnconv.frontends.detect import TITLES, detect
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import Graph, Type, Value, ancestors, channels_first, ops, replay, specialize
 from mnnconv.ir.types import show
+from mnnconv.schema import tables
 
 log = logging.getLogger(__name__)
 
@@ -145,6 +146,9 @@ def write(recipe: Recipe, target: Path, change: Callable[[Graph], Graph] | None 
     framework = detect(recipe.source, recipe.framework)
     _check(recipe, framework)
     log.info("Reading %s", recipe.source)
+    labels_only = replace(recipe, biz_code=None, auth_code="", external_weights=None, optimize_level=1).is_plain
+    if framework == "MNN" and labels_only and recipe.optimize_level < 2 and not change:
+        return _relabel(recipe, target)
     graph, labels = _read(recipe, framework)
     _check_shapes(graph, recipe)
     log.info("Optimising %d nodes", len(graph.nodes))
@@ -158,6 +162,17 @@ def write(recipe: Recipe, target: Path, change: Callable[[Graph], Graph] | None 
     written = schema.write(graph, target, external_weights=recipe.external_weights, weight_copies=copies, **labels)
     inputs, outputs = {x.name: x.type for x in graph.inputs}, {name: y.type for name, y in graph.outputs.items()}
     return Product(framework, written.module_reasons, inputs, outputs)
+
+
+def _relabel(recipe: Recipe, target: Path) -> Product:
+    """Copy the tables of an `.mnn` file. Its weights keep their compression, and its ops need not be known."""
+    net = schema.load(recipe.source)
+    if recipe.biz_code is not None:
+        net.bizCode = recipe.biz_code
+    if recipe.auth_code:
+        net.extraInfo = net.extraInfo or tables.ExtraInfo()
+        net.extraInfo.name = recipe.auth_code
+    return Product("MNN", schema.save(net, target, external_weights=recipe.external_weights).module_reasons)
 
 
 def _check(recipe: Recipe, framework: str) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from mnnconv import __version__, cli, passes
+from mnnconv.cli import terminal
 from mnnconv.cli.app import COMMANDS
 from mnnconv.cli.terminal import plain
 from tests.support.commands import mnnconv, mnnconvert, save_net
@@ -69,6 +70,27 @@ def test_a_signal_leaves_the_old_output_and_nothing_else(source, monkeypatch, nu
     assert mnnconv("convert", source).failed(128 + number)
     assert Path("net.mnn").read_bytes() == b"old"
     assert sorted(path.name for path in Path().iterdir()) == ["net.mnn", "net.onnx"]
+
+
+def test_long_work_shows_progress_unless_quiet(source, monkeypatch):
+    monkeypatch.setattr(terminal, "PATIENCE", -1)
+    assert mnnconv("convert", source).err.startswith("Reading net.onnx...\n")
+    assert mnnconv("convert", source, "--transformerFuse", "--quiet").err == ""
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "run net.mnn -o ./net.mnn",
+        "verify net.mnn --against net.onnx --junit net.onnx",
+        "convert net.onnx -o new.mnn --verify --save-reference new.mnn",
+        "convert net.mnn --JsonFile net.mnn",
+    ],
+)
+def test_a_result_never_replaces_a_model(model, source, arguments):
+    before = model.read_bytes(), source.read_bytes()
+    assert mnnconv(*arguments.split()).failed(2, "would replace")
+    assert (model.read_bytes(), source.read_bytes()) == before
 
 
 def test_names_stay_text():

@@ -175,6 +175,7 @@ def test_an_mnn_file_can_be_cut_and_fixed(model):
     assert mnnconv("convert", model, "-o", "cut.mnn", *flags).code == 0
     session = Session("cut.mnn")
     assert {name: y.shape for name, y in session.outputs.items()} == {"features": (1, 4, 4, 4)}
+    assert mnnconv("convert", model, "-o", "tail.mnn", "--inputName", "features", "--verify").code == 0
     assert mnnconv("convert", model).failed(2, "an .mnn file already")
 
 

@@ -73,6 +73,16 @@ def test_the_biz_code_is_verbatim_and_survives_a_rewrite(source, code):
     assert schema.read("net.mnn").biz_code == code
 
 
+@pytest.mark.parametrize("name", ["lpr_cls_fp16_v220.mnn", "ultraface_slim_int8_2019.mnn"])
+def test_a_new_label_leaves_the_ops_and_weights_as_they_are(shared, name):
+    original = shared / "models" / "mnn" / name
+    ran = mnnconvert("-f", "MNN", "--modelFile", original, "--MNNModel", "net.mnn", "--bizCode", "new", "--info")
+    assert "Model bizCode: new" in ran.out
+    before, after = schema.load(original), schema.load("net.mnn")
+    before.bizCode = "new"
+    assert schema.encode(before) == schema.encode(after)
+
+
 def test_the_auth_code_is_stored(source):
     assert mnnconvert(*CONVERT, "--authCode", "key").code == 0
     assert schema.load("net.mnn").extraInfo.name == "key"
@@ -106,7 +116,7 @@ def test_input_config_file(source, encoding, newline):
 
 
 def test_info_is_what_stock_prints(source):
-    mnnconvert(*CONVERT, "--inputShape", "image:-1,3,8,6")
+    mnnconvert(*CONVERT, "--inputShape", "image:-1,3,8,6", "--outputName", "scores")
     arguments = ["-f", "MNN", "--modelFile", "net.mnn", "--info"]
     theirs = stock().tool("mnnconvert", arguments)
     assert mnnconvert(*arguments).out.split() == theirs[theirs.index("Model default") :].split()

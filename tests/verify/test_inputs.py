@@ -25,6 +25,12 @@ def test_dynamic_sizes_are_usual_ones():
     assert shapes(graph, shapes={"text": (None, 5)})[2] == (1, 5)
 
 
+def test_open_sizes_follow_those_given():
+    graph = passing(value("ids", None, None), value("mask", None, None), value("image", None, 3, 8, 8))
+    assert shapes(graph, shapes={"ids": (2, 9)}) == [(2, 9), (2, 9), (2, 3, 8, 8)]
+    assert shapes(passing(value("photo", None, None, 3))) == [(224, 224, 3)]
+
+
 def test_sizes_that_the_graph_refuses_are_passed_over():
     x, state = value("x", None, None, None, None), value("state", 2, None, 4)
     y = ops.MatMul()(x, randn(3, 4))

@@ -6,7 +6,8 @@ A command receives its options as one `Values`; a group's function picks its own
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ import click
 
 from mnnconv.cli.parsing import Command, Option, Parsed, Switch
 from mnnconv.cli.terminal import Terminal
+from mnnconv.errors import UsageError
 from mnnconv.pipeline import settings
 
 if TYPE_CHECKING:
@@ -26,6 +28,7 @@ Values = SimpleNamespace
 Action = Callable[[Values, Terminal], int | None]
 
 PATH = Parsed(lambda text: Path(text).expanduser(), "path")
+NEW_FILE = Parsed(PATH.parse, "file")  # one that the command writes
 LIMIT = Parsed(settings.limit, "limit")
 NAMES = Parsed(settings.names, "names")
 POSITIVE = click.IntRange(min=1)
@@ -37,6 +40,7 @@ def command(*params: click.Parameter, **attributes: Any) -> Callable[[Action], C
     def decorate(action: Action) -> Command:
         @click.pass_obj
         def callback(terminal: Terminal, /, **values: Any) -> int | None:
+            _check_new_files(params, values)
             terminal.json, terminal.quiet, terminal.junit = values["json"], values["quiet"], values.get("junit")
             if values["debug"]:
                 terminal.debug = True
@@ -46,6 +50,15 @@ def command(*params: click.Parameter, **attributes: Any) -> Callable[[Action], C
         return Command(None, callback=callback, params=[*params, *_OUTPUT], help=action.__doc__, **attributes)
 
     return decorate
+
+
+def _check_new_files(params: Sequence[click.Parameter], values: Mapping[str, Any]) -> None:
+    """A slip on the command line must not put a report in the place of a model."""
+    paths = {param: value for param in params if isinstance(value := values.get(param.name or ""), Path)}
+    taken = [*paths.values(), *(path for _, path in values.get("files", ()))]
+    for param, path in paths.items():
+        if param.type is NEW_FILE and sum(os.path.realpath(path) == os.path.realpath(other) for other in taken) > 1:
+            raise UsageError(f"{param.opts[-1]} would replace {path}, which the command also uses; choose another name")
 
 
 def option(declarations: str, help: str, *, cls: type[Option] = Option, **attributes: Any) -> Option:
@@ -135,7 +148,7 @@ def comparison_options() -> list[Option]:
             type=LIMIT,
         ),
         option("--max-mse", "Also fail above this mean squared error.", type=LIMIT),
-        option("--save-reference", "Save the inputs and the source's outputs, for --reference.", type=PATH),
+        option("--save-reference", "Save the inputs and the source's outputs, for --reference.", type=NEW_FILE),
     )
 
 
@@ -149,7 +162,7 @@ def gate_options() -> list[Option]:
         "Checks",
         option("--max-size", "Fail if the file is larger, as in 5MB.", type=Parsed(settings.size, "size")),
         option("--max-latency", "Fail if a median run is slower, as in 20ms.", type=Parsed(settings.duration, "time")),
-        option("--junit", "Write the checks as JUnit XML.", type=PATH),
+        option("--junit", "Write the checks as JUnit XML.", type=NEW_FILE),
     )
 
 

@@ -21,28 +21,26 @@ def verdicts(terminal: Terminal, *, converted: bool, tested: bool | None) -> Non
 
 
 def info(terminal: Terminal, path: Path) -> dict[str, Any]:
-    from mnnconv import schema
-    from mnnconv.conversion import CHANNELS_LAST
+    from mnnconv.inspection import header
 
-    model = schema.read(path)
-    default = "NHWC" if model.source in CHANNELS_LAST else "NCHW"
-    inputs = reports.tensors({x.name: x for x in model.graph.inputs})
-    terminal.line(f"Model default dimensionFormat is {default}")
+    model = header(path)
+    terminal.line(f"Model default dimensionFormat is {model.format}")
     terminal.line("Model Inputs:")
-    for x in model.graph.inputs:
+    for name, x in model.inputs.items():
         sizes = ",".join(str(-1 if size is None else size) for size in x.shape) + " " * bool(x.shape)
         kind = _TYPE_NAMES.get(x.dtype.name, x.dtype.name)
-        terminal.line(f"[ {x.name} ]: dimensionFormat: {model.formats[x.name]}, size: [ {sizes}], type is {kind}")
+        terminal.line(f"[ {name} ]: dimensionFormat: {model.formats[name]}, size: [ {sizes}], type is {kind}")
     terminal.line("Model Outputs:")
-    for name in model.graph.outputs:
+    for name in model.outputs:
         terminal.line(f"[ {name} ]")
     terminal.line(f"Model Version: {model.version or '< 2.0.0'}")
+    if model.metadata:
+        entries = [f"[Meta] {key} : {value}" for key, value in model.metadata.items()]
+        for line in "MetaData: Begin", *entries, "MetaData: End":
+            terminal.line(line)
     if model.biz_code:
         terminal.line(f"Model bizCode: {model.biz_code}")
-    for key, value in model.metadata.items():
-        terminal.line(f"[Meta] {key} : {value}")
-    facts = {"version": model.version, "biz_code": model.biz_code, "metadata": dict(model.metadata)}
-    return {"format": default, "inputs": inputs, "outputs": list(model.graph.outputs), **facts}
+    return vars(model) | {"inputs": reports.tensors(model.inputs)}
 
 
 def list_ops(terminal: Terminal, framework: str | None) -> None:

@@ -11,7 +11,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TextIO
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from mnnconv.cli.junit import Case
     from mnnconv.errors import Problem
 
-_PATIENCE = 3.0  # seconds before a log, which has no line to overwrite, gets progress
+PATIENCE = 5.0  # seconds before a log, which has no line to overwrite, gets progress
 _ERASE = "\r\x1b[K"
 
 
@@ -97,7 +97,7 @@ class Terminal(logging.Handler):
             text = plain(message)[: shutil.get_terminal_size().columns - 4]
             click.echo(_ERASE + click.style(f"{text}...", dim=True), nl=False, err=True, color=True)
             self._status = True
-        elif time.monotonic() - self._started > _PATIENCE:
+        elif time.monotonic() - self._started > PATIENCE:
             self._write(sys.stderr, [f"{message}..."])
 
     def notice(self, message: str) -> None:
@@ -113,7 +113,8 @@ class Terminal(logging.Handler):
         """End a command that has no result."""
         self.error(message)
         listed = [{"reason": problem.reason, "node": problem.node} for problem in problems]
-        self.result({"passed": False, "exit_code": code, "error": message, "problems": listed})
+        with suppress(OSError):  # stdout itself may be what failed
+            self.result({"passed": False, "exit_code": code, "error": message, "problems": listed})
         if self.junit:
             from mnnconv.cli import junit
 
@@ -154,7 +155,7 @@ class Terminal(logging.Handler):
             import json
 
             self._erase_status()
-            click.echo(json.dumps({**document, "notices": self.notices}, indent=2, default=str, allow_nan=False))
+            click.echo(json.dumps({**document, "notices": self.notices}, indent=2, default=_jsonable, allow_nan=False))
 
     def _write(self, stream: TextIO, cells: Iterable[Cell], *, multiline: bool = False) -> None:
         """With `multiline`, a line break is kept if an indent follows it, so that no name can start a line."""
@@ -172,6 +173,10 @@ class Terminal(logging.Handler):
         if self._status:
             click.echo(_ERASE, nl=False, err=True, color=True)
             self._status = False
+
+
+def _jsonable(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, Path) else value.item()  # else it is one of NumPy's scalars
 
 
 def _text(cell: Cell) -> str:

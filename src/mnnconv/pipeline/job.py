@@ -14,7 +14,8 @@ from mnnconv import conversion
 from mnnconv.errors import InvalidModelError, UsageError
 from mnnconv.files import staged
 from mnnconv.frontends.detect import detect
-from mnnconv.inspection import stored_size, weights_path
+from mnnconv.inspection import stored_size
+from mnnconv.schema.external import weight_path
 from mnnconv.verify.check import Check, Report, verify
 
 
@@ -52,7 +53,7 @@ def run(job: Job) -> Outcome:
     with suppress(_Rejected), _staging(job.target, keep_weights=framework == "JSON") as draft:
         product = _convert(job, framework, draft)
         reports = tuple(verify(draft, check) for check in job.checks)
-        weights = weights_path(job.target) if weights_path(draft).exists() else None
+        weights = weight_path(job.target) if weight_path(draft).exists() else None
         seconds = time.perf_counter() - start
         outcome = Outcome(job.target, product, stored_size(draft), weights, reports, seconds)
         if not outcome.passed:
@@ -80,17 +81,18 @@ def _staging(target: Path, *, keep_weights: bool) -> Iterator[Path]:
     with ExitStack() as last, staged(target) as draft:
         try:
             draft.touch(exist_ok=False)  # an unwritable folder is found before the work, not after it
+            draft.unlink()
             yield draft
             last.enter_context(_uninterrupted())
-            if weights_path(draft).exists():
-                weights_path(draft).replace(weights_path(target))
+            if weight_path(draft).exists():
+                weight_path(draft).replace(weight_path(target))
             elif not keep_weights:
-                last.callback(weights_path(target).unlink, missing_ok=True)
+                last.callback(weight_path(target).unlink, missing_ok=True)
         except InvalidModelError as error:
             raise InvalidModelError(str(error).replace(str(draft), str(target))) from None
         finally:
             with suppress(OSError):
-                weights_path(draft).unlink()
+                weight_path(draft).unlink()
 
 
 @contextmanager

@@ -19,8 +19,8 @@ from mnnconv import __version__, conversion
 from mnnconv.errors import MnnconvError
 from mnnconv.files import read_text, reading, writing
 from mnnconv.frontends.detect import detect
-from mnnconv.inspection import weights_path
 from mnnconv.pipeline.job import Job
+from mnnconv.schema.external import weight_path
 
 _LOCATION = rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])"
 
@@ -52,7 +52,7 @@ def record(job: Job, inputs: str) -> None:
 
 
 def _stamp(job: Job, inputs: str) -> dict[str, object]:
-    return {"inputs": inputs, "outputs": _digests([job.target, weights_path(job.target)])}
+    return {"inputs": inputs, "outputs": _digests([job.target, weight_path(job.target)])}
 
 
 def _read_by(job: Job) -> Iterator[Path]:
@@ -62,7 +62,7 @@ def _read_by(job: Job) -> Iterator[Path]:
     if framework == "CAFFE":
         yield from filter(None, conversion.caffe_files(source, selection))
     elif framework == "MNN":
-        yield weights_path(source)
+        yield weight_path(source)
     elif framework == "ONNX":
         yield from _external_data(source)
     for check in job.checks:

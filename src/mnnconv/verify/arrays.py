@@ -39,7 +39,7 @@ def save(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
         raise UsageError(f"an .npy file holds one array, and there are {len(arrays)}; name an .npz file")
     with writing(path) as file:
         if path.suffix == ".npy":
-            np.save(file, *arrays.values())
+            np.save(file, next(iter(arrays.values())))
             return
         with zipfile.ZipFile(file, "w") as archive:
             for name, array in arrays.items():

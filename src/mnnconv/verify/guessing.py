@@ -21,6 +21,7 @@ FLOAT_RANGES: tuple[Bounds, ...] = ((-1, 1), (0, 255), (0, 1), (0, 0.1))
 # In order of preference. Image sides divide by 32, which networks with skip connections need.
 _IMAGE_SIDES = (224, 256, 128, 32, 8, 3, 1)
 _LENGTHS = (64, 512, 16, 8, 4, 2, 1)
+_LONE_IMAGE = (None, None, 3)  # H,W,C, with no batch
 _CHANNELS = (None, (1, 3), (-1, 3), (1, 1), (-1, 1))  # the axis and the size of an image's unknown channels
 
 
@@ -28,7 +29,8 @@ def guess_shapes(graph: Graph, known: Mapping[str, Dims]) -> dict[str, Shape]:
     """Sizes for every input: the first guess that passes shape inference. `known` may be partial."""
     partial = {x.name: known.get(x.name, x.shape) for x in graph.inputs}
     failures: dict[tuple[Shape, ...], ShapeError] = {}
-    for shapes in _candidates(list(partial.values())):
+    borrowed = [_borrowed(shape, list(known.values())) for shape in partial.values()]
+    for shapes in itertools.chain(_candidates(borrowed), _candidates(list(partial.values()))):
         if shapes in failures:
             continue
         if shapes != tuple(partial.values()):
@@ -43,10 +45,22 @@ def guess_shapes(graph: Graph, known: Mapping[str, Dims]) -> dict[str, Shape]:
     raise UsageError(f"no usual sizes fit {unknown} ({reason}); give them with --inputShape NAME:SIZES")
 
 
+def _borrowed(shape: Dims, given: list[Dims]) -> Dims:
+    """Open sizes from a given input of the same rank, as a mask takes those of its ids; else the batch alone."""
+    for other in sorted(given, key=lambda other: len(other) != len(shape)):
+        lent = other if len(other) == len(shape) else other[:1]
+        shape = tuple(lent[axis] if dim is None and axis < len(lent) else dim for axis, dim in enumerate(shape))
+    return shape
+
+
 def _candidates(shapes: list[Dims]) -> Iterator[tuple[Shape, ...]]:
     sizes = zip(_IMAGE_SIDES, _LENGTHS, strict=True)
     for (side, length), channels, lone_batch in itertools.product(sizes, _CHANNELS, (False, True)):
-        yield tuple(_filled(s, side if len(s) == 4 and s[2] is None else length, channels, lone_batch) for s in shapes)
+        yield tuple(_filled(s, side if _is_image(s) else length, channels, lone_batch) for s in shapes)
+
+
+def _is_image(shape: Dims) -> bool:
+    return (len(shape) == 4 and shape[2] is None) or shape == _LONE_IMAGE
 
 
 def _filled(shape: Dims, size: int, channels: tuple[int, int] | None, lone_batch: bool) -> Shape:
@@ -54,7 +68,7 @@ def _filled(shape: Dims, size: int, channels: tuple[int, int] | None, lone_batch
     dims = list(shape)
     if lone_batch and dims.count(None) == 1:
         size = 1
-    if len(dims) > 1 and dims[0] is None:
+    if len(dims) > 1 and dims[0] is None and shape != _LONE_IMAGE:
         dims[0] = 1
     if channels and len(dims) > 2 and dims[channels[0]] is None:
         dims[channels[0]] = channels[1]

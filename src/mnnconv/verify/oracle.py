@@ -18,7 +18,9 @@ from mnnconv.frontends.detect import detect
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import Graph, channels_first, channels_last, ops
 from mnnconv.ir.types import show
-from mnnconv.runtime.session import Session
+from mnnconv.runtime import backends
+from mnnconv.runtime.executor import Executor
+from mnnconv.runtime.feeds import arrange
 from mnnconv.verify import sources
 from mnnconv.verify.guessing import FLOAT_RANGES, Bounds
 from mnnconv.verify.inputs import Inputs
@@ -164,11 +166,15 @@ def _without_notices() -> Iterator[None]:
 
 
 def _run(path: Path, framework: str, feeds: Arrays, names: Sequence[str], selection: Selection) -> tuple[str, Arrays]:
-    """The runtime's name, and its outputs. Where stock MNN is not installed, ours runs an `.mnn` source."""
+    """The runtime's name, and its outputs. Ours runs an `.mnn` source that is cut, or if stock is not installed."""
     if framework == "MNN":
-        feeds = in_model_layout(schema.read(path), feeds)
-        if importlib.util.find_spec("MNN") is None:
-            return "mnnconv", Session(path).run(feeds)
+        model = schema.read(path)
+        feeds = in_model_layout(model, feeds)
+        whole = feeds.keys() == model.formats.keys() and set(selection.outputs) <= model.graph.outputs.keys()
+        if not whole or importlib.util.find_spec("MNN") is None:
+            graph = conversion.load(path, framework, replace(selection, shapes={}))
+            results = Executor(graph, backends.create()).run(arrange(graph.inputs, feeds))
+            return "mnnconv", dict(zip(graph.outputs, results, strict=True))
     log.info("Running %s in %s", path, sources.RUNTIMES[framework])
     return sources.RUNTIMES[framework], sources.run(framework, path, feeds, names, selection)
 

@@ -9,7 +9,7 @@ import click
 
 from mnnconv.cli import options, reports, units
 from mnnconv.cli.junit import Case
-from mnnconv.cli.options import PATH, POSITIVE, Values, option
+from mnnconv.cli.options import NEW_FILE, PATH, POSITIVE, Values, option
 from mnnconv.cli.terminal import Cell, Styled, Terminal
 from mnnconv.errors import CheckError, UsageError
 
@@ -29,7 +29,7 @@ _STATUS = {
     click.Argument(["names"], nargs=-1, metavar="[NAME]..."),
     option("-j --jobs", "How many models to build at once; by default, one a core.", type=POSITIVE, metavar="N"),
     option("--force", "Build the models that have not changed, too.", is_flag=True),
-    option("--junit", "Write the checks as JUnit XML.", type=PATH),
+    option("--junit", "Write the checks as JUnit XML.", type=NEW_FILE),
 )
 def command(values: Values, terminal: Terminal) -> int:
     """Convert and verify the models that a TOML file lists, or those named. It exits 1 if any fails.

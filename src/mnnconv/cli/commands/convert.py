@@ -11,7 +11,7 @@ import click
 from mnnconv import __version__
 from mnnconv.cli import options, reports, stock_flags, stock_output, units
 from mnnconv.cli.junit import Case
-from mnnconv.cli.options import LIMIT, NAMES, PATH, POSITIVE, Values, option, section, switch
+from mnnconv.cli.options import LIMIT, NAMES, NEW_FILE, PATH, POSITIVE, Values, option, section, switch
 from mnnconv.cli.terminal import Terminal
 from mnnconv.errors import CheckError, UsageError
 from mnnconv.pipeline import settings
@@ -36,7 +36,7 @@ _PARAMS = [
         option("-f --framework", "ONNX, TF, TFLITE, CAFFE, MNN or JSON; detected by default.", metavar="NAME"),
         option("--prototxt", "A Caffe model's network, if it is not beside the weights.", type=PATH),
         switch("--saveExternalData external", "Put the weights in <output>.weight; the default past 2 GB."),
-        option("--JsonFile json_file", "Write the .mnn file as JSON, which -f JSON reads back.", type=PATH),
+        option("--JsonFile json_file", "Write the .mnn file as JSON, which -f JSON reads back.", type=NEW_FILE),
     ),
     *section(
         "The graph",
@@ -253,8 +253,6 @@ def _describe(values: Values, terminal: Terminal, model: Path) -> dict[str, Any]
     if values.json_file:
         from mnnconv.schema.json import to_json
 
-        if values.json_file.exists() and any(map(values.json_file.samefile, (model, _source(values)))):
-            raise UsageError(f"--JsonFile would replace the model {values.json_file}; choose another name")
         to_json(model, values.json_file)
         terminal.line(f"Wrote {values.json_file}")
         document["json_file"] = values.json_file

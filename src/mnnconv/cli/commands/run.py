@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from mnnconv.cli import options, reports, units
-from mnnconv.cli.options import PATH, POSITIVE, Values, option
+from mnnconv.cli.options import NEW_FILE, POSITIVE, Values, option
 from mnnconv.cli.terminal import Terminal
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ _JSON_VALUES = 4096
     *options.engine_options(),
     *options.section(
         "Output",
-        option("-o --output", "Save the outputs as an .npz file, or the only one as an .npy file.", type=PATH),
+        option("-o --output", "Save the outputs as an .npz file, or the only one as an .npy file.", type=NEW_FILE),
         option("--top", "List the N largest values of each output, with their positions.", type=POSITIVE, metavar="N"),
     ),
 )

@@ -7,7 +7,7 @@ import re
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from mnnconv.errors import UsageError
 from mnnconv.kernels import _cpu
 
-_NUMBERS = {"isize": "n", "float": "f"}
+_NUMBERS = {"isize": struct.Struct("n"), "float": struct.Struct("f")}
 _POINTER_SIZE = struct.calcsize("P")
 _DECLARATOR = re.compile(r"(\*?)\s*(\w+)\s*(?:\[(\d+)\])?")
 
@@ -31,22 +31,28 @@ class Record:
 
     def __init__(self, text: str, size: int, types: Mapping[str, Record | dict[str, int]]) -> None:
         self.size = size
-        self.fields: dict[str, tuple[int, Any]] = {}
-        offset = 0
-        for statement in filter(str.strip, text.split(";")):
+        self._text, self._types = text, types
+
+    @cached_property
+    def fields(self) -> dict[str, tuple[int, Any]]:
+        """The offset and the kind of each."""
+        fields, offset = {}, 0
+        for statement in filter(str.strip, self._text.split(";")):
             base, declarators = statement.replace("const ", "").split(None, 1)
             for star, name, length in _DECLARATOR.findall(declarators):
-                kind, width, alignment = _describe(base, bool(star), int(length or 0), types)
+                kind, width, alignment = _describe(base, bool(star), int(length or 0), self._types)
                 offset += -offset % alignment
-                self.fields[name] = offset, kind
+                fields[name] = offset, kind
                 offset += width
-        if offset + -offset % _POINTER_SIZE != size:
-            raise TypeError(f"the compiler laid out another struct than {text!r}")
+        if offset + -offset % _POINTER_SIZE != self.size:
+            raise TypeError(f"the compiler laid out another struct than {self._text!r}")
+        return fields
 
     def write(self, data: bytearray, start: int, values: Mapping[str, Any], pointers: list[tuple[int, Any]]) -> None:
         """Fields that are absent or None stay zero. Pointers are not written, but listed with their positions."""
+        fields = self.fields
         for name, value in values.items():
-            offset, kind = self.fields[name]
+            offset, kind = fields[name]
             if value is None:
                 continue
             offset += start
@@ -69,7 +75,7 @@ def _describe(base: str, pointer: bool, length: int, types: Mapping[str, Any]) -
     if pointer:
         return None, _POINTER_SIZE, _POINTER_SIZE
     if base in _NUMBERS:
-        number = struct.Struct(_NUMBERS[base])
+        number = _NUMBERS[base]
         return _Array(number.format, length) if length else number, number.size * (length or 1), number.size
     kind = types[base]
     return kind, kind.size if isinstance(kind, Record) else _POINTER_SIZE, _POINTER_SIZE

@@ -13,7 +13,7 @@ from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.layer import NO_EPILOGUE, Epilogue
 from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.runtime.cpu.script import Script, nest
-from mnnconv.runtime.cpu.strided import copy
+from mnnconv.runtime.cpu.strided import PASS_COST
 from mnnconv.runtime.cpu.tensor import Sizes, Tensor, merge_axes
 
 # Enough rows to spread the cost of fetching a panel; a multiple of every tile's height.
@@ -60,14 +60,26 @@ class Panels:
     def fill(self, script: Script, w: Tensor, packed: Tensor, batch_rank: int = 0) -> None:
         """Pack `w`, which is [batch axes, depth axes, columns], as one matrix after the other."""
         batch, depth = w.shape[:batch_rank], w.shape[batch_rank:-1]
-        whole, rest = divmod(self.columns, self.panel)
-        for first, count, columns in ((0, whole, self.panel), (whole * self.panel, 1, rest)):
-            if not count * columns:
-                continue
-            width = self.machine.padded(columns)
-            source = w.slice(-1, first, first + count * columns).split(-1, count, columns)
-            strides = (*_row_major(batch, self.size), *_row_major(depth, width), self.depth * width, 1)
-            copy(script, source, packed.view(source.shape, strides, first * self.depth))
+        row_strides = (0,) * len(batch) + _row_major(depth, 1)
+        matrix_strides = _row_major(batch, self.size) + (0,) * len(depth)
+        loops = merge_axes(w.shape[:-1], w.strides[:-1], row_strides, matrix_strides) or [[1, 0, 0, 0]]
+        loops.sort(key=lambda loop: abs(loop[1]))  # in the order of the source, so that it is a plain transpose
+        rows, strides, count = nest(loops, "x_strides", "row_strides", "matrix_strides")
+        per_panel = count // loops[0][0]
+        script.call(
+            "pack",
+            self.count * per_panel,
+            self.machine.vectors(w.size) * PASS_COST,
+            x=w,
+            y=packed,
+            depth=self.depth,
+            columns=self.columns,
+            panel=self.panel,
+            column_stride=w.strides[-1],
+            items_per_panel=per_panel,
+            rows=rows,
+            **strides,
+        )
 
 
 def _row_major(shape: Sequence[int], unit: int) -> Sizes:

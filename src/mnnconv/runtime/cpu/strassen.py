@@ -18,7 +18,7 @@ PRODUCTS = 7
 
 # An eighth of the multiplications is saved. As shares of them all, the input's additions cost ADDITION_COST / columns,
 # the output's ADDITION_COST / depth, and fetching 7/4 as many weights WEIGHT_COST / rows.
-ADDITION_COST, WEIGHT_COST = 6, 3
+ADDITION_COST, WEIGHT_COST = 5, 3
 MIN_GAIN = 0.05
 MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 192, 384
 
@@ -30,10 +30,10 @@ SAMPLES = 16
 
 def suits(rows: int, weights: Value) -> bool:
     """For the weights of a dense layer, a pointwise convolution or a product, whichever way round they are."""
-    if not isinstance(weights, Const) or weights.array.squeeze().ndim != 2:
+    if not isinstance(weights, Const):
         return False
     matrix = weights.array.squeeze()
-    return pays(rows, *matrix.shape) and _is_balanced(matrix)
+    return matrix.ndim == 2 and pays(rows, *matrix.shape) and _is_balanced(matrix)
 
 
 def pays(rows: int, depth: int, columns: int) -> bool:

@@ -6,6 +6,20 @@
 /* Elements have `size` bytes, 4 or 1. */
 KERNEL(copy, walk shape; isize size; const void *x; isize x_strides[MAX_RANK]; void *y; isize y_strides[MAX_RANK];);
 
+INLINE void transpose_block(const float *x, isize x_stride, float *y, isize y_stride, isize rows, isize columns) {
+  vf v[LANES];
+  UNROLL for (int i = 0; i < LANES; i++) {
+    v[i] = i < columns ? vload_n(x, rows) : vsplat(0);
+    __builtin_prefetch(x + 2 * CACHE_LINE / sizeof(float));
+    STEP(x, x_stride);
+  }
+  vtranspose(v);
+  UNROLL for (int i = 0; i < LANES; i++) {
+    if (i < rows) vstore_n(y, v[i], columns);
+    STEP(y, y_stride);
+  }
+}
+
 /* A plane whose rows are adjacent in `x` and whose columns are adjacent in `y`. */
 static void transpose(plane p, const float *x, float *y) {
   for (isize row = 0; row < p.rows; row += LANES)
@@ -13,11 +27,8 @@ static void transpose(plane p, const float *x, float *y) {
       const isize rows = p.rows - row, columns = p.columns - column;
       const float *from = x + row + column * p.x_column;
       float *to = y + row * p.y_row + column;
-      vf v[LANES];
-      UNROLL for (int i = 0; i < LANES; i++) v[i] = i < columns ? vload_n(from + i * p.x_column, rows) : vsplat(0);
-      vtranspose(v);
-      UNROLL for (int i = 0; i < LANES; i++)
-        if (i < rows) vstore_n(to + i * p.y_row, v[i], columns);
+      if (imin(rows, columns) >= LANES) transpose_block(from, p.x_column, to, p.y_row, LANES, LANES);
+      else transpose_block(from, p.x_column, to, p.y_row, rows, columns);
     }
 }
 
@@ -72,6 +83,27 @@ static void copy(const copy_arguments *p, isize begin, isize end, worker *self) 
     const isize from = patch_offset(&at, &p->shape, p->x_strides), to = patch_offset(&at, &p->shape, p->y_strides);
     if (p->size == 4) copy_plane(part, (const float *)p->x + from, (float *)p->y + to);
     else copy_bytes(part, (const char *)p->x + from, (char *)p->y + to);
+  }
+}
+
+/* Packs matrices into the panels that `matrix` in gemm.h describes. `rows` runs over the rows of all the matrices: its
+   strides lead through `x`, through the rows of a panel, and from matrix to matrix in `y`.
+   An item is the innermost loop of `rows` for one panel; the panels are outermost. */
+KERNEL(pack,
+  const float *x; float *y; isize depth, columns, panel, column_stride, items_per_panel;
+  nest rows; isize x_strides[MAX_RANK], row_strides[MAX_RANK], matrix_strides[MAX_RANK];
+);
+
+static void pack(const pack_arguments *p, isize begin, isize end, worker *self) {
+  for (isize item = begin; item < end; item++) {
+    const isize first = item / p->items_per_panel * p->panel, columns = imin(p->panel, p->columns - first);
+    const isize width = round_up(columns, LANES), y_row = p->row_strides[0] * width + p->matrix_strides[0];
+    cursor at;
+    seek(&at, &p->rows, item % p->items_per_panel * p->rows.extent[0]);
+    const isize row = offset_of(&at, &p->rows, p->row_strides);
+    copy_plane((plane){p->rows.extent[0], columns, p->x_strides[0], p->column_stride, y_row, 1},
+               p->x + offset_of(&at, &p->rows, p->x_strides) + first * p->column_stride,
+               p->y + offset_of(&at, &p->rows, p->matrix_strides) + first * p->depth + row * width);
   }
 }
 

@@ -13,7 +13,7 @@ from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.caffe.layers.geometry import check_image, fixed_sizes
 from mnnconv.frontends.caffe.layers.pooling import LOWEST
 from mnnconv.frontends.caffe.layers.table import layer
-from mnnconv.ir import F32, I32, INT_MAX, Const, Value, as_value, build, constant, ops
+from mnnconv.ir import F32, I32, Const, Value, as_value, build, constant, ops
 from mnnconv.ir.ops.survivors import Survivors
 from mnnconv.ir.types import require
 
@@ -175,7 +175,7 @@ def _suppress(boxes: Value, scores: Value, labels: Sequence[int], nms: Suppressi
     require(nms.top_k, "top_k cannot be 0")
     top = count if nms.top_k < 0 else min(nms.top_k, count)
     slots = top if keep < 0 else min(keep, top)
-    scores, places = _ranked(scores, top)
+    scores, places = ops.TopK(2).apply(scores, top)
     places = places + count * np.arange(math.prod(boxes.type.sizes[:2]), dtype=I32).reshape(images, -1, 1)
     boxes = _take(boxes.reshape(-1, 4), places.reshape(-1, top))
     low, high = build.split(boxes, 2, [2, 2])
@@ -196,7 +196,7 @@ def _best(table: Value, keep: int) -> Value:
     """Each image's `keep` best rows, with the empty ones turned to zeros and moved to the very end."""
     images, slots, _ = table.type.sizes
     count = slots if keep < 0 else min(keep, slots)
-    scores, places = _ranked(build.take(table, 2, axis=2), count)
+    scores, places = ops.TopK(1).apply(build.take(table, 2, axis=2), count)
     filled = ops.Binary("gt")(scores, LOWEST).reshape(-1)
     places = (places + slots * np.arange(images, dtype=I32)[:, None]).reshape(-1)
     places = ops.Select()(filled, places, images * slots)
@@ -205,19 +205,3 @@ def _best(table: Value, keep: int) -> Value:
         places = _take(places, order)
     rows = _take(build.pad(table.reshape(-1, 7), [(0, 1)]), places)
     return build.pad(rows, [(0, images * max(keep - count, 0))])
-
-
-def _ranked(x: Value, count: int) -> tuple[Value, Value]:
-    """The `count` highest scores along the last axis, and their places.
-
-    A saturated softmax gives equal scores, which stock's TopK leaves in any order. So the places are sorted again,
-    by the key (which run of equal scores, place).
-    """
-    axis, size = x.rank - 1, x.type.sizes[-1]
-    scores, places = ops.TopK(axis).apply(x, count)
-    if count == 1 or count * size > INT_MAX:
-        return scores, places
-    previous = build.take(scores, np.maximum(np.arange(count, dtype=I32) - 1, 0), axis)
-    runs = ops.CumSum(axis)(ops.Binary("lt")(scores, previous).astype(I32)) * size
-    keys, _ = ops.TopK(axis, largest=False).apply(runs + places, count)
-    return scores, keys - runs

@@ -10,7 +10,7 @@ import pytest
 
 from mnnconv import __version__, cli, passes
 from mnnconv.cli import terminal
-from mnnconv.cli.app import COMMANDS
+from mnnconv.cli.commands import COMMANDS
 from mnnconv.cli.terminal import plain
 from tests.support.commands import mnnconv, mnnconvert, save_net
 
@@ -19,8 +19,9 @@ def test_help_loads_nothing_heavy():
     script = f"""
 import sys
 from mnnconv import cli
-for command in [[], *([name] for name in {list(COMMANDS)})]:
-    assert cli.main([*command, "--help"]) == 0
+assert cli.main(["--help"]) == 0 and "click" not in sys.modules
+for name in {list(COMMANDS)}:
+    assert cli.main([name, "--help"]) == 0
 assert cli.mnnconvert(["--help"]) == 0
 sys.exit(" ".join({{"numpy", "rich", "onnx", "flatbuffers", "google"}} & sys.modules.keys()) or 0)
 """

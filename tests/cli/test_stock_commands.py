@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ from mnnconv.cli import stock_flags
 from mnnconv.frontends import onnx as onnx_frontend
 from mnnconv.frontends.selection import Selection
 from mnnconv.verify import sources
-from tests.support import randn, stock
+from tests.support import assert_close, randn, stock
 from tests.support.commands import mnnconv, mnnconvert, save_onnx, save_testdir
 
 CONVERT = ["-f", "ONNX", "--modelFile", "net.onnx", "--MNNModel", "net.mnn"]
@@ -156,3 +157,21 @@ def test_a_testdir_cannot_pass_by_lacking_data(answer):
     assert mnnconvert(*CONVERT, "--testdir", "data").failed(3, "3 numbers, which do not fill [1,3,6,4]")
     Path("data/input.json").write_text('{"inputs": [{"name": "image", "shape": [1,3,2,2], "value": 1}], "outputs": 1}')
     assert mnnconvert(*CONVERT, "--testdir", "data").failed(3, "must look like")
+
+
+@pytest.mark.parametrize(("dump", "load"), [("ours", "stock"), ("stock", "ours"), ("ours", "ours")])
+def test_json_round_trips_with_stock(model, answer, dump, load):
+    tools = {"ours": lambda *a: mnnconvert(*a), "stock": lambda *a: stock().tool("mnnconvert", a)}
+    tools[dump]("-f", "MNN", "--modelFile", model, "--JsonFile", "net.json")
+    assert json.loads(Path("net.json").read_text())["outputName"] == ["scores", "features"]
+    tools[load]("-f", "JSON", "--modelFile", "net.json", "--MNNModel", "back.mnn")
+    for results in Session("back.mnn").run(IMAGE), stock().run("back.mnn", IMAGE):
+        assert_close(results["scores"], answer["scores"])
+
+
+@pytest.mark.parametrize(("encoding", "newline"), ENCODINGS)
+def test_json_as_editors_save_it(model, encoding, newline):
+    mnnconvert("--modelFile", model, "--JsonFile", "net.json")
+    Path("saved.json").write_text(Path("net.json").read_text(), encoding, newline=newline)
+    assert mnnconv("convert", "saved.json").code == 0
+    assert Path("saved.mnn").read_bytes() == model.read_bytes()

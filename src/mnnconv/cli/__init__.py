@@ -1,17 +1,59 @@
-"""The commands: arguments and presentation only. Each entry point returns its exit code."""
+"""The commands: arguments and presentation only. Each entry point returns its exit code.
+
+The overview is written here, as importing click would take most of the time of `mnnconv --help`.
+"""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 
-from mnnconv.cli.app import execute, group
+from mnnconv import __version__
+from mnnconv.cli.commands import COMMANDS
+from mnnconv.errors import UsageError
+
+_OVERVIEW = """\
+Usage: mnnconv COMMAND [ARGS]...
+
+  Convert models to MNN, then verify, quantize and benchmark them.
+
+    mnnconv convert model.onnx -o model.mnn --verify
+    mnnconv bench model.mnn
+
+Commands:
+{commands}
+
+Options:
+  -v, --version  Show the version and exit.
+  -h, --help     Show this message, or after a command its flags.
+
+Exit codes: 0 done, 1 a check failed, 2 wrong usage, 3 unreadable or invalid
+file, 4 unsupported."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute(group, "mnnconv", arguments)
+    name, *rest = _given(arguments) or [""]
+    if name == "help" and rest:
+        name, rest = rest[0], ["--help"]
+    if name in ("", "-h", "--help", "help"):
+        commands = "\n".join(f"  {command:10}{summary}" for command, summary in COMMANDS.items())
+        print(_OVERVIEW.format(commands=commands), file=sys.stdout if name else sys.stderr)
+        return 0 if name else UsageError.exit_code
+    if name in ("-v", "-V", "--version"):
+        print(f"mnnconv {__version__}")
+        return 0
+    return _execute(f"mnnconv {name}", name, "command", rest)
 
 
 def mnnconvert(arguments: Sequence[str] | None = None) -> int:
-    from mnnconv.cli.commands.convert import mnnconvert as command
+    return _execute("mnnconvert", "convert", "mnnconvert", _given(arguments))
 
-    return execute(command, "mnnconvert", arguments)
+
+def _given(arguments: Sequence[str] | None) -> list[str]:
+    return list(sys.argv[1:] if arguments is None else arguments)
+
+
+def _execute(program: str, module: str, attribute: str, arguments: list[str]) -> int:
+    from mnnconv.cli.app import execute
+
+    return execute(program, module, attribute, arguments)

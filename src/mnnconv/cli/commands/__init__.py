@@ -1,1 +1,10 @@
-"""One module for each command, named after it, with a `command`. `cli.app.COMMANDS` lists them."""
+"""One module for each command, named after it, with a `command`. A module is imported only when its command runs."""
+
+COMMANDS = {
+    "convert": "Convert an ONNX, TensorFlow, TFLite or Caffe model to .mnn.",
+    "verify": "Check that an .mnn file gives its source's answer.",
+    "bench": "Measure load time, latency and memory.",
+    "run": "Run an .mnn file, and show or save its outputs.",
+    "inspect": "Show the inputs, outputs and ops of an .mnn file.",
+    "build": "Convert and verify the models that a TOML file lists.",
+}

@@ -1,0 +1,105 @@
+"""What a user can ask of quantization and compression. It imports nothing heavy, as the commands' help needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mnnconv.errors import UsageError
+
+METHODS = ("mse", "minmax", "percentile", "kl")
+FORMATS = ("rgb", "bgr", "grey", "rgba", "bgra")
+
+
+def _require(condition: object, message: str) -> None:
+    if not condition:
+        raise UsageError(message)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compression:
+    """Smaller weights with float activations. `params_file` is stock's JSON with settings for each layer."""
+
+    fp16: bool = False
+    bits: int | None = None
+    asymmetric: bool = True
+    #: How many input channels share a scale; None for all of them.
+    block: int | None = None
+    hqq: bool = False
+    params_file: Path | None = None
+
+    def __post_init__(self) -> None:
+        _require(self.bits is None or 2 <= self.bits <= 8, f"weights can have 2 to 8 bits, not {self.bits}")
+        _require(
+            self.block is None or (self.block > 0 and self.block % 16 == 0),
+            f"the block size must be a multiple of 16, not {self.block}",
+        )
+        _require(
+            self.bits or self.params_file or not (self.block or self.hqq),
+            "--weightQuantBlock and --hqq need --weightQuantBits",
+        )
+        _require(self.asymmetric or not self.hqq, "--hqq fits an offset, so it needs asymmetric weights")
+
+    @property
+    def wanted(self) -> bool:
+        return bool(self.fp16 or self.bits or self.params_file)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Images:
+    """How an image becomes an input: `(pixel - mean) * scale`, with one number or one for each channel."""
+
+    mean: Sequence[float] = (0.0,)
+    scale: Sequence[float] = (1.0,)
+    #: One of `FORMATS`; by default RGB, or grey for an input with one channel.
+    format: str | None = None
+    #: Height and width, where the model leaves them open.
+    size: tuple[int, int] | None = None
+    #: The shares of the height and of the width to keep, about the centre.
+    crop: tuple[float, float] = (1.0, 1.0)
+
+    def __post_init__(self) -> None:
+        _require(self.format in (None, *FORMATS), f"unknown format {self.format!r}; choose from {', '.join(FORMATS)}")
+        _require(all(0 < share <= 1 for share in self.crop), "the share of an image to keep must be above 0, up to 1")
+        _require(self.size is None or min(self.size) > 0, "an image's height and width must be positive")
+        _require(all(self.scale), "an image's scale cannot be 0")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quantization:
+    """Int8 weights and activations, calibrated on `data`: a folder of images or samples, or an .npy or .npz file."""
+
+    data: Path
+    images: Images = field(default_factory=Images)
+    #: How many samples to use at most.
+    samples: int | None = None
+    #: Samples to judge the result on. By default some of `data` are held back.
+    validation: Path | None = None
+    method: str = METHODS[0]
+    bias_correction: bool = True
+    equalize: bool = True
+    compensate: bool = True
+    #: Names of layers to leave in float, or shell patterns.
+    skip: Sequence[str] = ()
+    min_agreement: float | None = None
+    min_sqnr: float | None = None
+    #: The largest magnitude of a weight's integer.
+    weight_limit: int = 127
+    #: The same for activations, which makes them symmetric; None for all 256 levels and a zero point.
+    activation_limit: int | None = None
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        _require(self.method in METHODS, f"unknown method {self.method!r}; choose from {', '.join(METHODS)}")
+        _require(self.samples is None or self.samples > 0, "the number of samples must be positive")
+        _require(
+            self.min_agreement is None or 0 < self.min_agreement <= 1,
+            f"an agreement is a share, such as 0.95, not {self.min_agreement}",
+        )
+        for limit in (self.weight_limit, self.activation_limit):
+            _require(limit is None or 1 <= limit <= 127, f"the largest integer must be 1 to 127, not {limit}")
+
+    @property
+    def has_target(self) -> bool:
+        return self.min_agreement is not None or self.min_sqnr is not None

@@ -23,9 +23,11 @@ class ShapeError(InvalidModelError):
     """The inputs of an op do not fit it, or each other."""
 
 
-def require(condition: object, message: str) -> None:
+def require(condition: object, message: str, *details: object) -> None:
+    """`details` fill the message's braces, a tuple as a shape. Formatting waits, as it costs more than most checks."""
     if not condition:
-        raise ShapeError(message)
+        texts = [show(detail) if isinstance(detail, tuple) else detail for detail in details]
+        raise ShapeError(message.format(*texts) if details else message)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,16 +50,15 @@ class Type:
     @property
     def sizes(self) -> tuple[int, ...]:
         """The shape of a static type."""
-        sizes = tuple(dim for dim in self.shape if dim is not None)
-        require(len(sizes) == len(self.shape), f"{self} has unknown sizes")
-        return sizes
+        require(self.static, "{} has unknown sizes", self)
+        return self.shape  # type: ignore[return-value]
 
     def admits(self, shape: Sequence[Dim]) -> bool:
         return len(shape) == len(self.shape) and all(a in (None, b) for a, b in zip(self.shape, shape, strict=True))
 
     def union(self, other: Type) -> Type:
         """The narrowest type that covers both."""
-        require(self.dtype == other.dtype and len(self.shape) == len(other.shape), f"{self} and {other} differ")
+        require(self.dtype == other.dtype and len(self.shape) == len(other.shape), "{} and {} differ", self, other)
         return Type(self.dtype, tuple(a if a == b else None for a, b in zip(self.shape, other.shape, strict=True)))
 
     def __str__(self) -> str:
@@ -112,7 +113,7 @@ def check_axes(rank: int, *axes: int) -> None:
 
 def normal_axis(axis: int, rank: int) -> int:
     """Ops take no negative axis; this makes one that counts from the end positive."""
-    require(-rank <= axis < rank, f"axis {axis} does not fit rank {rank}")
+    require(-rank <= axis < rank, "axis {} does not fit rank {}", axis, rank)
     return int(axis) % rank
 
 

@@ -76,7 +76,8 @@ def _cut(nodes: Sequence[Node], makes: Sequence[Value], backend: Backend | None)
     reads, inputs = tuple(mapping), tuple(mapping.values())
     for x, stand_in in mapping.items():
         stand_in.partial = x.partial
-    replay(nodes, mapping)
+    if inputs != reads:
+        replay(nodes, mapping)
     return Piece(Graph.positional(inputs, [mapping.get(y, y) for y in makes]), reads, tuple(makes), backend)
 
 

@@ -76,7 +76,7 @@ class Pointwise(Op):
     elementwise = True
 
     def infer(self, x: Value) -> Type:
-        require(x.dtype == F32, f"{self} needs floats, not {x.dtype}")
+        require(x.dtype == F32, "{} needs floats, not {}", self, x.dtype)
         return x.type
 
     def permuted(self, perm: Perm) -> Self:
@@ -89,7 +89,7 @@ class Unary(Pointwise):
 
     def infer(self, x: Value) -> Type:
         kinds = "biu" if self.kind == "not" else "fiu" if self.kind in ("abs", "neg", "sign", "square") else "f"
-        require(x.dtype.kind in kinds, f"{self.kind} does not take {x.dtype}")
+        require(x.dtype.kind in kinds, "{} does not take {}", self.kind, x.dtype)
         return x.type
 
     def eval(self, x: np.ndarray) -> np.ndarray:
@@ -201,7 +201,7 @@ class Binary(Op):
     elementwise = True
 
     def infer(self, a: Value, b: Value) -> Type:
-        require(a.dtype.kind in _OPERAND_KINDS.get(self.kind, "fiu"), f"{self.kind} does not take {a.dtype}")
+        require(a.dtype.kind in _OPERAND_KINDS.get(self.kind, "fiu"), "{} does not take {}", self.kind, a.dtype)
         return Type(BOOL if self.kind in COMPARISONS else a.dtype, broadcast(a.shape, b.shape))
 
     def eval(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -216,7 +216,7 @@ class Select(Op):
     elementwise = True
 
     def infer(self, condition: Value, a: Value, b: Value) -> Type:
-        require(condition.dtype == BOOL, f"a condition must be bool, not {condition.dtype}")
+        require(condition.dtype == BOOL, "a condition must be bool, not {}", condition.dtype)
         return Type(a.dtype, broadcast(condition.shape, a.shape, b.shape))
 
     def eval(self, condition: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -234,7 +234,7 @@ class PerChannel(Op):
 
     def infer(self, x: Value, *vectors: Value) -> Type:
         check_axes(x.rank, self.axis)
-        require(all(v.dtype == F32 for v in (x, *vectors)), f"{type(self).__name__} needs floats")
+        require(all(v.dtype == F32 for v in (x, *vectors)), "{} needs floats", type(self).__name__)
         require(all(v.rank == 1 for v in vectors), "per-channel parameters must be vectors")
         agree("the channel counts of the input and the parameters", x.shape[self.axis], *(v.shape[0] for v in vectors))
         return x.type

@@ -26,7 +26,7 @@ def _bounds_checked() -> Iterator[None]:
 
 
 def _check_indices(indices: Value) -> None:
-    require(indices.dtype.kind in "iu", f"indices must be integers, not {indices.dtype}")
+    require(indices.dtype.kind in "iu", "indices must be integers, not {}", indices.dtype)
 
 
 def _depth(x: Value, indices: Value, batch_dims: int = 0) -> int:
@@ -69,7 +69,7 @@ class Gather(Op):
         size = x.shape[self.axis]
         if size is not None and isinstance(indices, Const) and indices.array.size:
             low, high = indices.array.min(), indices.array.max()
-            require(-size <= int(low) and int(high) < size, f"indices {low} to {high} do not fit a size of {size}")
+            require(-size <= int(low) and int(high) < size, "indices {} to {} do not fit a size of {}", low, high, size)
         return Type(x.dtype, shape)
 
     def eval(self, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
@@ -119,7 +119,7 @@ class ScatterElements(Op):
 
     def infer(self, x: Value, indices: Value, updates: Value) -> Type:
         GatherElements(self.axis).infer(x, indices)
-        require(updates.dtype == x.dtype and updates.rank == x.rank, f"updates {updates.type} do not fit {x.type}")
+        require(updates.dtype == x.dtype and updates.rank == x.rank, "updates {} do not fit {}", updates.type, x.type)
         return x.type
 
     def eval(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
@@ -134,7 +134,9 @@ class ScatterND(Op):
 
     def infer(self, x: Value, indices: Value, updates: Value) -> Type:
         read = GatherND().infer(x, indices)
-        require(updates.dtype == x.dtype and updates.rank == len(read.shape), f"updates {updates.type} are not {read}")
+        require(
+            updates.dtype == x.dtype and updates.rank == len(read.shape), "updates {} are not {}", updates.type, read
+        )
         return x.type
 
     def eval(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:

@@ -55,7 +55,7 @@ class Dequantize(Affine):
 
     def infer(self, q: Value, scale: Value, zero: Value) -> Type:
         self._check(q, scale, zero)
-        require(q.dtype == zero.dtype, f"{q.dtype} data needs a zero point of that type, not {zero.dtype}")
+        require(q.dtype == zero.dtype, "{} data needs a zero point of that type, not {}", q.dtype, zero.dtype)
         return Type(F32, q.shape)
 
     def eval(self, q: np.ndarray, scale: np.ndarray, zero: np.ndarray) -> np.ndarray:

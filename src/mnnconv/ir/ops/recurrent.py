@@ -33,8 +33,8 @@ class Recurrent(Op):
         biases, states = rest[: self.biases], rest[self.biases :]
         require(all(v.dtype == F32 and v.rank == 3 for v in (x, w, r, *states)), "bad inputs of a recurrent layer")
         directions, rows, size = r.type.sizes
-        require(directions in (1, 2) and rows == self.gates * size, f"bad recurrent weights {r.type}")
-        require(w.shape[:2] == (directions, rows), f"weights {w.type} and {r.type} do not fit")
+        require(directions in (1, 2) and rows == self.gates * size, "bad recurrent weights {}", r.type)
+        require(w.shape[:2] == (directions, rows), "weights {} and {} do not fit", w.type, r.type)
         require(all(b.shape == (directions, rows) for b in biases), "the bias does not fit the weights")
         agree("the feature counts of the input and the weights", x.shape[2], w.shape[2])
         batch = agree("the batch sizes", x.shape[1], *(s.shape[1] for s in states))

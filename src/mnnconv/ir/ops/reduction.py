@@ -29,7 +29,7 @@ class Reduce(Op):
 
     def infer(self, x: Value) -> Type:
         check_axes(x.rank, *self.axes)
-        require(x.dtype != BOOL or self.kind in ("max", "min"), f"{self.kind} does not take bool")
+        require(x.dtype != BOOL or self.kind in ("max", "min"), "{} does not take bool", self.kind)
         kept = [(1 if i in self.axes else n) for i, n in enumerate(x.shape) if self.keepdims or i not in self.axes]
         return Type(x.dtype, tuple(kept))
 
@@ -124,7 +124,7 @@ class TopK(AlongAxis):
         require(k.rank == 0, "k must be a scalar")
         shape = with_dim(x.shape, self.axis, *k.items)
         count, size = shape[self.axis], x.shape[self.axis]
-        require(count is None or 0 <= count <= (count if size is None else size), f"cannot take {count} of {size}")
+        require(count is None or 0 <= count <= (count if size is None else size), "cannot take {} of {}", count, size)
         return Type(x.dtype, shape), Type(I32, shape)
 
     def eval(self, x: np.ndarray, k: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -173,7 +173,7 @@ class GroupNorm(Op):
 
     def infer(self, x: Value) -> Type:
         require(x.dtype == F32 and x.rank >= 2, "group normalisation needs floats with a channel axis")
-        require(self.groups > 0 and (x.shape[1] or 0) % self.groups == 0, f"cannot form {self.groups} equal groups")
+        require(self.groups > 0 and (x.shape[1] or 0) % self.groups == 0, "cannot form {} equal groups", self.groups)
         return x.type
 
     def eval(self, x: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ class Resize(Op):
     def infer(self, x: Value, target: Value) -> Type:
         require(x.dtype == F32 and x.rank > 2, "resizing needs a float image")
         require(target.shape == (x.rank - 2,), "resizing needs a size or a scale for each spatial axis")
-        require(all(t is None or 0 < t < math.inf for t in target.items), f"cannot resize to {list(target.items)}")
+        require(all(t is None or 0 < t < math.inf for t in target.items), "cannot resize to {}", list(target.items))
         return Type(F32, (*x.shape[:2], *map(self.output_size, x.shape[2:], target.items)))
 
     @staticmethod

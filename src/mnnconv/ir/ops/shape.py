@@ -34,8 +34,8 @@ MAX_RANK = 32
 
 
 def _integers(x: Value, what: str, count: int | None = None) -> Dims:
-    require(x.dtype.kind in "iu" and x.rank == 1, f"{what} must be a vector of integers, not {x.type}")
-    require((x.shape[0] or 0) <= MAX_RANK and count in (None, x.shape[0]), f"{what} has the wrong length")
+    require(x.dtype.kind in "iu" and x.rank == 1, "{} must be a vector of integers, not {}", what, x.type)
+    require((x.shape[0] or 0) <= MAX_RANK and count in (None, x.shape[0]), "{} has the wrong length", what)
     return x.items
 
 
@@ -75,19 +75,19 @@ class Reshape(Op):
         return x if same and x.shape.count(None) <= 1 else None
 
     def _resolve(self, source: Dims, target: Dims) -> Dims:
-        misfit = f"cannot reshape {show(source)} to {show(target)}"
+        misfit = "cannot reshape {} to {}", source, target
         kept = set() if self.allow_zero else {i for i, n in enumerate(target) if n == 0}
-        require(all(i < len(source) for i in kept) and target.count(-1) <= 1, misfit)
-        require(all(n is None or n >= -1 for n in target), misfit)
+        require(all(i < len(source) for i in kept) and target.count(-1) <= 1, *misfit)
+        require(all(n is None or n >= -1 for n in target), *misfit)
         have = product(n for i, n in enumerate(source) if i not in kept)
         want = product(n for i, n in enumerate(target) if i not in kept and n != -1)
         rest = None
         if have is not None and want is not None:
             if -1 in target:
-                require(want and have % want == 0, misfit)
+                require(want and have % want == 0, *misfit)
                 rest = have // want
             else:
-                require(have == want or any(not source[i] for i in kept), misfit)
+                require(have == want or any(not source[i] for i in kept), *misfit)
         return tuple(source[i] if i in kept else rest if n == -1 else n for i, n in enumerate(target))
 
 
@@ -99,7 +99,7 @@ class Squeeze(Op):
 
     def infer(self, x: Value) -> Type:
         check_axes(x.rank, *self.axes)
-        require(all(x.shape[i] in (1, None) for i in self.axes), f"cannot squeeze {self.axes} of {show(x.shape)}")
+        require(all(x.shape[i] in (1, None) for i in self.axes), "cannot squeeze {} of {}", self.axes, x.shape)
         return Type(x.dtype, tuple(n for i, n in enumerate(x.shape) if i not in self.axes))
 
     def eval(self, x: np.ndarray) -> np.ndarray:
@@ -136,7 +136,7 @@ class Transpose(Op):
     copies = True
 
     def infer(self, x: Value) -> Type:
-        require(sorted(self.perm) == list(range(x.rank)), f"{list(self.perm)} does not permute {x.rank} axes")
+        require(sorted(self.perm) == list(range(x.rank)), "{} does not permute {} axes", list(self.perm), x.rank)
         return Type(x.dtype, tuple(x.shape[axis] for axis in self.perm))
 
     def eval(self, x: np.ndarray) -> np.ndarray:
@@ -246,7 +246,7 @@ class Broadcast(Op):
 
     def infer(self, x: Value, shape: Value) -> Type:
         sizes = _integers(shape, "a shape")
-        require(all(n is None or n >= 0 for n in sizes), f"cannot broadcast to {show(sizes)}")
+        require(all(n is None or n >= 0 for n in sizes), "cannot broadcast to {}", sizes)
         return Type(x.dtype, broadcast(x.shape, sizes))
 
     def eval(self, x: np.ndarray, shape: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 
 from mnnconv.ir.op import Op
 from mnnconv.ir.ops.elementwise import Clip
-from mnnconv.ir.types import F32, Dim, Dims, Type, agree, require, show
+from mnnconv.ir.types import F32, Dim, Dims, Type, agree, require
 from mnnconv.ir.value import Value
 
 Pairs = tuple[tuple[int, int], ...]
@@ -39,12 +39,12 @@ class Windowed(Op):
 
     def _check(self, x: Value, kernel: Sequence[int]) -> None:
         count = len(kernel)
-        require(x.dtype == F32, f"{type(self).__name__} needs floats, not {x.dtype}")
-        require(count and x.rank == count + 2, f"a {count}-D window does not fit an input of shape {show(x.shape)}")
+        require(x.dtype == F32, "{} needs floats, not {}", type(self).__name__, x.dtype)
+        require(count and x.rank == count + 2, "a {}-D window does not fit an input of shape {}", count, x.shape)
         require(len(self.strides) == len(self.dilations) == count, "strides and dilations need one entry per axis")
         require(min(*kernel, *self.strides, *self.dilations) > 0, "kernel, strides and dilations must be positive")
         if not isinstance(self.pads, str):
-            require(len(self.pads) == count and min(map(min, self.pads)) >= 0, f"bad pads {self.pads}")
+            require(len(self.pads) == count and min(map(min, self.pads)) >= 0, "bad pads {}", self.pads)
 
     def _positions(self, sizes: Dims, kernel: Sequence[int], ceil: bool = False) -> Dims:
         result: list[Dim] = []
@@ -54,7 +54,7 @@ class Windowed(Op):
                 continue
             before, after = self.pads[axis]
             count = (n + before + after - extent + (stride - 1 if ceil else 0)) // stride + 1
-            require(count > 0, f"a window of {extent} does not fit in {n + before + after} cells")
+            require(count > 0, "a window of {} does not fit in {} cells", extent, n + before + after)
             result.append(count - 1 if ceil and (count - 1) * stride >= n + before else count)
         return tuple(result)
 
@@ -76,7 +76,7 @@ def _finish(y: np.ndarray, bias: np.ndarray, act: Clip | None) -> np.ndarray:
 
 def _check_weights(w: Value, bias: Value, groups: int) -> None:
     require(w.dtype == bias.dtype == F32 and w.rank > 2 and bias.rank == 1, "bad weights or bias")
-    require(groups > 0 and w.type.sizes[0] % groups == 0, f"weights {show(w.shape)} do not split into {groups} groups")
+    require(groups > 0 and w.type.sizes[0] % groups == 0, "weights {} do not split into {} groups", w.shape, groups)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,82 @@
+"""Time and memory from a loaded library to a first result, beside LiteRT; and a Keras export beside a PyTorch one."""
+
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import engines, networks
+from benchmarks.race import header, machine, race, row
+
+ROUNDS = 9
+IMAGE = np.random.default_rng(0).standard_normal((1, 224, 224, 3), np.float32)
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def export(folder):
+    """Keras's MobileNetV2 as TFLite, and our conversions of its frozen graph and of the ONNX MobileNetV2."""
+    import keras
+    import tensorflow as tf
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    import mnnconv
+
+    model = keras.applications.MobileNetV2(weights=None, classifier_activation=None)
+    for layer in model.layers:
+        layer.momentum = 0  # one pass in training mode then fits the batch-norm statistics
+    model(np.concatenate([IMAGE, -IMAGE]), training=True)
+    function = tf.function(model).get_concrete_function(tf.TensorSpec(IMAGE.shape, name="input"))
+    frozen = convert_variables_to_constants_v2(function)
+    (folder / "keras.pb").write_bytes(frozen.graph.as_graph_def().SerializeToString())
+    (folder / "keras.tflite").write_bytes(tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert())
+    mnnconv.convert(folder / "keras.pb", folder / "keras.mnn")
+    mnnconv.convert(networks.path("mobilenet_v2"), folder / "onnx.mnn")
+
+
+def resident_megabytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def load(engine, path):
+    """Loading is the time to the first result less that of a later run, as engines put off work until then."""
+    if engine is engines.ours:
+        import mnnconv.runtime.cpu
+        import mnnconv.runtime.session  # noqa: F401
+    else:
+        import ai_edge_litert.interpreter  # noqa: F401
+    before, start = resident_megabytes(), time.perf_counter()
+    run = engine(path, 1)
+    run({"input": IMAGE})
+    first = time.perf_counter()
+    run({"input": IMAGE})
+    return 1000 * ((first - start) - (time.perf_counter() - first)), resident_megabytes() - before
+
+
+def main():
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        in_new_process(export, folder)
+        contenders = [(engines.ours, folder / "keras.mnn"), (engines.litert, folder / "keras.tflite")]
+        rounds = [[in_new_process(load, *contender) for contender in contenders] for _ in range(ROUNDS)]
+        images = {"keras": IMAGE, "onnx": IMAGE.transpose(0, 3, 1, 2).copy()}
+        exports = {name: (engines.ours, folder / f"{name}.mnn", 1) for name in images}
+        times = race(exports, lambda name: {"input": images[name]}, tolerance=None)
+    print(f"MobileNetV2, one thread, medians, {machine()}\n")
+    header("", "mnnconv", "LiteRT", "ratio")
+    for i, measure in enumerate(["loading, ms", "added memory, MB"]):
+        ours, theirs = (statistics.median(results[j][i] for results in rounds) for j in (0, 1))
+        row(measure, ours, theirs, ours / theirs)
+    print(f"\nA run takes {times['keras']:.2f} ms from Keras and {times['onnx']:.2f} ms from ONNX.")
+
+
+if __name__ == "__main__":
+    main()

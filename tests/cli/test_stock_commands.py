@@ -1,10 +1,12 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
 
 from mnnconv import Session, schema
 from mnnconv.cli import stock_flags
+from mnnconv.cli.commands.convert import mnnconvert as command
 from mnnconv.frontends import onnx as onnx_frontend
 from mnnconv.frontends.selection import Selection
 from mnnconv.verify import sources
@@ -22,13 +24,20 @@ def answer(source):
     return sources.run("ONNX", source, IMAGE, ["scores", "features"], Selection())
 
 
+def test_every_flag_of_stock_is_known_and_documented():
+    flags = set(re.findall(r"(?m)^ {2}(?:-\w,| {3}) (--\w+)", stock().tool("mnnconvert", ["--help"])))
+    assert len(flags) > 35
+    assert flags - {name for param in command.params for name in param.opts} == {"--help"}
+    assert flags <= set(re.findall(r"`(--\w+)", (DOCS / "mnnconvert.md").read_text()))
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
         "--framework onnx --modelFile net.onnx --MNNFile out.mnn",
         "--framework=ONNX --modelFile=net.onnx --MNNModel=out.mnn",
         "-fONNX --modelFile net.onnx --MNNModel out.mnn --keepInputFormat True --saveExternalData=0",
-        "--keepInputFormat --modelFile net.onnx --MNNModel out.mnn --forTraining false",
+        "--keepInputFormat --modelFile net.onnx --MNNModel out.mnn --forTraining false --fp16=0",
         "--keepInputFormat net.onnx -o out.mnn --optimizeLevel 2 --targetVersion 3.6 --convertMatmulToConv 1",
     ],
 )

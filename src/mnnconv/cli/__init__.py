@@ -49,6 +49,10 @@ def mnnconvert(arguments: Sequence[str] | None = None) -> int:
     return _execute("mnnconvert", "convert", "mnnconvert", _given(arguments))
 
 
+def mnnquant(arguments: Sequence[str] | None = None) -> int:
+    return _execute("mnnquant", "mnnquant", "command", _given(arguments))
+
+
 def _given(arguments: Sequence[str] | None) -> list[str]:
     return list(sys.argv[1:] if arguments is None else arguments)
 

@@ -48,7 +48,7 @@ def execute(program: str, module: str, attribute: str, arguments: list[str]) -> 
 
 
 def _module(name: str) -> ModuleType:
-    if name in COMMANDS:
+    if name in (*COMMANDS, "mnnquant"):
         return importlib.import_module(f"mnnconv.cli.commands.{name}")
     close = difflib.get_close_matches(name, COMMANDS, n=1)
     hint = f"did you mean {close[0]!r}?" if close else f"start with one of {', '.join(COMMANDS)}"

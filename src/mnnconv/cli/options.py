@@ -143,7 +143,7 @@ def comparison_options() -> list[Option]:
         option("--stock", "Also run the file in the installed MNN package.", is_flag=True),
         option(
             "--max-rel-l2",
-            "Fail above this relative L2 error; 1e-3 by default, and 5e-2 if the source is quantized.",
+            "Fail above this relative L2 error; 1e-3 by default, and 5e-2 for a quantized source.",
             aliases=("--tolerance",),
             type=LIMIT,
         ),

@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TextIO
 
@@ -176,6 +177,8 @@ class Terminal(logging.Handler):
 
 
 def _jsonable(value: Any) -> Any:
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
     return os.fspath(value) if isinstance(value, Path) else value.item()  # else it is one of NumPy's scalars
 
 

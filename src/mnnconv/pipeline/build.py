@@ -66,7 +66,7 @@ def _in_parallel(waiting: list[tuple[str, Job, str]], workers: int) -> Iterator[
                 task = waiting.pop(0)
                 receiver, sender = context.Pipe(duplex=False)
                 process = context.Process(target=_work, args=(sender, *task), name=task[0])
-                process.start()
+                _start(process)
                 sender.close()
                 running[receiver] = process, time.perf_counter()
             log.info("Building %s", ", ".join(process.name for process, _ in running.values()))
@@ -78,6 +78,15 @@ def _in_parallel(waiting: list[tuple[str, Job, str]], workers: int) -> Iterator[
         for worker, _ in running.values():
             worker.join(2)
             worker.kill()
+
+
+def _start(process: BaseProcess) -> None:
+    """Ctrl-C is for the parent, which answers it with SIGTERM. A child ignores it from birth, by inheritance."""
+    previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        process.start()
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 def _collect(receiver: Connection, process: BaseProcess, started: float) -> Result:
@@ -103,9 +112,7 @@ class _Notices(logging.Handler):
 
 
 def _work(sender: Connection, name: str, job: Job, fingerprint: str) -> None:
-    """Ctrl-C is for the parent, which answers it with SIGTERM. That unwinds, so drafts are removed."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # it unwinds, so that the draft is removed
     notices = _Notices()
     logger = logging.getLogger("mnnconv")
     logger.addHandler(notices)

@@ -7,14 +7,16 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from mnnconv import conversion
 from mnnconv.errors import InvalidModelError, UsageError
 from mnnconv.files import staged
 from mnnconv.frontends.detect import detect
 from mnnconv.inspection import stored_size
+from mnnconv.quantize.settings import Compression, Quantization
 from mnnconv.schema.external import weight_path
 from mnnconv.verify.check import Check, Report, verify
 
@@ -24,6 +26,8 @@ class Job:
     recipe: conversion.Recipe
     target: Path
     checks: Sequence[Check] = ()
+    compression: Compression = field(default_factory=Compression)
+    quantization: Quantization | None = None
 
 
 @dataclass(frozen=True)
@@ -36,10 +40,12 @@ class Outcome:
     weights: Path | None
     reports: tuple[Report, ...]
     seconds: float
+    quantization: Any = None  # the quantizer's report
+    compression: Any = None  # the compressor's
 
     @property
     def passed(self) -> bool:
-        return all(report.passed for report in self.reports)
+        return all(report.passed for report in (*self.reports, self.quantization) if report)
 
 
 class _Rejected(Exception):
@@ -51,11 +57,13 @@ def run(job: Job) -> Outcome:
     framework = detect(job.recipe.source, job.recipe.framework)
     conversion.check_distinct(job.recipe.source, job.target)
     with suppress(_Rejected), _staging(job.target, keep_weights=framework == "JSON") as draft:
-        product = _convert(job, framework, draft)
-        reports = tuple(verify(draft, check) for check in job.checks)
+        product, quantization = _quantize(job, draft) if job.quantization else (_convert(job, framework, draft), None)
+        compression = _compress(job, draft) if job.compression.wanted else None
+        lossy = job.compression.wanted or job.quantization is not None
+        reports = tuple(verify(draft, replace(check, lossy=lossy)) for check in job.checks)
         weights = weight_path(job.target) if weight_path(draft).exists() else None
         seconds = time.perf_counter() - start
-        outcome = Outcome(job.target, product, stored_size(draft), weights, reports, seconds)
+        outcome = Outcome(job.target, product, stored_size(draft), weights, reports, seconds, quantization, compression)
         if not outcome.passed:
             raise _Rejected
     return outcome
@@ -70,6 +78,18 @@ def _convert(job: Job, framework: str, draft: Path) -> conversion.Product:
 
     from_json(job.recipe.source, draft)
     return conversion.Product(framework)
+
+
+def _quantize(job: Job, draft: Path) -> tuple[conversion.Product, Any]:
+    from mnnconv.quantize.quantizer import write
+
+    return write(job.recipe, draft, job.quantization)
+
+
+def _compress(job: Job, draft: Path) -> Any:
+    from mnnconv.quantize.compression import compress
+
+    return compress(draft, job.compression)
 
 
 @contextmanager

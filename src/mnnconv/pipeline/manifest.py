@@ -16,6 +16,7 @@ from mnnconv.files import read_text
 from mnnconv.frontends.selection import Selection, suggestion
 from mnnconv.pipeline import settings
 from mnnconv.pipeline.job import Job
+from mnnconv.quantize.settings import Compression, Images, Quantization
 from mnnconv.verify.check import Check
 from mnnconv.verify.inputs import Inputs
 from mnnconv.verify.oracle import Source
@@ -66,7 +67,7 @@ def _shapes(value: Any) -> dict[str, settings.Dims]:
     return settings.shapes(value) if isinstance(value, str) else _by_name(_as_flag(settings.dims))(value)
 
 
-def readers(folder: Path) -> dict[str, Reader]:
+def _readers(folder: Path) -> dict[str, Reader]:
     def path(value: Any) -> Path:
         return folder / Path(_text(value)).expanduser()
 
@@ -78,6 +79,10 @@ def readers(folder: Path) -> dict[str, Reader]:
         **dict.fromkeys(("optimize_level", "optimize_prefer"), _integer(0, 2)),
         **dict.fromkeys(("batch", "threads"), _integer(1)),
         **dict.fromkeys(("max_rel_l2", "max_mse", "threshold"), _as_flag(settings.limit)),
+        **dict.fromkeys(("fp16", "weight_quant_asymmetric", "hqq"), _flag),
+        **dict.fromkeys(("weight_quant_bits", "weight_quant_block"), _integer(1)),
+        "compression_params_file": path,
+        "quantize": lambda table: _quantization(table, path),
         "input_shape": _shapes,
         "input": _by_name(path),
         "range": _by_name(_as_flag(lambda text: settings.value_range(text)[1])),
@@ -85,6 +90,35 @@ def readers(folder: Path) -> dict[str, Reader]:
         "max_size": _as_flag(settings.size),
         "max_latency": _as_flag(settings.duration),
     }
+
+
+def _numbers(value: Any) -> tuple[float, ...]:
+    return tuple(settings.number(str(item)) for item in (value if isinstance(value, list) else [value]))
+
+
+def _pair(read: Reader) -> Reader:
+    """A height and a width; one number stands for both."""
+
+    def pair(value: Any) -> tuple[Any, ...]:
+        items = value if isinstance(value, list) else [value] * 2
+        if len(items) != 2:
+            raise UsageError(f"it must be a height and a width, not {value!r}")
+        return tuple(map(read, items))
+
+    return pair
+
+
+def _quantization(table: Any, path: Reader) -> Quantization | None:
+    """`quantize = false` exempts a model from the default."""
+    if table is False:
+        return None
+    number = _as_flag(settings.number)
+    image = {"mean": _numbers, "scale": _numbers, "format": _text, "size": _pair(_integer(1)), "crop": _pair(number)}
+    others = {"data": path, "validation": path, "samples": _integer(1), "method": _text, "skip": _names}
+    entry = _read(table, {**image, **others, "min_agreement": number, "min_sqnr": number}, "it")
+    if "data" not in entry:
+        raise UsageError("it needs data to calibrate on")
+    return Quantization(images=Images(**{key: entry.pop(key) for key in image if key in entry}), **entry)
 
 
 def load(path: Path) -> dict[str, Job]:
@@ -95,7 +129,7 @@ def load(path: Path) -> dict[str, Job]:
         hint = "; write a Windows path with / or in 'single quotes'" * any(w in str(error) for w in ("\\", "hex value"))
         raise InvalidModelError(f"{path} is not valid TOML: {error}{hint}") from None
     try:
-        return _jobs(document, readers(path.parent))
+        return _jobs(document, _readers(path.parent))
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
 
@@ -151,7 +185,15 @@ def _job(entry: Mapping[str, Any]) -> tuple[str, Job]:
         auth_code=get("auth_code", ""),
         external_weights=get("save_external_data"),
     )
-    return name, Job(recipe, target, (_check(entry),))
+    compression = Compression(
+        fp16=get("fp16", False),
+        bits=get("weight_quant_bits"),
+        asymmetric=get("weight_quant_asymmetric", True),
+        block=get("weight_quant_block"),
+        hqq=get("hqq", False),
+        params_file=get("compression_params_file"),
+    )
+    return name, Job(recipe, target, (_check(entry),), compression, get("quantize"))
 
 
 def _check(entry: Mapping[str, Any]) -> Check:

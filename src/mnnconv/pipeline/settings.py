@@ -44,16 +44,15 @@ def _quantity(text: str, units: Mapping[str, float], what: str) -> float:
 
 
 def limit(text: str) -> float:
-    number = _number(text)
-    if number < 0:
+    if (value := number(text)) < 0:
         raise UsageError(f"{text!r} is negative")
-    return number
+    return value
 
 
-def _number(text: str) -> float:
+def number(text: str) -> float:
     try:
-        if math.isfinite(number := float(text)):
-            return number
+        if math.isfinite(value := float(text)):
+            return value
     except ValueError:
         pass
     raise UsageError(f"{text!r} is not a number")
@@ -94,7 +93,7 @@ def _labelled(text: str) -> tuple[str, str]:
 def value_range(text: str) -> tuple[str, tuple[float, float]]:
     """`name:low,high`; one number is a constant, and without a name it gets the name ""."""
     name, numbers = _labelled(text)
-    bounds = [_number(number) for number in numbers.split(",")]
+    bounds = [number(bound) for bound in numbers.split(",")]
     if len(bounds) > 2 or bounds != sorted(bounds):
         raise UsageError(f"{text!r} is not a range, such as 0,255 or image:0,255")
     return name, (bounds[0], bounds[-1])

@@ -65,6 +65,9 @@ def _read_by(job: Job) -> Iterator[Path]:
         yield weight_path(source)
     elif framework == "ONNX":
         yield from _external_data(source)
+    yield from filter(None, [job.compression.params_file])
+    if job.quantization:
+        yield from filter(None, (job.quantization.data, job.quantization.validation))
     for check in job.checks:
         yield from filter(None, (check.reference, check.testdir))
         yield from (path for _, path in check.inputs.files)

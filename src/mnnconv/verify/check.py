@@ -32,7 +32,8 @@ _APIS: tuple[Literal["module", "session"], ...] = ("module", "session")
 class Check:
     """What to check. The outputs are compared with one of `source`, `reference` and `testdir`, if any is given.
 
-    `max_rel_l2` defaults to 1e-3, or to 5e-2 if the source is quantized. `max_peak` is the limit for a `testdir`.
+    `max_rel_l2` defaults to 1e-3, or to 5e-2 if the source is quantized or a `lossy` conversion was asked for.
+    `max_peak` is the limit for a `testdir`.
     """
 
     source: oracle.Source | None = None
@@ -41,6 +42,7 @@ class Check:
     inputs: Inputs = field(default_factory=Inputs)
     engine: timing.Engine = field(default_factory=timing.Engine)
     stock: bool = False
+    lossy: bool = False
     max_rel_l2: float | None = None
     max_mse: float | None = None
     max_peak: float = 0.01
@@ -108,6 +110,8 @@ def verify(path: Path, check: Check) -> Report:
         runs = [Run("mnnconv", _compared(session.run(_fitting(session, feeds)), reference, tolerance))]
         runs += _stock_runs(path, model, feeds, reference, tolerance) if check.stock else []
         report = replace(report, origin=reference.origin, tolerance=tolerance, runs=tuple(runs))
+        if not report.passed and tolerance.rel_l2 == metrics.FLOAT_REL_L2 and oracle.is_quantized(model.graph):
+            log.warning("the model is quantized and its source is not; --max-rel-l2 sets the loss that you accept")
     if check.max_seconds is not None:
         log.info("Timing the model")
         gates += (Gate("latency", timing.measure(session, feeds).median, check.max_seconds),)
@@ -142,7 +146,7 @@ def _fitting(session: Session, feeds: Arrays) -> Arrays:
 def _tolerance(check: Check, reference: Reference) -> Tolerance:
     if check.testdir:
         return Tolerance(check.max_rel_l2, check.max_mse, check.max_peak)
-    default = metrics.QUANTIZED_REL_L2 if reference.quantized else metrics.FLOAT_REL_L2
+    default = metrics.QUANTIZED_REL_L2 if reference.quantized or check.lossy else metrics.FLOAT_REL_L2
     return Tolerance(default if check.max_rel_l2 is None else check.max_rel_l2, check.max_mse)
 
 

@@ -29,8 +29,8 @@ def guess_shapes(graph: Graph, known: Mapping[str, Dims]) -> dict[str, Shape]:
     """Sizes for every input: the first guess that passes shape inference. `known` may be partial."""
     partial = {x.name: known.get(x.name, x.shape) for x in graph.inputs}
     failures: dict[tuple[Shape, ...], ShapeError] = {}
-    borrowed = [_borrowed(shape, list(known.values())) for shape in partial.values()]
-    for shapes in itertools.chain(_candidates(borrowed), _candidates(list(partial.values()))):
+    likeliest = [borrowed(shape, list(known.values())) for shape in partial.values()]
+    for shapes in itertools.chain(_candidates(likeliest), _candidates(list(partial.values()))):
         if shapes in failures:
             continue
         if shapes != tuple(partial.values()):
@@ -45,7 +45,7 @@ def guess_shapes(graph: Graph, known: Mapping[str, Dims]) -> dict[str, Shape]:
     raise UsageError(f"no usual sizes fit {unknown} ({reason}); give them with --inputShape NAME:SIZES")
 
 
-def _borrowed(shape: Dims, given: list[Dims]) -> Dims:
+def borrowed(shape: Dims, given: list[Dims]) -> Dims:
     """Open sizes from a given input of the same rank, as a mask takes those of its ids; else the batch alone."""
     for other in sorted(given, key=lambda other: len(other) != len(shape)):
         lent = other if len(other) == len(shape) else other[:1]

@@ -6,6 +6,7 @@ import logging
 import math
 import zlib
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -41,11 +42,15 @@ class Inputs:
         return {n: given[n] if n in given else self._random(graph, x, shapes[n], floats) for n, x in inputs.items()}
 
     def narrow(self, graph: Graph) -> Graph:
-        """`graph` at `shapes`. Sizes that they do not give stay unknown."""
+        """`graph` at `shapes`, and at the sizes that other inputs can take from them. The rest stay unknown."""
         known = self._known_shapes({x.name: x for x in graph.inputs}, {})
+        if not known:
+            return graph
         types = [Type(x.dtype, known.get(x.name, x.shape)) for x in graph.inputs]
+        with suppress(ShapeError):
+            return specialize(graph, [Type(t.dtype, guessing.borrowed(t.shape, [*known.values()])) for t in types])
         try:
-            return specialize(graph, types) if known else graph
+            return specialize(graph, types)
         except ShapeError as error:
             raise UsageError(f"the model cannot run at these shapes: {error}") from None
 

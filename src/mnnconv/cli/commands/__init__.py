@@ -6,5 +6,5 @@ COMMANDS = {
     "bench": "Measure load time, latency and memory.",
     "run": "Run an .mnn file, and show or save its outputs.",
     "inspect": "Show the inputs, outputs and ops of an .mnn file.",
-    "build": "Convert and verify the models that a TOML file lists.",
+    "build": "Convert, quantize and verify the models that a TOML file lists.",
 }

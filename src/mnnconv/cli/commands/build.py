@@ -32,7 +32,7 @@ _STATUS = {
     option("--junit", "Write the checks as JUnit XML.", type=NEW_FILE),
 )
 def command(values: Values, terminal: Terminal) -> int:
-    """Convert and verify the models that a TOML file lists, or those named. It exits 1 if any fails.
+    """Convert, quantize and verify the models that a TOML file lists, or those named. It exits 1 if any fails.
 
     \b
       [defaults]
@@ -72,7 +72,14 @@ def _reports(result: Result) -> Sequence[Report]:
 
 
 def _failures(result: Result) -> list[str]:
-    return [result.error] if result.error else [text for r in _reports(result) for text in reports.failures(r)]
+    if result.outcome is None:
+        return [result.error] if result.error else []
+    return [*_missed_target(result), *(text for report in _reports(result) for text in reports.failures(report))]
+
+
+def _missed_target(result: Result) -> list[str]:
+    quantization = result.outcome and result.outcome.quantization
+    return ["quantization missed its accuracy target"] if quantization and not quantization.passed else []
 
 
 def _show(terminal: Terminal, results: Sequence[Result], targets: Sequence[Path]) -> None:
@@ -104,11 +111,14 @@ def _document(result: Result, target: Path) -> dict[str, Any]:
         "seconds": result.seconds,
         "module_reasons": result.outcome.product.module_reasons if result.outcome else None,
         "failures": _failures(result),
+        "quantization": result.outcome.quantization if result.outcome else None,
+        "compression": result.outcome.compression if result.outcome else None,
         "checks": [reports.document(report) for report in _reports(result)],
     }
 
 
 def _cases(result: Result) -> Iterator[Case]:
     yield Case(result.name, "convert", error=result.error, output=result.status, seconds=result.seconds)
+    yield from (Case(result.name, "quantize", failure=failure) for failure in _missed_target(result))
     for report in _reports(result):
         yield from reports.cases(result.name, report)

@@ -15,6 +15,7 @@ from mnnconv.cli.options import LIMIT, NAMES, NEW_FILE, PATH, POSITIVE, Values, 
 from mnnconv.cli.terminal import Terminal
 from mnnconv.errors import CheckError, UsageError
 from mnnconv.pipeline import settings
+from mnnconv.quantize.settings import Compression
 
 if TYPE_CHECKING:
     from mnnconv.conversion import Recipe
@@ -63,6 +64,21 @@ _PARAMS = [
         ),
         option("--bizCode biz_code", "A label to store in the file, verbatim."),
         option("--authCode auth_code", "An authentication code to store in the file.", default=""),
+    ),
+    *section(
+        "Smaller weights",
+        switch("--fp16", "Store weights as 16-bit floats.", default=False),
+        option("--weightQuantBits bits", "Store weights as integers of 2 to 8 bits.", type=int, default=0, metavar="N"),
+        switch("--weightQuantAsymmetric asymmetric", "Give each scale an offset; on by default.", default=True),
+        option(
+            "--weightQuantBlock block",
+            "Give every N input channels a scale of their own.",
+            type=int,
+            default=-1,
+            metavar="N",
+        ),
+        switch("--hqq", "Fit the offsets by half-quadratic optimisation.", default=False),
+        option("--compressionParamsFile params_file", "Settings for each layer, in stock's JSON.", type=PATH),
     ),
     *section(
         "Checks",
@@ -186,6 +202,18 @@ def _recipe(values: Values, source: Path) -> Recipe:
     )
 
 
+def _compression(values: Values) -> Compression:
+    """Stock's scripts say "none" with 0 bits, and "the whole channel" with a block of 0 or -1."""
+    return Compression(
+        fp16=values.fp16,
+        bits=values.bits or None,
+        asymmetric=values.asymmetric,
+        block=values.block if values.block > 0 else None,
+        hqq=values.hqq,
+        params_file=values.params_file,
+    )
+
+
 def _checks(values: Values, source: Path) -> list[Check]:
     from mnnconv.verify.oracle import Source
 
@@ -202,7 +230,7 @@ def _checks(values: Values, source: Path) -> list[Check]:
 def _examine(values: Values, terminal: Terminal, source: Path, _: Path) -> tuple[dict[str, Any], list[Report]]:
     from mnnconv.verify.check import verify
 
-    if not _recipe(values, source).is_plain:
+    if not _recipe(values, source).is_plain or _compression(values).wanted:
         raise UsageError("these flags change the model, so name the output with -o")
     found = [verify(source, check) for check in _checks(values, source)]
     for report in found:
@@ -213,7 +241,7 @@ def _examine(values: Values, terminal: Terminal, source: Path, _: Path) -> tuple
 def _write(values: Values, terminal: Terminal, source: Path, target: Path) -> tuple[dict[str, Any], list[Report]]:
     from mnnconv.pipeline.job import Job, run
 
-    outcome = run(Job(_recipe(values, source), target, _checks(values, source)))
+    outcome = run(Job(_recipe(values, source), target, _checks(values, source), _compression(values)))
     for report in outcome.reports:
         reports.show(terminal, report)
     if outcome.passed:
@@ -234,6 +262,7 @@ def _document(outcome: Outcome) -> dict[str, Any]:
         "inputs": reports.tensors(product.inputs),
         "outputs": reports.tensors(product.outputs),
         "module_reasons": product.module_reasons,
+        "compression": outcome.compression,
     }
 
 

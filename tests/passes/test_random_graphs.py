@@ -62,7 +62,7 @@ STEPS = [
     *[lambda rng, x, other: x.transpose(rng.sample(range(x.rank), x.rank))] * 3,
     *[lambda rng, x, other: nhwc_conv(x, 4, rng.choice([1, 3]))] * 2,
     lambda rng, x, other: conv(x, 4, rng.choice([1, 3]), strides=(rng.randint(1, 2),) * (x.rank - 2)),
-    lambda rng, x, other: rng.choice([ops.RELU, ops.Clip(-1, 1), ops.Unary("sigmoid"), ops.Unary("neg"), ops.Unary("abs")])(x),
+    lambda rng, x, other: rng.choice([ops.RELU, ops.Clip(-1, 1), *map(ops.Unary, ["sigmoid", "neg", "abs"])])(x),
     lambda rng, x, other: ops.MatMul()(x, weights(x.shape[-1], 4)),
     lambda rng, x, other: ops.MatMul()(x, other),
     lambda rng, x, other: build.reduce(rng.choice(["mean", "max"]), x, some_axes(rng, x), rng.random() < 0.5),

@@ -17,6 +17,13 @@ def uniform(x: Value) -> float | None:
     return first.item() if x.array.flat[-1] == first and (x.array == first).all() else None
 
 
+def is_zero(x: Value) -> bool:
+    """Whether `x` is all zeros, though its shape may be known only at run time."""
+    while isinstance(x.op, (ops.Broadcast, ops.Tile, *RESHAPES)):
+        x = x.inputs[0]
+    return uniform(x) == 0
+
+
 def with_constant(y: Value) -> tuple[Value, np.ndarray] | None:
     """(x, c) where `y` is the binary op `x ∘ c`, or `c ∘ x` and the order makes no difference."""
     match y:

@@ -62,22 +62,7 @@ def merge_reshapes(node: Node) -> Value | None:
     x, wanted = node.inputs[0], sizes.dims(node.output)
     if sizes.dims(x) == wanted:
         return x
-    if not isinstance(x.op, RESHAPES):
-        return None
-    source = x.inputs[0]
-    return sizes.reshaped(source, wanted) or _with_unit_axes(source, wanted)
-
-
-def _with_unit_axes(x: Value, wanted: sizes.Sizes) -> Value | None:
-    """`x` in the shape `wanted`, if one squeeze or unsqueeze gives that."""
-    short, long = sorted((sizes.dims(x), wanted), key=len)
-    extra: list[int] = []
-    for axis, n in enumerate(long):
-        if short[axis - len(extra) :][:1] != (n,):
-            extra.append(axis)
-    if len(extra) != len(long) - len(short) or any(long[axis] != 1 for axis in extra):
-        return None
-    return x.unsqueeze(*extra) if long is wanted else x.squeeze(*extra)
+    return sizes.reshaped(x.inputs[0], wanted) if isinstance(x.op, RESHAPES) else None
 
 
 @rule(ops.Reshape)

@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from mnnconv.ir import I32, I64, Const, Node, Value, ancestors, ops
+from mnnconv.ir import I32, I64, INT_MAX, Const, Node, Value, ancestors, ops
 from mnnconv.ir.op import MAX_PARTIAL
 
 #: The size that one or more axes give when they are broadcast together.
@@ -64,6 +64,10 @@ def items(x: Value) -> tuple[Size | None, ...]:
     return x.items if isinstance(x, Const) else _learn(x).items
 
 
+def without_units(x: Value) -> Sizes:
+    return tuple(n for n in dims(x) if n != 1)
+
+
 def volume(factors: Iterable[Size]) -> Size:
     factor, symbols = 1, list[Symbol]()
     for size in factors:
@@ -102,7 +106,19 @@ def reshaped(x: Value, wanted: Sizes) -> Value | None:
     if dims(x) == wanted:
         return x
     shape = target(dims(x), wanted)
-    return None if shape is None else x.reshape(*shape)
+    return _with_unit_axes(x, wanted) if shape is None else x.reshape(*shape)
+
+
+def _with_unit_axes(x: Value, wanted: Sizes) -> Value | None:
+    """`x` in the shape `wanted`, if one squeeze or unsqueeze gives that."""
+    short, long = sorted((dims(x), wanted), key=len)
+    extra: list[int] = []
+    for axis, n in enumerate(long):
+        if short[axis - len(extra) :][:1] != (n,):
+            extra.append(axis)
+    if len(extra) != len(long) - len(short) or any(long[axis] != 1 for axis in extra):
+        return None
+    return x.unsqueeze(*extra) if long is wanted else x.squeeze(*extra)
 
 
 def _is_shape(x: Value) -> bool:
@@ -199,12 +215,20 @@ def _computed_items(node: Node) -> Sequence[Size | None]:
             return [_product(pair) for pair in np.broadcast(*arrays)]
         case ops.Binary("div" | "floordiv"):
             return [_quotient(a, b) for a, b in np.broadcast(*arrays)]
+        case ops.Binary("min" | "max" as kind):
+            return [_extreme(a, b, INT_MAX if kind == "min" else 0) for a, b in np.broadcast(*arrays)]
         case ops.Reduce("prod"):
             return [_product(items(data[0]))]
     constants = [x.array for x in parameters if isinstance(x, Const)]
     if op.copies and len(constants) == len(parameters):
         return np.array(op.eval(*arrays, *constants), object).ravel().tolist()
     return ()
+
+
+def _extreme(a: Size | None, b: Size | None, bound: int) -> Size | None:
+    """The smaller or the larger of two sizes, given the `bound` that no size passes."""
+    unknown = {a, b} - {bound}
+    return size if len(unknown) == 1 and isinstance(size := unknown.pop(), Unknown) else None
 
 
 def _product(factors: Sequence[Size | None]) -> Size | None:

@@ -1,0 +1,22 @@
+"""Merges GRU and LSTM cells that arrive as many small nodes.
+
+Each cell first becomes the native op over one time step. Steps that hand their states on, in a row or round a loop,
+then become one op over the sequence.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mnnconv.ir import Graph, ops
+from mnnconv.passes.cells import chains, loops, sequences, steps
+from mnnconv.passes.driver import Rule, run
+
+
+def merge(graph: Graph, simplify: Sequence[Rule]) -> Graph:
+    """`simplify` clears away the reshapes that each stage leaves between steps."""
+    merged = steps.replace_cells(graph)
+    if not any(isinstance(node.op, ops.Recurrent) for node in merged.all_nodes()):
+        return graph
+    merged = chains.join_steps(run(merged, simplify))
+    return run(merged, (*simplify, loops.loop_to_sequence, sequences.join_pieces, sequences.fold_projection))

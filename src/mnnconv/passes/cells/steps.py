@@ -1,0 +1,78 @@
+"""Replaces each spelled-out cell by the native op over one time step."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from mnnconv.ir import F32, Const, Graph, Value, build, named, ops, replay
+from mnnconv.passes.cells.matching import TANH, Cell, match_cell
+
+_ZERO = np.zeros((), F32)
+
+
+def replace_cells(graph: Graph) -> Graph:
+    if not any(node.op == TANH for node in graph.all_nodes()):
+        return graph
+    # An LSTM is made where its `c` was, as that comes before its `h` and needs the same inputs.
+    cells = {cell.results[-1].node: cell for node in graph.nodes if (cell := match_cell(node.output))}
+    matrices = _Matrices()
+    mapping: dict[Value, Value] = {}
+    for node in graph.nodes:
+        with named(node.name):
+            if cell := cells.get(node):
+                hand_over(mapping, cell.results, _step(cell, mapping, matrices))
+            elif (op := node.op.map_subgraphs(replace_cells)) is not node.op:
+                hand_over(mapping, node.outputs, op.apply(*(mapping.get(x, x) for x in node.inputs)))
+            elif node.output not in mapping:
+                replay([node], mapping)
+    return Graph(graph.inputs, {name: mapping.get(y, y) for name, y in graph.outputs.items()}) if mapping else graph
+
+
+def hand_over(mapping: dict[Value, Value], old: Sequence[Value], new: Sequence[Value]) -> None:
+    for before, after in zip(old, new, strict=True):
+        mapping[before] = after
+        after.name = after.name or before.name
+
+
+def initial_state(state: Value, x: Value, width: int) -> Value:
+    """`state` as [1, batch, width] for the sequence `x`."""
+    if state.rank != 2 or state.shape[1] != width or (state.shape[0] == 1 and x.shape[1] != 1):
+        state = ops.Broadcast()(state, build.vector(x.dim(1), width))
+    return state.unsqueeze(0)
+
+
+def _step(cell: Cell, mapping: dict[Value, Value], matrices: _Matrices) -> list[Value]:
+    width = len(cell.gates[0].bias)
+    x = build.concat([mapping.get(source, source) for source in cell.sources], 1).unsqueeze(0)
+    w, r = matrices.of(cell, cell.sources), matrices.of(cell, [cell.h])
+    biases = [np.concatenate([gate.bias for gate in cell.gates])[None]]
+    if cell.negate_first:
+        biases[0][:, :width] *= -1
+    if cell.recurrent_bias is not None:
+        biases.append(np.concatenate([np.zeros(2 * width), cell.recurrent_bias])[None])
+    states = [cell.h or Const(_ZERO), *([cell.c] if cell.c else [])]
+    initial = [initial_state(mapping.get(state, state), x, width) for state in states]
+    _, *finals = cell.op.apply(x, w, r, *biases, *initial)
+    return [state.squeeze(0) for state in finals]
+
+
+class _Matrices:
+    """Joins the gates' weights, once for all the steps that share them."""
+
+    def __init__(self) -> None:
+        # The blocks are kept too, so that the addresses in the keys stay theirs.
+        self.joined: dict[Hashable, tuple[Const, object]] = {}
+
+    def of(self, cell: Cell, sources: Sequence[Value | None]) -> Const:
+        width = len(cell.gates[0].bias)
+        blank = {x: np.broadcast_to(_ZERO, (width, x.shape[1] or 0 if x else width)) for x in sources}
+        blocks = [[gate.terms.get(x, blank[x]) if x else blank[x] for x in sources] for gate in cell.gates]
+        key = cell.negate_first, *((b.ctypes.data, b.shape, b.strides) for row in blocks for b in row)
+        if key not in self.joined:
+            matrix = np.block(blocks)
+            if cell.negate_first:
+                matrix[:width] *= -1
+            self.joined[key] = Const(matrix[None]), blocks
+        return self.joined[key][0]

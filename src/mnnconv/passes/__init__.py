@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mnnconv.ir import Graph
 from mnnconv.passes import activations, algebra, cells, dense, fusion, layout, norms, quantized, shapes, windows
-from mnnconv.passes.driver import run
+from mnnconv.passes.driver import report, run
 from mnnconv.passes.names import source_of
 
 __all__ = ["optimize", "source_of", "tidy"]
@@ -13,7 +13,12 @@ _SIMPLIFY = (*shapes.RULES, *algebra.RULES, *quantized.RULES, dense.matmul_to_de
 _FINISH = (*_SIMPLIFY, *shapes.AFTER_LAYOUT, dense.permute_dense_weights, windows.fold_space_to_batch)
 _RECOGNISE = (*_SIMPLIFY, *activations.RULES, norms.find_normalisation)
 _FUSE = (*fusion.RULES, windows.fold_pad, norms.ungroup_channels)
-_TIDY = (*shapes.RULES, *shapes.AFTER_LAYOUT, dense.pointwise_conv_to_dense, dense.unflatten_dense)
+_TIDY = (
+    *shapes.RULES,
+    *shapes.AFTER_LAYOUT,
+    dense.pointwise_conv_to_dense,
+    dense.unflatten_dense,
+)
 
 
 def optimize(graph: Graph, *, level: int = 1) -> Graph:
@@ -21,8 +26,9 @@ def optimize(graph: Graph, *, level: int = 1) -> Graph:
     graph = run(graph, _SIMPLIFY)
     if level:
         graph = cells.merge(run(graph, _RECOGNISE), _SIMPLIFY)
-    graph = layout.settle(graph)
-    return run(graph, (*_FINISH, *_FUSE) if level else _FINISH)
+    settled = layout.settle(graph)
+    report("layout", graph, settled)
+    return run(settled, (*_FINISH, *_FUSE) if level else _FINISH)
 
 
 def tidy(graph: Graph) -> Graph:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from mnnconv.ir import Graph, Node, Op, Value, ancestors, replay, rewrite
 from mnnconv.ir.value import serials
 from mnnconv.passes.duplicates import Duplicates
+
+log = logging.getLogger(__name__)
 
 Replacement = Value | Sequence[Value] | None
 
@@ -30,10 +34,20 @@ def rule(*roots: type[Op]) -> Callable[[Callable[[Node], Replacement]], Rule]:
 def run(graph: Graph, rules: Sequence[Rule], sweeps: int = 4) -> Graph:
     """Apply `rules` and merge duplicates until nothing changes, for at most `sweeps` sweeps."""
     for _ in range(sweeps):
-        before, graph = graph, rewrite(graph, _Sweep(rules))
+        sweep = _Sweep(rules)
+        before, graph = graph, rewrite(graph, sweep)
+        report("rules", before, graph, sweep.fired)
         if graph is before:
             break
     return graph
+
+
+def report(stage: str, before: Graph, after: Graph, fired: Counter[str] | None = None) -> None:
+    """Log what a stage did, if it did anything."""
+    if after is not before and log.isEnabledFor(logging.DEBUG):
+        counts = (sum(1 for _ in graph.all_nodes()) for graph in (before, after))
+        detail = ", ".join(f"{name} x{count}" for name, count in fired.most_common()) if fired else ""
+        log.debug("%s: %d -> %d nodes%s", stage, *counts, detail and f" ({detail})")
 
 
 class _Sweep:
@@ -42,6 +56,7 @@ class _Sweep:
         self.by_op: dict[type[Op], list[Rule]] = {}
         self.duplicates = Duplicates()
         self.depth = 0
+        self.fired: Counter[str] = Counter()
 
     def __call__(self, node: Node) -> Replacement:
         start = next(serials)
@@ -69,8 +84,11 @@ class _Sweep:
             self.by_op[kind] = [each for each in self.rules if issubclass(kind, each.roots)]
         for each in self.by_op[kind]:
             if (result := each.replace(node)) is not None:
+                self.fired[each.replace.__name__] += 1
                 return result
-        return self.duplicates.merge(node)
+        if (result := self.duplicates.merge(node)) is not None:
+            self.fired["merge_duplicates"] += 1
+        return result
 
 
 def _count(values: Iterable[Value], change: int) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from mnnconv.ir import Graph, ops
 from mnnconv.passes.cells import chains, loops, sequences, steps
-from mnnconv.passes.driver import Rule, run
+from mnnconv.passes.driver import Rule, report, run
 
 
 def merge(graph: Graph, simplify: Sequence[Rule]) -> Graph:
@@ -18,5 +18,8 @@ def merge(graph: Graph, simplify: Sequence[Rule]) -> Graph:
     merged = steps.replace_cells(graph)
     if not any(isinstance(node.op, ops.Recurrent) for node in merged.all_nodes()):
         return graph
-    merged = chains.join_steps(run(merged, simplify))
-    return run(merged, (*simplify, loops.loop_to_sequence, sequences.join_pieces, sequences.fold_projection))
+    report("cells to steps", graph, merged)
+    merged = run(merged, simplify)
+    joined = chains.join_steps(merged)
+    report("steps to sequences", merged, joined)
+    return run(joined, (*simplify, loops.loop_to_sequence, sequences.join_pieces, sequences.fold_projection))

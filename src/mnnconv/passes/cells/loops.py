@@ -22,12 +22,12 @@ def loop_to_sequence(node: Node) -> list[Value] | None:
     if not any(isinstance(inner.op, ops.Recurrent) for inner in loop.body.nodes):
         return None
     body = _Body(loop, ops.Binary("max")(limit, 0), arguments)
-    if not all(map(body.add, loop.body.nodes)) or not body.finals:
-        return None
+    for inner in loop.body.nodes:
+        body.add(inner)
     carried = zip(loop.body.inputs[1:], results[: loop.carried], strict=False)
     outputs = [*(body.final(*pair) for pair in carried), *map(body.stacks.get, results[loop.carried :])]
     found = [y for y in outputs if y]
-    return found if len(found) == len(outputs) else None
+    return found if body.finals and len(found) == len(outputs) else None
 
 
 def _unreshaped(x: Value) -> Value:
@@ -49,20 +49,16 @@ class _Body:
         self.stacks = {self.iteration: build.arange(trips)}
         self.finals: dict[Value, Value] = {}  # for each carried state
 
-    def add(self, node: Node) -> bool:
-        """Whether the node could be moved out of the loop."""
-        if _unreshaped(node.output) in self.initial:
-            return True
+    def add(self, node: Node) -> None:
+        """Move the node out of the loop, if its inputs are out and it can follow them."""
         outer = [y for x in node.inputs if (y := self._invariant(x))]
         with named(node.name):
             if len(outer) == len(node.inputs):
                 self.invariants.update(zip(node.outputs, node.op.apply(*outer), strict=True))
-                return True
-            if isinstance(node.op, ops.Recurrent):
-                return self._add_steps(node, node.op)
-            if stack := self._stacked(node):
+            elif isinstance(node.op, ops.Recurrent):
+                self._add_steps(node, node.op)
+            elif stack := self._stacked(node):
                 self.stacks[node.output] = stack
-        return stack is not None
 
     def final(self, formal: Value, result: Value) -> Value | None:
         """A carried value after the last iteration."""
@@ -77,23 +73,22 @@ class _Body:
     def _invariant(self, x: Value) -> Value | None:
         return x if x.fixed else self.invariants.get(x)
 
-    def _add_steps(self, node: Node, op: ops.Recurrent) -> bool:
+    def _add_steps(self, node: Node, op: ops.Recurrent) -> None:
         x, weights = node.inputs[0], node.inputs[1 : -op.states]
         formals = [_unreshaped(state) for state in node.inputs[-op.states :]]
         width = node.types[0].shape[3]
         if x not in self.stacks or node.types[0].shape[:2] != (1, 1) or not width or not all(w.fixed for w in weights):
-            return False
+            return
         for formal, state in zip(formals, node.outputs[1:], strict=True):
             if formal not in self.updates or _unreshaped(self.updates[formal]) is not state:
-                return False
+                return
             if formal.shape not in (state.shape, state.shape[1:]):
-                return False
+                return
         sequence = self.stacks[x].squeeze(1)
         initial = (self.initial[formal].squeeze(*range(formal.rank - 2)) for formal in formals)
         y, *finals = op.apply(sequence, *weights, *(initial_state(state, sequence, width) for state in initial))
         self.stacks.update(zip(node.outputs, [y.unsqueeze(1), y], strict=False))
         self.finals.update((f, s.squeeze(*range(3 - f.rank))) for f, s in zip(formals, finals, strict=True))
-        return True
 
     def _stacked(self, node: Node) -> Value | None:
         op, y, (x, *rest) = node.op, node.output, node.inputs

@@ -72,14 +72,15 @@ class Stock:
     def _start(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
         if importlib.util.find_spec("MNN") is None:
             raise UsageError("stock MNN is not installed; `pip install MNN==3.6.1` adds it")
-        log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - it lives as long as the child
+        log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it lives as long as the child
         command = [sys.executable, "-P", os.fspath(_CHILD)]
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log), log
 
     def _call(self, function: str, *arguments: Any) -> Any:
         process, log = self._child = self._child or self._start()
         requests, replies = cast("IO[bytes]", process.stdin), cast("IO[bytes]", process.stdout)
-        log.truncate(0)
+        log.seek(0)
+        log.truncate()
         expired = threading.Event()
 
         def expire() -> None:

@@ -19,7 +19,7 @@ def test_unary_is_right_element_by_element(kind, tmp_path):
     graph = graph_of(ops.Unary(kind), WIDE)
     check_graph(graph, {"x0": WIDE})
     schema.write(graph, tmp_path / "m.mnn", source="ONNX")
-    absolute = {"gelu_tanh": 5e-4, "expm1": 0, "log1p": 0}.get(kind, 1e-6)
+    absolute = {"expm1": 0, "log1p": 0}.get(kind, 1e-6)
     np.testing.assert_allclose(
         stock().run(tmp_path / "m.mnn", {"x0": WIDE})["y0"], graph.eval([WIDE])[0], 1e-4, absolute
     )
@@ -39,7 +39,7 @@ def test_saturating_functions_take_huge_arguments():
         ops.RELU6,
         ops.Clip(-1, 2),
         ops.Clip(high=1),
-        ops.Clip(-0.5),
+        ops.Clip(-0.5), ops.Clip(2, 1),
         *map(ops.LeakyRelu, (0.1, 2, -1)),
         ops.Elu(0.7),
     ],
@@ -85,6 +85,11 @@ def test_comparisons_of_negative_numbers_zeros_and_nans():
     check(
         lambda a, b: [ops.Binary(k)(a, c) for k in ("lt", "le", "gt", "ge", "eq", "ne") for c in (b, 0.0, -1.0)], a, b
     )
+
+
+def test_shifts_by_any_amount():
+    a, b = np.array([-77, 77] * 4, I32), np.array([0, 3, 31, 31, 32, 40, -1, -1], I32)
+    check(lambda a, b: [ops.Binary("shl")(a, b), ops.Binary("shr")(a, b)], a, b)
 
 
 def test_float_division_at_its_edges():

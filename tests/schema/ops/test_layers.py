@@ -112,7 +112,7 @@ def test_normalisations(shape):
             *(ops.LRN(size, 0.3, 0.75, 2.0)(x) for size in (3, 4, 5)),
         ]
 
-    check(norms, randn(*shape) + 3, randn(shape[-1]), unknown=(0,))
+    check(norms, randn(*shape) + 3, randn(shape[-1]), unknown=(0, 2, 3))
 
 
 @pytest.mark.parametrize("op", [ops.RNN(), ops.LSTM(), ops.GRU(), ops.GRU(True)], ids=str)

@@ -11,7 +11,7 @@ from mnnconv.ir import BOOL, F32, I32, I64, INT_MAX, Const, Op, Value, build, co
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import sized
 from mnnconv.schema.idioms import as_bool, same, was_bool
-from mnnconv.schema.ops.pointwise import SPELLED
+from mnnconv.schema.ops.pointwise import SPELLED, gelu_tanh
 from mnnconv.schema.rules import ANY, PACKED, Native, Rules, Site, Target, choose, flipped, is_number
 
 rules = Rules()
@@ -87,6 +87,11 @@ def _float_form(kind: ops.BinaryKind, a: Value, b: Value) -> Value | None:
 
 
 def _integer_form(kind: ops.BinaryKind, out: Target, a: Value, b: Value) -> Value | None:
+    if kind in ("shl", "shr") and not (isinstance(b, Const) and ((b.array >= 0) & (b.array < 32)).all()):
+        amount = ops.Binary("and")(b, 31)  # processors differ on the others
+        result = ops.Binary(kind).infer(a, b)
+        shifted = Native("BinaryOp", t.BinaryOp(opType=_BINARY[kind], T="DT_INT32"), (result,))(a, amount)
+        return ops.Select()(ops.Binary("eq")(amount, b), shifted, 0 if kind == "shl" else ops.Binary("shr")(a, 31))
     if kind == "sqdiff":
         return ops.Unary("square")(a - b)
     if kind in ("min", "max") and not (a in out.counts and b in out.counts):
@@ -121,7 +126,10 @@ def _binary(name: str, a: Value, b: Value) -> Value:
             return ops.Binary(flipped(_LOGIC)[kind])(first, second)
         if kind in ("eq", "ne") and is_number(b, 0) and b.rank <= a.rank:
             return first if kind == "ne" else ops.Unary("not")(first)
-    return ops.Binary(kind)(a, b)
+    y = ops.Binary(kind)(a, b)
+    if kind == "mul" and b.op == ops.Unary("sigmoid") and same(y, gelu_tanh(a)):
+        return ops.Unary("gelu_tanh")(a)
+    return y
 
 
 @rules.raises("Eltwise")

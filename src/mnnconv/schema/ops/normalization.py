@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import ShapeError, Value, build, constant, normal_axis, ops
+from mnnconv.ir import ShapeError, Value, build, constant, inverse, normal_axis, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import sized
 from mnnconv.schema.rules import PACKED, Rules, Site, Target, integers
@@ -48,10 +48,14 @@ def raise_layer_norm(site: Site, x: Value) -> Value:
     order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
     x, first = x.transpose(order), x.rank - len(axes)
     inner = x.shape[first:]
-    if len(affine) == 2 and inner.count(None) > 1:
-        raise UnsupportedError("a layer normalisation over several axes of unknown size")
-    factors = [v.reshape([n or -1 for n in inner]) for v in affine] if len(affine) == 2 else []
-    return ops.LayerNorm(first, table.epsilon, table.useRMSNorm)(x, *factors).transpose(np.argsort(order).tolist())
+    op = ops.LayerNorm(first, table.epsilon, table.useRMSNorm)
+    if len(affine) < 2:
+        y = op(x)
+    elif inner.count(None) > 1:
+        y = op(x.reshape(*[0] * first, -1), *affine).reshape(ops.Shape()(x))
+    else:
+        y = op(x, *(v.reshape([n or -1 for n in inner]) for v in affine))
+    return y.transpose(inverse(order))
 
 
 @rules.lowers(ops.LRN)

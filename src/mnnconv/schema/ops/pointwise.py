@@ -41,13 +41,19 @@ def _expm1(x: Value) -> Value:
     """Stock subtracts 1 from exp(x), which loses a small x. Near zero, expm1(x) = 2 exp(x / 2) sinh(x / 2)."""
     half = x * 0.5
     near = _apply("exp", half) * _apply("sinh", half) * 2.0
-    return ops.Select()(ops.Binary("le")(_apply("abs", x), 0.5), near, _apply("exp", x) - 1.0)
+    return ops.Select()(ops.Binary("le")(_apply("abs", x), 0.5), near, ops.Binary("pow")(math.e, x) - 1.0)
 
 
 def _log1p(x: Value) -> Value:
     """Stock adds the 1 first, which loses a small x. Near zero, log1p(x) = 2 atanh(x / (x + 2))."""
     near = _apply("atanh", x / (x + 2.0)) * 2.0
     return ops.Select()(ops.Binary("le")(_apply("abs", x), 0.5), near, _apply("log", x + 1.0))
+
+
+def gelu_tanh(x: Value) -> Value:
+    """Stock's GELU approximates this form to 2e-4, which is all of its negative tail. (1 + tanh u) / 2 = sigmoid 2u."""
+    factor = 2 * math.sqrt(2 / math.pi)
+    return x * _apply("sigmoid", (_apply("square", x) * (0.044715 * factor) + factor) * x)
 
 
 #: The functions that are written as a `Select` of other ops, and recognised again there.
@@ -58,6 +64,8 @@ SPELLED: dict[ops.UnaryKind, Callable[[Value], Value]] = {"round": round_to_even
 def lower_unary(op: ops.Unary, out: Target, x: Value) -> Value:
     if op.kind in SPELLED:
         return SPELLED[op.kind](x)
+    if op.kind == "gelu_tanh":
+        return gelu_tanh(x)
     if op.kind == "not":
         return ops.Binary("eq")(x.astype(I32), 0) if x.dtype == BOOL else -1 - x
     if op.kind == "abs" and x.dtype != F32:
@@ -85,7 +93,7 @@ def lower_clip(op: ops.Clip, out: Target, x: Value) -> Value:
     if op != ops.RELU and (math.isinf(op.low) or math.isinf(op.high)):  # not every backend takes an infinite bound
         return ops.Binary("max")(x, float(op.low)) if op.high == math.inf else ops.Binary("min")(x, float(op.high))
     if op != ops.RELU:
-        return out("ReLU6", t.Relu6(minValue=op.low, maxValue=op.high), x, layouts=ANY)
+        return out("ReLU6", t.Relu6(minValue=min(op.low, op.high), maxValue=op.high), x, layouts=ANY)
     if isinstance(x.op, ops.Binary) and x.op.kind in _WITH_RELU and out.sole(x):
         table = t.BinaryOp(opType=_WITH_RELU[x.op.kind], activationType=1)
         return out("BinaryOp", table, *x.inputs, layouts=ANY * 2)

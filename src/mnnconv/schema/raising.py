@@ -18,6 +18,8 @@ MAX_NESTING = 16
 # Subgraphs are raised anew at each use, so nesting multiplies the work. It may reach this many times the file's ops.
 MAX_REPEATS = 64
 
+_KEEP_RANK = frozenset({"ConvertTensor", "Cast", "Identity", "BinaryOp", "UnaryOp", "Padding", "Scale", "Permute"})
+
 # What parameters that fit no real op cause in the code that trusts them.
 _MALFORMED = (ShapeError, ArithmeticError, LookupError, MemoryError, TypeError, ValueError)
 
@@ -26,12 +28,13 @@ def raise_net(net: t.Net) -> Graph:
     if net.usage != "INFERENCE":
         raise UnsupportedError(f"a model saved for {net.usage}; convert it without --saveStaticModel or --forTraining")
     check_indexes(net)
-    inputs, fed = [], {}
+    inputs, fed, images = [], {}, _images(net)
     for op in net.oplists:
         if op.type == "Input":
             name = net.tensorName[op.outputIndexes[0]]
             declared = op.main if isinstance(op.main, t.Input) else t.Input()
-            inputs.append(x := Value(input_type(declared), name))
+            image = not declared.dims and op.outputIndexes[0] in images
+            inputs.append(x := Value(input_type(declared, image=image), name))
             fed[name] = Tagged(x.astype(computed_dtype(x.dtype)), declared.dformat)
     main = t.SubGraphProto(nodes=net.oplists, tensors=net.tensorName, outputs=output_indexes(net))
     raising = _Raising(net)
@@ -44,10 +47,22 @@ def raise_net(net: t.Net) -> Graph:
     return Graph(inputs, {name: given.get(name) or _declared(y.value, makers[name]) for name, y in results.items()})
 
 
-def input_type(declared: t.Input) -> Type:
+def _images(net: t.Net) -> set[int]:
+    """The tensors that reach an op on images with their rank unchanged. An input of unknown rank has no dims."""
+    images: set[int] = set()
+    for op in reversed(net.oplists):
+        on_images = isinstance(op.main, t.Convolution2D | t.Pool | t.Interp)
+        if on_images or (op.type in _KEEP_RANK and not images.isdisjoint(op.outputIndexes)):
+            images.update(op.inputIndexes[:1])
+    return images
+
+
+def input_type(declared: t.Input, *, image: bool = False) -> Type:
     if len(declared.dims) > MAX_RANK:
         raise InvalidModelError(f"an input has {len(declared.dims)} axes")
-    return Type(declared_dtype(declared.dtype), tuple(n if n >= 0 else None for n in declared.dims))
+    return Type(
+        declared_dtype(declared.dtype), tuple(n if n >= 0 else None for n in ([-1] * 4 if image else declared.dims))
+    )
 
 
 def output_indexes(net: t.Net) -> list[int]:

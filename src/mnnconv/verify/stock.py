@@ -46,12 +46,13 @@ class Stock:
         self, path: PathLike, inputs: Mapping[str, np.ndarray], *, api: Literal["module", "session"] = "module"
     ) -> dict[str, np.ndarray]:
         """The outputs in the file's order. Stock has no int64 or bool: it takes and gives both as int32."""
-        with reading(path):
-            arrays = {name: np.asarray(array) for name, array in inputs.items()}
+        with reading(path) as file:
+            status = os.fstat(file.fileno())
+        arrays = {name: np.asarray(array) for name, array in inputs.items()}
         for name, array in arrays.items():
             if array.dtype == np.int64 and not np.array_equal(array, array.astype(np.int32)):
                 raise UsageError(f"input {name!r} has a value that does not fit in int32, which stock MNN computes in")
-        return self._call(api, os.fspath(Path(path).absolute()), arrays)
+        return self._call(api, (os.fspath(Path(path).absolute()), status.st_ino, status.st_ctime_ns), arrays)
 
     def tool(self, name: Literal["mnnconvert", "mnnquant"], arguments: Sequence[PathLike]) -> str:
         """What one of stock's tools prints for a command line. They signal no failure, so look for the result."""

@@ -7,6 +7,7 @@ each reply is a pickled (succeeded, result or message) pair on what was standard
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import pickle
 import sys
@@ -15,19 +16,31 @@ from typing import Any
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
+#: A path and what tells its versions apart. The last file stays loaded, so it is resized as in an application.
+File = tuple[str, int, int]
 
 
 class Failure(Exception):
     pass
 
 
-def _load(path: str) -> tuple[Any, dict[str, Any]]:
+@functools.lru_cache(maxsize=1)
+def _load(file: File) -> tuple[Any, dict[str, Any]]:
     import MNN
 
-    module = MNN.nn.load_module_from_file(path, [], [], shape_mutable=True)
-    if module is None:
-        raise Failure("it cannot load the file")
+    try:
+        module = MNN.nn.load_module_from_file(file[0], [], [], shape_mutable=True)
+    except SystemError:
+        raise Failure("it cannot load the file") from None
     return module, module.get_info()
+
+
+@functools.lru_cache(maxsize=1)
+def _open_session(file: File) -> tuple[Any, Any]:
+    import MNN
+
+    net = MNN.Interpreter(file[0])
+    return net, net.createSession({"numThread": 1})
 
 
 def _variable(array: np.ndarray, declared: Any) -> Any:
@@ -63,10 +76,10 @@ def _declared_inputs(info: dict[str, Any], inputs: Arrays) -> dict[str, Any]:
     return dict(zip(info["inputNames"], info["inputs"], strict=True))
 
 
-def module(path: str, inputs: Arrays) -> Arrays:
+def module(file: File, inputs: Arrays) -> Arrays:
     from MNN import expr
 
-    net, info = _load(path)
+    net, info = _load(file)
     fed = []
     for name, declared in _declared_inputs(info, inputs).items():
         variable = _variable(inputs[name], declared)
@@ -77,13 +90,12 @@ def module(path: str, inputs: Arrays) -> Arrays:
     return dict(zip(info["outputNames"], map(_read, outputs), strict=True))
 
 
-def session(path: str, inputs: Arrays) -> Arrays:
+def session(file: File, inputs: Arrays) -> Arrays:
     import MNN
 
-    info = _load(path)[1]  # the Session API does not tell the order of the outputs
+    info = _load(file)[1]  # the Session API does not tell the order of the outputs
     declared = _declared_inputs(info, inputs)
-    net = MNN.Interpreter(path)
-    run = net.createSession({"numThread": 1})
+    net, run = _open_session(file)
     tensors = {name: tensor for name, tensor in net.getSessionInputAll(run).items() if name in declared}
     for name, tensor in tensors.items():
         net.resizeTensor(tensor, inputs[name].shape)

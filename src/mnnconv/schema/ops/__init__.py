@@ -5,9 +5,11 @@ import operator
 
 from mnnconv.schema.ops import (
     arithmetic,
+    arrays,
     boxes,
     control,
     convolution,
+    detection,
     indexing,
     linear,
     normalization,
@@ -25,9 +27,11 @@ from mnnconv.schema.ops import (
 
 _MODULES = (
     arithmetic,
+    arrays,
     boxes,
     control,
     convolution,
+    detection,
     indexing,
     linear,
     normalization,

@@ -8,8 +8,10 @@ import numpy as np
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import BOOL, Const, Graph, ShapeError, Type, Value, branch, loop, ops
+from mnnconv.ir.trace import Body
 from mnnconv.schema import tables as t
 from mnnconv.schema.idioms import was_bool
+from mnnconv.schema.ops.arrays import Unwritten, started
 from mnnconv.schema.rules import Native, Rules, Site, Tagged, Target
 
 rules = Rules()
@@ -90,6 +92,13 @@ def raise_while(site: Site, *inputs: Value) -> Sequence[Value]:
     return _by_position(site, table, *inputs) if table.cond_graph is None else _by_name(site, table, inputs)
 
 
+def _loop(limit: Value | None, condition: Value, initial: Sequence[Value], body: Body) -> Sequence[Value]:
+    """A tensor array that enters unwritten takes the type of what a first pass through the body writes to it."""
+    if any(isinstance(x.op, Unwritten) for x in initial):
+        initial = list(map(started, initial, body(Const(0), *initial)[1]))
+    return loop(limit, condition, initial, body)
+
+
 def _by_position(site: Site, table: t.WhileParam, limit: Value, condition: Value, *initial: Value) -> Sequence[Value]:
     """ONNX's form. A value that the body only hands on is not carried, which keeps weights constant."""
     graph = _subgraph(site, table.body_graph)
@@ -109,7 +118,7 @@ def _by_position(site: Site, table: t.WhileParam, limit: Value, condition: Value
         site.gives = [y.tag for y in rest]
         return _holds(again.value), [rest[i].value for i in moving], [y.value for y in rest[len(initial) :]]
 
-    results = loop(limit, _holds(condition), [initial[i] for i in moving], body)
+    results = _loop(limit, _holds(condition), [initial[i] for i in moving], body)
     finals = dict(enumerate(initial)) | dict(zip(moving, results, strict=False))
     return [*finals.values(), *results[len(moving) :]]
 
@@ -141,7 +150,7 @@ def _by_name(site: Site, table: t.WhileParam, inputs: Sequence[Value]) -> Sequen
         return holds(following), following, []
 
     initial = [x for x, _ in variables]
-    final = state(loop(None, holds(initial), initial, body))
+    final = state(_loop(None, holds(initial), initial, body))
     final |= {source: final[name] for name, source in updates.items() if source not in final}
     if not all(name in final for name in table.aliases_outputs):
         raise UnsupportedError("a loop whose result is not one of its variables")

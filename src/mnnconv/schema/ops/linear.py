@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from mnnconv.ir import Value, ops
+import itertools
+
+from mnnconv.ir import Dims, Value, build, ops
 from mnnconv.schema import tables as t
-from mnnconv.schema.idioms import unreshaped
+from mnnconv.schema.idioms import same, unreshaped
 from mnnconv.schema.rules import Rules, Site, Target
 
 rules = Rules()
@@ -40,6 +42,8 @@ def lower_dense(op: ops.Dense, out: Target, x: Value, w: Value, bias: Value) -> 
 
 
 def _columns(x: Value, w: Value) -> Value:
+    if isinstance(x.op, ops.Reduce) and x.op.axes == (2, 3) and x.rank == 2:  # global pooling, which can stay packed
+        return ops.Reduce(x.op.kind, x.op.axes, keepdims=True)(x.inputs[0])
     chain = unreshaped(x)
     return next((v for v in chain if v.shape[1:] == (w.dim(1), 1, 1)), None) or chain[-1].reshape(-1, w.dim(1), 1, 1)
 
@@ -65,8 +69,34 @@ def as_dense(op: ops.Conv, x: Value, w: Value, bias: Value) -> Value | None:
     return y.reshape(-1, w.dim(0), 1, 1)
 
 
+def _may_repeat_in_part(a: Dims, b: Dims) -> bool:
+    """When its inputs change size, stock keeps the way it first found to step through the batch axes.
+
+    That is wrong if an operand then repeats along some of them only. Leading sizes that are both unknown are taken to
+    be one batch size.
+    """
+    if None not in a + b or max(len(a), len(b)) < 2 or set(a) <= {1} or set(b) <= {1}:
+        return False
+    return a != b or None in a[1:]
+
+
+def _with_batch_of(x: Value, other: Value) -> Value:
+    return ops.Broadcast()(x, build.vector(ops.Shape()(other).slice(0, 0, other.rank - 2), 1, 1))
+
+
+def _before_batching(a: Value, b: Value) -> tuple[Value, Value]:
+    """The operands without the broadcasts that `lower_matmul` adds."""
+    for first, second in itertools.product(*([x.inputs[0], x] if x.op == ops.Broadcast() else [x] for x in (a, b))):
+        if min(first.rank, second.rank) > 2 and (first, second) != (a, b):
+            if same(a, _with_batch_of(first, second)) and same(b, _with_batch_of(second, first)):
+                return first, second
+    return a, b
+
+
 @rules.lowers(ops.MatMul)
 def lower_matmul(op: ops.MatMul, out: Target, a: Value, b: Value) -> Value:
+    if _may_repeat_in_part(a.shape[:-2], b.shape[:-2]):
+        a, b = _with_batch_of(a, b), _with_batch_of(b, a)
     return out("MatMul", t.MatMul(T="DT_FLOAT", transposeA=op.transpose_a, transposeB=op.transpose_b), a, b)
 
 
@@ -79,6 +109,7 @@ def raise_matmul(site: Site, a: Value, b: Value, bias: Value | None = None) -> V
     if b.fixed and b.rank == 2 and not flip_a:
         w = b if flip_b else b.transpose((1, 0))
         return ops.Dense()(a, w, ops.Broadcast()(bias.reshape(-1) if bias else 0.0, [w.dim(0)]))
+    a, b = _before_batching(a, b)
     op = ops.MatMul(flip_a and a.rank > 1, flip_b and b.rank > 1)
     y = op(a.unsqueeze(0) if a.rank == 1 else a, b.unsqueeze(1) if b.rank == 1 else b)
     y = y.squeeze(*[-2] * (a.rank == 1), *[-1] * (b.rank == 1))

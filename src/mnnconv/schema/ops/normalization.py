@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import ShapeError, Value, build, constant, inverse, normal_axis, ops
 from mnnconv.schema import tables as t

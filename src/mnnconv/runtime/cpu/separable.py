@@ -96,7 +96,7 @@ def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Con
     machine = b.machine
     band = min(lines, math.ceil(BAND_PIXELS / width)) if expand or project else lines
     ring = (band - 1) * conv.strides[0] + (conv.kernel[0] - 1) * conv.dilations[0] + 1 if expand else 0
-    pitch = machine.padded(channels)
+    pitch = gemm.odd_lines(channels) if channels % 128 == 0 else machine.padded(channels)
 
     arguments: dict[str, Any] = {}
     x = expand.patches(b) if expand else adjacent(b, conv.x)

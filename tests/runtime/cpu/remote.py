@@ -19,7 +19,8 @@ import pytest
 from mnnconv.kernels import _cpu, calls
 from mnnconv.runtime.cpu import script
 
-SANITIZERS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+# The address sanitizer covers the two checks that are left out, which would double the time of the build.
+SANITIZERS = "-O1 -fsanitize=address,undefined -fno-sanitize=null,object-size -fno-sanitize-recover=all"
 CROSS = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64", "-DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc"]
 # The tools that a build needs, CMake's options, and what runs it.
 BUILDS = {

@@ -99,6 +99,13 @@ def test_a_residual_is_fused_across_a_reshape(check):
     assert check(layer, randn(6, 9), randn(3, 20)) == ["gemm + add"]
 
 
+def test_a_single_row_needs_no_packing(check):
+    def layer(x, other):
+        return ops.Unary("tanh")(ops.Dense()(x, randn(37, 333) / 18, randn(37)) + other)
+
+    assert check(layer, randn(1, 333), randn(37, seed=1)) == ["dot + add + tanh"]
+
+
 @pytest.mark.parametrize("op", [ops.RNN(), ops.LSTM(), ops.GRU(False), ops.GRU(True)], ids=str)
 @pytest.mark.parametrize(("steps", "batch", "directions", "size"), [(5, 1, 1, 3), (1, 2, 2, 16), (4, 13, 2, 37)])
 def test_recurrence(check, op, steps, batch, directions, size):

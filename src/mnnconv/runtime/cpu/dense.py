@@ -11,8 +11,11 @@ from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.flow import Flow, Step
 from mnnconv.runtime.cpu.layer import NO_EPILOGUE, Epilogue, Layer, follow
 from mnnconv.runtime.cpu.script import Script
-from mnnconv.runtime.cpu.strided import adjacent, copy, reshaped
+from mnnconv.runtime.cpu.strided import PASS_COST, adjacent, copy, reshaped
 from mnnconv.runtime.cpu.tensor import Tensor
+
+# From this depth on, summing the lanes of each output costs little beside reading its weights.
+MIN_DOT_DEPTH = 256
 
 
 def _follow(flow: Flow, node: Node) -> Layer:
@@ -36,6 +39,11 @@ def _dense(layer: Layer, b: Builder) -> str:
 
 def linear(b: Builder, x: Tensor, w: Tensor, weights: Value, y: Tensor, post: Epilogue) -> str:
     """y = post(x @ w), where the matrix `w` is a view of `weights`. Returns the name of the algorithm."""
+    if y.size == y.shape[-1] and w.strides[0] == 1 and w.shape[0] >= MIN_DOT_DEPTH:
+        sizes = {"depth": w.shape[0], "outputs": y.size, "w_stride": w.strides[1]}
+        work = b.machine.vectors(w.size) * PASS_COST
+        b.call("dot", b.machine.vectors(y.size), work, x=adjacent(b, x), w=w, y=y, post=post.arguments(), **sizes)
+        return "dot"
     if y.pitch and w.size == weights.type.size and strassen.suits(math.prod(y.shape[:-1]), weights):
         strassen.emit(b, x, w, y, post)
         return "strassen"

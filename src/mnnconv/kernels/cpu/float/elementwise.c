@@ -62,66 +62,87 @@ INLINE vf vpow(vf a, vf b) {
 /* What does not fit gives INT32_MIN, as NumPy does on x86. */
 INLINE vi vtruncate(vf x) { return __builtin_convertvector(vselect(vabs(x) < 2147483648.0f, x, vsplat(-2147483648.0f)), vi); }
 
-#define A read_operand(a, row, column, n)
-#define B read_operand(b, row, column, n)
-#define C read_operand(c, row, column, n)
-#define EXACT(choice, expression)                                   \
-  case choice:                                                      \
-    for (isize row = 0; row < rows; row++)                          \
-      for (isize column = 0; column < columns; column += LANES) {   \
-        const isize n = columns - column;                           \
-        vstore_n(y + row * y_stride + column, (vf)(expression), n); \
-      }                                                             \
-    break;
-#define FLOAT(choice, expression) EXACT(choice, vclip(expression, low, high))
-#define TRUTH(choice, expression) EXACT(choice, -(expression))
+INLINE vf arithmetic(operation op, vf a, vf b, vf c) {
+  switch (op) {
+    case ADD: return a + b;
+    case SUB: return a - b;
+    case MUL: return a * b;
+    case DIV: return a / b;
+    case FLOORDIV: return each_lane(floorf, a / b);
+    case MOD: return each_pair(float_mod, a, b);
+    case FMOD: return each_pair(fmodf, a, b);
+    case POW: return vpow(a, b);
+    case MIN: return vmin(a, b);
+    case MAX: return vmax(a, b);
+    case SQDIFF: return (a - b) * (a - b);
+    case ATAN2: return each_pair(atan2f, a, b);
+    case PRELU: return vselect(a < 0.0f, a * b, a);
+    case MULTIPLY_ADD: return a * b + c;
+    default: return a;
+  }
+}
 
-static void compute(const elementwise_arguments *p, operand a, operand b, operand c, float *y, isize rows, isize columns) {
+/* The operations whose result must keep every bit. */
+INLINE vi exact(operation op, vi a, vi b, vi c) {
+  switch (op) {
+    case EQ: return -((vf)a == (vf)b);
+    case NE: return -((vf)a != (vf)b);
+    case LT: return -((vf)a < (vf)b);
+    case LE: return -((vf)a <= (vf)b);
+    case GT: return -((vf)a > (vf)b);
+    case GE: return -((vf)a >= (vf)b);
+    case SELECT: return (vi)vselect(a != 0, (vf)b, (vf)c);
+    case TO_INT: return vtruncate((vf)a);
+    case INT_TO_FLOAT: return (vi)__builtin_convertvector(a, vf);
+    case INT_ADD: return (vi)((vu)a + (vu)b);
+    case INT_SUB: return (vi)((vu)a - (vu)b);
+    case INT_MUL: return (vi)((vu)a * (vu)b);
+    case INT_DIV: return each_int_pair(int_div, a, b);
+    case INT_FLOORDIV: return each_int_pair(int_floordiv, a, b);
+    case INT_MOD: return each_int_pair(int_mod, a, b);
+    case INT_FMOD: return each_int_pair(int_fmod, a, b);
+    case INT_LOWER: return (vi)vselect(a < b, (vf)a, (vf)b);
+    case INT_HIGHER: return (vi)vselect(a > b, (vf)a, (vf)b);
+    case INT_EQ: return -(a == b);
+    case INT_NE: return -(a != b);
+    case INT_LT: return -(a < b);
+    case INT_LE: return -(a <= b);
+    case INT_GT: return -(a > b);
+    case INT_GE: return -(a >= b);
+    case INT_AND: return a & b;
+    case INT_OR: return a | b;
+    default: return a ^ b;
+  }
+}
+
+typedef struct {
+  operand a, b, c;
+  float *y;
+  isize rows, columns;
+} block;
+
+INLINE void compute_with(operation op, int operands, const elementwise_arguments *p, block at) {
   const isize y_stride = p->y_strides[1];
   const vf low = vsplat(p->low), high = vsplat(p->high);
+  for (isize row = 0; row < at.rows; row++)
+    for (isize column = 0; column < at.columns; column += LANES) {
+      const isize n = at.columns - column;
+      const vf a = read_operand(at.a, row, column, n);
+      const vf b = operands > 1 ? read_operand(at.b, row, column, n) : a;
+      const vf c = operands > 2 ? read_operand(at.c, row, column, n) : a;
+      const vf y = op < EQ ? vclip(arithmetic(op, a, b, c), low, high) : (vf)exact(op, (vi)a, (vi)b, (vi)c);
+      vstore_n(at.y + row * y_stride + column, y, n);
+    }
+}
+
+/* The commonest operations have a loop of their own. The others choose once per vector. */
+static void compute(const elementwise_arguments *p, block at) {
   switch (p->op) {
-    FLOAT(KEEP, A)
-    FLOAT(ADD, A + B)
-    FLOAT(SUB, A - B)
-    FLOAT(MUL, A * B)
-    FLOAT(DIV, A / B)
-    FLOAT(FLOORDIV, each_lane(floorf, A / B))
-    FLOAT(MOD, each_pair(float_mod, A, B))
-    FLOAT(FMOD, each_pair(fmodf, A, B))
-    FLOAT(POW, vpow(A, B))
-    FLOAT(MIN, vmin(A, B))
-    FLOAT(MAX, vmax(A, B))
-    FLOAT(SQDIFF, (A - B) * (A - B))
-    FLOAT(ATAN2, each_pair(atan2f, A, B))
-    FLOAT(PRELU, vselect(A < 0.0f, A * B, A))
-    FLOAT(MULTIPLY_ADD, A * B + C)
-    FLOAT(INT_TO_FLOAT, __builtin_convertvector((vi)A, vf))
-    TRUTH(EQ, A == B)
-    TRUTH(NE, A != B)
-    TRUTH(LT, A < B)
-    TRUTH(LE, A <= B)
-    TRUTH(GT, A > B)
-    TRUTH(GE, A >= B)
-    EXACT(SELECT, vselect((vi)A != 0, B, C))
-    EXACT(TO_INT, vtruncate(A))
-    EXACT(INT_ADD, (vu)A + (vu)B)
-    EXACT(INT_SUB, (vu)A - (vu)B)
-    EXACT(INT_MUL, (vu)A * (vu)B)
-    EXACT(INT_DIV, each_int_pair(int_div, (vi)A, (vi)B))
-    EXACT(INT_FLOORDIV, each_int_pair(int_floordiv, (vi)A, (vi)B))
-    EXACT(INT_MOD, each_int_pair(int_mod, (vi)A, (vi)B))
-    EXACT(INT_FMOD, each_int_pair(int_fmod, (vi)A, (vi)B))
-    EXACT(INT_LOWER, vselect((vi)A < (vi)B, A, B))
-    EXACT(INT_HIGHER, vselect((vi)A > (vi)B, A, B))
-    TRUTH(INT_EQ, (vi)A == (vi)B)
-    TRUTH(INT_NE, (vi)A != (vi)B)
-    TRUTH(INT_LT, (vi)A < (vi)B)
-    TRUTH(INT_LE, (vi)A <= (vi)B)
-    TRUTH(INT_GT, (vi)A > (vi)B)
-    TRUTH(INT_GE, (vi)A >= (vi)B)
-    EXACT(INT_AND, (vi)A & (vi)B)
-    EXACT(INT_OR, (vi)A | (vi)B)
-    EXACT(INT_XOR, (vi)A ^ (vi)B)
+    case KEEP: compute_with(KEEP, 1, p, at); break;
+    case ADD: compute_with(ADD, 2, p, at); break;
+    case MUL: compute_with(MUL, 2, p, at); break;
+    case MULTIPLY_ADD: compute_with(MULTIPLY_ADD, 3, p, at); break;
+    default: compute_with(p->op, p->c ? 3 : p->b ? 2 : 1, p, at);
   }
 }
 
@@ -133,8 +154,8 @@ static void elementwise(const elementwise_arguments *p, isize begin, isize end, 
     float *y = p->y + patch_offset(&at, &p->shape, p->y_strides);
     operand a = operand_at(p->a, p->a_strides, &at, &p->shape);
     if (!only_function) {
-      compute(p, a, operand_at(p->b, p->b_strides, &at, &p->shape), operand_at(p->c, p->c_strides, &at, &p->shape), y,
-              at.rows, at.columns);
+      const operand b = operand_at(p->b, p->b_strides, &at, &p->shape), c = operand_at(p->c, p->c_strides, &at, &p->shape);
+      compute(p, (block){a, b, c, y, at.rows, at.columns});
       if (p->function == IDENTITY) continue;
       a = (operand){y, p->y_strides[1], false};
     }

@@ -26,6 +26,13 @@ INLINE epilogue epilogue_from(const epilogue *whole, isize channel, isize offset
   return e;
 }
 
+/* The stages up to the clip for `n` lanes at `channel`, and `offset` elements into the residual; then the store. */
+INLINE void finish(const epilogue *e, vf sum, isize channel, isize offset, float *y, isize n) {
+  if (e->bias) sum += vload_n(e->bias + channel, n);
+  if (e->residual) sum += vload_n(e->residual + offset, n);
+  vstore_n(y, vclip(sum, vsplat(e->low), vsplat(e->high)), n);
+}
+
 /* y = function(x) for a matrix. `alpha` is the parameter of LEAKY_RELU and ELU. */
 #define map_rows SYMBOL(map_rows)
 void map_rows(unary function, float alpha, const float *x, isize x_stride, float *y, isize y_stride, isize rows, isize columns);
@@ -33,7 +40,7 @@ void map_rows(unary function, float alpha, const float *x, isize x_stride, float
 #define scale_channels SYMBOL(scale_channels)
 void scale_channels(const epilogue *e, float *y, isize stride, isize rows, isize channels);
 
-/* The stages after the clip, in place. A kernel does the others itself. */
+/* The stages after the clip, in place. */
 INLINE void activate(const epilogue *e, float *y, isize stride, isize rows, isize channels) {
   if (e->scale || e->slope) scale_channels(e, y, stride, rows, channels);
   if (e->function != IDENTITY) map_rows(e->function, e->alpha, y, stride, y, stride, rows, channels);

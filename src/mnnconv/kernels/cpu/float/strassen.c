@@ -79,10 +79,8 @@ static void last_quarter(const target *to, const target *u, const target *v, con
   for (isize row = 0; row < to->rows; row++)
     for (isize c = 0; c < columns; c += LANES) {
       const isize at = row * u->stride + c, n = columns - c;
-      vf sum = vload_n(v->data + at, n) + vload_n(w->data + at, n) - vload_n(u->data + at, n);
-      if (post.bias) sum += vload_n(post.bias + c, n);
-      if (post.residual) sum += vload_n(post.residual + row * post.residual_stride + c, n);
-      vstore_n(to->data + row * to->stride + c, vclip(sum, vsplat(post.low), vsplat(post.high)), n);
+      const vf sum = vload_n(v->data + at, n) + vload_n(w->data + at, n) - vload_n(u->data + at, n);
+      finish(&post, sum, c, row * post.residual_stride + c, to->data + row * to->stride + c, n);
     }
   activate(&post, to->data, to->stride, to->rows, columns);
 }

@@ -104,6 +104,17 @@ def test_names_stay_text():
     assert mnnconv("run", "net.mnn", "--json").json["outputs"][0]["name"] == name
 
 
+def test_a_name_cannot_command_a_ci_runner():
+    save_net(Path("net.onnx"), rename={"scores": "::error::a", "features": "##[group]b"})
+    lines = mnnconv("convert", "net.onnx", "--verify").out.splitlines()
+    assert [line.split()[0] for line in lines[2:4]] == [":\\x3aerror::a", "##\\x5bgroup]b"]
+
+
+@pytest.mark.parametrize(("command", "flag"), [("convert", "-o"), ("verify", "--against"), ("run", "--input")])
+def test_a_stray_argument_is_shown_its_flag(command, flag):
+    assert mnnconv(command, "a", "b").failed(2, "unexpected argument 'b'", flag)
+
+
 def test_a_terminal_that_lacks_a_character_gets_an_escape():
     save_net(Path("图.onnx"))
     with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "latin-1")) as out:

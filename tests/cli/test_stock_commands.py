@@ -93,6 +93,10 @@ def test_a_new_label_leaves_the_ops_and_weights_as_they_are(shared, name):
     assert schema.encode(before) == schema.encode(after)
 
 
+def test_as_in_stock_the_output_must_be_named(source):
+    assert mnnconvert(*CONVERT[:4]).failed(2, "--MNNModel")
+
+
 def test_the_auth_code_is_stored(source):
     assert mnnconvert(*CONVERT, "--authCode", "key").code == 0
     assert schema.load("net.mnn").extraInfo.name == "key"

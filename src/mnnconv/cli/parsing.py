@@ -57,13 +57,20 @@ class Parsed(click.ParamType):
 
 
 class Command(click.Command):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    """`stray` says what an extra argument most likely needs."""
+
+    allow_extra_args = True
+
+    def __init__(self, *args: Any, stray: str = "--help shows the usage", **kwargs: Any) -> None:
         super().__init__(*args, **{"no_args_is_help": True, **kwargs})
+        self.stray = stray
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
         table = {name: option for option in options for name in (*option.opts, *getattr(option, "aliases", ()))}
-        return super().parse_args(ctx, list(_canonical(args, table)))
+        if extra := super().parse_args(ctx, list(_canonical(args, table))):
+            raise UsageError(f"unexpected argument {extra[0]!r}; {self.stray}")
+        return []
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}

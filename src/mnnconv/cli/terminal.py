@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import shutil
 import sys
 import time
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from mnnconv.errors import Problem
 
 PATIENCE = 5.0  # seconds before a log, which has no line to overwrite, gets progress
+_CI_COMMAND = re.compile(r"^ *::|##(?:vso)?\[", re.MULTILINE)  # what the runners of CI services obey in a log
 _ERASE = "\r\x1b[K"
 
 
@@ -166,9 +168,9 @@ class Terminal(logging.Handler):
         for cell in cells:
             text = "\n  ".join(map(plain, _text(cell).split("\n  "))) if multiline else plain(_text(cell))
             parts.append(click.style(text, fg=cell.colour) if colour and isinstance(cell, Styled) else text)
+        line = _CI_COMMAND.sub(lambda found: f"{found[0][:-1]}\\x{ord(found[0][-1]):02x}", "".join(parts).rstrip(" "))
         encoding = stream.encoding or "utf-8"
-        line = "".join(parts).rstrip(" ").encode(encoding, "backslashreplace").decode(encoding)
-        click.echo(line, stream, color=colour)
+        click.echo(line.encode(encoding, "backslashreplace").decode(encoding), stream, color=colour)
 
     def _erase_status(self) -> None:
         if self._status:

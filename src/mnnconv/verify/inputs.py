@@ -14,7 +14,7 @@ import numpy as np
 
 from mnnconv.errors import UsageError
 from mnnconv.frontends.selection import suggestion
-from mnnconv.ir import Dims, Graph, ShapeError, Type, Value, specialize
+from mnnconv.ir import INT_MAX, Dims, Graph, ShapeError, Type, Value, specialize
 from mnnconv.ir.types import show
 from mnnconv.runtime.feeds import arrange
 from mnnconv.verify import arrays, guessing
@@ -79,7 +79,7 @@ class Inputs:
 
     def _random(self, graph: Graph, x: Value, shape: tuple[int, ...], floats: guessing.Bounds) -> np.ndarray:
         """Each input has its own stream, so that giving one does not change the others."""
-        if math.prod(shape) > np.iinfo(np.int32).max:
+        if math.prod(shape) > INT_MAX:
             raise UsageError(f"input {x.name!r} would be {show(shape)}, which is too large for MNN")
         rng = np.random.default_rng([self.seed, zlib.crc32(x.name.encode(errors="replace"))])
         general = self.ranges.get("") if x.dtype.kind == "f" or len(graph.inputs) == 1 else None

@@ -134,6 +134,8 @@ def _interface(path: Path, framework: str, selection: Selection, feeds: Arrays) 
             graph = _load(path, framework, selection)
     except UnsupportedError:
         return _Interface()
+    except UsageError as error:
+        raise UsageError(f"cannot compare with {path}: {error}") from None
     if missing := [x for x in graph.inputs if x.name not in feeds]:
         raise CheckError(
             f"{path} has an input {missing[0].name!r} {show(missing[0].shape)} that the model lacks; is it the source?"

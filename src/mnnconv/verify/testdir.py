@@ -13,7 +13,7 @@ import numpy as np
 from mnnconv.errors import InvalidModelError
 from mnnconv.files import read_text
 from mnnconv.frontends.selection import suggestion
-from mnnconv.ir import Dims, Graph, Value
+from mnnconv.ir import INT_MAX, Dims, Graph, Value
 from mnnconv.ir.types import show
 from mnnconv.verify.reference import Reference
 
@@ -57,6 +57,8 @@ def _input(folder: Path, x: Value, entry: Mapping[str, Any]) -> np.ndarray:
         return _shaped(_numbers(path), dims, path).astype(x.dtype)
     if not isinstance(value, int | float) or None in dims:
         raise InvalidModelError(f"{where}: a value must be one number, and needs a shape with every size")
+    if math.prod(shape) > INT_MAX:
+        raise InvalidModelError(f"{where}: {show(dims)} is too large for MNN")
     return np.full(shape, float(value)).astype(x.dtype)
 
 

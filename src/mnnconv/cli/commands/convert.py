@@ -107,7 +107,7 @@ _EPILOG = "Every other flag of stock's converter is accepted with a note, or ref
 
 
 @click.version_option(__version__, "-v", "--version", message="mnnconv %(version)s")
-@options.command(*_PARAMS, epilog=_EPILOG)
+@options.command(*_PARAMS, epilog=_EPILOG, stray="name the output with -o")
 def command(values: Values, terminal: Terminal) -> int:
     """Convert an ONNX, TensorFlow, TFLite or Caffe model to .mnn.
 
@@ -119,7 +119,7 @@ def command(values: Values, terminal: Terminal) -> int:
 
 
 @click.version_option(__version__, "-v", "--version", message=f"{stock_flags.FORMAT_VERSION} (mnnconv %(version)s)")
-@options.command(*_PARAMS, epilog=_EPILOG)
+@options.command(*_PARAMS, epilog=_EPILOG, stray="name the output with -o")
 def mnnconvert(values: Values, terminal: Terminal) -> int:
     """Convert a model to .mnn, with the command line of stock MNN's converter.
 
@@ -143,6 +143,8 @@ def _convert(values: Values, terminal: Terminal, *, like_stock: bool) -> int:
     if values.dump_passes:
         terminal.trace("mnnconv.passes")
     only_reads = framework == "MNN" and not values.target and bool(values.info or values.json_file or values.testdir)
+    if like_stock and not (values.target or only_reads):
+        raise UsageError("name the output with --MNNModel")
     target = source if only_reads else values.target or _default_target(source, framework)
     document, found = (_examine if only_reads else _write)(values, terminal, source, target)
     passed = all(report.passed for report in found)

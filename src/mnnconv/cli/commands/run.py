@@ -23,6 +23,7 @@ _JSON_VALUES = 4096
         option("-o --output", "Save the outputs as an .npz file, or the only one as an .npy file.", type=NEW_FILE),
         option("--top", "List the N largest values of each output, with their positions.", type=POSITIVE, metavar="N"),
     ),
+    stray="name an input with --input",
 )
 def command(values: Values, terminal: Terminal) -> None:
     """Run an .mnn file, and show or save its outputs.

@@ -23,6 +23,7 @@ from mnnconv.errors import CheckError, UsageError
     *options.comparison_options(),
     *options.gate_options(),
     *options.engine_options(),
+    stray="name the source with --against",
 )
 def command(values: Values, terminal: Terminal) -> int:
     """Check that an .mnn file gives its source's answer. It exits 1 if not.

@@ -1,0 +1,11 @@
+"""Int8 activations. A file is a float graph in which some tensors are annotated with a scale and a zero point.
+
+Stock decides from those which ops run in int8, and lends annotations to neighbouring tensors. To write, `islands` picks
+the ops that stock computes rightly in int8, and `annotate` fences them in. To read, `Annotations` decides as stock does.
+"""
+
+from mnnconv.schema.int8.annotating import annotate
+from mnnconv.schema.int8.choosing import islands
+from mnnconv.schema.int8.reading import Annotations
+
+__all__ = ["Annotations", "annotate", "islands"]

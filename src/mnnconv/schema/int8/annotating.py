@@ -1,0 +1,112 @@
+"""Turning the markers around int8 islands into annotations.
+
+Stock lends an annotation to the tensor on the other side of a reshape, a ReLU, a pooling or a resize, and would then
+round and clip floats that must stay as they are. So where such an op touches an island, a product with 1 is put
+between them: it passes no annotation on, and runs in float because the 1 has none.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import numpy as np
+
+from mnnconv.schema import tables as t
+from mnnconv.schema.blobs import to_blob
+from mnnconv.schema.int8.choosing import ENTER, LEAVE, RESULT
+
+_COMPUTING = frozenset({"Convolution", "ConvolutionDepthwise", "BinaryOp"})
+# Ops that lend no annotation, and stay in float unless every tensor that they touch has one.
+_FENCES = _COMPUTING | {"Input", "UnaryOp", "Scale", "PReLU", "LayerNorm"}
+_ALWAYS_INT8 = ("ABS", "NEG", "SIGN")
+
+
+def annotate(net: t.Net) -> t.Net:
+    if any(op.type == RESULT for op in net.oplists):
+        _Annotator(net).run()
+    return net
+
+
+class _Annotator:
+    def __init__(self, net: t.Net) -> None:
+        self.net = net
+        self.makers = {index: op for op in net.oplists for index in op.outputIndexes}
+        self.readers: dict[int, list[t.Op]] = defaultdict(list)
+        for op in net.oplists:
+            for index in op.inputIndexes:
+                self.readers[index].append(op)
+        edges = set(net.outputName)
+        self.outputs = {index for index, name in enumerate(net.tensorName) if name in edges}
+        self.infos: dict[int, t.TensorQuantInfo] = {}
+        #: The tensor that stands for the output of each marker that is dropped.
+        self.merged: dict[int, int] = {}
+
+    def run(self) -> None:
+        for op in self.net.oplists:
+            self._spread(op)
+        # An int8 ReLU needs the very annotation of its input, which it has only by borrowing.
+        borrowing = {op.outputIndexes[0] for op in self.net.oplists if op.type == "ReLU"}
+        for op in self.net.oplists:
+            if op.type == RESULT or (op.type == LEAVE and self._leaves_freely(op)):
+                self._merge(op)
+            elif op.type == ENTER and self._enters_freely(op):
+                self.infos[op.inputIndexes[0]] = self.infos[op.outputIndexes[0]]
+                self._merge(op)
+        self._finish({index: info for index, info in self.infos.items() if index not in borrowing})
+
+    def _spread(self, op: t.Op) -> None:
+        """Annotate the tensors of an island, those of the reshapes and conversions that lowering added included."""
+        if op.type in (ENTER, RESULT):
+            assert isinstance(op.main, t.TensorQuantInfo)
+            self.infos[op.outputIndexes[0]] = info = op.main
+            while op.type not in (ENTER, *_COMPUTING):
+                self.infos[op.inputIndexes[0]] = info
+                op = self.makers[op.inputIndexes[0]]
+        elif op.type not in (LEAVE, "Shape", *_COMPUTING) and op.inputIndexes and op.inputIndexes[0] in self.infos:
+            infos = [self.infos[index] for index in op.inputIndexes if index in self.infos]
+            widest = t.TensorQuantInfo(**vars(infos[0]))
+            widest.min, widest.max = (-128, 127) if op.type == "Padding" else _range(infos)
+            self.infos.update(dict.fromkeys(op.outputIndexes, widest))
+
+    def _leaves_freely(self, op: t.Op) -> bool:
+        index = op.outputIndexes[0]
+        return index not in self.outputs and all(reader.type in _FENCES for reader in self.readers[index])
+
+    def _enters_freely(self, op: t.Op) -> bool:
+        index = op.inputIndexes[0]
+        maker = self.makers[index]
+        if maker.type not in _FENCES or len(self.readers[index]) > 1 or index in self.outputs:
+            return False
+        if isinstance(maker.main, t.UnaryOp) and maker.main.opType not in _ALWAYS_INT8:
+            return True
+        return maker.type == "Input" or any(self.merged.get(i, i) not in self.infos for i in maker.inputIndexes)
+
+    def _merge(self, op: t.Op) -> None:
+        self.merged[op.outputIndexes[0]] = self.merged.get(op.inputIndexes[0], op.inputIndexes[0])
+
+    def _finish(self, infos: dict[int, t.TensorQuantInfo]) -> None:
+        net, names = self.net, list(self.net.tensorName)
+        for dropped, kept in self.merged.items():
+            if self.makers[dropped].type == RESULT and not names[dropped].endswith(f"/{RESULT}"):
+                names[kept] = names[dropped]
+        ops = [op for op in net.oplists if self.merged.keys().isdisjoint(op.outputIndexes)]
+        if fences := [op for op in ops if op.type in (ENTER, LEAVE)]:
+            name, taken = "one", {*names, *(op.name for op in ops)}
+            while name in taken:
+                name += "'"
+            one = t.Op(type="Const", main=to_blob(np.ones((), np.float32)), name=name, outputIndexes=[len(names)])
+            ops.insert(ops.index(fences[0]), one)
+            names.append(name)
+            for op in fences:
+                op.type, op.main = "BinaryOp", t.BinaryOp(opType="MUL", T="DT_FLOAT")
+                op.inputIndexes = [*op.inputIndexes, *one.outputIndexes]
+        places = {index: place for place, index in enumerate(i for op in ops for i in op.outputIndexes)}
+        for op in ops:
+            op.inputIndexes = [places[self.merged.get(index, index)] for index in op.inputIndexes]
+            op.outputIndexes = [places[index] for index in op.outputIndexes]
+        net.oplists, net.tensorName = ops, [names[index] for index in places]
+        net.extraTensorDescribe = [t.TensorDescribe(index=places[i], quantInfo=infos[i]) for i in places if i in infos]
+
+
+def _range(infos: list[t.TensorQuantInfo]) -> tuple[float, float]:
+    return min(info.min for info in infos), max(info.max for info in infos)

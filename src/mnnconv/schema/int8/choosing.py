@@ -1,0 +1,200 @@
+"""Which ops of a quantized graph stock is to run in int8.
+
+Those are convolutions, dense layers, sums and products that have rounded inputs and a rounded result, and the data
+movement between them. They form islands, bounded by three markers that `annotate` later removes. Any other Quantize is
+written as float arithmetic, because an annotation rounds a tensor only for the int8 ops that read it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mnnconv.ir import F32, I8, Const, Graph, Node, Value, build, constant, named, ops, replay
+from mnnconv.schema import tables as t
+from mnnconv.schema.int8.grid import Grid
+from mnnconv.schema.rules import ANY, Native, is_number
+from mnnconv.schema.weights import Int8Weights
+
+#: A float tensor enters an island; the result of an int8 op gets its grid; an int8 tensor is read as floats.
+ENTER, RESULT, LEAVE = "Enter", "Result", "Leave"
+
+REARRANGING = (ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Transpose)
+_ARITHMETIC = tuple(map(ops.Binary, ("add", "sub", "mul")))
+# Stock's depthwise kernel puts this in place of any smaller scale, and adds the bias in int32.
+_LEAST_DEPTHWISE_SCALE, _MAX_DEPTHWISE_BIAS = 1.001e-6, 2.0**30
+
+
+@dataclass(frozen=True)
+class _Held:
+    """A tensor inside an island."""
+
+    value: Value
+    grid: Grid
+
+
+def islands(graph: Graph, weight_copies: int) -> Graph:
+    if not any(isinstance(node.op, ops.Quantize) for node in graph.nodes):
+        return graph
+    chooser = _Chooser(graph, weight_copies)
+    for node in graph.nodes:
+        with named(node.name):
+            chooser.visit(node)
+    return Graph(graph.inputs, {name: chooser.plain.get(y, y) for name, y in graph.outputs.items()})
+
+
+class _Chooser:
+    """Each value gets a plain form and, if it can, one inside an island. Only the forms that are read get written."""
+
+    def __init__(self, graph: Graph, weight_copies: int) -> None:
+        self.uses = graph.use_counts()
+        self.weight_copies = weight_copies
+        self.plain: dict[Value, Value] = {}
+        self.held: dict[Value, _Held] = {}
+        #: The floats that a Quantize gives when it is undone, where they need no arithmetic.
+        self.rounded: dict[Value, Value] = {}
+
+    def visit(self, node: Node) -> None:
+        replay([node], self.plain)
+        y = node.outputs[0] if node.types else None
+        if y is None or y.fixed or y.type.size == 0:
+            return
+        grid = Grid.of(y)
+        if grid and isinstance(node.op, ops.Quantize):
+            self._quantize(node, y, grid)
+        elif grid:
+            self._dequantize(node.inputs[0], y, grid)
+        elif _moves(node):
+            self._move(node, y)
+
+    def _quantize(self, node: Node, q: Value, grid: Grid) -> None:
+        x = node.inputs[0]
+        if x in self.held and self.held[x].grid == grid:
+            inside, self.rounded[q] = self.held[x].value, self.plain.get(x, x)
+        elif computed := self._computed(x, grid):
+            inside, self.rounded[q] = computed, _marker(LEAVE, computed, grid)
+        else:
+            inside = self._entered(x, grid)
+        self.held[q] = _Held(inside, grid)
+        if q in self.rounded:
+            self.plain[q] = node.op(self.rounded[q], *node.inputs[1:])
+
+    def _dequantize(self, q: Value, y: Value, grid: Grid) -> None:
+        if q in self.held and self.held[q].grid == grid:
+            self.held[y] = self.held[q]
+            if q in self.rounded:
+                self.plain[y] = self.rounded[q]
+        else:
+            self.held[y] = _Held(_marker(ENTER, self.plain.get(y, y), grid), grid)
+
+    def _move(self, node: Node, y: Value) -> None:
+        count = len(node.inputs) if isinstance(node.op, ops.Concat) else 1
+        parts = [self.held[x] for x in node.inputs[:count] if x in self.held]
+        if y.dtype == F32 and len(parts) == count and len({part.grid for part in parts}) == 1:
+            moved = node.op(*(part.value for part in parts), *self._plain(node.inputs[count:]))
+            self.held[y] = _Held(moved, parts[0].grid)
+
+    def _plain(self, values: tuple[Value, ...]) -> list[Value]:
+        return [self.plain.get(x, x) for x in values]
+
+    def _entered(self, x: Value, grid: Grid) -> Value:
+        """Entering early moves bytes in place of floats, and lets a graph's input carry the annotation itself."""
+        source, steps = self._before(x, REARRANGING)
+        return self._again(steps, _marker(ENTER, self.plain.get(source, source), grid))
+
+    def _before(self, x: Value, kinds: tuple[type, ...]) -> tuple[Value, list[Node]]:
+        """The tensor from which ops of these kinds, with no other reader, lead to `x`; and those ops in order."""
+        steps: list[Node] = []
+        while x.node and isinstance(x.op, kinds) and self.uses[x] == 1:
+            steps.insert(0, x.node)
+            x = x.inputs[0]
+        return x, steps
+
+    def _again(self, steps: list[Node], x: Value) -> Value:
+        for step in steps:
+            if not isinstance(step.op, ops.Clip):
+                x = step.op(x, *self._plain(step.inputs[1:]))
+        return x
+
+    def _computed(self, x: Value, grid: Grid) -> Value | None:
+        """`x` rounded to `grid` by the int8 op that computes it, if there is one."""
+        y, steps = self._before(x, (*REARRANGING, ops.Clip))
+        if y.node is None or self.uses[y] > 1 or not y.inputs or y.inputs[0] not in self.held:
+            return None
+        for clip in (getattr(y.op, "act", None), *(step.op for step in steps)):
+            grid = grid.within(clip) if isinstance(clip, ops.Clip) else grid
+        with named(y.node.name):
+            if isinstance(y.op, ops.Conv | ops.Dense):
+                result = self._layer(y.op, grid, *y.inputs)
+            else:
+                result = self._arithmetic(y, grid) if y.op in _ARITHMETIC else None
+        if result is not None:
+            result.name = y.name
+        return result and self._again(steps, result)
+
+    def _arithmetic(self, y: Value, grid: Grid) -> Value | None:
+        """Stock broadcasts in float. Its fused ReLU is wrong in int8, so the ReLU follows as an op of its own.
+
+        The range alone would do on a CPU, but stock's GPU backends ignore annotations.
+        """
+        a, b = y.inputs
+        if b not in self.held or a.shape != b.shape or y.op is None:
+            return None
+        result = _marker(RESULT, y.op(self.held[a].value, self.held[b].value), grid)
+        return Native("ReLU", t.Relu(), (y.type,), ANY)(result) if grid.low == grid.zero else result
+
+    def _layer(self, op: ops.Conv | ops.Dense, grid: Grid, x: Value, w: Value, bias: Value) -> Value | None:
+        if not bias.fixed or not w.fixed or self.uses[w] > self.weight_copies or w.rank > 4:
+            return None
+        weights, offsets, held = Int8Weights.of(w, w.dim(0)), np.asarray(constant(bias)), self.held[x]
+        groups = op.groups if isinstance(op, ops.Conv) else 1
+        depthwise = groups > 1 and w.dim(1) == 1
+        if weights is None or (depthwise and weights.zero.any()):  # that kernel ignores a zero point
+            return None
+        if depthwise:
+            weights, groups = _safe_for_depthwise(weights, offsets, held.grid, grid), 1
+        # The range does the clipping. The flags say the same to a backend that computes in float.
+        act = op.act if op.act == ops.RELU6 else ops.RELU
+        op = replace(op, act=act if grid.low == grid.zero else None)
+        if groups == 1:
+            return _marker(RESULT, op(held.value, weights.value(w.type.sizes), offsets), grid)
+        assert isinstance(op, ops.Conv)
+        return _by_groups(op, grid, held.value, weights, w.type.sizes, offsets)
+
+
+def _marker(kind: str, x: Value, grid: Grid) -> Value:
+    with named(""):
+        return Native(kind, grid.table(), (x.type,), ANY)(x)
+
+
+def _moves(node: Node) -> bool:
+    """Whether each result is one of the inputs' elements or zero, in a way that stock gets right in int8."""
+    match node.op:
+        case ops.Pad(mode="constant"):
+            return isinstance(node.inputs[1], Const) and is_number(node.inputs[2], 0)
+        case ops.Pool(kind="max", dilations=(1, 1), window=window, pads=pads):
+            fits = all(n is None or n >= k for n, k in zip(node.inputs[0].shape[2:], window, strict=True))
+            return fits and (pads == "same_upper" or (not isinstance(pads, str) and np.max(pads) < min(window)))
+        case ops.Slice(steps=steps):
+            return min(steps) > 0
+    return isinstance(node.op, (*REARRANGING, ops.Concat))
+
+
+def _by_groups(
+    op: ops.Conv, grid: Grid, x: Value, weights: Int8Weights, shape: tuple[int, ...], bias: np.ndarray
+) -> Value:
+    """Stock's int8 kernel knows no groups."""
+    arrays = (np.split(array, op.groups) for array in (weights.integers, weights.scale, weights.zero, bias))
+    results = []
+    for part, integers, scale, zero, offsets in zip(build.split(x, 1, [shape[1]] * op.groups), *arrays, strict=True):
+        w = Int8Weights(integers, scale, zero).value((len(scale), *shape[1:]))
+        results.append(_marker(RESULT, replace(op, groups=1)(part, w, offsets), grid))
+    return build.concat(results, 1)
+
+
+def _safe_for_depthwise(weights: Int8Weights, bias: np.ndarray, before: Grid, after: Grid) -> Int8Weights:
+    """Coarser steps for the channels whose weights are so small that the kernel would mistake or overflow them."""
+    reach = (np.abs(bias) + abs(after.zero) * after.scale) / before.scale
+    scale = np.maximum(weights.scale, np.maximum(reach / _MAX_DEPTHWISE_BIAS, _LEAST_DEPTHWISE_SCALE))
+    return Int8Weights(np.rint(weights.integers * (weights.scale / scale)[:, None]).astype(I8), scale, weights.zero)

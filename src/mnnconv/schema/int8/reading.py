@@ -1,0 +1,137 @@
+"""Reading annotations as stock does: which ops run in int8, and so which tensors are rounded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from mnnconv.ir import F32, Const, Type, Value, ops
+from mnnconv.schema import packing
+from mnnconv.schema import tables as t
+from mnnconv.schema.blobs import sized
+from mnnconv.schema.int8.choosing import REARRANGING
+from mnnconv.schema.int8.grid import Grid
+from mnnconv.schema.rules import Site, is_number
+from mnnconv.schema.weights import Int8Weights, load_integers
+
+_JOINING = frozenset({"Concat", "Pack"})
+_MOVING = _JOINING | {
+    "BatchToSpaceND", "BroadcastTo", "ConvertTensor", "Crop", "DepthToSpace", "ExpandDims", "Flatten", "Identity",
+    "Padding", "Permute", "Reshape", "Slice", "SliceTf", "SpaceToBatchND", "SpaceToDepth", "Squeeze", "StridedSlice",
+    "Tile", "Transpose", "Unpack", "Unsqueeze",
+}  # fmt: skip
+_LENDING = _MOVING | {"ReLU", "ReLU6", "Pooling", "Interp", "CropAndResize", "ROIPooling"}
+_CONVOLUTIONS = ("Convolution", "ConvolutionDepthwise")
+_UNCONDITIONAL = frozenset({"BinaryOp", "Interp", "LayerNorm", "PReLU", "Scale", "Softmax"})
+
+
+class Annotations:
+    """Raises the ops of one graph. An int8 op becomes its float self, between rounded tensors."""
+
+    def __init__(self, graph: t.SubGraphProto) -> None:
+        entries = ((entry.index, Grid.read(entry.quantInfo)) for entry in graph.extraTensorDescribe if entry.quantInfo)
+        self.grids = {index: grid for index, grid in entries if grid}
+        #: The tensors that an int8 op computed, which are on their grids already.
+        self.computed: set[int] = set()
+        self._rounded: dict[int, Value] = {}
+        if self.grids:
+            self._lend([op for op in graph.nodes if op.type in _LENDING and op.inputIndexes and op.outputIndexes])
+
+    def _lend(self, lending: Sequence[t.Op]) -> None:
+        for op in lending:
+            if len(data := _data(op)) == 1 and data[0] in self.grids:
+                for index in op.outputIndexes:
+                    self.grids.setdefault(index, self.grids[data[0]])
+        for op in reversed(lending):
+            for output in op.outputIndexes:
+                for index in _data(op) if output in self.grids else ():
+                    self.grids.setdefault(index, self.grids[output])
+
+    def raised(self, raising: Callable[..., Any], site: Site, *inputs: Value) -> Any:
+        op = site.op
+        if self.grids and _is_fence(op, inputs):
+            return inputs[0]
+        if not self.grids or not self._runs_in_int8(op, inputs):
+            return raising(site, *inputs)
+        given = [self._input(index, x) for index, x in zip(_data(op), inputs, strict=False)]
+        before, after = self.grids[op.inputIndexes[0]], self.grids[op.outputIndexes[0]]
+        self.computed.update(op.outputIndexes)
+        if op.type == "ReLU" and before.low >= before.zero:
+            return given[0]
+        if op.type in _MOVING:
+            return raising(site, *given, *inputs[len(given) :])
+        if op.type in _CONVOLUTIONS:
+            return rounded_layer(raising(site, given[0], *_parameters(site)), before, after)
+        given = [_direct(x, self.grids[index]) for x, index in zip(given, op.inputIndexes, strict=False)]
+        result = raising(site, *given, *inputs[len(given) :])
+        if op.type == "Interp" and before.whole != after.whole:  # it keeps the integers, whatever they then mean
+            result = (result / before.scale + float(before.zero - after.zero)) * after.scale
+        if isinstance(op.main, t.Pool) and op.main.type == "AVEPOOL":  # it rounds down
+            result = result - 0.499 * after.scale
+        return after.rounded(result)
+
+    def _runs_in_int8(self, op: t.Op, inputs: Sequence[Value]) -> bool:
+        data = _data(op)
+        if not data or not op.outputIndexes or not all(i in self.grids for i in (*data, *op.outputIndexes)):
+            return False
+        if any(x.dtype != F32 for x in inputs[: len(data)]):
+            return False
+        grids = [self.grids[index] for index in (*data, *op.outputIndexes)]
+        match op.main:
+            case t.Convolution2D(quanParameter=packed) if op.type in _CONVOLUTIONS:
+                return len(inputs) == 1 and packing.has_integers(packed)
+            case t.UnaryOp(opType=kind, tableInt8=table):
+                return kind in ("ABS", "NEG", "SIGN") or (table is not None and table.size > 0)
+            case t.BinaryOp():  # other broadcasts become loops, which run in float
+                return inputs[0].shape == inputs[-1].shape or 1 in (x.type.size for x in inputs)
+        if op.type == "ReLU":
+            return grids[0] is grids[1] and not getattr(op.main, "slope", 0)
+        if op.type in _MOVING or op.type == "Pooling":
+            return len({grid.whole for grid in grids}) == 1
+        return op.type in _UNCONDITIONAL
+
+    def _input(self, index: int, x: Value) -> Value:
+        if index in self.computed:
+            return x
+        if index not in self._rounded:
+            self._rounded[index] = self.grids[index].rounded(x)
+        return self._rounded[index]
+
+
+def rounded_layer(y: Value, before: Grid, after: Grid) -> Value:
+    """A raised convolution, put right between its roundings, inside any reshapes that raising it added.
+
+    The kernels read either activation flag as "start at zero", and take the upper end from the range alone.
+    """
+    if isinstance(y.op, REARRANGING):
+        return y.op(rounded_layer(y.inputs[0], before, after), *y.inputs[1:])
+    if not isinstance(y.op, ops.Conv | ops.Dense):
+        return after.rounded(y)
+    x, w, bias = y.inputs
+    if not isinstance(w.op, ops.Dequantize) and (integers := Int8Weights.of(w, w.dim(0))):
+        w = integers.value(w.type.sizes)
+    act = (replace(after, low=after.zero).clip() or ops.RELU) if y.op.act else after.clip()
+    return after.whole.rounded(replace(y.op, act=act)(_direct(x, before), w, bias))
+
+
+def _direct(x: Value, grid: Grid) -> Value:
+    """A tensor that is on `grid` already, as the very output of a Dequantize."""
+    return x if isinstance(x.op, ops.Dequantize) else grid.whole.rounded(x)
+
+
+def _data(op: t.Op) -> Sequence[int]:
+    """The inputs that are tensors of numbers, and not shapes or axes."""
+    return op.inputIndexes if op.type in _JOINING or op.type == "BinaryOp" else op.inputIndexes[:1]
+
+
+def _is_fence(op: t.Op, inputs: Sequence[Value]) -> bool:
+    product = isinstance(op.main, t.BinaryOp) and op.main.opType == "MUL" and not op.main.activationType
+    return product and len(inputs) == 2 and inputs[1].type == Type(F32, ()) and is_number(inputs[1], 1)
+
+
+def _parameters(site: Site) -> tuple[Value, Value]:
+    table = site.table(t.Convolution2D)
+    common = table.common or t.Convolution2DCommon()
+    weights = load_integers(table, common.outputCount, (common.kernelY, common.kernelX))
+    return weights, Const(sized(table.bias, common.outputCount))

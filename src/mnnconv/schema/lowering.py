@@ -10,6 +10,7 @@ import numpy as np
 
 from mnnconv.errors import Problem, UnsupportedError
 from mnnconv.ir import BOOL, I32, I64, Composite, Const, Graph, Node, Value, named, ops
+from mnnconv.schema import int8
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES
 from mnnconv.schema.counts import Counts
@@ -34,10 +35,13 @@ _TAKE_BYTES = (
 def lower(graph: Graph, *, channels_last: bool, packed_inputs: Collection[str], weight_copies: int) -> t.Net:
     """With `channels_last`, the inputs and outputs carry the NHWC tag."""
     file = _File(weight_copies)
-    main = _Lowering(graph, file).run(channels_last=channels_last, packed_inputs=packed_inputs)
+    main = _Lowering(int8.islands(graph, weight_copies), file).run(
+        channels_last=channels_last, packed_inputs=packed_inputs
+    )
     if file.problems:
         raise UnsupportedError(file.problems)
-    return t.Net(oplists=main.nodes, tensorName=main.tensors, outputName=list(graph.outputs), subgraphs=file.subgraphs)
+    net = t.Net(oplists=main.nodes, tensorName=main.tensors, outputName=list(graph.outputs), subgraphs=file.subgraphs)
+    return int8.annotate(net)
 
 
 @dataclass

@@ -8,6 +8,7 @@ import numpy as np
 
 from mnnconv.errors import InvalidModelError, Problem, UnsupportedError
 from mnnconv.ir import BOOL, I64, Const, Graph, ShapeError, Type, Value, named
+from mnnconv.schema import int8
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import MAX_RANK, computed_dtype, declared_dtype
 from mnnconv.schema.idioms import as_bool
@@ -37,6 +38,7 @@ def raise_net(net: t.Net) -> Graph:
             inputs.append(x := Value(input_type(declared, image=image), name))
             fed[name] = Tagged(x.astype(computed_dtype(x.dtype)), declared.dformat)
     main = t.SubGraphProto(nodes=net.oplists, tensors=net.tensorName, outputs=output_indexes(net))
+    main.extraTensorDescribe = net.extraTensorDescribe
     raising = _Raising(net)
     results = raising.call(main, fed)
     makers = {net.tensorName[index]: op for op in net.oplists for index in op.outputIndexes}
@@ -114,6 +116,7 @@ class _Raising:
         """A tensor is None if it comes from an op that cannot be read; the ops after it are still checked by type."""
         tensors: dict[int, Tagged | None] = {i: fed[name] for i, name in enumerate(graph.tensors) if name in fed}
         problems: list[Problem] = []
+        annotations = int8.Annotations(graph)
         for op in _needed(graph, set(tensors)):
             self.steps_left -= 1
             if missing := [index for index in op.inputIndexes if index not in tensors]:
@@ -124,7 +127,7 @@ class _Raising:
                 if op.type not in RULES.raisings:
                     raise UnsupportedError(f"the MNN op {_kind(op)}")
                 if len(inputs) == len(op.inputIndexes):
-                    results = self._raise_op(op, inputs, graph.tensors)
+                    results = self._raise_op(op, inputs, graph.tensors, annotations)
             except UnsupportedError as error:
                 problems += [Problem(problem.reason, problem.node or op.name or "") for problem in error.problems]
             tensors.update(zip(op.outputIndexes, results, strict=False))
@@ -135,11 +138,13 @@ class _Raising:
             raise InvalidModelError("an output is computed by no op")
         return outputs
 
-    def _raise_op(self, op: t.Op, inputs: Sequence[Tagged], names: Sequence[str]) -> list[Tagged]:
+    def _raise_op(
+        self, op: t.Op, inputs: Sequence[Tagged], names: Sequence[str], annotations: int8.Annotations
+    ) -> list[Tagged]:
         site = Site(op, [x.tag for x in inputs], self.subgraphs, self.call)
         try:
             with named(op.name or ""), np.errstate(all="ignore"):
-                result = RULES.raisings[op.type](site, *(x.value for x in inputs))
+                result = annotations.raised(RULES.raisings[op.type], site, *(x.value for x in inputs))
                 values = [result] if isinstance(result, Value) else list(result)
                 values = [y.astype(computed_dtype(BOOL)) if y.dtype in (BOOL, I64) else y for y in values]
             if len(values) < len(op.outputIndexes):

@@ -44,8 +44,8 @@ class _Annotator:
     def run(self) -> None:
         for op in self.net.oplists:
             self._spread(op)
-        # An int8 ReLU needs the very annotation of its input, which it has only by borrowing.
-        borrowing = {op.outputIndexes[0] for op in self.net.oplists if op.type == "ReLU"}
+        # An int8 ReLU needs the very annotation of its output on its input, which gets it only by borrowing.
+        borrowing = {op.inputIndexes[0] for op in self.net.oplists if op.type == "ReLU"} & set(self.infos)
         for op in self.net.oplists:
             if op.type == RESULT or (op.type == LEAVE and self._leaves_freely(op)):
                 self._merge(op)

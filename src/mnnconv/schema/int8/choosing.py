@@ -141,8 +141,10 @@ class _Chooser:
         a, b = y.inputs
         if b not in self.held or a.shape != b.shape or y.op is None:
             return None
-        result = _marker(RESULT, y.op(self.held[a].value, self.held[b].value), grid)
-        return Native("ReLU", t.Relu(), (y.type,), ANY)(result) if grid.low == grid.zero else result
+        result = y.op(self.held[a].value, self.held[b].value)
+        if grid.low == grid.zero:
+            result = Native("ReLU", t.Relu(), (y.type,), ANY)(result)
+        return _marker(RESULT, result, grid)
 
     def _layer(self, op: ops.Conv | ops.Dense, grid: Grid, x: Value, w: Value, bias: Value) -> Value | None:
         if not bias.fixed or not w.fixed or self.uses[w] > self.weight_copies or w.rank > 4:
@@ -169,13 +171,13 @@ def _marker(kind: str, x: Value, grid: Grid) -> Value:
 
 
 def _moves(node: Node) -> bool:
-    """Whether each result is one of the inputs' elements or zero, in a way that stock gets right in int8."""
+    """Whether each result is one of the inputs' elements or zero, in a way that stock gets right in int8.
+
+    Pooling is left out: stock's int8 average rounds down, and on x86 its maximum compares unsigned bytes as signed.
+    """
     match node.op:
         case ops.Pad(mode="constant"):
             return isinstance(node.inputs[1], Const) and is_number(node.inputs[2], 0)
-        case ops.Pool(kind="max", dilations=(1, 1), window=window, pads=pads):
-            fits = all(n is None or n >= k for n, k in zip(node.inputs[0].shape[2:], window, strict=True))
-            return fits and (pads == "same_upper" or (not isinstance(pads, str) and np.max(pads) < min(window)))
         case ops.Slice(steps=steps):
             return min(steps) > 0
     return isinstance(node.op, (*REARRANGING, ops.Concat))

@@ -93,6 +93,8 @@ def raise_integer_conv(site: Site, q: Value) -> Value:
         before, after = Grid(packed.scaleIn, integer.zeroPoint), Grid(packed.scaleOut, integer.outputZeroPoint)
     else:
         raise UnsupportedError("an integer convolution without scales")
+    if site.op.type == "DepthwiseConvInt8":
+        site.op = t.Op(**vars(site.op) | {"type": "ConvolutionDepthwise"})
     y = raise_conv(site, ops.Dequantize()(q, *before.parameters()), w, Const(bias))
     clamped = Grid(after.scale, after.zero, integer.clampMin, integer.clampMax)
     y = rounded_layer(y, before, clamped)

@@ -7,19 +7,21 @@ import importlib
 import json
 import logging
 import re
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from mnnconv import passes, schema
-from mnnconv.errors import UsageError
+from mnnconv.errors import InvalidModelError, UnsupportedError, UsageError
 from mnnconv.files import PathLike, read_text
 from mnnconv.frontends.detect import TITLES, detect
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import Graph, Type, Value, ancestors, channels_first, ops, replay, specialize
 from mnnconv.ir.types import show
 from mnnconv.schema import tables
+from mnnconv.schema.json import from_json
 
 log = logging.getLogger(__name__)
 
@@ -146,6 +148,8 @@ def write(recipe: Recipe, target: Path, change: Callable[[Graph], Graph] | None 
     framework = detect(recipe.source, recipe.framework)
     _check(recipe, framework)
     log.info("Reading %s", recipe.source)
+    if framework == "JSON":
+        return _from_json(recipe, target, change)
     labels_only = replace(recipe, biz_code=None, auth_code="", external_weights=None, optimize_level=1).is_plain
     if framework == "MNN" and labels_only and recipe.optimize_level < 2 and not change:
         return _relabel(recipe, target)
@@ -160,8 +164,30 @@ def write(recipe: Recipe, target: Path, change: Callable[[Graph], Graph] | None 
     log.info("Writing %d nodes", len(graph.nodes))
     copies = _WEIGHT_COPIES[recipe.optimize_prefer]
     written = schema.write(graph, target, external_weights=recipe.external_weights, weight_copies=copies, **labels)
+    return _product(framework, written, graph)
+
+
+def _product(framework: str, written: schema.Written, graph: Graph) -> Product:
     inputs, outputs = {x.name: x.type for x in graph.inputs}, {name: y.type for name, y in graph.outputs.items()}
     return Product(framework, written.module_reasons, inputs, outputs)
+
+
+def _copied(framework: str, written: schema.Written, target: Path) -> Product:
+    """The types are known only if the ops can be read, which a copy does not require."""
+    try:
+        return _product(framework, written, schema.read(target).graph)
+    except (UnsupportedError, InvalidModelError):
+        return Product(framework, written.module_reasons)
+
+
+def _from_json(recipe: Recipe, target: Path, change: Callable[[Graph], Graph] | None) -> Product:
+    """JSON spells out an `.mnn` file's tables, so whatever else is asked for is done to that file."""
+    if recipe.is_plain and not change:
+        return _copied("JSON", from_json(recipe.source, target), target)
+    with tempfile.TemporaryDirectory() as folder:
+        spelt = Path(folder) / f"{recipe.source.stem}.mnn"
+        from_json(recipe.source, spelt)
+        return replace(write(replace(recipe, source=spelt, framework="MNN"), target, change), framework="JSON")
 
 
 def _relabel(recipe: Recipe, target: Path) -> Product:
@@ -172,7 +198,7 @@ def _relabel(recipe: Recipe, target: Path) -> Product:
     if recipe.auth_code:
         net.extraInfo = net.extraInfo or tables.ExtraInfo()
         net.extraInfo.name = recipe.auth_code
-    return Product("MNN", schema.save(net, target, external_weights=recipe.external_weights).module_reasons)
+    return _copied("MNN", schema.save(net, target, external_weights=recipe.external_weights), target)
 
 
 def _check(recipe: Recipe, framework: str) -> None:

@@ -97,6 +97,20 @@ def test_as_in_stock_the_output_must_be_named(source):
     assert mnnconvert(*CONVERT[:4]).failed(2, "--MNNModel")
 
 
+def test_dump_pass_shows_what_changed(source):
+    assert re.search(r"\d+ -> \d+ nodes", mnnconvert(*CONVERT, "--dumpPass").err)
+    assert mnnconvert(*CONVERT).err == ""
+
+
+def test_flags_apply_to_json_too(model):
+    mnnconvert("--modelFile", model, "--JsonFile", "net.json")
+    ran = mnnconvert(
+        "-f", "JSON", "--modelFile", "net.json", "-o", "new.mnn", "--bizCode", "new", "--batch", 2, "--json"
+    )
+    assert (ran.json["framework"], ran.json["inputs"][0]["shape"][0]) == ("JSON", 2)
+    assert schema.read("new.mnn").biz_code == "new"
+
+
 def test_the_auth_code_is_stored(source):
     assert mnnconvert(*CONVERT, "--authCode", "key").code == 0
     assert schema.load("net.mnn").extraInfo.name == "key"

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mnnconv import conversion
-from mnnconv.errors import InvalidModelError, UsageError
+from mnnconv.errors import InvalidModelError
 from mnnconv.files import staged
 from mnnconv.frontends.detect import detect
 from mnnconv.inspection import stored_size
@@ -57,7 +57,9 @@ def run(job: Job) -> Outcome:
     framework = detect(job.recipe.source, job.recipe.framework)
     conversion.check_distinct(job.recipe.source, job.target)
     with suppress(_Rejected), _staging(job.target, keep_weights=framework == "JSON") as draft:
-        product, quantization = _quantize(job, draft) if job.quantization else (_convert(job, framework, draft), None)
+        product, quantization = (
+            _quantize(job, draft) if job.quantization else (conversion.write(job.recipe, draft), None)
+        )
         compression = _compress(job, draft) if job.compression.wanted else None
         lossy = job.compression.wanted or job.quantization is not None
         reports = tuple(verify(draft, replace(check, lossy=lossy)) for check in job.checks)
@@ -67,17 +69,6 @@ def run(job: Job) -> Outcome:
         if not outcome.passed:
             raise _Rejected
     return outcome
-
-
-def _convert(job: Job, framework: str, draft: Path) -> conversion.Product:
-    if framework != "JSON":
-        return conversion.write(job.recipe, draft)
-    if not job.recipe.is_plain:
-        raise UsageError("JSON is turned into .mnn as it stands; to change the model, convert the .mnn file afterwards")
-    from mnnconv.schema.json import from_json
-
-    from_json(job.recipe.source, draft)
-    return conversion.Product(framework)
 
 
 def _quantize(job: Job, draft: Path) -> tuple[conversion.Product, Any]:

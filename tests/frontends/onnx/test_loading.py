@@ -1,5 +1,8 @@
 """Files, the edges of the graph, and what is said of a model that cannot be converted."""
 
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -66,7 +69,28 @@ def test_other_floats_become_float32(kind, dtype, caplog):
     x = randn(2, 3).astype(dtype)
     with saved(model) as path:
         check_model(path, [{"x": x.astype(F32)}], reference(path, [{"x": x}]), 1e-3)
-    assert f"{kind} tensors become float32" in caplog.text
+    assert f"{np.dtype(dtype)} tensors become float32" in caplog.text
+
+
+@pytest.mark.parametrize("raw", [False, True])
+@pytest.mark.parametrize(
+    "kind", ["FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16", "BOOL", "INT4", "UINT4", "INT8", "UINT8", "INT16", "UINT16", "INT32", "UINT32", "INT64"]
+)  # fmt: skip
+def test_each_way_to_store_a_tensor(kind, raw):
+    code = TensorProto.DataType.Value(kind)
+    array = np.array([[0, 1, 7 if kind.startswith("U") else -7]]).astype(helper.tensor_dtype_to_np_dtype(code))
+    tensor = (
+        numpy_helper.from_array(array, "w") if raw else helper.make_tensor("w", code, [1, 3], array.ravel().tolist())
+    )
+    model = parse("g () => (float[1,3] y) { y = Cast <to = 1> (w) }")
+    model.graph.initializer.append(tensor)
+    np.testing.assert_array_equal(translated(model).outputs["y"].array, array.astype(F32), strict=True)
+
+
+def test_usual_models_do_not_import_the_onnx_package(model):
+    code = "import sys, mnnconv.frontends.onnx as frontend; frontend.load(sys.argv[1]); sys.exit('onnx' in sys.modules)"
+    with saved(model) as path:
+        assert subprocess.run([sys.executable, "-c", code, path], check=False).returncode == 0
 
 
 def test_long_chain_needs_no_recursion():
@@ -184,8 +208,8 @@ class TestInvalid:
             ("y = Relu(x) y = Neg(x)", "two nodes compute"),
             ("[join] y = Concat <axis = 5> (x, x)", r"node 'join' \(Concat\): axis 5"),
             ("y = Concat(x, x)", "axis"),
-            ('y = Add("", x)', "input A is missing"),
-            ('y = Transpose <perm = 0.5> (x)', "inputs or attributes are wrong"),
+            ('y = Add("", x)', "input 0 is missing"),
+            ("y = Transpose <perm = 0.5> (x)", "inputs or attributes are wrong"),
             ("a, y = Relu(x)", "more outputs"),
             ("y = local.Again(x)", "calls itself"),
         ],

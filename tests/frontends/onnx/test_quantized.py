@@ -63,6 +63,18 @@ def test_dynamic_quantization(network):
     check(path, {"x": randn(2, 3, 8, 8)}, tolerance=ONE_STEP)
 
 
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_dynamically_quantized_lstm(tmp_path, per_channel):
+    from onnxruntime import quantization
+
+    text = (
+        'g (float[t,2,6] x) => (float[t,2,2,4] y) { y = LSTM <hidden_size = 4, direction = "bidirectional"> (x, w, r) }'
+    )
+    onnx.save(parse(text, w=randn(2, 16, 6) / 2, r=randn(2, 16, 4) / 2), tmp_path / "float.onnx")
+    quantization.quantize_dynamic(tmp_path / "float.onnx", tmp_path / "int8.onnx", per_channel=per_channel)
+    check(tmp_path / "int8.onnx", {"x": randn(3, 2, 6)}, tolerance=ONE_STEP)
+
+
 @pytest.mark.parametrize("kind", ["int16", "uint16", "int4", "uint4"])
 def test_other_widths_saturate_where_they_should(kind):
     model = parse(

@@ -123,6 +123,7 @@ def test_resize_in_old_opsets(mode):
     check_op("Upsample", IMAGE, scales=[1.0, 1.0, 2.0, 1.5], mode=mode, opset=7, unknown=OPEN)
     check_op("Upsample", IMAGE, [1.0, 1.0, 3.0, 2.0], mode=mode, opset=9)
     check_op("Resize", IMAGE, [1.0, 1.0, 0.6, 1.7], mode=mode, opset=10, unknown=OPEN)
+    check_op("Resize", IMAGE, np.array([1, 1, 0.6, 1.7], np.float32), mode=mode, opset=10)
     empty = Fixed([], np.float32)
     check_op("Resize", IMAGE, empty, empty, [2, 4, 9, 4], mode=mode, opset=11)
 

@@ -1,11 +1,11 @@
 """The ONNX frontend: `model` reads the file, `translate` walks its nodes, and `ops` holds each op's meaning."""
 
-from mnnconv.frontends.onnx.functions import standard_names
 from mnnconv.frontends.onnx.loading import load
 from mnnconv.frontends.onnx.ops import translates
+from mnnconv.frontends.onnx.standard import names_with_bodies
 
 __all__ = ["load", "supported_ops"]
 
 
 def supported_ops() -> list[str]:
-    return sorted({*translates.names(), *standard_names()})
+    return sorted({*translates.names(), *names_with_bodies()})

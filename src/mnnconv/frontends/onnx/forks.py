@@ -6,11 +6,14 @@ Mostly it is valid in only one: onnxruntime would fail in the other, so no run t
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import BOOL, Const, ShapeError, Value, branch
+
+log = logging.getLogger(__name__)
 
 Arm = Callable[[], list[Any]]
 
@@ -28,8 +31,9 @@ class Fork(Exception):
 
 
 class _Dead(Exception):
-    def __init__(self, side: int) -> None:
+    def __init__(self, side: int, reason: str) -> None:
         self.side = side
+        self.reason = reason
 
 
 def choose(condition: Value, then: Arm, otherwise: Arm) -> list[Any]:
@@ -43,8 +47,8 @@ def choose(condition: Value, then: Arm, otherwise: Arm) -> list[Any]:
     def trace(side: int) -> list[Value]:
         try:
             results = arms[side]()
-        except ShapeError:
-            raise _Dead(side) from None
+        except ShapeError as error:
+            raise _Dead(side, str(error)) from None
         except Fork as inner:
             raise UnsupportedError(inner.refusal()) from None
         forms.append([_form(y) for y in results])
@@ -55,7 +59,9 @@ def choose(condition: Value, then: Arm, otherwise: Arm) -> list[Any]:
     try:
         flat = iter(branch(condition, lambda: trace(0), lambda: trace(1)))
     except _Dead as dead:
-        return arms[1 - dead.side]()
+        results = arms[1 - dead.side]()
+        log.warning("one side of a condition cannot run, so the other is always taken: %s", dead.reason)
+        return results
     return [[next(flat) for _ in form] if isinstance(form, list) else next(flat) for form in forms[0]]
 
 

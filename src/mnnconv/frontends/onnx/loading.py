@@ -8,12 +8,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from onnx import defs
-
 from mnnconv.errors import InvalidModelError, MnnconvError, Problem, UnsupportedError, UsageError
 from mnnconv.files import PathLike
 from mnnconv.frontends.onnx.forks import Fork
 from mnnconv.frontends.onnx.model import Body, Declared, Model, read
+from mnnconv.frontends.onnx.standard import check_model_opset
 from mnnconv.frontends.onnx.tensors import code_of, dtype_of
 from mnnconv.frontends.onnx.translate import FAILED, Incomplete, Translator
 from mnnconv.frontends.selection import Selection
@@ -25,7 +24,7 @@ log = logging.getLogger(__name__)
 def load(path: PathLike, selection: Selection | None = None) -> Graph:
     model, selection = read(path), selection or Selection()
     graph = model.graph
-    _check_opset(model)
+    check_model_opset(model.opsets.get("", 0))
     selection.check_names({*graph.inputs, *graph.constants, *graph.producers, *(node.name for node in graph.nodes)})
     shapes = {tensor: shape for name, shape in selection.shapes.items() for tensor in _tensors(graph, [name])}
     selection = replace(selection, shapes=shapes)
@@ -43,12 +42,6 @@ def load(path: PathLike, selection: Selection | None = None) -> Graph:
         kinds = " and ".join(model.other_floats)
         log.warning("the model's %s tensors become float32, at its inputs and outputs too", kinds)
     return Graph(inputs.values(), dict(zip(outputs, results, strict=True)))
-
-
-def _check_opset(model: Model) -> None:
-    opset, newest = model.opsets.get("", 0), defs.onnx_opset_version()
-    if opset > newest:
-        raise UnsupportedError(f"opset {opset} is newer than {newest}, the newest that the onnx package here knows")
 
 
 def _tensors(graph: Body, names: Sequence[str]) -> list[str]:
@@ -77,12 +70,12 @@ def _input(model: Model, name: str, selection: Selection, translator: Translator
     declared = model.graph.declared.get(name)
     if name not in model.graph.inputs:
         declared = _inferred(model, name) or declared
-    declared = declared or Declared("tensor_type", code_of(F32), None)
+    declared = declared or Declared("tensor", code_of(F32), None)
     with translator.findings.node(name, "input"):
-        if not declared.kind or (declared.kind == "tensor_type" and not declared.element):
+        if not declared.kind or (declared.kind == "tensor" and not declared.element):
             raise InvalidModelError("it has no type")
-        if declared.kind != "tensor_type":
-            raise UnsupportedError(f"an input must be a tensor, not a {declared.kind.removesuffix('_type')}")
+        if declared.kind != "tensor":
+            raise UnsupportedError(f"an input must be a tensor; this one's kind is {declared.kind}")
         shape = selection.shape_of(name, declared.shape)
         if shape is None:
             raise UnsupportedError("the rank of an input is not known; give its shape with --inputShape")
@@ -97,7 +90,7 @@ def _inferred(model: Model, name: str) -> Declared | None:
         own = [name for name in graph.inputs if name not in graph.constants]
         (value,) = translator.translate({x: _input(model, x, Selection(), translator) for x in own}, [name])
         if isinstance(value, Value):
-            return Declared("tensor_type", code_of(value.dtype), value.shape)
+            return Declared("tensor", code_of(value.dtype), value.shape)
     return None
 
 

@@ -6,21 +6,27 @@ memory once.
 
 from __future__ import annotations
 
+import mmap
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import onnx
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto
 
 from mnnconv.errors import InvalidModelError, UnsupportedError
-from mnnconv.files import PathLike, read_bytes
+from mnnconv.files import PathLike, reading
+from mnnconv.frontends.onnx.messages import MESSAGES
 from mnnconv.frontends.onnx.tensors import OTHER_FLOATS, read_sparse, read_tensor, type_name
 from mnnconv.ir import Const, Dims
+
+#: Which field holds an attribute, by the code of its type.
+_ATTRIBUTE_FIELDS = {
+    1: "f", 2: "i", 3: "s", 4: "t", 5: "g", 6: "floats", 7: "ints", 8: "strings", 11: "sparse_tensor", 13: "tp",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,7 @@ class Reference:
 
 @dataclass(frozen=True)
 class Declared:
-    """What the file says of a value. `kind` is the field of ONNX's TypeProto, such as "tensor_type"."""
+    """What the file says of a value. `kind` is "tensor", "sequence" and so on; "" if it has no type."""
 
     kind: str
     element: int
@@ -131,9 +137,10 @@ class Model:
 
 
 def read(path: PathLike) -> Model:
-    proto = onnx.ModelProto()
+    proto = MESSAGES["Model"]()
     try:
-        proto.ParseFromString(read_bytes(path))
+        with _contents(path) as data:
+            proto.ParseFromString(data)
     except DecodeError:
         raise InvalidModelError(f"{os.fspath(path)} is damaged or cut short; download or export it again") from None
     if not proto.graph.output or not proto.opset_import:
@@ -142,8 +149,21 @@ def read(path: PathLike) -> Model:
     reader = Reader(Path(path))
     functions = {_qualified(f.domain, f.name, f.overload): reader.function(f) for f in proto.functions}
     graph = reader.graph(proto.graph)
-    others = tuple(type_name(code) for code in OTHER_FLOATS if code in reader.elements)
+    others = tuple(name for name in map(type_name, sorted(reader.elements)) if name in OTHER_FLOATS)
     return Model(graph, _opsets(proto.opset_import), functions, others)
+
+
+@contextmanager
+def _contents(path: PathLike) -> Iterator[Any]:
+    """Mapped where the file allows it, which spares a copy of the whole model."""
+    with reading(path) as file:
+        try:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except (OSError, ValueError):
+            yield file.read()
+        else:
+            with mapped, memoryview(mapped) as view:
+                yield view
 
 
 def _text(text: str | bytes) -> str:
@@ -164,7 +184,7 @@ def _qualified(domain: str, op: str, overload: str = "") -> str:
     return f"{name}:{_text(overload)}" if overload else name
 
 
-def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+def _opsets(imports: Iterable[Any]) -> dict[str, int]:
     return {_domain(entry.domain): entry.version for entry in imports}
 
 
@@ -173,21 +193,21 @@ class Reader:
         self._path = path
         self.elements: set[int] = set()  # the element types met so far
 
-    def function(self, proto: onnx.FunctionProto) -> Function:
+    def function(self, proto: Any) -> Function:
         body = Body(list(map(self._node, proto.node)), _names(proto.input), _names(proto.output))
         return Function(body, self.attributes(proto.attribute_proto), _opsets(proto.opset_import))
 
-    def graph(self, proto: onnx.GraphProto) -> Body:
+    def graph(self, proto: Any) -> Body:
         constants = {_text(t.name): self._tensor(t) for t in proto.initializer}
-        constants |= {_text(t.values.name): self._tensor(t) for t in proto.sparse_initializer}
+        constants |= {_text(t.values.name): self._tensor(t, sparse=True) for t in proto.sparse_initializer}
         declared = {_text(v.name): self._declared(v.type) for v in (*proto.value_info, *proto.output, *proto.input)}
         inputs, outputs = _names(v.name for v in proto.input), _names(v.name for v in proto.output)
         return Body(list(map(self._node, proto.node)), inputs, outputs, constants, declared)
 
-    def attributes(self, protos: Iterable[AttributeProto]) -> dict[str, Any]:
+    def attributes(self, protos: Iterable[Any]) -> dict[str, Any]:
         return {_text(proto.name): self._attribute(proto) for proto in protos}
 
-    def _node(self, proto: onnx.NodeProto) -> Node:
+    def _node(self, proto: Any) -> Node:
         op, outputs = _qualified(proto.domain, proto.op_type, proto.overload), _names(proto.output)
         attributes = self.attributes(proto.attribute)
         if op == "Cast" and isinstance(attributes.get("to"), int):
@@ -195,45 +215,40 @@ class Reader:
         name = _text(proto.name) or next(filter(None, outputs), op)
         return Node(op, _domain(proto.domain), name, _names(proto.input), outputs, attributes)
 
-    def _attribute(self, proto: AttributeProto) -> Any:
+    def _attribute(self, proto: Any) -> Any:
         if proto.ref_attr_name:
             return Reference(_text(proto.ref_attr_name))
-        match proto.type:
-            case AttributeProto.INT:
-                return proto.i
-            case AttributeProto.FLOAT:
-                return proto.f
-            case AttributeProto.STRING:
+        field = _ATTRIBUTE_FIELDS.get(proto.type)
+        if not proto.type:
+            raise InvalidModelError(f"attribute {proto.name!r} has no type")
+        match field:
+            case "f" | "i":
+                return getattr(proto, field)
+            case "floats" | "ints":
+                return tuple(getattr(proto, field))
+            case "s":
                 return _text(proto.s)
-            case AttributeProto.INTS:
-                return tuple(proto.ints)
-            case AttributeProto.FLOATS:
-                return tuple(proto.floats)
-            case AttributeProto.STRINGS:
-                return tuple(map(_text, proto.strings))
-            case AttributeProto.TENSOR:
+            case "strings":
+                return _names(proto.strings)
+            case "t":
                 return self._tensor(proto.t)
-            case AttributeProto.SPARSE_TENSOR:
-                return self._tensor(proto.sparse_tensor)
-            case AttributeProto.GRAPH:
+            case "sparse_tensor":
+                return self._tensor(proto.sparse_tensor, sparse=True)
+            case "g":
                 return self.graph(proto.g)
-            case AttributeProto.TYPE_PROTO:
+            case "tp":
                 return self._declared(proto.tp)
-            case AttributeProto.UNDEFINED:
-                raise InvalidModelError(f"attribute {proto.name!r} has no type")
         return Unreadable("attributes that list tensors, graphs or types are not supported")
 
-    def _tensor(self, proto: onnx.TensorProto | onnx.SparseTensorProto) -> Const | Unreadable:
+    def _tensor(self, proto: Any, sparse: bool = False) -> Const | Unreadable:
+        self.elements.add((proto.values if sparse else proto).data_type)
         try:
-            if isinstance(proto, onnx.SparseTensorProto):
-                return read_sparse(proto, self._path)
-            self.elements.add(proto.data_type)
-            return read_tensor(proto, self._path)
+            return (read_sparse if sparse else read_tensor)(proto, self._path)
         except UnsupportedError as error:
             return Unreadable(str(error))
 
-    def _declared(self, proto: onnx.TypeProto) -> Declared:
-        tensor = proto.tensor_type
+    def _declared(self, proto: Any) -> Declared:
+        tensor, kind = proto.tensor, (proto.WhichOneof("kind") or "").replace("_", " ")
         self.elements.add(tensor.elem_type)
-        shape = tuple(d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in tensor.shape.dim)
-        return Declared(proto.WhichOneof("value") or "", tensor.elem_type, shape if tensor.HasField("shape") else None)
+        shape = tuple(dim.dim_value if dim.dim_value >= 0 else None for dim in tensor.shape.dim)
+        return Declared(kind, tensor.elem_type, shape if tensor.HasField("shape") else None)

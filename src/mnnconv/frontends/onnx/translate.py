@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from mnnconv.errors import InvalidModelError, MnnconvError, Problem, UnsupportedError
-from mnnconv.frontends.onnx import functions
+from mnnconv.frontends.onnx import standard
 from mnnconv.frontends.onnx.forks import Arm, Fork, choose
 from mnnconv.frontends.onnx.model import Body, Function, Model, Node, Reference, Unreadable
 from mnnconv.frontends.onnx.ops import translates
@@ -45,11 +45,11 @@ class Scope:
     opsets: Mapping[str, int]
     attributes: Mapping[str, Any] = field(default_factory=dict)  # of the function call that this is inside
     calls: tuple[Node, ...] = ()  # the calls that this is inside
-    standard: bool = False  # whether the last is of a standard function, whose nodes are not the user's
+    hidden: bool = False  # whether the last is of a standard function, whose nodes are not the user's
     depth: int = 0
 
     def label(self, node: Node) -> str:
-        return "/".join(n.name for n in (self.calls if self.standard else (*self.calls, node)))
+        return "/".join(n.name for n in (self.calls if self.hidden else (*self.calls, node)))
 
     def inner(self, values: Mapping[str, Any]) -> Scope:
         return replace(self, values=self.values.new_child(dict(values)))
@@ -189,10 +189,10 @@ class Translator:
             if any(call.op == node.op for call in scope.calls):
                 raise InvalidModelError("the function calls itself")
             return self._call(function, replace(scope, calls=(*scope.calls, node)), inputs, attributes)
-        functions.check(node, opset)
-        if node.op not in translates and functions.is_standard(node, opset):
-            function = functions.standard_function(node, opset, inputs, attributes)
-            caller = scope if scope.standard else replace(scope, calls=(*scope.calls, node), standard=True)
+        standard.check_opset(node, opset)
+        if standard.needs_body(node, opset):
+            function = standard.function_of(node, opset, inputs, attributes)
+            caller = scope if scope.hidden else replace(scope, calls=(*scope.calls, node), hidden=True)
             return self._call(function, caller, inputs, attributes)
         return _translate(node, opset, inputs, attributes)
 
@@ -224,6 +224,7 @@ class Translator:
 
 def _translate(node: Node, opset: int, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Sequence[Any]:
     given = max((i + 1 for i, x in enumerate(inputs) if x is not None), default=0)
+    translates.check_inputs(node.op, inputs[:given])
     used = max((i + 1 for i, name in enumerate(node.outputs) if name), default=0)
     opset = attributes.get("opset", opset)  # QLinearSoftmax says which Softmax it stands for
     result = translates.translate(
@@ -234,8 +235,8 @@ def _translate(node: Node, opset: int, inputs: Sequence[Any], attributes: Mappin
 
 def _check_blind(node: Node, opset: int) -> None:
     """Checks the op and its attributes' names; and their values, as far as its translation gets without inputs."""
-    functions.check(node, opset)
-    if node.op not in translates and functions.is_standard(node, opset):
+    standard.check_opset(node, opset)
+    if standard.needs_body(node, opset):
         return
     translates.check(node.op, node.attributes)
     if not any(isinstance(value, Body | Reference) for value in node.attributes.values()):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.frontends.onnx.ops import activations, windows
+from mnnconv.frontends.onnx.ops import activations, recurrent, windows
 from mnnconv.frontends.onnx.ops.linear import gemm, matmul
 from mnnconv.frontends.onnx.ops.quantization import dequantize, dequantize_bias, dynamic_quantize, quantize
 from mnnconv.frontends.onnx.ops.table import option, translates
@@ -54,7 +54,7 @@ def where(condition: Value, *inputs: Value | None) -> Value:
 
 
 @translates("com.microsoft.QLinearConcat")
-def concat(scale: Value, zero: Value, *parts: Value, axis: int) -> Value:
+def concat(scale: Value, zero: Value, *parts: Value | None, axis: int) -> Value:
     return _around(lambda *floats: build.concat(floats, axis), *parts, scale, zero)
 
 
@@ -74,9 +74,8 @@ def average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    fields = windows.geometry(len(kernel_shape), strides, (), pads, auto_pad)
-    window, ceil = tuple(kernel_shape), bool(ceil_mode)
-    pool = ops.Pool(kind="average", window=window, ceil=ceil, count_pads=bool(count_include_pad), **fields)
+    fields = windows.pooling(kernel_shape, strides, (), pads, auto_pad, ceil_mode)
+    pool = ops.Pool(kind="average", count_pads=bool(count_include_pad), **fields)
     return _around(_in_layout(pool, channels_last), *inputs)
 
 
@@ -121,6 +120,27 @@ def matmul_to_float(
 def dynamic_matmul(a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None) -> Value:
     q, scale, zero = dynamic_quantize(a)
     return matmul_to_float(q, b, scale, b_scale, zero, b_zero, bias)
+
+
+@translates("com.microsoft.DynamicQuantizeLSTM")
+def dynamic_lstm(
+    x: Value,
+    w: Value,
+    r: Value,
+    *rest: Any,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    input_forget: int = 0,
+) -> tuple[Value, ...]:
+    """Only the weights are quantized here: onnxruntime also rounds the input and each state to bytes."""
+    *others, w_scale, w_zero, r_scale, r_zero = rest
+
+    def weights(q: Value, scale: Value, zero: Value) -> Value:
+        scale, zero = (v.reshape(0, 1, -1) for v in (scale, zero))
+        return dequantize(q, scale, zero).transpose((0, 2, 1))
+
+    w, r = weights(w, w_scale, w_zero), weights(r, r_scale, r_zero)
+    return recurrent.lstm(x, w, r, *others, direction=direction, hidden_size=hidden_size, input_forget=input_forget)
 
 
 # `accuracy_level` permits a coarser product; ours is in float32.

@@ -48,6 +48,7 @@ class Method:
     antialias: bool = False
     exclude_outside: bool = False
     outside: float = 0.0
+    ceil_to_shrink: bool = False  # opset 10's rounding
 
     def apply(self, x: Value, targets: dict[int, Target]) -> Value:
         y = x.astype(F32)
@@ -66,7 +67,10 @@ class Method:
         widens = self.antialias and self.mode != "nearest" and not (enlarges and self.mode == "linear")
         renormalises = self.exclude_outside and self.mode == "cubic"
         alike = {t.given for t in targets} in ({"count"}, {"scale"})
-        return self.coordinates in get_args(ops.Coordinates) and alike and not widens and not renormalises
+        # These two would move the cells of an axis that keeps its size, or round some axes one way and some the other.
+        shifts = self.coordinates == "tf_half_pixel" and (self.mode, self.rounding) != ("nearest", "floor")
+        special = widens or renormalises or shifts or (self.ceil_to_shrink and not enlarges)
+        return self.coordinates in get_args(ops.Coordinates) and alike and not special
 
     def _whole(self, x: Value, targets: dict[int, Target]) -> Value:
         """The IR's op keeps the first two axes, so others that keep their size are put there."""
@@ -85,16 +89,19 @@ class Method:
         at = self._positions(size, target)
         gather = ops.Gather(axis, negative=False)
         if self.mode == "nearest":
-            shift = {"half_down": -0.5, "half_up": 0.5}.get(self.rounding, 0.0)
-            y = gather(
-                x, _inside(Unary("floor" if self.rounding in ("floor", "half_up") else "ceil")(at + shift), size)
-            )
+            y = gather(x, _inside(self._nearest(at, target.scale), size))
         else:
             cells, weights = self._taps(at.unsqueeze(1), size, target.scale)
             y = build.reduce("sum", gather(x, cells) * weights.unsqueeze(*range(2, x.rank - axis + 1)), [axis + 1])
         if self.coordinates != "tf_crop_and_resize":
             return y
         return Select()(along(_within(at, size), axis, x.rank), y, self.outside)
+
+    def _nearest(self, at: Value, scale: Value) -> Value:
+        if self.ceil_to_shrink:
+            return Select()(Binary("lt")(scale, 1), Unary("ceil")(at), Unary("floor")(at))
+        shift = {"half_down": -0.5, "half_up": 0.5}.get(self.rounding, 0.0)
+        return Unary("floor" if self.rounding in ("floor", "half_up") else "ceil")(at + shift)
 
     def _positions(self, size: Value, target: Target) -> Value:
         cells, count, scale = build.arange(target.count, F32), target.count.astype(F32), target.scale
@@ -207,7 +214,8 @@ def resize(
     opset: int,
 ) -> Value:
     if opset < 11:
-        return upsample(x, roi, mode=mode)
+        method = Method(option("mode", mode, _MODES), "asymmetric", ceil_to_shrink=mode == "nearest")
+        return _resized(method, x, _targets(x, range(x.rank), roi, None))  # the scales are the second input
     coordinates = option("coordinate_transformation_mode", coordinate_transformation_mode, _COORDINATES)
     kind, rounding = option("mode", mode, _MODES), option("nearest_mode", nearest_mode, _ROUNDINGS)
     method = Method(
@@ -260,7 +268,7 @@ def _resized(method: Method, x: Value, targets: dict[int, Target]) -> Value:
     """
     changed = {axis: t for axis, t in targets.items() if t.scale.items != (1,) and _source(t.count, 0) != (x, axis)}
     unsure = [axis for axis, t in changed.items() if axis < 2 < x.rank and t.scale.items == (None,)]
-    if x.rank == 4 and 3 not in changed and 2 in changed and 1 in unsure and x.shape[1] is None:
+    if x.rank == 4 and 3 not in changed and 2 in changed and 1 in unsure:
         unsure.remove(1)  # N,H,W,C
     y = method.apply(x, {axis: t for axis, t in changed.items() if axis not in unsure})
     return y.reshape(*(changed[axis].count if axis in unsure else 0 for axis in range(x.rank))) if unsure else y
@@ -268,9 +276,5 @@ def _resized(method: Method, x: Value, targets: dict[int, Target]) -> Value:
 
 @translates("Upsample")
 def upsample(x: Value, factors: Value | None = None, *, mode: str = "nearest", scales: Sequence[float] = ()) -> Value:
-    """Also Resize of opset 10, whose nearest cell is the one before when it enlarges, and the one after when not."""
-    targets = _targets(x, range(x.rank), factors or Const(np.array(scales, F32)), None)
-    kind = option("mode", mode, _MODES)
-    smaller = {axis: t for axis, t in targets.items() if kind == "nearest" and (t.scale.items[0] or 1) < 1}
-    x = Method(kind, "asymmetric", "ceil").apply(x, smaller)
-    return _resized(Method(kind, "asymmetric"), x, {a: t for a, t in targets.items() if a not in smaller})
+    method = Method(option("mode", mode, _MODES), "asymmetric")
+    return _resized(method, x, _targets(x, range(x.rank), factors or Const(np.array(scales, F32)), None))

@@ -121,7 +121,8 @@ def transpose(x: Value, *, perm: Ints | None = None) -> Value:
 
 @translates("Concat")
 def concat(*parts: Value, axis: int) -> Value:
-    return build.concat([x for x in parts if x.type.size != 0 or x.shape[axis] != 0] or parts, axis)
+    """PyTorch lets an empty vector join tensors of any rank."""
+    return build.concat([x for x in parts if x.shape != (0,)] or parts, axis)
 
 
 @translates("Split")

@@ -10,13 +10,25 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from mnnconv.errors import UnsupportedError
+from mnnconv.errors import InvalidModelError, UnsupportedError
 from mnnconv.frontends.registry import Registry
 from mnnconv.ir import Value, constant
 
 T = TypeVar("T")
 
-translates = Registry()
+
+class Table(Registry):
+    def check_inputs(self, name: str, inputs: Sequence[Any]) -> None:
+        """An input may be left out unless its parameter is a plain `Value`."""
+        if name not in self or all(x is not None for x in inputs):
+            return
+        parameters = [p for p in self._translations[name].signature.parameters.values() if p.kind is not p.KEYWORD_ONLY]
+        for position, x in enumerate(inputs):
+            if x is None and parameters and parameters[min(position, len(parameters) - 1)].annotation == "Value":
+                raise InvalidModelError(f"its input {position} is missing")
+
+
+translates = Table()
 
 
 class UnknownOption(Exception):

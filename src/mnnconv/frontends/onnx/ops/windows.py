@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,16 @@ def geometry(count: int, strides: Ints, dilations: Ints, pads: Ints, auto_pad: s
         "strides": tuple(strides) or ones,
         "dilations": tuple(dilations) or ones,
         "pads": option("auto_pad", auto_pad, modes),
+    }
+
+
+def pooling(window: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str, ceil_mode: int) -> dict[str, Any]:
+    """The fields of `ops.Pool`, apart from its kind."""
+    if auto_pad.startswith("SAME") and max(dilations, default=1) > 1:
+        raise UnsupportedError("with auto_pad and dilations, the standard and onnxruntime compute different results")
+    return geometry(len(window), strides, dilations, pads, auto_pad) | {
+        "window": tuple(window),
+        "ceil": bool(ceil_mode),
     }
 
 
@@ -102,8 +113,7 @@ def max_pool(
     strides: Ints = (),
     outputs: int,
 ) -> tuple[Value, ...]:
-    fields = geometry(len(kernel_shape), strides, dilations, pads, auto_pad)
-    pool = ops.Pool(kind="max", window=tuple(kernel_shape), ceil=bool(ceil_mode), **fields)
+    pool = ops.Pool(kind="max", **pooling(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode))
     y = pool(x.astype(F32))
     if outputs < 2:
         return (y.astype(x.dtype),)
@@ -151,13 +161,12 @@ def average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    fields = geometry(len(kernel_shape), strides, dilations, pads, auto_pad)
-    window, ceil = tuple(kernel_shape), bool(ceil_mode)
-    if ceil and count_include_pad and max(dilations, default=1) > 1:
+    fields = pooling(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    if ceil_mode and count_include_pad and max(dilations, default=1) > 1:
         raise UnsupportedError(
             "with ceil_mode, count_include_pad and dilations, ONNX's tests and onnxruntime compute different results"
         )
-    return ops.Pool(kind="average", window=window, ceil=ceil, count_pads=bool(count_include_pad), **fields)(x)
+    return ops.Pool(kind="average", count_pads=bool(count_include_pad), **fields)(x)
 
 
 @translates("LpPool")
@@ -172,19 +181,17 @@ def lp_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    fields = geometry(len(kernel_shape), strides, dilations, pads, auto_pad)
-    powers, window = Binary("pow")(Unary("abs")(x), p), tuple(kernel_shape)
-    if ceil_mode and not isinstance(fields["pads"], str):
+    pool = ops.Pool(
+        kind="average", count_pads=True, **pooling(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    )
+    powers = Binary("pow")(Unary("abs")(x), p)
+    means = pool(powers)
+    if pool.ceil and not isinstance(pool.pads, str):
         # An overhang is never counted in an average, so it is made padding.
-        shape = ops.Pool(kind="max", window=window, ceil=True, **fields)(x).dims()
-        fields["pads"] = tuple((a, b + s) for (a, b), s in zip(fields["pads"], fields["strides"], strict=True))
-        means = ops.Pool(kind="average", window=window, count_pads=True, **fields)(powers)
-        means = ops.Slice(tuple(range(2, x.rank)), (1,) * len(window))(
-            means, [0] * len(window), build.vector(*shape[2:])
-        )
-    else:
-        means = ops.Pool(kind="average", window=window, count_pads=True, **fields)(powers)
-    return Binary("pow")(means * math.prod(window), 1 / p)
+        wider = tuple((before, after + s) for (before, after), s in zip(pool.pads, pool.strides, strict=True))
+        crop = ops.Slice(tuple(range(2, x.rank)), (1,) * len(wider))
+        means = crop(replace(pool, pads=wider, ceil=False)(powers), [0] * len(wider), build.vector(*means.dims()[2:]))
+    return Binary("pow")(means * math.prod(pool.window), 1 / p)
 
 
 @translates("GlobalAveragePool")

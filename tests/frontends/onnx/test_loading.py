@@ -22,6 +22,7 @@ CHAIN = """g (float[n,3] x, float[4] shift) => (float[n,4] y) {
     [scale] d = Cast <to = 1> (c)
     [last] y = Mul(b, d)
 }"""
+INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (4, 8, 16, 32)]
 FEEDS = {"x": randn(2, 3), "shift": randn(4)}
 
 
@@ -73,9 +74,7 @@ def test_other_floats_become_float32(kind, dtype, caplog):
 
 
 @pytest.mark.parametrize("raw", [False, True])
-@pytest.mark.parametrize(
-    "kind", ["FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16", "BOOL", "INT4", "UINT4", "INT8", "UINT8", "INT16", "UINT16", "INT32", "UINT32", "INT64"]
-)  # fmt: skip
+@pytest.mark.parametrize("kind", ["FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16", "BOOL", "INT64", *INTEGERS])
 def test_each_way_to_store_a_tensor(kind, raw):
     code = TensorProto.DataType.Value(kind)
     array = np.array([[0, 1, 7 if kind.startswith("U") else -7]]).astype(helper.tensor_dtype_to_np_dtype(code))

@@ -86,8 +86,8 @@ def test_each_case_passes_or_is_refused(cases, tmp_path, capsys):
         counts.update({"passed": "passed" in outcomes, "unchanged": outcomes[-1] == "passed"})
     with capsys.disabled():
         print(
-            f"\nONNX {onnx.__version__} node tests: {counts['passed']} of {len(cases)} pass in our runtime and in stock "
-            f"MNN ({counts['unchanged']} with no input made constant), {len(faults)} go wrong, the others are refused"
+            f"\nONNX {onnx.__version__} node tests: {counts['passed']} of {len(cases)} pass in our runtime and in "
+            f"stock MNN ({counts['unchanged']} with no input made constant), {len(faults)} go wrong"
         )
     assert not faults, "\n".join(faults)
     assert counts["passed"] >= REQUIRED_SHARE * len(cases)

@@ -35,8 +35,6 @@ def geometry(count: int, strides: Ints, dilations: Ints, pads: Ints, auto_pad: s
 
 def pooling(window: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str, ceil_mode: int) -> dict[str, Any]:
     """The fields of `ops.Pool`, apart from its kind."""
-    if auto_pad.startswith("SAME") and max(dilations, default=1) > 1:
-        raise UnsupportedError("with auto_pad and dilations, the standard and onnxruntime compute different results")
     return geometry(len(window), strides, dilations, pads, auto_pad) | {
         "window": tuple(window),
         "ceil": bool(ceil_mode),

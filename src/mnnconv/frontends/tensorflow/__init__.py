@@ -9,7 +9,7 @@ from mnnconv.frontends.selection import Selection
 from mnnconv.frontends.tensorflow import graphdef, ops, saved
 from mnnconv.frontends.tensorflow.frames import structured
 from mnnconv.frontends.tensorflow.nodes import PASS_THROUGH, PLACEHOLDERS, Function
-from mnnconv.frontends.tensorflow.scope import Scope
+from mnnconv.frontends.tensorflow.scope import Scope, check
 from mnnconv.frontends.tensorflow.signature import Signature
 from mnnconv.frontends.tensorflow.table import plain
 from mnnconv.ir import Const, Graph, Value
@@ -35,6 +35,7 @@ def _translate(model: graphdef.Model, selection: Selection) -> Graph:
     arguments, outputs = signature.arguments(), signature.outputs
     function = structured(Function(model.nodes, list(arguments), list(outputs.values())))
     scope = Scope(names_values=True, reserved={*model.inputs, *model.outputs})
-    results = scope.strictly(function, list(arguments.values()), range(len(outputs)))
+    results = scope.call(function, list(arguments.values()), range(len(outputs)))
+    check(results.values())
     inputs = [x for x in arguments.values() if isinstance(x, Value) and not isinstance(x, Const)]
     return Graph(inputs, dict(zip(outputs, map(plain, results.values()), strict=True)))

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -39,16 +38,18 @@ def _is_saved_model_file(path: Path) -> bool:
     return _head(path).startswith((b"\x08\x01\x12", b"saved_model_schema_version"))
 
 
+#: TensorFlow's own GraphDef, with constants for variables, and the tensors of the inputs and of the outputs.
+Frozen = tuple[Any, dict[str, Ref], dict[str, Ref]]
+
+
 @dataclass(frozen=True)
 class Served:
-    """A loaded model. `call` takes its inputs by name and returns its outputs by name."""
+    """A model loaded by TF 2. `call` takes its inputs by name and returns its outputs by name."""
 
     specs: Mapping[str, Any]
     call: Callable[[Mapping[str, Any]], Mapping[str, Any]]
 
-    @cached_property
-    def frozen(self) -> tuple[Any, dict[str, Ref], dict[str, Ref]]:
-        """TensorFlow's own GraphDef, with constants for variables, and the tensors of the inputs and the outputs."""
+    def freeze(self) -> Frozen:
         import tensorflow as tf
         from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
@@ -67,6 +68,25 @@ class Served:
         return function.graph.as_graph_def(), inputs, outputs
 
 
+@dataclass(frozen=True)
+class OldSavedModel:
+    """One written by TF 1, whose kind of variable only a session can freeze."""
+
+    folder: str
+    tags: list[str]
+    signature: Any
+
+    def freeze(self) -> Frozen:
+        import tensorflow as tf
+
+        v1, ends = tf.compat.v1, (self.signature.inputs, self.signature.outputs)
+        inputs, outputs = ({name: Ref.parse(tensors[name].name) for name in sorted(tensors)} for tensors in ends)
+        kept = [ref.node for ref in (*inputs.values(), *outputs.values())]
+        with v1.Session(graph=tf.Graph()) as session:
+            v1.saved_model.load(session, self.tags, self.folder, clear_devices=True)
+            return v1.graph_util.convert_variables_to_constants(session, session.graph_def, kept), inputs, outputs
+
+
 def _check_stateless(graph: Any) -> None:
     """Freezing would keep the first value of a variable that each call changes."""
     nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
@@ -78,21 +98,22 @@ def _check_stateless(graph: Any) -> None:
 def read(path: Path) -> graphdef.Model:
     served = serve(path)
     with _reporting(UnsupportedError, f"TensorFlow could not freeze {path}"):
-        graph, inputs, outputs = served.frozen
+        graph, inputs, outputs = served.freeze()
         content = graph.SerializeToString()
     return replace(graphdef.parse(MESSAGES["GraphDef"].FromString(content)), inputs=inputs, outputs=outputs)
 
 
-def serve(path: Path) -> Served:
+def serve(path: Path) -> Served | OldSavedModel:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     try:
-        import tensorflow  # noqa: F401
+        import tensorflow as tf
     except ImportError as error:
         raise UsageError(
             f"reading a SavedModel or a Keras file needs TensorFlow ({error}); "
             "install it with: pip install 'mnnconv[tensorflow]'"
         ) from None
+    tf.get_logger().setLevel("ERROR")  # its notices of deprecation are for us, not for the user
     with _reporting(InvalidModelError, f"TensorFlow could not load {path}"):
         return _serve_keras(path) if _is_keras(path) else _serve_saved_model(path)
 
@@ -113,20 +134,22 @@ def _reporting(kind: type[MnnconvError], what: str) -> Iterator[None]:
         raise kind(f"{what}: {reason[:400] or type(error).__name__}") from error
 
 
-def _serve_saved_model(path: Path) -> Served:
+def _serve_saved_model(path: Path) -> Served | OldSavedModel:
     import tensorflow as tf
+    from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
     if not path.is_dir() and path.name not in _SAVED_MODELS:
         raise InvalidModelError(f"{path} is part of a SavedModel; name its folder, in which it must be saved_model.pb")
     folder = str((path if path.is_dir() else path.parent).resolve())
-    try:
-        loaded = tf.saved_model.load(folder, tags=["serve"])
-    except (RuntimeError, ValueError):  # it was saved under other tags, which need no naming if there is one graph
-        loaded = tf.saved_model.load(folder)
-    keys = sorted(loaded.signatures)
+    graphs = parse_saved_model(folder).meta_graphs
+    graph = next((graph for graph in graphs if list(graph.meta_info_def.tags) == ["serve"]), graphs[0])
+    tags, keys = list(graph.meta_info_def.tags), sorted(key for key in graph.signature_def if not key.startswith("__"))
     if "serving_default" not in keys and len(keys) != 1:
         raise UnsupportedError(f"a SavedModel needs one signature, or one named 'serving_default'; this has {keys}")
     key = "serving_default" if "serving_default" in keys else keys[0]
+    if not graph.HasField("object_graph_def"):
+        return OldSavedModel(folder, tags, graph.signature_def[key])
+    loaded = tf.saved_model.load(folder, tags=tags)
     specs = dict(sorted(loaded.signatures[key].structured_input_signature[1].items()))
     # The closure holds `loaded`, which owns the variables.
     return Served(specs, lambda inputs: dict(sorted(loaded.signatures[key](**inputs).items())))

@@ -41,6 +41,18 @@ def failure_among(values: Iterable[Any]) -> Failure | None:
     return Failure(causes=failures) if failures else None
 
 
+class Blocked(Exception):
+    """Ends the tracing of a conditional or a loop in which something has failed."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+def unblocked(values: Iterable[Any]) -> None:
+    if failure := failure_among(values):
+        raise Blocked(failure)
+
+
 def check(values: Iterable[Any]) -> None:
     """Raise with every problem that any of `values` depends on, the earliest in the graph first."""
     pending = [value for value in values if isinstance(value, Failure)]
@@ -76,9 +88,9 @@ class Scope:
         return {position: values[function.results[position]] for position in wanted}
 
     def strictly(self, function: Function, arguments: Sequence[Any], wanted: Iterable[int]) -> dict[int, Any]:
-        """`call`, for results that are about to enter the IR."""
+        """`call`, for results that are about to enter a subgraph."""
         results = self.call(function, arguments, wanted)
-        check(results.values())
+        unblocked(results.values())
         return results
 
     def _run(self, step: Step, inputs: list[Any]) -> dict[int, Any]:
@@ -103,7 +115,7 @@ class Scope:
         if node.op in _REFUSALS:
             raise UnsupportedError(_REFUSALS[node.op])
         if node.op in _STRUCTURAL:
-            own_nodes = node.name.endswith(("(loop)", "(conditional)"))
+            own_nodes = node.op != "IdentityN" and node.name in node.functions[0].nodes  # as in TF 1
             inner = Scope(self.prefix if own_nodes else f"{self.prefix}{node.name}/")
             return translates.translate(node.op, inputs, node.attributes, scope=inner, step=step)
         symbolic = next((x for x in inputs if isinstance(x, Symbolic)), None)

@@ -20,6 +20,7 @@ from mnnconv.frontends.tensorflow.messages import dtype_of
 from mnnconv.frontends.tensorflow.nodes import CALLS, CONDITIONALS, LOOPS, PLACEHOLDERS, Function, Node, Ref
 from mnnconv.frontends.tensorflow.pruning import parameters_read
 from mnnconv.frontends.tensorflow.scope import Failure, Scope
+from mnnconv.frontends.tensorflow.table import translates
 from mnnconv.ir import Const, Dims, Type, Value
 
 log = logging.getLogger(__name__)
@@ -49,7 +50,14 @@ class Signature:
         self._selection = selection
         self._shapes = {model.ref(name): name for name in selection.shapes}
         self._named = {model.ref(name): name for name in selection.inputs}
-        self.outputs = {name: model.ref(name) for name in selection.outputs} or model.outputs or self._sinks()
+        self.outputs = {name: self._output(name) for name in selection.outputs} or model.outputs or self._sinks()
+
+    def _output(self, name: str) -> Ref:
+        ref = self._model.ref(name)
+        node = self._model.nodes[ref.node]
+        if node.op in translates and node.op not in OUTPUT_NAMES and ref not in _outputs_of(node):
+            raise UsageError(f"the model has no tensor {name!r}: node {node.name!r} has fewer outputs")
+        return ref
 
     @cached_property
     def inputs(self) -> dict[Ref, str]:

@@ -23,11 +23,12 @@ def run(
     if not saved.needs_tensorflow(path):
         return _run_graph(tf, _read_graph(tf, path), {}, inputs, outputs)
     served = saved.serve(path)
-    if set(inputs) == set(served.specs):  # the model itself, unless inner tensors are wanted
+    # The model itself, unless inner tensors are named.
+    if isinstance(served, saved.Served) and set(inputs) == set(served.specs):
         results = served.call({name: tf.cast(inputs[name], spec.dtype) for name, spec in served.specs.items()})
         if set(outputs) <= set(results):
             return {name: _array(results[name]) for name in outputs}
-    graph, own_inputs, own_outputs = served.frozen
+    graph, own_inputs, own_outputs = served.freeze()
     return _run_graph(tf, graph, own_outputs | own_inputs, inputs, outputs)
 
 

@@ -14,6 +14,7 @@ from mnnconv.frontends.tensorflow.ops import (
     quantization,
     recurrent,
     reductions,
+    signals,
 )
 from mnnconv.frontends.tensorflow.table import translates
 
@@ -32,4 +33,4 @@ __all__ = [
     "reductions",
 ]
 
-TABLES = (translates, lists.TensorList.ops, dropout.Noise.ops, dropout.Mask.ops)
+TABLES = (translates, lists.TensorList.ops, dropout.Noise.ops, dropout.Mask.ops, signals.Complex.ops)

@@ -155,7 +155,7 @@ def relu6(x: Value) -> Value:
 
 @translates("LeakyRelu")
 def leaky_relu(x: Value, *, alpha: float = 0.2) -> Value:
-    return ops.LeakyRelu(alpha)(x)
+    return ops.LeakyRelu(float(alpha))(x)
 
 
 @translates("Elu")

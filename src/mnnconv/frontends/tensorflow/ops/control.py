@@ -8,7 +8,7 @@ from typing import Any
 from mnnconv.frontends.tensorflow.nodes import Function
 from mnnconv.frontends.tensorflow.ops.lists import TensorList
 from mnnconv.frontends.tensorflow.pruning import Step
-from mnnconv.frontends.tensorflow.scope import Scope, failure_among
+from mnnconv.frontends.tensorflow.scope import Blocked, Scope, failure_among, unblocked
 from mnnconv.frontends.tensorflow.table import plain, translates
 from mnnconv.ir import BOOL, Const, Value, as_value, branch, build, ops
 
@@ -77,25 +77,19 @@ def _choose(
     sides: list[dict[int, Any]] = []
 
     def tensors(results: dict[int, Any]) -> list[Value]:
-        if failure_among(results.values()):
-            raise _Failed
+        unblocked(results.values())
         for example in rehearsals:
             results = {i: shaped_like(x, example[i]) for i, x in results.items()}
         sides.append(results)
         return [to_tensor(results[i]) for i in wanted]
 
     try:
-        if failure_among(tests):
-            raise _Failed
+        unblocked(tests)
         outputs = branch(
             tests[0],
             lambda: tensors(scope.call(branches[0], arguments, wanted)),
             lambda: tensors(_choose(tests[1:], branches[1:], arguments, scope, wanted)),
         )
-    except _Failed:
+    except Blocked:  # gather the problems of every branch
         return dict.fromkeys(wanted, failure_among([*tests, *(x for side in rehearse() for x in side.values())]))
     return {i: from_tensor(y, sides[0][i]) for i, y in zip(wanted, outputs, strict=True)}
-
-
-class _Failed(Exception):
-    """Ends the tracing of a conditional, so that the problems of all its branches can be gathered."""

@@ -22,7 +22,7 @@ from mnnconv.frontends.tensorflow.nodes import Function, Ref
 from mnnconv.frontends.tensorflow.ops.control import from_tensor, shaped_like, to_tensor, truth
 from mnnconv.frontends.tensorflow.ops.lists import TensorList, same
 from mnnconv.frontends.tensorflow.pruning import Step, parameters_read
-from mnnconv.frontends.tensorflow.scope import Scope, failure_among
+from mnnconv.frontends.tensorflow.scope import Blocked, Scope, failure_among, unblocked
 from mnnconv.frontends.tensorflow.table import plain, translates
 from mnnconv.ir import Const, Value, ancestors, as_value, build, loop, ops, replay
 
@@ -32,10 +32,12 @@ _WRITES = {"TensorListSetItem": (0, 1, 2), "TensorListPushBack": (0, None, 1), "
 
 @translates("While", "StatelessWhile", ignores=["output_shapes", "parallel_iterations"])
 def while_loop(*arguments: Any, cond: Function, body: Function, scope: Scope, step: Step) -> dict[int, Any]:
-    if failure_among(arguments):
+    try:
+        unblocked(arguments)
+        return _Loop(cond, body, list(arguments), scope, step).translate()
+    except Blocked as blocked:  # gather the problems of both functions
         results = [*scope.call(cond, arguments, [0]).values(), *scope.call(body, arguments, step.reads).values()]
-        return dict.fromkeys(step.wanted, failure_among([*arguments, *results]))
-    return _Loop(cond, body, list(arguments), scope, step).translate()
+        return dict.fromkeys(step.wanted, failure_among([blocked.failure, *results]))
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ for _name, _kind in _REDUCTIONS.items():
     translates(_name)(functools.partial(reduce, _kind))
 for _name, _combine in _SEGMENTS.items():
     translates(f"Segment{_name}")(functools.partial(sorted_segments, _combine))
-    translates(f"UnsortedSegment{_name}", f"Segment{_name}V2")(functools.partial(lookups.segment_reduce, _combine))
+    translates(f"UnsortedSegment{_name}")(functools.partial(lookups.segment_reduce, _combine))
 translates("ArgMax")(functools.partial(arg_reduce, "max"))
 translates("ArgMin")(functools.partial(arg_reduce, "min"))
 

@@ -32,6 +32,7 @@ _FLAGS = {
         number_types.Float32Flags,
     )
 }
+_unsigned = flatbuffers.packer.uoffset.unpack_from
 
 
 class _Damaged(ValueError):
@@ -46,7 +47,7 @@ def decode(data: bytes) -> Net:
 def decode_table(data: bytes, root: type[T]) -> T:
     decoder = _Decoder(data)
     try:
-        return cast("T", decoder.table(root, decoder.cursor.Indirect(0), 0))
+        return cast("T", decoder.table(root, flatbuffers.table.Table(data, 0).Indirect(0), 0))
     except _Damaged as error:
         raise InvalidModelError(f"not an MNN model, or a damaged one: {error}") from None
     except (struct.error, TypeError, ValueError):
@@ -56,7 +57,6 @@ def decode_table(data: bytes, root: type[T]) -> T:
 class _Decoder:
     def __init__(self, data: bytes) -> None:
         self.data = data
-        self.cursor = flatbuffers.table.Table(data, 0)
         self.layouts: dict[tuple[type[Table], int], list[tuple[Field, int, int]]] = {}
         # Offsets may share a target, which would let a small file describe an enormous net.
         self.bytes_left = 2 * len(data)
@@ -81,7 +81,7 @@ class _Decoder:
 
     def _layout(self, cls: type[Table], position: int) -> list[tuple[Field, int, int]]:
         """The present fields, each with its offset and that of the slot before it. Tables share these."""
-        vtable = position - self.cursor.Get(number_types.SOffsetTFlags, position)
+        vtable = position - flatbuffers.packer.soffset.unpack_from(self.data, position)[0]
         if (cls, vtable) not in self.layouts:
             offset = flatbuffers.table.Table(self.data, position).Offset
             self.layouts[cls, vtable] = [
@@ -91,8 +91,8 @@ class _Decoder:
 
     def value(self, kind: Kind, position: int, depth: int) -> Any:
         if isinstance(kind, Scalar):
-            return kind.held(flatbuffers.encode.Get(_FLAGS[kind.dtype].packer_type, self.data, position))
-        position = self.cursor.Indirect(position)
+            return kind.held(_FLAGS[kind.dtype].packer_type.unpack_from(self.data, position)[0])
+        position += _unsigned(self.data, position)[0]
         if isinstance(kind, Array):
             return self._array(kind.dtype, position)
         if isinstance(kind, Vector):
@@ -109,7 +109,7 @@ class _Decoder:
         return self.table(cast("type[Table]", kind), position, depth + 1)
 
     def _array(self, dtype: np.dtype, position: int) -> np.ndarray:
-        count = flatbuffers.encode.Get(flatbuffers.packer.uoffset, self.data, position)
+        count = _unsigned(self.data, position)[0]
         array = np.frombuffer(self.data, dtype, count, position + 4)
         self.bytes_left -= array.nbytes
         if position % 4 or self.bytes_left < 0:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mnnconv.ir import BOOL, Const, Value, ops
+from mnnconv.ir import BOOL, I32, I64, Const, Value, named, ops
 
 #: A size: a number, an axis of a tensor, or None where nothing is known.
 Size = int | tuple[Value, int] | None
@@ -56,6 +56,8 @@ def sizes_in(shape: Value) -> list[Size]:
 
 
 def _symbols(x: Value, reach: int) -> np.ndarray:
+    if isinstance(x.op, ops.Cast) and {x.dtype, x.inputs[0].dtype} == {I32, I64} and reach:
+        return _symbols(x.inputs[0], reach - 1)
     op, symbols = x.op, np.empty(x.type.sizes, object)
     items: Sequence[Any] = sizes_of(x.inputs[0]) if isinstance(op, ops.Shape) else x.items
     if op and op.copies and reach and len(x.inputs) <= 9:
@@ -104,8 +106,21 @@ def reshaped(x: Value, shape: Value, *, allow_zero: bool = False) -> Value:
         have = sizes_of(earlier)
         if len(have) == len(wanted) and all(want in (-1, size) for want, size in zip(wanted, have, strict=True)):
             return earlier
+    if (product := _with_leading_axes(chain[-1], wanted)) is not None:
+        return product
     if len(chain) > 1 and y.type.static and y.type.size:
         return chain[-1].reshape(*y.type.sizes)
     if len(chain) > 1 and (allow_zero or (None not in shape.items and 0 not in shape.items)):
         return ops.Reshape(allow_zero)(chain[-1], shape)
     return y
+
+
+def _with_leading_axes(y: Value, wanted: Sequence[Size]) -> Value | None:
+    """Rows that were taken from a tensor, multiplied, and given its leading axes again, are a product of the tensor."""
+    if y.node is None or not isinstance(y.op, ops.Dense) or list(wanted[-1:]) != [y.shape[-1]]:
+        return None
+    for x in unreshaped(y.inputs[0])[1:]:
+        if x.rank == len(wanted) and sizes_of(x)[:-1] == list(wanted[:-1]):
+            with named(y.node.name):
+                return y.op(x, *y.inputs[1:])
+    return None

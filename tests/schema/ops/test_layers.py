@@ -17,6 +17,10 @@ def test_dense(shape):
     for unknown in (False, range(len(shape) - 1)):
         kinds, raised = round_trip(graph_of(layers, randn(*shape), unknown=unknown))
         assert (kinds["Convolution"], kinds["ConvertTensor"], raised) == (2, 2, ["Dense", "Unary", "Dense"])
+    if len(shape) > 2:
+        assert round_trip(graph_of(lambda x: ops.Dense()(x, randn(3, 5), randn(3)), randn(*shape), unknown=True))[
+            1
+        ] == ["Dense"]
 
 
 @pytest.mark.parametrize(

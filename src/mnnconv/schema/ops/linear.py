@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+from typing import cast
 
-from mnnconv.ir import Dims, Value, build, ops
+from mnnconv.ir import Dims, Value, build, named, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.idioms import same, unreshaped
 from mnnconv.schema.rules import Rules, Site, Target
@@ -22,20 +23,19 @@ def lower_dense(op: ops.Dense, out: Target, x: Value, w: Value, bias: Value) -> 
         y = y.squeeze(0) if x.rank == 1 else y
         return op.act(y) if op.act else y
     # Two layers with at most an activation between them stay packed.
-    between = x.op if isinstance(x.op, ops.Unary | ops.Clip | ops.LeakyRelu) and out.sole(x) else None
+    between = x.node if isinstance(x.op, ops.Unary | ops.Clip | ops.LeakyRelu) and out.sole(x) else None
     inner = x.inputs[0] if between else x
-    if (
-        isinstance(inner.op, ops.Dense)
-        and out.sole(inner)
-        and out.embeds(*inner.inputs[1:])
-        and inner.inputs[1].type.size
-    ):
-        x = inner.inputs[0]
-        columns = _convolve(inner.op, _columns(x, inner.inputs[1]), *inner.inputs[1:])
-        y = _convolve(op, between(columns) if between else columns, w, bias)
+    first = inner.node if isinstance(inner.op, ops.Dense) and out.sole(inner) else None
+    if first and out.embeds(*first.inputs[1:]) and first.inputs[1].type.size:
+        x = first.inputs[0]
+        with named(first.name):
+            columns = _convolve(cast("ops.Dense", first.op), _columns(x, first.inputs[1]), *first.inputs[1:])
+        if between:
+            with named(between.name):
+                columns = between.op(columns)
     else:
-        y = _convolve(op, _columns(x, w), w, bias)
-    leading = x.shape[:-1]
+        columns = _columns(x, w)
+    y, leading = _convolve(op, columns, w, bias), x.shape[:-1]
     if leading.count(None) > 1:
         return y.reshape(ops.Shape()(x).slice(0, 0, x.rank - 1), outputs)
     return y.reshape(*([-1] if len(leading) == 1 else [-1 if n is None else n for n in leading]), outputs)
@@ -44,7 +44,7 @@ def lower_dense(op: ops.Dense, out: Target, x: Value, w: Value, bias: Value) -> 
 def _columns(x: Value, w: Value) -> Value:
     if isinstance(x.op, ops.Reduce) and x.op.axes == (2, 3) and x.rank == 2:  # global pooling, which can stay packed
         return ops.Reduce(x.op.kind, x.op.axes, keepdims=True)(x.inputs[0])
-    chain = unreshaped(x)
+    chain = unreshaped(x) if x.shape[:-1].count(None) <= 1 else [x]  # else `x` is needed for its shape anyway
     return next((v for v in chain if v.shape[1:] == (w.dim(1), 1, 1)), None) or chain[-1].reshape(-1, w.dim(1), 1, 1)
 
 
@@ -65,19 +65,19 @@ def as_dense(op: ops.Conv, x: Value, w: Value, bias: Value) -> Value | None:
         return None
     inputs = w.dim(1)
     rows = next((v for v in reversed(chain[1:]) if v.shape[-1:] == (inputs,)), None) or chain[-1].reshape(-1, inputs)
-    y = ops.Dense(op.act)(between(rows) if between else rows, w.squeeze(2, 3), bias)
+    if between and x.node:
+        with named(x.node.name):
+            rows = between(rows)
+    y = ops.Dense(op.act)(rows, w.squeeze(2, 3), bias)
     return y.reshape(-1, w.dim(0), 1, 1)
 
 
 def _may_repeat_in_part(a: Dims, b: Dims) -> bool:
     """When its inputs change size, stock keeps the way it first found to step through the batch axes.
 
-    That is wrong if an operand then repeats along some of them only. Leading sizes that are both unknown are taken to
-    be one batch size.
+    That is wrong if an operand then repeats along some of them only.
     """
-    if None not in a + b or max(len(a), len(b)) < 2 or set(a) <= {1} or set(b) <= {1}:
-        return False
-    return a != b or None in a[1:]
+    return None in a + b and max(len(a), len(b)) > 1 and not set(a) <= {1} and not set(b) <= {1}
 
 
 def _with_batch_of(x: Value, other: Value) -> Value:
@@ -87,9 +87,10 @@ def _with_batch_of(x: Value, other: Value) -> Value:
 def _before_batching(a: Value, b: Value) -> tuple[Value, Value]:
     """The operands without the broadcasts that `lower_matmul` adds."""
     for first, second in itertools.product(*([x.inputs[0], x] if x.op == ops.Broadcast() else [x] for x in (a, b))):
-        if min(first.rank, second.rank) > 2 and (first, second) != (a, b):
-            if same(a, _with_batch_of(first, second)) and same(b, _with_batch_of(second, first)):
-                return first, second
+        if min(first.rank, second.rank) < 2 or (first, second) == (a, b):
+            continue
+        if same(a, _with_batch_of(first, second)) and same(b, _with_batch_of(second, first)):
+            return first, second
     return a, b
 
 

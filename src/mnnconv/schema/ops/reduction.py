@@ -59,10 +59,10 @@ def raise_arg_reduce(site: Site, x: Value) -> Value:
     table = site.table(t.ArgMax)
     if site.tags[0] != "NC4HW4":
         return ops.ArgReduce(normal_axis(table.axis, x.rank), "max" if site.op.type == "ArgMax" else "min")(x)
-    if table.axis in (0, 10000) or table.softmaxThreshold:
-        raise UnsupportedError("Caffe's ArgMax without an axis")
-    values, positions = ops.TopK(normal_axis(table.axis, x.rank)).apply(x, table.topK)
-    return values if table.outMaxVal else positions.astype(F32)
+    # On a packed tensor it is Caffe's layer.
+    if table.axis in (0, 10000) or table.softmaxThreshold or table.outMaxVal:
+        raise UnsupportedError("Caffe's ArgMax without an axis, or with its values")
+    return ops.TopK(normal_axis(table.axis, x.rank)).apply(x, table.topK)[1].astype(F32)
 
 
 def _below_zero(x: Value, axis: int) -> Value:

@@ -80,7 +80,8 @@ def _external_data(model: Path) -> list[Path]:
         for start, length in [(m.end(), m[1]) for m in re.finditer(_LOCATION, data)]:
             size = sum((byte & 0x7F) << 7 * position for position, byte in enumerate(length))
             names.add(os.fsdecode(data[start : start + size]))
-    return [path for name in sorted(names) if "\0" not in name and (path := model.parent / name).is_file()]
+    inside = [path for path in map(Path, sorted(names)) if not path.is_absolute() and ".." not in path.parts]
+    return [model.parent / path for path in inside if (model.parent / path).is_file()]
 
 
 def _digests(paths: Iterable[Path]) -> list[str]:

@@ -181,7 +181,10 @@ def _check_usage(values: Values, terminal: Terminal) -> None:
 def _default_target(source: Path, framework: str) -> Path:
     if framework == "MNN":
         raise UsageError(f"{source} is an .mnn file already; name the output with -o, or ask for --info or --JsonFile")
-    return source.resolve().with_name(f"{source.resolve().name}.mnn") if source.is_dir() else source.with_suffix(".mnn")
+    if not source.is_dir():
+        return source.with_suffix(".mnn")
+    folder = source.resolve() if source.name in ("", "..") else source
+    return folder.with_name(f"{folder.name}.mnn")
 
 
 def _recipe(values: Values, source: Path) -> Recipe:

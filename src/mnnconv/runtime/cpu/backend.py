@@ -19,8 +19,8 @@ from mnnconv.runtime.cpu.flow import Flow
 from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.runtime.cpu.memory import Arenas, Prepared, allocate
 from mnnconv.runtime.cpu.script import Script
-from mnnconv.runtime.cpu.strided import relaid
-from mnnconv.runtime.cpu.tensor import Tensor
+from mnnconv.runtime.planning.tensor import Tensor
+from mnnconv.runtime.planning.views import relaid
 
 MAX_THREADS = 1024
 
@@ -44,7 +44,7 @@ class CpuBackend:
     def compile(self, graph: Graph) -> CpuProgram:
         flow = Flow(graph, self.machine)
         steps = flow.steps(registry.step_from)
-        b = Builder(flow, self._prepared)
+        b = Builder(flow, self.machine, self._prepared)
         for slot, x in enumerate(graph.inputs, 1):
             _bind_input(b, x, slot)
         spans = [_Span((), "from bool", len(b.commands))]

@@ -13,13 +13,14 @@ from mnnconv.ir import F32, Node, channels_last, ops
 from mnnconv.runtime.cpu import gemm, separable, winograd
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.dense import linear
+from mnnconv.runtime.cpu.epilogue import NO_EPILOGUE, Epilogue
 from mnnconv.runtime.cpu.flow import Flow, Step
-from mnnconv.runtime.cpu.layer import NO_EPILOGUE, Epilogue, Layer, follow
 from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.runtime.cpu.script import Script
-from mnnconv.runtime.cpu.strided import adjacent, copy, padded, scalar
-from mnnconv.runtime.cpu.tensor import Tensor
 from mnnconv.runtime.cpu.windows import Convolution
+from mnnconv.runtime.planning.layer import Layer, follow
+from mnnconv.runtime.planning.tensor import Tensor
+from mnnconv.runtime.planning.views import adjacent, padded, scalar
 
 # Splitting a convolution adds passes over its output, which the cost model does not count.
 MIN_SPLIT_GAIN = 1.2
@@ -102,8 +103,8 @@ def _grouped(b: Builder, conv: Convolution, y: Tensor) -> None:
         w = conv.w.split(0, groups, bundle, outputs).move(2, -1).move(1, -3)  # [groups, ..., bundle, inputs, outputs]
         spread = Tensor.empty((*w.shape[:-1], bundle * outputs))
         *outer, member, row, column = spread.strides
-        copy(script, scalar(0), spread)
-        copy(script, w, spread.view(w.shape, (*outer, member + outputs, row, column)))
+        script.copy(scalar(0), spread)
+        script.copy(w, spread.view(w.shape, (*outer, member + outputs, row, column)))
         layout.fill(script, spread, data, batch_rank=1)
 
     def by_group(tensor: Tensor) -> Tensor:
@@ -182,6 +183,6 @@ def _forward_weights(b: Builder, w: Tensor, groups: int) -> Tensor:
     if view := grouped.reshape(shape):
         return view
     data = b.prepare(
-        [grouped], "regrouped", w.size, lambda script, data: copy(script, grouped, data.split(0, *grouped.shape))
+        [grouped], "regrouped", w.size, lambda script, data: script.copy(grouped, data.split(0, *grouped.shape))
     )
     return data.split(0, *shape)

@@ -8,11 +8,12 @@ from functools import partial
 from mnnconv.ir import Const, Node, Value, ops
 from mnnconv.runtime.cpu import gemm, strassen
 from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.epilogue import NO_EPILOGUE, Epilogue
 from mnnconv.runtime.cpu.flow import Flow, Step
-from mnnconv.runtime.cpu.layer import NO_EPILOGUE, Epilogue, Layer, follow
-from mnnconv.runtime.cpu.script import Script
-from mnnconv.runtime.cpu.strided import PASS_COST, adjacent, copy, reshaped
-from mnnconv.runtime.cpu.tensor import Tensor
+from mnnconv.runtime.cpu.script import PASS_COST, Script
+from mnnconv.runtime.planning.layer import Layer, follow
+from mnnconv.runtime.planning.tensor import Tensor
+from mnnconv.runtime.planning.views import adjacent, factor, reshaped
 
 # From this depth on, summing the lanes of each output costs little beside reading its weights.
 MIN_DOT_DEPTH = 256
@@ -73,7 +74,7 @@ def _merged(nodes: list[Node], b: Builder) -> str:
     def join(script: Script, parts: list[Tensor], whole: Tensor) -> Tensor:
         start = 0
         for part in parts:
-            copy(script, part, whole.slice(0, start, start := start + part.shape[0]))
+            script.copy(part, whole.slice(0, start, start := start + part.shape[0]))
         return whole
 
     def fill(script: Script, data: Tensor) -> None:
@@ -92,14 +93,6 @@ def _merged(nodes: list[Node], b: Builder) -> str:
 def matmul(flow: Flow, node: Node) -> Step:
     layer = _follow(flow, node)
     return Step(layer.nodes, partial(_matmul, layer))
-
-
-def factor(b: Builder, node: Node, index: int) -> Tensor:
-    """An input of a MatMul, transposed as the op says and with as many axes as the result."""
-    assert isinstance(node.op, ops.MatMul)
-    x = b[node.inputs[index]]
-    x = x.broadcast((1,) * (len(node.types[0].shape) - x.rank) + x.shape)
-    return x.move(-2, -1) if (node.op.transpose_a, node.op.transpose_b)[index] else x
 
 
 def _matmul(layer: Layer, b: Builder) -> str:

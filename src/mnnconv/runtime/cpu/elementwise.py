@@ -7,12 +7,13 @@ from functools import partial
 import numpy as np
 
 from mnnconv.ir import BOOL, F32, I8, I32, Const, Node, Value, ops
+from mnnconv.runtime.cpu.arithmetic import compute
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.flow import Flow, Step
-from mnnconv.runtime.cpu.layer import Layer, follow, function_of
 from mnnconv.runtime.cpu.script import Script
-from mnnconv.runtime.cpu.strided import compute, dense, leading_order, scalar
-from mnnconv.runtime.cpu.tensor import Tensor
+from mnnconv.runtime.planning.layer import Layer, follow, function_of
+from mnnconv.runtime.planning.tensor import Tensor
+from mnnconv.runtime.planning.views import dense, leading_order, scalar
 
 _INTEGER_NAMES = {"min": "lower", "max": "higher"}
 _POWERS = {2.0: "square", -1.0: "reciprocal"}

@@ -1,57 +1,18 @@
-"""Grouping a graph's nodes into steps, each of which becomes one kernel call or a few."""
+"""Steps and their grouping, for the CPU."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-from mnnconv.ir import Graph, Node, Value
+from mnnconv.ir import Graph
+from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.machine import Machine
+from mnnconv.runtime.planning import flow
 
-if TYPE_CHECKING:
-    from mnnconv.runtime.cpu.builder import Builder
-
-
-@dataclass
-class Step:
-    """`emit` writes the commands, binds the results, and returns how a profile describes them.
-
-    The first of `nodes` names the step. It runs where the last of them stood in the graph, when all their inputs are
-    ready; so only that one's results may be read by other steps, unless it is `early` and runs at the first's place.
-    """
-
-    nodes: Sequence[Node]
-    emit: Callable[[Builder], str]
-    early: bool = False
+Step = flow.Step[Builder]
 
 
-class Flow:
-    """Who reads each value, and which nodes already belong to a step."""
+class Flow(flow.Flow):
+    """What is worth fusing depends on the machine."""
 
     def __init__(self, graph: Graph, machine: Machine) -> None:
-        self.graph = graph
+        super().__init__(graph)
         self.machine = machine
-        self.results = set(graph.results)
-        self.taken: set[Node] = set()
-        self.readers: defaultdict[Value, list[Node]] = defaultdict(list)
-        for node in graph.nodes:
-            for x in node.inputs:
-                self.readers[x].append(node)
-
-    def sole_reader(self, value: Value) -> Node | None:
-        """The node that a value's producer can be fused with: nothing else needs the value, or has taken the node."""
-        readers = self.readers[value]
-        alone = len(readers) == 1 and value not in self.results and readers[0] not in self.taken
-        return readers[0] if alone else None
-
-    def steps(self, step_from: Callable[[Flow, Node], Step]) -> list[Step]:
-        """In the order in which they run. `step_from` sees, in the graph's order, each node that no step has taken."""
-        positions = {node: position for position, node in enumerate(self.graph.nodes)}
-        steps = []
-        for node in self.graph.nodes:
-            if node not in self.taken:
-                steps.append(step_from(self, node))
-                self.taken.update(steps[-1].nodes)
-        return sorted(steps, key=lambda step: (min if step.early else max)(map(positions.__getitem__, step.nodes)))

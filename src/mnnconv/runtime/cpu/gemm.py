@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from mnnconv.runtime.cpu.builder import Builder
-from mnnconv.runtime.cpu.layer import NO_EPILOGUE, Epilogue
+from mnnconv.runtime.cpu.epilogue import NO_EPILOGUE, Epilogue
+from mnnconv.runtime.cpu.loops import nest
 from mnnconv.runtime.cpu.machine import Machine
-from mnnconv.runtime.cpu.script import Script, nest
-from mnnconv.runtime.cpu.strided import PASS_COST
-from mnnconv.runtime.cpu.tensor import Sizes, Tensor, merge_axes
+from mnnconv.runtime.cpu.script import PASS_COST, Script
+from mnnconv.runtime.planning.tensor import Sizes, Tensor, merge_axes
 
 # Enough rows to spread the cost of fetching a panel; a multiple of every tile's height.
 MIN_BLOCK_ROWS = 96

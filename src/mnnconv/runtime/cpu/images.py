@@ -10,9 +10,9 @@ import numpy as np
 
 from mnnconv.ir import F32, I32, Node, channels_last, ops
 from mnnconv.runtime.cpu.builder import Builder
-from mnnconv.runtime.cpu.strided import adjacent, dense
-from mnnconv.runtime.cpu.tensor import Tensor
 from mnnconv.runtime.cpu.windows import spacing
+from mnnconv.runtime.planning.tensor import Tensor
+from mnnconv.runtime.planning.views import adjacent, dense
 
 # One pass: input and output as [images, lines, pixels, channels], and the op's axes that are its lines and its pixels.
 Pass = tuple[Tensor, Tensor, int | None, int]

@@ -8,9 +8,9 @@ from typing import Any
 from mnnconv.ir import Node, ops
 from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.builder import Builder
-from mnnconv.runtime.cpu.layer import NO_EPILOGUE, Epilogue
-from mnnconv.runtime.cpu.strided import adjacent, dense, relaid
-from mnnconv.runtime.cpu.tensor import Tensor
+from mnnconv.runtime.cpu.epilogue import NO_EPILOGUE, Epilogue
+from mnnconv.runtime.planning.tensor import Tensor
+from mnnconv.runtime.planning.views import adjacent, dense, relaid
 
 # Fewer rows than this are not worth a thread: the time goes into reading the weights.
 MIN_BLOCK_ROWS = 4

@@ -7,10 +7,11 @@ import math
 from collections.abc import Collection, Sequence
 
 from mnnconv.ir import Node, ops
+from mnnconv.runtime.cpu.arithmetic import compute
 from mnnconv.runtime.cpu.builder import Builder
-from mnnconv.runtime.cpu.script import Script
-from mnnconv.runtime.cpu.strided import FUNCTION_COST, PASS_COST, compute, copy, dense, scalar
-from mnnconv.runtime.cpu.tensor import Tensor
+from mnnconv.runtime.cpu.script import FUNCTION_COST, PASS_COST, Script
+from mnnconv.runtime.planning.tensor import Tensor
+from mnnconv.runtime.planning.views import dense, scalar
 
 _KINDS = {"sum": "sum", "mean": "sum", "prod": "product", "max": "highest", "min": "lowest"}
 STRIP_VECTORS = 4  # as in reduce.c
@@ -102,7 +103,7 @@ def group_norm(node: Node, b: Builder) -> str:
         by_channel = _reduced(b, values, "mean", range(2, x.rank))
         members = by_channel.split(1, op.groups, x.shape[1] // op.groups)
         spread = Tensor.empty(by_channel.shape)
-        copy(b, _reduced(b, members, "mean", [2]), spread.split(1, *members.shape[1:3]))
+        b.copy(_reduced(b, members, "mean", [2]), spread.split(1, *members.shape[1:3]))
         return spread
 
     centred = compute(b, "sub", [x, group_means(x)])

@@ -10,12 +10,14 @@ from functools import partial
 import numpy as np
 
 from mnnconv.ir import BOOL, F32, I8, I32, INT_MAX, U8, Const, Node, Op, ops
-from mnnconv.runtime.cpu import attention, dense, images, movement, reduction, separable
+from mnnconv.runtime.cpu import attention, dense, images, reduction, separable
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.convolution import convolution
 from mnnconv.runtime.cpu.elementwise import can_compute, cast, elementwise
 from mnnconv.runtime.cpu.flow import Flow, Step
+from mnnconv.runtime.cpu.gather import can_gather, gather
 from mnnconv.runtime.cpu.recurrent import recurrent
+from mnnconv.runtime.planning import movement
 
 MAX_RANK = 10  # as in loops.h
 FLOATS, WORDS, ANY = {F32}, {F32, I32, BOOL}, {F32, I32, BOOL, I8, U8}
@@ -63,7 +65,7 @@ ENTRIES: dict[type[Op], Entry] = {
     ops.Concat: Entry(alone(movement.concat), ANY),
     ops.Tile: Entry(alone(movement.tile), ANY, _half_rank),
     ops.Pad: Entry(alone(movement.pad), ANY, movement.can_pad),
-    ops.Gather: Entry(alone(movement.gather), ANY, movement.can_gather),
+    ops.Gather: Entry(alone(gather), ANY, can_gather),
     **dict.fromkeys([ops.Reshape, ops.Squeeze, ops.Unsqueeze], Entry(alone(movement.reshape), ANY)),
     **dict.fromkeys([ops.RNN, ops.LSTM, ops.GRU], Entry(alone(recurrent), FLOATS)),
     **dict.fromkeys(

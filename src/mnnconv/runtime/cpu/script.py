@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from mnnconv.kernels.calls import Call, Kernel
 from mnnconv.runtime.arena import Lifetime, place
+from mnnconv.runtime.cpu.loops import loops_of, walk_of
 from mnnconv.runtime.cpu.machine import Machine
-from mnnconv.runtime.cpu.tensor import Buffer, Tensor
+from mnnconv.runtime.planning.tensor import Buffer, Tensor
 
 ALIGNMENT = 64
 # Handing a task to another thread costs about a microsecond, so a task gets at least a few times that in cycles.
 MIN_TASK_WORK = 8000
 # More tasks than threads let a fast thread take over from a slow one.
 TASKS_PER_THREAD = 8
+# Cycles per vector of a pass through the second-level cache, and of a transcendental function.
+PASS_COST, FUNCTION_COST = 4, 20
 
 
 @dataclass(slots=True)
@@ -47,6 +48,15 @@ class Script:
         kernel = self.machine.kernels[kernel] if isinstance(kernel, str) else kernel
         space = Buffer((scratch + -scratch % ALIGNMENT) * (threads if tasks > 1 else 1)) if scratch else None
         self.commands.append(Command(kernel, *kernel.encode(arguments), items, tasks, space))
+
+    def copy(self, x: Tensor, y: Tensor) -> None:
+        """y = x, broadcast."""
+        if not y.size:
+            return
+        loops = loops_of(y, [x if x.shape == y.shape else x.broadcast(y.shape)])
+        rows = None if loops[0][2] in (0, 1) else next((i for i, loop in enumerate(loops) if loop[2] == 1), None)
+        items, walk = walk_of(loops, ("y_strides", "x_strides"), rows)
+        self.call("copy", items, self.machine.vectors(y.size) * PASS_COST, x=x, y=y, size=y.itemsize, **walk)
 
     def offer(self, old: Tensor, new: Tensor) -> None:
         """Let `new` take the place of `old`, which the last command reads only where it then writes `new`."""
@@ -94,9 +104,3 @@ class Script:
 
 def _target(buffer: Buffer) -> Any:
     return buffer.slot if buffer.array is None else buffer.array
-
-
-def nest(loops: Sequence[Sequence[int]], *names: str) -> tuple[dict[str, Any], dict[str, Any], int]:
-    """From the result of `merge_axes`: a C `nest`, each view's strides under its name, and the number of rounds."""
-    extents, *strides = zip(*loops, strict=True) if loops else [()] * (1 + len(names))
-    return {"rank": len(loops), "extent": extents}, dict(zip(names, strides, strict=True)), math.prod(extents)

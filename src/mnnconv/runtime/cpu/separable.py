@@ -10,10 +10,10 @@ from mnnconv.ir import Node, channels_last, ops
 from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.flow import Flow, Step
-from mnnconv.runtime.cpu.layer import Layer, follow
-from mnnconv.runtime.cpu.strided import adjacent, pitched
-from mnnconv.runtime.cpu.tensor import Tensor
 from mnnconv.runtime.cpu.windows import FEW_CHANNELS, Convolution, spacing
+from mnnconv.runtime.planning.layer import Layer, follow
+from mnnconv.runtime.planning.tensor import Tensor
+from mnnconv.runtime.planning.views import adjacent, pitched
 
 # A band has about this many pixels, which is enough for a product to be efficient.
 BAND_PIXELS = 48

@@ -8,11 +8,12 @@ import numpy as np
 
 from mnnconv.ir import Const, Value
 from mnnconv.runtime.cpu import gemm
+from mnnconv.runtime.cpu.arithmetic import compute
 from mnnconv.runtime.cpu.builder import Builder
-from mnnconv.runtime.cpu.layer import Epilogue
+from mnnconv.runtime.cpu.epilogue import Epilogue
 from mnnconv.runtime.cpu.script import Script
-from mnnconv.runtime.cpu.strided import compute, copy, pitched
-from mnnconv.runtime.cpu.tensor import Tensor
+from mnnconv.runtime.planning.tensor import Tensor
+from mnnconv.runtime.planning.views import pitched
 
 PRODUCTS = 7
 
@@ -91,7 +92,7 @@ def _factorize(script: Script, w: Tensor, layout: gemm.Panels, data: Tensor) -> 
     halves = w.slice(0, 0, depth), w.slice(0, depth, None)
     (b11, b12), (b21, b22) = ((half.slice(1, 0, columns), half.slice(1, columns, None)) for half in halves)
     for source, target in (b11, first), (b21, second), (b22, last):
-        copy(script, source, target)
+        script.copy(source, target)
     for target, *operands in (t1, b12, b11), (t2, b22, t1), (t3, b22, b12), (t4, b21, t2):
         compute(script, "sub", operands, target)
     gemm.Panels(layout.machine, PRODUCTS * depth, columns, layout.panel).fill(script, factors, data)

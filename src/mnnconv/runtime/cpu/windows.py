@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 from mnnconv.ir import ops
 from mnnconv.runtime.cpu.builder import Builder
-from mnnconv.runtime.cpu.layer import Epilogue, Layer
+from mnnconv.runtime.cpu.epilogue import Epilogue
 from mnnconv.runtime.cpu.script import Script
-from mnnconv.runtime.cpu.strided import adjacent, padded
-from mnnconv.runtime.cpu.tensor import Sizes, Tensor
+from mnnconv.runtime.planning.layer import Layer
+from mnnconv.runtime.planning.tensor import Sizes, Tensor
+from mnnconv.runtime.planning.views import adjacent, padded
 
 # An input with this few channels, such as a picture, is read in whatever layout it has.
 FEW_CHANNELS = 4

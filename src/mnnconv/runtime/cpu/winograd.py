@@ -12,10 +12,10 @@ from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.runtime.cpu.script import Script
-from mnnconv.runtime.cpu.strided import adjacent
-from mnnconv.runtime.cpu.tensor import Tensor
-from mnnconv.runtime.cpu.transforms import Transform, transform
 from mnnconv.runtime.cpu.windows import Convolution, spacing
+from mnnconv.runtime.planning.tensor import Tensor
+from mnnconv.runtime.planning.transforms import Transform, transform
+from mnnconv.runtime.planning.views import adjacent
 
 Tiling = tuple[Transform, Transform]
 

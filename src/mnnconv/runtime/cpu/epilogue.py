@@ -1,0 +1,39 @@
+"""The arguments of a C `epilogue`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mnnconv.ir import Value
+from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.planning.layer import NO_CLIP, Layer
+from mnnconv.runtime.planning.tensor import Tensor
+from mnnconv.runtime.planning.views import adjacent
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """A layer's stages as tensors. The residual has the shape of the output as the kernel sees it, channels last."""
+
+    fields: dict[str, Any]
+    residual: Tensor | None = None
+
+    @staticmethod
+    def of(b: Builder, layer: Layer, bias: Value | None = None, channels: int = -1) -> Epilogue:
+        """`channels` is the axis of the layer's output that the kernel sees last."""
+        vectors = {"bias": bias, "slope": layer.slope, **dict(zip(("scale", "shift"), layer.affine, strict=False))}
+        fields: dict[str, Any] = {name: adjacent(b, b[value]) for name, value in vectors.items() if value}
+        fields |= {"low": layer.clip.low, "high": layer.clip.high, "function": layer.function, "alpha": layer.alpha}
+        if not layer.residual:
+            return Epilogue(fields)
+        return Epilogue(fields, adjacent(b, b[layer.residual].broadcast(layer.output.type.sizes).move(channels, -1)))
+
+    def with_residual(self, residual: Tensor | None) -> Epilogue:
+        return replace(self, residual=residual)
+
+    def arguments(self, residual_stride: int | None = None) -> dict[str, Any]:
+        return {**self.fields, "residual": self.residual, "residual_stride": residual_stride}
+
+
+NO_EPILOGUE = Epilogue({"low": NO_CLIP.low, "high": NO_CLIP.high})

@@ -167,3 +167,46 @@ def test_output_of_unknown_rank_needs_fixed_sizes():
 def test_squeeze_of_every_axis():
     model = parse("g (float[n,3,h,w] x) => (float[n,4] y) { s = Squeeze(x) y = Gemm(s, w) }", w=randn(3, 4))
     check(model, {"x": randn(2, 3, 1, 1)}, {"x": randn(5, 3, 1, 1)})
+
+
+def test_several_outputs_follow_their_declarations():
+    model = parse("""g (float[n,1] x) => (float[n] a, float[n] b, float[n] c) {
+        a = Squeeze(x)
+        e = Exp(x)
+        b = Squeeze(e)
+        m = Neg(x)
+        c = Squeeze(m)
+    }""")
+    check(model, {"x": randn(2, 1)}, {"x": randn(5, 1)})
+
+
+def test_rank_that_differs_only_inside_a_branch():
+    model = parse("""g (bool c, float[n,3] x) => (float[?] y) <int64[1] flat = {-1}> {
+        s = If(c) <
+            then_branch = t () => (float[] a) { a = Squeeze(x) },
+            else_branch = f () => (float[] b) { b = Neg(x) }>
+        y = Reshape(s, flat)
+    }""")
+    check(model, *({"c": c, "x": randn(n, 3)} for c in (TRUE, FALSE) for n in (1, 2)))
+
+
+def test_scan_of_opset_8_has_a_batch_axis():
+    text = """g (float[2,3] h, float[2,4,3] x) => (float[2,3] last, float[2,4,3] y) {
+        last, y = Scan("", h, x) <num_scan_inputs = 1, directions = [1],
+            body = b (float[3] s, float[3] a) => (float[3] next, float[3] entry) {
+                next = Add(s, a)
+                entry = Tanh(next)
+            }>
+    }"""
+    check(parse(text, 8), {"h": randn(2, 3), "x": randn(2, 4, 3)})
+
+
+def test_optional_values():
+    model = parse("""g (float[2] x) => (float[2] y, bool some, bool none) {
+        full = Optional(x)
+        empty = Optional <type = float[2]> ()
+        y = OptionalGetElement(full)
+        some = OptionalHasElement(full)
+        none = OptionalHasElement(empty)
+    }""")
+    check(model, {"x": randn(2)})

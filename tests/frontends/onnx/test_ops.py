@@ -128,6 +128,15 @@ def test_determinant():
     check_op("Det", randn(2, 5, 5), unknown=(0,))
 
 
+def test_mel_filter_bank():
+    model = parse("""g (float[2,33] x) => (float[2,8] y)
+    <int64 bands = {8}, int64 length = {64}, int64 rate = {16000}, float low = {20}, float high = {7600}> {
+        filters = MelWeightMatrix(bands, length, rate, low, high)
+        y = MatMul(x, filters)
+    }""")
+    check(model, {"x": randn(2, 33)})
+
+
 def test_non_max_suppression_of_no_box():
     boxes, scores = positive(1, 6, 4), positive(1, 2, 6)
     check_op("NonMaxSuppression", boxes, scores, [LARGEST], [0.2], [0.3], center_point_box=1, unknown=(1,))

@@ -77,10 +77,11 @@ def test_dynamically_quantized_lstm(tmp_path, per_channel):
 
 @pytest.mark.parametrize("kind", ["int16", "uint16", "int4", "uint4"])
 def test_other_widths_saturate_where_they_should(kind):
-    model = parse(
-        "g (float[40] x) => (float[40] y) <float s = {0.25}> { q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }",
-        21,
-    )
+    text = """g (float[40] x) => (float[40] y) <float s = {0.25}> {
+        q = QuantizeLinear(x, s, z)
+        y = DequantizeLinear(q, s, z)
+    }"""
+    model = parse(text, 21)
     model.graph.initializer.append(onnx.helper.make_tensor("z", onnx.TensorProto.DataType.Value(kind.upper()), [], [3]))
     check(model, {"x": randn(40) * np.logspace(0, 5, 40, dtype=np.float32)})
 

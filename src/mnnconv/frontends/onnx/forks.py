@@ -19,7 +19,7 @@ Arm = Callable[[], list[Any]]
 
 
 class Fork(Exception):
-    """Raised in place of results that differ in rank. Each arm gives them for one side of the condition."""
+    """Raised in place of results that differ in rank. Each arm gives them for one side, or forks again."""
 
     def __init__(self, condition: Value, then: Arm, otherwise: Arm) -> None:
         self.condition = condition
@@ -49,8 +49,8 @@ def choose(condition: Value, then: Arm, otherwise: Arm) -> list[Any]:
             results = arms[side]()
         except ShapeError as error:
             raise _Dead(side, str(error)) from None
-        except Fork as inner:
-            raise UnsupportedError(inner.refusal()) from None
+        except Fork:
+            raise Fork(condition, then, otherwise) from None
         forms.append([_form(y) for y in results])
         if forms[0] != forms[-1]:
             raise Fork(condition, then, otherwise)

@@ -16,7 +16,7 @@ from mnnconv.frontends.onnx.standard import check_model_opset
 from mnnconv.frontends.onnx.tensors import code_of, dtype_of
 from mnnconv.frontends.onnx.translate import FAILED, Incomplete, Translator
 from mnnconv.frontends.selection import Selection
-from mnnconv.ir import F32, Graph, Type, Value
+from mnnconv.ir import F32, Graph, ShapeError, Type, Value
 
 log = logging.getLogger(__name__)
 
@@ -100,23 +100,29 @@ def _results(translator: Translator, graph: Body, inputs: Mapping[str, Any], out
     except Incomplete:
         return []
     except Fork as fork:
-        results = _declared_arm(fork, [graph.declared.get(name) for name in outputs])
-        if not results:
-            translator.findings.problems.append(Problem(fork.refusal(), fork.node))
-        return results
-
-
-def _declared_arm(fork: Fork, declared: Sequence[Declared | None]) -> list[Any]:
-    """The outputs' ranks depend on the inputs: the side that gives the ranks which the model declares."""
-    ranks = [len(d.shape) if d and d.shape is not None else -1 for d in declared]
-    for arm in fork.arms:
-        results = arm()
-        if [y.rank if isinstance(y, Value) else None for y in results] == ranks:
+        shapes = [graph.declared[name].shape if name in graph.declared else None for name in outputs]
+        results = [] if None in shapes else _arm_with_ranks(fork, [len(shape or ()) for shape in shapes])
+        if results:
             log.warning(
                 "the rank of the result of node %r depends on the inputs; the converted model is right only for "
                 "those that give the outputs their declared ranks",
                 fork.node,
             )
+        else:
+            translator.findings.problems.append(Problem(fork.refusal(), fork.node))
+        return results
+
+
+def _arm_with_ranks(fork: Fork, ranks: Sequence[int]) -> list[Any]:
+    """The outputs on the first side that gives them these ranks; none if no side does."""
+    for arm in fork.arms:
+        try:
+            results = arm()
+        except Fork as inner:
+            results = _arm_with_ranks(inner, ranks)
+        except (Incomplete, ShapeError):
+            continue
+        if [y.rank if isinstance(y, Value) else None for y in results] == ranks:
             return results
     return []
 

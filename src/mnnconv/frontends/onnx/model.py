@@ -205,7 +205,8 @@ class Reader:
         return Body(list(map(self._node, proto.node)), inputs, outputs, constants, declared)
 
     def attributes(self, protos: Iterable[Any]) -> dict[str, Any]:
-        return {_text(proto.name): self._attribute(proto) for proto in protos}
+        """Names that start with two underscores are a tool's own notes, which ONNX says mean nothing."""
+        return {name: self._attribute(proto) for proto in protos if not (name := _text(proto.name)).startswith("__")}
 
     def _node(self, proto: Any) -> Node:
         op, outputs = _qualified(proto.domain, proto.op_type, proto.overload), _names(proto.output)

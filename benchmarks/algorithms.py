@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.race import header, machine, row
 from mnnconv.ir import F32, Graph, Type, Value, ops
-from mnnconv.runtime.cpu import CpuBackend, convolution, strassen, winograd
+from mnnconv.runtime.cpu import CpuBackend, Machine, convolution, strassen, winograd
 
 # (kernel, stride, channels, side of the input); a stride of -2 is a transposed convolution.
 CONVOLUTIONS = [
@@ -103,7 +103,7 @@ def compare_strassen(rounds):
             with mock.patch.object(strassen, "pays", return_value=forced):
                 programs[forced] = compile_layer(lambda x, w=w, bias=bias: ops.Dense()(x, w, bias), x)
         (direct, _, _), (seconds, _, error) = race(programs, x, rounds).values()
-        chosen = "strassen" if strassen.pays(rows, depth, columns) else "direct"
+        chosen = "strassen" if strassen.pays(Machine.detect(), rows, depth, columns) else "direct"
         speed = 2e-9 * rows * depth * columns / direct
         row(f"{rows} x {depth} x {columns}", 1000 * direct, speed, direct / seconds, chosen, f"{error:.0e}")
 
@@ -112,7 +112,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15)
     rounds = parser.parse_args().rounds
-    print(f"Speed over the direct method, one thread, {CpuBackend().machine.isa}, {machine()}\n")
+    print(f"Speed over the direct method, one thread, {Machine.detect().isa}, {machine()}\n")
     compare_winograd(rounds)
     print()
     compare_strassen(rounds)

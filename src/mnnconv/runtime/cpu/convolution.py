@@ -36,14 +36,14 @@ def _output(b: Builder, layer: Layer) -> Tensor:
 
 
 def _forward(layer: Layer, b: Builder) -> str:
-    return layer.describe(_convolve(b, Convolution.of(b, layer), _output(b, layer), layer.node))
+    return layer.describe(_convolve(b, Convolution.of(b, layer), _output(b, layer)))
 
 
-def _convolve(b: Builder, conv: Convolution, y: Tensor, node: Node) -> str:
+def _convolve(b: Builder, conv: Convolution, y: Tensor) -> str:
     """Returns the algorithm's name. The more elaborate ones have names that sort later."""
     if len(conv.kernel) == 1:
         conv, y = conv.planar(), y.unsqueeze(1)
-    if separable.is_depthwise(node):
+    if conv.is_depthwise:
         separable.emit(b, None, conv, None, y)
         return "depthwise"
     if conv.groups > 1:
@@ -53,11 +53,11 @@ def _convolve(b: Builder, conv: Convolution, y: Tensor, node: Node) -> str:
         winograd.emit(b, conv, y, tiling)
         return f"winograd {tiling[0].step}x{tiling[1].step}"
     if parts := _cheaper_unstrided(b.machine, conv):
-        return _accumulate(b, parts, y, node)
+        return _accumulate(b, parts, y)
     x, w = conv.patches(b), conv.w.move(0, -1)
     if math.prod(conv.kernel) == 1:
         pixels = x.transpose((*range(y.rank - 1), x.rank - 1))
-        return linear(b, pixels, w.transpose((w.rank - 2, w.rank - 1)), node.inputs[1], y, conv.post)
+        return linear(b, pixels, w.transpose((w.rank - 2, w.rank - 1)), y, conv.post)
     gemm.multiply(b, x, gemm.pack(b, w), y, conv.post)
     return "direct"
 
@@ -82,12 +82,12 @@ def _cheaper_unstrided(machine: Machine, conv: Convolution) -> list[Convolution]
     return parts if total * MIN_SPLIT_GAIN < winograd.cost(machine, conv, None) else []
 
 
-def _accumulate(b: Builder, parts: list[Convolution], y: Tensor, node: Node) -> str:
+def _accumulate(b: Builder, parts: list[Convolution], y: Tensor) -> str:
     """The first part adds the residual, and the last one does the rest of the epilogue."""
     total, algorithms = parts[0].post.residual, set()
     for part in parts:
         target, post = (y, part.post) if part is parts[-1] else (Tensor.empty(y.shape), NO_EPILOGUE)
-        algorithms.add(_convolve(b, replace(part, post=post.with_residual(total)), target, node))
+        algorithms.add(_convolve(b, replace(part, post=post.with_residual(total)), target))
         total = target
     return f"{max(algorithms)} by taps"
 
@@ -172,7 +172,7 @@ def _transposed(layer: Layer, b: Builder) -> str:
             seen = Tensor.of(np.zeros(seen.shape[-1], F32)).broadcast(seen.shape)
         dilations = tuple(phase.dilation for phase in phases)
         conv = Convolution(seen, taps, part.shape, ones, dilations, zeros, op.groups, post.with_residual(residual))
-        algorithms.add(_convolve(b, conv, part, layer.node))
+        algorithms.add(_convolve(b, conv, part))
     return layer.describe(f"{max(algorithms)} by phases")
 
 

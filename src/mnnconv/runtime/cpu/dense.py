@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from functools import partial
 
-from mnnconv.ir import Const, Node, Value, ops
+from mnnconv.ir import Const, Node, ops
 from mnnconv.runtime.cpu import gemm, strassen
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.epilogue import NO_EPILOGUE, Epilogue
@@ -25,7 +25,7 @@ def _follow(flow: Flow, node: Node) -> Layer:
 
 def dense(flow: Flow, node: Node) -> Step:
     layer = _follow(flow, node)
-    siblings = _siblings(flow, node) if _mergeable(layer) else []
+    siblings = _siblings(flow, node) if _mergeable(flow, layer) else []
     if len(siblings) > 1:
         return Step(siblings, partial(_merged, siblings), early=True)
     return Step(layer.nodes, partial(_dense, layer))
@@ -35,34 +35,34 @@ def _dense(layer: Layer, b: Builder) -> str:
     x, w, bias = layer.node.inputs
     y = b.output(layer.output, range(layer.output.rank))
     rows = reshaped(b, b[x], (*y.shape[:-1], b[x].shape[-1]))
-    return layer.describe(linear(b, rows, b[w].transpose((1, 0)), w, y, Epilogue.of(b, layer, bias)))
+    return layer.describe(linear(b, rows, b[w].transpose((1, 0)), y, Epilogue.of(b, layer, bias)))
 
 
-def linear(b: Builder, x: Tensor, w: Tensor, weights: Value, y: Tensor, post: Epilogue) -> str:
-    """y = post(x @ w), where the matrix `w` is a view of `weights`. Returns the name of the algorithm."""
+def linear(b: Builder, x: Tensor, w: Tensor, y: Tensor, post: Epilogue) -> str:
+    """y = post(x @ w) for a matrix `w`. Returns the name of the algorithm."""
     if y.size == y.shape[-1] and w.strides[0] == 1 and w.shape[0] >= MIN_DOT_DEPTH:
         sizes = {"depth": w.shape[0], "outputs": y.size, "w_stride": w.strides[1]}
         work = b.machine.vectors(w.size) * PASS_COST
         b.call("dot", b.machine.vectors(y.size), work, x=adjacent(b, x), w=w, y=y, post=post.arguments(), **sizes)
         return "dot"
-    if y.pitch and w.size == weights.type.size and strassen.suits(math.prod(y.shape[:-1]), weights):
+    if y.pitch and strassen.suits(b.machine, math.prod(y.shape[:-1]), w):
         strassen.emit(b, x, w, y, post)
         return "strassen"
     gemm.multiply(b, adjacent(b, x), gemm.pack(b, w), y, post)
     return "gemm"
 
 
-def _mergeable(layer: Layer) -> bool:
+def _mergeable(flow: Flow, layer: Layer) -> bool:
     x, w, bias = layer.node.inputs
     plain = not layer.stages and isinstance(w, Const) and isinstance(bias, Const)
-    return plain and not strassen.pays(math.prod(x.type.sizes[:-1]), *w.type.sizes)
+    return plain and not strassen.pays(flow.machine, math.prod(x.type.sizes[:-1]), *w.type.sizes[::-1])
 
 
 def _siblings(flow: Flow, node: Node) -> list[Node]:
     """The plain dense layers that read the same input, such as attention's three projections."""
     readers = flow.readers[node.inputs[0]]
     layers = [other for other in readers if isinstance(other.op, ops.Dense) and other not in flow.taken]
-    return [other for other in layers if _mergeable(_follow(flow, other))]
+    return [other for other in layers if _mergeable(flow, _follow(flow, other))]
 
 
 def _merged(nodes: list[Node], b: Builder) -> str:
@@ -100,6 +100,6 @@ def _matmul(layer: Layer, b: Builder) -> str:
     y = b.output(layer.output, range(x.rank))
     post = Epilogue.of(b, layer)
     if math.prod(w.shape[:-2]) == 1:
-        return layer.describe(linear(b, x, w.transpose((w.rank - 2, w.rank - 1)), layer.node.inputs[1], y, post))
+        return layer.describe(linear(b, x, w.transpose((w.rank - 2, w.rank - 1)), y, post))
     gemm.multiply(b, x.broadcast((*y.shape[:-1], x.shape[-1])), gemm.pack(b, w, w.rank - 2), y, post)
     return layer.describe("gemm")

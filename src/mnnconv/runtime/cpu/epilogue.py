@@ -33,6 +33,9 @@ class Epilogue:
         return replace(self, residual=residual)
 
     def arguments(self, residual_stride: int | None = None) -> dict[str, Any]:
+        """By default the residual's stride is the pitch of its rows."""
+        if residual_stride is None and self.residual:
+            residual_stride = self.residual.pitch
         return {**self.fields, "residual": self.residual, "residual_stride": residual_stride}
 
 

@@ -38,11 +38,14 @@ class Script:
     def call(self, kernel: str | Kernel, items: int, work: float, /, **arguments: Any) -> None:
         """Append a call of a kernel on `items` items. A `Tensor` argument stands for its first element's address.
 
-        `work` estimates the cycles that it takes. An argument `scratch` asks for the bytes that each thread needs.
+        `work` estimates the cycles that it takes. Two arguments are not the kernel's: `scratch`, the bytes
+        that each thread needs, and `grain`, the fewest items that are worth a task.
         """
-        scratch = arguments.pop("scratch", 0)
+        scratch, grain = arguments.pop("scratch", 0), arguments.pop("grain", 1)
         threads = self.machine.threads
-        tasks = max(1, min(items, int(work // MIN_TASK_WORK), threads * TASKS_PER_THREAD)) if threads > 1 else 1
+        tasks = (
+            max(1, min(items // grain, int(work // MIN_TASK_WORK), threads * TASKS_PER_THREAD)) if threads > 1 else 1
+        )
         if threads < tasks < items:
             tasks -= tasks % threads
         kernel = self.machine.kernels[kernel] if isinstance(kernel, str) else kernel

@@ -56,7 +56,7 @@ def _weight_bytes(node: Node) -> int:
 
 def _pays(flow: Flow, between: int | None, weight_bytes: int) -> bool:
     """The weights are read again for each band, so they have to stay in the cache."""
-    return 4 * (between or 0) > flow.machine.cache // 4 and weight_bytes <= flow.machine.cache // 2
+    return 4 * (between or 0) > flow.machine.cache // 2 and weight_bytes <= flow.machine.cache // 2
 
 
 def _can_expand(flow: Flow, node: Node) -> bool:
@@ -112,6 +112,7 @@ def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Con
         images * lines,
         sum(math.prod(c.shape[:-1]) * c.w.size for c in (expand, conv, project) if c) / machine.lanes,
         scratch=4 * pitch * (ring * conv.x.shape[2] + (band * width if project else 0)),
+        grain=band if expand or project else 1,
         x=x,
         x_spacing=spacing(x),
         layer={
@@ -132,5 +133,5 @@ def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Con
 
 def _product(b: Builder, name: str, conv: Convolution) -> dict[str, Any]:
     w, residual = gemm.pack(b, conv.w.move(0, -1)), conv.post.residual and pitched(b, conv.post.residual)
-    post = conv.post.with_residual(residual).arguments(residual and residual.pitch)
+    post = conv.post.with_residual(residual).arguments()
     return {name: w.layout.arguments(w.data, streamed=False), f"{name}_post": post}

@@ -6,11 +6,12 @@ import math
 
 import numpy as np
 
-from mnnconv.ir import Const, Value
+from mnnconv.ir import F32
 from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.arithmetic import compute
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.epilogue import Epilogue
+from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.runtime.cpu.script import Script
 from mnnconv.runtime.planning.tensor import Tensor
 from mnnconv.runtime.planning.views import pitched
@@ -29,16 +30,17 @@ MAX_SPREAD = 100
 SAMPLES = 16
 
 
-def suits(rows: int, weights: Value) -> bool:
-    """For the weights of a dense layer, a pointwise convolution or a product, whichever way round they are."""
-    if not isinstance(weights, Const):
+def suits(machine: Machine, rows: int, w: Tensor) -> bool:
+    """For weights [depth, columns]. They must be the whole of a constant."""
+    values = w.buffer.array
+    if values is None or values.dtype != F32 or sorted(values.squeeze().shape) != sorted(w.shape):
         return False
-    matrix = weights.array.squeeze()
-    return matrix.ndim == 2 and pays(rows, *matrix.shape) and _is_balanced(matrix)
+    return pays(machine, rows, *w.shape) and _is_balanced(values.squeeze())
 
 
-def pays(rows: int, depth: int, columns: int) -> bool:
-    gain = 1 / 8 - ADDITION_COST / depth - ADDITION_COST / columns - WEIGHT_COST / rows
+def pays(machine: Machine, rows: int, depth: int, columns: int) -> bool:
+    multiplications = 7 / 8 * 2 * machine.vectors(columns // 2) / machine.vectors(columns)
+    gain = 1 - multiplications - ADDITION_COST / depth - ADDITION_COST / columns - WEIGHT_COST / rows
     return gain >= MIN_GAIN and depth % 2 == columns % 2 == 0
 
 
@@ -73,7 +75,7 @@ def emit(b: Builder, x: Tensor, w: Tensor, y: Tensor, post: Epilogue) -> None:
         w=layout.arguments(data),
         y=y,
         y_stride=y.pitch,
-        post=post.arguments(post.residual and post.residual.pitch),
+        post=post.arguments(),
         rows=rows,
         blocks=blocks,
         row_pitch=row_pitch,

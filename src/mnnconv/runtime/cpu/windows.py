@@ -48,6 +48,10 @@ class Convolution:
     def kernel(self) -> Sizes:
         return self.w.shape[1:-1]
 
+    @property
+    def is_depthwise(self) -> bool:
+        return len(self.kernel) <= 2 and self.groups == self.x.shape[-1] == self.shape[-1] > 1
+
     def planar(self) -> Convolution:
         """A 1-D convolution as one over images of a single line."""
         if len(self.kernel) != 1:

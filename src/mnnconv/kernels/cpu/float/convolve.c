@@ -28,11 +28,9 @@ static void list_pixels(const convolve_arguments *p, isize first, isize count, i
 
 /* The next block's part of the wider of input and output. */
 static region following_rows(const product *job) {
-  const float *start = job->post.residual ? job->post.residual : job->y;
-  isize stride = job->post.residual ? job->post.residual_stride : job->y_stride;
-  if (job->a_stride > stride) start = job->a, stride = job->a_stride;
-  const isize bytes = job->rows * imax(0, stride) * (isize)sizeof(float);
-  return (region){(uintptr_t)start + bytes, bytes};
+  if (job->a_stride > job->y_stride) return rows_after(job->a, job->rows, job->a_stride);
+  if (job->post.residual) return rows_after(job->post.residual, job->rows, job->post.residual_stride);
+  return rows_after(job->y, job->rows, job->y_stride);
 }
 
 static void convolve_block(const convolve_arguments *p, isize entry, isize block, isize first_panel, isize end_panel,

@@ -18,6 +18,12 @@ typedef struct {
   isize bytes;
 } region;
 
+/* As many rows again, after `rows` rows at `start`. */
+INLINE region rows_after(const float *start, isize rows, isize stride) {
+  const isize bytes = rows * imax(0, stride) * (isize)sizeof(float);
+  return (region){(uintptr_t)start + bytes, bytes};
+}
+
 /* y = post(start + a * w), where `start` may be NULL or `y` itself.
    Element [m][k] of `a` is at the sum of a row offset and a depth offset, which by default are
    m * a_stride and k. Tables of them make it any view of a tensor, the overlapping windows of a convolution included. */

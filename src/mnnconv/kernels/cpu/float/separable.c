@@ -30,6 +30,7 @@ static void expand_lines(const separable_arguments *p, const worker *self, const
       .rows = count * width, .a = image + line * p->x_spacing.line, .a_stride = p->x_spacing.pixel,
       .depth_offsets = p->depth_offsets, .w = p->expand,
       .y = ring_line(p, self, line), .y_stride = p->pitch, .post = p->expand_post,
+      .upcoming = rows_after(image + line * p->x_spacing.line, count, p->x_spacing.line),
     });
   }
 }
@@ -74,6 +75,7 @@ static void separable(const separable_arguments *p, isize begin, isize end, work
         .rows = count * width, .a = band, .a_stride = p->pitch, .w = p->project,
         .y = y, .y_stride = p->y_spacing.pixel,
         .post = epilogue_from(&p->project_post, 0, pixel * p->project_post.residual_stride),
+        .upcoming = rows_after(y, count, p->y_spacing.line),
       });
   }
 }

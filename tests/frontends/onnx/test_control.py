@@ -210,3 +210,19 @@ def test_optional_values():
         none = OptionalHasElement(empty)
     }""")
     check(model, {"x": randn(2)})
+
+
+def test_loop_that_stacks_the_results_of_an_if():
+    model = parse("""g (int64 m, float[n,2] x) => (float[?,n,2] y) {
+        empty = SequenceEmpty()
+        list = Loop(m, "", empty) <body = b (int64 i, bool c, seq(float[]) s) => (bool again, seq(float[]) next) {
+            again = Identity(c)
+            later = Cast <to = 9> (i)
+            entry = If(later) <
+                then_branch = t () => (float[n,2] u) { u = Neg(x) },
+                else_branch = f () => (float[n,2] v) { v = Exp(x) }>
+            next = SequenceInsert(s, entry)
+        }>
+        y = ConcatFromSequence <axis = 0, new_axis = 1> (list)
+    }""")
+    check(model, *({"m": np.array(3), **feeds} for feeds in ROWS))

@@ -78,17 +78,13 @@ class Subgraph:
         return self.translator.enter(self.body, self.scope, dict(zip(names, arguments, strict=True)))
 
     def either(self, first: Callable[[], Any], second: Callable[[], Any]) -> Any:
-        """The result of `first`, or of `second` if `first` is unsupported. `second` gives None if it is no better."""
+        """The result of `first`; or, if that is unsupported, of `second`, as if `first` had not been tried."""
         problems = self.translator.findings.problems
         count = len(problems)
-        try:
+        with suppress(UnsupportedError, Incomplete):
             return first()
-        except (UnsupportedError, Incomplete):
-            found, problems[count:] = problems[count:], []
-            if (result := second()) is not None:
-                return result
-            problems += found
-            raise
+        del problems[count:]
+        return second()
 
 
 class Translator:

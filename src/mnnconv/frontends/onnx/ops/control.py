@@ -57,11 +57,17 @@ def _step(body: Subgraph, iteration: Value, carried: Sequence[Any]) -> list[Any]
 def loop_(trips: Value | None = None, condition: Value | None = None, *initial: Any, body: Subgraph) -> tuple[Any, ...]:
     trips, condition = trips and saturated(trips), condition or Const(np.array(True))
     arguments = trips, condition, initial, body
-    return body.either(lambda: _traced(*arguments), lambda: _unrolled(*arguments))
+    return body.either(lambda: _traced(*arguments, strict=True), lambda: _unrolled(*arguments) or _traced(*arguments))
 
 
-def _traced(trips: Value | None, condition: Value, initial: Sequence[Any], body: Subgraph) -> tuple[Any, ...]:
-    """A sequence that the body only appends to, once an iteration, is stacked as the loop's other entries are."""
+def _traced(
+    trips: Value | None, condition: Value, initial: Sequence[Any], body: Subgraph, strict: bool = False
+) -> tuple[Any, ...]:
+    """A sequence that the body only appends to, once an iteration, is stacked as the loop's other entries are.
+
+    With `strict`, what it appends must be sure to keep its shape.
+    """
+    uniform: dict[int, bool] = {}
     tensors = [i for i, x in enumerate(initial) if isinstance(x, Value)]
     sequences = [i for i, x in enumerate(initial) if isinstance(x, list)]
     if len(tensors) + len(sequences) < len(initial):
@@ -70,23 +76,25 @@ def _traced(trips: Value | None, condition: Value, initial: Sequence[Any], body:
     def step(iteration: Value, *carried: Value) -> tuple[Value, list[Value], list[Value]]:
         arguments: dict[int, Any] = dict(zip(tensors, carried, strict=True)) | {i: Growing(i) for i in sequences}
         again, *results = _step(body, iteration, [arguments[i] for i in range(len(initial))])
-        appended = [_appended(results[i], i, iteration) for i in sequences]
+        appended = [_appended(results[i], i) for i in sequences]
+        uniform.update(
+            (i, x.type.static or not _may_vary(x, iteration)) for i, x in zip(sequences, appended, strict=True)
+        )
+        if strict and not all(uniform.values()):
+            raise UnsupportedError("a loop that appends tensors whose shapes may differ")
         return again, [results[i] for i in tensors], [*appended, *results[len(initial) :]]
 
     outputs = iter(loop(trips, condition, [initial[i] for i in tensors], step))
     finals: dict[int, Any] = {i: next(outputs) for i in tensors}
     for i in sequences:
-        finals[i] = Stacked(build.concat([*(x.unsqueeze(0) for x in initial[i]), next(outputs)], 0))
+        finals[i] = Stacked(build.concat([*(x.unsqueeze(0) for x in initial[i]), next(outputs)], 0), uniform[i])
     return *(finals[i] for i in range(len(initial))), *outputs
 
 
-def _appended(sequence: Any, slot: int, iteration: Value) -> Value:
+def _appended(sequence: Any, slot: int) -> Value:
     if not isinstance(sequence, Growing) or sequence.slot != slot or len(sequence.appended) != 1:
         raise UnsupportedError("a loop of unknown length that does more to a sequence than append one tensor")
-    (entry,) = sequence.appended
-    if not entry.type.static and _may_vary(entry, iteration):
-        raise UnsupportedError("a loop of unknown length that appends tensors whose shapes may differ")
-    return entry
+    return sequence.appended[0]
 
 
 def _may_vary(entry: Value, iteration: Value) -> bool:

@@ -23,9 +23,15 @@ NOTHING = object()
 
 @dataclass(frozen=True)
 class Stacked:
-    """The tensors of a sequence, along a first axis."""
+    """The tensors of a sequence, along a first axis. Unless it is `uniform`, they are not sure to share a shape."""
 
     tensor: Value
+    uniform: bool = True
+
+    def checked(self) -> Value:
+        if not self.uniform:
+            raise UnsupportedError("a sequence of unknown length, of tensors whose shapes may differ")
+        return self.tensor
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,7 @@ def sequence_length(sequence: Any) -> Value:
 @translates("SequenceAt")
 def sequence_at(sequence: Any, position: Value) -> Value:
     if isinstance(sequence, Stacked):
-        return build.take(sequence.tensor, position.reshape())
+        return build.take(sequence.checked(), position.reshape())
     tensors = _listed(sequence)
     if not position.fixed and len({x.type for x in tensors}) == 1 and tensors[0].type.static:
         return build.take(build.stack(tensors, 0), position.reshape())
@@ -118,7 +124,7 @@ def concat_from_sequence(sequence: Any, *, axis: int, new_axis: int = 0) -> Valu
     if not isinstance(sequence, Stacked):
         require(_listed(sequence), "the sequence is empty")
         return (build.stack if new_axis else build.concat)(sequence, axis)
-    x = sequence.tensor
+    x = sequence.tensor if new_axis else sequence.checked()  # stacking needs equal shapes in the source too
     axis = normal_axis(axis, x.rank if new_axis else x.rank - 1)
     y = x.transpose([*range(1, axis + 1), 0, *range(axis + 1, x.rank)])
     return y if new_axis else y.reshape(*[0] * axis, -1, *y.dims()[axis + 2 :])

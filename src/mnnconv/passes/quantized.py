@@ -27,7 +27,7 @@ def rearranged(w: Value, op: ops.Transpose | ops.Reshape | ops.Squeeze | ops.Uns
     for before, after in sizes.runs(sizes.dims(q), sizes.dims(moved)):
         if axis in before and len(after) == 1:
             # The new axis merges the channels with others, each element of which repeats their parameters.
-            index = np.indices([q.shape[each] for each in before])[before.index(axis)].ravel()
+            index = np.indices([q.type.sizes[each] for each in before])[before.index(axis)].ravel()
             return replace(w.op, axis=after[0])(moved, *(ops.Gather(0)(v, index) for v in (scale, zero)))
     return None
 

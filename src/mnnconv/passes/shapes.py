@@ -57,6 +57,17 @@ def fold_known_sizes(node: Node) -> Value | None:
     return None
 
 
+@rule(ops.Gather)
+def read_size_earlier(node: Node) -> Value | None:
+    """A size that a copying op hands on is read from its input, so that no copy is made only to be measured."""
+    match node.inputs[0], sizes.items(node.output):
+        case Value(op=ops.Shape(), inputs=[x]), [size] if x.op and x.op.copies and node.output.rank == 0:
+            source = x.inputs[0]
+            if isinstance(size, sizes.Unknown) and size in sizes.dims(source):
+                return source.dim(sizes.dims(source).index(size))
+    return None
+
+
 @rule(*RESHAPES)
 def merge_reshapes(node: Node) -> Value | None:
     x, wanted = node.inputs[0], sizes.dims(node.output)
@@ -143,6 +154,7 @@ RULES = (
     merge_casts,
     fold_known_sizes,
     keep_shapes_int32,
+    read_size_earlier,
     merge_reshapes,
     fix_reshape_target,
     keep_reduced_axes,

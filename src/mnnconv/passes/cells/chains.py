@@ -22,7 +22,7 @@ def join_steps(graph: Graph) -> Graph:
         return graph
     mapping: dict[Value, Value] = {}
     for node in sorted(graph.nodes, key=lambda node: (levels[node], node not in chains)):
-        if len(chain := chains.get(node, ())) < 2:
+        if len(chain := chains.get(node, [])) < 2:
             replay([node], mapping)
         elif node is chain[0]:
             with named(node.name):

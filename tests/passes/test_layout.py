@@ -65,5 +65,6 @@ def test_a_transposed_tensor_says_so_in_its_name():
     x = tensor(1, 4, 5, 3)
     y = ops.RELU(nhwc_conv(x))
     y.name = "relu"
-    assert passes.source_of(optimized(x, nhwc_conv(y)).nodes[1].output.name) == ("relu", (0, 3, 1, 2))
+    graph = optimized(x, nhwc_conv(y))
+    assert passes.source_of(graph.nodes[1].output.name) == ("relu", (0, 3, 1, 2))
     assert passes.source_of("odd@1,1") == ("odd@1,1", None)

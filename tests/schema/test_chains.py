@@ -25,7 +25,9 @@ def step(rng, x):
         lambda: x.reshape(*x.dims()[:axis], factors[0], -1, *x.dims()[axis + 1 :]) if factors and x.rank < 6 else x,
         lambda: x.unsqueeze(axis) if x.rank < 5 else x,
         lambda: build.concat([x, x.slice(axis, 0, 1), -x][:: rng.choice([1, -1])], axis),
-        lambda: build.pad(x, [*[(0, 0)] * axis, (start, 1)], rng.choice(["constant", "edge", "symmetric"]), float(start)),
+        lambda: build.pad(
+            x, [*[(0, 0)] * axis, (start, 1)], rng.choice(["constant", "edge", "symmetric"]), float(start)
+        ),
         lambda: ops.Tile()(x, [1 + (i == axis) for i in range(x.rank)]),
         lambda: ops.Broadcast()(x.slice(axis, 0, 1), ops.Shape()(x)),
         lambda: build.take(x, -1 if start and x.rank > 1 else [0, -1], axis),
@@ -41,7 +43,7 @@ def step(rng, x):
         lambda: ops.Pool(kind="max", window=(2, 2), **unit)(x) if image else x,
         lambda: ops.ChannelAffine()(x, randn(channels), randn(channels)) if channels else x,
         lambda: ops.Resize("linear", "half_pixel")(x, [2.0, 1.0]) if image else x,
-    ]  # fmt: skip
+    ]
     return steps[rng.integers(len(steps))]()
 
 

@@ -97,10 +97,22 @@ def test_outputs_that_are_inputs_constants_or_each_other():
 
 
 RESIZED = {
-    "matmul": (lambda a, b: ops.MatMul()(a, b), [((1, 1, 2, 3), (1, 1, 3, 2)), ((2, 1, 3, 4), (1, 5, 4, 2)), ((2, 3, 1, 4), (2, 3, 4, 5))]),
-    "binary": (lambda a, b: [a - b, ops.Binary("gt")(a, b), ops.RELU(a + b)], [((1, 1), (1, 1)), ((2, 3), (2, 3)), ((2, 1), (1, 3)), ((1, 3), (4, 3)), ((3, 3), (1, 1))]),
+    "matmul": (
+        lambda a, b: ops.MatMul()(a, b),
+        [((1, 1, 2, 3), (1, 1, 3, 2)), ((2, 1, 3, 4), (1, 5, 4, 2)), ((2, 3, 1, 4), (2, 3, 4, 5))],
+    ),
+    "binary": (
+        lambda a, b: [a - b, ops.Binary("gt")(a, b), ops.RELU(a + b)],
+        [((1, 1), (1, 1)), ((2, 3), (2, 3)), ((2, 1), (1, 3)), ((1, 3), (4, 3)), ((3, 3), (1, 1))],
+    ),
     "movement": (
-        lambda a, b: [a.transpose((2, 0, 1)), ops.Broadcast()(a, ops.Shape()(b)), build.concat([a, a], 1), a.slice(2, 1), ops.Tile()(a, [1, 2, 1])],
+        lambda a, b: [
+            a.transpose((2, 0, 1)),
+            ops.Broadcast()(a, ops.Shape()(b)),
+            build.concat([a, a], 1),
+            a.slice(2, 1),
+            ops.Tile()(a, [1, 2, 1]),
+        ],
         [((1, 1, 2), (1,)), ((2, 1, 4), (4,)), ((2, 3, 2), (2,)), ((1, 5, 3), (1,))],
     ),
     "gathers": (
@@ -108,10 +120,15 @@ RESIZED = {
         [((1, 1), (1, 1)), ((3, 4), (3, 2)), ((5, 2), (2, 6)), ((2, 2), (1, 1))],
     ),
     "rows": (
-        lambda a, b: [ops.GatherND()(a, (b * 0.0).astype(I64).reshape(-1, 1) - 1), ops.CumSum(0)(a), ops.Softmax(0)(a), ops.LayerNorm(1, 1e-3)(a)],
+        lambda a, b: [
+            ops.GatherND()(a, (b * 0.0).astype(I64).reshape(-1, 1) - 1),
+            ops.CumSum(0)(a),
+            ops.Softmax(0)(a),
+            ops.LayerNorm(1, 1e-3)(a),
+        ],
         [((1, 1), (1,)), ((3, 4), (5,)), ((2, 20), (2,))],
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", RESIZED)

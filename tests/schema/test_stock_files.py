@@ -52,8 +52,12 @@ def test_real_conversions(entry, tmp_path):
     assert_as_in_stock(convert(entry["file"], tmp_path, entry["framework"], *flags), manifest_inputs(entry), 1e-3)
 
 
-LSTM = 'g (float[3,2,3] x) => (float[3,2,2,4] y) { y = LSTM <hidden_size=4, direction="bidirectional"> (x, w, r, b) }'
-GRU = "g (float[3,2,3] x) => (float[3,1,2,4] y, float[1,2,4] h) { y, h = GRU <hidden_size=4, linear_before_reset=1> (x, gw, gr, gb) }"
+LSTM = """g (float[3,2,3] x) => (float[3,2,2,4] y, float[2,2,4] h, float[2,2,4] c) {
+    y, h, c = LSTM <hidden_size=4, direction="bidirectional"> (x, w, r, b)
+}"""
+GRU = """g (float[3,2,3] x) => (float[3,1,2,4] y, float[1,2,4] h) {
+    y, h = GRU <hidden_size=4, linear_before_reset=1> (x, gw, gr, gb)
+}"""
 LOOP = """g (float[3,2,3] x, int64 trips) => (float[3,2,3] z, float[N,2,3] s) {
     yes = Constant <value=bool {1}> ()
     z, s = Loop (trips, yes, x) <body = b (int64 i, bool c, float[3,2,3] v) => (bool d, float[3,2,3] u, float[2,3] e) {
@@ -151,17 +155,23 @@ OPS = {
         for size, pad in ((2, 0), (2, 1), (3, 1), (7, 0))
     ],
     "same pool": lambda n: n("Pooling", pool_table("AVEPOOL", 3, 2, padType="SAME"), n.input(IMAGE, "NHWC")),
-    "pool 3d": lambda n: n("Pooling3D", t.Pool3D(kernels=[2, 2, 2], strides=[1, 2, 2], pads=[0, 0, 0]), n.packed(randn(1, 3, 3, 4, 4))),
+    "pool 3d": lambda n: n(
+        "Pooling3D", t.Pool3D(kernels=[2, 2, 2], strides=[1, 2, 2], pads=[0, 0, 0]), n.packed(randn(1, 3, 3, 4, 4))
+    ),
     "conv 3d": lambda n: n(
         "Convolution3D",
         t.Convolution3D(
-            common=t.Convolution3DCommon(kernels=[2, 3, 1], strides=[1, 1, 2], dilates=[1, 1, 1], pads=[0, 1, 0], inputCount=3, outputCount=2),
+            common=t.Convolution3DCommon(
+                kernels=[2, 3, 1], strides=[1, 1, 2], dilates=[1, 1, 1], pads=[0, 1, 0], inputCount=3, outputCount=2
+            ),
             weight=randn(2, 3, 2, 3, 1),
             bias=randn(2),
         ),
         n.packed(randn(1, 3, 3, 4, 4)),
     ),
-    "same deconv": lambda n: n("Deconvolution", conv_table(randn(4, 3, 3, 4), 3, strideX=2, strideY=2, padMode="SAME"), n.packed(IMAGE)),
+    "same deconv": lambda n: n(
+        "Deconvolution", conv_table(randn(4, 3, 3, 4), 3, strideX=2, strideY=2, padMode="SAME"), n.packed(IMAGE)
+    ),
     "sized deconv": lambda n: n(
         "Deconvolution",
         conv_table(randn(4, 3, 3, 3), 3, strideX=2, strideY=2, padMode="SAME", hasOutputShape=True),
@@ -178,10 +188,18 @@ OPS = {
         n("Normalize", t.Normalize(eps=1e-6, scale=randn(4)), n.packed(IMAGE)),
         n("Normalize", t.Normalize(eps=1e-6, scale=randn(4), acrossSpatial=1), n.packed(IMAGE[:1])),
     ],
-    "inner layer norm": lambda n: n("LayerNorm", t.LayerNorm(axis=[1], epsilon=1e-3, gamma=randn(4), beta=randn(4, seed=1)), n.input(IMAGE)),
+    "inner layer norm": lambda n: n(
+        "LayerNorm", t.LayerNorm(axis=[1], epsilon=1e-3, gamma=randn(4), beta=randn(4, seed=1)), n.input(IMAGE)
+    ),
     "caffe lstm": lambda n: n(
         "LSTM",
-        t.LSTM(outputCount=5, weightSize=80, weightI=to_blob(randn(20, 4)), weightH=to_blob(randn(20, 5)), bias=to_blob(randn(20))),
+        t.LSTM(
+            outputCount=5,
+            weightSize=80,
+            weightI=to_blob(randn(20, 4)),
+            weightH=to_blob(randn(20, 5)),
+            bias=to_blob(randn(20)),
+        ),
         n.packed(STEPS[:1]),
     ),
     "activations": lambda n: [
@@ -201,7 +219,14 @@ OPS = {
         n("Crop", t.Crop(axis=2, offset=[1]), x, n.input(randn(1, 1, 3, 2))),
     ],
     "masked slices": lambda n: [
-        n("StridedSlice", t.StridedSliceParam(beginMask=1, endMask=4, shrinkAxisMask=2), x := n.input(IMAGE), [1, -1, 1], [2, 0, 0], [1, 1, 2]),
+        n(
+            "StridedSlice",
+            t.StridedSliceParam(beginMask=1, endMask=4, shrinkAxisMask=2),
+            x := n.input(IMAGE),
+            [1, -1, 1],
+            [2, 0, 0],
+            [1, 1, 2],
+        ),
         n("StridedSlice", t.StridedSliceParam(ellipsisMask=1), x, [0, 1], [0, 4], [1, 1]),
         n("StridedSlice", t.StridedSliceParam(newAxisMask=1), x, [0, 1], [0, 2], [1, 1]),
         n("StridedSlice", t.StridedSliceParam(), x, [0, 1], [1, 3], [1, 1], n.input(randn(1, 2, 5, 6))),
@@ -217,7 +242,7 @@ OPS = {
     "space and batch": lambda n: n(
         "BatchToSpaceND",
         t.SpaceBatch(blockShape=to_blob(i32([2, 2])), padding=to_blob(i32([[0, 0], [0, 0]]))),
-        n("SpaceToBatchND", t.SpaceBatch(), n.input(randn(2, 4, 6, 3), "NHWC"), [2, 2], [[0, 0], [0, 0]]),
+        n("SpaceToBatchND", t.SpaceBatch(), n.packed(randn(2, 3, 4, 6)), [2, 2], [[0, 0], [0, 0]]),
     ),
     "indexing": lambda n: [
         n("OneHot", t.OneHotParam(axis=1), n.input(ints(2, 3, low=0, high=3)), i32(4), 2.0, -1.0),
@@ -233,20 +258,35 @@ OPS = {
     ],
     "priors": lambda n: n(
         "PriorBox",
-        t.PriorBox(minSizes=np.array([3, 5], F32), maxSizes=np.array([4, 9], F32), aspectRatios=np.array([2, 1], F32), flip=True, clip=True, variances=randn(4), offset=0.5, stepWidth=4),
+        t.PriorBox(
+            minSizes=np.array([3, 5], F32),
+            maxSizes=np.array([4, 9], F32),
+            aspectRatios=np.array([2, 1], F32),
+            flip=True,
+            clip=True,
+            variances=randn(4),
+            offset=0.5,
+            stepWidth=4,
+        ),
         n.packed(IMAGE),
         n.packed(randn(1, 3, 20, 24)),
     ),
     "post-processing": lambda n: n(
         "DetectionPostProcess",
-        t.DetectionPostProcessParam(maxDetections=4, maxClassesPerDetection=1, iouThreshold=0.4, numClasses=3, centerSizeEncoding=np.array([10, 10, 5, 5], F32)),
+        t.DetectionPostProcessParam(
+            maxDetections=4,
+            maxClassesPerDetection=1,
+            iouThreshold=0.4,
+            numClasses=3,
+            centerSizeEncoding=np.array([10, 10, 5, 5], F32),
+        ),
         n.input(randn(1, 30, 4)),
         n.input(randn(1, 30, 4, seed=1)),
         np.abs(randn(30, 4)),
         outputs=4,
     ),
     "sequences": lambda n: sequence(n),
-}  # fmt: skip
+}
 
 
 def sequence(n):

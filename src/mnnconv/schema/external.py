@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -54,7 +54,7 @@ def load(net: t.Net, model: PathLike, checksum: str | None) -> None:
     """Put the external arrays of `net` back in its tables, as views of the weight file."""
     files: dict[Path, bytes] = {}
     for op in _ops(net):
-        external = getattr(op.main, "external", ())
+        external: Sequence[int] = getattr(op.main, "external", ())
         if len(external) < 2:
             continue
         path = _beside(model, op.externalPath) if op.externalPath else weight_path(model)

@@ -99,7 +99,7 @@ def _parse(kind: Kind, value: Any, where: str) -> Any:
         return _numbers(cast("list", value), kind.dtype, where)
     if isinstance(kind, Vector):
         return [_parse(kind.element, item, where) for item in value]
-    return value if kind is str else _parse_table(cast("type[t.Table]", kind), dict(value))
+    return value if kind is str else _parse_table(cast("type[t.Table]", kind), cast("dict", value))
 
 
 def _parse_table(cls: type[t.Table], given: dict[str, Any]) -> t.Table:

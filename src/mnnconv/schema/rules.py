@@ -7,13 +7,14 @@ file's own, and from simpler IR ops, which are lowered in turn. A raising takes 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import Const, Graph, Op, Operand, ShapeError, Type, Value
 from mnnconv.schema import tables as t
+from mnnconv.schema.counts import Counts
 
 T = TypeVar("T")
 P = TypeVar("P", bound=t.Table)
@@ -54,7 +55,7 @@ class Target:
     uses: Counter[Value]
     weight_copies: int
     #: The integers that are small enough for float32.
-    counts: Container[Value]
+    counts: Counts
     #: Add a subgraph to the file.
     subgraph: Callable[[Graph], t.SubGraphProto]
 

@@ -22,7 +22,7 @@ _BINARY: dict[ops.BinaryKind, str] = {
     "eq": "EQUAL", "ne": "NOTEQUAL", "lt": "LESS", "le": "LESS_EQUAL", "gt": "GREATER", "ge": "GREATER_EQUAL",
     "and": "BITWISE_AND", "or": "BITWISE_OR", "xor": "BITWISE_XOR", "shl": "LEFTSHIFT", "shr": "RIGHTSHIFT",
 }  # fmt: skip
-_KINDS = flipped(_BINARY) | {"LOGICALXOR": "xor"}
+_KINDS: dict[str, ops.BinaryKind] = flipped(_BINARY) | {"LOGICALXOR": "xor"}
 # Logic on 0 and 1 is written as arithmetic, which every backend of stock has.
 _LOGIC: dict[ops.BinaryKind, ops.BinaryKind] = {"and": "mul", "or": "max", "xor": "ne"}
 _EXTREMES: dict[Op | None, ops.BinaryKind] = {ops.Binary("lt"): "min", ops.Binary("gt"): "max"}

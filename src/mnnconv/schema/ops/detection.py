@@ -17,9 +17,13 @@ rules = Rules()
 _MAX_PRIORS_PER_CELL = 1024
 
 
+def _listed(vector: np.ndarray | None) -> list[float]:
+    return [] if vector is None else vector.tolist()
+
+
 def _prior_sizes(table: t.PriorBox) -> np.ndarray:
     """The (width, height) of each box of a cell."""
-    least, most, given = ([] if v is None else v.tolist() for v in (table.minSizes, table.maxSizes, table.aspectRatios))
+    least, most, given = map(_listed, (table.minSizes, table.maxSizes, table.aspectRatios))
     if len(least) * (2 * len(given) + 2) > _MAX_PRIORS_PER_CELL or not least:
         raise ShapeError("it has no boxes, or too many")
     ratios = [1.0]
@@ -93,4 +97,4 @@ def raise_detection_post_process(site: Site, encodings: Value, scores: Value, an
     kept = build.take(ops.NonMaxSuppression()(boxes.unsqueeze(0), best.unsqueeze(0, 1), *limits), 2, 1)
     count = kept.dim(0)
     rows = [build.pad(build.take(v, kept), [(0, table.maxDetections - count)]) for v in (boxes, labels, best)]
-    return [*(v.reshape(1, table.maxDetections, *v.shape[1:]) for v in rows), count.astype(F32).unsqueeze(0)]
+    return [*(v.reshape(1, table.maxDetections, *v.dims()[1:]) for v in rows), count.astype(F32).unsqueeze(0)]

@@ -10,8 +10,14 @@ from mnnconv.schema.rules import PACKED, Rules, Site, Target, choose, flipped, i
 
 rules = Rules()
 
-_REDUCTIONS = {"sum": "SUM", "mean": "MEAN", "prod": "PROD", "max": "MAXIMUM", "min": "MINIMUM"}
-_KINDS = flipped(_REDUCTIONS) | {"ANY": "max", "ALL": "min"}
+_REDUCTIONS: dict[ops.ReduceKind, str] = {
+    "sum": "SUM",
+    "mean": "MEAN",
+    "prod": "PROD",
+    "max": "MAXIMUM",
+    "min": "MINIMUM",
+}
+_KINDS: dict[str, ops.ReduceKind] = flipped(_REDUCTIONS) | {"ANY": "max", "ALL": "min"}
 _FEWEST_LANES, _MOST_LANES = 4, 16
 
 
@@ -39,8 +45,9 @@ def raise_reduce(site: Site, x: Value, given: Value | None = None) -> Value:
         x = x.astype(BOOL)
     elif kind in ("max", "min") and x.dtype == I32:
         x = was_bool(x) or x
-    if axes and isinstance(x.op, ops.Reduce) and x.op.kind == kind != "mean" and x.op.keepdims and table.keepDims:
-        x, axes = x.inputs[0], [*x.op.axes, *axes]
+    inner = x.op
+    if axes and isinstance(inner, ops.Reduce) and inner.kind == kind != "mean" and inner.keepdims and table.keepDims:
+        x, axes = x.inputs[0], [*inner.axes, *axes]
     return build.reduce(kind, x, axes, table.keepDims)
 
 

@@ -103,7 +103,7 @@ _PLAIN: dict[Any, Kind] = {int: Scalar("<i4"), float: Scalar("<f4"), bool: Scala
 
 
 @functools.cache
-def fields(table: type[Table]) -> tuple[Field, ...]:
+def fields(table: type) -> tuple[Field, ...]:
     hints = typing.get_type_hints(table, localns=Table.named, include_extras=True)
     del hints["named"]
     found: list[Field] = []

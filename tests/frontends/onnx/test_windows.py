@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from mnnconv.errors import UnsupportedError
 from mnnconv.ir import ops
-from tests.frontends.onnx.models import Fixed, check, check_op, integers, parse, single, translated
+from tests.frontends.onnx.models import Fixed, check, check_op, integers, parse, translated
 from tests.support import randn
 
 IMAGE = randn(2, 4, 7, 10)
@@ -85,6 +84,7 @@ def test_unpooling_to_the_size_before_pooling():
         y = MaxUnpool <kernel_shape = [2, 2], strides = [2, 2]> (pooled, positions, shape)
     }""")
     check(model, {"x": randn(1, 2, 4, 6)}, {"x": randn(2, 2, 5, 7)})
+    check(model, {"x": randn(2, 2, 5, 7)}, shapes={"x": (2, 2, 5, 7)})
 
 
 @pytest.mark.parametrize("op", ["GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool"])
@@ -151,9 +151,7 @@ def test_resize_to_the_size_of_another_tensor_is_one_op():
 
 def test_fractional_size_with_aligned_corners():
     settings = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
-    check_op("Resize", IMAGE, None, [1.0, 1.0, 0.5, 0.5], opset=18, **settings)
-    with pytest.raises(UnsupportedError, match="export it with sizes"):
-        translated(single("Resize", IMAGE, None, [1.0, 1.0, 0.5, 0.5], opset=19, **settings)[0])
+    check_op("Resize", IMAGE, None, [1.0, 1.0, 0.5, 0.5], **settings)
 
 
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])

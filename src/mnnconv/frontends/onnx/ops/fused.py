@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from mnnconv.frontends.onnx.ops import activations
 from mnnconv.frontends.onnx.ops.linear import gemm, matmul, scaled, transposed
 from mnnconv.frontends.onnx.ops.normalization import layer_norm, rms_norm
-from mnnconv.frontends.onnx.ops.table import option, translates
+from mnnconv.frontends.onnx.ops.table import forwarding, option, translates
 from mnnconv.frontends.onnx.ops.windows import conv
 from mnnconv.ir import I32, Value, build, ops
 from mnnconv.ir.ops import Unary
-
-Ints = Sequence[int]
 
 _ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "": lambda x: x,
@@ -39,6 +38,7 @@ def _activate(x: Value, name: str, parameters: Sequence[float | None]) -> Value:
 
 
 @translates("com.microsoft.FusedConv")
+@forwarding(conv)
 def fused_conv(
     x: Value,
     w: Value,
@@ -47,24 +47,9 @@ def fused_conv(
     *,
     activation: str = "",
     activation_params: Sequence[float] = (),
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **attributes: Any,
 ) -> Value:
-    y = conv(
-        x,
-        w,
-        bias,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    y = conv(x, w, bias, **attributes)
     return _activate(
         y + residual if residual else y, activation, () if activation == "HardSwish" else activation_params
     )

@@ -12,7 +12,7 @@ from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.onnx.ops import activations, recurrent, windows
 from mnnconv.frontends.onnx.ops.linear import gemm, matmul
 from mnnconv.frontends.onnx.ops.quantization import dequantize, dequantize_bias, dynamic_quantize, quantize
-from mnnconv.frontends.onnx.ops.table import option, translates
+from mnnconv.frontends.onnx.ops.table import forwarding, option, translates
 from mnnconv.ir import U8, Const, Value, build, channels_first, channels_last, ops
 from mnnconv.ir.ops import Binary, Unary
 
@@ -123,15 +123,8 @@ def dynamic_matmul(a: Value, b: Value, b_scale: Value, b_zero: Value | None = No
 
 
 @translates("com.microsoft.DynamicQuantizeLSTM")
-def dynamic_lstm(
-    x: Value,
-    w: Value,
-    r: Value,
-    *rest: Any,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    input_forget: int = 0,
-) -> tuple[Value, ...]:
+@forwarding(recurrent.lstm)
+def dynamic_lstm(x: Value, w: Value, r: Value, *rest: Any, **attributes: Any) -> tuple[Value, ...]:
     """Only the weights are quantized here: onnxruntime also rounds the input and each state to bytes."""
     *others, w_scale, w_zero, r_scale, r_zero = rest
 
@@ -140,7 +133,7 @@ def dynamic_lstm(
         return dequantize(q, scale, zero).transpose((0, 2, 1))
 
     w, r = weights(w, w_scale, w_zero), weights(r, r_scale, r_zero)
-    return recurrent.lstm(x, w, r, *others, direction=direction, hidden_size=hidden_size, input_forget=input_forget)
+    return recurrent.lstm(x, w, r, *others, **attributes)
 
 
 # `accuracy_level` permits a coarser product; ours is in float32.

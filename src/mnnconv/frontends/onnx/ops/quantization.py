@@ -5,19 +5,18 @@ The IR's two ops take constant scales, for a tensor or along an axis. Other form
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from mnnconv.frontends.onnx.ops.linear import matmul
-from mnnconv.frontends.onnx.ops.table import along, translates
+from mnnconv.frontends.onnx.ops.table import along, forwarding, translates
 from mnnconv.frontends.onnx.ops.windows import conv
 from mnnconv.frontends.onnx.tensors import NARROW, Widened, dtype_of, type_name
 from mnnconv.ir import F32, I32, U8, Const, Value, build, normal_axis, ops
 from mnnconv.ir.ops import Binary, Select, Unary
 from mnnconv.ir.ops.reduction import limits
 
-Ints = Sequence[int]
 ONE = Const(np.array(1, F32))
 
 
@@ -102,35 +101,16 @@ def qlinear_matmul(
 
 
 @translates("ConvInteger")
+@forwarding(conv)
 def conv_integer(
-    x: Value,
-    w: Value,
-    x_zero: Value | None = None,
-    w_zero: Value | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None, **attributes: Any
 ) -> Value:
     x, w = dequantize(x, ONE, x_zero), dequantize(w, ONE, w_zero, axis=0)
-    return _integers(
-        conv(
-            x,
-            w,
-            auto_pad=auto_pad,
-            dilations=dilations,
-            group=group,
-            kernel_shape=kernel_shape,
-            pads=pads,
-            strides=strides,
-        )
-    )
+    return _integers(conv(x, w, **attributes))
 
 
 @translates("QLinearConv")
+@forwarding(conv)
 def qlinear_conv(
     x: Value,
     x_scale: Value,
@@ -141,25 +121,9 @@ def qlinear_conv(
     scale: Value,
     zero: Value,
     bias: Value | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **attributes: Any,
 ) -> Value:
     x, w = dequantize(x, x_scale, x_zero), dequantize(w, w_scale, w_zero, axis=0)
     bias = bias and dequantize_bias(bias, x_scale, w_scale)
-    y = conv(
-        x,
-        w,
-        bias,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    y = conv(x, w, bias, **attributes)
     return quantize(y, scale, zero)

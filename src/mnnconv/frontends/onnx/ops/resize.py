@@ -9,7 +9,6 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.onnx.ops.shape import entries
 from mnnconv.frontends.onnx.ops.table import along, option, translates
 from mnnconv.ir import F32, I32, Const, Value, as_value, build, inverse, normal_axis, ops
@@ -227,8 +226,6 @@ def resize(
         return method.apply(x, _keeping_aspect(x, targets, keep_aspect_ratio_policy))
     if coordinates == "tf_crop_and_resize" and roi is not None and roi.type.size != 0:
         return method.apply(x, _cropped(targets, entries(roi)))
-    if opset >= 19 and coordinates == "align_corners":
-        _check_whole(x, targets)
     return _resized(method, x, targets)
 
 
@@ -249,16 +246,6 @@ def _cropped(targets: dict[int, Target], roi: Sequence[Any]) -> dict[int, Target
         for (axis, t), start, end in regions
         if (*t.scale.items, start, end) != (1, 0, 1)
     }
-
-
-def _check_whole(x: Value, targets: dict[int, Target]) -> None:
-    for axis, target in targets.items():
-        size, (scale,) = x.shape[axis], target.scale.items
-        if target.given == "scale" and size and scale and abs(size * scale - round(size * scale)) > 1e-3:
-            raise UnsupportedError(
-                "with align_corners and a scale that gives a fractional size, ONNX's reference and onnxruntime "
-                "compute different results; export it with sizes"
-            )
 
 
 def _resized(method: Method, x: Value, targets: dict[int, Target]) -> Value:

@@ -11,7 +11,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.onnx.ops.resize import cubic_weights
 from mnnconv.frontends.onnx.ops.shape import entries
 from mnnconv.frontends.onnx.ops.table import along, known, known_size, option, translates
@@ -193,10 +192,5 @@ def max_unpool(
     axes = zip(x.dims()[2:], fields["strides"], fields["pads"], kernel_shape, strict=True)
     natural: list[Any] = [*x.dims()[:2], *((n - 1) * stride - sum(margins) + k for n, stride, margins, k in axes)]
     sizes = natural if shape is None else entries(shape)
-    if sizes != natural and all(isinstance(n, int) for n in (*sizes, *natural)) and sizes[3:] != natural[3:]:
-        raise UnsupportedError(
-            "with an output_shape that is wider than the unpooled one, ONNX's reference and onnxruntime compute "
-            "different results"
-        )
     flat = ops.ScatterElements(0)(build.full([build.volume(sizes)], 0), positions.reshape(-1), x.reshape(-1))
     return flat.reshape(*sizes)

@@ -7,11 +7,12 @@ node lists).
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from mnnconv.errors import InvalidModelError, UnsupportedError
-from mnnconv.frontends.registry import Registry
+from mnnconv.frontends.registry import Function, Registry
 from mnnconv.ir import Value, constant
 
 T = TypeVar("T")
@@ -33,6 +34,21 @@ translates = Table()
 
 class UnknownOption(Exception):
     """An attribute's value is unsupported. Unlike other refusals, this one holds whatever the node's inputs are."""
+
+
+def forwarding(target: Callable[..., Any]) -> Callable[[Function], Function]:
+    """For a translation that hands its `**attributes` to `target`: it takes those that `target` does."""
+
+    def declare(function: Function) -> Function:
+        own, theirs = (inspect.signature(f).parameters.values() for f in (function, target))
+        parameters = [
+            *(p for p in own if p.kind is not p.VAR_KEYWORD),
+            *(p for p in theirs if p.kind is p.KEYWORD_ONLY),
+        ]
+        vars(function)["__signature__"] = inspect.Signature(parameters)
+        return function
+
+    return declare
 
 
 def known(x: Value | Sequence[Any], what: str) -> tuple[Any, ...]:

@@ -123,6 +123,19 @@ def test_a_strided_convolution_as_a_sum_of_unstrided_ones(check, monkeypatch, ke
     assert "winograd" in steps[0]
 
 
+@pytest.mark.parametrize(
+    ("outputs", "kernel", "stride"), [(1, (3, 9), 1), (2, (1, 1), 1), (2, (2, 5), 2), (1, (7,), 3)]
+)
+def test_few_outputs_are_computed_for_several_pixels_at_once(check, outputs, kernel, stride):
+    def layer(x, other):
+        return ops.PRelu()(conv(x, outputs, kernel, stride) + other, randn(outputs, seed=1))
+
+    for width in (48, 37):
+        lines = (3,) * (len(kernel) - 1)
+        x, other = randn(2, *(n * stride for n in lines), width * stride, 5), randn(2, *lines, width, outputs)
+        assert check(interleaved(layer), x, other) == ["narrow + add + prelu"]
+
+
 def test_winograd_is_chosen_where_it_saves_work(check):
     assert check(lambda x: conv(x, 32, (3, 3)), randn(1, 32, 24, 24), tolerance=3e-5)[0].startswith("winograd")
     assert check(lambda x: conv(x, 32, (3, 3)), randn(1, 32, 2, 2)) == ["direct"]

@@ -96,6 +96,15 @@ def test_gather(check, axis):
         check(lambda x: [build.take(x, -2, axis), build.take(x, indices.astype(np.int64), axis)], x)
 
 
+@pytest.mark.parametrize("depth", [1, 2, 3])
+def test_gather_and_scatter_by_coordinates(check, depth):
+    x, indices = numbered(4, 3, 21), np.array([[[0, 2, -1], [-1, 0, 5]], [[2, -2, 20], [0, 2, 20]]], I32)[..., :depth]
+    check(ops.GatherND(), x, indices)
+    updates = randn(2, 2, *x.shape[depth:])
+    check(lambda x, i, updates: [ops.ScatterND()(x, i, updates), x * 2.0], x, indices, updates)
+    check(lambda x: ops.ScatterND()(-x, indices.astype(np.int64), updates), x)
+
+
 @pytest.mark.parametrize("index", [5, -6, 2**31 - 1, -(2**31)])
 def test_an_index_out_of_range_is_an_error(backend, index):
     good = np.zeros(40, I32)

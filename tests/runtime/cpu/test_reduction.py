@@ -53,6 +53,8 @@ def test_group_norm(check, groups):
     check(op, 3 + randn(2, 18, 5, 7))
     check(interleaved(op), 3 + randn(2, 9, 18))
     check(op, randn(2, 18))
+    block = interleaved(lambda x: ops.RELU(ops.ChannelAffine()(op(x), randn(18), randn(18, seed=1))))
+    assert check(block, randn(2, 3, 4, 18)) == ["group norm + relu"]
 
 
 @pytest.mark.parametrize(("kind", "count_pads"), [("max", False), ("average", False), ("average", True)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from mnnconv.runtime.cpu.script import FUNCTION_COST, PASS_COST, Script
 from mnnconv.runtime.planning.layer import NO_CLIP
 from mnnconv.runtime.planning.tensor import Tensor
 from mnnconv.runtime.planning.views import leading_order, relaid
+
+JOINED_ROWS = 64
 
 
 def compute(
@@ -31,15 +34,45 @@ def compute(
         shape = np.broadcast_shapes(*(x.shape for x in operands))
         y = Tensor.empty(shape, leading_order(shape, operands))
     views = [_along(script, x, y) for x in operands]
-    names = "abc"[: len(views)]
-    items, walk = walk_of(loops_of(y, views), [f"{name}_strides" for name in "y" + names])
-    work = script.machine.vectors(y.size) * (PASS_COST * len(views) + FUNCTION_COST * (function != "identity"))
     settings = {"op": op, "low": clip.low, "high": clip.high, "function": function, "alpha": alpha}
-    script.call("elementwise", items, work, y=y, **dict(zip(names, views, strict=True)), **settings, **walk)
-    for x in views:
-        if x.buffer.temporary and not y.buffer.overwrites:
-            script.offer(x, y)
+    loops = loops_of(y, views)
+    if loops[0][0] >= script.machine.lanes or loops[1][0] == 1:
+        _call(script, views, y, settings)
+        for x in views:
+            if x.buffer.temporary and not y.buffer.overwrites:
+                script.offer(x, y)
+        return y
+    # Rows shorter than a vector. In place, each load would wait for the store of the row before, which it overlaps.
+    for *parts, target in _longer_rows(script, [*views, y], loops):
+        _call(script, parts, target, settings)
     return y
+
+
+def _call(script: Script, operands: Sequence[Tensor], y: Tensor, settings: dict[str, Any]) -> None:
+    names = "abcd"[: len(operands)]
+    items, walk = walk_of(loops_of(y, operands), [f"{name}_strides" for name in "y" + names])
+    cost = PASS_COST * len(operands) + FUNCTION_COST * (settings["function"] != "identity")
+    tensors = dict(zip(names, operands, strict=True))
+    script.call("elementwise", items, script.machine.vectors(y.size) * cost, y=y, **tensors, **settings, **walk)
+
+
+def _longer_rows(script: Script, tensors: list[Tensor], loops: list[list[int]]) -> list[list[Tensor]]:
+    """The operands and the output with JOINED_ROWS rows as one, then what is left over; if their layouts allow.
+
+    An operand with an element per column, such as a picture's mean colour, is repeated to the new length.
+    """
+    (columns, y_step, *steps), (rows, y_stride, *strides), *outer = loops
+    layouts = list(zip([*steps, y_step], [*strides, y_stride], strict=True))
+    if outer or rows < JOINED_ROWS or not set(layouts) <= {(1, columns), (1, 0), (0, 0)}:
+        return [tensors]
+    whole, rest = divmod(rows, JOINED_ROWS)
+    length = JOINED_ROWS * columns
+    bodies, tails = [], []
+    for x, (step, stride) in zip(tensors, layouts, strict=True):
+        source = relaid(script, x.view((JOINED_ROWS, columns), (0, 1))) if step and not stride else x
+        bodies.append(source.view((whole, length), (JOINED_ROWS * stride, step)))
+        tails.append(source.view((rest * columns,), (step,), whole * JOINED_ROWS * stride))
+    return [bodies, tails] if rest else [bodies]
 
 
 def _along(script: Script, x: Tensor, y: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from mnnconv.ir import F32, Node, channels_last, ops
-from mnnconv.runtime.cpu import gemm, separable, winograd
+from mnnconv.runtime.cpu import gemm, narrow, separable, winograd
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.dense import linear
 from mnnconv.runtime.cpu.epilogue import NO_EPILOGUE, Epilogue
@@ -49,7 +49,11 @@ def _convolve(b: Builder, conv: Convolution, y: Tensor) -> str:
     if conv.groups > 1:
         _grouped(b, conv, y)
         return "grouped"
-    if tiling := winograd.choose(b.machine, conv):
+    tiling, share = winograd.choose(b.machine, conv), narrow.share_of_work(b.machine, conv, y)
+    if share <= 1 and share * winograd.cost(b.machine, conv, None) <= winograd.cost(b.machine, conv, tiling):
+        narrow.emit(b, conv, y)
+        return "narrow"
+    if tiling:
         winograd.emit(b, conv, y, tiling)
         return f"winograd {tiling[0].step}x{tiling[1].step}"
     if parts := _cheaper_unstrided(b.machine, conv):

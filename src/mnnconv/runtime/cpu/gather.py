@@ -1,18 +1,21 @@
-"""Taking elements by their positions along an axis."""
+"""Reading and writing elements by their positions."""
 
 from __future__ import annotations
 
 import math
 
-from mnnconv.ir import I32, Const, Node, ops
+from mnnconv.ir import I32, INT_MAX, Const, Node, Value, ops
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.script import PASS_COST
-from mnnconv.runtime.planning.tensor import Tensor
+from mnnconv.runtime.planning.tensor import Sizes, Tensor
 from mnnconv.runtime.planning.views import dense
 
 
 def can_gather(node: Node) -> bool:
-    return node.inputs[1].dtype == I32 or isinstance(node.inputs[1], Const)
+    positions = node.inputs[1]
+    if not isinstance(positions, Const):
+        return positions.dtype == I32
+    return int(positions.array.min()) >= -INT_MAX and int(positions.array.max()) <= INT_MAX
 
 
 def gather(node: Node, b: Builder) -> str:
@@ -24,12 +27,51 @@ def gather(node: Node, b: Builder) -> str:
         b[node.output] = x.slice(axis, index, index + 1).split(axis, *positions.type.sizes)
         return "view"
     order = x.order
-    x = dense(b, x, order)
-    indices = dense(b, Tensor.of(positions.array.astype(I32)) if isinstance(positions, Const) else b[positions])
     renumbered = (range(axis, axis + added) if i == axis else [i if i < axis else i + added - 1] for i in order)
     y = b.dense_output(node.output, [i for group in renumbered for i in group])
     inner = math.prod(x.shape[i] for i in order[order.index(axis) + 1 :])
-    items = y.size // inner
-    sizes = {"size": x.shape[axis], "count": indices.size, "bytes": inner * x.itemsize}
-    b.call("gather", items, items * b.machine.vectors(inner) * PASS_COST, x=x, indices=indices, y=y, **sizes)
+    _transfer(b, dense(b, x, order), y, positions, x.shape[axis : axis + 1], inner)
     return "gather"
+
+
+def gather_nd(node: Node, b: Builder) -> str:
+    source, positions = node.inputs
+    x, depth = dense(b, b[source]), positions.type.sizes[-1]
+    _transfer(b, x, b.dense_output(node.output), positions, x.shape[:depth], math.prod(x.shape[depth:]))
+    return "gather"
+
+
+def scatter_nd(node: Node, b: Builder) -> str:
+    source, positions, updates = node.inputs
+    y, depth = b.dense_output(node.output), positions.type.sizes[-1]
+    b.copy(b[source], y)
+    _transfer(b, y, dense(b, b[updates]), positions, y.shape[:depth], math.prod(y.shape[depth:]), scatter=True)
+    return "scatter"
+
+
+def can_scatter(node: Node) -> bool:
+    """The updates replace, and are not broadcast."""
+    source, positions, updates = node.inputs
+    return node.op == ops.ScatterND() and can_gather(node) and updates.type == ops.GatherND().infer(source, positions)
+
+
+def _transfer(
+    b: Builder, table: Tensor, listed: Tensor, positions: Value, sizes: Sizes, inner: int, scatter: bool = False
+) -> None:
+    """Of several updates to one cell the last must stay, so a scatter is not shared among threads."""
+    indices = dense(b, Tensor.of(positions.array.astype(I32)) if isinstance(positions, Const) else b[positions])
+    items = listed.size // inner
+    b.call(
+        "gather",
+        items,
+        0 if scatter else items * b.machine.vectors(inner) * PASS_COST,
+        table=table,
+        list=listed,
+        indices=indices,
+        cells=math.prod(sizes),
+        count=indices.size // len(sizes),
+        bytes=inner * table.itemsize,
+        scatter=scatter,
+        depth=len(sizes),
+        sizes=sizes,
+    )

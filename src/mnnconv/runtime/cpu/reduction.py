@@ -5,11 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Collection, Sequence
+from functools import partial
 
-from mnnconv.ir import Node, ops
+from mnnconv.ir import Node, channels_last, ops
 from mnnconv.runtime.cpu.arithmetic import compute
 from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.flow import Flow, Step
 from mnnconv.runtime.cpu.script import FUNCTION_COST, PASS_COST, Script
+from mnnconv.runtime.planning.layer import Layer, follow
 from mnnconv.runtime.planning.tensor import Tensor
 from mnnconv.runtime.planning.views import dense, scalar
 
@@ -20,23 +23,34 @@ STRIP_VECTORS = 4  # as in reduce.c
 def _around(x: Tensor, order: Sequence[int], axes: Sequence[int]) -> tuple[int, int, int]:
     """The elements outside, in and inside `axes`, which are neighbours in `order`."""
     count = math.prod(x.shape[axis] for axis in axes)
-    inner = math.prod(x.shape[axis] for axis in order[order.index(axes[-1]) + 1 :])
+    inner = math.prod(x.shape[axis] for axis in order[order.index(axes[-1]) + 1 :]) if axes else 1
     return x.size // (count * inner), count, inner
 
 
 def _reduced(script: Script, x: Tensor, kind: ops.ReduceKind, axes: Collection[int]) -> Tensor:
     """With the reduced axes kept. Those that are not neighbours in memory take a pass each, the outermost first."""
-    order, machine = x.order, script.machine
+    order = x.order
     runs = itertools.groupby((axis for axis in order if x.shape[axis] > 1), axes.__contains__)
     for run in [list(run) for chosen, run in runs if chosen]:
-        x = dense(script, x, order)
-        outer, count, inner = _around(x, order, run)
-        y = Tensor.empty([1 if axis in run else size for axis, size in enumerate(x.shape)], order)
-        items = outer * math.ceil(inner / (STRIP_VECTORS * machine.lanes))
-        settings = {"kind": _KINDS[kind], "scale": 1 / count if kind == "mean" else 1, "count": count, "inner": inner}
-        script.call("reduce", items, machine.vectors(x.size) * PASS_COST, x=x, y=y, **settings)
-        x = y
+        x = _one_pass(script, dense(script, x, order), order, kind, run)
     return x
+
+
+def _one_pass(
+    script: Script,
+    x: Tensor,
+    order: Sequence[int],
+    kind: ops.ReduceKind,
+    axes: Sequence[int],
+    centre: Tensor | None = None,
+) -> Tensor:
+    """`x` is dense in `order`. With `centre`, it is the squared distances from that which are reduced."""
+    outer, count, inner = _around(x, order, axes)
+    y = Tensor.empty([1 if axis in axes else size for axis, size in enumerate(x.shape)], order)
+    items = outer * math.ceil(inner / (STRIP_VECTORS * script.machine.lanes))
+    settings = {"kind": _KINDS[kind], "scale": 1 / count if kind == "mean" else 1, "count": count, "inner": inner}
+    script.call("reduce", items, script.machine.vectors(x.size) * PASS_COST, x=x, centre=centre, y=y, **settings)
+    return y
 
 
 def _without(x: Tensor, axes: Collection[int]) -> Tensor:
@@ -94,20 +108,35 @@ def layer_norm(node: Node, b: Builder) -> str:
     return "layer norm"
 
 
-def group_norm(node: Node, b: Builder) -> str:
+def group_norm(flow: Flow, node: Node) -> Step:
+    """The scale and the shift that follow join the normalisation's own, and the activation joins their pass."""
+    reader = flow.sole_reader(node.output)
+    affine = reader if reader and reader.op == ops.ChannelAffine(1) and reader.inputs[0] is node.output else None
+    layer = follow(flow, affine or node)
+    return Step([node, *layer.nodes] if affine else layer.nodes, partial(_group_norm, node, layer))
+
+
+def _group_norm(node: Node, layer: Layer, b: Builder) -> str:
     """The statistics are spread over each group's channels, so that the large passes run along whole pixels."""
     op, x = node.op, b[node.inputs[0]]
     assert isinstance(op, ops.GroupNorm)
+    image = range(2, x.rank)
+    order = channels_last(x.rank) if x.order[-1] == 1 else tuple(range(x.rank))
+    x = dense(b, x, order)
 
-    def group_means(values: Tensor) -> Tensor:
-        by_channel = _reduced(b, values, "mean", range(2, x.rank))
+    def group_means(centre: Tensor | None) -> Tensor:
+        by_channel = _one_pass(b, x, order, "mean", image, centre)
         members = by_channel.split(1, op.groups, x.shape[1] // op.groups)
-        spread = Tensor.empty(by_channel.shape)
+        spread = Tensor.empty((*x.shape[:2], *[1] * len(image)))
         b.copy(_reduced(b, members, "mean", [2]), spread.split(1, *members.shape[1:3]))
         return spread
 
-    centred = compute(b, "sub", [x, group_means(x)])
-    variance = group_means(compute(b, "keep", [centred], function="square"))
-    factor = compute(b, "add", [variance, scalar(op.epsilon)], function="rsqrt")
-    compute(b, "mul", [centred, factor], b.output(node.output, centred.order))
-    return "group norm"
+    mean = group_means(None)
+    scale = compute(b, "add", [group_means(mean), scalar(op.epsilon)], function="rsqrt")
+    shift = scalar(0)
+    if layer.node is not node:
+        gamma, shift = (b[v].split(0, x.shape[1], *[1] * len(image)) for v in layer.node.inputs[1:])
+        scale = compute(b, "mul", [scale, gamma])
+    y = b.output(layer.output, order)
+    compute(b, "standardize", [x, mean, scale, shift], y, layer.clip, layer.function, layer.alpha)
+    return layer.describe("group norm")

@@ -15,7 +15,7 @@ from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.convolution import convolution
 from mnnconv.runtime.cpu.elementwise import can_compute, cast, elementwise
 from mnnconv.runtime.cpu.flow import Flow, Step
-from mnnconv.runtime.cpu.gather import can_gather, gather
+from mnnconv.runtime.cpu.gather import can_gather, can_scatter, gather, gather_nd, scatter_nd
 from mnnconv.runtime.cpu.recurrent import recurrent
 from mnnconv.runtime.planning import movement
 
@@ -57,7 +57,7 @@ ENTRIES: dict[type[Op], Entry] = {
     ops.ArgReduce: Entry(alone(reduction.arg_reduce), FLOATS),
     ops.Softmax: Entry(alone(reduction.softmax), FLOATS),
     ops.LayerNorm: Entry(alone(reduction.layer_norm), FLOATS),
-    ops.GroupNorm: Entry(alone(reduction.group_norm), FLOATS),
+    ops.GroupNorm: Entry(reduction.group_norm, FLOATS),
     ops.Cast: Entry(alone(cast), ANY, lambda node: node.output.dtype in ANY),
     ops.Transpose: Entry(alone(movement.transpose), ANY),
     ops.Broadcast: Entry(alone(movement.broadcast), ANY),
@@ -66,6 +66,8 @@ ENTRIES: dict[type[Op], Entry] = {
     ops.Tile: Entry(alone(movement.tile), ANY, _half_rank),
     ops.Pad: Entry(alone(movement.pad), ANY, movement.can_pad),
     ops.Gather: Entry(alone(gather), ANY, can_gather),
+    ops.GatherND: Entry(alone(gather_nd), ANY, lambda node: node.op == ops.GatherND() and can_gather(node)),
+    ops.ScatterND: Entry(alone(scatter_nd), ANY, can_scatter),
     **dict.fromkeys([ops.Reshape, ops.Squeeze, ops.Unsqueeze], Entry(alone(movement.reshape), ANY)),
     **dict.fromkeys([ops.RNN, ops.LSTM, ops.GRU], Entry(alone(recurrent), FLOATS)),
     **dict.fromkeys(

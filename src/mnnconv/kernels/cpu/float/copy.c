@@ -106,22 +106,3 @@ static void pack(const pack_arguments *p, isize begin, isize end, worker *self) 
                p->y + offset_of(&at, &p->rows, p->matrix_strides) + first * p->depth + row * width);
   }
 }
-
-/* y[outer][i] = x[outer][indices[i]] over dense memory, where an element has `bytes` bytes and `x` has `size` of them
-   per row. A negative index counts from the end, and one out of range is a fault. An item is an element of `y`. */
-KERNEL(gather, const char *x; const int32_t *indices; char *y; isize size, count, bytes;);
-
-static void gather(const gather_arguments *p, isize begin, isize end, worker *self) {
-  const isize size = p->size, bytes = p->bytes;
-  for (isize item = begin, outer = begin / p->count, i = begin % p->count; item < end; item++) {
-    const isize index = p->indices[i] < 0 ? p->indices[i] + size : p->indices[i];
-    if (index < 0 || index >= size) {
-      self->fault = true;
-      return;
-    }
-    const char *from = p->x + (outer * size + index) * bytes;
-    if (bytes == 4) memcpy(p->y + item * 4, from, 4);
-    else memcpy(p->y + item * bytes, from, bytes);
-    if (++i == p->count) i = 0, outer++;
-  }
-}

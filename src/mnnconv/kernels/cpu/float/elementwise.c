@@ -1,4 +1,4 @@
-/* Element-wise operations of up to three operands, with broadcasting. */
+/* Element-wise operations of up to four operands, with broadcasting. */
 #include "../loops.h"
 #include "epilogue.h"
 #include "operations.h"
@@ -6,11 +6,11 @@
 
 typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
 
-/* y = function(clip(op(a, b, c))), on elements of four bytes. Along the columns an operand's stride is 0 or 1, and the
+/* y = function(clip(op(a, b, c, d))), on elements of four bytes. Along the columns an operand's stride is 0 or 1, and the
    output's is 1. The output may be one of the operands. */
 KERNEL(elementwise,
   walk shape; operation op; float low, high; unary function; float alpha;
-  const float *a, *b, *c; isize a_strides[MAX_RANK], b_strides[MAX_RANK], c_strides[MAX_RANK];
+  const float *a, *b, *c, *d; isize a_strides[MAX_RANK], b_strides[MAX_RANK], c_strides[MAX_RANK], d_strides[MAX_RANK];
   float *y; isize y_strides[MAX_RANK];
 );
 
@@ -62,7 +62,7 @@ INLINE vf vpow(vf a, vf b) {
 /* What does not fit gives INT32_MIN, as NumPy does on x86. */
 INLINE vi vtruncate(vf x) { return __builtin_convertvector(vselect(vabs(x) < 2147483648.0f, x, vsplat(-2147483648.0f)), vi); }
 
-INLINE vf arithmetic(operation op, vf a, vf b, vf c) {
+INLINE vf arithmetic(operation op, vf a, vf b, vf c, vf d) {
   switch (op) {
     case ADD: return a + b;
     case SUB: return a - b;
@@ -78,6 +78,7 @@ INLINE vf arithmetic(operation op, vf a, vf b, vf c) {
     case ATAN2: return each_pair(atan2f, a, b);
     case PRELU: return vselect(a < 0.0f, a * b, a);
     case MULTIPLY_ADD: return a * b + c;
+    case STANDARDIZE: return (a - b) * c + d;
     default: return a;
   }
 }
@@ -116,7 +117,7 @@ INLINE vi exact(operation op, vi a, vi b, vi c) {
 }
 
 typedef struct {
-  operand a, b, c;
+  operand a, b, c, d;
   float *y;
   isize rows, columns;
 } block;
@@ -130,7 +131,8 @@ INLINE void compute_with(operation op, int operands, const elementwise_arguments
       const vf a = read_operand(at.a, row, column, n);
       const vf b = operands > 1 ? read_operand(at.b, row, column, n) : a;
       const vf c = operands > 2 ? read_operand(at.c, row, column, n) : a;
-      const vf y = op < EQ ? vclip(arithmetic(op, a, b, c), low, high) : (vf)exact(op, (vi)a, (vi)b, (vi)c);
+      const vf d = operands > 3 ? read_operand(at.d, row, column, n) : a;
+      const vf y = op < EQ ? vclip(arithmetic(op, a, b, c, d), low, high) : (vf)exact(op, (vi)a, (vi)b, (vi)c);
       vstore_n(at.y + row * y_stride + column, y, n);
     }
 }
@@ -142,6 +144,7 @@ static void compute(const elementwise_arguments *p, block at) {
     case ADD: compute_with(ADD, 2, p, at); break;
     case MUL: compute_with(MUL, 2, p, at); break;
     case MULTIPLY_ADD: compute_with(MULTIPLY_ADD, 3, p, at); break;
+    case STANDARDIZE: compute_with(STANDARDIZE, 4, p, at); break;
     default: compute_with(p->op, p->c ? 3 : p->b ? 2 : 1, p, at);
   }
 }
@@ -155,7 +158,7 @@ static void elementwise(const elementwise_arguments *p, isize begin, isize end, 
     operand a = operand_at(p->a, p->a_strides, &at, &p->shape);
     if (!only_function) {
       const operand b = operand_at(p->b, p->b_strides, &at, &p->shape), c = operand_at(p->c, p->c_strides, &at, &p->shape);
-      compute(p, (block){a, b, c, y, at.rows, at.columns});
+      compute(p, (block){a, b, c, operand_at(p->d, p->d_strides, &at, &p->shape), y, at.rows, at.columns});
       if (p->function == IDENTITY) continue;
       a = (operand){y, p->y_strides[1], false};
     }

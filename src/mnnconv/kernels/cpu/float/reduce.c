@@ -6,52 +6,70 @@
 #define RUN 128
 #define STRIP 4
 
-/* The result is multiplied by `scale`. An item is a strip of STRIP vectors of `inner`, or a row if `inner` is 1. */
-KERNEL(reduce, reduction kind; float scale; const float *x; float *y; isize count, inner;);
+/* The result is multiplied by `scale`. With `centre`, which is laid out like `y`, it is a SUM of (x - centre)^2.
+   An item is a strip of STRIP vectors of `inner`, or a row if `inner` is 1. */
+KERNEL(reduce, reduction kind; float scale; const float *x, *centre; float *y; isize count, inner;);
 
 typedef vf combiner(vf, vf);
 
+/* What is known when a variant is compiled. */
+typedef struct {
+  combiner *combine;
+  float neutral;
+  bool centred;
+} variant;
+
+INLINE vf term(vf x, vf centre, variant how) { return how.centred ? (x - centre) * (x - centre) : x; }
+
 /* Combines `count` vectors `stride` apart, for each of the vectors that `width` elements fill. */
-INLINE void accumulate(vf total[STRIP], const float *x, isize count, isize stride, isize width, combiner combine, vf neutral) {
-  UNROLL for (int v = 0; v < STRIP; v++) total[v] = neutral;
+INLINE void accumulate(vf total[STRIP], const float *x, const vf centre[STRIP], isize count, isize stride, isize width,
+                       variant how) {
+  UNROLL for (int v = 0; v < STRIP; v++) total[v] = vsplat(how.neutral);
   for (isize first = 0; first < count; first += RUN) {
     vf part[STRIP];
-    UNROLL for (int v = 0; v < STRIP; v++) part[v] = neutral;
+    UNROLL for (int v = 0; v < STRIP; v++) part[v] = vsplat(how.neutral);
     for (isize i = first; i < imin(count, first + RUN); i++)
       UNROLL for (int v = 0; v < STRIP; v++)
-        if (v * LANES < width) part[v] = combine(part[v], vload_n(x + i * stride + v * LANES, width - v * LANES));
-    UNROLL for (int v = 0; v < STRIP; v++) total[v] = combine(total[v], part[v]);
+        if (v * LANES < width)
+          part[v] = how.combine(part[v], term(vload_n(x + i * stride + v * LANES, width - v * LANES), centre[v], how));
+    UNROLL for (int v = 0; v < STRIP; v++) total[v] = how.combine(total[v], part[v]);
   }
 }
 
-INLINE float reduce_row(const float *x, isize count, combiner combine, vf neutral) {
+INLINE void reduce_row(const reduce_arguments *p, isize row, variant how) {
+  const float *x = p->x + row * p->count;
+  const vf mean = vsplat(how.centred ? p->centre[row] : 0), centre[STRIP] = {mean, mean, mean, mean};
   vf total[STRIP];
-  accumulate(total, x, count / (STRIP * LANES), STRIP * LANES, STRIP * LANES, combine, neutral);
-  for (isize i = count - count % (STRIP * LANES); i < count; i += LANES)
-    total[0] = combine(total[0], vkeep(vload_n(x + i, count - i), count - i, neutral));
-  return vfold(combine, combine(combine(total[0], total[1]), combine(total[2], total[3])));
+  accumulate(total, x, centre, p->count / (STRIP * LANES), STRIP * LANES, STRIP * LANES, how);
+  for (isize i = p->count - p->count % (STRIP * LANES); i < p->count; i += LANES)
+    total[0] = how.combine(total[0], vkeep(term(vload_n(x + i, p->count - i), mean, how), p->count - i, vsplat(how.neutral)));
+  p->y[row] = p->scale * vfold(how.combine, how.combine(how.combine(total[0], total[1]), how.combine(total[2], total[3])));
 }
 
-INLINE void reduce_with(const reduce_arguments *p, isize begin, isize end, combiner combine, float neutral) {
-  const isize strips = ceil_div(p->inner, STRIP * LANES);
+INLINE void reduce_strip(const reduce_arguments *p, isize item, variant how) {
+  const isize strips = ceil_div(p->inner, STRIP * LANES), outer = item / strips, first = item % strips * STRIP * LANES;
+  const isize width = p->inner - first, at = outer * p->inner + first;
+  vf total[STRIP], centre[STRIP];
+  UNROLL for (int v = 0; v < STRIP; v++)
+    centre[v] = how.centred && v * LANES < width ? vload_n(p->centre + at + v * LANES, width - v * LANES) : vsplat(0);
+  accumulate(total, p->x + outer * p->count * p->inner + first, centre, p->count, p->inner, width, how);
+  UNROLL for (int v = 0; v < STRIP; v++)
+    if (v * LANES < width) vstore_n(p->y + at + v * LANES, p->scale * total[v], width - v * LANES);
+}
+
+INLINE void reduce_with(const reduce_arguments *p, isize begin, isize end, variant how) {
   for (isize item = begin; item < end; item++) {
-    if (p->inner == 1) {
-      p->y[item] = p->scale * reduce_row(p->x + item * p->count, p->count, combine, vsplat(neutral));
-      continue;
-    }
-    const isize outer = item / strips, first = item % strips * STRIP * LANES, width = p->inner - first;
-    vf total[STRIP];
-    accumulate(total, p->x + outer * p->count * p->inner + first, p->count, p->inner, width, combine, vsplat(neutral));
-    UNROLL for (int v = 0; v < STRIP; v++)
-      if (v * LANES < width) vstore_n(p->y + outer * p->inner + first + v * LANES, p->scale * total[v], width - v * LANES);
+    if (p->inner == 1) reduce_row(p, item, how);
+    else reduce_strip(p, item, how);
   }
 }
 
 static void reduce(const reduce_arguments *p, isize begin, isize end, worker *self) {
-  if (p->kind == SUM) reduce_with(p, begin, end, vadd, 0);
-  else if (p->kind == PRODUCT) reduce_with(p, begin, end, vmul, 1);
-  else if (p->kind == HIGHEST) reduce_with(p, begin, end, vmax, -INFINITY);
-  else reduce_with(p, begin, end, vmin, INFINITY);
+  if (p->centre) reduce_with(p, begin, end, (variant){vadd, 0, true});
+  else if (p->kind == SUM) reduce_with(p, begin, end, (variant){vadd, 0, false});
+  else if (p->kind == PRODUCT) reduce_with(p, begin, end, (variant){vmul, 1, false});
+  else if (p->kind == HIGHEST) reduce_with(p, begin, end, (variant){vmax, -INFINITY, false});
+  else reduce_with(p, begin, end, (variant){vmin, INFINITY, false});
 }
 
 /* The position of the first extreme, HIGHEST or LOWEST; a NaN counts as one. An item is an output. */

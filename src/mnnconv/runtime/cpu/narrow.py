@@ -1,0 +1,77 @@
+"""Convolutions with too few outputs to fill a vector, such as the last layer of a network that makes an image.
+
+Several neighbouring pixels are computed as the channels of one. Its window spans all of theirs, and holds each one's
+weights at that one's place, amid zeros.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from mnnconv.runtime.cpu import gemm
+from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.epilogue import Epilogue
+from mnnconv.runtime.cpu.machine import Machine
+from mnnconv.runtime.cpu.script import Script
+from mnnconv.runtime.cpu.windows import Convolution
+from mnnconv.runtime.planning.tensor import Tensor
+from mnnconv.runtime.planning.views import scalar
+
+
+def share_of_work(machine: Machine, conv: Convolution, y: Tensor) -> float:
+    """The multiplications of this method over those of the direct one; infinite if it does not apply."""
+    outputs, pixels = y.shape[-1], machine.lanes // y.shape[-1]
+    images = [y, conv.post.residual] if conv.post.residual else [y]
+    if pixels < 2 or y.shape[-2] < 2 * pixels or conv.dilations[-1] > 1 or not conv.w.buffer.origin:
+        return math.inf
+    if any(image.strides[-2] != outputs for image in images):
+        return math.inf
+    return _span(conv, pixels) / (pixels * conv.kernel[-1])
+
+
+def _span(conv: Convolution, pixels: int) -> int:
+    return conv.kernel[-1] + (pixels - 1) * conv.strides[-1]
+
+
+def emit(b: Builder, conv: Convolution, y: Tensor) -> None:
+    """The pixels that are left over at the end of each line make a second, narrower group."""
+    conv = conv.unpadded(b)
+    pixels = b.machine.lanes // y.shape[-1]
+    groups, rest = divmod(y.shape[-2], pixels)
+    _emit_groups(b, conv, y, 0, groups, pixels)
+    if rest:
+        _emit_groups(b, conv, y, groups * pixels, 1, rest)
+
+
+def _emit_groups(b: Builder, conv: Convolution, y: Tensor, first: int, groups: int, pixels: int) -> None:
+    outputs, stride = y.shape[-1], conv.strides[-1]
+    shape = (*y.shape[:-2], groups, pixels * outputs)
+    window = (*conv.kernel[:-1], _span(conv, pixels), conv.x.shape[-1])
+    layout = gemm.Panels.of(b.machine, math.prod(window), pixels * outputs)
+
+    def grouped(image: Tensor) -> Tensor:
+        return image.view(shape, (*image.strides[:-2], pixels * outputs, 1), first * outputs)
+
+    def fill(script: Script, data: Tensor) -> None:
+        spread, w = Tensor.empty((*window, pixels * outputs)), conv.w.move(0, -1)
+        script.copy(scalar(0), spread)
+        script.copy(w, spread.view((pixels, *w.shape), (stride * spread.strides[-3] + outputs, *spread.strides)))
+        layout.fill(script, spread, data)
+
+    def repeated(vector: Tensor) -> Tensor:
+        form = ("repeated", pixels)
+        return b.prepare([vector], form, shape[-1], lambda s, data: s.copy(vector, data.split(0, pixels, outputs)))
+
+    w = gemm.Matrices(layout, b.prepare([conv.w], ("narrow", pixels, stride), layout.size, fill))
+    fields = {name: repeated(v) if isinstance(v, Tensor) else v for name, v in conv.post.fields.items()}
+    wide = replace(
+        conv,
+        x=conv.x.slice(-2, first * stride, None),
+        w=scalar(0).broadcast((shape[-1], *window)),
+        shape=shape,
+        strides=(*conv.strides[:-1], pixels * stride),
+    )
+    gemm.multiply(
+        b, wide.patches(b), w, grouped(y), Epilogue(fields, conv.post.residual and grouped(conv.post.residual))
+    )

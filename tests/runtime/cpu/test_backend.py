@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mnnconv.errors import UsageError
+from mnnconv.errors import InvalidModelError, UsageError
 from mnnconv.ir import F32, Const, ops
 from mnnconv.runtime.cpu import CpuBackend, Machine, builder, instruction_sets, usable_cores
 from tests.runtime.cpu.harness import trace
@@ -100,6 +100,14 @@ def test_a_run_allocates_only_its_outputs():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < x.nbytes + 4096
+
+
+def test_a_program_refuses_other_inputs():
+    x = randn(4, 128)
+    program = CpuBackend().compile(trace(network, x))
+    for wrong in (x[:2], x.astype(np.float16), np.asfortranarray(x)):
+        with pytest.raises(InvalidModelError, match="compiled for"):
+            program.run([wrong])
 
 
 def test_plans_share_packed_weights(monkeypatch):

@@ -90,10 +90,13 @@ class CpuProgram:
         calls, self.arena_size = script.link()
         self._commands = _cpu.Commands(calls)
         self._pool, self._arenas = backend.pool, backend.arenas
+        self._inputs = [(x.type.sizes, x.dtype, True) for x in graph.inputs]
         self._outputs = [(y.type.sizes, y.dtype) for y in graph.results]
         self._spans = spans
 
     def run(self, inputs: Sequence[np.ndarray], timings: list[Timing] | None = None) -> list[np.ndarray]:
+        if [(x.shape, x.dtype, x.flags.c_contiguous) for x in inputs] != self._inputs:
+            raise ShapeError("the inputs are not those that the program was compiled for")
         outputs = [np.empty(*output) for output in self._outputs]
         seconds = None if timings is None else np.zeros(self._spans[-1].end)
         arena = self._arenas.take(self.arena_size)

@@ -20,6 +20,7 @@ from mnnconv.runtime.cpu.recurrent import recurrent
 from mnnconv.runtime.planning import movement
 
 MAX_RANK = 10  # as in loops.h
+MAX_WINDOW_LINES = 4096  # the depthwise kernel lists them on its stack
 FLOATS, WORDS, ANY = {F32}, {F32, I32, BOOL}, {F32, I32, BOOL, I8, U8}
 
 
@@ -46,9 +47,14 @@ def _half_rank(node: Node) -> bool:
     return node.inputs[0].rank <= MAX_RANK // 2
 
 
+def _can_convolve(node: Node) -> bool:
+    kernel = node.inputs[1].type.sizes[2:]
+    return _half_rank(node) and (len(kernel) == 1 or kernel[0] <= MAX_WINDOW_LINES)
+
+
 ENTRIES: dict[type[Op], Entry] = {
-    ops.Conv: Entry(convolution, FLOATS, _half_rank),
-    ops.ConvTranspose: Entry(convolution, FLOATS, _half_rank),
+    ops.Conv: Entry(convolution, FLOATS, _can_convolve),
+    ops.ConvTranspose: Entry(convolution, FLOATS, _can_convolve),
     ops.Dense: Entry(dense.dense, FLOATS),
     ops.MatMul: Entry(dense.matmul, FLOATS, lambda node: node.output.rank < MAX_RANK),
     ops.Pool: Entry(alone(images.pool), FLOATS),

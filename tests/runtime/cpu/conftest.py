@@ -16,6 +16,12 @@ TARGETS = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def many_cores(monkeypatch):
+    """Tests get the threads that they ask for, however few cores the machine has."""
+    monkeypatch.setattr("mnnconv.runtime.cpu.backend.usable_cores", lambda: 64)
+
+
 @pytest.fixture(scope="session")
 def servers():
     servers = {build: remote.Server(build) for build in remote.BUILDS}

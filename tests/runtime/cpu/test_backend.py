@@ -35,6 +35,11 @@ def test_the_number_of_threads_does_not_change_a_bit():
     assert all(np.array_equal(y, results[0]) for y in results)
 
 
+def test_there_are_no_more_threads_than_cores(caplog):
+    assert CpuBackend(1000).pool.size == 64
+    assert "64 of the 1000 threads" in caplog.text
+
+
 def test_python_threads_share_a_backend():
     backend = CpuBackend(2)
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from mnnconv.errors import UsageError
 from mnnconv.ir import BOOL, U8, Graph, Node, ShapeError, Value
 from mnnconv.kernels import _cpu
 from mnnconv.runtime.backend import Timing, flops
@@ -16,13 +16,13 @@ from mnnconv.runtime.cpu import registry
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.elementwise import narrow, widen
 from mnnconv.runtime.cpu.flow import Flow
-from mnnconv.runtime.cpu.machine import Machine
+from mnnconv.runtime.cpu.machine import Machine, usable_cores
 from mnnconv.runtime.cpu.memory import Arenas, Prepared, allocate
 from mnnconv.runtime.cpu.script import Script
 from mnnconv.runtime.planning.tensor import Tensor
 from mnnconv.runtime.planning.views import relaid
 
-MAX_THREADS = 1024
+_log = logging.getLogger(__name__)
 
 
 class CpuBackend:
@@ -31,8 +31,9 @@ class CpuBackend:
     name = "cpu"
 
     def __init__(self, threads: int = 1, isa: str | None = None) -> None:
-        if not 1 <= threads <= MAX_THREADS:
-            raise UsageError(f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}")
+        if threads > 1 and threads > (cores := usable_cores()):
+            _log.warning("using %d of the %d threads asked for, as this process may use no more cores", cores, threads)
+            threads = cores
         self.machine = Machine.detect(threads, isa)
         self.pool = _cpu.Pool(threads)
         self.arenas = Arenas()

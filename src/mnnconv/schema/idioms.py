@@ -72,7 +72,7 @@ def _symbols(x: Value, reach: int) -> np.ndarray:
     return symbols
 
 
-def same(a: Value, b: Value, reach: int = 2 * _REACH) -> bool:
+def same(a: Value, b: Value, reach: int = 3 * _REACH) -> bool:
     """Whether two values are computed by the same ops from the same tensors."""
     compared: set[tuple[Value, Value]] = set()
     pending = [(a, b, reach)]

@@ -4,6 +4,7 @@ from typing import get_args
 import numpy as np
 import pytest
 
+from mnnconv import schema
 from mnnconv.ir import BOOL, DTYPES, F32, I8, I32, I64, U8, Const, ops
 from tests.schema.cases import check, graph_of, ints, round_trip
 from tests.support import check_graph, randn, stock
@@ -14,8 +15,6 @@ WIDE = np.concatenate([WIDE, -WIDE])
 
 @pytest.mark.parametrize("kind", [kind for kind in get_args(ops.UnaryKind) if kind != "not"])
 def test_unary_is_right_element_by_element(kind, tmp_path):
-    from mnnconv import schema
-
     graph = graph_of(ops.Unary(kind), WIDE)
     check_graph(graph, {"x0": WIDE})
     schema.write(graph, tmp_path / "m.mnn", source="ONNX")
@@ -170,3 +169,10 @@ def test_quantize_and_dequantize(dtype):
         return q, ops.Dequantize(1)(q, scale, zero)
 
     check(both, ints(4, 3, 2, low=-40, high=40).astype(F32) / 8)
+
+
+def test_the_exact_gelu_stays_exact_in_stock(tmp_path):
+    x = np.linspace(-9, 9, 4001, dtype=F32)
+    graph = graph_of(ops.Unary("gelu"), x)
+    schema.write(graph, tmp_path / "m.mnn", source="ONNX")
+    np.testing.assert_allclose(stock().run(tmp_path / "m.mnn", {"x0": x})["y0"], graph.eval([x])[0], 3e-7, 1e-6)

@@ -184,3 +184,7 @@ def test_scatters(combine, dtype):
 )
 def test_non_zero(x):
     assert check(lambda x: [ops.NonZero()(x), ops.NonZero()(x).transpose((1, 0)) + 1], x).module_reasons
+
+
+def test_wrapping_an_axis_that_a_session_first_sees_empty():
+    check(lambda x: build.pad(x.slice(0, 0, -2), [(1, 0)], "wrap"), randn(4, 3), unknown=(0,))

@@ -11,7 +11,7 @@ from mnnconv.ir import BOOL, F32, I32, I64, INT_MAX, Const, Op, Value, build, co
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import sized
 from mnnconv.schema.idioms import as_bool, same, was_bool
-from mnnconv.schema.ops.pointwise import SPELLED, gelu_tanh
+from mnnconv.schema.ops.pointwise import GELUS, SPELLED, gelu
 from mnnconv.schema.rules import ANY, PACKED, Native, Rules, Site, Target, choose, flipped, is_number
 
 rules = Rules()
@@ -127,8 +127,8 @@ def _binary(name: str, a: Value, b: Value) -> Value:
         if kind in ("eq", "ne") and is_number(b, 0) and b.rank <= a.rank:
             return first if kind == "ne" else ops.Unary("not")(first)
     y = ops.Binary(kind)(a, b)
-    if kind == "mul" and b.op == ops.Unary("sigmoid") and same(y, gelu_tanh(a)):
-        return ops.Unary("gelu_tanh")(a)
+    if kind == "mul" and b.op == ops.Unary("sigmoid") and b.inputs[0].op == y.op and a.dtype == F32:
+        return next((ops.Unary(form)(a) for form in GELUS if same(y, gelu(form, a))), y)
     return y
 
 

@@ -50,10 +50,21 @@ def _log1p(x: Value) -> Value:
     return ops.Select()(ops.Binary("le")(_apply("abs", x), 0.5), near, _apply("log", x + 1.0))
 
 
-def gelu_tanh(x: Value) -> Value:
-    """Stock's GELU approximates this form to 2e-4, which is all of its negative tail. (1 + tanh u) / 2 = sigmoid 2u."""
-    factor = 2 * math.sqrt(2 / math.pi)
-    return x * _apply("sigmoid", (_apply("square", x) * (0.044715 * factor) + factor) * x)
+#: Both forms of GELU are x * sigmoid(x * P(x²)); these are P's coefficients, highest first. Stock's op for the tanh
+#: form is off by 2e-4, which is all of its negative tail, and its op for the erf form takes three times as long as
+#: this. The first P is exact. The second is a minimax fit of logit(Φ(x)) / x, and is off by less than 3e-7.
+GELUS: dict[ops.UnaryKind, tuple[float, ...]] = {
+    "gelu_tanh": (0.044715 * math.sqrt(8 / math.pi), math.sqrt(8 / math.pi)),
+    "gelu": (3.07757699e-9, -2.402946e-7, 7.46339114e-6, -1.06718441e-4, -7.96284552e-5, 0.072687708, 1.59576055),
+}
+
+
+def gelu(kind: ops.UnaryKind, x: Value) -> Value:
+    square, (first, second, *rest) = _apply("square", x), GELUS[kind]
+    polynomial = square * first + second
+    for coefficient in rest:
+        polynomial = polynomial * square + coefficient
+    return x * _apply("sigmoid", polynomial * x)
 
 
 #: The functions that are written as a `Select` of other ops, and recognised again there.
@@ -64,8 +75,8 @@ SPELLED: dict[ops.UnaryKind, Callable[[Value], Value]] = {"round": round_to_even
 def lower_unary(op: ops.Unary, out: Target, x: Value) -> Value:
     if op.kind in SPELLED:
         return SPELLED[op.kind](x)
-    if op.kind == "gelu_tanh":
-        return gelu_tanh(x)
+    if op.kind in GELUS:
+        return gelu(op.kind, x)
     if op.kind == "not":
         return ops.Binary("eq")(x.astype(I32), 0) if x.dtype == BOOL else -1 - x
     if op.kind == "abs" and x.dtype != F32:

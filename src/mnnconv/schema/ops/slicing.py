@@ -223,11 +223,10 @@ def _is_native(mode: ops.PadMode, size: int | None, widths: tuple[Any, Any]) -> 
 def _padded_cells(mode: ops.PadMode, size: Any, before: Any, after: Any) -> Value:
     """The input cell that each cell of the padded axis repeats."""
     cells = build.arange(size + before + after) - before
-    if mode == "wrap":
-        return cells % size
-    period = ops.Binary("max")(2 * size - 2, 1) if mode == "reflect" else as_value(2 * size)
+    # The period is never 0, on which stock crashes: a Session first tries a size of 1, which a slice may empty.
+    period = ops.Binary("max")({"wrap": size, "reflect": 2 * size - 2}.get(mode, 2 * size), 1)
     cells %= period
-    return ops.Binary("min")(cells, period - cells - int(mode == "symmetric"))
+    return cells if mode == "wrap" else ops.Binary("min")(cells, period - cells - int(mode == "symmetric"))
 
 
 @rules.raises("Padding")

@@ -1,12 +1,17 @@
-"""Cutting a graph whose input shapes are known into the pieces that run one after another."""
+"""Cutting a graph whose input shapes are known into the pieces that start one after another."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
-from mnnconv.ir import Composite, Const, Graph, Node, Value, replay, rewrite
+from mnnconv.ir import Composite, Const, Graph, Node, Value, ancestors, ops, replay, rewrite
+from mnnconv.runtime.accelerator import Accelerator
 from mnnconv.runtime.backend import Backend
+
+Homes = dict[Node, Backend | None]
+Stage = tuple[Backend | None, list[Node]]
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,7 @@ def expand_composites(graph: Graph, backends: Sequence[Backend]) -> Graph:
     """Spell out the composite ops that no backend takes whole."""
 
     def expand(node: Node) -> Value | Sequence[Value] | None:
-        if isinstance(node.op, Composite) and _static(node) and _assign(node, backends) is None:
+        if isinstance(node.op, Composite) and _static(node) and assign(node, backends) is None:
             return node.op.expand(*node.inputs)
         return None
 
@@ -38,32 +43,81 @@ def partition(graph: Graph, backends: Sequence[Backend]) -> tuple[list[Piece], P
     A node joins the earliest piece of its backend that its inputs allow, which keeps the pieces few. The rest,
     if there is one, makes the outputs of the whole graph.
     """
-    stages: list[tuple[Backend | None, list[Node]]] = []
-    stage_of: dict[Node | None, int] = {}
+    homes: Homes = {}
     waiting: dict[Node, None] = {}
     for node in graph.nodes:
         if any(x.node in waiting or not x.type.static for x in node.inputs):
             waiting[node] = None
-            continue
-        backend = _assign(node, backends)
-        earliest = max((stage_of.get(x.node, 0) for x in node.inputs), default=0)
-        stage = next((i for i in range(earliest, len(stages)) if stages[i][0] is backend), len(stages))
-        if stage == len(stages):
-            stages.append((backend, []))
-        stages[stage][1].append(node)
-        stage_of[node] = stage
+        else:
+            homes[node] = assign(node, backends)
+    stages = _hybrid(homes, backends) if backends and isinstance(backends[0], Accelerator) else _staged(homes)
 
+    stage_of: dict[Node | None, int] = {node: i for i, (_, nodes) in enumerate(stages) for node in nodes}
     shared = {x for node in graph.nodes for x in node.inputs if stage_of.get(x.node) != stage_of.get(node)}
     shared.update(graph.results)
     pieces = [_cut(nodes, [y for n in nodes for y in n.outputs if y in shared], backend) for backend, nodes in stages]
     return pieces, _cut(list(waiting), graph.results, None) if waiting else None
 
 
+def heavy(nodes: Iterable[Node]) -> bool:
+    """Whether they do much more than pass over their data once."""
+    return any(
+        isinstance(node.op, ops.Windowed | ops.Dense | ops.MatMul | ops.Recurrent | ops.Resize) for node in nodes
+    )
+
+
+def computes(node: Node) -> bool:
+    """Not so an If or a Loop, which only starts other graphs, nor a node whose results are empty."""
+    return not isinstance(node.op, ops.Control) and any(t.size != 0 for t in node.types)
+
+
+def _staged(homes: Homes, first: Backend | None = None) -> list[Stage]:
+    stages: list[Stage] = [(first, [])] if first else []
+    stage_of: dict[Node | None, int] = {}
+    for node, backend in homes.items():
+        earliest = max((stage_of.get(x.node, 0) for x in node.inputs), default=0)
+        stage = next((i for i in range(earliest, len(stages)) if stages[i][0] is backend), len(stages))
+        if stage == len(stages):
+            stages.append((backend, []))
+        stages[stage][1].append(node)
+        stage_of[node] = stage
+    return [stage for stage in stages if stage[1]]
+
+
+def _hybrid(homes: Homes, backends: Sequence[Backend]) -> list[Stage]:
+    """Stages for an accelerator and the CPU, with few copies between them, and with work for both at once."""
+    device, *others = backends
+    if not any(home is not device and computes(node) for node, home in homes.items()):
+        return _staged(homes)
+    for node in reversed(homes):  # weights are unpacked where they are used
+        for x in node.inputs if homes[node] is not device else ():
+            if x.node and x.fixed:
+                homes[x.node] = assign(x.node, others)
+    for backend, nodes in _staged(homes, device):
+        if backend is device and not heavy(nodes):  # not worth the trip
+            homes.update((node, assign(node, others)) for node in nodes)
+
+    stages, result = _staged(homes, device), []
+    for i, (backend, nodes) in enumerate(stages):
+        following = takewhile(lambda stage: stage[0] is not device, stages[i + 1 :])
+        parts = _by_urgency(nodes, [node for _, later in following for node in later]) if backend is device else [nodes]
+        result += [(backend, part) for part in parts]
+    return result
+
+
+def _by_urgency(nodes: list[Node], readers: Sequence[Node]) -> list[list[Node]]:
+    """`nodes` as those that `readers` wait for and those that can run meanwhile, if that is worth a cut."""
+    within = {*nodes, *readers}
+    awaited = set(ancestors([x for node in readers for x in node.inputs], lambda x: x.node not in within))
+    urgent, others = [node for node in nodes if node in awaited], [node for node in nodes if node not in awaited]
+    return [urgent, others] if urgent and heavy(others) else [nodes]
+
+
 def _static(node: Node) -> bool:
     return all(t.static for t in (*node.types, *(x.type for x in node.inputs)))
 
 
-def _assign(node: Node, backends: Sequence[Backend]) -> Backend | None:
+def assign(node: Node, backends: Sequence[Backend]) -> Backend | None:
     if not _static(node) or not all(t.size for t in (*node.types, *(x.type for x in node.inputs))):
         return None
     return next((backend for backend in backends if backend.supports(node)), None)

@@ -18,8 +18,9 @@ from mnnconv.ir import ShapeError
 from mnnconv.ir.types import show
 from mnnconv.runtime import backends
 from mnnconv.runtime.backend import Timing
-from mnnconv.runtime.executor import Executor
+from mnnconv.runtime.executor import Executor, Fallbacks
 from mnnconv.runtime.feeds import arrange
+from mnnconv.runtime.opencl.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,37 @@ class TensorInfo:
 class Session:
     """Runs an `.mnn` file. Threads may share one; their runs take turns.
 
-    `backend` is "cpu", or "reference" for plain NumPy. The first run at each set of input shapes plans it.
+    `backend` is "cpu", "opencl", or "reference" for plain NumPy. The first run at each set of input shapes plans it.
+
+    The keyword options are for "opencl":
+
+    - `device`: a number from `mnnconv devices`, "gpu", "cpu" or a part of a name. By default a GPU is preferred.
+    - `precision`: "float", or "half" to store tensors in 16 bits.
+    - `memory`: "buffer", "image", or "auto" for what suits the device.
+    - `tuning`: how many ways to run each kernel are timed ahead of the first run: "none", "fast" or "wide".
+    - `fallback`: whether an op that the device lacks may run on the CPU. If not, it is an `UnsupportedError`.
+    - `cache`: the folder for compiled and tuned kernels. By default it is MNNCONV_CACHE, or the user's cache.
     """
 
-    def __init__(self, path: PathLike, backend: str = "cpu", threads: int = 1) -> None:
-        chosen = backends.create(backend, threads)
+    def __init__(
+        self,
+        path: PathLike,
+        backend: str = "cpu",
+        threads: int = 1,
+        *,
+        device: int | str | None = None,
+        precision: str = "float",
+        memory: str = "auto",
+        tuning: str = "fast",
+        fallback: bool = True,
+        cache: PathLike | None = None,
+    ) -> None:
+        settings = Settings(
+            device=device, precision=precision, memory=memory, tuning=tuning, fallback=fallback, cache=cache
+        )
+        chosen = backends.create(backend, threads, settings)
         graph = schema.read(path).graph
-        self._executor = Executor(graph, chosen)
+        self._executor = Executor(graph, chosen, Fallbacks(fallback))
         self._lock = threading.Lock()
         self.inputs = {x.name: TensorInfo(x.dtype, x.shape) for x in graph.inputs}
         self.outputs = {name: TensorInfo(y.dtype, y.shape) for name, y in graph.outputs.items()}

@@ -1,0 +1,119 @@
+/* What every program starts with. OpenCL C 1.2, with no extension.
+
+   A tensor comes as a pointer `x` and the position `x_at` of its first element. Positions and strides count elements.
+   A quad is four neighbouring channels at a position that is a multiple of four. Where the channels do not fill the
+   last quad, its other lanes may hold anything.
+
+   With HALF, tensors are stored in half precision. Arithmetic is always in single precision.
+   With IMAGE, a `QUADS` parameter is a one-dimensional image over its buffer, which reads through the texture cache. */
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+
+#ifdef HALF
+#define real half
+#define read_real(x, at) vload_half(at, x)
+#define write_real(y, at, value) vstore_half(value, at, y)
+#define load_quad(x, at) vloada_half4(0, (x) + (at))
+#define write_quad(y, at, value) vstorea_half4(value, 0, (y) + (at))
+#else
+#define real float
+#define read_real(x, at) (x)[at]
+#define write_real(y, at, value) (y)[at] = (value)
+#define load_quad(x, at) load_floats(x, at)
+#define write_quad(y, at, value) *(global float4 *)((y) + (at)) = (value)
+#endif
+#define load_floats(x, at) (*(global const float4 *)((x) + (at)))
+
+#ifdef IMAGE
+#define QUADS read_only image1d_buffer_t
+#define read_quad(x, at) read_imagef(x, (at) >> 2)
+#else
+#define QUADS global const real *restrict
+#define read_quad(x, at) load_quad(x, at)
+#endif
+
+/* The positions in four tensors of turn `index` of up to eight nested loops, the innermost first.
+   The last loop has a size of 0, which saves its division. */
+INLINE int4 locate(int index, int8 sizes, int8 a, int8 b, int8 c, int8 d) {
+  int4 at = 0;
+#define LOOP(s)                                                          \
+  {                                                                      \
+    const int4 strides = (int4)(a.s, b.s, c.s, d.s);                     \
+    if (sizes.s == 0) return at + index * strides;                       \
+    const int outer = (uint)index / (uint)sizes.s;                       \
+    at += (index - outer * sizes.s) * strides;                           \
+    index = outer;                                                       \
+  }
+  LOOP(s0) LOOP(s1) LOOP(s2) LOOP(s3) LOOP(s4) LOOP(s5) LOOP(s6) LOOP(s7)
+  return at;
+}
+
+/* An image is [batch, line, pixel, channel], and `spacing` holds the strides of the first three. */
+INLINE int pixel_at(int4 spacing, int image, int line, int pixel) {
+  return image * spacing.s0 + line * spacing.s1 + pixel * spacing.s2;
+}
+
+/* (image, line, pixel, channel) from an index that counts quads in a row-major tensor of `size` lines and pixels. */
+INLINE int4 quad_of(uint index, int2 size, int channels) {
+  const uint quads = (channels + 3) >> 2, pixel = index / quads, line = pixel / size.s1, image = line / size.s0;
+  return (int4)(image, line - image * size.s0, pixel - line * size.s1, 4 * (index - pixel * quads));
+}
+
+INLINE bool inside(int line, int pixel, int2 size) { return (uint)line < (uint)size.s0 && (uint)pixel < (uint)size.s1; }
+
+/* Unlike fmax and fmin, these keep a NaN. They take scalars or vectors. */
+#define higher(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
+#define lower(a, b) ((a) < (b) || (a) != (a) ? (a) : (b))
+
+enum { IDENTITY, SIGMOID, TANH, SILU, GELU, GELU_TANH, HARDSWISH, LEAKY_RELU, ELU, ACTIVATIONS };
+
+/* Out of line, because a kernel calls it for each element of its tile. */
+static __attribute__((noinline)) float activate(float x, int function, float alpha) {
+  switch (function) {
+    case SIGMOID: return 1.0f / (1.0f + exp(-x));
+    case TANH: return tanh(x);
+    case SILU: return x / (1.0f + exp(-x));
+    case GELU: return 0.5f * x * (1.0f + erf(x * M_SQRT1_2_F));
+    case GELU_TANH: return x / (1.0f + exp(x * (-1.59576912f - 0.0713548163f * x * x)));
+    case HARDSWISH: return x * clamp(x + 3.0f, 0.0f, 6.0f) * (1.0f / 6);
+    case LEAKY_RELU: return x < 0.0f ? x * alpha : x;
+    case ELU: return x < 0.0f ? alpha * expm1(x) : x;
+  }
+  return x;
+}
+
+/* The epilogue of a layer: y = function(prelu(clip(sum + bias + residual) * scale + shift)).
+   A stage is absent if its pointer is null. The vectors of a value per channel start their buffers. */
+#define EPILOGUE_PARAMETERS                                                                          \
+  global real *y, int y_at, global const real *residual, int residual_at, global const float *bias, \
+  global const float *scale, global const float *shift, global const float *slope, float low, float high, \
+  int function, float alpha
+
+#define FINISH(sum, channel, y_offset, residual_offset)                                            \
+  {                                                                                                \
+    float4 v = sum;                                                                                \
+    if (bias) v += load_floats(bias, channel);                                                     \
+    if (residual) v += load_quad(residual, residual_at + (residual_offset));                       \
+    v = v < low ? (float4)low : v;                                                                 \
+    v = v > high ? (float4)high : v;                                                               \
+    if (scale) v = v * load_floats(scale, channel) + load_floats(shift, channel);                  \
+    if (slope) v = v < 0.0f ? v * load_floats(slope, channel) : v;                                 \
+    if (function)                                                                                  \
+      v = (float4)(activate(v.s0, function, alpha), activate(v.s1, function, alpha),               \
+                   activate(v.s2, function, alpha), activate(v.s3, function, alpha));              \
+    write_quad(y, y_at + (y_offset), v);                                                           \
+  }
+
+/* The same for a kernel that makes an image of `y_size` lines and pixels. Its pixels are evenly spaced, as are the
+   residual's; `p` is (image, line, pixel, channel). */
+#define IMAGE_EPILOGUE_PARAMETERS EPILOGUE_PARAMETERS, int2 y_size, int y_pitch, int residual_pitch
+
+#define FINISH_PIXEL(sum, p)                                                    \
+  {                                                                             \
+    const int row = ((p).s0 * y_size.s0 + (p).s1) * y_size.s1 + (p).s2;         \
+    FINISH(sum, (p).s3, row * y_pitch + (p).s3, row * residual_pitch + (p).s3); \
+  }
+
+/* How a window slides over an image, each pair for lines and then for pixels. */
+#define WINDOW_PARAMETERS int4 x_spacing, int2 x_size, int2 window, int2 stride, int2 dilation, int2 pad

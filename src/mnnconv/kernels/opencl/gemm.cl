@@ -1,0 +1,185 @@
+/* A batch of matrix products with an epilogue, y[row][column] = finish(sum over k of x[row][k] * w[k][column]).
+
+   It is also the convolution: a row is an output pixel, and k runs over the window's taps and, within each tap, over
+   the channels rounded up to quads. A plain matrix is an image with a window of one tap. Rows of `w` from `depth` on
+   count as zeros.
+
+   A work-item computes ITEM_ROWS x ITEM_QUADS quads. A work-group has DOWN x ACROSS x SLICES items; its slices share
+   out k, and add their sums in local memory. That keeps a large device busy on a layer with few pixels. Where it is
+   not enough, `parts` work-groups share out k as well, and `combine` adds what they leave in `partial`.
+
+   With STAGE, the group copies STAGE quads of k for each slice to local memory at a time, and fetches the next while
+   it multiplies. Without, each item reads for itself, which suits devices whose local memory is only a cache. */
+
+#define PRODUCT_PARAMETERS \
+  int rows, int columns, int parts, global float4 *partial, int y_pitch, int residual_pitch, int bias_stride, \
+  int8 batch, int8 y_strides, int8 residual_strides, EPILOGUE_PARAMETERS
+
+#ifdef ITEM_ROWS
+
+#define ITEMS (DOWN * ACROSS * SLICES)
+#define GROUP_ROWS (ITEM_ROWS * DOWN)
+#define GROUP_QUADS (ITEM_QUADS * ACROSS)
+#define STAGE_QUADS (STAGE * SLICES)
+#define X_PITCH (STAGE_QUADS + 1) /* odd, so that rows fall in different banks */
+#define X_LOADS ((GROUP_ROWS * STAGE_QUADS + ITEMS - 1) / ITEMS)
+#define W_LOADS ((4 * STAGE_QUADS * GROUP_QUADS + ITEMS - 1) / ITEMS)
+#define STAGED (STAGE ? GROUP_ROWS * X_PITCH + 4 * STAGE_QUADS * GROUP_QUADS : 0)
+#define SUMS (SLICES > 1 ? ITEMS * ITEM_ROWS : 1)
+
+/* (position, line, pixel) of the first tap of a row's window. Past the last row, all taps are outside the image. */
+INLINE int3 corner_of(uint row, int rows, int2 y_size, int4 x_spacing, int2 stride, int2 pad) {
+  if (y_size.s0 == 0) return (int3)(row * x_spacing.s2, row < rows ? 0 : INT_MIN, 0);
+  const uint line = row / y_size.s1, image = line / y_size.s0;
+  const int2 at = (int2)(line - image * y_size.s0, row - line * y_size.s1) * stride - pad;
+  return (int3)(pixel_at(x_spacing, image, at.s0, at.s1), row < rows ? at.s0 : INT_MIN, at.s1);
+}
+
+INLINE float4 first_lanes(float4 quad, int count) { return (int4)(0, 1, 2, 3) < count ? quad : (float4)0.0f; }
+
+#define MULTIPLY(lane)                            \
+  UNROLL for (int i = 0; i < ITEM_ROWS; i++)      \
+    UNROLL for (int j = 0; j < ITEM_QUADS; j++) sums[i][j] = mad((float4)a[i].s##lane, b[lane][j], sums[i][j]);
+
+#define STORE(sum, row, column)                                                                                  \
+  if ((row) < rows && (column) < columns) {                                                                      \
+    if (parts > 1) partial[((int)get_group_id(2) * rows + (row)) * ((columns + 3) >> 2) + ((column) >> 2)] = sum; \
+    else FINISH(sum, entry * bias_stride + (column), at.s2 + (row) * y_pitch + (column),                         \
+                at.s3 + (row) * residual_pitch + (column));                                                      \
+  }
+
+/* A `y_size` of zero says that the rows are evenly spaced pixels, which saves the divisions. */
+kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
+    QUADS x, int x_at, int8 x_strides, WINDOW_PARAMETERS, int2 y_size, int channels,
+    QUADS w, int w_at, int8 w_strides, int w_pitch, int depth, int part_quads, PRODUCT_PARAMETERS) {
+  local float4 shared[STAGED > SUMS ? STAGED : SUMS];
+  const int item = get_local_id(0), across = item % ACROSS, down = item / ACROSS % DOWN, slice = item / (ACROSS * DOWN);
+  const int first_row = get_group_id(0) * GROUP_ROWS, first_column = get_group_id(1) * GROUP_QUADS * 4;
+  const int entry = parts > 1 ? (uint)get_group_id(2) / parts : get_group_id(2);
+  const int4 at = locate(entry, batch, x_strides, w_strides, y_strides, residual_strides);
+  const int quads = (channels + 3) >> 2, start = (get_group_id(2) - entry * parts) * part_quads;
+  const int end = min(start + part_quads, (depth + 3) >> 2);
+  x_at += at.s0;
+  w_at += at.s1;
+
+  float4 sums[ITEM_ROWS][ITEM_QUADS], a[ITEM_ROWS], b[4][ITEM_QUADS];
+  UNROLL for (int i = 0; i < ITEM_ROWS; i++)
+    UNROLL for (int j = 0; j < ITEM_QUADS; j++) sums[i][j] = 0.0f;
+
+#if STAGE
+  local float4 *const x_tile = shared, *const w_tile = shared + GROUP_ROWS * X_PITCH;
+  const int x_row = item / STAGE_QUADS, x_quad = item % STAGE_QUADS;
+  const int w_row = item / GROUP_QUADS, w_column = first_column + 4 * (item % GROUP_QUADS);
+  const float per_quads = 1.0f / quads, per_width = 1.0f / window.s1;
+  int3 corners[X_LOADS];
+  float4 x_next[X_LOADS], w_next[W_LOADS];
+  UNROLL for (int i = 0; i < X_LOADS; i++)
+    corners[i] = corner_of(first_row + x_row + i * (ITEMS / STAGE_QUADS), rows, y_size, x_spacing, stride, pad);
+
+  /* Each turn fetches stage k to registers, multiplies the stage before it, and then puts k in that one's place. */
+  for (int k = start; k < end + STAGE_QUADS; k += STAGE_QUADS) {
+    /* Division by way of floats is exact below 2^20. */
+    const int tap = (k + x_quad + 0.5f) * per_quads, channel = 4 * (k + x_quad - tap * quads);
+    const int tap_line = (tap + 0.5f) * per_width;
+    const int2 move = (int2)(tap_line, tap - tap_line * window.s1) * dilation;
+    const int offset = x_at + pixel_at(x_spacing, 0, move.s0, move.s1) + channel;
+    UNROLL for (int i = 0; i < X_LOADS; i++) {
+      x_next[i] = 0.0f;
+      if (k + x_quad < end && inside(corners[i].s1 + move.s0, corners[i].s2 + move.s1, x_size))
+        x_next[i] = read_quad(x, corners[i].s0 + offset);
+    }
+    UNROLL for (int i = 0; i < W_LOADS; i++) {
+      const int row = 4 * k + w_row + i * (ITEMS / GROUP_QUADS);
+      w_next[i] = 0.0f;
+      if (row < min(depth, 4 * end) && w_column < columns) w_next[i] = read_quad(w, w_at + row * w_pitch + w_column);
+    }
+    if (k > start) {
+      UNROLL for (int step = 0; step < STAGE; step++) {
+        const int quad = step * SLICES + slice;
+        UNROLL for (int i = 0; i < ITEM_ROWS; i++) a[i] = x_tile[(down + i * DOWN) * X_PITCH + quad];
+        UNROLL for (int lane = 0; lane < 4; lane++)
+          UNROLL for (int j = 0; j < ITEM_QUADS; j++)
+            b[lane][j] = w_tile[(4 * quad + lane) * GROUP_QUADS + across + j * ACROSS];
+        MULTIPLY(0) MULTIPLY(1) MULTIPLY(2) MULTIPLY(3)
+      }
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    UNROLL for (int i = 0; i < X_LOADS; i++) {
+      const int row = x_row + i * (ITEMS / STAGE_QUADS);
+      if (X_LOADS * ITEMS == GROUP_ROWS * STAGE_QUADS || row < GROUP_ROWS)
+        x_tile[row * X_PITCH + x_quad] = first_lanes(x_next[i], channels - channel);
+    }
+    UNROLL for (int i = 0; i < W_LOADS; i++)
+      if (W_LOADS * ITEMS == 4 * STAGE_QUADS * GROUP_QUADS || item + i * ITEMS < 4 * STAGE_QUADS * GROUP_QUADS)
+        w_tile[item + i * ITEMS] = w_next[i];
+    barrier(CLK_LOCAL_MEM_FENCE);
+  }
+#else
+  int3 corners[ITEM_ROWS];
+  int w_columns[ITEM_QUADS];
+  UNROLL for (int i = 0; i < ITEM_ROWS; i++)
+    corners[i] = corner_of(first_row + down + i * DOWN, rows, y_size, x_spacing, stride, pad);
+  UNROLL for (int j = 0; j < ITEM_QUADS; j++)
+    w_columns[j] = w_at + min(first_column + 4 * (across + j * ACROSS), (columns - 1) & ~3);
+
+  for (int k = start + slice; k < end;) {
+    const int tap = k / quads, tap_line = tap / window.s1, tap_end = min(end, (tap + 1) * quads);
+    const int2 move = (int2)(tap_line, tap - tap_line * window.s1) * dilation;
+    const int offset = x_at + pixel_at(x_spacing, 0, move.s0, move.s1);
+    for (; k < tap_end; k += SLICES) {
+      const int channel = 4 * (k - tap * quads);
+      UNROLL for (int i = 0; i < ITEM_ROWS; i++) {
+        a[i] = 0.0f;
+        if (inside(corners[i].s1 + move.s0, corners[i].s2 + move.s1, x_size))
+          a[i] = read_quad(x, corners[i].s0 + offset + channel);
+      }
+      UNROLL for (int lane = 0; lane < 4; lane++)
+        UNROLL for (int j = 0; j < ITEM_QUADS; j++)
+          b[lane][j] = read_quad(w, min(4 * k + lane, depth - 1) * w_pitch + w_columns[j]);
+      if (channel + 4 > channels) {
+        UNROLL for (int i = 0; i < ITEM_ROWS; i++) a[i] = first_lanes(a[i], channels - channel);
+        UNROLL for (int lane = 1; lane < 4; lane++)
+          UNROLL for (int j = 0; j < ITEM_QUADS; j++) b[lane][j] = channel + lane < channels ? b[lane][j] : 0.0f;
+      }
+      MULTIPLY(0) MULTIPLY(1) MULTIPLY(2) MULTIPLY(3)
+    }
+  }
+#endif
+
+  UNROLL for (int j = 0; j < ITEM_QUADS; j++) {
+#if SLICES > 1
+    if (j) barrier(CLK_LOCAL_MEM_FENCE);
+    UNROLL for (int i = 0; i < ITEM_ROWS; i++)
+      shared[(slice * GROUP_ROWS + down + i * DOWN) * ACROSS + across] = sums[i][j];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    UNROLL for (int i = 0; i < (ITEM_ROWS + SLICES - 1) / SLICES; i++) {
+      const int cell = item + i * ITEMS;
+      if (cell < GROUP_ROWS * ACROSS) {
+        float4 sum = shared[cell];
+        UNROLL for (int other = 1; other < SLICES; other++) sum += shared[other * GROUP_ROWS * ACROSS + cell];
+        STORE(sum, first_row + cell / ACROSS, first_column + 4 * (across + j * ACROSS));
+      }
+    }
+#else
+    UNROLL for (int i = 0; i < ITEM_ROWS; i++)
+      STORE(sums[i][j], first_row + down + i * DOWN, first_column + 4 * (across + j * ACROSS));
+#endif
+  }
+}
+
+#else
+
+/* `partial` is [entry][part][row][quad]. An item finishes one quad. */
+kernel void combine(int count, PRODUCT_PARAMETERS) {
+  if (get_global_id(0) >= count) return;
+  const int4 p = quad_of(get_global_id(0), (int2)(1, rows), columns);
+  const int entry = p.s0, row = p.s2, column = p.s3, size = rows * ((columns + 3) >> 2);
+  const int4 at = locate(entry, batch, y_strides, residual_strides, 0, 0);
+  partial += get_global_id(0) + entry * (parts - 1) * size;
+  float4 sum = 0.0f;
+#pragma unroll 4
+  for (int part = 0; part < parts; part++) sum += partial[part * size];
+  FINISH(sum, entry * bias_stride + column, at.s0 + row * y_pitch + column, at.s1 + row * residual_pitch + column);
+}
+
+#endif

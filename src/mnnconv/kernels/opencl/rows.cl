@@ -1,0 +1,112 @@
+/* Kernels that combine the `length` elements of each of `count` rows, through local memory.
+
+   A work-group has GROUP items, and `team` of them share a row; both are powers of two. Neighbouring items read
+   neighbouring elements: of one row if those are adjacent, and otherwise of neighbouring rows. */
+
+enum { SUM, PRODUCT, HIGHEST, LOWEST };
+
+#define ROW_PARAMETERS \
+  int count, int length, int team, int8 sizes, global const real *x, int x_at, int8 x_strides, int x_step, \
+  int y_at, int8 y_strides
+#define ROW_KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
+#define EACH(i) for (int i = place.member; i < place.length; i += team)
+#define FAN 16
+
+typedef struct {
+  int row, length; /* an item beyond the last row has no elements, but must still reach the barriers */
+  int member;      /* in the team */
+  int leader, gap; /* the team's first item, and the distance to the next */
+} Place;
+
+INLINE Place place_of(int count, int length, int team, int x_step) {
+  const int item = get_local_id(0), teams = GROUP / team;
+  const int own = x_step == 1 ? item / team : item % teams, row = get_group_id(0) * teams + own;
+  const Place place = {min(row, count - 1), row < count ? length : 0, x_step == 1 ? item % team : item / teams,
+                       x_step == 1 ? own * team : own, x_step == 1 ? 1 : teams};
+  return place;
+}
+
+INLINE float joined(int kind, float a, float b) {
+  return kind == SUM ? a + b : kind == PRODUCT ? a * b : kind == HIGHEST ? higher(a, b) : lower(a, b);
+}
+
+INLINE float neutral(int kind) { return kind == SUM ? 0.0f : kind == PRODUCT ? 1.0f : kind == HIGHEST ? -INFINITY : INFINITY; }
+
+/* Gives each member its team's result, in two rounds of at most FAN values. `shared` has 2 * GROUP floats. */
+INLINE float over_team(int kind, float value, Place place, int team, local float *shared) {
+  local float *const first = shared + place.leader, *const second = first + GROUP;
+  first[place.member * place.gap] = value;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (place.member < FAN) {
+    for (int i = place.member + FAN; i < team; i += FAN) value = joined(kind, value, first[i * place.gap]);
+    second[place.member * place.gap] = value;
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  value = second[0];
+  for (int i = 1; i < min(team, FAN); i++) value = joined(kind, value, second[i * place.gap]);
+  return value;
+}
+
+ROW_KERNEL reduce(ROW_PARAMETERS, global real *y, int kind, float factor) {
+  local float shared[2 * GROUP];
+  const Place place = place_of(count, length, team, x_step);
+  const int4 at = locate(place.row, sizes, x_strides, y_strides, 0, 0) + (int4)(x_at, y_at, 0, 0);
+  float value = neutral(kind);
+  EACH(i) value = joined(kind, value, read_real(x, at.s0 + i * x_step));
+  value = over_team(kind, value, place, team, shared);
+  if (place.member == 0 && place.length) write_real(y, at.s1, value * factor);
+}
+
+/* The position of the first extreme, or of the first NaN. Positions are compared as floats, so a row has at most 2^24. */
+ROW_KERNEL find_extreme(ROW_PARAMETERS, global int *y, int kind) {
+  local float shared[2 * GROUP];
+  const Place place = place_of(count, length, team, x_step);
+  const int4 at = locate(place.row, sizes, x_strides, y_strides, 0, 0) + (int4)(x_at, y_at, 0, 0);
+  float extreme = neutral(kind), position = INFINITY;
+  EACH(i) extreme = joined(kind, extreme, read_real(x, at.s0 + i * x_step));
+  extreme = over_team(kind, extreme, place, team, shared);
+  EACH(i) {
+    const float value = read_real(x, at.s0 + i * x_step);
+    if (value == extreme || value != value) position = min(position, (float)i);
+  }
+  position = over_team(LOWEST, position, place, team, shared);
+  if (place.member == 0 && place.length) y[at.s1] = position;
+}
+
+/* y = softmax(x * factor + mask). With `zero_nans`, a row that is wholly masked gives zeros. */
+ROW_KERNEL softmax(ROW_PARAMETERS, global real *y, int y_step, float factor, int zero_nans,
+                   global const real *mask, int mask_at, int8 mask_strides, int mask_step) {
+  local float shared[2 * GROUP];
+  const Place place = place_of(count, length, team, x_step);
+  const int4 at = locate(place.row, sizes, x_strides, y_strides, mask_strides, 0) + (int4)(x_at, y_at, mask_at, 0);
+#define SCORE(i) fma(read_real(x, at.s0 + i * x_step), factor, mask ? read_real(mask, at.s2 + i * mask_step) : 0.0f)
+  float top = -INFINITY, total = 0.0f;
+  EACH(i) top = fmax(top, SCORE(i));
+  top = over_team(HIGHEST, top, place, team, shared);
+  EACH(i) total += exp(SCORE(i) - top);
+  const float share = 1.0f / over_team(SUM, total, place, team, shared);
+  EACH(i) {
+    const float weight = exp(SCORE(i) - top) * share;
+    write_real(y, at.s1 + i * y_step, zero_nans && weight != weight ? 0.0f : weight);
+  }
+}
+
+/* y = (x - mean) / sqrt(variance + epsilon) * gamma + beta. With `rms`, the mean counts as zero. */
+ROW_KERNEL standardize(ROW_PARAMETERS, global real *y, int y_step, int rms, float epsilon,
+                       global const float *gamma, global const float *beta) {
+  local float shared[2 * GROUP];
+  const Place place = place_of(count, length, team, x_step);
+  const int4 at = locate(place.row, sizes, x_strides, y_strides, 0, 0) + (int4)(x_at, y_at, 0, 0);
+  float sum = 0.0f, squares = 0.0f;
+  if (!rms) EACH(i) sum += read_real(x, at.s0 + i * x_step);
+  const float mean = over_team(SUM, sum, place, team, shared) / length;
+  EACH(i) {
+    const float centred = read_real(x, at.s0 + i * x_step) - mean;
+    squares += centred * centred;
+  }
+  const float factor = rsqrt(over_team(SUM, squares, place, team, shared) / length + epsilon);
+  EACH(i) {
+    const float value = (read_real(x, at.s0 + i * x_step) - mean) * factor;
+    write_real(y, at.s1 + i * y_step, gamma ? value * gamma[i] + beta[i] : value);
+  }
+}

@@ -1,0 +1,30 @@
+"""What a backend with its own memory and queue gives the planner, beyond `Backend`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from mnnconv.ir import Graph
+from mnnconv.runtime.backend import Backend, Timing
+
+
+class QueuedProgram(Protocol):
+    """Programs run in the order in which they are started, while the caller does other work."""
+
+    #: Where each output lies on the device, until the next start.
+    places: Sequence[Any]
+
+    def start(self, inputs: Sequence[np.ndarray], timings: list[Timing] | None = None) -> None:
+        """`inputs` are those that are not on the device already."""
+
+    def finish(self) -> list[np.ndarray]:
+        """Wait, and give the outputs that were to be fetched."""
+
+
+@runtime_checkable
+class Accelerator(Backend, Protocol):
+    def compile_queued(self, graph: Graph, held: Mapping[int, Any], fetched: Sequence[int]) -> QueuedProgram:
+        """`held` has the places of the inputs that earlier programs made; `fetched` lists the outputs to copy back."""

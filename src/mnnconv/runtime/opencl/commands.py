@@ -1,0 +1,140 @@
+"""From launches, which name tensors, to commands: kernels with all their arguments set."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mnnconv.runtime.arena import Lifetime
+from mnnconv.runtime.opencl import sources
+from mnnconv.runtime.opencl.compiler import Variant
+from mnnconv.runtime.opencl.devices import cl
+from mnnconv.runtime.opencl.memory import Memory, Place, Pool
+from mnnconv.runtime.opencl.workshop import Workshop
+from mnnconv.runtime.planning.tensor import Buffer, Tensor
+
+Places = dict[Buffer, Place]
+_LANES = {"int": 1, "int2": 2, "int4": 4, "int8": 8}
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """`arguments` go by the parameters' names. Those left out are zero or null, and a short vector ends in zeros.
+
+    A tensor gives both a pointer and its `_at`. A string is a member of an enumeration. A kernel writes only `y`
+    and `partial`, and in `gather` the fault.
+    """
+
+    variant: Variant
+    kernel: str
+    items: tuple[int, ...]
+    group: tuple[int, ...]
+    arguments: Mapping[str, Any]
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        return sources.parameters(self.variant.file, self.kernel)
+
+    def tensors(self) -> Iterator[Tensor]:
+        return (value for value in self.arguments.values() if isinstance(value, Tensor))
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    kernel: Any
+    items: tuple[int, ...]
+    group: tuple[int, ...]
+    reads_images: bool
+    memories: list[Memory]  # a kernel does not keep its arguments alive
+
+    def enqueue(self, queue: Any) -> Any:
+        return cl.enqueue_nd_range_kernel(queue, self.kernel, self.items, self.group)
+
+
+def link(shop: Workshop, launches: Sequence[Launch], places: Places) -> list[Command]:
+    """`places` has the buffers that outlive a run. Constants are uploaded, and the rest share the pool."""
+    places = dict(places)
+    for buffer in {tensor.buffer: None for launch in launches for tensor in launch.tensors()}:
+        if buffer not in places and buffer.array is not None:
+            places[buffer] = Place(_resident(shop, buffer))
+    return bind(shop, launches, places | share(shop.pool, launches, places))
+
+
+def upload(shop: Workshop, array: np.ndarray) -> Memory:
+    memory = Memory(shop.device, array.nbytes)
+    cl.enqueue_copy(shop.queue, memory.buffer, array.reshape(-1))
+    return memory
+
+
+def _resident(shop: Workshop, buffer: Buffer) -> Memory:
+    assert buffer.array is not None
+    forms, form = (shop.constants.setdefault(buffer.origin[0], {}), buffer.origin[1]) if buffer.origin else ({}, None)
+    if form not in forms:
+        forms[form] = upload(shop, buffer.array)
+    return forms[form]
+
+
+def share(pool: Pool, launches: Sequence[Launch], placed: Places) -> Places:
+    """Places in `pool` for the buffers that have none."""
+    first: dict[Buffer, int] = {}
+    last: dict[Buffer, int] = {}
+    for step, launch in enumerate(launches):
+        for tensor in launch.tensors():
+            if tensor.buffer not in placed:
+                first.setdefault(tensor.buffer, step)
+                last[tensor.buffer] = step
+    memories = pool.assign([Lifetime(buffer.size, step, last[buffer]) for buffer, step in first.items()])
+    return dict(zip(first, map(Place, memories), strict=True))
+
+
+def bind(shop: Workshop, launches: Sequence[Launch], places: Places) -> list[Command]:
+    variants = [
+        Variant(launch.variant.file, launch.variant.defines + ("IMAGE",) * _reads_images(shop, launch, places))
+        for launch in launches
+    ]
+    shop.compiler.load(variants)
+    commands = []
+    for launch, variant in zip(launches, variants, strict=True):
+        kernel, images = shop.compiler.kernel(variant, launch.kernel), "IMAGE" in variant.defines
+        for index, argument in enumerate(_arguments(launch, places, images)):
+            kernel.set_arg(index, argument)
+        memories = [places[tensor.buffer].memory for tensor in launch.tensors()]
+        commands.append(Command(kernel, launch.items, launch.group, images, memories))
+    return commands
+
+
+def _reads_images(shop: Workshop, launch: Launch, places: Places) -> bool:
+    """Not if one would be over the device's limit, or would be written through its buffer at the same time."""
+    if not shop.images:
+        return False
+    read = [places[launch.arguments[name].buffer].memory for name, kind in launch.parameters.items() if kind == "QUADS"]
+    written = places[launch.arguments["y"].buffer].memory if "y" in launch.arguments else None
+    limit = shop.device.largest_image * 4 * shop.real
+    return bool(read) and all(memory.size <= limit and memory is not written for memory in read)
+
+
+def _arguments(launch: Launch, places: Places, images: bool) -> Iterator[Any]:
+    parameters, values = launch.parameters, dict(launch.arguments)
+    assert values.keys() <= parameters.keys(), values.keys() - parameters.keys()
+    for name, tensor in launch.arguments.items():
+        if isinstance(tensor, Tensor):
+            values[f"{name}_at"] = start = places[tensor.buffer].offset // tensor.itemsize + tensor.offset
+            assert not start or f"{name}_at" in parameters, f"{name} must start its buffer"
+    for name, kind in parameters.items():
+        value = values.get(name)
+        if isinstance(value, Tensor):
+            memory = places[value.buffer].memory
+            yield memory.image(value.itemsize) if images and kind == "QUADS" else memory.buffer
+        elif kind == "pointer":
+            yield None
+        elif kind == "float":
+            yield np.float32(value or 0).tobytes()
+        else:
+            if isinstance(value, str):
+                value = sources.constants(launch.variant.file)[value]
+            numbers = value if isinstance(value, tuple | list) else [value or 0]
+            yield struct.pack(f"{_LANES[kind]}i", *numbers, *[0] * (_LANES[kind] - len(numbers)))

@@ -1,0 +1,58 @@
+"""Matrix products, and convolutions as such."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from mnnconv.runtime.opencl import quads, tiles
+from mnnconv.runtime.opencl.epilogue import Epilogue
+from mnnconv.runtime.opencl.script import Script, divide_up, loops
+from mnnconv.runtime.planning.tensor import Tensor
+
+# gemm.cl finds a tap by dividing floats, and the last two dimensions of a range are short on some devices.
+MAX_DEPTH, MAX_COLUMNS, MAX_ENTRIES = 1 << 21, 1 << 19, 1 << 15
+
+
+def multiply(script: Script, x: Tensor, w: Tensor, y: Tensor, post: Epilogue | None = None) -> str:
+    """y = post(x @ w), where the axes before the last two broadcast. Returns how it is cut."""
+    x = quads.readable(script, x)
+    x = x.broadcast((*y.shape[:-1], x.shape[-1]))
+    window = {"x_spacing": (0, 0, x.strides[-2]), "x_size": (1, 1), "window": (1, 1)}
+    return slide(script, x, w, y, post or Epilogue(), window)
+
+
+def slide(script: Script, x: Tensor, w: Tensor, y: Tensor, post: Epilogue, window: dict[str, Any]) -> str:
+    """A product whose rows are windows of `x`, which is readable and starts with the batch axes of `y`.
+
+    Vectors of the epilogue may have a row for each entry of the batch.
+    """
+    *batch, rows, columns = y.shape
+    w = quads.readable(script, w).broadcast((*batch, *w.shape[-2:]))
+    residual = post.residual and quads.readable(script, post.residual)
+    views = {"x": x, "w": w, "y": y, "residual": residual or y}
+    nest = loops(batch, "batch", **{name: view.strides[: len(batch)] for name, view in views.items()})
+    reading = {"x": x, "w": w, "channels": x.shape[-1], "w_pitch": w.strides[-2], "depth": w.shape[-2], **window}
+    reading |= {name: nest.pop(name) for name in ("x_strides", "w_strides")}
+    writing = {"rows": rows, "columns": columns, "y": y, "y_pitch": y.strides[-2], **nest, **post.arguments(script)}
+    if residual:
+        writing |= {"residual": residual, "residual_pitch": residual.strides[-2]}
+    if any(vector.rank > 1 for vector in post.vectors.values()):
+        writing["bias_stride"] = quads.padded(columns)
+    size = tiles.Size(math.prod(batch), rows, divide_up(columns, 4), divide_up(w.shape[-2], 4))
+
+    def emit(target: Script, cut: tiles.Cut) -> None:
+        tile, parts, (down, *others) = cut.tile, divide_up(size.depth, cut.part), cut.groups(size)
+        shared = writing | {"parts": parts}
+        if parts > 1:
+            shared["partial"] = Tensor.empty((parts * quads.count(y), 4))
+        items = (down * tile.items, *others)
+        target.launch("gemm.gemm", items, tile.items, tile.defines, part_quads=cut.part, **reading, **shared)
+        if parts > 1:
+            target.launch("gemm.combine", (quads.count(y),), target.groups[0], count=quads.count(y), **shared)
+
+    shop = script.shop
+    problem = f"gemm {size.entries}x{rows}x{size.columns}x{size.depth} {window['window']} {window.get('stride', '')}"
+    cut = script.choose(problem, tiles.cuts(shop.device, shop.tuning, size), emit)
+    parts = divide_up(size.depth, cut.part)
+    return f"{cut.tile.rows}x{4 * cut.tile.quads}" + (f" in {parts} parts" if parts > 1 else "")

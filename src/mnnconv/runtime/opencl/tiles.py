@@ -1,0 +1,116 @@
+"""The ways to cut a matrix product into work-groups and work-items, and which are worth trying."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from mnnconv.runtime.opencl.devices import Device
+from mnnconv.runtime.opencl.script import divide_up
+
+
+class Tile(NamedTuple):
+    """The macros of gemm.cl."""
+
+    item_rows: int
+    item_quads: int
+    down: int
+    across: int
+    slices: int
+    stage: int
+
+    @property
+    def items(self) -> int:
+        return self.down * self.across * self.slices
+
+    @property
+    def rows(self) -> int:
+        return self.item_rows * self.down
+
+    @property
+    def quads(self) -> int:
+        return self.item_quads * self.across
+
+    @property
+    def turn(self) -> int:
+        """The quads of k that a work-group takes at a time."""
+        return self.slices * max(self.stage, 1)
+
+    @property
+    def defines(self) -> list[str]:
+        return [f"{name.upper()}={value}" for name, value in self._asdict().items()]
+
+    def fits(self, device: Device) -> bool:
+        staged = self.rows * (self.turn + 1) + 4 * self.turn * self.quads if self.stage else 0
+        sums = self.items * self.item_rows if self.slices > 1 else 1
+        return self.items <= device.largest_group and 16 * max(staged, sums) <= device.local_memory
+
+
+# Each tile is a program to compile, so the default level has few.
+STAGED = (Tile(4, 1, 4, 4, 16, 4), Tile(4, 1, 8, 8, 4, 4), Tile(4, 1, 16, 8, 2, 4), Tile(8, 1, 8, 16, 2, 4),
+          Tile(8, 2, 16, 8, 2, 2), Tile(1, 1, 1, 4, 64, 0))  # fmt: skip
+DIRECT = (Tile(4, 2, 8, 8, 1, 0), Tile(4, 1, 8, 4, 1, 0), Tile(1, 1, 1, 8, 4, 0))
+WIDE = (
+    Tile(4, 1, 8, 4, 8, 4), Tile(4, 1, 16, 16, 1, 4), Tile(8, 2, 8, 8, 4, 2), Tile(8, 2, 16, 16, 1, 4),
+    Tile(2, 1, 8, 4, 8, 4), Tile(2, 1, 16, 8, 2, 4), Tile(2, 1, 16, 4, 4, 2), Tile(4, 1, 8, 8, 2, 4),
+    Tile(4, 1, 16, 8, 1, 4), Tile(4, 1, 16, 8, 1, 8), Tile(8, 1, 8, 8, 4, 4), Tile(8, 1, 4, 8, 8, 4),
+    Tile(8, 1, 8, 16, 1, 4), Tile(8, 1, 16, 16, 1, 8), Tile(8, 2, 8, 8, 2, 4), Tile(8, 2, 16, 8, 1, 4),
+    Tile(4, 2, 16, 8, 2, 4), Tile(4, 2, 16, 8, 1, 8), Tile(8, 1, 8, 8, 2, 4), Tile(4, 1, 8, 8, 4, 8),
+    Tile(8, 2, 16, 8, 2, 4), Tile(4, 1, 16, 4, 4, 4),
+    Tile(2, 1, 16, 8, 1, 0), Tile(2, 1, 4, 8, 8, 0), Tile(4, 1, 4, 8, 8, 0), Tile(1, 1, 8, 4, 8, 0),
+)  # fmt: skip
+PARTS = (1, 2, 3, 4, 6, 8, 12, 16)
+TRIALS = {"none": 1, "fast": 12, "wide": 400}
+
+
+@dataclass(frozen=True)
+class Size:
+    """A batch of products. The columns and the depth count quads."""
+
+    entries: int
+    rows: int
+    columns: int
+    depth: int
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A tile, and how many quads of k each work-group takes."""
+
+    tile: Tile
+    part: int
+
+    def __str__(self) -> str:
+        return f"{'x'.join(map(str, self.tile))}/{self.part}"
+
+    def groups(self, size: Size) -> tuple[int, int, int]:
+        parts = divide_up(size.depth, self.part)
+        return divide_up(size.rows, self.tile.rows), divide_up(size.columns, self.tile.quads), size.entries * parts
+
+
+@lru_cache(1024)
+def cuts(device: Device, tuning: str, size: Size) -> list[Cut]:
+    """The most promising first."""
+    staging = device.fast_local_memory and not device.advised_memory
+    tiles = [tile for tile in (STAGED if staging else DIRECT) if tile.fits(device)]
+    if tuning == "wide" or not tiles:
+        tiles = [tile for tile in (*STAGED, *DIRECT, *WIDE) if tile.fits(device)]
+    found = {}
+    for tile in tiles:
+        for parts in PARTS:
+            cut = Cut(tile, divide_up(size.depth, parts * tile.turn) * tile.turn)
+            if parts == 1 or math.prod(cut.groups(size)) <= 4 * device.units:
+                found[cut] = _cycles(device, size, cut)
+    return sorted(found, key=found.__getitem__)[: TRIALS[tuning]]
+
+
+def _cycles(device: Device, size: Size, cut: Cut) -> float:
+    """A rough model. A unit shares its arithmetic and its loads among its groups; each turn waits for memory once."""
+    tile = cut.tile
+    groups = divide_up(math.prod(cut.groups(size)), device.units)
+    arithmetic = tile.rows * tile.quads / 8 * (1 + 2 / tile.item_rows + 0.5 / tile.item_quads)
+    loads = (tile.rows + 4 * tile.quads) / 2
+    waiting = 600 * cut.part / tile.turn
+    return math.hypot(groups * (cut.part * (arithmetic + loads) + 500), waiting) + 5000 * (cut.part < size.depth)

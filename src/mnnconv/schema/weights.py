@@ -50,6 +50,9 @@ class Int8Weights:
             return self
         return Int8Weights(steps.astype(I8), self.scale, np.zeros_like(self.zero))
 
+    def floats(self) -> np.ndarray:
+        return (self.integers - self.zero[:, None].astype(F32)) * self.scale[:, None].astype(F32)
+
     def value(self, shape: tuple[int, ...]) -> Value:
         """The weights in a shape whose first axis is the rows."""
         return ops.Dequantize(0)(self.integers.reshape(shape), self.scale.astype(F32), self.zero)

@@ -65,7 +65,7 @@ class _Chooser:
             self._quantize(node, y, grid)
         elif grid:
             self._dequantize(node.inputs[0], y, grid)
-        elif _moves(node):
+        elif moves(node):
             self._move(node, y)
 
     def _quantize(self, node: Node, q: Value, grid: Grid) -> None:
@@ -170,7 +170,7 @@ def _marker(kind: str, x: Value, grid: Grid) -> Value:
         return Native(kind, grid.table(), (x.type,), ANY)(x)
 
 
-def _moves(node: Node) -> bool:
+def moves(node: Node) -> bool:
     """Whether each result is one of the inputs' elements or zero, in a way that stock gets right in int8.
 
     Pooling is left out: stock's int8 average rounds down, and on x86 its maximum compares unsigned bytes as signed.

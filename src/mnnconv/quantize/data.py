@@ -1,0 +1,177 @@
+"""Calibration data: images, NumPy files, or stock's folders of text. A sample is read only when it is asked for."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import TypeVar
+
+import numpy as np
+
+from mnnconv import image
+from mnnconv.errors import InvalidModelError, UsageError
+from mnnconv.files import reading
+from mnnconv.ir import Graph, Value
+from mnnconv.ir.types import show
+from mnnconv.quantize.pictures import Preprocessor
+from mnnconv.quantize.settings import Images
+from mnnconv.runtime.feeds import arrange
+from mnnconv.verify import arrays, testdir
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_ARRAYS = (".npy", ".npz")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The inputs of one run."""
+
+    origin: str
+    inputs: Sequence[Value]
+    load: Callable[[], Mapping[str, np.ndarray]]
+
+    def read(self) -> list[np.ndarray]:
+        feeds = self.load()
+        try:
+            result = arrange(self.inputs, feeds)
+        except UsageError as error:
+            raise UsageError(f"{self.origin}: {error}") from None
+        if not all(np.isfinite(array).all() for array in result):
+            raise UsageError(f"{self.origin} holds NaN or infinity")
+        return result
+
+
+@dataclass(frozen=True)
+class Data:
+    samples: list[Sample]
+    #: How many files of a folder were of no use.
+    skipped: int = 0
+
+
+def find(path: Path, graph: Graph, images: Images, limit: int | None, scratch: Path) -> Data:
+    """At most `limit` samples, spread evenly over all that there are. `scratch` must outlive them."""
+    if not graph.inputs:
+        raise UsageError("the model has no inputs, so there is nothing to calibrate")
+    if not path.exists():
+        raise InvalidModelError(f"cannot read {path}: there is no such file or folder")
+    files = sorted(_files(path)) if path.is_dir() else [path]
+    folders = [file.parent for file in files if file.name == "input.json"]
+    stacks = [file for file in files if file.suffix.lower() in _ARRAYS]
+    if folders:
+        samples = [Sample(str(one), graph.inputs, partial(testdir.read_inputs, one, graph)) for one in folders]
+        skipped = sum(set(folders).isdisjoint(file.parents) for file in files)
+    elif stacks:
+        samples = [sample for file in stacks for sample in _stacked(file, graph.inputs, scratch)]
+        skipped = len(files) - len(stacks)
+    else:
+        samples, skipped = _pictures(path, files, graph, images, limit)
+    if (folders or stacks) and images != Images():
+        log.warning("the image options change nothing: the samples in %s are used as they are", path)
+    if not samples:
+        raise UsageError(f"{path} holds no samples")
+    if skipped:
+        log.warning("skipped %d stray or unreadable file%s in %s", skipped, "s" * (skipped > 1), path)
+    return Data(spread(samples, limit), skipped)
+
+
+def spread(items: Sequence[T], limit: int | None) -> list[T]:
+    """Not the first ones: data is often sorted by class."""
+    count = min(limit or len(items), len(items))
+    return [items[(2 * i + 1) * len(items) // (2 * count)] for i in range(count)]
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    """Everything under `folder` that is not hidden. Links are followed, each folder once."""
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        first = (real := os.path.realpath(parent)) not in seen
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if first and not name.startswith("."))
+        yield from (file for name in names if first and name[0] != "." and (file := Path(parent, name)).is_file())
+
+
+def _pictures(
+    path: Path, files: Sequence[Path], graph: Graph, images: Images, limit: int | None
+) -> tuple[list[Sample], int]:
+    """The files that decode, whatever their names. With a limit, only as many are tried as it takes."""
+    order = dict.fromkeys([*spread(files, limit), *files])
+    good, skipped, reason = [], 0, "it is empty"
+    for file in order:
+        if len(good) == limit:
+            break
+        try:
+            image.read(file)
+            good.append(file)
+        except InvalidModelError as error:
+            skipped, reason = skipped + 1, str(error)
+    if not good:
+        raise UsageError(f"{path} holds no images and no .npy or .npz samples: {reason}")
+    prepare = Preprocessor(graph.inputs, images)
+    return [Sample(str(file), graph.inputs, partial(prepare, file)) for file in sorted(good)], skipped
+
+
+def _stacked(file: Path, inputs: Sequence[Value], scratch: Path) -> list[Sample]:
+    """A file holds one sample, or many along its first axis."""
+    stored = _members(file, inputs, scratch)
+    shapes = {name: arrays.mapped(member, file).shape for name, member in stored.items()}
+    indexes = {x.name: _indexes(file, x, shapes[x.name]) for x in inputs}
+    counts = {len(found) for found in indexes.values()}
+    if len(counts - {1}) > 1:
+        listed = ", ".join(f"{len(found)} of {name!r}" for name, found in indexes.items())
+        raise UsageError(f"{file} must hold as many samples of each input, but has {listed}")
+    count = max(counts) if 0 not in counts else 0
+
+    def load(i: int) -> dict[str, np.ndarray]:
+        parts = {name: arrays.mapped(stored[name], file)[found[i % len(found)]] for name, found in indexes.items()}
+        return {name: np.array(part, part.dtype.newbyteorder("="), order="C") for name, part in parts.items()}
+
+    return [Sample(f"{file}, sample {i}" if count > 1 else str(file), inputs, partial(load, i)) for i in range(count)]
+
+
+def _members(file: Path, inputs: Sequence[Value], scratch: Path) -> dict[str, Path]:
+    """An `.npy` file for each input. An archive's are copied out, as they may be compressed."""
+    wanted = [x.name for x in inputs]
+    if not zipfile.is_zipfile(file):
+        if len(wanted) > 1:
+            raise UsageError(f"{file} is one array, but the model takes {_listed(wanted)}; save them by name as .npz")
+        return {wanted[0]: file}
+    members = {}
+    with reading(file) as opened, arrays.undamaged(file), zipfile.ZipFile(opened) as archive:
+        names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+        if len(names) != 1 or len(wanted) != 1:
+            if not set(wanted) <= set(names):
+                raise UsageError(f"{file} holds {_listed(names)}, but the model takes {_listed(wanted)}")
+            names = wanted
+        for key, name in zip(wanted, names, strict=True):
+            with archive.open(f"{name}.npy") as member, NamedTemporaryFile(dir=scratch, delete=False) as copy:
+                shutil.copyfileobj(member, copy)
+            members[key] = Path(copy.name)
+    return members
+
+
+def _indexes(file: Path, x: Value, shape: tuple[int, ...]) -> Sequence[object]:
+    """How to cut an array into samples of `x`: along an extra first axis, or along its batch axis."""
+    if shape and x.type.admits(shape[1:]):
+        return range(shape[0])
+    batch = (x.shape[0] or 1) if x.rank else 1
+    if x.rank > 1 and len(shape) == x.rank and shape[0] >= batch and x.type.admits((batch, *shape[1:])):
+        return [slice(start, start + batch) for start in range(0, shape[0] - batch + 1, batch)]
+    if x.type.admits(shape):
+        return [...]
+    if x.type.admits((1, *shape)):
+        return [None]
+    hint = "; the axes are in another order" if sorted(shape[-3:]) == sorted(n or 0 for n in x.shape[-3:]) else ""
+    raise UsageError(f"{file}: an array of shape {show(shape)} holds no samples of {x.name!r}, {show(x.shape)}{hint}")
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names)) or "nothing"

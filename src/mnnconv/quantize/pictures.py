@@ -1,0 +1,76 @@
+"""An image file as a model's input, in the layout and at the size that the model declares."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mnnconv import image
+from mnnconv.errors import UsageError
+from mnnconv.ir import F32, Value
+from mnnconv.ir.types import show
+from mnnconv.quantize.settings import Images
+
+log = logging.getLogger(__name__)
+
+_CHANNELS = {"grey": 1, "rgb": 3, "rgba": 4, "bgr": 3, "bgra": 4}
+
+
+class Preprocessor:
+    def __init__(self, inputs: Sequence[Value], settings: Images) -> None:
+        if len(inputs) > 1:
+            names = ", ".join(repr(x.name) for x in inputs)
+            raise UsageError(f"images feed one input, but the model takes {names}; save samples by name as .npz")
+        self.x, self.settings = inputs[0], settings
+        self.layout, channels, declared = self._layout()
+        self.format = settings.format or next(name for name, count in _CHANNELS.items() if count == channels)
+        if _CHANNELS[self.format] != channels:
+            raise UsageError(f"{self._described()}, which has no room for {self.format} images")
+        if {len(settings.mean), len(settings.scale)} - {1, channels}:
+            raise UsageError(f"the mean and the scale need one number, or one for each of the {channels} channels")
+        self.size = self._size(declared)
+        if self.x.dtype == F32 and (tuple(settings.mean), tuple(settings.scale)) == (Images.mean, Images.scale):
+            log.warning("pixels go in as 0 to 255; if the model expects them normalised, give --mean and --std")
+
+    def __call__(self, file: Path) -> dict[str, np.ndarray]:
+        settings, alpha = self.settings, _CHANNELS[self.format] == 4
+        pixels = image.read(file, alpha=alpha)
+        height, width = (max(int(n * share), 1) for n, share in zip(pixels.shape, settings.crop, strict=False))
+        batch = image.transform(
+            pixels,
+            source="rgba" if alpha else "rgb",
+            target=self.format,
+            size=self.size,
+            crop=((pixels.shape[1] - width) // 2, (pixels.shape[0] - height) // 2, width, height),
+            mean=settings.mean if len(settings.mean) > 1 else settings.mean[0],
+            scale=settings.scale if len(settings.scale) > 1 else settings.scale[0],
+            layout=self.layout,
+        )
+        if self.x.dtype != F32:
+            batch = np.rint(batch).astype(np.int32)
+        return {self.x.name: batch[0] if self.x.rank == 3 else batch.repeat(self.x.shape[0] or 1, 0)}
+
+    def _described(self) -> str:
+        return f"input {self.x.name!r} is {show(self.x.shape)}"
+
+    def _layout(self) -> tuple[str, int, Sequence[int | None]]:
+        """The layout, the number of channels, and the height and width."""
+        if self.x.rank in (3, 4):
+            first, middle, last = self.x.shape[-3:]
+            options = [("nchw", first, (middle, last)), ("nhwc", last, (first, middle))]
+            for counts in ((3,), (1, 4)):
+                for layout, channels, size in options:
+                    if channels and channels in counts:
+                        return layout, channels, size
+        raise UsageError(f"{self._described()}, which is no image; give samples as .npy or .npz files")
+
+    def _size(self, declared: Sequence[int | None]) -> tuple[int, int]:
+        height, width = self.settings.size or declared
+        if height is None or width is None:
+            raise UsageError(f"{self._described()}; give the images' size, as in --size 224,224")
+        if declared[0] not in (None, height) or declared[1] not in (None, width):
+            raise UsageError(f"{self._described()}, so images cannot be {height} by {width}")
+        return height, width

@@ -1,0 +1,114 @@
+"""Where a graph is rounded: which ops run in int8, and which tensors hold their inputs and results."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mnnconv.ir import F32, Const, Graph, Node, Value, ops
+from mnnconv.schema.int8.choosing import REARRANGING, moves
+
+# Smaller lookup tables are not worth their error.
+_LEAST_TABLE = 1 << 16
+
+
+def readers_of(graph: Graph) -> dict[Value, list[Node | None]]:
+    """The nodes that read each value's elements, with None for being an output."""
+    readers: dict[Value, list[Node | None]] = defaultdict(list)
+    for node in graph.nodes:
+        for x in () if isinstance(node.op, ops.Shape) else node.inputs:
+            readers[x].append(node)
+    for y in graph.results:
+        readers[y].append(None)
+    return readers
+
+
+def is_layer(node: Node | None) -> bool:
+    """A convolution or a dense layer whose weights a file can hold as int8."""
+    if node is None or not isinstance(node.op, ops.Conv | ops.Dense):
+        return False
+    x, w, bias = node.inputs
+    if not isinstance(w, Const) or not isinstance(bias, Const) or x.fixed or w.rank > 4:
+        return False
+    return bool(w.array.size and np.isfinite(w.array).all())
+
+
+def is_table(node: Node) -> bool:
+    """A lookup of rows in a large constant, such as a vocabulary's embeddings."""
+    if not isinstance(node.op, ops.Gather) or node.op.axis or not isinstance(table := node.inputs[0], Const):
+        return False
+    return table.dtype == F32 and table.rank == 2 and table.array.size >= _LEAST_TABLE and np.isfinite(table.array).all().item()
+
+
+def keeps_grid(node: Node) -> bool:
+    """Whether an op only picks among the elements of its first input and zero."""
+    maximum = isinstance(node.op, ops.Pool) and node.op.kind == "max"
+    return maximum or (moves(node) and not isinstance(node.op, ops.Concat))
+
+
+@dataclass
+class Placement:
+    #: The ops that compute in int8, each with the tensor that is its rounded result: its own, or that of its clip.
+    results: dict[Node, Value] = field(default_factory=dict)
+    #: For each tensor that is on a grid, the rounded result that it is made of.
+    held: dict[Value, Value] = field(default_factory=dict)
+    #: Floats that are rounded for the int8 ops that read them, and for no other.
+    entries: dict[Value, None] = field(default_factory=dict)
+    #: Every node whose weights become int8, whether it computes in int8 or not.
+    weighted: list[Node] = field(default_factory=list)
+
+    @property
+    def rounded(self) -> list[Value]:
+        """The tensors that need a range."""
+        return [*self.results.values(), *self.entries]
+
+    def source(self, x: Value) -> Value:
+        """The tensor whose range an int8 op's input has."""
+        return self.held.get(x, x)
+
+
+def place(graph: Graph, floats: Collection[Node] = ()) -> Placement:
+    """Everything is int8 but `floats`, and the last layer before each output, which only stores its weights so.
+
+    Rounding a network's result would cost more than all the rest: close scores would become ties.
+    """
+    readers, inner = readers_of(graph), _before_layers(graph)
+    placement = Placement()
+    for node in graph.nodes:
+        if node not in floats and (is_layer(node) or is_table(node)):
+            placement.weighted.append(node)
+        if node not in floats and node in inner and _computes_in_int8(node, placement, readers):
+            y = node.output
+            if len(readers[y]) == 1 and (after := readers[y][0]) and isinstance(after.op, ops.Clip):
+                y = after.output
+            placement.results[node] = placement.held[y] = y
+            if node.inputs[0] not in placement.held:
+                placement.entries[node.inputs[0]] = None
+        elif node.inputs and node.inputs[0] in placement.held and keeps_grid(node):
+            placement.held[node.output] = placement.held[node.inputs[0]]
+    return placement
+
+
+def _computes_in_int8(node: Node, placement: Placement, readers: dict[Value, list[Node | None]]) -> bool:
+    if is_layer(node):
+        return len(readers[node.inputs[1]]) == 1  # shared weights would be stored once for each reader
+    if node.op != ops.Binary("add"):
+        return False
+    a, b = node.inputs
+    return a in placement.held and b in placement.held and a.shape == b.shape
+
+
+def _before_layers(graph: Graph) -> set[Node]:
+    """The nodes from which some layer is computed, and whose result is no output."""
+    feeding: set[Node | None] = set()
+    for node in reversed(graph.nodes):
+        if (node in feeding or is_layer(node)) and not isinstance(node.op, ops.Shape):
+            feeding.update(x.node for x in node.inputs)
+    for y in graph.results:
+        while isinstance(y.op, (*REARRANGING, ops.Clip)):
+            y = y.inputs[0]
+        feeding.discard(y.node)
+    return {node for node in feeding if node}

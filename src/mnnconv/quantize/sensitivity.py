@@ -1,0 +1,106 @@
+"""Which roundings hurt the outputs most, found by running the float model with only some of them in place.
+
+A tensor is rounded as long as the op that makes it or any op that reads it runs in int8. So what is ranked is not layers
+but sources of noise, each with all the layers that must be float to silence it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mnnconv.ir import F32, Graph, Node, Value, ops
+from mnnconv.quantize.building import build
+from mnnconv.quantize.data import spread
+from mnnconv.quantize.fitting import Fitted
+from mnnconv.quantize.placement import Placement
+from mnnconv.quantize.running import Runner, counted
+from mnnconv.schema.int8.choosing import REARRANGING
+from mnnconv.schema.int8.grid import Grid
+
+#: A rounded tensor, or a node whose weights are rounded.
+Source = Value | Node
+
+_SAMPLES = 8
+_CLEAN = 10**-3.0  # 30 dB
+# A tensor dominates if it makes this share of all activations' noise, and this many times an even share.
+_DOMINANT_SHARE, _DOMINANT_FACTOR = 0.12, 4
+
+
+class Probe:
+    def __init__(self, graph: Graph, placement: Placement, grids: Mapping[Value, Grid], runner: Runner) -> None:
+        self.graph = Graph.positional(graph.inputs, dict.fromkeys(map(_before_squashing, graph.results)))
+        self.placement, self.grids = placement, grids
+        self.runner = replace(runner, samples=spread(runner.samples, _SAMPLES))
+        self.exact = list(self.runner.stream(self.graph, self.graph.results))
+        #: Noise power over signal power at the outputs, for each source that was measured alone.
+        self.noise: dict[Source, float] = {}
+        self.needs: dict[Source, set[Node]] = defaultdict(set)
+        for node, y in placement.results.items():
+            for x in (y, *(placement.source(x) for x in node.inputs if not x.fixed)):
+                self.needs[x].add(node)
+        self.needs.update({node: {node} for node in placement.weighted})
+
+    def _measure(self, tensors: Sequence[Value], layers: Mapping[Node, Fitted]) -> float:
+        graph = build(self.graph, self.placement, {x: self.grids[x] for x in tensors}, layers)
+        signal, noise = np.zeros((2, len(graph.outputs)))
+        for exact, actual in zip(self.exact, self.runner.stream(graph, graph.results), strict=True):
+            for i, (a, b) in enumerate(zip(exact, actual, strict=True)):
+                a = np.nan_to_num(a.astype(float), posinf=0, neginf=0)
+                signal[i] += np.square(a).sum()
+                noise[i] += np.square(a - np.nan_to_num(b, posinf=0, neginf=0) if a.shape == b.shape else a).sum()
+        return float((noise / np.where(signal > 0, signal, 1)).max())
+
+    def dominant(self) -> list[Value]:
+        """The few tensors that make much of the noise, worst first. Only a noisy half is searched further."""
+        tensors = self.placement.rounded
+        total = self._measure(tensors, {})
+        if total < _CLEAN:
+            return []
+        least = total * max(_DOMINANT_SHARE, _DOMINANT_FACTOR / len(tensors))
+        found, pending = [], [(tensors, total)]
+        while pending:
+            group, noise = pending.pop()
+            if noise > least and len(group) == 1:
+                self.noise[group[0]] = noise
+                found += group
+            elif noise > least:
+                halves = group[: len(group) // 2], group[len(group) // 2 :]
+                pending += [(half, self._measure(half, {})) for half in halves]
+        return sorted(found, key=lambda x: -self.noise[x])
+
+    def ranking(self, layers: Mapping[Node, Fitted]) -> Iterator[set[Node]]:
+        """Groups of layers to leave in float, each the one that silences the most noise for its size."""
+        sources: list[Source] = [*self.placement.rounded, *layers]
+        for source in counted([source for source in sources if source not in self.noise], "Ranking layers"):
+            if isinstance(source, Value):
+                self.noise[source] = self._measure([source], {})
+            else:
+                self.noise[source] = self._measure([], {source: replace(layers[source], bias=layers[source].lone_bias)})
+        needs = {source: set(self.needs[source]) for source in sources}
+        while needs:
+            silenced = {
+                source: sum(self.noise[other] for other, rest in needs.items() if rest <= nodes) / len(nodes)
+                for source, nodes in needs.items()
+            }
+            group = needs[max(silenced, key=silenced.__getitem__)]
+            yield group
+            needs = {source: nodes - group for source, nodes in needs.items() if nodes - group}
+
+    def effect(self, node: Node) -> float | None:
+        """The measured noise at the outputs from a node's weights, its result, and an input that only it rounds."""
+        sources = [node, self.placement.results.get(node), *(x for x in node.inputs if x in self.placement.entries)]
+        known = [self.noise[source] for source in sources if source is not None and source in self.noise]
+        return sum(known) if known else None
+
+
+def _before_squashing(y: Value) -> Value:
+    """The scores behind probabilities or labels, whose noise shows in every sample and not only in close calls."""
+    inner = y
+    while isinstance(inner.op, (*REARRANGING, ops.Cast)):
+        inner = inner.inputs[0]
+    squashed = isinstance(inner.op, ops.Softmax | ops.ArgReduce) or inner.op == ops.Unary("sigmoid")
+    return _before_squashing(inner.inputs[0]) if squashed and inner.inputs[0].dtype == F32 else y

@@ -9,13 +9,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from mnnconv import conversion
 from mnnconv.errors import InvalidModelError
 from mnnconv.files import staged
 from mnnconv.frontends.detect import detect
 from mnnconv.inspection import stored_size
+from mnnconv.quantize import quantizer
+from mnnconv.quantize.compression import CompressionReport, compress
+from mnnconv.quantize.report import Report as QuantizationReport
 from mnnconv.quantize.settings import Compression, Quantization
 from mnnconv.schema.external import weight_path
 from mnnconv.verify.check import Check, Report, verify
@@ -40,8 +42,8 @@ class Outcome:
     weights: Path | None
     reports: tuple[Report, ...]
     seconds: float
-    quantization: Any = None  # the quantizer's report
-    compression: Any = None  # the compressor's
+    quantization: QuantizationReport | None = None
+    compression: CompressionReport | None = None
 
     @property
     def passed(self) -> bool:
@@ -58,9 +60,11 @@ def run(job: Job) -> Outcome:
     conversion.check_distinct(job.recipe.source, job.target)
     with suppress(_Rejected), _staging(job.target, keep_weights=framework == "JSON") as draft:
         product, quantization = (
-            _quantize(job, draft) if job.quantization else (conversion.write(job.recipe, draft), None)
+            quantizer.write(job.recipe, draft, job.quantization)
+            if job.quantization
+            else (conversion.write(job.recipe, draft), None)
         )
-        compression = _compress(job, draft) if job.compression.wanted else None
+        compression = compress(draft, job.compression) if job.compression.wanted else None
         lossy = job.compression.wanted or job.quantization is not None
         reports = tuple(verify(draft, replace(check, lossy=lossy)) for check in job.checks)
         weights = weight_path(job.target) if weight_path(draft).exists() else None
@@ -69,18 +73,6 @@ def run(job: Job) -> Outcome:
         if not outcome.passed:
             raise _Rejected
     return outcome
-
-
-def _quantize(job: Job, draft: Path) -> tuple[conversion.Product, Any]:
-    from mnnconv.quantize.quantizer import write
-
-    return write(job.recipe, draft, job.quantization)
-
-
-def _compress(job: Job, draft: Path) -> Any:
-    from mnnconv.quantize.compression import compress
-
-    return compress(draft, job.compression)
 
 
 @contextmanager

@@ -19,7 +19,9 @@ def build(graph: Graph, placement: Placement, grids: Mapping[Value, Grid], layer
 
     def operand(node: Node, x: Value) -> Value:
         """An int8 op reads the very output of a Dequantize."""
-        grid = grids.get(placement.source(x)) if node in placement.results and x not in results and not x.fixed else None
+        grid = (
+            grids.get(placement.source(x)) if node in placement.results and x not in results and not x.fixed else None
+        )
         if grid and x not in entered:
             entered[x] = (grid.whole if x in placement.held else grid).rounded(mapping.get(x, x))
         return entered[x] if grid else mapping.get(x, x)

@@ -8,6 +8,7 @@ other reader pays with less even weights, so there the two sides meet half way.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,15 +16,14 @@ from mnnconv.ir import F32, Graph, Node, Value, constant, named, ops, replay
 from mnnconv.quantize.placement import is_layer, place, readers_of
 from mnnconv.quantize.running import Runner
 from mnnconv.schema.rules import is_number
-import os
+
 # Room for other data to reach further in a channel than the samples did.
-_HEADROOM = float(os.environ.get("HEAD",1.25))
-_MAX_GAIN = float(os.environ.get("GAIN",16))
-ALPHA=float(os.environ.get("ALPHA",.5))
+_HEADROOM = 2.0
+_MAX_GAIN = 16.0
 
 
 def equalize(graph: Graph, runner: Runner, floats: Collection[Node]) -> Graph:
-    """The same function. The exception is under a ReLU6, where a channel now ends just above what it was seen to reach."""
+    """The same function, except that a ReLU6 now ends a small channel at twice what it was seen to reach."""
     readers = readers_of(graph)
     links = {
         node.output: found
@@ -32,7 +32,7 @@ def equalize(graph: Graph, runner: Runner, floats: Collection[Node]) -> Graph:
     }
     if not links:
         return graph
-    extremes = _channel_extremes(graph, list(links), runner)
+    extremes = _channel_extremes(graph, [y.node for y in links if y.node], runner)
     gains = {y: _gains(*extremes[y], all(map(_is_depthwise, after))) for y, after in links.items()}
     losses = {reader: gains[y] for y, after in links.items() for reader in after}
     mapping: dict[Value, Value] = {}
@@ -40,7 +40,9 @@ def equalize(graph: Graph, runner: Runner, floats: Collection[Node]) -> Graph:
         if node in losses or (is_layer(node) and node.output in gains):
             x = node.inputs[0]
             with named(node.name):
-                mapping[node.output] = node.op(mapping.get(x, x), *_scaled(node, losses.get(node), gains.get(node.output)))
+                mapping[node.output] = node.op(
+                    mapping.get(x, x), *_scaled(node, losses.get(node), gains.get(node.output))
+                )
         else:
             replay([node], mapping)
     return Graph(graph.inputs, {name: mapping.get(y, y) for name, y in graph.outputs.items()})
@@ -85,15 +87,25 @@ def _is_homogeneous(node: Node, axis: int) -> bool:
     return isinstance(node.op, ops.LeakyRelu | ops.PRelu) or node.op == ops.RELU
 
 
-def _channel_extremes(graph: Graph, tensors: list[Value], runner: Runner) -> dict[Value, np.ndarray]:
-    """For each tensor, how far each channel reaches below zero, and above."""
-    reach: dict[Value, np.ndarray] = {}
-    for arrays in runner.stream(graph, tensors, "Measuring channels"):
-        for y, array in zip(tensors, arrays, strict=True):
-            assert y.node
-            others = tuple(axis for axis in range(y.rank) if axis != _axis(y.node))
-            seen = np.stack([-array.min(others, initial=0), array.max(others, initial=0)])
-            reach[y] = np.maximum(reach.get(y, seen), seen)
+def _channel_extremes(graph: Graph, layers: list[Node], runner: Runner) -> dict[Value, np.ndarray]:
+    """For each layer's result, how far each channel may reach below zero, and above.
+
+    A detector of something rare can be silent on every sample, and yet answer strongly to other data. It is told from a
+    truly small channel by its spread before the activation.
+    """
+    linear = [replace(layer.op, act=None)(*layer.inputs) for layer in layers]  # type: ignore[call-arg]
+    seen: dict[Node, np.ndarray] = {}
+    for arrays in runner.stream(graph, linear, "Measuring channels"):
+        for layer, array in zip(layers, arrays, strict=True):
+            others = tuple(axis for axis in range(array.ndim) if axis != _axis(layer))
+            ends = np.stack([-array.min(others, initial=0), array.max(others, initial=0)])
+            seen[layer] = np.maximum(seen.get(layer, ends), ends)
+    reach = {}
+    for layer, (below, above) in seen.items():
+        if act := getattr(layer.op, "act", None):
+            top = min(above.max(), act.high)
+            below, above = np.zeros_like(below), np.minimum(np.maximum(above, (above + below) / 2), top)
+        reach[layer.output] = np.stack([below, above])
     return reach
 
 
@@ -103,7 +115,7 @@ def _gains(below: np.ndarray, above: np.ndarray, free: bool) -> np.ndarray:
     if not np.isfinite(share).all():
         return np.ones(len(share), F32)
     room = np.divide(1, _HEADROOM * share, out=np.ones_like(share), where=share > 1e-6).clip(1, _MAX_GAIN)
-    return room if free else room**ALPHA
+    return room if free else np.sqrt(room)
 
 
 def _scaled(layer: Node, loss: np.ndarray | None, gain: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

@@ -13,18 +13,19 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from mnnconv.ir import F32, Const, Graph, Node, Type, Value, constant, ops, replay
+from mnnconv.ir import F32, Const, Graph, Node, Value, constant, ops
 from mnnconv.quantize import rounding
 from mnnconv.quantize.data import spread
 from mnnconv.quantize.placement import Placement, is_layer
-from mnnconv.quantize.running import Runner, counted
+from mnnconv.quantize.running import Runner, counted, specialized
 from mnnconv.quantize.settings import Quantization
 from mnnconv.schema.int8.grid import Grid
 from mnnconv.schema.weights import Int8Weights
-import os
+
 _MEMORY = 700 << 20
 # A layer is fitted to this many positions, and this many numbers, at most.
 _MAX_ROWS, _MAX_CELLS = 1 << 14, 1 << 24
+_JUDGED = 8  # samples that each layer's noise is measured on
 # The other ops are light, and NumPy finishes them before a plan could be made.
 _PLANNED = (ops.Windowed, ops.Recurrent, ops.Resize, ops.Unary, ops.Control)
 
@@ -54,13 +55,8 @@ def fit(graph: Graph, placement: Placement, grids: Mapping[Value, Grid], runner:
 
 def _peak_bytes(graph: Graph, runner: Runner) -> int:
     """The most that the live tensors of one sample take."""
-    values = [y for node in graph.nodes for y in node.outputs if not y.fixed]
-    first = runner.samples[0].read()
-    inputs = [Value(Type.of(array)) for array in first]
-    mapping = dict(zip(graph.inputs, inputs, strict=True))
-    replay(graph.nodes, mapping)
-    sizes = {y: 4 * (mapping[y].type.size or 0) for y in (*graph.inputs, *values) if y in mapping}
-    unread, live = graph.use_counts(), sum(array.nbytes for array in first)
+    sizes = {x: 4 * (y.type.size or 0) for x, y in specialized(graph, runner.samples[0]).items()}
+    unread, live = graph.use_counts(), sum(sizes[x] for x in graph.inputs)
     peak = max(live, 1)
     for node in graph.nodes:
         live += sum(sizes.get(y, 0) for y in node.outputs)
@@ -107,7 +103,9 @@ class _Fitter:
     def _advance(self, node: Node, exact: list[Arrays], noisy: list[Arrays], changed: Mapping[int, np.ndarray]) -> None:
         outputs = node.outputs
         self.exact.update(zip(outputs, self._compute(node, exact, {}), strict=True))
-        untouched = not changed and all(a is b or isinstance(x, Const) for a, b, x in zip(exact, noisy, node.inputs, strict=True))
+        untouched = not changed and all(
+            a is b or isinstance(x, Const) for a, b, x in zip(exact, noisy, node.inputs, strict=True)
+        )
         results = [self.exact[y] for y in outputs] if untouched else self._compute(node, noisy, changed)
         self.noisy.update(zip(outputs, results, strict=True))
         for y in outputs:
@@ -141,7 +139,9 @@ class _Fitter:
         if position and self.uses[w] == 1:
             fitted = self._fit_layer(node, array, exact, noisy)
         else:  # no one reader's inputs may steer weights that are shared
-            fitted = self.shared.get(w) or Fitted(rounding.nearest(array.reshape(len(array), -1), self.settings.weight_limit))
+            fitted = self.shared.get(w) or Fitted(
+                rounding.nearest(array.reshape(len(array), -1), self.settings.weight_limit)
+            )
             self.shared[w] = fitted
         self.result.layers[node] = fitted
         restored = fitted.weights.floats().reshape(array.shape)
@@ -152,31 +152,31 @@ class _Fitter:
         settings, bias = self.settings, np.asarray(constant(node.inputs[2]))
         groups = node.op.groups if isinstance(node.op, ops.Conv) else 1
         count = math.ceil(min(_MAX_ROWS, _MAX_CELLS / (groups * w[0].size)) / len(exact))
-        pairs = [_patches(node, pair, count, self.rng) for pair in zip(exact, noisy, strict=True) if pair[0].shape == pair[1].shape and pair[0].size]
+        comparable = ((a, b) for a, b in zip(exact, noisy, strict=True) if a.shape == b.shape and a.size)
+        pairs = [_patches(node, pair, count, self.rng) for pair in comparable]
         if not pairs:
             return Fitted(rounding.nearest(w.reshape(len(w), -1), settings.weight_limit))
-        wanted, seen = (np.concatenate(side).reshape(-1, groups, w[0].size).swapaxes(0, 1) for side in zip(*pairs, strict=True))
+        wanted, seen = (
+            np.concatenate(side).reshape(-1, groups, w[0].size).swapaxes(0, 1) for side in zip(*pairs, strict=True)
+        )
         del pairs
         w = w.reshape(groups, len(w) // groups, -1)
         wanted_mean, seen_mean = (rows.mean(1, dtype=float)[:, :, None] for rows in (wanted, seen))
         if settings.bias_correction:  # the bias takes care of the mean
             seen -= seen_mean.mT.astype(F32)
-        aim = w
-        if os.environ.get("REFIT") and w.shape[2] <= 1152:
-            d = wanted - wanted_mean.mT.astype(F32) - seen
-            H = (seen.mT @ seen).astype(float); dg=np.einsum("gii->gi",H); dg += dg*w.shape[2]/seen.shape[1]*float(os.environ["REFIT"]) + 1e-4*dg.mean(1,keepdims=True)+1e-9
-            aim = w + np.linalg.solve(H, seen.mT @ (d @ w.mT)).mT.astype(F32)
         if settings.compensate:
-            weights = rounding.compensated(aim, seen, settings.weight_limit)
+            weights = rounding.compensated(w, seen, settings.weight_limit)
         else:
-            weights = rounding.nearest(aim.reshape(len(bias), -1), settings.weight_limit)
+            weights = rounding.nearest(w.reshape(len(bias), -1), settings.weight_limit)
         restored = weights.floats().reshape(w.shape)
         few = slice(None, None, max(seen.shape[1] // 256, 1))
         self.result.own_noise[node] = _noise([seen[:, few] @ w.mT], [seen[:, few] @ restored.mT])
         if not settings.bias_correction:
             return Fitted(weights)
         target = bias + (w @ wanted_mean).reshape(-1)
-        return Fitted(weights, *((target - (restored @ mean).reshape(-1)).astype(F32) for mean in (seen_mean, wanted_mean)))
+        return Fitted(
+            weights, *((target - (restored @ mean).reshape(-1)).astype(F32) for mean in (seen_mean, wanted_mean))
+        )
 
 
 def _patches(layer: Node, arrays: Sequence[np.ndarray], count: int, rng: np.random.Generator) -> Arrays:
@@ -199,7 +199,9 @@ def _windows(op: ops.Conv, padded: np.ndarray, kernel: Sequence[int]) -> np.ndar
     """A view of shape [batch, *positions, channels, *kernel]."""
     axes = tuple(range(2, padded.ndim))
     view = np.lib.stride_tricks.sliding_window_view(padded, op.extents(kernel), axes)
-    return np.moveaxis(view[:, :, *(slice(None, None, step) for step in (*op.strides, *op.dilations))], 1, len(axes) + 1)
+    return np.moveaxis(
+        view[:, :, *(slice(None, None, step) for step in (*op.strides, *op.dilations))], 1, len(axes) + 1
+    )
 
 
 def _rounded(array: np.ndarray, grid: Grid) -> np.ndarray:
@@ -208,9 +210,6 @@ def _rounded(array: np.ndarray, grid: Grid) -> np.ndarray:
     np.rint(array, out=array).clip(grid.low - grid.zero, grid.high - grid.zero, out=array)
     array *= grid.scale
     return array
-
-
-_JUDGED = 8
 
 
 def _noise(exact: Arrays, noisy: Arrays) -> float:

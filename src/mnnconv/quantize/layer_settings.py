@@ -56,7 +56,7 @@ def _read(path: Path) -> Iterator[tuple[Key, Mapping[str, Any]]]:
         for layer in algorithm.get("quant_params", {}).get("layer", []):
             if any(part.get("scales") for side in ("input", "weight", "output") for part in layer.get(side, [])):
                 raise UnsupportedError(
-                    f"{path} holds scales from training; export the model with its Quantize and Dequantize nodes instead"
+                    f"{path} holds scales from training; export the model with its Quantize and Dequantize nodes"
                 )
             for weight in layer.get("weight", [])[:1]:
                 yield (layer.get("subgraph_name", ""), layer.get("op_name") or weight["name"]), weight

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
@@ -40,7 +41,12 @@ def is_table(node: Node) -> bool:
     """A lookup of rows in a large constant, such as a vocabulary's embeddings."""
     if not isinstance(node.op, ops.Gather) or node.op.axis or not isinstance(table := node.inputs[0], Const):
         return False
-    return table.dtype == F32 and table.rank == 2 and table.array.size >= _LEAST_TABLE and np.isfinite(table.array).all().item()
+    return (
+        table.dtype == F32
+        and table.rank == 2
+        and table.array.size >= _LEAST_TABLE
+        and np.isfinite(table.array).all().item()
+    )
 
 
 def keeps_grid(node: Node) -> bool:
@@ -64,6 +70,9 @@ class Placement:
     def rounded(self) -> list[Value]:
         """The tensors that need a range."""
         return [*self.results.values(), *self.entries]
+
+    def mode(self, node: Node) -> Literal["int8", "weights", "float"]:
+        return "int8" if node in self.results else "weights" if node in self.weighted else "float"
 
     def source(self, x: Value) -> Value:
         """The tensor whose range an int8 op's input has."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mnnconv.errors import UsageError
-from mnnconv.ir import Graph, Value, ops
+from mnnconv.ir import Graph, Node, Op, Value, named, ops
 from mnnconv.quantize.placement import Placement, readers_of
 from mnnconv.quantize.running import Runner
 from mnnconv.quantize.settings import Quantization
@@ -24,13 +24,13 @@ _NARROWEST = 1e-6
 # Parts of a concatenation share a grid, and so stay int8 through it, unless that makes one's steps this much coarser.
 _MAX_COARSENING = 3.0
 # Beyond these, a function is constant to well within a step, so its argument needs no more range.
-_SATURATION: Mapping[object, Range] = {
-    ops.Unary("sigmoid"): (-8, 8),
-    ops.Unary("tanh"): (-4, 4),
-    ops.Unary("hardswish"): (-3, np.inf),
-    ops.Unary("silu"): (-10, np.inf),
-    ops.Unary("gelu"): (-4, np.inf),
-    ops.Unary("gelu_tanh"): (-4, np.inf),
+_SATURATION: Mapping[Op, ops.Clip] = {
+    ops.Unary("sigmoid"): ops.Clip(-8.0, 8.0),
+    ops.Unary("tanh"): ops.Clip(-4.0, 4.0),
+    ops.Unary("hardswish"): ops.Clip(-3.0, np.inf),
+    ops.Unary("silu"): ops.Clip(-10.0, np.inf),
+    ops.Unary("gelu"): ops.Clip(-4.0, np.inf),
+    ops.Unary("gelu_tanh"): ops.Clip(-4.0, np.inf),
 }
 
 
@@ -55,12 +55,14 @@ class Histogram:
 
 
 def choose(graph: Graph, tensors: Sequence[Value], runner: Runner, settings: Quantization) -> dict[Value, Range]:
-    full = _extremes(graph, tensors, runner)
+    readers = readers_of(graph)
+    watched = [_as_needed(x, readers) for x in tensors]
+    full = dict(zip(tensors, _extremes(graph, watched, runner), strict=True))
     if settings.method == "minmax":
         return full
     histograms = {x: Histogram(*full[x], np.zeros(_BINS)) for x in tensors}
     rng = np.random.default_rng(0)
-    for arrays in runner.stream(graph, tensors, "Counting values"):
+    for arrays in runner.stream(graph, watched, "Counting values"):
         for x, array in zip(tensors, arrays, strict=True):
             histograms[x].add(array, rng)
     # The model's own inputs are kept whole: what a camera saturates is no outlier.
@@ -71,20 +73,33 @@ def _is_input(x: Value) -> bool:
     return x.node is None or (isinstance(x.op, ops.Transpose | ops.Cast) and _is_input(x.inputs[0]))
 
 
-def _extremes(graph: Graph, tensors: Sequence[Value], runner: Runner) -> dict[Value, Range]:
+def _as_needed(x: Value, readers: Mapping[Value, list[Node | None]]) -> Value:
+    """`x` without the extremes that its only reader cannot tell apart.
+
+    In relu(x + b), any x below -b gives the same, and residual branches reach much further down than that.
+    """
+    if len(readers[x]) != 1 or (reader := readers[x][0]) is None or x.node is None:
+        return x
+    with named(x.node.name):
+        if reader.op in _SATURATION:
+            return _SATURATION[reader.op](x)
+        if reader.op == ops.Binary("add") and [after and after.op for after in readers[reader.output]] == [ops.RELU]:
+            other = reader.inputs[reader.inputs[0] is x]
+            if other.shape == x.shape and getattr(x.op, "act", x.op) not in (ops.RELU, ops.RELU6):
+                return ops.Binary("max")(x, -ops.RELU(other))
+    return x
+
+
+def _extremes(graph: Graph, tensors: Sequence[Value], runner: Runner) -> list[Range]:
     lows, highs = np.zeros(len(tensors)), np.full(len(tensors), _NARROWEST)
     for arrays in runner.stream(graph, tensors, "Measuring ranges"):
         lows = np.minimum(lows, [array.min(initial=0) for array in arrays])
         highs = np.maximum(highs, [array.max(initial=0) for array in arrays])
-    readers, result = readers_of(graph), {}
-    for x, low, high in zip(tensors, lows.tolist(), highs.tolist(), strict=True):
-        if not np.isfinite(high - low):
+    for x, finite in zip(tensors, np.isfinite(highs - lows), strict=True):
+        if not finite:
             name = x.node.name if x.node else x.name
             raise UsageError(f"{name!r} gives NaN or infinity on this data; check its preprocessing, or skip the layer")
-        kinds = {reader and reader.op for reader in readers[x]}
-        least, most = _SATURATION.get(kinds.pop() if len(kinds) == 1 and x.node else None, (low, high))
-        result[x] = max(low, least), min(high, most)
-    return result
+    return list(zip(lows.tolist(), highs.tolist(), strict=True))
 
 
 def percentile(histogram: Histogram) -> Range:

@@ -68,7 +68,7 @@ class Report:
     layers: tuple[LayerReport, ...]
 
     def worst_layers(self, count: int) -> list[LayerReport]:
-        """Among those that are quantized: by their effect on the outputs if that is known for all, else by their own."""
+        """Of the quantized ones: by their effect on the outputs if that is known for all, else by their own."""
         layers = [layer for layer in self.layers if layer.mode != "float" and layer.sqnr_db is not None]
         measured = all(layer.output_sqnr_db is not None for layer in layers)
         return sorted(layers, key=lambda layer: (layer.output_sqnr_db if measured else layer.sqnr_db) or 0)[:count]

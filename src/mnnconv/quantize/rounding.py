@@ -6,11 +6,12 @@ import numpy as np
 
 from mnnconv.ir import F32, I8
 from mnnconv.schema.weights import Int8Weights
-import os
+
 # Errors are traded within runs of this many inputs. Time and memory grow with its square.
 _SPAN = 1152
 _BATCH = 48
-_DAMPING = float(os.environ.get("DAMP",0.01))
+_DAMPING = 0.01
+_SHRINKAGE = 0.25
 
 
 def scales(rows: np.ndarray, limit: int) -> np.ndarray:
@@ -44,12 +45,12 @@ def _moments(inputs: np.ndarray) -> np.ndarray:
     inputs = inputs / (np.abs(inputs).max((1, 2), keepdims=True) + np.float32(1e-30))
     moments = (inputs.mT @ inputs).astype(np.float64)
     diagonal = np.einsum("gii->gi", moments)
-    diagonal += diagonal * (count / rows) * float(os.environ.get("SHR",.25)) + _DAMPING * diagonal.mean(1, keepdims=True) + 1e-12
+    diagonal += diagonal * (count / rows) * _SHRINKAGE + _DAMPING * diagonal.mean(1, keepdims=True) + 1e-12
     return moments
 
 
 def _round_in_turn(steps: np.ndarray, moments: np.ndarray, limit: int) -> np.ndarray:
-    """With moments = L D L', L unit lower triangular, the cost of errors e is the sum of D_j (e_j + sum_i>j L_ij e_i)^2.
+    """With moments = L D L' and L unit lower triangular, errors e cost the sum of D_j (e_j + sum_i>j L_ij e_i)^2.
 
     So the columns are rounded from the last to the first, each aiming to cancel the sum over those before it.
     """

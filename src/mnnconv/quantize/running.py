@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from mnnconv.errors import UsageError
-from mnnconv.ir import Graph, ShapeError, Value
+from mnnconv.ir import Graph, ShapeError, Type, Value, replay
 from mnnconv.quantize.data import Sample
 from mnnconv.runtime import backends
 from mnnconv.runtime.executor import Executor
@@ -47,7 +47,18 @@ class Runner:
         """The arrays of `tensors` for each sample."""
         executor = self.executor(Graph.positional(graph.inputs, tensors))
         for sample in counted(self.samples, doing):
-            try:
-                yield executor.run(sample.read())
-            except ShapeError as error:
-                raise UsageError(f"the model cannot run on {sample.origin}: {error}") from None
+            yield run(executor, sample)
+
+
+def run(executor: Executor, sample: Sample) -> list[np.ndarray]:
+    try:
+        return executor.run(sample.read())
+    except ShapeError as error:
+        raise UsageError(f"the model cannot run on {sample.origin}: {error}") from None
+
+
+def specialized(graph: Graph, sample: Sample) -> dict[Value, Value]:
+    """What each value of `graph` becomes for the shapes of `sample`, which tells its size."""
+    mapping = {x: Value(Type.of(array)) for x, array in zip(graph.inputs, sample.read(), strict=True)}
+    replay(graph.nodes, mapping)
+    return mapping

@@ -1,7 +1,7 @@
 """Which roundings hurt the outputs most, found by running the float model with only some of them in place.
 
-A tensor is rounded as long as the op that makes it or any op that reads it runs in int8. So what is ranked is not layers
-but sources of noise, each with all the layers that must be float to silence it.
+A tensor is rounded as long as the op that makes it or any op that reads it runs in int8. So what is ranked is not
+layers but sources of noise, each with all the layers that must be float to silence it.
 """
 
 from __future__ import annotations

@@ -80,6 +80,8 @@ class Quantization:
     bias_correction: bool = True
     equalize: bool = True
     compensate: bool = True
+    #: Without a target, leave in float the few cheap layers that make most of the error, if there are any.
+    spare: bool = True
     #: Names of layers to leave in float, or shell patterns.
     skip: Sequence[str] = ()
     min_agreement: float | None = None

@@ -15,8 +15,6 @@ from mnnconv.quantize.settings import Images, Quantization
 
 log = logging.getLogger(__name__)
 
-Shapes = dict[str, tuple[int, ...]]
-
 _FORMATS = {"RGB": "rgb", "BGR": "bgr", "GRAY": "grey", "RGBA": "rgba", "BGRA": "bgra"}
 # ADMM minimises the squared error, and a moving average of extremes forgets the rare ones.
 _METHODS = {"KL": "kl", "ADMM": "mse", "EMA": "percentile"}
@@ -35,8 +33,7 @@ _KEYS = (
 )  # fmt: skip
 
 
-def read(path: Path) -> tuple[Quantization, Shapes]:
-    """The settings, and the shapes that the file gives to inputs."""
+def read(path: Path) -> Quantization:
     try:
         document = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
@@ -44,8 +41,7 @@ def read(path: Path) -> tuple[Quantization, Shapes]:
     try:
         if not isinstance(document, dict):
             raise UsageError('it must be an object, such as {"path": "images", "format": "RGB"}')
-        config = _Config(document)
-        return config.settings(path.parent), config.shapes()
+        return _Config(document).settings(path.parent)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
 
@@ -75,9 +71,14 @@ class _Config:
             activation_limit=None if activation_limit == 127 else activation_limit,
         )
 
-    def shapes(self) -> Shapes:
-        entries = [_Entry(entry) for entry in self._list("inputs", dict, ())]
-        return {entry._get("name", str, ""): entry._list("shape", int, ()) for entry in entries}
+    def _size(self) -> tuple[int, int] | None:
+        """A shape among `inputs` overrules the height and the width."""
+        for entry in self._list("inputs", dict, ()):
+            shape = [_typed("a shape", n, int) for n in _typed("a shape", entry.get("shape"), list)]
+            if len(shape) == 4:
+                return (shape[2], shape[3]) if shape[1] <= shape[3] else (shape[1], shape[2])
+        height, width = self._get("height", int, 0), self._get("width", int, 0)
+        return (height, width) if height or width else None
 
     def _data(self, folder: Path) -> Path:
         """Stock looks from the working directory. What is not there may be beside the configuration."""
@@ -87,7 +88,6 @@ class _Config:
         return folder / path if not path.exists() and (folder / path).exists() else path
 
     def _images(self) -> Images:
-        height, width = self._get("height", int, 0), self._get("width", int, 0)
         format = self._choice("format", _FORMATS, "bgr")
         # Stock reads up to four numbers, and ignores those that the format has no channel for.
         channels = 1 if format == "grey" else len(format)
@@ -95,7 +95,7 @@ class _Config:
             mean=self._list("mean", float, Images.mean)[:channels],
             scale=self._list("normal", float, Images.scale)[:channels],
             format=format,
-            size=(height, width) if height or width else None,
+            size=self._size(),
             crop=(self._get("center_crop_h", float, 1.0), self._get("center_crop_w", float, 1.0)),
         )
 

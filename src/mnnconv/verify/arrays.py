@@ -21,7 +21,7 @@ _DAMAGE = (ValueError, EOFError, KeyError, NotImplementedError, SyntaxError, Tok
 
 def load(path: Path) -> np.ndarray | dict[str, np.ndarray]:
     """The array of an `.npy` file, or the arrays of an `.npz` file by name."""
-    with reading(path) as file, _undamaged(path):
+    with reading(path) as file, undamaged(path):
         head = file.read(len(_NPY))
         file.seek(0)
         if head == _NPY:
@@ -31,6 +31,12 @@ def load(path: Path) -> np.ndarray | dict[str, np.ndarray]:
         with zipfile.ZipFile(file) as archive:
             names = [name for name in archive.namelist() if name.endswith(".npy")]
             return {name.removesuffix(".npy"): _read(archive.open(name)) for name in names}
+
+
+def mapped(path: Path, origin: Path) -> np.ndarray:
+    """The array of an `.npy` file, which is read only where it is touched. Errors name `origin`."""
+    with reading(path), undamaged(origin):
+        return np.lib.format.open_memmap(path, "r")
 
 
 def save(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
@@ -53,10 +59,10 @@ def _read(file: IO[bytes]) -> np.ndarray:
 
 
 @contextmanager
-def _undamaged(path: Path) -> Iterator[None]:
+def undamaged(path: Path) -> Iterator[None]:
     try:
         yield
     except (*_DAMAGE, MemoryError) as error:
-        if "pickle" in str(error):
+        if "pickle" in str(error) or "Python objects" in str(error):
             raise InvalidModelError(f"{path} holds Python objects; save plain arrays of numbers") from None
         raise InvalidModelError(f"{path} is damaged or cut short ({error}); save it again") from None

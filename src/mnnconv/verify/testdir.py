@@ -20,15 +20,19 @@ from mnnconv.verify.reference import Reference
 
 def read(folder: Path, graph: Graph) -> Reference:
     """Unlike stock, which lets both pass, it refuses a missing file and one of the wrong length."""
-    described, output_names = _description(folder)
+    inputs, output_names = read_inputs(folder, graph), _description(folder)[1]
+    files = {name: _file(folder, name, str(position)) for position, name in enumerate(output_names or graph.outputs)}
+    return Reference(inputs, {name: _numbers(path) for name, path in files.items()}, str(folder), shaped=False)
+
+
+def read_inputs(folder: Path, graph: Graph) -> dict[str, np.ndarray]:
+    described = _description(folder)[0]
     names = [x.name for x in graph.inputs]
     for name in described:
         if name not in names:
             hint = suggestion(name, names)
             raise InvalidModelError(f"{folder / 'input.json'}: the model has no input {name!r}{hint}")
-    inputs = {x.name: _input(folder, x, described.get(x.name, {})) for x in graph.inputs}
-    files = {name: _file(folder, name, str(position)) for position, name in enumerate(output_names or graph.outputs)}
-    return Reference(inputs, {name: _numbers(path) for name, path in files.items()}, str(folder), shaped=False)
+    return {x.name: _input(folder, x, described.get(x.name, {})) for x in graph.inputs}
 
 
 def _description(folder: Path) -> tuple[dict[str, dict[str, Any]], list[str]]:

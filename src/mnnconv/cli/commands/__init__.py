@@ -2,6 +2,7 @@
 
 COMMANDS = {
     "convert": "Convert an ONNX, TensorFlow, TFLite or Caffe model to .mnn.",
+    "quantize": "Quantize a model to int8, calibrated on your data.",
     "verify": "Check that an .mnn file gives its source's answer.",
     "bench": "Measure load time, latency and memory.",
     "run": "Run an .mnn file, and show or save its outputs.",

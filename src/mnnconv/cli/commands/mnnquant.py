@@ -15,7 +15,7 @@ from mnnconv.cli.terminal import Terminal
     click.Argument(["target"], type=PATH, metavar="INT8.mnn"),
     click.Argument(["config"], type=PATH, metavar="CONFIG.json"),
 )
-def command(values: Values, terminal: Terminal) -> int:
+def command(values: Values, terminal: Terminal) -> None:
     """Quantize a model to int8, with the command line and the configuration of stock MNN's quantizer.
 
     \b
@@ -27,6 +27,5 @@ def command(values: Values, terminal: Terminal) -> int:
     from mnnconv.quantize import stock_config
 
     settings = stock_config.read(values.config)
-    code = quantize(Job(Recipe(values.model), values.target, quantization=settings), terminal)
+    quantize(Job(Recipe(values.model), values.target, quantization=settings), terminal)
     terminal.line("Quantize model done!")  # stock's last line, which scripts look for
-    return code

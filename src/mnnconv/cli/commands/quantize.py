@@ -108,7 +108,9 @@ def command(values: Values, terminal: Terminal) -> int:
     from mnnconv.pipeline.job import Job
 
     ends = options.joined(values.inputs), options.joined(values.outputs)
-    recipe = Recipe(values.model, values.framework, Selection(*ends, options.merged(values.shapes), None, values.prototxt))
+    recipe = Recipe(
+        values.model, values.framework, Selection(*ends, options.merged(values.shapes), None, values.prototxt)
+    )
     source = values.model.absolute()
     target = values.target or source.parent / f"{source.stem}_int8.mnn"
     return quantize(Job(recipe, target, quantization=_settings(values)), terminal)
@@ -147,7 +149,9 @@ def quantize(job: Job, terminal: Terminal) -> int:
     else:
         terminal.error(f"even with nearly every layer in float, {report.failure}; {job.target} was not written")
     case = Case(str(job.target), "quantize", seconds=outcome.seconds, failure=report.failure)
-    terminal.result({"source": job.recipe.source, "output": written, "seconds": outcome.seconds, **vars(report)}, [case])
+    terminal.result(
+        {"source": job.recipe.source, "output": written, "seconds": outcome.seconds, **vars(report)}, [case]
+    )
     return 0 if report.passed else CheckError.exit_code
 
 

@@ -1,0 +1,139 @@
+"""Accuracy of quantized models in stock MNN and in our runtime: `python -m benchmarks.quantization [CASE...]`.
+
+Classifiers are calibrated on `images/calibration` and scored on `images/evaluation` of the shared data, against their
+float selves. MiniLM is calibrated and scored on different sentences of Python's language reference.
+"""
+
+import functools
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import mnnconv
+from benchmarks import networks
+from mnnconv import image
+from mnnconv.verify.stock import Stock
+
+IMAGES = Path(os.environ.get("MNNCONV_SHARED", Path(__file__).parents[2] / "shared")) / "images"
+IMAGENET = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+
+#: The model, and the flags of `mnnconv quantize`; or of `mnnconv convert`, where they start with `convert`.
+CASES = {
+    "mobilenet": ("mobilenet", ""),
+    "mobilenet-all": ("mobilenet", "--spare=0"),
+    "mobilenet-95": ("mobilenet", "--min-agreement 0.95"),
+    "mobilenet-plain": ("mobilenet", "--spare=0 --equalize=0 --compensate=0 --bias-correction=0 --method minmax"),
+    "resnet18": ("resnet18_pretrained", ""),
+    "resnet50": ("resnet50_pretrained", ""),
+    "minilm": ("minilm", ""),
+    "resnet18-fp16": ("resnet18_pretrained", "convert --fp16"),
+    "resnet18-w8": ("resnet18_pretrained", "convert --weightQuantBits 8"),
+    "resnet18-w6": ("resnet18_pretrained", "convert --weightQuantBits 6"),
+    "resnet18-w4": ("resnet18_pretrained", "convert --weightQuantBits 4"),
+    "resnet18-w4-hqq": ("resnet18_pretrained", "convert --weightQuantBits 4 --weightQuantBlock 16 --hqq"),
+}
+
+
+class Classifier:
+    def __init__(self, name):
+        mobile = name == "mobilenet"
+        self.source = IMAGES / "classifier/mobilenet_v1_0.25_224.tflite" if mobile else networks.path(name)
+        self.mean, self.std = ((127.5,) * 3, (127.5,) * 3) if mobile else IMAGENET
+        self.layout = "nhwc" if mobile else "nchw"
+        self.files = sorted((IMAGES / "evaluation").glob("*.jpg"))
+        self.labels = np.array([int(file.name[:3]) + mobile for file in self.files])
+
+    def data(self, folder):
+        mean, std = (",".join(map(str, numbers)) for numbers in (self.mean, self.std))
+        return ["--data", IMAGES / "calibration", "--mean", mean, "--std", std]
+
+    def results(self, run):
+        options = {"mean": self.mean, "scale": 1 / np.array(self.std), "layout": self.layout}
+        return np.concatenate([_only(run({"input": image.transform(image.read(f), **options)})) for f in self.files])
+
+    def score(self, actual, exact):
+        agreement, right = (np.mean(actual.argmax(1) == wanted) for wanted in (exact.argmax(1), self.labels))
+        return f"agreement {agreement:.2%}, top-1 {right:.2%}"
+
+
+class Encoder:
+    def __init__(self, name):
+        from pydoc_data.topics import topics
+
+        from huggingface_hub import hf_hub_download
+        from tokenizers import Tokenizer
+
+        self.source = networks.path(name)
+        tokenizer = Tokenizer.from_file(hf_hub_download(networks.TEXT[name], "tokenizer.json"))
+        tokenizer.no_padding()
+        sentences = sorted(set(re.findall(r"[A-Z][a-z ,]{40,200}\.", " ".join(" ".join(topics.values()).split()))))
+        ids = [np.array([tokenizer.encode(sentence).ids]) for sentence in sentences]
+        samples = [{"input_ids": x, "attention_mask": np.ones_like(x), "token_type_ids": 0 * x} for x in ids]
+        self.calibration, self.evaluation = samples[::2][:100], samples[1::2][:100]
+
+    def data(self, folder):
+        for i, sample in enumerate(self.calibration):
+            np.savez(folder / f"{i}.npz", **sample)
+        return ["--data", folder]
+
+    def results(self, run):
+        embeddings = np.concatenate([_only(run(sample)).mean(1) for sample in self.evaluation])
+        return embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)
+
+    def score(self, actual, exact):
+        cosines = (actual * exact).sum(1)
+        return f"cosine {cosines.mean():.4f}, least {cosines.min():.4f}"
+
+
+def _only(outputs):
+    (array,) = outputs.values()
+    return array
+
+
+@functools.cache
+def _task(name):
+    """The model with its data, its float results, and the size of its float file."""
+    task = Encoder(name) if name in networks.TEXT else Classifier(name)
+    with tempfile.TemporaryDirectory() as folder:
+        path = mnnconv.convert(task.source, Path(folder) / "float.mnn").path
+        exact = task.results(mnnconv.Session(path).run)
+        print(f"{name} in float: {task.score(exact, exact)}", flush=True)
+        return task, exact, path.stat().st_size
+
+
+def _command(arguments):
+    """The JSON result of a command, its wall-clock and CPU seconds, and its peak memory in kB."""
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "mnnconv", *map(str, arguments), "--json", "--quiet"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        result = json.load(process.stdout)
+        usage = os.wait4(process.pid, 0)[2]
+    if not result["passed"]:
+        raise SystemExit(result.get("error") or result["failure"])
+    return result, time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss
+
+
+def measure(case):
+    name, flags = CASES[case]
+    task, exact, float_size = _task(name)
+    with tempfile.TemporaryDirectory() as folder, Stock() as stock:
+        path, flags = Path(folder) / "model.mnn", flags.split()
+        arguments = flags if flags[:1] == ["convert"] else ["quantize", *flags, *task.data(Path(folder))]
+        result, seconds, cpu, memory = _command([*arguments, task.source, "-o", path])
+        floats = sum(layer["mode"] == "float" for layer in result.get("layers", ()))
+        print(f"{case}: size {path.stat().st_size / float_size:.3f}, {floats} layers in float", end=", ")
+        print(f"{seconds:.0f} s ({cpu:.0f} s of CPU), {memory / 1e6:.2f} GB", *result["notices"], sep="\n  ")
+        for engine, run in ("stock", functools.partial(stock.run, path)), ("ours", mnnconv.Session(path).run):
+            print(f"  {engine}: {task.score(task.results(run), exact)}", flush=True)
+
+
+if __name__ == "__main__":
+    for chosen in sys.argv[1:] or CASES:
+        measure(chosen)

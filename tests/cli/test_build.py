@@ -4,10 +4,12 @@ import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import onnx
 import pytest
 
 from mnnconv import Session
+from tests.support import randn
 from tests.support.commands import mnnconv, save_dense, save_net
 
 MANIFEST = """
@@ -118,3 +120,18 @@ def test_a_crash_fails_one_model_only(monkeypatch):
 def test_a_wrong_manifest_builds_nothing(text, code, words):
     Path("models.toml").write_text(text)
     assert mnnconv("build", "models.toml").failed(code, "models.toml", words)
+
+
+@pytest.mark.usefixtures("_forked")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_it_quantizes_and_follows_the_data():
+    save_dense(Path("dense.onnx"))
+    np.save("data.npy", randn(40, 64))
+    model = '[[model]]\nsource = "dense.onnx"\nname = "small"\nquantize = { data = "data.npy" }\n'
+    Path("models.toml").write_text(model + 'max_size = "6kB"\n')
+    (built,) = mnnconv("build", "models.toml", "--json").json["models"]
+    assert (built["status"], built["checks"][0]["tolerance"]["rel_l2"]) == ("built", 5e-2)
+    assert built["quantization"]
+    assert statuses("models.toml") == {"small": "unchanged"}
+    np.save("data.npy", randn(40, 64, seed=1))
+    assert statuses("models.toml") == {"small": "built"}

@@ -11,7 +11,7 @@ from mnnconv.frontends import onnx as onnx_frontend
 from mnnconv.frontends.selection import Selection
 from mnnconv.verify import sources
 from tests.support import assert_close, randn, stock
-from tests.support.commands import mnnconv, mnnconvert, save_onnx, save_testdir
+from tests.support.commands import mnnconv, mnnconvert, save_dense, save_onnx, save_testdir
 
 CONVERT = ["-f", "ONNX", "--modelFile", "net.onnx", "--MNNModel", "net.mnn"]
 ENCODINGS = [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
@@ -202,3 +202,25 @@ def test_json_as_editors_save_it(model, encoding, newline):
     Path("saved.json").write_text(Path("net.json").read_text(), encoding, newline=newline)
     assert mnnconv("convert", "saved.json").code == 0
     assert Path("saved.mnn").read_bytes() == model.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("flags", "share"),
+    [
+        ("--fp16 FP16", 0.6),
+        ("--weightQuantBits=8 --weightQuantAsymmetric False --weightQuantBlock -1", 0.4),
+        ("--weightQuantBits 6 --weightQuantBlock 32 --hqq", 0.4),
+    ],
+)
+def test_compression_shrinks_the_file_and_passes_its_check(flags, share):
+    save_dense(Path("net.onnx"))
+    whole = mnnconvert(*CONVERT, "--weightQuantBits", 0, "--json").json["size_bytes"]
+    result = mnnconvert(*CONVERT, *flags.split(), "--verify", "--stock", "--json").json
+    assert result["passed"]
+    assert result["compression"]["bytes_after"] == result["size_bytes"] < share * whole
+
+
+def test_a_severe_loss_is_not_written():
+    save_dense(Path("net.onnx"))
+    assert mnnconvert(*CONVERT, "--weightQuantBits", 2, "--verify").code == 1
+    assert not Path("net.mnn").exists()

@@ -105,7 +105,7 @@ def test_winograd_with_every_tile(check, monkeypatch, kernel):
             return [*winograd.tilings(machine, problem), None, None][index]
 
         monkeypatch.setattr(winograd, "choose", choose)
-        seen += check(interleaved(layer), randn(2, 9, 13, 21), randn(2, 9, 13, 70), tolerance=3e-5)
+        seen += check(interleaved(layer), randn(2, 9, 13, 21), randn(2, 9, 13, 70), tolerance=1e-5)
     assert seen[0].startswith("winograd")
 
 
@@ -118,7 +118,7 @@ def test_a_strided_convolution_as_a_sum_of_unstrided_ones(check, monkeypatch, ke
     def layer(x, other):
         return ops.RELU(conv(x, 50, kernel, stride, pads=pads) + other)
 
-    steps = check(layer, randn(1, 48, 29, 30), randn(50, 1, 1), tolerance=3e-5)
+    steps = check(layer, randn(1, 48, 29, 30), randn(50, 1, 1), tolerance=1e-5)
     assert steps[0].endswith("by taps + add + relu")
     assert "winograd" in steps[0]
 
@@ -137,10 +137,10 @@ def test_few_outputs_are_computed_for_several_pixels_at_once(check, outputs, ker
 
 
 def test_winograd_is_chosen_where_it_saves_work(check):
-    assert check(lambda x: conv(x, 32, (3, 3)), randn(1, 32, 24, 24), tolerance=3e-5)[0].startswith("winograd")
+    assert check(lambda x: conv(x, 32, (3, 3)), randn(1, 32, 24, 24), tolerance=1e-5)[0].startswith("winograd")
     assert check(lambda x: conv(x, 32, (3, 3)), randn(1, 32, 2, 2)) == ["direct"]
     op = ops.ConvTranspose(strides=(2, 2), dilations=(1, 1), pads=((1, 1), (1, 1)), output_pads=(0, 0))
-    steps = check(lambda x: op(x, randn(96, 96, 4, 4), randn(96)), randn(1, 96, 21, 21), tolerance=3e-5)
+    steps = check(lambda x: op(x, randn(96, 96, 4, 4), randn(96)), randn(1, 96, 21, 21), tolerance=1e-5)
     assert steps[0].startswith("winograd")
 
 

@@ -21,8 +21,9 @@ Tiling = tuple[Transform, Transform]
 
 # The tiles that the kernel has.
 TILES = ((4, 4), (6, 6), (8, 8), (1, 6), (6, 1), (1, 8), (8, 1))
-# A tiling may multiply the rounding error by this much: a layer's relative error then stays near 1e-5.
-MAX_ERROR_GROWTH = 150
+# A tiling may multiply the rounding error by this much. That leaves a 3x3 kernel tiles of 6 at most: tiles of 8 would
+# be about a tenth faster, with six times the error.
+MAX_ERROR_GROWTH = 40
 
 # The cost model counts multiply-adds of vectors. Transforming one vector of one position of a tile costs this many:
 INPUT_COST, OUTPUT_COST = 10, 10

@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
-# The positive points for each size of tile. Reciprocal pairs keep the rounding error lowest.
-POINTS = {1: (), 4: (1.0,), 6: (2 / 3, 3 / 2), 8: (1 / 2, 1.0, 2.0)}
+# The positive points for each size of tile. Nearly reciprocal ones keep the rounding error lowest, and with few bits
+# their powers are exact in float32.
+POINTS = {1: (), 4: (1.0,), 6: (11 / 16, 3 / 2), 8: (1 / 2, 1.0, 2.0)}
 MAX_PAIRS = 3
 
 

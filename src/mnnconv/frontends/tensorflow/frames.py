@@ -90,7 +90,7 @@ class _Structurer:
             source = self._input(node, "Merge")
         else:
             source = self._input(node, "Enter") if self._is_variable(node) else None
-        return source and self._frame_of(source)
+        return self._frame_of(source) if source else None
 
     def _make_loop(self, frame: str, members: Sequence[Node]) -> None:
         exits = [node for node in members if node.op == "Exit"]

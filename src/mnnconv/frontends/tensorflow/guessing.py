@@ -82,7 +82,7 @@ def _demanded(reader: Node, position: int, others: list[Node], nodes: Mapping[st
         return ()
     if reader.op in _TAKE_IMAGES:
         convolves = intact and "Conv" in reader.op and others and others[0].op == "Const"
-        kernel = getattr(others[0].attributes.get("value"), "shape", ()) if convolves else ()
+        kernel: Dims = getattr(others[0].attributes.get("value"), "shape", ()) if convolves else ()
         channels = kernel[2] if len(kernel) == 4 else None
         first = reader.attributes.get("data_format") == "NCHW"
         return (None, channels, None, None) if first else (None, None, None, channels)

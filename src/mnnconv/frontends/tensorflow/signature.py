@@ -102,7 +102,7 @@ class Signature:
         ]
         fed = self._downstream([ref.node for ref in self._named or self._offered()])
         sinks = [node for node in sinks if node.name in fed] or sinks
-        sinks = [node for node in sinks if node.op != "Exit"] or sinks
+        sinks = [node for node in sinks if not self._leaves_a_loop(node)] or sinks
         if not sinks:
             raise InvalidModelError("the graph computes nothing: it has no node that could be an output")
         return {str(ref): ref for node in sinks for ref in _outputs_of(node)}
@@ -111,6 +111,11 @@ class Signature:
         """TF 1 gives each branch and each loop variable an Identity of a Switch, whether or not anything reads it."""
         source = self._model.nodes[node.inputs[0].node] if node.op == "Identity" and node.inputs else None
         return source is not None and (source.op == "Switch" or node.name.endswith("/pred_id"))
+
+    def _leaves_a_loop(self, node: Node) -> bool:
+        """A loop returns all its variables, counters and lists included, whether or not they are of use."""
+        source = self._model.nodes[node.inputs[0].node] if node.op == "Identity" and node.inputs else None
+        return node.op == "Exit" or bool(source and source.op in LOOPS and node.name.startswith(f"{source.name}/"))
 
     def _downstream(self, names: list[str]) -> set[str]:
         seen = set(names)

@@ -70,7 +70,7 @@ def is_inf(x: Value) -> Value:
 
 @translates("IsFinite")
 def is_finite(x: Value) -> Value:
-    return ops.Binary("lt")(_abs(x), math.inf)
+    return ops.Binary("and")(_equal(x, x), ops.Unary("not")(is_inf(x)))
 
 
 @translates("Round")

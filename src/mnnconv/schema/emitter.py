@@ -21,8 +21,11 @@ from mnnconv.schema.rules import CHOICES, Layout, Native
 
 # Constants up to this many elements are shared by content.
 _SMALL = 64
-# The ops that a lowering adds around its main op, which has the first claim to the node's name.
-_HELPERS = frozenset({"Const", "ConvertTensor", "Reshape", "Shape", "Squeeze", "Unsqueeze", "Cast", "Identity"})
+# A node's name goes to its main op: the last one that is not of these types, else the last of the least helping type.
+_HELPING = {
+    **dict.fromkeys(["BinaryOp", "UnaryOp", "Select", "Concat", "StridedSlice", "BroadcastTo"], 1),
+    **dict.fromkeys(["Reshape", "Shape", "Squeeze", "Unsqueeze", "Cast", "ConvertTensor", "Identity", "Const"], 2),
+}
 
 
 @dataclass(eq=False)
@@ -106,7 +109,7 @@ class Emitter:
     def finish(self) -> list[str]:
         """Make every name unique, and give those of the tensors."""
         op_names = _Names()
-        for op in sorted(self.ops, key=lambda op: op.type in _HELPERS):
+        for op in sorted(reversed(self.ops), key=lambda op: -1 if op.type == "Input" else _HELPING.get(op.type, 0)):
             op.name = op_names.claim(op.name or op.type)
         names = _Names()
         chosen = {tensor: names.claim(name) for tensor, name in self._edges.items()}

@@ -119,7 +119,9 @@ def _with_leading_axes(y: Value, wanted: Sequence[Size]) -> Value | None:
     """Rows that were taken from a tensor, multiplied, and given its leading axes again, are a product of the tensor."""
     if y.node is None or not isinstance(y.op, ops.Dense) or list(wanted[-1:]) != [y.shape[-1]]:
         return None
-    for x in unreshaped(y.inputs[0])[1:]:
+    chain = unreshaped(y.inputs[0])
+    measured = [size[0] for size in wanted if isinstance(size, tuple) and unreshaped(size[0])[-1] is chain[-1]]
+    for x in (*chain[1:], *measured):
         if x.rank == len(wanted) and sizes_of(x)[:-1] == list(wanted[:-1]):
             with named(y.node.name):
                 return y.op(x, *y.inputs[1:])

@@ -177,3 +177,12 @@ def test_nested_loops_that_swap_their_variables():
         return loop(3, True, [a, b], outer)
 
     check(run, randn(2), randn(2, seed=1))
+
+
+def test_a_dense_layer_after_a_reshape_to_unknown_sizes_comes_back_whole():
+    def layer(x):
+        return ops.Dense()(x.reshape(x.dim(0), x.dim(1), -1), randn(2, 12), randn(2))
+
+    check(layer, randn(2, 5, 3, 4), unknown=(0, 1))
+    raised = round_trip(graph_of(layer, randn(2, 5, 3, 4), unknown=(0, 1)))[1]
+    assert raised[-2:] == ["Reshape", "Dense"]

@@ -93,7 +93,10 @@ def test_outputs_that_are_inputs_constants_or_each_other():
     x, unused = Value(Type(I64, (2,)), "x"), Value(Type(F32, (1,)), "unused")
     y = x + 1
     graph = Graph([unused, x], {"b": y, "a": y, "x": x, "copy": x, "fixed": Const(randn(2)), "flag": Const(True)})
-    check_graph(graph, {"unused": randn(1), "x": np.array([3, 4])})
+    written = check_graph(graph, {"unused": randn(1), "x": np.array([3, 4])})
+    assert written.module_reasons == ("an input that is also an output (op 'x')",)
+    del graph.outputs["x"]
+    assert not check_graph(graph, {"unused": randn(1), "x": np.array([3, 4])}).module_reasons
 
 
 RESIZED = {

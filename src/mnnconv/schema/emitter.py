@@ -109,7 +109,7 @@ class Emitter:
     def finish(self) -> list[str]:
         """Make every name unique, and give those of the tensors."""
         op_names = _Names()
-        for op in sorted(reversed(self.ops), key=lambda op: -1 if op.type == "Input" else _HELPING.get(op.type, 0)):
+        for op in sorted(self.ops[::-1], key=lambda op: -1 if op.type == "Input" else _HELPING.get(op.type, 0)):
             op.name = op_names.claim(op.name or op.type)
         names = _Names()
         chosen = {tensor: names.claim(name) for tensor, name in self._edges.items()}

@@ -47,6 +47,8 @@ def module_reasons(net: t.Net) -> tuple[str, ...]:
             reasons.setdefault(_MODULE_ONLY[op.type], op.name or op.type)
         elif any(index in varying for i, index in enumerate(op.inputIndexes) if i in shaping):
             reasons.setdefault("a shape that depends on the values of an input", op.name or op.type)
+        elif op.type == "Input" and net.tensorName[op.outputIndexes[0]] in net.outputName:
+            reasons.setdefault("an input that is also an output", op.name or op.type)  # a Session reuses its memory
         if op.type == "Input" or (op.type not in _READ_ONLY_SHAPES and not varying.isdisjoint(op.inputIndexes)):
             varying.update(op.outputIndexes)
     return tuple(f"{reason} (op {name!r})" for reason, name in reasons.items())

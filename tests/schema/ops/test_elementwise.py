@@ -176,3 +176,7 @@ def test_the_exact_gelu_stays_exact_in_stock(tmp_path):
     graph = graph_of(ops.Unary("gelu"), x)
     schema.write(graph, tmp_path / "m.mnn", source="ONNX")
     np.testing.assert_allclose(stock().run(tmp_path / "m.mnn", {"x0": x})["y0"], graph.eval([x])[0], 3e-7, 1e-6)
+
+
+def test_the_absolute_value_of_nan_is_not_finite():
+    check(lambda x: ops.Binary("lt")(ops.Unary("abs")(x), np.inf), np.array([np.nan, -np.inf, -1, -0.0] * 3, F32))

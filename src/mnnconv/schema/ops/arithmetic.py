@@ -120,6 +120,8 @@ def _binary(name: str, a: Value, b: Value) -> Value:
     kind, a = choose(_KINDS, name, "the binary op"), _uncovered(a, b)
     if kind in ("min", "max") and a.dtype == F32 and isinstance(b, Const) and b.rank == 0:
         return (ops.Clip(low=b.items[0]) if kind == "max" else ops.Clip(high=b.items[0]))(a)
+    if kind == "max" and b.op == ops.Unary("neg") and b.inputs[0] is a:
+        return ops.Unary("abs")(a)
     first, second = was_bool(a), was_bool(b)
     if first and a.dtype == I32:
         if second and b.dtype == I32 and kind in _LOGIC.values():

@@ -79,8 +79,8 @@ def lower_unary(op: ops.Unary, out: Target, x: Value) -> Value:
         return gelu(op.kind, x)
     if op.kind == "not":
         return ops.Binary("eq")(x.astype(I32), 0) if x.dtype == BOOL else -1 - x
-    if op.kind == "abs" and x.dtype != F32:
-        return ops.Binary("max")(x, -x)  # stock's goes through float
+    if op.kind == "abs":
+        return ops.Binary("max")(x, -x)  # stock's rounds an integer to float32, and turns NaN into 0
     return out("UnaryOp", t.UnaryOp(opType=_UNARY[op.kind], T=DATA_TYPES[computed_dtype(x.dtype)]), x, layouts=ANY)
 
 

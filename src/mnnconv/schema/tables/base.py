@@ -102,8 +102,13 @@ Uint32s = Annotated[np.ndarray | None, Array(np.dtype("<u4"))]
 _PLAIN: dict[Any, Kind] = {int: Scalar("<i4"), float: Scalar("<f4"), bool: Scalar("?")}
 
 
+def fields(table: type[Table]) -> tuple[Field, ...]:
+    return _fields(table.__name__)
+
+
 @functools.cache
-def fields(table: type) -> tuple[Field, ...]:
+def _fields(table_name: str) -> tuple[Field, ...]:
+    table = Table.named[table_name]
     hints = typing.get_type_hints(table, localns=Table.named, include_extras=True)
     del hints["named"]
     found: list[Field] = []

@@ -109,7 +109,7 @@ class Emitter:
     def finish(self) -> list[str]:
         """Make every name unique, and give those of the tensors."""
         op_names = _Names()
-        for op in sorted(self.ops[::-1], key=lambda op: -1 if op.type == "Input" else _HELPING.get(op.type, 0)):
+        for op in sorted(self.ops, key=_claim_to_name):
             op.name = op_names.claim(op.name or op.type)
         names = _Names()
         chosen = {tensor: names.claim(name) for tensor, name in self._edges.items()}
@@ -146,6 +146,10 @@ class Emitter:
         self.ops.append(op)
         self.tensors += outputs
         return outputs
+
+
+def _claim_to_name(op: t.Op) -> tuple[int, int]:
+    return -1 if op.type == "Input" else _HELPING.get(op.type, 0), -max(op.outputIndexes, default=0)
 
 
 def _settle(layouts: Sequence[Layout], inputs: Sequence[Tensor]) -> list[str]:

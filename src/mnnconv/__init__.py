@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 from mnnconv.errors import CheckError, InvalidModelError, MnnconvError, UnsupportedError, UsageError
 
 if TYPE_CHECKING:
+    from mnnconv import image
     from mnnconv.conversion import convert
+    from mnnconv.pipeline.quantizing import quantize_model
     from mnnconv.runtime.session import Session
 
 __version__ = "0.1.0"
@@ -24,13 +26,17 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "convert",
+    "image",
+    "quantize_model",
 ]
 
 # Imported on first use, so that `mnnconv --help` loads neither NumPy nor a framework.
-_HOMES = {"Session": "runtime.session", "convert": "conversion"}
+_HOMES = {"Session": "runtime.session", "convert": "conversion", "quantize_model": "pipeline.quantizing"}
 
 
 def __getattr__(name: str) -> Any:
+    if name == "image":
+        return importlib.import_module(f"{__name__}.image")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -59,6 +59,10 @@ def test_known_sizes_survive_shape_arithmetic_on_unknown_ones():
     assert fixed.outputs["y"].shape == (2, 3, 4, 35)
 
 
+def test_a_small_selection_from_a_tensor_of_unknown_size():
+    assert ops.Select()(np.ones((3, 1), bool), image(None, 4), 0).shape == (3, 4)
+
+
 def test_python_numbers_adopt_the_tensors_dtype_but_tensors_do_not_mix():
     counts = Value(Type(I64, (2,)))
     assert ((image(2) + 1).dtype, (counts + np.int32(1)).dtype) == (F32, I64)

@@ -56,7 +56,7 @@ def check_file(path, inputs, expected, tolerance=1e-4, backends=BACKENDS):
             _compare(stock().run(path, feeds, api=api), wanted, tolerance, f"stock {api}")
 
 
-def check_model(source, inputs, expected, tolerance=1e-4, backends=BACKENDS, **options):
+def check_model(source, inputs, expected, /, tolerance=1e-4, backends=BACKENDS, **options):
     """Convert a source model with `options`, then `check_file`."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.mnn"

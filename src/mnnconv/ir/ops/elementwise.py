@@ -223,6 +223,8 @@ class Select(Op):
         return np.where(condition, a, b)
 
     def known(self, inputs: Sequence[Value], result: Type) -> np.ma.MaskedArray | None:
+        if not all(x.type.static for x in inputs):
+            return None
         return np.ma.where(*map(partial_of, inputs)).astype(result.dtype)
 
 

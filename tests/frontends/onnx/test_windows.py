@@ -172,6 +172,11 @@ def test_roi_align(mode, opset, ratio):
     check_op("RoiAlign", IMAGE, rois, np.array([1, 0, 1]), mode=mode, opset=opset, unknown=OPEN, **settings)
 
 
+def test_max_roi_pool():
+    rois = np.array([[1, 0, 0, 19, 13], [0, 3.3, 2.1, 4, 9], [1, -6, -5, 8, 30]], np.float32)
+    check_op("MaxRoiPool", IMAGE, rois, pooled_shape=[2, 3], spatial_scale=0.5)
+
+
 def test_deformable_convolution():
     inputs = IMAGE, Fixed(randn(6, 2, 2, 3)), randn(2, 24, 4, 6), Fixed(randn(6)), randn(2, 12, 4, 6)
     check_op("DeformConv", *inputs, group=2, offset_group=2, strides=[2, 1], pads=[1, 0, 1, 0], dilations=[1, 2])

@@ -11,8 +11,8 @@ import numpy as np
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.caffe.layers.geometry import check_image, fixed_sizes
-from mnnconv.frontends.caffe.layers.pooling import LOWEST
 from mnnconv.frontends.caffe.layers.table import layer
+from mnnconv.frontends.recipes.regions import LOWEST
 from mnnconv.ir import F32, I32, Const, Value, as_value, build, constant, ops
 from mnnconv.ir.ops.survivors import Survivors
 from mnnconv.ir.types import require

@@ -15,6 +15,7 @@ from mnnconv.frontends.onnx.ops.resize import cubic_weights
 from mnnconv.frontends.onnx.ops.shape import entries
 from mnnconv.frontends.onnx.ops.table import along, known, known_size, option, translates
 from mnnconv.frontends.onnx.ops.windows import geometry
+from mnnconv.frontends.recipes.regions import max_in_regions
 from mnnconv.ir import F32, I32, Const, Value, as_value, build, channels_first, channels_last, ops
 from mnnconv.ir.ops import Binary, Select, Unary
 
@@ -92,6 +93,12 @@ def _grid_taps(grid: Value, size: Value, mode: str, padding: Padding, align_corn
         return _linear_taps(padded(at))
     cells = [Unary("floor")(at) + offset for offset in (-1, 0, 1, 2)]
     return [(padded(cell), cubic_weights(Unary("abs")(cell - at), -0.75)) for cell in cells]
+
+
+@translates("MaxRoiPool")
+def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Ints, spatial_scale: float = 1.0) -> Value:
+    height, width = pooled_shape
+    return max_in_regions(x, rois, height, width, spatial_scale)
 
 
 @translates("RoiAlign")

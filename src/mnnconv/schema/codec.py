@@ -39,12 +39,12 @@ class _Damaged(ValueError):
     pass
 
 
-def decode(data: bytes) -> Net:
+def decode(data: bytes | memoryview) -> Net:
     """Arrays are views of `data`."""
     return decode_table(data, Net)
 
 
-def decode_table(data: bytes, root: type[T]) -> T:
+def decode_table(data: bytes | memoryview, root: type[T]) -> T:
     decoder = _Decoder(data)
     try:
         return cast("T", decoder.table(root, flatbuffers.table.Table(data, 0).Indirect(0), 0))
@@ -55,7 +55,7 @@ def decode_table(data: bytes, root: type[T]) -> T:
 
 
 class _Decoder:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | memoryview) -> None:
         self.data = data
         self.layouts: dict[tuple[type[Table], int], list[tuple[Field, int, int]]] = {}
         # Offsets may share a target, which would let a small file describe an enormous net.
@@ -103,7 +103,8 @@ class _Decoder:
             return [self.value(element, position + 4 * i, depth) for i in range(1, count + 1)]
         if kind is str:
             text = self._array(np.dtype("u1"), position).tobytes()
-            if not self.data.startswith(b"\0", position + 4 + len(text)):
+            end = position + 4 + len(text)
+            if self.data[end : end + 1] != b"\0":
                 raise _Damaged("a string has no end")
             return text.decode(errors="replace")
         return self.table(cast("type[Table]", kind), position, depth + 1)

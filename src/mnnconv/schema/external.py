@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 
 from mnnconv.errors import InvalidModelError
-from mnnconv.files import PathLike, read_bytes
+from mnnconv.files import PathLike, reading
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import PAYLOADS
 from mnnconv.schema.tables.base import Array, fields
@@ -26,6 +26,15 @@ Part = tuple[t.Table, str]
 
 def weight_path(model: PathLike) -> Path:
     return Path(os.fspath(model) + ".weight")
+
+
+def read_whole(path: PathLike) -> memoryview:
+    """NumPy asks for huge pages, so a large file is read into its memory in half the time that `bytes` takes."""
+    with reading(path) as file:
+        data = np.empty(os.fstat(file.fileno()).st_size, np.uint8).data
+        count = file.readinto(data)  # type: ignore[attr-defined]
+        rest = file.read()  # all of a pipe, which has no size
+    return memoryview(bytes(data[:count]) + rest) if rest else data[:count].toreadonly()
 
 
 def store(net: t.Net, file: BinaryIO) -> str:
@@ -52,14 +61,14 @@ def store(net: t.Net, file: BinaryIO) -> str:
 
 def load(net: t.Net, model: PathLike, checksum: str | None) -> None:
     """Put the external arrays of `net` back in its tables, as views of the weight file."""
-    files: dict[Path, bytes] = {}
+    files: dict[Path, memoryview] = {}
     for op in _ops(net):
         external: Sequence[int] = getattr(op.main, "external", ())
         if len(external) < 2:
             continue
         path = _beside(model, op.externalPath) if op.externalPath else weight_path(model)
         if path not in files:
-            files[path] = data = read_bytes(path)
+            files[path] = data = read_whole(path)
             if checksum not in (None, _checksum(len(data), zlib.crc32(data) if checksum else 0)):
                 raise InvalidModelError(f"{path} is not the weight file that was written with this model")
         offset, *sizes = external

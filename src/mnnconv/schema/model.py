@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from mnnconv.errors import InvalidModelError
-from mnnconv.files import PathLike, read_bytes, staged, writing
+from mnnconv.files import PathLike, staged, writing
 from mnnconv.ir import Graph
 from mnnconv.schema import codec, external
 from mnnconv.schema import tables as t
@@ -105,7 +105,7 @@ def save(net: t.Net, path: PathLike, *, external_weights: bool | None = None) ->
 
 def load(path: PathLike, *, weights: bool = True) -> t.Net:
     """The tables of a file. With `weights`, the external ones are put back in them."""
-    data = read_bytes(path)
+    data = external.read_whole(path)
     with _about(path):
         net = codec.decode(data)
         check_indexes(net)

@@ -118,8 +118,8 @@ def milliseconds(engines, feeds):
 
 
 def first_result(name, path, cache):
-    """Seconds from the file to an answer, once the driver's context exists. The driver's own cache is off."""
-    os.environ["CUDA_CACHE_DISABLE"] = "1"
+    """Seconds from the file to an answer, once the driver's context exists. The driver's cache goes with ours."""
+    os.environ["CUDA_CACHE_PATH"] = f"{cache}/driver"
     from mnnconv.runtime.opencl import devices
 
     devices.context(devices.choose(devices.listed(), None))

@@ -126,15 +126,24 @@ def inputs(values: Values) -> Inputs:
 def engine_options() -> list[Option]:
     return section(
         "Runtime",
-        option("--backend", "cpu (the default), or reference for plain NumPy.", default="cpu", metavar="NAME"),
+        option("--backend", "cpu (the default), opencl, or reference for plain NumPy.", default="cpu", metavar="NAME"),
         option("-t --threads", "How many threads compute; 1 by default.", type=POSITIVE, default=1, metavar="N"),
+    ) + section(
+        "OpenCL",
+        option("--device", "A number from `mnnconv devices`, or part of a name. A GPU by default.", metavar="DEVICE"),
+        option("--precision", "float (the default), or half to store 16 bits.", default="float", metavar="NAME"),
+        option("--memory", "auto (the default), buffer or image.", default="auto", metavar="NAME"),
+        option("--tuning", "none, fast (the default) or wide.", default="fast", metavar="LEVEL"),
+        option("--no-fallback", "Fail if an op would run on the CPU.", is_flag=True),
     )
 
 
 def engine(values: Values) -> Engine:
+    from mnnconv.runtime.opencl.settings import Settings
     from mnnconv.verify.timing import Engine
 
-    return Engine(values.backend, values.threads)
+    chosen = {name: getattr(values, name) for name in ("device", "precision", "memory", "tuning")}
+    return Engine(values.backend, values.threads, Settings(**chosen, fallback=not values.no_fallback))
 
 
 def comparison_options() -> list[Option]:

@@ -6,15 +6,17 @@ import logging
 import re
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from mnnconv import schema
 from mnnconv.runtime.backend import Timing
+from mnnconv.runtime.opencl.settings import Settings
 from mnnconv.runtime.session import Session
 from mnnconv.verify.inputs import Inputs
 
@@ -31,9 +33,18 @@ class Engine:
 
     backend: str = "cpu"
     threads: int = 1
+    opencl: Settings = field(default_factory=Settings)
 
     def load(self, path: Path) -> Session:
-        return Session(path, backend=self.backend, threads=self.threads)
+        return Session(path, backend=self.backend, threads=self.threads, **vars(self.opencl))
+
+    def device(self) -> str | None:
+        """The name of the OpenCL device that it takes."""
+        if self.backend != "opencl":
+            return None
+        from mnnconv.runtime.opencl import devices
+
+        return devices.choose(devices.listed(), self.opencl.device).name
 
 
 @dataclass(frozen=True)
@@ -58,6 +69,8 @@ class Benchmark:
     latency: Latency
     peak_memory: int | None
     steps: list[Timing]
+    device: str | None
+    starts: dict[str, float]
 
 
 def benchmark(
@@ -75,7 +88,21 @@ def benchmark(
     memory = peak_memory()
     steps = profile(session, feeds, min(latency.runs, _PROFILED_RUNS)) if profiled else []
     shapes = {name: array.shape for name, array in feeds.items()}
-    return Benchmark(shapes, loaded - start, first_run, latency, memory, steps)
+    del session  # its weights would take the room of the next on the device
+    starts = start_up(path, engine, feeds) if profiled and engine.backend == "opencl" else {}
+    return Benchmark(shapes, loaded - start, first_run, latency, memory, steps, engine.device(), starts)
+
+
+def start_up(path: Path, engine: Engine, inputs: Mapping[str, np.ndarray]) -> dict[str, float]:
+    """Seconds from the file to the first result on OpenCL: "cold", with an empty cache, and then "cached"."""
+    log.info("Timing the start from an empty cache")
+    seconds = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for state in ("cold", "cached"):
+            start = time.perf_counter()
+            replace(engine, opencl=replace(engine.opencl, cache=folder)).load(path).run(inputs)
+            seconds[state] = time.perf_counter() - start
+    return seconds
 
 
 def measure(session: Session, inputs: Mapping[str, np.ndarray], *, runs: int | None = None, warmup: int = 3) -> Latency:

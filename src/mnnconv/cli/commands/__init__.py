@@ -7,5 +7,6 @@ COMMANDS = {
     "bench": "Measure load time, latency and memory.",
     "run": "Run an .mnn file, and show or save its outputs.",
     "inspect": "Show the inputs, outputs and ops of an .mnn file.",
+    "devices": "List the CPU's features and the OpenCL devices.",
     "build": "Convert, quantize and verify the models that a TOML file lists.",
 }

@@ -61,9 +61,10 @@ def _facts(result: Benchmark, values: Values) -> dict[str, str]:
     tail = ", ".join(f"{name} {units.duration(seconds)}" for name, seconds in spread.items())
     return {
         "inputs": units.shapes(result.input_shapes),
-        "backend": f"{values.backend}, {units.plural(values.threads, 'thread')}",
+        "backend": f"{values.backend}, {result.device or units.plural(values.threads, 'thread')}",
         "load": units.duration(result.load),
         "first run": units.duration(result.first_run),
+        **{f"{state} start": units.duration(seconds) for state, seconds in result.starts.items()},
         "latency": f"median {units.duration(latency.median)} ({tail}; {units.plural(latency.runs, 'run')})",
         "runs per second": f"{1 / latency.mean:,.1f}",
         "peak memory": units.size(result.peak_memory) if result.peak_memory else "unknown",
@@ -95,9 +96,11 @@ def _document(result: Benchmark, values: Values) -> dict[str, Any]:
     latency = result.latency
     times = {"load": result.load, "first_run": result.first_run, "median": latency.median, "min": latency.fastest}
     times |= {"mean": latency.mean, "p90": latency.p90, "p99": latency.p99}
+    times |= {f"{state}_start": seconds for state, seconds in result.starts.items()}
     document = {
         "model": values.model,
         "backend": values.backend,
+        "device": result.device,
         "threads": values.threads,
         "inputs": [{"name": name, "shape": shape} for name, shape in result.input_shapes.items()],
         "runs": latency.runs,

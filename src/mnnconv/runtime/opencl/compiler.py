@@ -38,16 +38,10 @@ class Compiler:
 
     def load(self, variants: Iterable[Variant]) -> None:
         """Make programs ready, several at once."""
-        missing = []
-        for variant in dict.fromkeys(variants):
-            if program := self._programs.get(variant) or self._cached(variant):
-                self._programs[variant] = program
-            else:
-                missing.append(variant)
-        if missing:
-            log.info("Compiling kernels for %s", self._device.name)
+        if missing := [variant for variant in dict.fromkeys(variants) if variant not in self._programs]:
             with ThreadPoolExecutor(usable_cores()) as threads:
-                self._programs.update(zip(missing, threads.map(self._built, missing), strict=True))
+                programs = threads.map(lambda variant: self._cached(variant) or self._built(variant), missing)
+                self._programs.update(zip(missing, programs, strict=True))
 
     def kernel(self, variant: Variant, name: str) -> Any:
         """A new one, with arguments of its own, of a program that is loaded."""
@@ -73,6 +67,7 @@ class Compiler:
         return None
 
     def _built(self, variant: Variant) -> Any:
+        log.info("Compiling kernels for %s", self._device.name)
         program = cl._cl._Program(context(self._device), self._source(variant))
         try:
             program._build(options=self._options(variant), devices=None)

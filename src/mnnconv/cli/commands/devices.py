@@ -1,0 +1,57 @@
+from __future__ import annotations
+
+from typing import Any
+
+from mnnconv.cli import options, units
+from mnnconv.cli.options import Values
+from mnnconv.cli.terminal import Terminal
+from mnnconv.errors import UsageError
+
+
+@options.command(no_args_is_help=False)
+def command(values: Values, terminal: Terminal) -> None:
+    """List the CPU's features and the OpenCL devices.
+
+    \b
+      mnnconv devices
+      mnnconv bench model.mnn --backend opencl --device 1
+    """
+    from mnnconv.runtime.cpu import Machine, instruction_sets, usable_cores
+
+    sets, chosen, cores = instruction_sets(), Machine.detect().isa, usable_cores()
+    listing = ", ".join(f"{name} (in use)" if name == chosen else name for name in sets)
+    facts = {"CPU": f"{units.plural(cores, 'core')}; instruction sets {listing}"}
+    try:
+        found, problem = _opencl_devices(), None
+    except UsageError as error:
+        found, problem = [], str(error)
+    terminal.facts(facts | {"OpenCL": problem or units.plural(len(found), "device")})
+    if found:
+        terminal.line()
+        headings = [">device", "name", "kind", ">units", ">memory", "images", "platform", "driver", ""]
+        terminal.table(headings, map(_row, found))
+    cpu = {"cores": cores, "instruction_sets": sets, "instruction_set": chosen}
+    terminal.result({"cpu": cpu, "opencl": found, "opencl_problem": problem})
+
+
+def _opencl_devices() -> list[dict[str, Any]]:
+    from mnnconv.runtime.opencl import devices
+
+    found = devices.listed()
+    default = devices.choose(found, None)
+    return [
+        {key: getattr(device, key) for key in ("index", "name", "kind", "units", "platform", "version", "driver")}
+        | {"memory_bytes": device.memory, "images": bool(device.largest_image), "default": device is default}
+        for device in found
+    ]
+
+
+def _row(device: dict[str, Any]) -> list[str]:
+    return [
+        *(str(device[key]) for key in ("index", "name", "kind", "units")),
+        units.size(device["memory_bytes"]),
+        "yes" if device["images"] else "no",
+        device["platform"],
+        device["driver"],
+        "default" * device["default"],
+    ]

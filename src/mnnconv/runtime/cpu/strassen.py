@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from mnnconv.ir import F32
+from mnnconv.ir import F32, Const
 from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.arithmetic import compute
 from mnnconv.runtime.cpu.builder import Builder
@@ -28,14 +29,20 @@ MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 192, 384
 # only if the weights of all inputs, and of all outputs, are within this factor of each other in size.
 MAX_SPREAD = 100
 SAMPLES = 16
+_balanced: WeakKeyDictionary[Const, bool] = WeakKeyDictionary()
 
 
 def suits(machine: Machine, rows: int, w: Tensor) -> bool:
     """For weights [depth, columns]. They must be the whole of a constant."""
-    values = w.buffer.array
-    if values is None or values.dtype != F32 or sorted(values.squeeze().shape) != sorted(w.shape):
+    if not w.buffer.origin or not pays(machine, rows, *w.shape):
         return False
-    return pays(machine, rows, *w.shape) and _is_balanced(values.squeeze())
+    constant, _ = w.buffer.origin
+    matrix = constant.array.squeeze()
+    if constant.dtype != F32 or sorted(matrix.shape) != sorted(w.shape):
+        return False
+    if constant not in _balanced:
+        _balanced[constant] = _is_balanced(matrix)
+    return _balanced[constant]
 
 
 def pays(machine: Machine, rows: int, depth: int, columns: int) -> bool:

@@ -47,14 +47,17 @@ typedef struct {
 #define SYMBOL(name) JOIN(KERNEL_SET, name)
 #define TEXT(...) #__VA_ARGS__
 
+#define DESCRIBE_TYPE(kind, name, ...) \
+  __attribute__((unused)) static const declaration name##_declaration = {kind, #name, #__VA_ARGS__, sizeof(name), NULL}
+
 #define RECORD(name, ...)              \
   typedef struct { __VA_ARGS__ } name; \
-  __attribute__((unused)) static const declaration name##_declaration = {"record", #name, TEXT(__VA_ARGS__), sizeof(name), NULL}
+  DESCRIBE_TYPE("record", name, __VA_ARGS__)
 
 #define CHOICES(name, ...) \
   typedef isize name;      \
   enum { __VA_ARGS__ };    \
-  __attribute__((unused)) static const declaration name##_declaration = {"choices", #name, TEXT(__VA_ARGS__), sizeof(name), NULL}
+  DESCRIBE_TYPE("choices", name, __VA_ARGS__)
 
 /* Declares `name_arguments`, and the function `name` that the file must then define. */
 #define KERNEL(name, ...)                                                                        \

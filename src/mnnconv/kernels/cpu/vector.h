@@ -62,8 +62,12 @@ INLINE vf vbelow(vf high, vf x) { return _mm256_min_ps(high, x); }
 INLINE vf vsqrt(vf x) { return _mm256_sqrt_ps(x); }
 INLINE vf vload_part(const float *p, isize n) { return _mm256_maskload_ps(p, first_lanes(n)); }
 INLINE void vstore_part(float *p, vf v, isize n) { _mm256_maskstore_ps(p, first_lanes(n), v); }
-INLINE vf vzip_low(vf a, vf b) { return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x20); }
-INLINE vf vzip_high(vf a, vf b) { return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x31); }
+INLINE vf vzip_low(vf a, vf b) {
+  return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x20);
+}
+INLINE vf vzip_high(vf a, vf b) {
+  return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x31);
+}
 
 #else
 #if defined(VECTOR_NEON)

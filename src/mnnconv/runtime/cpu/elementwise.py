@@ -6,17 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from mnnconv.ir import BOOL, F32, I8, I32, Const, Node, Value, ops
+from mnnconv.ir import BOOL, F32, I8, Node, Value, ops
 from mnnconv.runtime.cpu.arithmetic import compute
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.flow import Flow, Step
 from mnnconv.runtime.cpu.script import Script
-from mnnconv.runtime.planning.layer import Layer, follow, function_of
+from mnnconv.runtime.planning.elementwise import elementwise_layer, operation_of
+from mnnconv.runtime.planning.layer import Layer
 from mnnconv.runtime.planning.tensor import Tensor
 from mnnconv.runtime.planning.views import dense, leading_order, scalar
-
-_INTEGER_NAMES = {"min": "lower", "max": "higher"}
-_POWERS = {2.0: "square", -1.0: "reciprocal"}
 
 
 def can_compute(node: Node) -> bool:
@@ -29,47 +27,15 @@ def can_compute(node: Node) -> bool:
 
 
 def elementwise(flow: Flow, node: Node) -> Step:
-    match node.op, node.inputs:
-        case ops.Binary("pow"), [x, Const(power)] if power.size == 1 and power.item() in _POWERS:
-            layer = Layer([node], node.output, function=_POWERS[power.item()])
-        case ops.Clip() as clip, _:
-            layer = Layer([node], node.output, clip=clip)
-        case op, [x] if x.dtype == F32 and (function := function_of(op)):
-            layer = Layer([node], node.output, function=function[0], alpha=function[1])
-        case ops.Select(), _:
-            layer = Layer([node], node.output)
-        case _:
-            layer = follow(flow, node)
+    layer = elementwise_layer(flow, node)
     return Step(layer.nodes, partial(_emit, layer))
 
 
 def _emit(layer: Layer, b: Builder) -> str:
-    name, operands = _operation(layer, b)
+    name, operands = operation_of(layer, b)
     y = b.output(layer.output, leading_order(layer.output.type.sizes, operands))
     compute(b, name, operands, y, layer.clip, layer.function, layer.alpha)
     return layer.describe("element-wise")
-
-
-def _operation(layer: Layer, b: Builder) -> tuple[str, list[Tensor]]:
-    """The kernel's name for a layer's first node, and its operands."""
-    node = layer.node
-    x, *others = (b[value] for value in node.inputs)
-    dtype = node.inputs[0].dtype
-    match node.op:
-        case ops.Select():
-            return "select", [x, *others]
-        case ops.PerChannel(axis) as op:
-            vectors = [v.split(0, v.size, *[1] * (x.rank - axis - 1)) for v in others]
-            return "prelu" if isinstance(op, ops.PRelu) else "multiply_add", [x, *vectors]
-        case ops.Binary("pow") if layer.function != "identity" and not layer.stages:
-            return "keep", [x]
-        case ops.Binary(kind):
-            return kind if dtype == F32 else f"int_{_INTEGER_NAMES.get(kind, kind)}", [x, *others]
-        case ops.Unary("not"):
-            return "int_xor", [x, scalar(1 if dtype == BOOL else -1, I32)]
-        case ops.Unary(kind) if dtype != F32:
-            return "int_mul", [x, x if kind == "square" else scalar(-1, I32)]
-    return "keep", [x]
 
 
 def cast(node: Node, b: Builder) -> str:

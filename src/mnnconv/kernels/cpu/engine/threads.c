@@ -151,7 +151,8 @@ void pool_run(thread_pool *pool, task_function *function, void *job, isize count
   pool->job = job;
   atomic_store(&pool->unfinished, count);
   for (isize i = 0; i < pool->size; i++) {
-    const uint64_t first = (uint64_t)ceil_div(count * i, pool->size), end = (uint64_t)ceil_div(count * (i + 1), pool->size);
+    const uint64_t first = (uint64_t)ceil_div(count * i, pool->size);
+    const uint64_t end = (uint64_t)ceil_div(count * (i + 1), pool->size);
     atomic_store(&pool->members[i].tasks, first << 32 | end);
   }
   announce(pool);

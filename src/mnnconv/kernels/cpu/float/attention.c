@@ -11,22 +11,33 @@
 KERNEL(attention,
   isize queries, keys, depth, width, blocks, zero_nans; float scale;
   const float *q, *k, *v, *mask; float *y; isize q_row, k_row, k_column, v_row, v_column, mask_row, y_row;
-  nest batch; isize q_strides[MAX_RANK], k_strides[MAX_RANK], v_strides[MAX_RANK], mask_strides[MAX_RANK], y_strides[MAX_RANK];
+  nest batch; isize q_strides[MAX_RANK], k_strides[MAX_RANK], v_strides[MAX_RANK];
+  isize mask_strides[MAX_RANK], y_strides[MAX_RANK];
 );
 
 static void pack(const matrix *m, float *packed, const float *x, isize row_stride, isize column_stride) {
   for (isize first = 0; first < m->columns; first += m->panel) {
-    const plane part = {m->depth, imin(m->panel, m->columns - first), row_stride, column_stride, panel_width(m, first), 1};
+    const isize columns = imin(m->panel, m->columns - first);
+    const plane part = {m->depth, columns, row_stride, column_stride, panel_width(m, first), 1};
     copy_plane(part, x + first * column_stride, packed + first * m->depth);
   }
 }
 
+static void multiply_rows(isize rows, const float *a, isize a_stride, matrix w, float *y, isize y_stride) {
+  multiply(&(product){
+    .rows = rows, .a = a, .a_stride = a_stride, .w = w, .y = y, .y_stride = y_stride, .post = NO_EPILOGUE,
+  });
+}
+
 /* The softmax, but for a factor per row, which costs less after the next product. Each pass goes over all rows, since
    one row's passes depend on each other. */
-static void weigh(const attention_arguments *p, float *scores, isize pitch, const float *mask, isize rows, float *factors) {
+static void weigh(const attention_arguments *p, float *scores, const float *mask, isize rows, float *factors) {
+  const isize pitch = round_up(p->keys, LANES);
   float *peaks = factors;
-  for (isize i = 0; i < rows; i++)
-    peaks[i] = scale_row(scores + i * pitch, p->scale, mask ? mask + i * p->mask_row : NULL, scores + i * pitch, p->keys);
+  for (isize i = 0; i < rows; i++) {
+    float *row = scores + i * pitch;
+    peaks[i] = scale_row(row, p->scale, mask ? mask + i * p->mask_row : NULL, row, p->keys);
+  }
   for (isize i = 0; i < rows; i++) factors[i] = 1.0f / exponentiate_row(scores + i * pitch, peaks[i], p->keys);
   for (isize i = 0; p->zero_nans && i < rows; i++)
     if (isnan(factors[i])) memset(scores + i * pitch, 0, (size_t)pitch * sizeof(float)), factors[i] = 0;
@@ -37,11 +48,11 @@ static void attention(const attention_arguments *p, isize begin, isize end, work
   const isize pitch = round_up(p->keys, LANES);
   float *packed_k = self->scratch, *packed_v = packed_k + p->depth * pitch;
   float *scores = packed_v + p->keys * round_up(p->width, LANES);
-  const matrix k = {packed_k, p->depth, p->keys, PANEL, p->depth, false}, v = {packed_v, p->keys, p->width, PANEL, p->keys, false};
+  const matrix k = {.data = packed_k, .depth = p->depth, .columns = p->keys, .panel = PANEL, .depth_block = p->depth};
+  const matrix v = {.data = packed_v, .depth = p->keys, .columns = p->width, .panel = PANEL, .depth_block = p->keys};
   for (isize item = begin; item < end; item++) {
     const isize entry = item / p->blocks, block = item % p->blocks;
     const isize first = p->queries * block / p->blocks, rows = p->queries * (block + 1) / p->blocks - first;
-    float *factors = scores + rows * pitch;
     cursor at;
     seek(&at, &p->batch, entry);
     if (self->memo != entry) {
@@ -50,11 +61,11 @@ static void attention(const attention_arguments *p, isize begin, isize end, work
       self->memo = entry;
     }
     const float *q = p->q + offset_of(&at, &p->batch, p->q_strides) + first * p->q_row;
-    multiply(&(product){.rows = rows, .a = q, .a_stride = p->q_row, .w = k, .y = scores, .y_stride = pitch, .post = NO_EPILOGUE});
     const float *mask = p->mask ? p->mask + offset_of(&at, &p->batch, p->mask_strides) + first * p->mask_row : NULL;
-    weigh(p, scores, pitch, mask, rows, factors);
-    float *y = p->y + offset_of(&at, &p->batch, p->y_strides) + first * p->y_row;
-    multiply(&(product){.rows = rows, .a = scores, .a_stride = pitch, .w = v, .y = y, .y_stride = p->y_row, .post = NO_EPILOGUE});
+    float *y = p->y + offset_of(&at, &p->batch, p->y_strides) + first * p->y_row, *factors = scores + rows * pitch;
+    multiply_rows(rows, q, p->q_row, k, scores, pitch);
+    weigh(p, scores, mask, rows, factors);
+    multiply_rows(rows, scores, pitch, v, y, p->y_row);
     for (isize row = 0; row < rows; row++) multiply_row(y + row * p->y_row, factors[row], p->width);
   }
 }

@@ -1,7 +1,8 @@
 /* Direct convolution in any number of dimensions, dense layers and batched matrix products: one kernel.
 
    A row of the product is an output pixel, and its depth runs over the window and the input channels. Padding, where
-   there is any, is already in `x`. The batch covers whatever repeats the product: groups, or a MatMul's leading axes. */
+   there is any, is already in `x`. The batch covers whatever repeats the product: groups, or a MatMul's leading
+   axes. */
 #include "../loops.h"
 #include "gemm.h"
 

@@ -22,7 +22,8 @@ typedef struct {
 
 INLINE bool inside(isize position, isize extent) { return (size_t)position < (size_t)extent; }
 
-INLINE void add_line(vf *sum, const float *line, isize origin, const line_job *j, const float *w, isize lanes, variant v) {
+INLINE void add_line(vf *sum, const float *line, isize origin, const line_job *j, const float *w, isize lanes,
+                     variant v) {
   const window *across = &j->layer->across;
   const isize input = across->input, x_stride = j->x_stride;
   if (!v.size) {
@@ -53,7 +54,8 @@ INLINE void tile(const line_job *j, isize output, isize channel, isize lanes, va
   const float *w = layer->w + channel * layer->down.size * size;
   vf sum[MAX_TILE];
   UNROLL for (int o = 0; o < v.tile; o++) sum[o] = bias;
-  for (isize t = j->first; t < j->end; t++) add_line(sum, j->lines[t] + channel, origin, j, w + t * size * LANES, lanes, v);
+  for (isize t = j->first; t < j->end; t++)
+    add_line(sum, j->lines[t] + channel, origin, j, w + t * size * LANES, lanes, v);
 
   const vf low = vsplat(layer->post.low), high = vsplat(layer->post.high);
   const isize y_stride = j->y_stride, outputs = layer->across.output - output;

@@ -6,8 +6,8 @@
 
 typedef uint32_t vu __attribute__((vector_size(LANES * 4)));
 
-/* y = function(clip(op(a, b, c, d))), on elements of four bytes. Along the columns an operand's stride is 0 or 1, and the
-   output's is 1. The output may be one of the operands. */
+/* y = function(clip(op(a, b, c, d))), on elements of four bytes. Along the columns an operand's stride is 0 or 1,
+   and the output's is 1. The output may be one of the operands. */
 KERNEL(elementwise,
   walk shape; operation op; float low, high; unary function; float alpha;
   const float *a, *b, *c, *d; isize a_strides[MAX_RANK], b_strides[MAX_RANK], c_strides[MAX_RANK], d_strides[MAX_RANK];
@@ -60,7 +60,9 @@ INLINE vf vpow(vf a, vf b) {
 }
 
 /* What does not fit gives INT32_MIN, as NumPy does on x86. */
-INLINE vi vtruncate(vf x) { return __builtin_convertvector(vselect(vabs(x) < 2147483648.0f, x, vsplat(-2147483648.0f)), vi); }
+INLINE vi vtruncate(vf x) {
+  return __builtin_convertvector(vselect(vabs(x) < 2147483648.0f, x, vsplat(-2147483648.0f)), vi);
+}
 
 INLINE vf arithmetic(operation op, vf a, vf b, vf c, vf d) {
   switch (op) {
@@ -157,7 +159,8 @@ static void elementwise(const elementwise_arguments *p, isize begin, isize end, 
     float *y = p->y + patch_offset(&at, &p->shape, p->y_strides);
     operand a = operand_at(p->a, p->a_strides, &at, &p->shape);
     if (!only_function) {
-      const operand b = operand_at(p->b, p->b_strides, &at, &p->shape), c = operand_at(p->c, p->c_strides, &at, &p->shape);
+      const operand b = operand_at(p->b, p->b_strides, &at, &p->shape);
+      const operand c = operand_at(p->c, p->c_strides, &at, &p->shape);
       compute(p, (block){a, b, c, operand_at(p->d, p->d_strides, &at, &p->shape), y, at.rows, at.columns});
       if (p->function == IDENTITY) continue;
       a = (operand){y, p->y_strides[1], false};

@@ -38,8 +38,8 @@ INLINE vf vexpm1_of_negative(vf x) {
     return;
 
 static float (*const scalar_functions[])(float) = {
-  [EXPM1] = expm1f, [LOG1P] = log1pf, [SIN] = sinf,   [COS] = cosf,     [TAN] = tanf,     [ASIN] = asinf,   [ACOS] = acosf,
-  [ATAN] = atanf,   [SINH] = sinhf,   [COSH] = coshf, [ASINH] = asinhf, [ACOSH] = acoshf, [ATANH] = atanhf,
+  [EXPM1] = expm1f, [LOG1P] = log1pf, [SIN] = sinf, [COS] = cosf, [TAN] = tanf, [ASIN] = asinf, [ACOS] = acosf,
+  [ATAN] = atanf, [SINH] = sinhf, [COSH] = coshf, [ASINH] = asinhf, [ACOSH] = acoshf, [ATANH] = atanhf,
 };
 
 void map_rows(unary function, float alpha, const float *source, isize x_stride, float *y, isize y_stride, isize rows,

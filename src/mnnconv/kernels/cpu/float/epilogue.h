@@ -3,8 +3,8 @@
 
 #include "../vector.h"
 
-CHOICES(unary, IDENTITY, ABS, NEG, SIGN, SQUARE, FLOOR, CEIL, ROUND, SQRT, RSQRT, RECIPROCAL, EXP, EXPM1, LOG, LOG1P, ERF,
-        SIN, COS, TAN, ASIN, ACOS, ATAN, SINH, COSH, TANH, ASINH, ACOSH, ATANH,
+CHOICES(unary, IDENTITY, ABS, NEG, SIGN, SQUARE, FLOOR, CEIL, ROUND, SQRT, RSQRT, RECIPROCAL, EXP, EXPM1, LOG,
+        LOG1P, ERF, SIN, COS, TAN, ASIN, ACOS, ATAN, SINH, COSH, TANH, ASINH, ACOSH, ATANH,
         SIGMOID, SOFTPLUS, HARDSWISH, SILU, GELU, GELU_TANH, LEAKY_RELU, ELU);
 
 /* y = function(prelu(clip(sum + bias + residual) * scale + shift)). A stage whose pointer is NULL is left out.
@@ -35,7 +35,8 @@ INLINE void finish(const epilogue *e, vf sum, isize channel, isize offset, float
 
 /* y = function(x) for a matrix. `alpha` is the parameter of LEAKY_RELU and ELU. */
 #define map_rows SYMBOL(map_rows)
-void map_rows(unary function, float alpha, const float *x, isize x_stride, float *y, isize y_stride, isize rows, isize columns);
+void map_rows(unary function, float alpha, const float *x, isize x_stride, float *y, isize y_stride, isize rows,
+              isize columns);
 
 #define scale_channels SYMBOL(scale_channels)
 void scale_channels(const epilogue *e, float *y, isize stride, isize rows, isize channels);

@@ -36,6 +36,11 @@ INLINE void step(vf sum[][PANEL_VECTORS], const float *const *a, isize k, const 
   }
 }
 
+INLINE void limit_tile(vf sum[][PANEL_VECTORS], vf limit(vf, vf), float bound, int rows, int vectors) {
+  UNROLL for (int m = 0; m < rows; m++)
+    UNROLL for (int n = 0; n < vectors; n++) sum[m][n] = limit(vsplat(bound), sum[m][n]);
+}
+
 INLINE void store_tile(const block *b, vf sum[][PANEL_VECTORS], isize row, int rows, int vectors, isize last) {
   for (isize i = 0; i < b->addend_count; i++) {
     const isize stride = b->addends[i].stride;
@@ -45,10 +50,8 @@ INLINE void store_tile(const block *b, vf sum[][PANEL_VECTORS], isize row, int r
       STEP(line, stride);
     }
   }
-  if (b->low > -INFINITY) UNROLL for (int i = 0; i < rows * vectors; i++)
-    sum[i / vectors][i % vectors] = vabove(vsplat(b->low), sum[i / vectors][i % vectors]);
-  if (b->high < INFINITY) UNROLL for (int i = 0; i < rows * vectors; i++)
-    sum[i / vectors][i % vectors] = vbelow(vsplat(b->high), sum[i / vectors][i % vectors]);
+  if (b->low > -INFINITY) limit_tile(sum, vabove, b->low, rows, vectors);
+  if (b->high < INFINITY) limit_tile(sum, vbelow, b->high, rows, vectors);
   const isize stride = b->y_stride;
   float *y = b->y + row * stride;
   UNROLL for (int m = 0; m < rows; m++) {
@@ -75,10 +78,13 @@ INLINE void tile(block *b, isize row, int rows, int vectors) {
   for (const addend *x = b->addends; x < b->addends + b->addend_count; x++)
     if (x->data != b->y) prefetch_rows(x->data + row * x->stride, x->stride, rows, vectors);
   const float *a[MAX_ROWS], *line = b->a + row * b->a_stride;
-  if (b->row_offsets) UNROLL for (int m = 0; m < rows; m++) a[m] = b->a + b->row_offsets[row + m];
-  else UNROLL for (int m = 0; m < rows; m++) {
-    a[m] = line;
-    STEP(line, b->a_stride);
+  if (b->row_offsets) {
+    UNROLL for (int m = 0; m < rows; m++) a[m] = b->a + b->row_offsets[row + m];
+  } else {
+    UNROLL for (int m = 0; m < rows; m++) {
+      a[m] = line;
+      STEP(line, b->a_stride);
+    }
   }
 
   const float *w = b->w;
@@ -125,7 +131,8 @@ static void multiply_block(block *b, isize rows, region wanted) {
   by_height[height - 1](b, taller * (height + 1), tiles - taller);
 }
 
-/* The first block of depth adds the bias, the residual and the start; later ones what is already in `y`; the last one clips. */
+/* The first block of depth adds the bias, the residual and the start; later ones what is already in `y`.
+   The last one clips. */
 static void multiply_panel(const product *p, isize column) {
   const matrix *w = &p->w;
   const isize width = panel_width(w, column);

@@ -25,8 +25,8 @@ INLINE region rows_after(const float *start, isize rows, isize stride) {
 }
 
 /* y = post(start + a * w), where `start` may be NULL or `y` itself.
-   Element [m][k] of `a` is at the sum of a row offset and a depth offset, which by default are
-   m * a_stride and k. Tables of them make it any view of a tensor, the overlapping windows of a convolution included. */
+   Element [m][k] of `a` is at the sum of a row offset and a depth offset, which by default are m * a_stride and k.
+   Tables of them make it any view of a tensor, the overlapping windows of a convolution included. */
 typedef struct {
   isize rows;
   const float *a;

@@ -39,7 +39,8 @@ INLINE void pool_line(const pool_arguments *p, isize image, isize line, bool ave
                      across.origin * from.pixel + across.first * in.column_stride;
     const float factor = average ? 1.0f / (p->down_counts[line] * p->across_counts[column]) : 1;
     isize c = 0;
-    for (; c + STRIP * LANES <= p->channels; c += STRIP * LANES) pool_strip(x + c, in, y + c, STRIP, LANES, average, factor);
+    for (; c + STRIP * LANES <= p->channels; c += STRIP * LANES)
+      pool_strip(x + c, in, y + c, STRIP, LANES, average, factor);
     for (; c < p->channels; c += LANES) pool_strip(x + c, in, y + c, 1, p->channels - c, average, factor);
   }
 }
@@ -53,13 +54,15 @@ static void pool(const pool_arguments *p, isize begin, isize end, worker *self) 
 
 /* Along each axis an output is a weighted sum of `taps` cells. The tables are [outputs][taps]. */
 KERNEL(resize,
-  const float *x; spacing x_spacing; float *y; spacing y_spacing; isize channels, lines, columns, down_taps, across_taps;
+  const float *x; spacing x_spacing; float *y; spacing y_spacing;
+  isize channels, lines, columns, down_taps, across_taps;
   const int32_t *down_cells, *across_cells; const float *down_weights, *across_weights;
 );
 
 INLINE void resize_line(const resize_arguments *p, isize image, isize line, isize down_taps, isize across_taps) {
   const spacing from = p->x_spacing;
   const isize channels = p->channels;
+  const float *x = p->x + image * from.image;
   float *y = p->y + image * p->y_spacing.image + line * p->y_spacing.line;
   for (isize column = 0; column < p->columns; column++, y += p->y_spacing.pixel) {
     const float *cell[4 * 4];
@@ -67,7 +70,7 @@ INLINE void resize_line(const resize_arguments *p, isize image, isize line, isiz
     for (isize i = 0; i < down_taps; i++)
       for (isize j = 0; j < across_taps; j++) {
         const isize down = line * down_taps + i, across = column * across_taps + j;
-        cell[i * across_taps + j] = p->x + image * from.image + p->down_cells[down] * from.line + p->across_cells[across] * from.pixel;
+        cell[i * across_taps + j] = x + p->down_cells[down] * from.line + p->across_cells[across] * from.pixel;
         weight[i * across_taps + j] = p->down_weights[down] * p->across_weights[across];
       }
     for (isize c = 0; c < channels; c += LANES) {

@@ -25,9 +25,10 @@ typedef struct {
 } step;
 
 /* y = bias + x * w, added to what `y` holds if `accumulate`. */
-static void project(const step *s, const float *x, matrix w, isize w_stride, const float *bias, float *y, isize y_stride,
-                    bool accumulate) {
-  product job = {.rows = s->rows, .a = x, .a_stride = s->size, .w = w, .y = y, .y_stride = y_stride, .post = NO_EPILOGUE};
+static void project(const step *s, const float *x, matrix w, isize w_stride, const float *bias, float *y,
+                    isize y_stride, bool accumulate) {
+  product job = {.rows = s->rows, .a = x, .a_stride = s->size, .w = w, .y = y, .y_stride = y_stride};
+  job.post = NO_EPILOGUE;
   job.w.data += s->direction * w_stride;
   job.post.bias = bias;
   job.start = accumulate ? y : NULL;

@@ -41,9 +41,10 @@ INLINE void reduce_row(const reduce_arguments *p, isize row, variant how) {
   const vf mean = vsplat(how.centred ? p->centre[row] : 0), centre[STRIP] = {mean, mean, mean, mean};
   vf total[STRIP];
   accumulate(total, x, centre, p->count / (STRIP * LANES), STRIP * LANES, STRIP * LANES, how);
-  for (isize i = p->count - p->count % (STRIP * LANES); i < p->count; i += LANES)
-    total[0] = how.combine(total[0], vkeep(term(vload_n(x + i, p->count - i), mean, how), p->count - i, vsplat(how.neutral)));
-  p->y[row] = p->scale * vfold(how.combine, how.combine(how.combine(total[0], total[1]), how.combine(total[2], total[3])));
+  vf all = how.combine(how.combine(total[0], total[1]), how.combine(total[2], total[3]));
+  for (isize left = p->count % (STRIP * LANES); left > 0; left -= LANES)
+    all = how.combine(all, vkeep(term(vload_n(x + p->count - left, left), mean, how), left, vsplat(how.neutral)));
+  p->y[row] = p->scale * vfold(how.combine, all);
 }
 
 INLINE void reduce_strip(const reduce_arguments *p, isize item, variant how) {

@@ -64,7 +64,8 @@ static void separable(const separable_arguments *p, isize begin, isize end, work
     count = imin(imin(end - begin, p->band), down->output - line);
     if (p->expand.data) {
       const isize held = line > 0 && self->memo == begin ? input_end(down, line - 1) : 0;
-      expand_lines(p, self, image, imax(imax(0, held), line * down->stride - down->pad), input_end(down, line + count - 1));
+      const isize first = imax(0, line * down->stride - down->pad);
+      expand_lines(p, self, image, imax(first, held), input_end(down, line + count - 1));
     }
     for (isize i = 0; i < count; i++) {
       if (p->project.data) filter_line(p, self, image, line + i, band + i * width * p->pitch, p->pitch);

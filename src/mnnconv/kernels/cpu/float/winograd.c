@@ -96,7 +96,8 @@ INLINE void store_tile(const winograd_arguments *p, corner at, const float *m, i
   const spacing y_spacing = p->y_spacing, residual_spacing = p->residual_spacing;
   const isize lines = imin(down.step, down.output - at.line), columns = imin(across.step, across.output - at.column);
   const isize channels = imin(p->w.panel, p->w.columns - channel), pitch = p->output_pitch;
-  const epilogue post = epilogue_from(&p->post, channel, offset_at(&residual_spacing, at.image, at.line, at.column) + channel);
+  const isize residual_corner = offset_at(&residual_spacing, at.image, at.line, at.column);
+  const epilogue post = epilogue_from(&p->post, channel, residual_corner + channel);
   float *y = p->y + offset_at(&y_spacing, at.image, at.line, at.column) + channel;
   vf half[MAX_TILE][MAX_TILE], line[MAX_TILE];
   for (isize c = 0; c < channels; c += LANES) {

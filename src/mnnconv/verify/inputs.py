@@ -7,19 +7,24 @@ import math
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from mnnconv import image
 from mnnconv.errors import UsageError
 from mnnconv.frontends.selection import suggestion
 from mnnconv.ir import INT_MAX, Dims, Graph, ShapeError, Type, Value, specialize
 from mnnconv.ir.types import show
+from mnnconv.quantize.pictures import Preprocessor
+from mnnconv.quantize.settings import Images
 from mnnconv.runtime.feeds import arrange
 from mnnconv.verify import arrays, guessing
 
 log = logging.getLogger(__name__)
+
+_IMAGES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Inputs:
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     shapes: Mapping[str, Dims] = field(default_factory=dict)
     seed: int = 0
+    images: Images = field(default_factory=Images)  # how an image among `files` becomes an array
 
     def make(self, graph: Graph, floats: guessing.Bounds = guessing.FLOAT_RANGES[0]) -> dict[str, np.ndarray]:
         """An array for each input of `graph`, in its dtype. `floats` is the range of those that have none."""
@@ -54,17 +60,30 @@ class Inputs:
         except ShapeError as error:
             raise UsageError(f"the model cannot run at these shapes: {error}") from None
 
-    def _load(self, names: Collection[str]) -> dict[str, np.ndarray]:
+    def _load(self, names: Mapping[str, Value]) -> dict[str, np.ndarray]:
         given: dict[str, np.ndarray] = {}
         for name, path in self.files:
-            for key, array in _named(arrays.load(path), name, names, path).items():
+            loaded = self._picture(path, name, names) if _is_image(path) else arrays.load(path)
+            for key, array in _named(loaded, name, names, path).items():
                 if _resolve(key, names) in given:
                     raise UsageError(f"input {_resolve(key, names)!r} is given twice")
                 given[_resolve(key, names)] = array
+        if self.images != Images() and not any(_is_image(path) for _, path in self.files):
+            raise UsageError("the preprocessing flags apply only to an image, and no input is one")
         rest = [name for name in names if name not in given and name not in self.ranges]
         if given and rest:
             log.warning("no array was given for %s, so random values are used", ", ".join(map(repr, rest)))
         return given
+
+    def _picture(self, path: Path, name: str, inputs: Mapping[str, Value]) -> np.ndarray:
+        """Sizes that the model and the flags leave open are the image's own."""
+        x = inputs[_resolve(name, inputs)]
+        x = Value(Type(x.dtype, self._known_shapes(inputs, {}).get(x.name, x.shape)), x.name)
+        settings = self.images
+        if not settings.size and x.shape[1:].count(None) > 1:
+            height, width = image.read(path).shape[:2]
+            settings = replace(settings, size=(height, width))
+        return Preprocessor([x], settings)(path)[x.name]
 
     def _known_shapes(self, inputs: Mapping[str, Value], given: Mapping[str, np.ndarray]) -> dict[str, Dims]:
         known: dict[str, Dims] = {name: array.shape for name, array in given.items()}
@@ -86,6 +105,10 @@ class Inputs:
         if bounds := self.ranges.get(x.name, general):
             return guessing.uniform(x.dtype, shape, bounds, rng)
         return guessing.guess_values(graph, x, shape, floats, rng)
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in _IMAGES
 
 
 def _named(

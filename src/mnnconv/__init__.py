@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from mnnconv import image
     from mnnconv.conversion import convert
     from mnnconv.pipeline.quantizing import quantize_model
+    from mnnconv.runtime.interpreter import Interpreter
     from mnnconv.runtime.session import Session
 
 __version__ = "0.1.0"
 
 __all__ = [
     "CheckError",
+    "Interpreter",
     "InvalidModelError",
     "MnnconvError",
     "Session",
@@ -31,7 +33,12 @@ __all__ = [
 ]
 
 # Imported on first use, so that `mnnconv --help` loads neither NumPy nor a framework.
-_HOMES = {"Session": "runtime.session", "convert": "conversion", "quantize_model": "pipeline.quantizing"}
+_HOMES = {
+    "Interpreter": "runtime.interpreter",
+    "Session": "runtime.session",
+    "convert": "conversion",
+    "quantize_model": "pipeline.quantizing",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -34,11 +34,9 @@ def test_names_survive(static):
     x = static.floats(2, 4)
     left, _ = tf.split(tf.nn.relu(x, "inner"), 2, 1, name="halves")
     tf.identity(tf.identity(left, "first"), "second")
-    outputs = ["second", "first:0", "halves:1", "inner"]
+    outputs = ["second", "first:0", "halves:1", "x", "inner"]
     expected = sources.run("TF", static.save(), static.feeds, outputs, Selection())
     check_model(static.path, static.feeds, expected, outputs=outputs)
-    graph = static.load(outputs=["x"])
-    assert graph.outputs == {"x": graph.inputs[0]}
 
 
 def test_cutting_at_inner_tensors(static):

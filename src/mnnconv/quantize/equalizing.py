@@ -1,51 +1,89 @@
-"""Cross-layer equalisation: channels with a small range are scaled up, and the next layer's weights down to match.
+"""Equalisation: a file has one scale for a whole tensor, so channels with a small range are scaled up to fill it.
 
-A file has one scale for a whole activation tensor, so its small channels get few levels. Weights have a scale for each
-output channel, so a layer can give its channels any gain for free. A depthwise reader can undo it for free too; any
-other reader pays with less even weights, so there the two sides meet half way.
+Weights have a scale for each output channel, so a layer can give its channels any gain for free. A depthwise reader can
+undo a gain for free too; any other pays with less even weights, so there the two sides meet half way. Where one side is
+a float op, as in a transformer, a multiplication stands in for it, but only if a few channels dwarf the rest.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from mnnconv.ir import F32, Graph, Node, Value, constant, named, ops, replay
-from mnnconv.quantize.placement import is_layer, place, readers_of
+from mnnconv.quantize.placement import Placement, Readers, is_layer, place, readers_of
 from mnnconv.quantize.running import Runner
 from mnnconv.schema.rules import is_number
 
 # Room for other data to reach further in a channel than the samples did.
 _HEADROOM = 2.0
-_MAX_GAIN = 16.0
+_MAX_GAIN = 64.0
+# What the median channel must have room for, to be worth a multiplication before a layer, and after one.
+_LEAST_BEFORE, _LEAST_AFTER = 3.0, 6.0
+
+
+@dataclass
+class _Gains:
+    """Vectors over the channels."""
+
+    #: A layer's result is scaled; its input comes scaled.
+    given: dict[Node, np.ndarray] = field(default_factory=dict)
+    taken: dict[Node, np.ndarray] = field(default_factory=dict)
+    #: The layers whose input is scaled by a multiplication, and those whose gain is undone by one.
+    before: set[Node] = field(default_factory=set)
+    after: set[Node] = field(default_factory=set)
 
 
 def equalize(graph: Graph, runner: Runner, floats: Collection[Node]) -> Graph:
     """The same function, except that a ReLU6 now ends a small channel at twice what it was seen to reach."""
-    readers = readers_of(graph)
-    links = {
-        node.output: found
-        for node in place(graph, floats).results
-        if is_layer(node) and _lets_gain_through(node) and (found := _layers_after(node.output, _axis(node), readers))
-    }
-    if not links:
-        return graph
-    extremes = _channel_extremes(graph, [y.node for y in links if y.node], runner)
-    gains = {y: _gains(*extremes[y], all(map(_is_depthwise, after))) for y, after in links.items()}
-    losses = {reader: gains[y] for y, after in links.items() for reader in after}
+    gains = _choose(graph, place(graph, floats), runner)
     mapping: dict[Value, Value] = {}
+    scaled: dict[Value, Value] = {}
     for node in graph.nodes:
-        if node in losses or (is_layer(node) and node.output in gains):
-            x = node.inputs[0]
-            with named(node.name):
-                mapping[node.output] = node.op(
-                    mapping.get(x, x), *_scaled(node, losses.get(node), gains.get(node.output))
-                )
-        else:
+        if node not in gains.given and node not in gains.taken:
             replay([node], mapping)
+            continue
+        x = mapping.get(node.inputs[0], node.inputs[0])
+        with named(node.name):
+            if node in gains.before:
+                x = scaled.setdefault(x, _times(node, x, gains.taken[node]))
+            y = node.op(x, *_parameters(node, gains.taken.get(node), gains.given.get(node)))
+            mapping[node.output] = y = _times(node, y, 1 / gains.given[node]) if node in gains.after else y
+        if node not in gains.given or node in gains.after:
+            y.name = node.output.name
     return Graph(graph.inputs, {name: mapping.get(y, y) for name, y in graph.outputs.items()})
+
+
+def _choose(graph: Graph, placement: Placement, runner: Runner) -> _Gains:
+    readers, layers = readers_of(graph), [node for node in placement.results if is_layer(node)]
+    read_in_int8 = {placement.source(x) for node in placement.results for x in node.inputs}
+    makers = [node for node in layers if placement.results[node] is node.output and _lets_gain_through(node)]
+    links = {node: found for node in makers if (found := _layers_after(node.output, _axis(node), readers))}
+    exits = [node for node in makers if node not in links and node.output not in read_in_int8]
+    linked = {reader for found in links.values() for reader in found}
+    entries: dict[tuple[Value, int], list[Node]] = {}
+    for node in layers:
+        if node.inputs[0] in placement.entries and node not in linked:
+            entries.setdefault((node.inputs[0], _axis(node)), []).append(node)
+    linear = {node: (_linear(node), _axis(node)) for node in (*links, *exits)}
+    ends = _channel_ends(graph, [*linear.values(), *entries], runner)
+    gains = _Gains()
+    for node, found in links.items():
+        room = _room(_reach(node, ends[linear[node]]))
+        gains.given[node] = room if all(map(_is_depthwise, found)) else np.sqrt(room)
+        gains.taken |= dict.fromkeys(found, gains.given[node])
+    for node in exits:
+        if (room := _outlier_room(_reach(node, ends[linear[node]]))).max() >= _LEAST_AFTER:
+            gains.given[node] = room
+            gains.after.add(node)
+    for key, found in entries.items():
+        alone = sum(x is key[0] for x, _ in entries) == 1
+        if alone and (room := _outlier_room(ends[key].max(0))).max() >= _LEAST_BEFORE:
+            gains.taken |= dict.fromkeys(found, np.sqrt(room))
+            gains.before.update(found)
+    return gains
 
 
 def _axis(layer: Node) -> int:
@@ -61,7 +99,12 @@ def _lets_gain_through(layer: Node) -> bool:
     return layer.op.act is None or layer.op.act.low == 0
 
 
-def _layers_after(y: Value, axis: int, readers: Mapping[Value, list[Node | None]]) -> list[Node] | None:
+def _linear(layer: Node) -> Value:
+    assert isinstance(layer.op, ops.Conv | ops.Dense)
+    return replace(layer.op, act=None)(*layer.inputs) if layer.op.act else layer.output
+
+
+def _layers_after(y: Value, axis: int, readers: Readers) -> list[Node] | None:
     """The layers that read `y`'s channels, if nothing else does but ops f with f(g x) = g f(x) in each channel."""
     layers = []
     for reader in readers[y]:
@@ -87,42 +130,53 @@ def _is_homogeneous(node: Node, axis: int) -> bool:
     return isinstance(node.op, ops.LeakyRelu | ops.PRelu) or node.op == ops.RELU
 
 
-def _channel_extremes(graph: Graph, layers: list[Node], runner: Runner) -> dict[Value, np.ndarray]:
-    """For each layer's result, how far each channel may reach below zero, and above.
-
-    A detector of something rare can be silent on every sample, and yet answer strongly to other data. It is told from a
-    truly small channel by its spread before the activation.
-    """
-    linear = [replace(layer.op, act=None)(*layer.inputs) for layer in layers]  # type: ignore[call-arg]
-    seen: dict[Node, np.ndarray] = {}
-    for arrays in runner.stream(graph, linear, "Measuring channels"):
-        for layer, array in zip(layers, arrays, strict=True):
-            others = tuple(axis for axis in range(array.ndim) if axis != _axis(layer))
+def _channel_ends(
+    graph: Graph, tensors: Sequence[tuple[Value, int]], runner: Runner
+) -> Mapping[tuple[Value, int], np.ndarray]:
+    """For each tensor and its channel axis, how far each channel reaches below zero, and above."""
+    seen: dict[tuple[Value, int], np.ndarray] = {}
+    for arrays in runner.stream(graph, [x for x, _ in tensors], "Measuring channels") if tensors else ():
+        for key, array in zip(tensors, arrays, strict=True):
+            others = tuple(axis for axis in range(array.ndim) if axis != key[1])
             ends = np.stack([-array.min(others, initial=0), array.max(others, initial=0)])
-            seen[layer] = np.maximum(seen.get(layer, ends), ends)
-    reach = {}
-    for layer, (below, above) in seen.items():
-        if act := getattr(layer.op, "act", None):
-            top = min(above.max(), act.high)
-            below, above = np.zeros_like(below), np.minimum(np.maximum(above, (above + below) / 2), top)
-        reach[layer.output] = np.stack([below, above])
-    return reach
+            seen[key] = np.maximum(seen.get(key, ends), ends)
+    return seen
 
 
-def _gains(below: np.ndarray, above: np.ndarray, free: bool) -> np.ndarray:
-    """The largest gains that widen neither side of the tensor's range. A channel that was always 0 tells nothing."""
-    share = np.maximum(below / (below.max() or 1), above / (above.max() or 1))
-    if not np.isfinite(share).all():
-        return np.ones(len(share), F32)
-    room = np.divide(1, _HEADROOM * share, out=np.ones_like(share), where=share > 1e-6).clip(1, _MAX_GAIN)
-    return room if free else np.sqrt(room)
+def _reach(layer: Node, ends: np.ndarray) -> np.ndarray:
+    """How large each channel of a layer's result may get, from its ends before the activation.
+
+    A detector of something rare can be silent on every sample, and yet answer strongly to other data. Its spread tells
+    it from a truly small channel; without that, equalising costs ResNet-18 4 dB.
+    """
+    below, above = ends
+    if act := getattr(layer.op, "act", None):
+        return np.minimum(np.maximum(above, (above + below) / 2), min(above.max(), act.high))
+    return np.maximum(below, above)
 
 
-def _scaled(layer: Node, loss: np.ndarray | None, gain: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def _room(reach: np.ndarray) -> np.ndarray:
+    """The gain that brings each channel near the largest. One that was always 0 tells nothing, and gets none."""
+    if not 0 < reach.max() < np.inf:
+        return np.ones(len(reach), F32)
+    share = reach / reach.max()
+    return np.divide(1, _HEADROOM * share, out=np.ones_like(share), where=share > 1e-6).clip(1, _MAX_GAIN)
+
+
+def _outlier_room(reach: np.ndarray) -> np.ndarray:
+    """No channel gains more than the median one."""
+    return _room(np.maximum(reach, np.median(reach)))
+
+
+def _times(layer: Node, x: Value, gain: np.ndarray) -> Value:
+    return x * gain if isinstance(layer.op, ops.Dense) else ops.ChannelAffine(1)(x, gain, np.zeros_like(gain))
+
+
+def _parameters(layer: Node, taken: np.ndarray | None, given: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     w, bias = (np.asarray(constant(x)) for x in layer.inputs[1:])
     groups = layer.op.groups if isinstance(layer.op, ops.Conv) else 1
-    if loss is not None:
-        w = (w.reshape(groups, len(w) // groups, w.shape[1], -1) / loss.reshape(groups, 1, -1, 1)).reshape(w.shape)
-    if gain is not None:
-        w, bias = w * gain.reshape(-1, *[1] * (w.ndim - 1)), bias * gain
+    if taken is not None:
+        w = (w.reshape(groups, len(w) // groups, w.shape[1], -1) / taken.reshape(groups, 1, -1, 1)).reshape(w.shape)
+    if given is not None:
+        w, bias = w * given.reshape(-1, *[1] * (w.ndim - 1)), bias * given
     return w, bias

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -12,11 +12,13 @@ import numpy as np
 from mnnconv.ir import F32, Const, Graph, Node, Value, ops
 from mnnconv.schema.int8.choosing import REARRANGING, moves
 
+Readers = Mapping[Value, list[Node | None]]
+
 # Smaller lookup tables are not worth their error.
 _LEAST_TABLE = 1 << 16
 
 
-def readers_of(graph: Graph) -> dict[Value, list[Node | None]]:
+def readers_of(graph: Graph) -> Readers:
     """The nodes that read each value's elements, with None for being an output."""
     readers: dict[Value, list[Node | None]] = defaultdict(list)
     for node in graph.nodes:
@@ -101,7 +103,7 @@ def place(graph: Graph, floats: Collection[Node] = ()) -> Placement:
     return placement
 
 
-def _computes_in_int8(node: Node, placement: Placement, readers: dict[Value, list[Node | None]]) -> bool:
+def _computes_in_int8(node: Node, placement: Placement, readers: Readers) -> bool:
     if is_layer(node):
         return len(readers[node.inputs[1]]) == 1  # shared weights would be stored once for each reader
     if node.op != ops.Binary("add"):

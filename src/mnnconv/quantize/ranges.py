@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mnnconv.errors import UsageError
-from mnnconv.ir import Graph, Node, Op, Value, named, ops
-from mnnconv.quantize.placement import Placement, readers_of
+from mnnconv.ir import Graph, Op, Value, named, ops
+from mnnconv.quantize.placement import Placement, Readers, readers_of
 from mnnconv.quantize.running import Runner
 from mnnconv.quantize.settings import Quantization
 from mnnconv.schema.int8.grid import Grid
@@ -73,7 +73,7 @@ def _is_input(x: Value) -> bool:
     return x.node is None or (isinstance(x.op, ops.Transpose | ops.Cast) and _is_input(x.inputs[0]))
 
 
-def _as_needed(x: Value, readers: Mapping[Value, list[Node | None]]) -> Value:
+def _as_needed(x: Value, readers: Readers) -> Value:
     """`x` without the extremes that its only reader cannot tell apart.
 
     In relu(x + b), any x below -b gives the same, and residual branches reach much further down than that.

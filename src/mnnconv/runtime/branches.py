@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import difflib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mnnconv.errors import UsageError
 from mnnconv.ir import Graph, Node, Value, ancestors, constant, inverse, named, replay
 from mnnconv.passes import source_of
 from mnnconv.runtime.executor import Executor
+from mnnconv.runtime.feeds import arrange
 from mnnconv.runtime.partition import heavy
 
 MAX_BRANCHES = 16
@@ -45,16 +47,22 @@ class _Op:
 class Branch:
     """A graph, with the means to run it whole, in part, or op by op."""
 
-    def __init__(self, graph: Graph, executor_for: Callable[[Graph], Executor]) -> None:
+    def __init__(self, graph: Graph, executor_for: Callable[[Graph], Executor], unused: Collection[str] = ()) -> None:
         self.graph = graph
         self.executor = executor_for(graph)
         self._executor_for = executor_for
+        self._unused = unused  # the model's other inputs
         self._parts: dict[tuple[str, ...], Branch] = {}
+
+    def arranged(self, feeds: Mapping[str, ArrayLike]) -> list[np.ndarray]:
+        if self._unused and isinstance(feeds, Mapping):
+            feeds = {name: array for name, array in feeds.items() if name not in self._unused}
+        return arrange(self.graph.inputs, feeds)
 
     def part(self, names: Iterable[str]) -> Branch:
         """The branch whose outputs are these tensors. It takes only the inputs that they depend on."""
         key = (names,) if isinstance(names, str) else tuple(names)
-        part = self._parts.pop(key, None) or Branch(self._ending_at(key), self._executor_for)
+        part = self._parts.pop(key, None) or self._ending_at(key)
         self._parts[key] = part
         if len(self._parts) > MAX_BRANCHES:
             del self._parts[next(iter(self._parts))]
@@ -79,7 +87,7 @@ class Branch:
         results = {name: arrays.get(y, constant(y)) for name, y in self.graph.outputs.items()}
         return {name: np.array(array, order="C") for name, array in results.items() if array is not None}
 
-    def _ending_at(self, names: Sequence[str]) -> Graph:
+    def _ending_at(self, names: Sequence[str]) -> Branch:
         if not names:
             raise UsageError("outputs must name at least one tensor")
         known = tensors(self.graph)
@@ -92,7 +100,8 @@ class Branch:
                 )
         results = [known[name] for name in names]
         needed = {*results, *(x for node in ancestors(results) for x in node.inputs)}
-        return Graph([x for x in self.graph.inputs if x in needed], dict(zip(names, results, strict=True)))
+        graph = Graph([x for x in self.graph.inputs if x in needed], dict(zip(names, results, strict=True)))
+        return Branch(graph, self._executor_for, {x.name for x in self.graph.inputs if x not in needed})
 
     @cached_property
     def _ops(self) -> list[_Op]:

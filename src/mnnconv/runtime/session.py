@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,8 +19,8 @@ from mnnconv.ir import ShapeError
 from mnnconv.ir.types import show
 from mnnconv.runtime import backends
 from mnnconv.runtime.backend import Timing
+from mnnconv.runtime.branches import Branch, Callback
 from mnnconv.runtime.executor import Executor, Fallbacks
-from mnnconv.runtime.feeds import arrange
 from mnnconv.runtime.opencl.settings import Settings
 
 
@@ -64,29 +65,50 @@ class Session:
         )
         chosen = backends.create(backend, threads, settings)
         graph = schema.read(path).graph
-        self._executor = Executor(graph, chosen, Fallbacks(fallback))
+        self._whole = Branch(graph, partial(Executor, backends=chosen, fallbacks=Fallbacks(fallback)))
         self._lock = threading.Lock()
         self.inputs = {x.name: TensorInfo(x.dtype, x.shape) for x in graph.inputs}
         self.outputs = {name: TensorInfo(y.dtype, y.shape) for name, y in graph.outputs.items()}
         _sessions.add(self)
 
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
-        """The outputs by name, as the source model would give them."""
-        return dict(zip(self.outputs, self._run(inputs, None), strict=True))
+    def run(
+        self,
+        inputs: Mapping[str, ArrayLike],
+        *,
+        outputs: Sequence[str] | None = None,
+        before: Callback | None = None,
+        after: Callback | None = None,
+    ) -> dict[str, np.ndarray]:
+        """The outputs by name, as the source model would give them.
+
+        With `outputs`, which may name inner tensors, only what they need is run, and only those inputs are required.
+        `before` and `after` are called with a `Step` around each op. If one returns False, the run stops, and gives
+        the outputs that it had computed.
+        """
+        branch = self._whole
+        if outputs is not None:
+            with self._lock:
+                branch = branch.part(outputs)
+        arrays = branch.arranged(inputs)
+        if before or after:
+            return branch.step_through(arrays, self._run, before, after)
+        return dict(zip(branch.graph.outputs, self._run(branch.executor, arrays), strict=True))
 
     def profile(self, inputs: Mapping[str, ArrayLike]) -> list[Timing]:
         """Run once, and time each step."""
         timings: list[Timing] = []
-        self._run(inputs, timings)
+        self._run(self._whole.executor, self._whole.arranged(inputs), timings)
         return timings
 
-    def _run(self, inputs: Mapping[str, ArrayLike], timings: list[Timing] | None) -> list[np.ndarray]:
-        arrays = arrange(self._executor.graph.inputs, inputs)
+    def _run(
+        self, executor: Executor, arrays: Sequence[np.ndarray], timings: list[Timing] | None = None
+    ) -> list[np.ndarray]:
         try:
             with self._lock:
-                return self._executor.run(arrays, timings)
+                return executor.run(arrays, timings)
         except ShapeError as error:
-            given = ", ".join(f"{name!r} {show(array.shape)}" for name, array in zip(self.inputs, arrays, strict=True))
+            pairs = zip(executor.graph.inputs, arrays, strict=True)
+            given = ", ".join(f"{x.name!r} {show(array.shape)}" for x, array in pairs)
             raise UsageError(f"the model cannot run on these inputs ({given}): {error}") from None
 
 

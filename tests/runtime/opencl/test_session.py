@@ -189,7 +189,7 @@ def test_plans_share_weights_and_a_closed_session_frees_them(dense, monkeypatch)
     for rows in (1, 5, 3):
         session.run({"x": randn(rows, 8)})
     assert sorted(uploads) == [12, 96]
-    constants = session._executor.backends[0].shop.constants
+    constants = session._whole.executor.backends[0].shop.constants
     del session
     gc.collect()
     assert not constants

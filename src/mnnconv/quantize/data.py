@@ -20,10 +20,10 @@ from mnnconv.errors import InvalidModelError, UsageError
 from mnnconv.files import reading
 from mnnconv.ir import Graph, Value
 from mnnconv.ir.types import show
-from mnnconv.quantize.pictures import Preprocessor
 from mnnconv.quantize.settings import Images
 from mnnconv.runtime.feeds import arrange
 from mnnconv.verify import arrays, testdir
+from mnnconv.verify.pictures import Preprocessor
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mnnconv.errors import UsageError
+from mnnconv.verify.preprocessing import FORMATS, Images
+
+__all__ = ["FORMATS", "METHODS", "Compression", "Images", "Quantization"]
 
 METHODS = ("mse", "minmax", "percentile", "kl")
-FORMATS = ("rgb", "bgr", "grey", "rgba", "bgra")
 
 
 def _require(condition: object, message: str) -> None:
@@ -44,26 +46,6 @@ class Compression:
     @property
     def wanted(self) -> bool:
         return bool(self.fp16 or self.bits or self.params_file)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Images:
-    """How an image becomes an input: `(pixel - mean) * scale`, with one number or one for each channel."""
-
-    mean: Sequence[float] = (0.0,)
-    scale: Sequence[float] = (1.0,)
-    #: One of `FORMATS`; by default RGB, or grey for an input with one channel.
-    format: str | None = None
-    #: Height and width, where the model leaves them open.
-    size: tuple[int, int] | None = None
-    #: The shares of the height and of the width to keep, about the centre.
-    crop: tuple[float, float] = (1.0, 1.0)
-
-    def __post_init__(self) -> None:
-        _require(self.format in (None, *FORMATS), f"unknown format {self.format!r}; choose from {', '.join(FORMATS)}")
-        _require(all(0 < share <= 1 for share in self.crop), "the share of an image to keep must be above 0, up to 1")
-        _require(self.size is None or min(self.size) > 0, "an image's height and width must be positive")
-        _require(all(self.scale), "an image's scale cannot be 0")
 
 
 @dataclass(frozen=True, kw_only=True)

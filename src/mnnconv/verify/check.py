@@ -17,6 +17,7 @@ from mnnconv.ir.types import Type, show
 from mnnconv.runtime.session import Session
 from mnnconv.verify import metrics, oracle, testdir, timing
 from mnnconv.verify.inputs import Inputs
+from mnnconv.verify.layers.findings import Layers
 from mnnconv.verify.metrics import Comparison, Tolerance
 from mnnconv.verify.reference import Reference
 from mnnconv.verify.stock import Stock, StockError
@@ -84,10 +85,11 @@ class Report:
     input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     runs: tuple[Run, ...] = ()
     gates: tuple[Gate, ...] = ()
+    layers: Layers | None = None
 
     @property
     def passed(self) -> bool:
-        return all(run.passed for run in self.runs) and all(gate.passed for gate in self.gates)
+        return all(part.passed for part in (*self.runs, *self.gates, self.layers) if part)
 
     @property
     def worst_rel_l2(self) -> float | None:

@@ -17,10 +17,10 @@ from mnnconv.errors import UsageError
 from mnnconv.frontends.selection import suggestion
 from mnnconv.ir import INT_MAX, Dims, Graph, ShapeError, Type, Value, specialize
 from mnnconv.ir.types import show
-from mnnconv.quantize.pictures import Preprocessor
-from mnnconv.quantize.settings import Images
 from mnnconv.runtime.feeds import arrange
 from mnnconv.verify import arrays, guessing
+from mnnconv.verify.pictures import Preprocessor
+from mnnconv.verify.preprocessing import Images
 
 log = logging.getLogger(__name__)
 

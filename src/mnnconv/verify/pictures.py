@@ -12,7 +12,7 @@ from mnnconv import image
 from mnnconv.errors import UsageError
 from mnnconv.ir import F32, Value
 from mnnconv.ir.types import show
-from mnnconv.quantize.settings import Images
+from mnnconv.verify.preprocessing import Images
 
 log = logging.getLogger(__name__)
 

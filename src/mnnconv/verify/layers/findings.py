@@ -1,0 +1,44 @@
+"""What a comparison of layers finds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+#: `inherited`: right in itself, but past the limit through its inputs. `rounding`: inexact, as its precision allows.
+Status = Literal["ok", "inherited", "rounding", "fault"]
+Cause = Literal["file", "translation", "backend", "rounding", "quantization"]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The piece of a file between tensors that its source has too. An error is None if shapes or NaNs differ."""
+
+    node: str  # the chief one of `source_nodes`
+    op: str
+    source_nodes: tuple[str, ...]
+    file_ops: tuple[str, ...]  # the names of the file's ops that compute it
+    tensor: str  # the source's name for its result
+    shape: tuple[int, ...]
+    rel_l2: float | None  # in a run of the whole file
+    own_rel_l2: float | None  # when it is fed the source's tensors
+    status: Status
+
+
+@dataclass(frozen=True)
+class Divergence:
+    layer: Layer
+    cause: Cause
+    explanation: str
+
+
+@dataclass(frozen=True)
+class Layers:
+    """`layers` are in an order in which they can run."""
+
+    layers: tuple[Layer, ...]
+    first_divergence: Divergence | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not any(layer.status == "fault" for layer in self.layers)

@@ -62,6 +62,8 @@ def _read(file: IO[bytes]) -> np.ndarray:
 def undamaged(path: Path) -> Iterator[None]:
     try:
         yield
+    except UsageError:  # a ValueError too, but no damage
+        raise
     except (*_DAMAGE, MemoryError) as error:
         if "pickle" in str(error) or "Python objects" in str(error):
             raise InvalidModelError(f"{path} holds Python objects; save plain arrays of numbers") from None

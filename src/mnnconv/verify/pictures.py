@@ -61,10 +61,10 @@ class Preprocessor:
         if self.x.rank in (3, 4):
             first, middle, last = self.x.shape[-3:]
             options = [("nchw", first, (middle, last)), ("nhwc", last, (first, middle))]
-            for counts in ((3,), (1, 4)):
+            for count in (3, 1, 4):
                 for layout, channels, size in options:
-                    if channels and channels in counts:
-                        return layout, channels, size
+                    if channels == count:
+                        return layout, count, size
         raise UsageError(f"{self._described()}, which is no image; give samples as .npy or .npz files")
 
     def _size(self, declared: Sequence[int | None]) -> tuple[int, int]:

@@ -192,6 +192,31 @@ def test_a_loop_shorter_than_its_sequence():
     assert_merged(optimized([x, trips], *outputs, unknown=range(8)), None)
 
 
+def while_loop(x, end, start=0, gap=1):
+    """As TFLite spells it: a counter, a condition, and a list that is rebuilt around each entry."""
+    cell, _ = keras_gru(3)
+
+    def body(_, t, entries, h):
+        (h,) = cell(build.take(x, t), h)
+        entries = build.concat([entries.slice(0, 0, t), h.unsqueeze(0), entries.slice(0, t + gap)], 0)
+        return ops.Binary("lt")(t + 1, end), [t + 1, entries, h], []
+
+    first = Const(np.int32(start))
+    return loop(None, ops.Binary("lt")(first, end), [first, Const(weights(7, 2, H)), Const(weights(2, H))], body)
+
+
+def test_a_while_loop_with_a_counter_and_a_list_becomes_one_op():
+    x, end = tensor(9, 2, 3), tensor(dtype=np.int32, name="end")
+    assert_merged(optimized(x, *while_loop(x, 5)), 5)
+    assert "Loop" not in kinds(optimized([x, end], *while_loop(x, end), unknown=range(12)))
+
+
+@pytest.mark.parametrize("unlike", [{"start": 1}, {"gap": 2}, {"gap": 0}], ids=str)
+def test_a_list_that_is_written_elsewhere_keeps_its_loop(unlike):
+    x = tensor(9, 2, 3)
+    assert "Loop" in kinds(optimized(x, *while_loop(x, 5, **unlike)))
+
+
 def test_level_zero_keeps_the_nodes():
     x = tensor(1, 3, 3)
     assert not recurrent(optimized(x, *unrolled(x, *tf1_gru(3)), level=0))

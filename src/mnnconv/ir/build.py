@@ -72,3 +72,12 @@ def reduce(kind: ops.ReduceKind, x: Value, axes: Iterable[int] | None = None, ke
     """Over every axis if `axes` is None."""
     chosen = range(x.rank) if axes is None else {normal_axis(axis, x.rank) for axis in axes}
     return ops.Reduce(kind, tuple(sorted(chosen)), keepdims)(x)
+
+
+def conjuncts(test: Value) -> list[Value]:
+    """The terms of a nest of `and`s."""
+    nest = [test]
+    for term in nest:
+        if term.op == ops.Binary("and"):
+            nest += term.inputs
+    return [term for term in nest if term.op != ops.Binary("and")]

@@ -4,8 +4,10 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2 as freeze
 
+from mnnconv import passes
 from mnnconv.frontends import tflite
 from mnnconv.frontends.selection import Selection
+from mnnconv.ir import ops
 from mnnconv.verify.sources.tflite import run
 from tests.support import check_model, randn
 
@@ -32,6 +34,9 @@ def test_keras_recurrent_layers(tmp_path):
     shape = (2, 5, 3)
     model = keras_model(shape, layers.Bidirectional(layers.LSTM(4, return_sequences=True)), layers.GRU(3))
     check_function(model, shape, [randn(*shape)], tmp_path)
+    graph = passes.optimize(tflite.load(tmp_path / "model.tflite", Selection()))
+    kinds = [type(node.op) for node in graph.nodes if isinstance(node.op, ops.Recurrent | ops.Loop)]
+    assert kinds == [ops.LSTM, ops.LSTM, ops.GRU]
 
 
 def test_conditional_inside_a_loop(tmp_path):

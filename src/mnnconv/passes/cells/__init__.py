@@ -9,8 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mnnconv.ir import Graph, ops
-from mnnconv.passes.cells import chains, loops, sequences, steps
+from mnnconv.passes.cells import chains, counting, loops, sequences, steps
 from mnnconv.passes.driver import Rule, report, run
+
+_LOOPS = (counting.count_trips, counting.stack_writes, loops.loop_to_sequence)
 
 
 def merge(graph: Graph, simplify: Sequence[Rule]) -> Graph:
@@ -22,4 +24,4 @@ def merge(graph: Graph, simplify: Sequence[Rule]) -> Graph:
     merged = run(merged, simplify)
     joined = chains.join_steps(merged)
     report("steps to sequences", merged, joined)
-    return run(joined, (*simplify, loops.loop_to_sequence, sequences.join_pieces, sequences.fold_projection))
+    return run(joined, (*simplify, *_LOOPS, sequences.join_pieces, sequences.fold_projection))

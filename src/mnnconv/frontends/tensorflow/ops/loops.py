@@ -11,7 +11,7 @@ be recognised, and spares a copy of each list in each iteration:
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -175,7 +175,7 @@ class _Condition:
         self._first = min((x.serial for x in formals.values()), default=test.serial)
         self._terms: list[Value] = []
         limits: list[Value] = []
-        for term in _conjuncts(test):
+        for term in build.conjuncts(test):
             if term.op == ops.Binary("lt") and term.inputs[0] in counters and self._invariant(term.inputs[1]):
                 limit, start = term.inputs[1], counters[term.inputs[0]]
                 limit = limit if start.items == (0,) else limit - start
@@ -200,12 +200,3 @@ class _Condition:
         replay(self._nodes(self._terms), mapping)
         terms = [mapping.get(term, term) for term in self._terms]
         return functools.reduce(ops.Binary("and"), terms) if terms else Const(True)
-
-
-def _conjuncts(test: Value) -> Iterator[Value]:
-    pending = [test]
-    for term in pending:
-        if term.op == ops.Binary("and"):
-            pending += term.inputs
-        else:
-            yield term

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from mnnconv import convert
 from tests.support import randn
@@ -46,6 +47,40 @@ def test_run_says_when_inputs_are_random_or_wrong(model):
     np.save("image.npy", randn(1, 8, 8, 3))
     assert mnnconv("run", model, "-i", "image.npy").failed(2, "transpose")
     assert mnnconv("run", model, "--range", "0,1", "-o", "out.npy").failed(2, "name an .npz file")
+
+
+@pytest.fixture
+def colours():
+    """It gives the mean of each channel of a photograph."""
+    Image.new("RGB", (20, 10), (10, 210, 110)).save("photo.png")
+    text = "net (float[1,3,4,4] x) => (float[1,3,1,1] y) { y = GlobalAveragePool(x) }"
+    return convert(save_onnx(Path("net.onnx"), text), "net.mnn").path
+
+
+def test_run_names_the_classes_of_an_image(colours):
+    Path("labels.txt").write_text("red\r\ngrün\r\nblue\r\n\r\n", "utf-16")
+    flags = ["--image", "photo.png", "--mean", "10", "--std", "100", "--labels", "labels.txt"]
+    assert mnnconv("run", colours, *flags, "--top", "2", "--json").json["outputs"][0]["top"] == [
+        {"index": 1, "value": pytest.approx(2), "label": "grün"},
+        {"index": 2, "value": pytest.approx(1), "label": "blue"},
+    ]
+    ranking = mnnconv("run", colours, *flags, "--format", "bgr").out.splitlines()[-3:]
+    assert [line.split()[-1] for line in ranking] == ["grün", "red", "blue"]
+
+
+def test_labels_and_preprocessing_must_fit(colours):
+    Path("labels.txt").write_text("green\nblue\n")
+    ran = mnnconv("run", colours, "--image", "photo.png", "--std", "2", "--labels", "labels.txt")
+    assert ran.failed(2, "2 labels", "3 scores", "background")
+    for command in ["run", colours], ["bench", colours], ["inspect", colours], ["convert", "net.onnx"]:
+        assert mnnconv(*command, "--mean", "127.5").failed(2, "only to an --image")
+
+
+def test_run_classifies_a_photograph(shared):
+    path = convert(shared / "images/classifier/mobilenet_v1_0.25_224.tflite", "net.mnn").path
+    photo = shared / "images/calibration/950_n07747607.jpg"
+    ran = mnnconv("run", path, "--image", photo, "--mean", "127.5", "--std", "127.5", "--top", "5", "--json")
+    assert 950 + 1 in [item["index"] for item in ran.json["outputs"][0]["top"]]
 
 
 def test_bench(model):

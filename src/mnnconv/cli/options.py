@@ -18,6 +18,7 @@ from mnnconv.cli.parsing import Command, Option, Parsed, Switch
 from mnnconv.cli.terminal import Terminal
 from mnnconv.errors import UsageError
 from mnnconv.pipeline import settings
+from mnnconv.verify.preprocessing import FORMATS, Images
 
 if TYPE_CHECKING:
     from mnnconv.verify.check import Check
@@ -31,6 +32,7 @@ PATH = Parsed(lambda text: Path(text).expanduser(), "path")
 NEW_FILE = Parsed(PATH.parse, "file")  # one that the command writes
 LIMIT = Parsed(settings.limit, "limit")
 NAMES = Parsed(settings.names, "names")
+SHARE = Parsed(settings.share, "share")
 POSITIVE = click.IntRange(min=1)
 
 
@@ -97,11 +99,11 @@ def joined(values: Sequence[Sequence[str]]) -> tuple[str, ...]:
 
 
 def input_options(*, shapes: bool = True) -> list[Option]:
-    return section(
+    given = section(
         "Inputs",
         option(
-            "-i --input files",
-            "An .npy file, or an .npz file of arrays by name. Repeat it for several inputs. The rest are random.",
+            "-i --input --image files",
+            "An image, an .npy file, or an .npz file of arrays by name. Repeat it for several; the rest are random.",
             aliases=("--inputs",),
             type=Parsed(settings.input_file, "[name=]file"),
             multiple=True,
@@ -115,12 +117,45 @@ def input_options(*, shapes: bool = True) -> list[Option]:
         *[input_shape("Sizes for a dynamic input, as in image:1,3,224,224.")] * shapes,
         option("--seed", "The seed of random values.", type=click.IntRange(min=0), default=0, metavar="N"),
     )
+    return given + image_options()
 
 
 def inputs(values: Values) -> Inputs:
     from mnnconv.verify.inputs import Inputs
 
-    return Inputs(values.files, dict(values.ranges), merged(values.shapes), values.seed)
+    check_preprocessing(values)
+    return Inputs(values.files, dict(values.ranges), merged(values.shapes), values.seed, images(values))
+
+
+def image_options() -> list[Option]:
+    numbers, size = Parsed(settings.numbers, "n[,n,n]"), Parsed(settings.image_size, "h,w")
+    return section(
+        "Images go in as (pixel - mean) / std, with pixels from 0 to 255",
+        option("--mean", "One number, or one for each channel; 0 by default.", type=numbers),
+        option("--std", "The same; 1 by default.", type=numbers),
+        option("--scale", "In place of --std, its reciprocal, as in 1/255.", aliases=("--normal",), type=numbers),
+        option("--format", "The channels; rgb or grey by default.", type=click.Choice(FORMATS, case_sensitive=False)),
+        option("--size", "Height and width, where the model leaves them open.", type=size),
+        option("--crop", "The share of each side to keep about the centre, as in 0.875.", type=SHARE, default=1.0),
+    )
+
+
+def images(values: Values) -> Images:
+    if values.std and values.scale:
+        raise UsageError("give --std or --scale, not both")
+    if values.std and not all(values.std):
+        raise UsageError("--std cannot be 0")
+    scale = tuple(1 / number for number in values.std) if values.std else values.scale or Images.scale
+    mean = values.mean or Images.mean
+    if 0 < max(mean) < 1 and max(scale) > 1:
+        raise UsageError("--mean and --std are for pixels from 0 to 255, so multiply both by 255")
+    return Images(mean=mean, scale=scale, format=values.format, size=values.size, crop=(values.crop, values.crop))
+
+
+def check_preprocessing(values: Values) -> None:
+    """With no file to apply to, these flags could be taken to change the model."""
+    if not values.files and images(values) != Images():
+        raise UsageError("--mean, --std, --scale, --format, --size and --crop apply only to an --image")
 
 
 def engine_options() -> list[Option]:

@@ -15,8 +15,8 @@ def _scaled(value: float, prefixes: Iterable[str]) -> str:
     return f"{value:.3g}{largest}" if value < 999.5 else f"{value:.0f}{largest}"
 
 
-def size(count: float) -> str:
-    return _scaled(count, (" B", " kB", " MB", " GB"))
+def size(count: float | None) -> str:
+    return "?" if count is None else _scaled(count, (" B", " kB", " MB", " GB"))
 
 
 def duration(seconds: float) -> str:

@@ -58,6 +58,21 @@ def number(text: str) -> float:
     raise UsageError(f"{text!r} is not a number")
 
 
+def numbers(text: str) -> tuple[float, ...]:
+    """Fractions too, since a scale is mostly written as 1/255."""
+    parsed = []
+    for part in text.strip("[]() ").split(","):
+        top, slash, bottom = part.partition("/")
+        if slash and not number(bottom):
+            raise UsageError(f"{part!r} divides by zero")
+        parsed.append(number(top) / (number(bottom) if slash else 1))
+    return tuple(parsed)
+
+
+def share(text: str) -> float:
+    return number(text[:-1]) / 100 if text.endswith("%") else number(text)
+
+
 def names(text: str) -> tuple[str, ...]:
     return tuple(name for name in map(str.strip, text.split(",")) if name)
 
@@ -70,6 +85,13 @@ def dims(text: str) -> Dims:
     if any(size and size >= 2**31 for size in sizes):
         raise UsageError(f"{text!r} has a size that is too large for MNN")
     return sizes
+
+
+def image_size(text: str) -> tuple[int, int]:
+    sizes = [size for size in dims(text) if size]
+    if len(sizes) not in (1, 2) or len(sizes) != len(dims(text)):
+        raise UsageError(f"{text!r} is not a height and a width, such as 224,224")
+    return sizes[0], sizes[-1]
 
 
 def shapes(text: str) -> dict[str, Dims]:

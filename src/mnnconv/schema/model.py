@@ -45,6 +45,7 @@ class Model:
     module_reasons: tuple[str, ...]
     #: The layout tag of each input: NCHW, NHWC or NC4HW4.
     formats: Mapping[str, str]
+    output_formats: Mapping[str, str]
 
 
 def write(
@@ -76,13 +77,13 @@ def write(
 def read(path: PathLike) -> Model:
     net = load(path)
     with _about(path):
-        graph = raise_net(net)
+        graph, tags = raise_net(net)
     source = flipped(_SOURCE_TYPES).get(net.sourceType, net.sourceType)
     version = net.extraInfo.version if net.extraInfo else None
     formats = {
         net.tensorName[op.outputIndexes[0]]: op.main.dformat for op in net.oplists if isinstance(op.main, t.Input)
     }
-    return Model(graph, source, net.bizCode or "", version or "", get_metadata(net), module_reasons(net), formats)
+    return Model(graph, source, net.bizCode or "", version or "", get_metadata(net), module_reasons(net), formats, tags)
 
 
 def save(net: t.Net, path: PathLike, *, external_weights: bool | None = None) -> Written:

@@ -25,7 +25,8 @@ _KEEP_RANK = frozenset({"ConvertTensor", "Cast", "Identity", "BinaryOp", "UnaryO
 _MALFORMED = (ShapeError, ArithmeticError, LookupError, MemoryError, TypeError, ValueError)
 
 
-def raise_net(net: t.Net) -> Graph:
+def raise_net(net: t.Net) -> tuple[Graph, dict[str, str]]:
+    """The graph, and the layout tag of each output."""
     if net.usage != "INFERENCE":
         raise UnsupportedError(f"a model saved for {net.usage}; convert it without --saveStaticModel or --forTraining")
     check_indexes(net)
@@ -46,7 +47,8 @@ def raise_net(net: t.Net) -> Graph:
         if op.type == "Identity" and op.inputIndexes:
             makers[name] = makers.get(net.tensorName[op.inputIndexes[0]], op)
     given = {x.name: x for x in inputs}
-    return Graph(inputs, {name: given.get(name) or _declared(y.value, makers[name]) for name, y in results.items()})
+    outputs = {name: given.get(name) or _declared(y.value, makers[name]) for name, y in results.items()}
+    return Graph(inputs, outputs), {name: y.tag for name, y in results.items()}
 
 
 def _images(net: t.Net) -> set[int]:

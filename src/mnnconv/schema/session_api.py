@@ -30,7 +30,7 @@ _SHAPING = {
     "SetDiff1D": (0, 1),
     "StridedSlice": (1, 2, 3, 4),
 }
-_READ_ONLY_SHAPES = frozenset({"Shape", "Size", "Rank", "ZerosLike", "PriorBox"})
+READ_ONLY_SHAPES = frozenset({"Shape", "Size", "Rank", "ZerosLike", "PriorBox"})
 
 
 def module_reasons(net: t.Net) -> tuple[str, ...]:
@@ -49,7 +49,7 @@ def module_reasons(net: t.Net) -> tuple[str, ...]:
             reasons.setdefault("a shape that depends on the values of an input", op.name or op.type)
         elif op.type == "Input" and net.tensorName[op.outputIndexes[0]] in net.outputName:
             reasons.setdefault("an input that is also an output", op.name or op.type)  # a Session reuses its memory
-        if op.type == "Input" or (op.type not in _READ_ONLY_SHAPES and not varying.isdisjoint(op.inputIndexes)):
+        if op.type == "Input" or (op.type not in READ_ONLY_SHAPES and not varying.isdisjoint(op.inputIndexes)):
             varying.update(op.outputIndexes)
     return tuple(f"{reason} (op {name!r})" for reason, name in reasons.items())
 

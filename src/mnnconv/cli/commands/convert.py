@@ -176,6 +176,7 @@ def _check_usage(values: Values, terminal: Terminal) -> None:
         raise UsageError("--stock, --max-rel-l2 and --max-mse need --verify or --testdir")
     if (values.files or values.ranges) and not (values.verify or values.max_latency):
         raise UsageError("--input and --range give the values for --verify; the model is MODEL or --modelFile")
+    options.check_preprocessing(values)
 
 
 def _default_target(source: Path, framework: str) -> Path:

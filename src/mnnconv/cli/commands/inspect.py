@@ -1,93 +1,191 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+import click
+
 from mnnconv.cli import options, reports, units
 from mnnconv.cli.options import Values, option
-from mnnconv.cli.terminal import Terminal
+from mnnconv.cli.terminal import Styled, Terminal
+from mnnconv.errors import UsageError
 
 if TYPE_CHECKING:
-    from mnnconv.inspection import Layer
-    from mnnconv.ir import Graph
-    from mnnconv.schema import Model
+    from mnnconv.inspection.placement import Fallback, Placement
+    from mnnconv.inspection.survey import Survey
+
+_TARGETS = ("opencl", "vulkan", "metal", "nnapi")
+_CAVEAT = "This is read from the op lists of stock MNN 3.6.1, not run on a device."
+_NAMES_SHOWN = 3
 
 
 @options.command(
     options.model_argument(),
-    option("--ops", "List every op, with its name and shape.", is_flag=True),
-    options.input_shape("Sizes for a dynamic input, which settle the shapes and the FLOPs."),
+    *options.section(
+        "What to show",
+        option("--ops", "List every op, with its name and shape.", is_flag=True),
+        option(
+            "--target",
+            "Say which ops stock MNN would send back to the CPU there, and what suits a GPU badly.",
+            type=click.Choice(_TARGETS, case_sensitive=False),
+        ),
+    ),
+    *options.input_options(),
 )
 def command(values: Values, terminal: Terminal) -> None:
-    """Show the inputs, outputs and ops of an .mnn file, and which API of stock MNN it needs."""
-    from mnnconv import inspection, schema
-    from mnnconv.verify.inputs import Inputs
+    """Show the inputs, outputs, ops and memory of an .mnn file, and how to load it in stock MNN.
 
-    model = schema.read(inspection.require_mnn(values.model))
-    graph = Inputs(shapes=options.merged(values.shapes)).narrow(model.graph)
-    layers = list(inspection.layers(graph))
-    document = {"model": values.model, "size_bytes": inspection.stored_size(values.model)}
-    document |= _document(model, graph, layers)
-    terminal.facts(_facts(document))
+    --inputShape settles the shapes and FLOPs of a dynamic model. With --input or --range the model is also run, to
+    find values that overflow float16.
+
+    \b
+      mnnconv inspect model.mnn --ops --inputShape image:1,3,224,224
+      mnnconv inspect model.mnn --target opencl --image photo.jpg --mean 127.5 --std 127.5
+    """
+    found = _survey(values)
+    terminal.facts(_facts(found))
     terminal.line()
+    document = _document(found)
     tensors = [(role, tensor) for role in ("input", "output") for tensor in document[f"{role}s"]]
-    rows = [[role, t["name"], t["dtype"], units.shape(t["shape"]), t.get("format") or ""] for role, t in tensors]
-    terminal.table(["", "name", "type", "shape", "format"], rows)
+    rows = [[role, t["name"], t["dtype"], units.shape(t["shape"]), t["format"]] for role, t in tensors]
+    terminal.table(["", "name", "type", "shape", "layout"], rows)
     terminal.line()
-    if values.ops:
-        rows = [[x.op, units.shape(x.shape), units.count(x.parameters), units.count(x.flops), x.name] for x in layers]
-        terminal.table(["op", "shape", ">parameters", ">FLOPs", "name"], rows)
-    else:
-        rows = [
-            [op, str(kind["count"]), units.count(kind["parameters"]), units.count(kind["flops"])]
-            for op, kind in document["op_types"].items()
-        ]
-        terminal.table(["op", ">count", ">parameters", ">FLOPs"], rows)
+    (_show_ops if values.ops else _show_op_types)(terminal, found)
+    for placement in found.placements:
+        _show_placement(terminal, placement, every=values.ops)
+    if found.placements:
+        terminal.line()
+        terminal.line(_CAVEAT)
+    for advice in found.advice:
+        terminal.line()
+        terminal.line(Styled(f"{advice.topic}: ", "yellow"), advice.text)
+        if advice.layers:
+            terminal.line("  ", _some(advice.layers, every=values.ops))
+    if found.snippet and not values.target:
+        terminal.line()
+        terminal.line(Styled("# To run it in stock MNN:", "bright_black"))
+        for line in found.snippet.splitlines():
+            terminal.line(line)
+    if not found.snippet:
+        terminal.notice("no usual sizes fit the inputs; with --inputShape, a snippet shows how to run the model")
     terminal.result(document)
 
 
-def _document(model: Model, graph: Graph, layers: Sequence[Layer]) -> dict[str, Any]:
-    kinds: dict[str, list[Layer]] = {}
-    for layer in layers:
-        kinds.setdefault(layer.op, []).append(layer)
-    totals, inputs = _totals(layers), {x.name: x for x in graph.inputs}
+def _survey(values: Values) -> Survey:
+    from mnnconv import schema
+    from mnnconv.inspection import require_mnn
+    from mnnconv.inspection.listing import at_shapes
+    from mnnconv.inspection.survey import survey
+
+    model, inputs = schema.read(require_mnn(values.model)), options.inputs(values)
+    if values.files or values.ranges:
+        data = inputs.make(model.graph)
+        graph = at_shapes(model.graph, {name: array.shape for name, array in data.items()})
+        return survey(values.model, model, graph, values.target, data, measure=True)
+    graph, examples = inputs.narrow(model.graph), None
+    with suppress(UsageError):  # if no usual sizes fit, only the snippet is lost
+        examples = inputs.make(model.graph)
+    return survey(values.model, model, graph, values.target, examples, measure=False)
+
+
+def _facts(found: Survey) -> dict[str, str]:
+    model, totals = found.model, found.totals
+    dynamic = any(None in x.shape for x in found.graph.inputs)
+    unknown = "depends on the input sizes; --inputShape gives them" if dynamic else "depends on the input values"
+    activations, batch = found.activation_bytes, " at batch 1" * found.one_sample
+    facts = {
+        "model": f"{found.path} ({units.size(found.size)})",
+        "source": model.source,
+        "MNN version": model.version or "before 2.0",
+        **({"bizCode": model.biz_code} if model.biz_code else {}),
+        **{f"[{key}]": value for key, value in model.metadata.items()},
+        "stock API": "Module only: " + "; ".join(model.module_reasons) if model.module_reasons else "Session or Module",
+        "parameters": units.count(totals.parameters),
+        "work": unknown if totals.flops is None else f"{units.count(totals.flops)} FLOPs{batch}",
+        "memory": unknown if activations is None else f"{units.size(activations)} of tensors at once{batch}",
+        "quantization": _quantization(found),
+    }
+    if found.peaks:
+        name = max(found.peaks, key=found.peaks.__getitem__)
+        facts["largest value"] = f"{found.peaks[name]:.4g} on this data, in {name}"
+    return facts
+
+
+def _quantization(found: Survey) -> str:
+    weights, int8 = found.storage.weights, found.storage.int8_tensors
+    parts = [f"{form} weights in {units.plural(count, 'layer')}" for form, count in weights.items()]
+    if int8:
+        return ", ".join([f"int8 scales for {units.plural(int8, 'tensor')}", *parts])
+    return ", ".join(parts) if weights.keys() - {"float32"} else "none"
+
+
+def _show_ops(terminal: Terminal, found: Survey) -> None:
+    rows = [
+        [x.op, x.dtype, units.shape(x.shape), *map(units.count, (x.parameters, x.flops)), units.size(x.bytes), x.name]
+        for x in found.ops
+    ]
+    terminal.table(["op", "type", "shape", ">parameters", ">FLOPs", ">result", "name"], rows)
+
+
+def _show_op_types(terminal: Terminal, found: Survey) -> None:
+    rows = [[op, str(x.count), units.count(x.parameters), units.count(x.flops)] for op, x in found.op_types.items()]
+    terminal.table(["op", ">count", ">parameters", ">FLOPs"], rows)
+
+
+def _show_placement(terminal: Terminal, placement: Placement, *, every: bool) -> None:
+    terminal.line()
+    colour = "red" if placement.fails else "yellow" if placement.fallbacks else "green"
+    terminal.line(Styled(f"{placement.backend}: ", colour), _outcome(placement))
+    alike: dict[tuple[str, str], list[str]] = {}
+    for fallback in placement.fallbacks:
+        alike.setdefault((fallback.op, _reason(fallback)), []).append(fallback.name)
+    if alike:
+        rows = [[str(len(names)), *kind, _some(names, every=every)] for kind, names in alike.items()]
+        terminal.table([">count", "op", "why", "names"], rows)
+
+
+def _outcome(placement: Placement) -> str:
+    if placement.fails:
+        return "the model does not load, as the backend accepts an op that it cannot build"
+    if not placement.fallbacks:
+        return "every op runs there"
+    share = f"{len(placement.fallbacks)} of {units.plural(placement.ops, 'op')}"
+    return f"{share} would go back to the CPU, which makes {units.plural(placement.handovers, 'hand-over')}"
+
+
+def _reason(fallback: Fallback) -> str:
+    return fallback.reason + ", and no fallback" * fallback.fatal
+
+
+def _some(names: Sequence[str], *, every: bool) -> str:
+    shown = names if every else names[:_NAMES_SHOWN]
+    return ", ".join(shown) + f" and {len(names) - len(shown)} more" * (len(shown) < len(names))
+
+
+def _document(found: Survey) -> dict[str, Any]:
+    model, inputs = found.model, {x.name: x for x in found.graph.inputs}
     return {
+        "model": found.path,
+        "size_bytes": found.size,
         "source": model.source,
         "version": model.version,
         "biz_code": model.biz_code,
         "metadata": dict(model.metadata),
         "api": "module" if model.module_reasons else "session",
         "module_reasons": model.module_reasons,
-        "inputs": [tensor | {"format": model.formats[tensor["name"]]} for tensor in reports.tensors(inputs)],
-        "outputs": reports.tensors(graph.outputs),
-        "parameters": totals["parameters"],
-        "flops": totals["flops"],
-        "op_types": {op: _totals(members) for op, members in sorted(kinds.items(), key=lambda kind: -len(kind[1]))},
-        "ops": [asdict(layer) for layer in layers],
-    }
-
-
-def _totals(layers: Sequence[Layer]) -> dict[str, int | None]:
-    flops = [layer.flops for layer in layers]
-    return {
-        "count": len(layers),
-        "parameters": sum(layer.parameters for layer in layers),
-        "flops": None if None in flops else sum(filter(None, flops)),
-    }
-
-
-def _facts(document: dict[str, Any]) -> dict[str, str]:
-    reasons = "; ".join(document["module_reasons"])
-    dynamic = any(None in x["shape"] for x in document["inputs"])
-    unknown = "depend on the input sizes; --inputShape gives them" if dynamic else "depend on the input values"
-    return {
-        "model": f"{document['model']} ({units.size(document['size_bytes'])})",
-        "source": document["source"],
-        "MNN version": document["version"] or "before 2.0",
-        **({"bizCode": document["biz_code"]} if document["biz_code"] else {}),
-        **{f"[{key}]": value for key, value in document["metadata"].items()},
-        "stock API": f"Module only: {reasons}" if reasons else "Session or Module",
-        "parameters": units.count(document["parameters"]),
-        "FLOPs": unknown if document["flops"] is None else units.count(document["flops"]),
+        "inputs": [x | {"format": model.formats[x["name"]]} for x in reports.tensors(inputs)],
+        "outputs": [y | {"format": model.output_formats[y["name"]]} for y in reports.tensors(found.graph.outputs)],
+        "parameters": found.totals.parameters,
+        "flops": found.totals.flops,
+        "one_sample": found.one_sample,
+        "activation_bytes": found.activation_bytes,
+        "quantization": found.storage,
+        "op_types": found.op_types,
+        "ops": [{key: value for key, value in asdict(x).items() if key != "sources"} for x in found.ops],
+        "snippet": found.snippet,
+        "target": {"backends": found.placements, "note": _CAVEAT} if found.placements else None,
+        "advice": found.advice,
+        "peaks": found.peaks,
     }

@@ -7,12 +7,12 @@ import click
 
 from mnnconv.cli import options, units
 from mnnconv.cli.junit import Case
-from mnnconv.cli.options import NAMES, NEW_FILE, PATH, POSITIVE, Values, option, section, switch
+from mnnconv.cli.options import NAMES, NEW_FILE, PATH, POSITIVE, SHARE, Values, option, section, switch
 from mnnconv.cli.parsing import Parsed
 from mnnconv.cli.terminal import Terminal
 from mnnconv.errors import CheckError, UsageError
 from mnnconv.pipeline import settings
-from mnnconv.quantize.settings import FORMATS, METHODS, Images, Quantization
+from mnnconv.quantize.settings import METHODS, Quantization
 
 if TYPE_CHECKING:
     from mnnconv.pipeline.job import Job
@@ -20,31 +20,6 @@ if TYPE_CHECKING:
 
 _WORST = 5
 _REASONS = {"skipped": "skipped", "sensitive": "very sensitive", "target": "for the target"}
-
-
-def _numbers(text: str) -> tuple[float, ...]:
-    """Fractions too, since a scale is mostly written as 1/255."""
-    numbers = []
-    for part in text.strip("[]() ").split(","):
-        top, slash, bottom = part.partition("/")
-        if slash and not settings.number(bottom):
-            raise UsageError(f"{part!r} divides by zero")
-        numbers.append(settings.number(top) / (settings.number(bottom) if slash else 1))
-    return tuple(numbers)
-
-
-def _size(text: str) -> tuple[int, int]:
-    sizes = [size for size in settings.dims(text) if size]
-    if len(sizes) not in (1, 2) or len(sizes) != len(settings.dims(text)):
-        raise UsageError(f"{text!r} is not a height and a width, such as 224,224")
-    return sizes[0], sizes[-1]
-
-
-def _share(text: str) -> float:
-    return settings.number(text[:-1]) / 100 if text.endswith("%") else settings.number(text)
-
-
-_NUMBERS, _SHARE = Parsed(_numbers, "n[,n,n]"), Parsed(_share, "share")
 
 
 @options.command(
@@ -56,18 +31,10 @@ _NUMBERS, _SHARE = Parsed(_numbers, "n[,n,n]"), Parsed(_share, "share")
         option("--samples", "Use at most N samples, spread over the data.", type=POSITIVE, metavar="N"),
         option("--validation", "Samples to judge on; by default some of the data are held back.", type=PATH),
     ),
-    *section(
-        "Images go in as (pixel - mean) / std, with pixels from 0 to 255",
-        option("--mean", "One number, or one for each channel; 0 by default.", type=_NUMBERS),
-        option("--std", "The same; 1 by default.", type=_NUMBERS),
-        option("--scale", "In place of --std, its reciprocal, as in 1/255.", aliases=("--normal",), type=_NUMBERS),
-        option("--format", "The channels; rgb or grey by default.", type=click.Choice(FORMATS, case_sensitive=False)),
-        option("--size", "Height and width, where the model leaves them open.", type=Parsed(_size, "h,w")),
-        option("--crop", "The share of each side to keep about the centre, as in 0.875.", type=_SHARE, default=1.0),
-    ),
+    *options.image_options(),
     *section(
         "Accuracy",
-        option("--min-agreement", "Keep layers in float until top-1 agrees this often, as in 0.95.", type=_SHARE),
+        option("--min-agreement", "Keep layers in float until top-1 agrees this often, as in 0.95.", type=SHARE),
         option("--min-sqnr", "The same for each output's signal-to-noise ratio.", type=Parsed(settings.number, "dB")),
         option("--skip", "Layers to leave in float: names or patterns, with commas.", type=NAMES, multiple=True),
     ),
@@ -117,18 +84,10 @@ def command(values: Values, terminal: Terminal) -> int:
 
 
 def _settings(values: Values) -> Quantization:
-    if values.std and values.scale:
-        raise UsageError("give --std or --scale, not both")
-    if values.std and not all(values.std):
-        raise UsageError("--std cannot be 0")
-    scale = tuple(1 / number for number in values.std) if values.std else values.scale or Images.scale
-    mean, crop = values.mean or Images.mean, (values.crop, values.crop)
-    if 0 < max(mean) < 1 and max(scale) > 1:
-        raise UsageError("--mean and --std are for pixels from 0 to 255, so multiply both by 255")
     chosen = ("data", "samples", "validation", "method", "min_agreement", "min_sqnr", "threads")
     switches = ("equalize", "bias_correction", "compensate", "spare")
     return Quantization(
-        images=Images(mean=mean, scale=scale, format=values.format, size=values.size, crop=crop),
+        images=options.images(values),
         skip=options.joined(values.skip),
         **{name: getattr(values, name) for name in (*chosen, *switches)},
     )

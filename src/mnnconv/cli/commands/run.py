@@ -1,16 +1,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mnnconv.cli import options, reports, units
-from mnnconv.cli.options import NEW_FILE, POSITIVE, Values, option
+from mnnconv.cli.options import NEW_FILE, PATH, POSITIVE, Values, option
 from mnnconv.cli.terminal import Terminal
+from mnnconv.errors import UsageError
+from mnnconv.files import read_text
 
 if TYPE_CHECKING:
     import numpy as np
 
 _SHOWN_VALUES = 4
+_LABELLED_TOP = 5
 _JSON_VALUES = 4096
 
 
@@ -22,6 +27,7 @@ _JSON_VALUES = 4096
         "Output",
         option("-o --output", "Save the outputs as an .npz file, or the only one as an .npy file.", type=NEW_FILE),
         option("--top", "List the N largest values of each output, with their positions.", type=POSITIVE, metavar="N"),
+        option("--labels", "A text file that names the classes, one on each line, for --top.", type=PATH),
     ),
     stray="name an input with --input",
 )
@@ -29,7 +35,7 @@ def command(values: Values, terminal: Terminal) -> None:
     """Run an .mnn file, and show or save its outputs.
 
     \b
-      mnnconv run model.mnn --input image.npy --top 5
+      mnnconv run model.mnn --image photo.jpg --mean 127.5 --std 127.5 --top 5 --labels labels.txt
       mnnconv run model.mnn --input ids=ids.npy --input mask=mask.npy -o outputs.npz
     """
     from mnnconv import schema
@@ -38,24 +44,42 @@ def command(values: Values, terminal: Terminal) -> None:
 
     feeds = options.inputs(values).make(schema.read(require_mnn(values.model)).graph)
     if feeds and not values.files and not values.ranges:
-        terminal.notice("the inputs are random; --input FILE.npy supplies your own")
+        terminal.notice("the inputs are random; --input FILE supplies your own")
     outputs = options.engine(values).load(values.model).run(feeds)
+    labels = _labels(values.labels, outputs.values()) if values.labels else []
+    top = values.top or (_LABELLED_TOP if labels else None)
     if values.output:
         arrays.save(values.output, outputs)
-    summaries = [_summary(name, array, values.top) for name, array in outputs.items()]
+    summaries = [_summary(name, array, top, labels) for name, array in outputs.items()]
     rows = [_row(summary, array) for summary, array in zip(summaries, outputs.values(), strict=True)]
     terminal.table(["output", "type", "shape", ">min", ">max", ">mean", "values"], rows)
-    for summary in summaries if values.top else ():
+    for summary in summaries if top else ():
         terminal.line()
-        ranks = [[str(item["index"]), _figure(item["value"])] for item in summary["top"]]
-        terminal.table([">index", summary["name"]], ranks)
+        ranks = [[str(item["index"]), _figure(item["value"]), item.get("label", "")] for item in summary["top"]]
+        terminal.table([">index", ">" + summary["name"], ""], ranks)
     if values.output:
         terminal.line(f"Saved {units.plural(len(outputs), 'output')} as {values.output}")
     inputs = reports.tensors(feeds)
     terminal.result({"model": values.model, "inputs": inputs, "outputs": _finite(summaries), "saved": values.output})
 
 
-def _summary(name: str, array: np.ndarray, top: int | None) -> dict[str, Any]:
+def _labels(path: Path, outputs: Collection[np.ndarray]) -> list[str]:
+    """Labels that are off by one would name the wrong class without a sign, so their number must be exact."""
+    labels = [line.strip() for line in read_text(path).rstrip().split("\n")]
+    classes = [_classes(array) for array in outputs]
+    if len(labels) not in classes:
+        hint = "; many models have a background class first" if len(labels) + 1 in classes else ""
+        counts = " or ".join(map(str, dict.fromkeys(classes)))
+        raise UsageError(f"{path} has {units.plural(len(labels), 'label')}, but the model gives {counts} scores{hint}")
+    return labels
+
+
+def _classes(scores: np.ndarray) -> int:
+    """The last size that is not 1, since a classifier may end in [1, classes, 1, 1]."""
+    return next((size for size in reversed(scores.shape) if size != 1), 1)
+
+
+def _summary(name: str, array: np.ndarray, top: int | None, labels: Sequence[str]) -> dict[str, Any]:
     import numpy as np
 
     summary: dict[str, Any] = {"name": name, "dtype": array.dtype.name, "shape": array.shape}
@@ -66,6 +90,8 @@ def _summary(name: str, array: np.ndarray, top: int | None) -> dict[str, Any]:
     if top:
         order = np.argsort(-array.astype(float), axis=None, kind="stable")[:top]
         summary["top"] = [{"index": int(index), "value": array.flat[index].item()} for index in order]
+        for item in summary["top"] if labels and _classes(array) == len(labels) else ():
+            item["label"] = labels[item["index"] % len(labels)]
     return summary
 
 

@@ -1,8 +1,8 @@
-"""Facts about an `.mnn` file that need no run: its size, its parameters, and the work of each op."""
+"""What the tables of a file say, with no meaning given to its ops."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,23 +10,11 @@ from mnnconv import schema
 from mnnconv.errors import InvalidModelError
 from mnnconv.files import reading
 from mnnconv.frontends.detect import TITLES, detect
-from mnnconv.ir import Const, Dims, Graph, Node, Type, ops
-from mnnconv.runtime.backend import flops
-from mnnconv.schema import tables
+from mnnconv.ir import Type
+from mnnconv.schema import packing, tables
 from mnnconv.schema.external import weight_path
 from mnnconv.schema.model import get_metadata
 from mnnconv.schema.raising import input_type, output_indexes
-
-
-@dataclass(frozen=True)
-class Layer:
-    """`flops` is None where a size is unknown. A shared weight counts among the `parameters` of its first reader."""
-
-    name: str
-    op: str
-    shape: Dims
-    parameters: int
-    flops: int | None
 
 
 @dataclass(frozen=True)
@@ -74,25 +62,32 @@ def stored_size(path: Path) -> int:
         return sum(file.stat().st_size for file in (path, weight_path(path)) if file.exists())
 
 
-def layers(graph: Graph) -> Iterator[Layer]:
-    """The ops of subgraphs too, each once however often it runs."""
-    counted: set[Const] = set()
-    for node in graph.all_nodes():
-        weights = {x for x in node.inputs if isinstance(x, Const) and _is_weight(x, node)} - counted
-        counted |= weights
-        static = all(x.type.static for x in (*node.inputs, *node.outputs)) and not node.op.subgraphs
-        parameters = sum(x.array.size for x in weights)
-        yield Layer(node.name, op_name(node), node.types[0].shape, parameters, flops(node) if static else None)
+@dataclass(frozen=True)
+class Storage:
+    """`weights` counts the convolutions and dense layers by the form of their weights, such as "4-bit"."""
+
+    weights: dict[str, int]
+    int8_tensors: int
 
 
-def _is_weight(x: Const, node: Node) -> bool:
-    """Other constants are shapes, indices and settings."""
-    return (x.dtype.kind == "f" and not isinstance(node.op, ops.Resize | ops.Pad | ops.Range)) or isinstance(
-        node.op, ops.Dequantize
-    )
+def graphs(net: tables.Net) -> list[tables.SubGraphProto]:
+    """The main graph, in the form of its subgraphs, and then those."""
+    main = tables.SubGraphProto(nodes=net.oplists, tensors=net.tensorName, extraTensorDescribe=net.extraTensorDescribe)
+    return [main, *net.subgraphs]
 
 
-def op_name(node: Node) -> str:
-    """A family goes by its member: `Binary("add")` is Add, and `Pool("max")` is MaxPool."""
-    family, kind = type(node.op).__name__, str(getattr(node.op, "kind", "")).title().replace("_", "")
-    return kind if family in ("Unary", "Binary") else kind + family
+def storage(net: tables.Net) -> Storage:
+    ops = [op for graph in graphs(net) for op in graph.nodes]
+    layers = [op.main for op in ops if isinstance(op.main, tables.Convolution2D)]
+    annotated = sum(bool(tensor.quantInfo) for graph in graphs(net) for tensor in graph.extraTensorDescribe)
+    explicit = sum(op.type in ("FloatToInt8", "ConvInt8", "DepthwiseConvInt8") for op in ops)
+    return Storage(dict(Counter(map(_form, layers)).most_common()), annotated or explicit)
+
+
+def _form(layer: tables.Convolution2D) -> str:
+    """Files from before MNN had a choice of bits do not state them."""
+    if (packed := layer.quanParameter) is None:
+        return "8-bit" if layer.symmetricQuan else "float32"
+    if packed.type == packing.HALF:
+        return "float16"
+    return f"{packed.aMaxOrBits if 2 <= packed.aMaxOrBits <= 8 else 8}-bit"

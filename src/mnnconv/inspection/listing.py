@@ -1,0 +1,134 @@
+"""A graph as people think of it: layers that own their weights, each with its work and its memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from mnnconv.errors import UsageError
+from mnnconv.ir import Const, Dims, Graph, Node, ShapeError, Type, Value, ancestors, ops, specialize
+from mnnconv.runtime.backend import flops
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`flops` and `bytes` are None where a size is unknown. A shared weight counts for its first reader."""
+
+    name: str
+    op: str
+    shape: Dims
+    dtype: str
+    parameters: int = 0
+    flops: int | None = 0
+    #: The size of its results.
+    bytes: int | None = 0
+    #: The name of its first result, if that has one.
+    tensor: str = ""
+    #: The positions of the layers that it reads.
+    sources: tuple[int, ...] = ()
+
+
+def at_shapes(graph: Graph, shapes: Mapping[str, Dims]) -> Graph:
+    """`graph` for inputs of these shapes, without the arithmetic that they settle."""
+    try:
+        return specialize(graph, [Type(x.dtype, shapes.get(x.name, x.shape)) for x in graph.inputs])
+    except ShapeError as error:
+        raise UsageError(f"the model cannot run at these shapes: {error}") from None
+
+
+def layers(graph: Graph) -> list[Layer]:
+    """The ops of subgraphs too, each once however often it runs. Inputs and outputs are layers as well.
+
+    Rounding to 8 bits and back is no layer: it is the `dtype` of the layer before it.
+    """
+    listing = _Listing()
+    for x in graph.inputs:
+        listing.append(Layer(x.name, "Input", x.shape, x.dtype.name, bytes=size_in_bytes([x]), tensor=x.name), [x])
+    listing.extend(graph)
+    for name, y in graph.outputs.items():
+        listing.append(Layer(name, "Output", y.shape, y.dtype.name, sources=listing.sources([y])), [])
+    return listing.layers
+
+
+class _Listing:
+    def __init__(self) -> None:
+        self.layers: list[Layer] = []
+        self._makers: dict[Value, int] = {}
+        self._counted: set[Const] = set()
+
+    def append(self, layer: Layer, results: Sequence[Value]) -> None:
+        self._makers.update(dict.fromkeys(results, len(self.layers)))
+        self.layers.append(layer)
+
+    def sources(self, values: Sequence[Value]) -> tuple[int, ...]:
+        return tuple(dict.fromkeys(self._makers[x] for x in values if x in self._makers))
+
+    def extend(self, graph: Graph) -> None:
+        restored = {node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Dequantize)}
+        rounded = {q.inputs[0]: q for q in restored if isinstance(q.op, ops.Quantize)}
+        for node in graph.nodes:
+            if node.output.fixed:
+                continue
+            if _is_rounding(node, restored):
+                self._makers.update((node.output, maker) for maker in self.sources(node.inputs[:1]))
+                continue
+            position = len(self.layers)
+            self.append(self._layer(node, [rounded.get(y, y) for y in node.outputs]), node.outputs)
+            for subgraph in node.op.subgraphs:
+                self._makers.update(dict.fromkeys(subgraph.inputs, position))
+                self.extend(subgraph)
+
+    def _layer(self, node: Node, stored: Sequence[Value]) -> Layer:
+        weights = set(_weights(node)) - self._counted
+        self._counted |= weights
+        static = all(x.type.static for x in (*node.inputs, *node.outputs)) and not node.op.subgraphs
+        return Layer(
+            node.name,
+            op_name(node),
+            stored[0].shape,
+            stored[0].dtype.name,
+            parameters=sum(x.array.size for x in weights),
+            flops=flops(node) if static else None,
+            bytes=size_in_bytes(stored),
+            tensor=node.output.name,
+            sources=self.sources(node.inputs),
+        )
+
+
+def _is_rounding(node: Node, restored: set[Value]) -> bool:
+    integers = node.inputs[0] if isinstance(node.op, ops.Dequantize) else node.output
+    return integers in restored and isinstance(integers.op, ops.Quantize)
+
+
+def _weights(layer: Node) -> Iterator[Const]:
+    """Other constants are shapes, indices and settings."""
+    for node in layer, *ancestors([x for x in layer.inputs if x.fixed]):
+        if isinstance(node.op, ops.Dequantize | ops.Quantize):
+            yield from (x for x in node.inputs[:1] if isinstance(x, Const))
+        elif not isinstance(node.op, ops.Resize | ops.Pad | ops.Range):
+            yield from (x for x in node.inputs if isinstance(x, Const) and x.dtype.kind == "f")
+
+
+def size_in_bytes(values: Sequence[Value]) -> int | None:
+    if not all(x.type.static for x in values):
+        return None
+    return sum((x.type.size or 0) * x.dtype.itemsize for x in values)
+
+
+def peak_bytes(listed: Sequence[Layer]) -> int | None:
+    """The most bytes of results that are alive at once, if the layers run in order and none works in place."""
+    if any(layer.bytes is None for layer in listed):
+        return None
+    last_reader = {source: position for position, layer in enumerate(listed) for source in layer.sources}
+    alive = peak = 0
+    for position, layer in enumerate(listed):
+        alive += layer.bytes or 0
+        peak = max(peak, alive)
+        alive -= sum(listed[source].bytes or 0 for source in layer.sources if last_reader[source] == position)
+    return peak
+
+
+def op_name(node: Node) -> str:
+    """A family goes by its member: `Binary("add")` is Add, and `Pool("max")` is MaxPool."""
+    family, kind = type(node.op).__name__, str(getattr(node.op, "kind", "")).title().replace("_", "")
+    return kind if family in ("Unary", "Binary") else kind + family

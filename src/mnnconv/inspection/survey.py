@@ -1,0 +1,114 @@
+"""All that `inspect` tells of a file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from mnnconv import schema
+from mnnconv.inspection import advice
+from mnnconv.inspection.advice import Advice
+from mnnconv.inspection.backends import TARGETS
+from mnnconv.inspection.files import Storage, storage, stored_size
+from mnnconv.inspection.listing import Layer, at_shapes, layers, peak_bytes
+from mnnconv.inspection.placement import Placement, place
+from mnnconv.inspection.snippet import snippet
+from mnnconv.ir import Graph
+
+_IGNORES_INT8 = "This backend ignores the int8 scales and computes in float, so int8 only makes the file smaller."
+
+
+@dataclass(frozen=True)
+class Totals:
+    count: int
+    parameters: int
+    flops: int | None
+
+    @staticmethod
+    def of(listed: Sequence[Layer]) -> Totals:
+        flops = [layer.flops for layer in listed]
+        total = None if None in flops else sum(filter(None, flops))
+        return Totals(len(listed), sum(layer.parameters for layer in listed), total)
+
+
+@dataclass(frozen=True)
+class Survey:
+    path: Path
+    model: schema.Model
+    #: The model's graph at the shapes that are known.
+    graph: Graph
+    size: int
+    #: Whether `layers` are counted for one sample, because the batch is the only size that is open.
+    one_sample: bool
+    #: With the inputs and the outputs.
+    layers: Sequence[Layer]
+    activation_bytes: int | None
+    storage: Storage
+    #: One for each mode of the target's backend.
+    placements: Sequence[Placement]
+    advice: Sequence[Advice]
+    #: With data, the largest magnitude among the results of the layers of each name.
+    peaks: Mapping[str, float] | None
+    snippet: str | None
+
+    @property
+    def ops(self) -> list[Layer]:
+        return [layer for layer in self.layers if layer.op not in ("Input", "Output")]
+
+    @property
+    def totals(self) -> Totals:
+        return Totals.of(self.ops)
+
+    @property
+    def op_types(self) -> dict[str, Totals]:
+        """The commonest first."""
+        kinds: dict[str, list[Layer]] = {}
+        for layer in self.ops:
+            kinds.setdefault(layer.op, []).append(layer)
+        return {op: Totals.of(members) for op, members in sorted(kinds.items(), key=lambda kind: -len(kind[1]))}
+
+
+def survey(
+    path: Path,
+    model: schema.Model,
+    graph: Graph,
+    target: str | None,
+    inputs: Mapping[str, np.ndarray] | None,
+    *,
+    measure: bool,
+) -> Survey:
+    """The snippet takes its shapes from `inputs`. With `measure` they are real data, and the model is run on them."""
+    net = schema.load(path, weights=False)
+    stored = storage(net)
+    placements = [place(net, model.graph, backend) for backend in TARGETS.get(target or "", ())]
+    advised = [*advice.design(graph, placements[0])] if placements else []
+    if stored.int8_tensors and target not in (None, "nnapi"):
+        advised.append(Advice("int8", _IGNORES_INT8))
+    if target or measure:
+        advised += advice.large_constants(graph)
+    measured = advice.measure_peaks(graph, inputs) if measure and inputs is not None else {}
+    advised += advice.large_results(measured)
+    one_sample = inputs is not None and _only_batch_is_open(graph)
+    listed = layers(at_shapes(graph, {name: x.shape for name, x in inputs.items()}) if inputs and one_sample else graph)
+    return Survey(
+        path,
+        model,
+        graph,
+        size=stored_size(path),
+        one_sample=one_sample,
+        layers=listed,
+        activation_bytes=peak_bytes(listed),
+        storage=stored,
+        placements=placements,
+        advice=advised,
+        peaks={node.name: measured[node] for node in sorted(measured, key=measured.__getitem__)} or None,
+        snippet=None if inputs is None else snippet(path, inputs, model.formats, list(graph.outputs)),
+    )
+
+
+def _only_batch_is_open(graph: Graph) -> bool:
+    dynamic = [x.shape for x in graph.inputs if not x.type.static]
+    return bool(dynamic) and all(len(shape) > 1 and None not in shape[1:] for shape in dynamic)

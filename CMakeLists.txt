@@ -45,13 +45,15 @@ endif()
 
 if(MNNCONV_BINDING)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-  set(PYX ${CMAKE_CURRENT_SOURCE_DIR}/src/mnnconv/kernels/_cpu.pyx)
-  add_custom_command(
-    OUTPUT _cpu.c
-    COMMAND ${Python_EXECUTABLE} -m cython -3 --module-name mnnconv.kernels._cpu ${PYX} -o _cpu.c
-    DEPENDS ${PYX}
-    VERBATIM)
-  Python_add_library(_cpu MODULE WITH_SOABI _cpu.c)
+  foreach(module _cpu _opencl)
+    set(PYX ${CMAKE_CURRENT_SOURCE_DIR}/src/mnnconv/kernels/${module}.pyx)
+    add_custom_command(
+      OUTPUT ${module}.c
+      COMMAND ${Python_EXECUTABLE} -m cython -3 --module-name mnnconv.kernels.${module} ${PYX} -o ${module}.c
+      DEPENDS ${PYX}
+      VERBATIM)
+    Python_add_library(${module} MODULE WITH_SOABI ${module}.c)
+    install(TARGETS ${module} DESTINATION mnnconv/kernels)
+  endforeach()
   target_link_libraries(_cpu PRIVATE kernels)
-  install(TARGETS _cpu DESTINATION mnnconv/kernels)
 endif()

@@ -226,7 +226,7 @@ def test_a_failed_build_gives_the_compilers_words(light, monkeypatch):
 
 def test_exhausted_memory_is_an_error(dense, device, monkeypatch):
     monkeypatch.setattr(devices, "listed", lambda: [dataclasses.replace(device, largest_buffer=256)])
-    with pytest.raises(UnsupportedError, match="too little memory for this model: .* in one piece, and it allows 256"):
+    with pytest.raises(UnsupportedError, match=r"too little memory for this model: .* in one piece, and it allows 256"):
         agrees(dense, tuning="none")
     with pytest.raises(UnsupportedError, match="too little memory"), devices.reported(device):
         devices.cl.Buffer(devices.context(device), devices.cl.mem_flags.READ_WRITE, 0)

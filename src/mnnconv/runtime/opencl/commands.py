@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mnnconv.kernels import _opencl
 from mnnconv.runtime.arena import Lifetime
 from mnnconv.runtime.opencl import sources
 from mnnconv.runtime.opencl.compiler import Variant
@@ -45,14 +46,13 @@ class Launch:
 
 @dataclass(frozen=True, slots=True)
 class Command:
-    kernel: Any
-    items: tuple[int, ...]
-    group: tuple[int, ...]
+    kernel: _opencl.Kernel
     reads_images: bool
     memories: list[Memory]  # a kernel does not keep its arguments alive
 
     def enqueue(self, queue: Any) -> Any:
-        return cl.enqueue_nd_range_kernel(queue, self.kernel, self.items, self.group)
+        """Returns the event."""
+        return cl.Event.from_int_ptr(self.kernel.enqueue(queue.int_ptr), retain=False)
 
 
 def link(shop: Workshop, launches: Sequence[Launch], places: Places) -> list[Command]:
@@ -99,11 +99,11 @@ def bind(shop: Workshop, launches: Sequence[Launch], places: Places) -> list[Com
     shop.compiler.load(variants)
     commands = []
     for launch, variant in zip(launches, variants, strict=True):
-        kernel, images = shop.compiler.kernel(variant, launch.kernel), "IMAGE" in variant.defines
-        for index, argument in enumerate(_arguments(launch, places, images)):
-            kernel.set_arg(index, argument)
+        program, images = shop.compiler.handle(variant), "IMAGE" in variant.defines
+        arguments = list(_arguments(launch, places, images))
+        kernel = _opencl.Kernel(program, launch.kernel.encode(), arguments, launch.items, launch.group)
         memories = [places[tensor.buffer].memory for tensor in launch.tensors()]
-        commands.append(Command(kernel, launch.items, launch.group, images, memories))
+        commands.append(Command(kernel, images, memories))
     return commands
 
 
@@ -117,7 +117,7 @@ def _reads_images(shop: Workshop, launch: Launch, places: Places) -> bool:
     return bool(read) and all(memory.size <= limit and memory is not written for memory in read)
 
 
-def _arguments(launch: Launch, places: Places, images: bool) -> Iterator[Any]:
+def _arguments(launch: Launch, places: Places, images: bool) -> Iterator[bytes]:
     parameters, values = launch.parameters, dict(launch.arguments)
     assert values.keys() <= parameters.keys(), values.keys() - parameters.keys()
     for name, tensor in launch.arguments.items():
@@ -128,9 +128,10 @@ def _arguments(launch: Launch, places: Places, images: bool) -> Iterator[Any]:
         value = values.get(name)
         if isinstance(value, Tensor):
             memory = places[value.buffer].memory
-            yield memory.image(value.itemsize) if images and kind == "QUADS" else memory.buffer
+            handle = memory.image(value.itemsize) if images and kind == "QUADS" else memory.buffer
+            yield struct.pack("P", handle.int_ptr)
         elif kind == "pointer":
-            yield None
+            yield struct.pack("P", 0)
         elif kind == "float":
             yield np.float32(value or 0).tobytes()
         else:

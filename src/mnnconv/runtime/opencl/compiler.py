@@ -43,9 +43,9 @@ class Compiler:
                 programs = threads.map(lambda variant: self._cached(variant) or self._built(variant), missing)
                 self._programs.update(zip(missing, programs, strict=True))
 
-    def kernel(self, variant: Variant, name: str) -> Any:
-        """A new one, with arguments of its own, of a program that is loaded."""
-        return cl.Kernel(self._programs[variant], name)
+    def handle(self, variant: Variant) -> int:
+        """Of a program that is loaded."""
+        return self._programs[variant].int_ptr
 
     def _options(self, variant: Variant) -> bytes:
         exact = variant.file == "elementwise" and self._device.exact_division  # rounding after a division depends on it

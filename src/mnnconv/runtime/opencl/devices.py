@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mnnconv.errors import UnsupportedError, UsageError
+from mnnconv.kernels import _opencl
 
 try:
     import pyopencl as cl
@@ -16,6 +18,10 @@ except ImportError as error:
     raise UsageError(f"the opencl backend needs pyopencl: pip install 'mnnconv[opencl]' ({error})") from None
 
 __all__ = ["Device", "choose", "cl", "context", "listed", "reported"]
+
+# Kernels are made and launched without pyopencl, through the loader that it is linked to. It would take a millisecond
+# and a cache of pickles to make each one, and several microseconds more to launch it.
+_opencl.connect(lambda name: ctypes.cast(ctypes.CDLL(cl._cl.__file__)[name], ctypes.c_void_p).value or 0)
 
 _EXHAUSTED = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
@@ -130,10 +136,7 @@ def require_first_process() -> None:
 def reported(device: Device) -> Iterator[None]:
     try:
         yield
-    except cl.Error as error:
-        raise failure(device, error.code, error.routine) from None
-
-
-def failure(device: Device, code: int, routine: str) -> UnsupportedError:
-    what = "has too little memory for this model" if code in _EXHAUSTED else "failed"
-    return UnsupportedError(f"{device.name} {what}: {routine} gave {cl.status_code.to_string(code, '%d')}")
+    except (cl.Error, _opencl.DriverError) as error:
+        code, routine = (error.code, error.routine) if isinstance(error, cl.Error) else error.args
+        what = "has too little memory for this model" if code in _EXHAUSTED else "failed"
+        raise UnsupportedError(f"{device.name} {what}: {routine} gave {cl.status_code.to_string(code, '%d')}") from None

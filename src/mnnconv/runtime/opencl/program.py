@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mnnconv.ir import I32, Node, ShapeError, Type
+from mnnconv.kernels import _opencl
 from mnnconv.runtime.backend import Timing, flops
 from mnnconv.runtime.opencl.commands import Command
 from mnnconv.runtime.opencl.devices import cl, reported, require_first_process
@@ -90,12 +91,9 @@ class OpenClProgram:
         return [array.copy() for array in self.outputs.arrays[1:]]
 
     def _enqueue(self) -> None:
-        queue, launch = self.shop.queue, cl.enqueue_nd_range_kernel
+        queue = self.shop.queue
         sent = self.inputs.send(queue)
-        for count, command in enumerate(self.commands, 1):
-            launch(queue, command.kernel, command.items, command.group)
-            if self.flush and count % self.flush == 0:
-                queue.flush()
+        _opencl.replay([command.kernel for command in self.commands], queue.int_ptr, self.flush)
         self._pending = sent, self.outputs.fetch(queue)
         queue.flush()
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from mnnconv.kernels import _opencl
 from mnnconv.runtime.opencl.commands import Command, Launch, bind, share
 from mnnconv.runtime.opencl.devices import cl
 from mnnconv.runtime.opencl.memory import Pool
@@ -43,8 +44,8 @@ def measure(shop: Workshop, trials: Sequence[Sequence[Launch]]) -> list[float]:
 def _fastest(shop: Workshop, commands: Sequence[Command], runs: int) -> float:
     try:
         events = [[command.enqueue(shop.timed_queue) for command in commands] for _ in range(runs)]
-    except cl.Error as error:
-        if error.code not in _MISFITS:
+    except _opencl.DriverError as error:
+        if error.args[0] not in _MISFITS:
             raise
         return math.inf
     finally:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -24,14 +23,17 @@ MAX_PARTIAL = 32
 _origin: ContextVar[str] = ContextVar("origin", default="")
 
 
-@contextmanager
-def named(name: str) -> Iterator[None]:
+class named:
     """Give the nodes made inside the name of the source node that they stand for."""
-    token = _origin.set(name)
-    try:
-        yield
-    finally:
-        _origin.reset(token)
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        self._token = _origin.set(self._name)
+
+    def __exit__(self, *_: object) -> None:
+        _origin.reset(self._token)
 
 
 @dataclass(frozen=True)
@@ -160,4 +162,4 @@ def _growth(arrays: Sequence[np.ndarray], types: Sequence[Type]) -> int:
 
 
 def _as_tuple(result: Any) -> tuple[Any, ...]:
-    return tuple(result) if isinstance(result, tuple | list) else (result,)
+    return tuple(result) if isinstance(result, (tuple, list)) else (result,)

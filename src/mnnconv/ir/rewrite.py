@@ -43,7 +43,7 @@ def replay(nodes: Iterable[Node], mapping: dict[Value, Value], rule: Rule | None
     """Apply `nodes` again to their inputs as `mapping` replaces them, and add their outputs to it."""
     for node in nodes:
         old = new = node.outputs
-        inputs = tuple(mapping.get(x, x) for x in node.inputs)
+        inputs = tuple(map(mapping.get, node.inputs, node.inputs))
         op = node.op.map_subgraphs(lambda subgraph: rewrite(subgraph, rule)) if rule else node.op
         try:
             with named(node.name):

@@ -41,7 +41,7 @@ class Type:
 
     @property
     def size(self) -> Dim:
-        return product(self.shape)
+        return product(self.shape) if None in self.shape else math.prod(self.shape)  # type: ignore[arg-type]
 
     @property
     def static(self) -> bool:
@@ -50,7 +50,8 @@ class Type:
     @property
     def sizes(self) -> tuple[int, ...]:
         """The shape of a static type."""
-        require(self.static, "{} has unknown sizes", self)
+        if None in self.shape:
+            raise ShapeError(f"{self} has unknown sizes")
         return self.shape  # type: ignore[return-value]
 
     def admits(self, shape: Sequence[Dim]) -> bool:
@@ -90,6 +91,8 @@ def agree(what: str, *dims: Dim) -> Dim:
 
 
 def broadcast(*shapes: Dims) -> Dims:
+    if len(set(shapes)) == 1:
+        return shapes[0]
     rank = max(map(len, shapes))
     result: list[Dim] = []
     for dims in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):

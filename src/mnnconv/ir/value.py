@@ -7,6 +7,7 @@ at once. Neither changes after it is made, apart from the labels `name` and `use
 from __future__ import annotations
 
 import itertools
+import operator
 import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -15,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir.types import F32, I32, INT_MAX, Dim, Dims, Type, normal_axis
+from mnnconv.ir.types import F32, I32, INT_MAX, Dim, Type, normal_axis
 
 if TYPE_CHECKING:
     from mnnconv.ir.op import Op
@@ -23,35 +24,27 @@ if TYPE_CHECKING:
 Operand: TypeAlias = "Value | np.ndarray | np.generic | float | Sequence[Any]"
 
 serials = itertools.count()
+_is_fixed = operator.attrgetter("fixed")
 
 
 class Value:
     """A tensor. Without a node it is an input of a graph."""
 
-    __slots__ = ("__weakref__", "fixed", "index", "name", "node", "partial", "serial", "type", "uses")
+    __slots__ = (
+        "__weakref__", "dtype", "fixed", "index", "name", "node", "partial", "rank", "serial", "shape", "type", "uses",
+    )  # fmt: skip
     __array_ufunc__ = None  # `array * value` comes to `__rmul__`
 
     def __init__(self, type: Type, name: str = "", node: Node | None = None, index: int = 0) -> None:
         self.type = type
+        self.dtype, self.shape, self.rank = type.dtype, type.shape, len(type.shape)
         self.name = name  # the source's name for exactly these numbers, if it has one
         self.node = node
         self.index = index
         self.serial = next(serials)
         self.uses = 1  # readers in the graph being rewritten: a guide to profit, never to correctness
-        self.fixed: bool = node is not None and all(x.fixed for x in node.inputs)  # depends on constants alone
+        self.fixed: bool = node is not None and all(map(_is_fixed, node.inputs))  # depends on constants alone
         self.partial: np.ma.MaskedArray | None = None  # for a small tensor, the elements known ahead of a run
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.type.dtype
-
-    @property
-    def shape(self) -> Dims:
-        return self.type.shape
-
-    @property
-    def rank(self) -> int:
-        return len(self.type.shape)
 
     @property
     def op(self) -> Op | None:
@@ -155,7 +148,7 @@ class Const(Value):
 
     def __init__(self, data: Any, name: str = "") -> None:
         array = np.asarray(data)
-        if not isinstance(data, np.ndarray | np.generic) and (array.size == 0 or _fits_int32(array)):
+        if array is not data and not isinstance(data, np.ndarray | np.generic) and _fits_int32(array):
             array = array.astype(I32)
         elif array.dtype.kind == "f" and array.dtype != F32:
             with np.errstate(over="ignore"):
@@ -170,7 +163,7 @@ class Const(Value):
 
 
 def _fits_int32(array: np.ndarray) -> bool:
-    return array.dtype.kind == "i" and array.min() >= -INT_MAX - 1 and array.max() <= INT_MAX
+    return not array.size or (array.dtype.kind == "i" and array.min() >= -INT_MAX - 1 and array.max() <= INT_MAX)
 
 
 def as_value(operand: Operand) -> Value:
@@ -192,18 +185,19 @@ class Node:
     @property
     def outputs(self) -> tuple[Value, ...]:
         """An output that nothing holds is made anew, so keep the tuple if you key on its members."""
-        values = []
-        for index, ref in enumerate(self._outputs):
-            value = ref() if ref else None
-            if value is None:
-                value = Value(self.types[index], node=self, index=index)
-                self._outputs[index] = weakref.ref(value)
-            values.append(value)
-        return tuple(values)
+        return (self._output(0),) if len(self.types) == 1 else tuple(map(self._output, range(len(self.types))))
 
     @property
     def output(self) -> Value:
-        return self.outputs[0]
+        return self._output(0)
+
+    def _output(self, index: int) -> Value:
+        ref = self._outputs[index]
+        value = ref() if ref else None
+        if value is None:
+            value = Value(self.types[index], "", self, index)
+            self._outputs[index] = weakref.ref(value)
+        return value
 
     def __repr__(self) -> str:
         return f"<Node {self.name!r} {self.op}>"

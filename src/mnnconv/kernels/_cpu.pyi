@@ -1,4 +1,5 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,15 @@ def declarations(set_index: int) -> list[tuple[str, str, str, int, int]]:
 
 def second_level_cache() -> int:
     """One core's, in bytes; 0 if unknown."""
+
+def write_record(
+    fields: dict[str, tuple[int, str, Any]], data: bytearray, values: Mapping[str, Any]
+) -> list[tuple[int, Any]]:
+    """Fill a struct. Fields that are absent or None stay zero. Pointers are not written, but listed with their places.
+
+    A field is an offset, a kind and a detail: "P" for a pointer, "R" and a record's fields, "C" and choices by name,
+    or "n" (`isize`) or "f" (`float`) and the length of an array of them, which is 0 for a single one.
+    """
 
 class Pool:
     """Threads, counting the caller's. While one caller has them, others compute on their own thread."""

@@ -62,6 +62,36 @@ def second_level_cache():
     return c_second_level_cache()
 
 
+def write_record(dict fields, bytearray data, values):
+    pointers = []
+    write_fields(fields, data, 0, values, pointers)
+    return pointers
+
+
+cdef write_fields(dict fields, char *data, isize start, values, list pointers):
+    cdef isize offset, i
+    cdef Py_UCS4 kind
+    for name, value in values.items():
+        offset, kind, detail = fields[name]
+        offset += start
+        if value is None:
+            continue
+        if kind == "P":
+            pointers.append((offset, value))
+        elif kind == "R":
+            write_fields(detail, data, offset, value, pointers)
+        elif kind == "C":
+            (<isize *>(data + offset))[0] = detail[value]
+        elif detail and len(value) > detail:
+            raise ValueError(f"{name} holds at most {detail} numbers")
+        else:
+            for i, number in enumerate(value if detail else (value,)):
+                if kind == "f":
+                    (<float *>(data + offset))[i] = number
+                else:
+                    (<isize *>(data + offset))[i] = number
+
+
 cdef char *address_of(array) except? NULL:
     """Of the first element. It stays valid while the array lives, as NumPy never moves one that is referred to."""
     cdef Py_buffer view

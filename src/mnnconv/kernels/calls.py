@@ -8,77 +8,50 @@ import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mnnconv.errors import UsageError
 from mnnconv.kernels import _cpu
 
-_NUMBERS = {"isize": struct.Struct("n"), "float": struct.Struct("f")}
+_NUMBERS = {"isize": "n", "float": "f"}
 _POINTER_SIZE = struct.calcsize("P")
 _DECLARATOR = re.compile(r"(\*?)\s*(\w+)\s*(?:\[(\d+)\])?")
 
 
-@dataclass(frozen=True, slots=True)
-class _Array:
-    code: str
-    length: int
-
-
 class Record:
-    """A C struct. A field is None for a pointer, a `struct.Struct`, an `_Array`, a record, or choices by name."""
+    """A C struct. `_cpu.write_record` explains its fields."""
 
     def __init__(self, text: str, size: int, types: Mapping[str, Record | dict[str, int]]) -> None:
         self.size = size
         self._text, self._types = text, types
 
     @cached_property
-    def fields(self) -> dict[str, tuple[int, Any]]:
-        """The offset and the kind of each."""
+    def fields(self) -> dict[str, tuple[int, str, Any]]:
         fields, offset = {}, 0
         for statement in filter(str.strip, self._text.split(";")):
             base, declarators = statement.replace("const ", "").split(None, 1)
             for star, name, length in _DECLARATOR.findall(declarators):
-                kind, width, alignment = _describe(base, bool(star), int(length or 0), self._types)
+                kind, detail, width, alignment = _describe(base, bool(star), int(length or 0), self._types)
                 offset += -offset % alignment
-                fields[name] = offset, kind
+                fields[name] = offset, kind, detail
                 offset += width
         if offset + -offset % _POINTER_SIZE != self.size:
             raise TypeError(f"the compiler laid out another struct than {self._text!r}")
         return fields
 
-    def write(self, data: bytearray, start: int, values: Mapping[str, Any], pointers: list[tuple[int, Any]]) -> None:
-        """Fields that are absent or None stay zero. Pointers are not written, but listed with their positions."""
-        fields = self.fields
-        for name, value in values.items():
-            offset, kind = fields[name]
-            if value is None:
-                continue
-            offset += start
-            if kind is None:
-                pointers.append((offset, value))
-            elif type(kind) is struct.Struct:
-                kind.pack_into(data, offset, value)
-            elif type(kind) is _Array:
-                if len(value) > kind.length:
-                    raise ValueError(f"{name} holds at most {kind.length} numbers")
-                struct.pack_into(f"{len(value)}{kind.code}", data, offset, *value)
-            elif type(kind) is Record:
-                kind.write(data, offset, value, pointers)
-            else:
-                struct.pack_into("n", data, offset, kind[value])
 
-
-def _describe(base: str, pointer: bool, length: int, types: Mapping[str, Any]) -> tuple[Any, int, int]:
-    """A field's kind, size and alignment."""
+def _describe(base: str, pointer: bool, length: int, types: Mapping[str, Any]) -> tuple[str, Any, int, int]:
+    """A field's kind, detail, size and alignment."""
     if pointer:
-        return None, _POINTER_SIZE, _POINTER_SIZE
+        return "P", None, _POINTER_SIZE, _POINTER_SIZE
     if base in _NUMBERS:
-        number = _NUMBERS[base]
-        return _Array(number.format, length) if length else number, number.size * (length or 1), number.size
-    kind = types[base]
-    return kind, kind.size if isinstance(kind, Record) else _POINTER_SIZE, _POINTER_SIZE
+        size = struct.calcsize(_NUMBERS[base])
+        return _NUMBERS[base], length, size * (length or 1), size
+    if isinstance(record := types[base], Record):
+        return "R", record.fields, record.size, _POINTER_SIZE
+    return "C", types[base], _POINTER_SIZE, _POINTER_SIZE
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,13 +64,10 @@ class Kernel:
     def encode(self, values: Mapping[str, Any]) -> tuple[bytearray, list[tuple[int, Any]]]:
         """The struct without its pointers, and the position and the given value of each of those."""
         data = bytearray(self.arguments.size)
-        pointers: list[tuple[int, Any]] = []
-        self.arguments.write(data, 0, values, pointers)
-        return data, pointers
+        return data, _cpu.write_record(self.arguments.fields, data, values)
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(NamedTuple):
     """One command; `engine/program.h` explains the fields.
 
     A pointer is (position, target, offset in bytes). Its target is an array, or the index of one of a run's buffers.

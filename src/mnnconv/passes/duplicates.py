@@ -24,8 +24,9 @@ class Duplicates:
 
     def merge(self, node: Node) -> Sequence[Value] | None:
         """The outputs of an earlier node that computes the same, or of this one over shared weights."""
-        inputs = tuple(self._first(x) if isinstance(x, Const) else x for x in node.inputs)
-        if any(a is not b and b.type.size > SAMPLES for a, b in zip(inputs, node.inputs, strict=True)):  # type: ignore[operator]
+        inputs = tuple([self._first(x) if isinstance(x, Const) else x for x in node.inputs])
+        pairs = zip(inputs, node.inputs, strict=True)
+        if inputs != node.inputs and any(a is not b and b.type.size > SAMPLES for a, b in pairs):  # type: ignore[operator]
             return node.op.apply(*inputs)
         outputs = node.outputs
         earlier = self.nodes.setdefault(_key(node, inputs), outputs)
@@ -33,10 +34,11 @@ class Duplicates:
 
     def _first(self, x: Const) -> Const:
         if x not in self.firsts:
-            samples = x.array.flat[:: max(x.array.size // SAMPLES, 1)]
-            alike = self.alike.setdefault((x.type, samples.tobytes()), [])
-            # Only the latest few are compared, so that many near-equal constants cannot take quadratic time.
-            first = next((y for y in alike[-4:] if x.array.size <= SAMPLES or same_bits(x.array, y.array)), x)
+            array, first = x.array, x
+            samples = array if array.size < 2 * SAMPLES else array.flat[:: array.size // SAMPLES]
+            alike = self.alike.setdefault((x.dtype, x.shape, samples.tobytes()), [])
+            if alike:  # only the latest few are compared, so that many near-equal constants cannot take quadratic time
+                first = next((y for y in alike[-4:] if samples is array or same_bits(array, y.array)), x)
             if first is x:
                 alike.append(x)
             self.firsts[x] = first

@@ -11,6 +11,7 @@ import numpy as np
 from mnnconv import passes
 from mnnconv.errors import Problem, UnsupportedError
 from mnnconv.ir import Graph, Node, Type, Value, specialize
+from mnnconv.memory import collector_paused
 from mnnconv.runtime.accelerator import Accelerator, QueuedProgram
 from mnnconv.runtime.backend import Backend, Program, Timing
 from mnnconv.runtime.host import HostProgram, read
@@ -52,7 +53,9 @@ class Executor:
 
     def plan(self, shapes: Sequence[tuple[int, ...]]) -> Plan:
         key = tuple(shapes)
-        plan = self._plans.pop(key, None) or Plan(self._specialized(key), self.backends, self._fallbacks)
+        if (plan := self._plans.pop(key, None)) is None:
+            with collector_paused():
+                plan = Plan(self._specialized(key), self.backends, self._fallbacks)
         self._plans[key] = plan  # a dict keeps its order, so the first is the least recently used
         if len(self._plans) > MAX_PLANS:
             del self._plans[next(iter(self._plans))]

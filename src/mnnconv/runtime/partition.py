@@ -118,7 +118,7 @@ def _static(node: Node) -> bool:
 
 
 def assign(node: Node, backends: Sequence[Backend]) -> Backend | None:
-    if not _static(node) or not all(t.size for t in (*node.types, *(x.type for x in node.inputs))):
+    if not all(all(t.shape) for t in (*node.types, *node.inputs)):  # a size is unknown, or zero
         return None
     return next((backend for backend in backends if backend.supports(node)), None)
 

@@ -72,4 +72,4 @@ def sized(data: np.ndarray | None, *dims: int) -> np.ndarray:
     count = math.prod(dims)
     if data is None or data.size < count or min(dims, default=0) < 0:
         raise ShapeError(f"{0 if data is None else data.size} numbers are stored for a tensor of dims {list(dims)}")
-    return data.reshape(-1)[:count].reshape(dims)
+    return data if data.shape == dims else data.reshape(-1)[:count].reshape(dims)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import struct
-from typing import Any, TypeVar, cast
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
 
 import flatbuffers
 import numpy as np
@@ -11,7 +12,7 @@ from flatbuffers import number_types
 
 from mnnconv.errors import InvalidModelError, UnsupportedError
 from mnnconv.schema.tables import Net
-from mnnconv.schema.tables.base import Array, Field, Kind, Scalar, Table, Union, Unlisted, Vector, fields, is_absent
+from mnnconv.schema.tables.base import Array, Kind, Scalar, Table, Union, Unlisted, Vector, fields, is_absent
 
 T = TypeVar("T", bound=Table)
 
@@ -32,7 +33,8 @@ _FLAGS = {
         number_types.Float32Flags,
     )
 }
-_unsigned = flatbuffers.packer.uoffset.unpack_from
+_unsigned, _signed = flatbuffers.packer.uoffset.unpack_from, flatbuffers.packer.soffset.unpack_from
+_short = flatbuffers.packer.voffset.unpack_from
 
 
 class _Damaged(ValueError):
@@ -47,17 +49,26 @@ def decode(data: bytes | memoryview) -> Net:
 def decode_table(data: bytes | memoryview, root: type[T]) -> T:
     decoder = _Decoder(data)
     try:
-        return cast("T", decoder.table(root, flatbuffers.table.Table(data, 0).Indirect(0), 0))
+        return cast("T", decoder.table(root, _unsigned(data, 0)[0], 0))
     except _Damaged as error:
         raise InvalidModelError(f"not an MNN model, or a damaged one: {error}") from None
     except (struct.error, TypeError, ValueError):
         raise InvalidModelError("not an MNN model, or one that was cut short: it points outside itself") from None
 
 
+class _Layout(NamedTuple):
+    """What the tables with one vtable share. `unpack` gives all their numbers and offsets at once, as `names`."""
+
+    unpack: Callable[[bytes | memoryview, int], tuple[Any, ...]]
+    names: list[str]
+    #: The fields that are more than a plain number, each with its place.
+    others: list[tuple[str, Kind, int]]
+
+
 class _Decoder:
     def __init__(self, data: bytes | memoryview) -> None:
         self.data = data
-        self.layouts: dict[tuple[type[Table], int], list[tuple[Field, int, int]]] = {}
+        self.layouts: dict[tuple[type[Table], int], _Layout] = {}
         # Offsets may share a target, which would let a small file describe an enormous net.
         self.bytes_left = 2 * len(data)
         self.tables_left = MAX_TABLES
@@ -67,55 +78,72 @@ class _Decoder:
         self.bytes_left -= 4
         if depth > MAX_DEPTH or self.tables_left < 0:
             raise _Damaged("its tables are too many or nested too deeply")
-        present = {}
-        for field, offset, tag_offset in self._layout(cls, position):
-            kind = field.kind
-            if isinstance(kind, Union):
-                tag = self.value(kind.tag, position + tag_offset, depth) if tag_offset else "NONE"
+        key = cls, position - _signed(self.data, position)[0]
+        unpack, names, others = self.layouts.get(key) or self.layouts.setdefault(key, self._layout(*key))
+        present = dict(zip(names, unpack(self.data, position), strict=True))
+        for name, kind, place in others:
+            if type(kind) is Scalar:
+                present[name] = kind.held(present[name])
+                continue
+            if type(kind) is Union:
+                tag = kind.tag.held(present.pop(f"{name} tag", 0))
                 if tag not in Table.named:
-                    present[field.name] = None if tag == "NONE" else Unlisted(tag=tag)
+                    present[name] = None if tag == "NONE" else Unlisted(tag=tag)
                     continue
                 kind = Table.named[tag]
-            present[field.name] = self.value(kind, position + offset, depth)
+            present[name] = self._target(kind, position + place + present[name], depth)
         return cls(**present)
 
-    def _layout(self, cls: type[Table], position: int) -> list[tuple[Field, int, int]]:
-        """The present fields, each with its offset and that of the slot before it. Tables share these."""
-        vtable = position - flatbuffers.packer.soffset.unpack_from(self.data, position)[0]
-        if (cls, vtable) not in self.layouts:
-            offset = flatbuffers.table.Table(self.data, position).Offset
-            self.layouts[cls, vtable] = [
-                (field, at, offset(2 + 2 * field.slot)) for field in fields(cls) if (at := offset(4 + 2 * field.slot))
-            ]
-        return self.layouts[cls, vtable]
+    def _layout(self, cls: type[Table], vtable: int) -> _Layout:
+        if vtable < 0:
+            raise ValueError(vtable)
+        declared = fields(cls)
+        slots = min(max(0, _short(self.data, vtable)[0] // 2 - 2), declared[-1].slot + 1 if declared else 0)
+        places = dict(enumerate(struct.unpack_from(f"<{slots}H", self.data, vtable + 4)))
+        stored, others = [], []
+        for name, slot, kind, _ in declared:
+            if place := places.get(slot):
+                stored.append((place, name, kind.code if isinstance(kind, Scalar) else "I"))
+                if isinstance(kind, Union) and places[slot - 1]:
+                    stored.append((places[slot - 1], f"{name} tag", kind.tag.code))
+                if not isinstance(kind, Scalar) or kind.names:
+                    others.append((name, kind, place))
+        stored.sort()
+        form, end = "<", 0
+        for place, _, code in stored:
+            if place < end:
+                raise _Damaged("the fields of a table overlap")
+            form, end = f"{form}{place - end}x{code}", place + struct.calcsize(f"<{code}")
+        return _Layout(struct.Struct(form).unpack_from, [name for _, name, _ in stored], others)
 
-    def value(self, kind: Kind, position: int, depth: int) -> Any:
-        if isinstance(kind, Scalar):
-            return kind.held(_FLAGS[kind.dtype].packer_type.unpack_from(self.data, position)[0])
-        position += _unsigned(self.data, position)[0]
-        if isinstance(kind, Array):
-            return self._array(kind.dtype, position)
-        if isinstance(kind, Vector):
-            element = kind.element
-            if isinstance(element, Scalar):
-                return list(map(element.held, self._array(element.dtype, position).tolist()))
-            count = len(self._array(np.dtype("<u4"), position))
-            return [self.value(element, position + 4 * i, depth) for i in range(1, count + 1)]
+    def _target(self, kind: Any, position: int, depth: int) -> Any:
+        """What an offset leads to."""
+        if type(kind) is Array:
+            return np.frombuffer(self.data, kind.dtype, self._count(position, kind.dtype.itemsize), position + 4)
         if kind is str:
-            text = self._array(np.dtype("u1"), position).tobytes()
-            end = position + 4 + len(text)
+            end = position + 4 + self._count(position, 1)
             if self.data[end : end + 1] != b"\0":
                 raise _Damaged("a string has no end")
-            return text.decode(errors="replace")
-        return self.table(cast("type[Table]", kind), position, depth + 1)
+            return str(self.data[position + 4 : end], errors="replace")
+        if type(kind) is not Vector:
+            return self.table(kind, position, depth + 1)
+        element, start = kind.element, position + 4
+        if type(element) is Scalar:
+            count = self._count(position, element.dtype.itemsize)
+            numbers = struct.unpack_from(f"<{count}{element.code}", self.data, start)
+            return list(map(element.held, numbers) if element.names else numbers)
+        offsets = struct.unpack_from(f"<{self._count(position, 4)}I", self.data, start)
+        return [self._target(element, start + 4 * i + offset, depth) for i, offset in enumerate(offsets)]
 
-    def _array(self, dtype: np.dtype, position: int) -> np.ndarray:
-        count = _unsigned(self.data, position)[0]
-        array = np.frombuffer(self.data, dtype, count, position + 4)
-        self.bytes_left -= array.nbytes
+    def _count(self, position: int, itemsize: int) -> int:
+        """The length of a vector that lies within the data."""
+        count: int = _unsigned(self.data, position)[0]
+        if position + 4 + count * itemsize > len(self.data):
+            raise ValueError(count)
+        self.bytes_left -= count * itemsize
         if position % 4 or self.bytes_left < 0:
             raise _Damaged("its vectors are misaligned or overlap")
-        return array
+        return count
 
 
 def encode(root: Table) -> memoryview:

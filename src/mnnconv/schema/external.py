@@ -12,6 +12,7 @@ import numpy as np
 
 from mnnconv.errors import InvalidModelError
 from mnnconv.files import PathLike, reading
+from mnnconv.memory import allocate
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import PAYLOADS
 from mnnconv.schema.tables.base import Array, fields
@@ -29,9 +30,9 @@ def weight_path(model: PathLike) -> Path:
 
 
 def read_whole(path: PathLike) -> memoryview:
-    """NumPy asks for huge pages, so a large file is read into its memory in half the time that `bytes` takes."""
+    """Into huge pages a large file is read in half the time that `bytes` takes."""
     with reading(path) as file:
-        data = np.empty(os.fstat(file.fileno()).st_size, np.uint8).data
+        data = allocate(os.fstat(file.fileno()).st_size).data
         count = file.readinto(data)  # type: ignore[attr-defined]
         rest = file.read()  # all of a pipe, which has no size
     return memoryview(bytes(data[:count]) + rest) if rest else data[:count].toreadonly()

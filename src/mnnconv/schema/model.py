@@ -13,6 +13,7 @@ import numpy as np
 from mnnconv.errors import InvalidModelError
 from mnnconv.files import PathLike, staged, writing
 from mnnconv.ir import Graph
+from mnnconv.memory import collector_paused
 from mnnconv.schema import codec, external
 from mnnconv.schema import tables as t
 from mnnconv.schema.lowering import lower
@@ -74,6 +75,7 @@ def write(
     return save(net, path, external_weights=external_weights)
 
 
+@collector_paused()
 def read(path: PathLike) -> Model:
     net = load(path)
     with _about(path):

@@ -19,6 +19,7 @@ MAX_NESTING = 16
 # Subgraphs are raised anew at each use, so nesting multiplies the work. It may reach this many times the file's ops.
 MAX_REPEATS = 64
 
+_HELD_AS_INT32 = frozenset({BOOL, I64})
 _KEEP_RANK = frozenset({"ConvertTensor", "Cast", "Identity", "BinaryOp", "UnaryOp", "Padding", "Scale", "Permute"})
 
 # What parameters that fit no real op cause in the code that trusts them.
@@ -41,7 +42,8 @@ def raise_net(net: t.Net) -> tuple[Graph, dict[str, str]]:
     main = t.SubGraphProto(nodes=net.oplists, tensors=net.tensorName, outputs=output_indexes(net))
     main.extraTensorDescribe = net.extraTensorDescribe
     raising = _Raising(net)
-    results = raising.call(main, fed)
+    with np.errstate(all="ignore"):
+        results = raising.call(main, fed)
     makers = {net.tensorName[index]: op for op in net.oplists for index in op.outputIndexes}
     for name, op in makers.items():
         if op.type == "Identity" and op.inputIndexes:
@@ -55,7 +57,7 @@ def _images(net: t.Net) -> set[int]:
     """The tensors that reach an op on images with their rank unchanged. An input of unknown rank has no dims."""
     images: set[int] = set()
     for op in reversed(net.oplists):
-        on_images = isinstance(op.main, t.Convolution2D | t.Pool | t.Interp)
+        on_images = isinstance(op.main, (t.Convolution2D, t.Pool, t.Interp))
         if on_images or (op.type in _KEEP_RANK and not images.isdisjoint(op.outputIndexes)):
             images.update(op.inputIndexes[:1])
     return images
@@ -145,10 +147,10 @@ class _Raising:
     ) -> list[Tagged]:
         site = Site(op, [x.tag for x in inputs], self.subgraphs, self.call)
         try:
-            with named(op.name or ""), np.errstate(all="ignore"):
-                result = annotations.raised(RULES.raisings[op.type], site, *(x.value for x in inputs))
+            with named(op.name or ""):
+                result = annotations.raised(RULES.raisings[op.type], site, *[x.value for x in inputs])
                 values = [result] if isinstance(result, Value) else list(result)
-                values = [y.astype(computed_dtype(BOOL)) if y.dtype in (BOOL, I64) else y for y in values]
+                values = [y.astype(computed_dtype(BOOL)) if y.dtype in _HELD_AS_INT32 else y for y in values]
             if len(values) < len(op.outputIndexes):
                 raise ShapeError(f"it has {len(op.outputIndexes)} outputs")
         except _MALFORMED as error:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import Const, Graph, Op, Operand, ShapeError, Type, Value
@@ -80,8 +80,7 @@ class Target:
         return Native(kind, table, self.types, layouts).apply(*inputs)
 
 
-@dataclass(frozen=True)
-class Tagged:
+class Tagged(NamedTuple):
     """A tensor of a file being read. The value has the dims as the file lists them, whatever the tag."""
 
     value: Value

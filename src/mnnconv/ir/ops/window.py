@@ -28,7 +28,7 @@ class Windowed(Op):
 
     def extents(self, kernel: Sequence[int]) -> tuple[int, ...]:
         """How many cells a dilated window spans."""
-        return tuple((k - 1) * d + 1 for k, d in zip(kernel, self.dilations, strict=True))
+        return tuple([(k - 1) * d + 1 for k, d in zip(kernel, self.dilations, strict=True)])
 
     def explicit_pads(self, sizes: Sequence[int], kernel: Sequence[int]) -> Pairs:
         if not isinstance(self.pads, str):

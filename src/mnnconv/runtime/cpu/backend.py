@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from mnnconv.ir import BOOL, U8, Graph, Node, ShapeError, Value
 from mnnconv.kernels import _cpu
+from mnnconv.memory import allocate
 from mnnconv.runtime.backend import Timing, flops
 from mnnconv.runtime.cpu import registry
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.elementwise import narrow, widen
 from mnnconv.runtime.cpu.flow import Flow
 from mnnconv.runtime.cpu.machine import Machine, usable_cores
-from mnnconv.runtime.cpu.memory import Arenas, Prepared, allocate
+from mnnconv.runtime.cpu.memory import Arenas, Prepared
 from mnnconv.runtime.cpu.script import Script
 from mnnconv.runtime.planning.tensor import Tensor
 from mnnconv.runtime.planning.views import relaid
@@ -77,8 +78,7 @@ def _bind_output(b: Builder, y: Value, slot: int) -> None:
     tensor.buffer.slot = slot
 
 
-@dataclass(frozen=True, slots=True)
-class _Span:
+class _Span(NamedTuple):
     """A step's nodes, how it runs, and where its commands end."""
 
     nodes: Sequence[Node]

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 
 from mnnconv.ir import Const
+from mnnconv.memory import ALIGNMENT, allocate
 from mnnconv.runtime.cpu.machine import Machine
-from mnnconv.runtime.cpu.memory import Prepared, allocate
-from mnnconv.runtime.cpu.script import ALIGNMENT, Script
+from mnnconv.runtime.cpu.memory import Prepared
+from mnnconv.runtime.cpu.script import Script
 from mnnconv.runtime.planning.flow import Flow
-from mnnconv.runtime.planning.tensor import Tensor
+from mnnconv.runtime.planning.tensor import Buffer, Tensor
 from mnnconv.runtime.planning.views import Views
 
 
@@ -30,12 +31,12 @@ class Builder(Script, Views):
 
         From constants it is computed once for all plans of the model, and otherwise in each run.
         """
-        result = Tensor.empty((size,))
+        result = Tensor(Buffer(4 * size), (size,), (1,))
         origins = [x.buffer.origin for x in sources if x.buffer.origin]
         if len(origins) < len(sources):
             fill(self, result)
             return result
-        key = (form, *((how, x.offset, x.shape, x.strides) for (_, how), x in zip(origins, sources, strict=True)))
+        key = (form, *[(how, x.offset, x.shape, x.strides) for (_, how), x in zip(origins, sources, strict=True)])
         origin = result.buffer.origin = origins[0][0], key
         result.buffer.array = self._prepared.get(origin[0], {}).get(key)
         if result.buffer.array is not None:

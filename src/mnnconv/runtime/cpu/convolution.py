@@ -49,6 +49,8 @@ def _convolve(b: Builder, conv: Convolution, y: Tensor) -> str:
     if conv.groups > 1:
         _grouped(b, conv, y)
         return "grouped"
+    if conv.is_pointwise and y.shape[-1] > b.machine.lanes // 2:
+        return linear(b, conv.x, conv.w.transpose((conv.w.rank - 1, 0)), y, conv.post)
     tiling, share = winograd.choose(b.machine, conv), narrow.share_of_work(b.machine, conv, y)
     if share <= 1 and share * winograd.cost(b.machine, conv, None) <= winograd.cost(b.machine, conv, tiling):
         narrow.emit(b, conv, y)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from mnnconv.ir import Value
@@ -12,7 +12,7 @@ from mnnconv.runtime.planning.tensor import Tensor
 from mnnconv.runtime.planning.views import adjacent
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Epilogue:
     """A layer's stages as tensors. The residual has the shape of the output as the kernel sees it, channels last."""
 
@@ -22,15 +22,17 @@ class Epilogue:
     @staticmethod
     def of(b: Builder, layer: Layer, bias: Value | None = None, channels: int = -1) -> Epilogue:
         """`channels` is the axis of the layer's output that the kernel sees last."""
-        vectors = {"bias": bias, "slope": layer.slope, **dict(zip(("scale", "shift"), layer.affine, strict=False))}
-        fields: dict[str, Any] = {name: adjacent(b, b[value]) for name, value in vectors.items() if value}
-        fields |= {"low": layer.clip.low, "high": layer.clip.high, "function": layer.function, "alpha": layer.alpha}
+        clip = layer.clip
+        fields: dict[str, Any] = {"low": clip.low, "high": clip.high, "function": layer.function, "alpha": layer.alpha}
+        for name, value in zip(("bias", "slope", "scale", "shift"), (bias, layer.slope, *layer.affine), strict=False):
+            if value:
+                fields[name] = adjacent(b, b[value])
         if not layer.residual:
             return Epilogue(fields)
         return Epilogue(fields, adjacent(b, b[layer.residual].broadcast(layer.output.type.sizes).move(channels, -1)))
 
     def with_residual(self, residual: Tensor | None) -> Epilogue:
-        return replace(self, residual=residual)
+        return Epilogue(self.fields, residual)
 
     def arguments(self, residual_stride: int | None = None) -> dict[str, Any]:
         """By default the residual's stride is the pitch of its rows."""

@@ -22,7 +22,7 @@ MAX_BLOCK_ROWS = 1024
 CACHE_LINE_FLOATS = 16
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Panels:
     """The layout of a [depth, columns] matrix that `matrix` in `gemm.h` describes."""
 
@@ -83,10 +83,10 @@ class Panels:
 
 
 def _row_major(shape: Sequence[int], unit: int) -> Sizes:
-    return tuple(unit * math.prod(shape[i + 1 :]) for i in range(len(shape)))
+    return tuple([unit * math.prod(shape[i + 1 :]) for i in range(len(shape))]) if shape else ()
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Matrices:
     """Packed matrices. `strides` lead from one to the next along the leading axes of a product's result."""
 
@@ -101,12 +101,16 @@ def pack(b: Builder, w: Tensor, batch_rank: int = 0) -> Matrices:
     layout = Panels.of(b.machine, math.prod(w.shape[batch_rank:-1]), w.shape[-1])
     size = math.prod(batch) * layout.size
     data = b.prepare([w], ("panels", batch_rank), size, lambda script, data: layout.fill(script, w, data, batch_rank))
+    if not batch:
+        return Matrices(layout, data)
     strides = _row_major(batch, layout.size)
     return Matrices(layout, data, tuple(stride if n > 1 else 0 for n, stride in zip(batch, strides, strict=True)))
 
 
 def depth_offsets(x: Tensor, first_axis: int) -> Tensor | None:
     """The offset of each element of the axes from `first_axis` on, or None if they are consecutive."""
+    if x.rank == first_axis + 1 and x.adjacent:
+        return None
     loops = merge_axes(x.shape[first_axis:], x.strides[first_axis:])
     if not loops or (len(loops) == 1 and loops[0][1] == 1):
         return None

@@ -88,10 +88,10 @@ FUSIONS: list[Callable[[Flow, Node], Step | None]] = [attention.match, separable
 
 def supports(node: Node) -> bool:
     entry = ENTRIES.get(type(node.op))
-    if entry is None or any(x.dtype not in entry.dtypes for x in node.inputs[node.op.data]):
+    if entry is None or not {x.dtype for x in node.inputs[node.op.data]}.issubset(entry.dtypes):
         return False
-    types = [*(x.type for x in node.inputs), *node.types]
-    fits = all(len(t.shape) <= MAX_RANK and math.prod(t.sizes) <= INT_MAX for t in types)
+    shapes = [t.shape for t in (*node.inputs, *node.types)]
+    fits = max(map(len, shapes)) <= MAX_RANK and max(map(math.prod, shapes)) <= INT_MAX  # type: ignore[arg-type]
     return fits and all(x.dtype in ANY or isinstance(x, Const) for x in node.inputs) and entry.condition(node)
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from mnnconv.kernels.calls import Call, Kernel
+from mnnconv.memory import ALIGNMENT
 from mnnconv.runtime.arena import Lifetime, place
 from mnnconv.runtime.cpu.loops import loops_of, walk_of
 from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.runtime.planning.tensor import Buffer, Tensor
 
-ALIGNMENT = 64
 # Handing a task to another thread costs about a microsecond, so a task gets at least a few times that in cycles.
 MIN_TASK_WORK = 8000
 # More tasks than threads let a fast thread take over from a slow one.

@@ -99,7 +99,7 @@ def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Con
     pitch = gemm.odd_lines(channels) if channels % 128 == 0 else machine.padded(channels)
 
     arguments: dict[str, Any] = {}
-    x = expand.patches(b) if expand else adjacent(b, conv.x)
+    x = expand.patches(b) if expand and not expand.is_pointwise else adjacent(b, (expand or conv).x)
     if expand:
         arguments |= _product(b, "expand", expand) | {"depth_offsets": gemm.depth_offsets(x, 3)}
     taps = conv.w.split(-1).move(0, -1)

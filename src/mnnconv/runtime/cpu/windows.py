@@ -16,7 +16,7 @@ from mnnconv.runtime.planning.views import adjacent, padded
 FEW_CHANNELS = 4
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Convolution:
     """Channels are last: `x` is [N, ..., C], `w` is [outputs, ..., C / groups], and `shape` is that of the result.
 
@@ -39,7 +39,7 @@ class Convolution:
         assert isinstance(op, ops.Conv)
         source, weights, bias = layer.node.inputs
         x, w = x or b[source].move(1, -1), b[weights].move(1, -1)
-        pads = tuple(before for before, _ in op.explicit_pads(x.shape[1:-1], w.shape[1:-1]))
+        pads = tuple([before for before, _ in op.explicit_pads(x.shape[1:-1], w.shape[1:-1])])
         batch, channels, *sizes = layer.output.type.sizes
         post = Epilogue.of(b, layer, bias, channels=1)
         return Convolution(x, w, (batch, *sizes, channels), op.strides, op.dilations, pads, op.groups, post)
@@ -51,6 +51,11 @@ class Convolution:
     @property
     def is_depthwise(self) -> bool:
         return len(self.kernel) <= 2 and self.groups == self.x.shape[-1] == self.shape[-1] > 1
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Each pixel of the result comes from the pixel of the input at its place."""
+        return self.x.shape[:-1] == self.shape[:-1] and {*self.kernel, *self.strides} == {1} and not any(self.pads)
 
     def planar(self) -> Convolution:
         """A 1-D convolution as one over images of a single line."""

@@ -8,6 +8,7 @@ from mnnconv.ir import F32, Const, Node, Op, Value, ops
 from mnnconv.runtime.planning.flow import Flow
 
 NO_CLIP = ops.Clip()
+_CLIP_NAMES = {ops.RELU: "relu", ops.RELU6: "relu6"}
 
 
 @dataclass
@@ -95,4 +96,4 @@ def _per_channel(node: Node, kind: type[ops.PerChannel], axis: int | None) -> bo
 
 
 def _clip_name(clip: ops.Clip) -> str:
-    return {ops.RELU: "relu", ops.RELU6: "relu6"}.get(clip, "clip")
+    return _CLIP_NAMES.get(clip, "clip")

@@ -7,7 +7,7 @@ a certain layout gets a copy only if the view does not already have it.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,14 +57,8 @@ class Tensor:
             array = array.astype(np.int32)
         elif not array.flags.aligned:
             array = array.copy()
-        strides = tuple(stride // array.itemsize for stride in array.strides)
-        return Tensor(
-            Buffer(array.nbytes, array, origin=(source, source.serial) if source else None),
-            array.shape,
-            strides,
-            0,
-            array.itemsize,
-        )
+        buffer, itemsize = Buffer(array.nbytes, array, 0, (source, source.serial) if source else None), array.itemsize
+        return Tensor(buffer, array.shape, tuple([stride // itemsize for stride in array.strides]), 0, itemsize)
 
     @property
     def rank(self) -> int:
@@ -95,18 +89,19 @@ class Tensor:
         rows = merge_axes(self.shape[:-1], self.strides[:-1])
         return None if len(rows) > 1 or not self.adjacent else rows[0][1] if rows else self.shape[-1]
 
-    def view(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Tensor:
+    def view(self, shape: Iterable[int], strides: Iterable[int], shift: int = 0) -> Tensor:
         return Tensor(self.buffer, tuple(shape), tuple(strides), self.offset + shift, self.itemsize)
 
     def transpose(self, perm: Sequence[int]) -> Tensor:
         """An axis that `perm` leaves out is dropped: only its first element remains."""
-        return self.view([self.shape[i] for i in perm], [self.strides[i] for i in perm])
+        return self.view(map(self.shape.__getitem__, perm), map(self.strides.__getitem__, perm))
 
     def move(self, axis: int, to: int) -> Tensor:
         """With one axis at another position; -1 is the last."""
-        perm = list(range(self.rank))
-        perm.insert(to % self.rank, perm.pop(axis))
-        return self.transpose(perm)
+        shape, strides, to = list(self.shape), list(self.strides), to % len(self.shape)
+        shape.insert(to, shape.pop(axis))
+        strides.insert(to, strides.pop(axis))
+        return self.view(shape, strides)
 
     def slice(self, axis: int, start: int | None, end: int | None, step: int = 1) -> Tensor:
         kept = range(self.shape[axis])[start:end:step]
@@ -151,9 +146,10 @@ def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[list[int]]
     """
     loops: list[list[int]] = []
     continued = None
-    for extent, *steps in zip(reversed(shape), *map(reversed, strides), strict=True):
-        if extent == 1:
+    for axis in reversed(range(len(shape))):
+        if (extent := shape[axis]) == 1:
             continue
+        steps = [view[axis] for view in strides]
         if steps == continued:
             loops[-1][0] *= extent
         else:

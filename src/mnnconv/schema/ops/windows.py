@@ -12,7 +12,7 @@ MAX_WINDOW = 1 << 16
 
 
 def check_window(*numbers: int) -> None:
-    if not all(0 <= n <= MAX_WINDOW for n in numbers):
+    if numbers and not 0 <= min(numbers) <= max(numbers) <= MAX_WINDOW:
         raise ShapeError(f"a kernel size, stride or pad is not between 0 and {MAX_WINDOW}")
 
 

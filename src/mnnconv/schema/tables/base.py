@@ -7,11 +7,12 @@ array types, which are for bulk data, as a view of the file. An empty vector is 
 from __future__ import annotations
 
 import functools
+import operator
+import sys
 import types
 import typing
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, dataclass_transform
+from typing import Annotated, Any, ClassVar, NamedTuple, dataclass_transform
 
 import numpy as np
 
@@ -21,6 +22,7 @@ class Scalar:
 
     def __init__(self, dtype: str, names: str = "") -> None:
         self.dtype = np.dtype(dtype)
+        self.code = "q" if self.dtype == np.int64 else self.dtype.char  # as the `struct` module knows it
         self.names: dict[int, str] = {}
         number = -1
         for entry in names.split():
@@ -56,8 +58,7 @@ class Union:
     tag: Scalar
 
 
-@dataclass(frozen=True)
-class Field:
+class Field(NamedTuple):
     name: str
     slot: int
     kind: Kind
@@ -99,7 +100,7 @@ Uint8s = Annotated[np.ndarray | None, Array(np.dtype("u1"))]
 Uint16s = Annotated[np.ndarray | None, Array(np.dtype("<u2"))]
 Uint32s = Annotated[np.ndarray | None, Array(np.dtype("<u4"))]
 
-_PLAIN: dict[Any, Kind] = {int: Scalar("<i4"), float: Scalar("<f4"), bool: Scalar("?")}
+_PLAIN: dict[str, Kind] = {"int": Scalar("<i4"), "float": Scalar("<f4"), "bool": Scalar("?"), "str": str}
 
 
 def fields(table: type[Table]) -> tuple[Field, ...]:
@@ -109,24 +110,22 @@ def fields(table: type[Table]) -> tuple[Field, ...]:
 @functools.cache
 def _fields(table_name: str) -> tuple[Field, ...]:
     table = Table.named[table_name]
-    hints = typing.get_type_hints(table, localns=Table.named, include_extras=True)
-    del hints["named"]
     found: list[Field] = []
     slot = -1
-    for name, hint in hints.items():
-        kind = _kind(hint)
+    for name, annotation in table.__annotations__.items():
+        kind = _kind(annotation, sys.modules[table.__module__])
         slot += 2 if isinstance(kind, Union) else 1
         found.append(Field(name, slot, kind, getattr(table, name)))
     return tuple(found)
 
 
-def _kind(hint: Any) -> Kind:
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if origin is Annotated:
-        return arguments[1]
-    if origin is Sequence:
-        return Vector(_kind(arguments[0]))
-    return arguments[0] if origin in (types.UnionType, typing.Union) else _PLAIN.get(hint, hint)
+def _kind(annotation: str, module: types.ModuleType) -> Kind:
+    """Read from its text, as `typing.get_type_hints` would take a tenth of the time in which a small model loads."""
+    annotation = annotation.removesuffix(" | None")
+    if annotation.startswith("Sequence["):
+        return Vector(_kind(annotation.removeprefix("Sequence[").removesuffix("]"), module))
+    known = _PLAIN.get(annotation) or Table.named.get(annotation)
+    return known or operator.attrgetter(annotation)(module).__metadata__[0]
 
 
 def is_absent(value: Any) -> bool:

@@ -207,7 +207,7 @@ def test_skipping(run, tmp_path):
     tables = {op.name: op.main for op in schema.load(tmp_path / "int8.mnn").oplists}
     assert tables["block/project"].weight is not None
     assert tables["stem"].weight is None
-    with pytest.raises(UsageError, match="no layer 'steam' to skip.*'stem'"):
+    with pytest.raises(UsageError, match=r"no layer 'steam' to skip.*'stem'"):
         run(graph_of(residual), skip=["steam"])
     with pytest.raises(UsageError, match="every layer is skipped"):
         run(graph_of(residual), skip=["*"])

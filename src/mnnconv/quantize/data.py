@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from types import EllipsisType
 from typing import TypeVar
 
 import numpy as np
@@ -104,7 +105,8 @@ def _pictures(
 ) -> tuple[list[Sample], int]:
     """The files that decode, whatever their names. With a limit, only as many are tried as it takes."""
     order = dict.fromkeys([*spread(files, limit), *files])
-    good, skipped, reason = [], 0, "it is empty"
+    good: list[Path] = []
+    skipped, reason = 0, "it is empty"
     for file in order:
         if len(good) == limit:
             break
@@ -158,7 +160,7 @@ def _members(file: Path, inputs: Sequence[Value], scratch: Path) -> dict[str, Pa
     return members
 
 
-def _indexes(file: Path, x: Value, shape: tuple[int, ...]) -> Sequence[object]:
+def _indexes(file: Path, x: Value, shape: tuple[int, ...]) -> Sequence[int | slice | EllipsisType | None]:
     """How to cut an array into samples of `x`: along an extra first axis, or along its batch axis."""
     if shape and x.type.admits(shape[1:]):
         return range(shape[0])

@@ -43,7 +43,7 @@ def pack(groups: Groups) -> t.IDSTQuan:
     if groups.bits < 8:
         indexes = np.packbits(np.unpackbits(indexes[:, None], axis=1)[:, 8 - groups.bits :])
     dims = np.array(groups.integers.shape, "<u4" if wide else "<u2")
-    parts = [np.uint8([2]), dims, np.uint8([2 * half % 256]), np.arange(-half, half).astype(I8), indexes]
+    parts = [np.array([2], U8), dims, np.array([2 * half % 256], U8), np.arange(-half, half).astype(I8), indexes]
     table = t.IDSTQuan(type=DENSE, quantScale=1.0, aMaxOrBits=groups.bits, shapeInt32=wide)
     table.buffer = np.concatenate([part.view(I8) for part in parts])
     table.alpha = groups.scale.astype(F32)

@@ -21,7 +21,7 @@ from mnnconv.schema.weights import Int8Weights
 ENTER, RESULT, LEAVE = "Enter", "Result", "Leave"
 
 REARRANGING = (ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Transpose)
-_ARITHMETIC = tuple(map(ops.Binary, ("add", "sub", "mul")))
+_ARITHMETIC = (ops.Binary("add"), ops.Binary("sub"), ops.Binary("mul"))
 # Stock's depthwise kernel puts this in place of any smaller scale, and adds the bias in int32.
 _LEAST_DEPTHWISE_SCALE, _MAX_DEPTHWISE_BIAS = 1.001e-6, 2.0**30
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from copy import copy
+
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
@@ -94,7 +96,8 @@ def raise_integer_conv(site: Site, q: Value) -> Value:
     else:
         raise UnsupportedError("an integer convolution without scales")
     if site.op.type == "DepthwiseConvInt8":
-        site.op = t.Op(**vars(site.op) | {"type": "ConvolutionDepthwise"})
+        site.op = copy(site.op)
+        site.op.type = "ConvolutionDepthwise"
     y = raise_conv(site, ops.Dequantize()(q, *before.parameters()), w, Const(bias))
     clamped = Grid(after.scale, after.zero, integer.clampMin, integer.clampMax)
     y = rounded_layer(y, before, clamped)

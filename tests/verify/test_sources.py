@@ -1,11 +1,14 @@
 import os
+import signal
 
 import numpy as np
 import pytest
 
+from mnnconv import InvalidModelError
 from mnnconv.frontends.selection import Selection
+from mnnconv.frontends.tensorflow import saved
 from mnnconv.verify import sources
-from mnnconv.verify.sources import onnx as onnx_source
+from mnnconv.verify.sources import apart
 from tests.support.commands import save_onnx
 
 X = np.float32([-1, 4])
@@ -22,13 +25,34 @@ def test_onnx_inputs_take_the_declared_dtype(tmp_path):
     assert sources.run("ONNX", path, {"x": X}, ["y"], Selection())["y"].dtype == np.float64
 
 
-def test_a_framework_prints_nothing_and_fails_in_one_line(tmp_path, monkeypatch, capfd):
-    def noisy(*_):
-        os.write(1, b"banner")
-        os.write(2, b"warning")
-        raise RuntimeError("first\n  second")
+def test_a_framework_fails_in_one_line(tmp_path):
+    path = save_onnx(tmp_path / "m.onnx", "net (float[2] x) => (float[2] y) { y = my.Unknown(x) }")
+    with pytest.raises(sources.SourceError, match=r"^onnxruntime could not run .*m\.onnx: [^\n]*$"):
+        apart.call(sources.run, "ONNX", path, {"x": X}, ["y"], Selection())
 
-    monkeypatch.setattr(onnx_source, "run", noisy)
-    with pytest.raises(sources.SourceError, match=r"onnxruntime could not run .*: first second$"):
-        sources.run("ONNX", tmp_path, {}, [], Selection())
+
+def _noisy(framework, path, crashes):
+    os.write(1, b"banner")
+    os.write(2, b"warning")
+    if crashes:
+        signal.raise_signal(signal.SIGKILL)
+    return framework
+
+
+def test_a_framework_prints_nothing_and_its_crash_is_an_error(tmp_path, capfd):
+    with pytest.raises(sources.SourceError, match=r"LiteRT could not run .*: it crashed \(Killed") as raised:
+        apart.call(_noisy, "TFLITE", tmp_path, True)
+    assert raised.value.exit_code == 4
+    assert apart.call(_noisy, "TFLITE", tmp_path, False) == "TFLITE"
+    assert tuple(capfd.readouterr()) == ("", "")
+
+
+def test_tensorflow_prints_nothing_while_it_loads_a_model(tmp_path, monkeypatch, capfd):
+    def serve(path):
+        _noisy("TF", path, crashes=False)
+        raise InvalidModelError("no model")
+
+    monkeypatch.setattr(saved, "serve", serve)
+    with pytest.raises(InvalidModelError, match="no model"):
+        saved.read(tmp_path)
     assert tuple(capfd.readouterr()) == ("", "")

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +25,7 @@ from mnnconv.verify import sources
 from mnnconv.verify.guessing import FLOAT_RANGES, Bounds
 from mnnconv.verify.inputs import Inputs
 from mnnconv.verify.reference import Reference
+from mnnconv.verify.sources import apart
 
 log = logging.getLogger(__name__)
 
@@ -178,7 +179,8 @@ def _run(path: Path, framework: str, feeds: Arrays, names: Sequence[str], select
             results = Executor(graph, backends.create()).run(arrange(graph.inputs, feeds))
             return "mnnconv", dict(zip(graph.outputs, results, strict=True))
     log.info("Running %s in %s", path, sources.RUNTIMES[framework])
-    return sources.RUNTIMES[framework], sources.run(framework, path, feeds, names, selection)
+    run = sources.run if framework == "MNN" else partial(apart.call, sources.run)  # stock is always apart
+    return sources.RUNTIMES[framework], run(framework, path, feeds, names, selection)
 
 
 def _flaw(array: np.ndarray) -> str:

@@ -4,21 +4,15 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import pickle
-import signal
-import subprocess
-import sys
-import tempfile
-import threading
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, Literal, Self, cast
+from typing import Any, Literal
 
 import numpy as np
 
 from mnnconv.errors import CheckError, UsageError
 from mnnconv.files import PathLike, reading
+from mnnconv.verify.child import Child, Ended
 
 _CHILD = Path(__file__).with_name("stock_child.py")
 _SHOWN_LINES = 3
@@ -28,19 +22,9 @@ class StockError(CheckError):
     """Stock MNN crashed, hung or reported a failure."""
 
 
-class Stock:
-    """One child process, started on first use and again after a failure. `printed` is what its last call printed."""
-
+class Stock(Child):
     def __init__(self, *, timeout: float = 600) -> None:
-        self.timeout = timeout
-        self.printed = ""
-        self._child: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        super().__init__([os.fspath(_CHILD)], timeout)
 
     def run(
         self, path: PathLike, inputs: Mapping[str, np.ndarray], *, api: Literal["module", "session"] = "module"
@@ -63,55 +47,18 @@ class Stock:
             self.close()
         return self.printed
 
-    def close(self) -> None:
-        if self._child:
-            (process, log), self._child = self._child, None
-            process.kill()
-            with suppress(OSError), process, log:
-                pass
-
-    def _start(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
+    def _call(self, function: str, *arguments: Any) -> Any:
         if importlib.util.find_spec("MNN") is None:
             raise UsageError("stock MNN is not installed; `pip install MNN==3.6.1` adds it")
-        log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it lives as long as the child
-        command = [sys.executable, "-P", os.fspath(_CHILD)]
-        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log), log
-
-    def _call(self, function: str, *arguments: Any) -> Any:
-        process, log = self._child = self._child or self._start()
-        requests, replies = cast("IO[bytes]", process.stdin), cast("IO[bytes]", process.stdout)
-        log.seek(0)
-        log.truncate()
-        expired = threading.Event()
-
-        def expire() -> None:
-            expired.set()
-            process.kill()
-
-        watchdog = threading.Timer(self.timeout, expire)
-        watchdog.start()
-        succeeded = False
         try:
-            pickle.dump((function, arguments), requests)
-            requests.flush()
-            succeeded, result = pickle.load(replies)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            code = process.wait()
-            result = f"it gave no answer in {self.timeout:g} s" if expired.is_set() else _ending(code)
-        finally:
-            watchdog.cancel()
-            log.seek(0)
-            self.printed = log.read().decode(errors="replace")
-            if not succeeded:
-                self.close()
+            succeeded, result = self.ask((function, arguments))
+        except Ended as error:
+            succeeded, result = False, str(error)
         if succeeded:
             return result
+        self.close()
         said = [line.strip() for line in self.printed.splitlines() if line.strip() and not _is_banner(line)]
         raise StockError(f"stock MNN failed: {result}" + (f" ({'; '.join(said[:_SHOWN_LINES])})" if said else ""))
-
-
-def _ending(code: int) -> str:
-    return f"it crashed ({signal.strsignal(-code)})" if code < 0 else f"it exited with status {code}"
 
 
 def _is_banner(line: str) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 from mnnconv import files
 from mnnconv.errors import InvalidModelError, MnnconvError, Problem, UnsupportedError, UsageError
+from mnnconv.frontends.chatter import quiet
 from mnnconv.frontends.tensorflow import graphdef
 from mnnconv.frontends.tensorflow.messages import MESSAGES
 from mnnconv.frontends.tensorflow.nodes import Ref
@@ -96,10 +97,11 @@ def _check_stateless(graph: Any) -> None:
 
 
 def read(path: Path) -> graphdef.Model:
-    served = serve(path)
-    with _reporting(UnsupportedError, f"TensorFlow could not freeze {path}"):
-        graph, inputs, outputs = served.freeze()
-        content = graph.SerializeToString()
+    with quiet():
+        served = serve(path)
+        with _reporting(UnsupportedError, f"TensorFlow could not freeze {path}"):
+            graph, inputs, outputs = served.freeze()
+            content = graph.SerializeToString()
     return replace(graphdef.parse(MESSAGES["GraphDef"].FromString(content)), inputs=inputs, outputs=outputs)
 
 

@@ -7,10 +7,7 @@ frontend gives, in the source's layout. `inputs` and `outputs` may name inner te
 from __future__ import annotations
 
 import importlib
-import logging
-import os
-import sys
-import tempfile
+import importlib.util
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,9 +18,8 @@ import numpy as np
 from mnnconv.errors import MnnconvError, UsageError
 from mnnconv.frontends.selection import Selection
 
-log = logging.getLogger(__name__)
-
 _MODULES = {"ONNX": "onnx", "TF": "tensorflow", "TFLITE": "tflite", "CAFFE": "caffe", "MNN": "mnn"}
+_PACKAGES = {"TF": "tensorflow", "TFLITE": "ai_edge_litert", "CAFFE": "cv2"}
 RUNTIMES = {"ONNX": "onnxruntime", "TF": "TensorFlow", "TFLITE": "LiteRT", "CAFFE": "OpenCV", "MNN": "stock MNN"}
 
 
@@ -33,51 +29,44 @@ class SourceError(MnnconvError):
     exit_code = 4
 
 
+def check_installed(framework: str) -> None:
+    """Without importing it."""
+    if framework in _PACKAGES and importlib.util.find_spec(_PACKAGES[framework]) is None:
+        raise _missing(_PACKAGES[framework], _MODULES[framework], "it is not installed")
+
+
 def require(module: str, extra: str) -> Any:
     """Import a framework that one of the package's extras provides."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise UsageError(
-            f"running the source model needs {module.partition('.')[0]} ({error}); "
-            f"install it with: pip install 'mnnconv[{extra}]'"
-        ) from None
+        raise _missing(module.partition(".")[0], extra, str(error)) from None
+
+
+def _missing(package: str, extra: str, reason: str) -> UsageError:
+    return UsageError(
+        f"running the source model needs {package} ({reason}); install it with: pip install 'mnnconv[{extra}]'"
+    )
 
 
 def run(
     framework: str, path: Path, inputs: Mapping[str, np.ndarray], outputs: Sequence[str], selection: Selection
 ) -> dict[str, np.ndarray]:
-    """Run a source model quietly. Whatever the framework raises becomes one line."""
+    """Run a source model in this process. `apart.call` runs it in another."""
+    with _source(framework, path, "run") as source:
+        return source.run(path, inputs, outputs, selection)
+
+
+@contextmanager
+def _source(framework: str, path: Path, verb: str) -> Iterator[Any]:
+    """The framework's module. Whatever it raises becomes one line."""
     if framework not in _MODULES:
         raise UsageError(f"{path} cannot be run as a source; convert it to .mnn first")
     source = importlib.import_module(f"{__name__}.{_MODULES[framework]}")
     try:
-        with _quiet():
-            return source.run(path, inputs, outputs, selection)
+        yield source
     except MnnconvError:
         raise
     except Exception as error:  # each framework has exception types of its own
         reason = " ".join(str(error).split())[:600] or type(error).__name__
-        raise SourceError(f"{RUNTIMES[framework]} could not run {path}: {reason}") from error
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Send to the debug log what is printed inside. Native code prints too, so the descriptors are redirected."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
-    with tempfile.TemporaryFile() as chatter:
-        try:
-            for descriptor in saved:
-                os.dup2(chatter.fileno(), descriptor)
-            yield
-        finally:
-            sys.stdout.flush()
-            sys.stderr.flush()
-            for descriptor, original in saved.items():
-                os.dup2(original, descriptor)
-                os.close(original)
-            chatter.seek(0)
-            if text := chatter.read().decode(errors="replace").strip():
-                log.debug("%s", text)
+        raise SourceError(f"{RUNTIMES[framework]} could not {verb} {path}: {reason}") from error

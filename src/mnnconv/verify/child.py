@@ -1,0 +1,83 @@
+"""A Python process that answers pickled requests, for native code that may crash, hang or print."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import IO, Any, Self, cast
+
+
+class Ended(Exception):
+    """The process gave no answer. The message says why."""
+
+
+class Child:
+    """It starts on first use, and again after it has ended. `printed` is what it printed during the last request."""
+
+    def __init__(self, arguments: Sequence[str], timeout: float) -> None:
+        self.timeout = timeout
+        self.printed = ""
+        self._arguments = arguments
+        self._running: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def ask(self, request: object) -> Any:
+        process, log = self._running = self._running or self._start()
+        requests, replies = cast("IO[bytes]", process.stdin), cast("IO[bytes]", process.stdout)
+        log.seek(0)
+        log.truncate()
+        expired = threading.Event()
+
+        def expire() -> None:
+            expired.set()
+            process.kill()
+
+        watchdog = threading.Timer(self.timeout, expire)
+        watchdog.start()
+        answered = False
+        try:
+            pickle.dump(request, requests)
+            requests.flush()
+            reply = pickle.load(replies)
+            answered = True
+        except (OSError, EOFError, pickle.UnpicklingError):
+            code = process.wait()
+            raise Ended(f"it gave no answer in {self.timeout:g} s" if expired.is_set() else _ending(code)) from None
+        finally:
+            watchdog.cancel()
+            log.seek(0)
+            self.printed = log.read().decode(errors="replace")
+            if not answered:
+                self.close()
+        return reply
+
+    def close(self) -> None:
+        if self._running:
+            (process, log), self._running = self._running, None
+            process.kill()
+            with suppress(OSError), process, log:
+                pass
+
+    def _start(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
+        log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it lives as long as the process
+        command = [sys.executable, "-P", *self._arguments]
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        return subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, env=environment
+        ), log
+
+
+def _ending(code: int) -> str:
+    return f"it crashed ({signal.strsignal(-code)})" if code < 0 else f"it exited with status {code}"

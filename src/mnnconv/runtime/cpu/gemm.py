@@ -20,6 +20,9 @@ from mnnconv.runtime.planning.tensor import Sizes, Tensor, merge_axes
 MIN_BLOCK_ROWS = 96
 MAX_BLOCK_ROWS = 1024
 CACHE_LINE_FLOATS = 16
+# Threads that share out a product's rows each read all its weights. If they share out its columns, they must exchange
+# their data between layers, which costs this many times as much for each float.
+EXCHANGE_COST = 16
 
 
 @dataclass(slots=True)
@@ -180,17 +183,21 @@ def _blocking(layout: Panels, rows: int, entries: int, row_floats: int) -> tuple
     if threads == 1:
         return blocks, False
     shares_panels = layout.count % threads == 0 or layout.count >= 4 * threads
-    if shares_panels and layout.size > rows * row_floats:
+    if shares_panels and layout.size > EXCHANGE_COST * rows * row_floats / threads:
         return blocks, blocks < threads
     if entries < 4 * threads:
         blocks = min(blocks + -blocks % threads, math.ceil(rows / 6))
     return blocks, False
 
 
-def shared_blocks(layout: Panels, blocks: int, rows: int) -> int:
-    """At least `blocks` blocks of rows, such that threads get equal shares: of one block's panels, or of the blocks."""
+def shared_blocks(layout: Panels, blocks: int, rows: int, weights: float) -> int:
+    """At least `blocks` blocks of rows, such that threads get equal shares: of one block's panels, or of the blocks.
+
+    There are `weights` packed weights for each float in a row of the input.
+    """
     threads = layout.machine.threads
-    return min(rows, blocks if blocks == 1 and layout.count % threads == 0 else blocks + -blocks % threads)
+    shares_panels = blocks == 1 and layout.count % threads == 0 and weights > EXCHANGE_COST * rows / threads
+    return min(rows, blocks if shares_panels else blocks + -blocks % threads)
 
 
 def odd_lines(floats: int) -> int:

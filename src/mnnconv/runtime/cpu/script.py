@@ -27,7 +27,7 @@ class Command:
     pointers: list[tuple[int, Tensor]]
     items: int
     tasks: int
-    scratch: Buffer | None  # for all threads
+    scratch: int  # bytes for each thread
 
 
 class Script:
@@ -49,8 +49,7 @@ class Script:
         if threads < tasks < items:
             tasks -= tasks % threads
         kernel = self.machine.kernels[kernel] if isinstance(kernel, str) else kernel
-        space = Buffer((scratch + -scratch % ALIGNMENT) * (threads if tasks > 1 else 1)) if scratch else None
-        self.commands.append(Command(kernel, *kernel.encode(arguments), items, tasks, space))
+        self.commands.append(Command(kernel, *kernel.encode(arguments), items, tasks, scratch + -scratch % ALIGNMENT))
 
     def copy(self, x: Tensor, y: Tensor) -> None:
         """y = x, broadcast."""
@@ -70,25 +69,28 @@ class Script:
             new.buffer.overwrites = old.buffer
 
     def link(self) -> tuple[list[Call], int]:
-        """The calls with their buffers placed, and the size of the arena."""
+        """The calls with their buffers placed, and the size of the arena.
+
+        Each thread has the same scratch in all commands, so that it never has to be taken from another core's cache.
+        """
         offsets, size = self._place()
+        scratch = max((command.scratch for command in self.commands), default=0)
         calls = []
         for command in self.commands:
             pointers = [
                 (position, _target(tensor.buffer), offsets.get(tensor.buffer, 0) + tensor.offset * tensor.itemsize)
                 for position, tensor in command.pointers
             ]
-            scratch, sharers = command.scratch, self.machine.threads if command.tasks > 1 else 1
-            space = (offsets[scratch], scratch.size // sharers) if scratch else (0, 0)
+            space = (size, scratch if command.scratch else 0)
             calls.append(Call(command.kernel, command.arguments, pointers, command.items, command.tasks, *space))
-        return calls, size
+        return calls, size + scratch * self.machine.threads
 
     def _place(self) -> tuple[dict[Buffer, int], int]:
         first: dict[Buffer, int] = {}
         last: dict[Buffer, int] = {}
         for step, command in enumerate(self.commands):
-            for buffer in (command.scratch, *(tensor.buffer for _, tensor in command.pointers)):
-                if buffer and buffer.temporary:
+            for _, tensor in command.pointers:
+                if (buffer := tensor.buffer).temporary:
                     first.setdefault(buffer, step)
                     last[buffer] = step
         lifetimes: list[Lifetime] = []

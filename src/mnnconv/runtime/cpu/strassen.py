@@ -69,7 +69,8 @@ def emit(b: Builder, x: Tensor, w: Tensor, y: Tensor, post: Epilogue) -> None:
 
     row_pitch = gemm.odd_lines(layout.depth)
     fitting = 2 * (machine.cache // 2) // (4 * (8 * row_pitch + 3 * layout.panel))
-    blocks = gemm.shared_blocks(layout, max(1, round(rows / min(max(fitting, MIN_BLOCK_ROWS), MAX_BLOCK_ROWS))), rows)
+    blocks = max(1, round(rows / min(max(fitting, MIN_BLOCK_ROWS), MAX_BLOCK_ROWS)))
+    blocks = gemm.shared_blocks(layout, blocks, rows, PRODUCTS / 2 * layout.columns)
     pairs = math.ceil(math.ceil(rows / blocks) / 2)
     input_pitch, output_pitch = gemm.odd_lines(pairs * row_pitch), gemm.odd_lines(pairs * layout.panel)
     b.call(

@@ -114,7 +114,7 @@ def _block_count(machine: Machine, tiles: int, tile_bytes: int, layout: gemm.Pan
     blocks = math.ceil(tiles / min(max(machine.cache // 2 // tile_bytes, MIN_BLOCK_TILES), MAX_BLOCK_TILES))
     if tiles < 1.5 * MIN_BLOCK_TILES * (blocks - 1):
         blocks = max(1, round(tiles / MIN_BLOCK_TILES))
-    return gemm.shared_blocks(layout, blocks, tiles)
+    return gemm.shared_blocks(layout, blocks, tiles, 2 * layout.columns)
 
 
 def _transform(script: Script, w: Tensor, tiling: Tiling, layout: gemm.Panels, data: Tensor) -> None:

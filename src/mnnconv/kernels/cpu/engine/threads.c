@@ -3,6 +3,7 @@
 
    A job is over when its tasks are done, not when all threads have reported, so a thread that is asleep or has lost
    its core delays nobody. A thread reads the job only after it has claimed a task, which keeps the job from ending. */
+#define _GNU_SOURCE
 #include "threads.h"
 
 #include <pthread.h>
@@ -32,6 +33,7 @@ struct thread_pool {
   task_function *function;
   void *job;
   isize size;
+  _Atomic int caller_core;
   _Alignas(APART) _Atomic isize unfinished;
   _Alignas(APART) _Atomic int sleepers;
   _Atomic bool stopping;
@@ -84,6 +86,22 @@ static void announce(thread_pool *pool) {
   pthread_mutex_unlock(&pool->mutex);
 }
 
+#if defined(__linux__)
+static int current_core(void) { return sched_getcpu(); }
+
+/* On a busy machine Linux may wake a thread on the core of its waker, and leave the two taking turns there. */
+static void leave_core(int core) {
+  cpu_set_t allowed;
+  if (core < 0 || core != current_core() || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (!sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+static int current_core(void) { return -1; }
+static void leave_core(int core) { (void)core; }
+#endif
+
 static void *serve(void *argument) {
   member *self = argument;
   thread_pool *pool = self->pool;
@@ -91,6 +109,7 @@ static void *serve(void *argument) {
   for (;;) {
     const uint64_t seen = atomic_load(&pool->epoch);
     if (atomic_load(&pool->stopping)) return NULL;
+    leave_core(atomic_load_explicit(&pool->caller_core, memory_order_relaxed));
     work(pool, self - pool->members);
     await_job(pool, seen);
   }
@@ -123,6 +142,7 @@ thread_pool *pool_create(isize size) {
   if (posix_memalign(&memory, APART, bytes)) return NULL;
   thread_pool *pool = memset(memory, 0, bytes);
   pool->size = size;
+  pool->caller_core = -1;
   return pool;
 }
 
@@ -149,6 +169,7 @@ void pool_release(thread_pool *pool) { pool->taken = false; }
 void pool_run(thread_pool *pool, task_function *function, void *job, isize count) {
   pool->function = function;
   pool->job = job;
+  atomic_store_explicit(&pool->caller_core, current_core(), memory_order_relaxed);
   atomic_store(&pool->unfinished, count);
   for (isize i = 0; i < pool->size; i++) {
     const uint64_t first = (uint64_t)ceil_div(count * i, pool->size);

@@ -32,7 +32,6 @@ from tests.runtime.cpu.test_movement import (  # noqa: F401
 from tests.runtime.cpu.test_reduction import (  # noqa: F401
     test_a_long_sum_stays_accurate,
     test_extremes_keep_nan,
-    test_group_norm,
     test_layer_norm,
     test_reduce_over_any_axes,
     test_softmax,
@@ -101,6 +100,14 @@ def test_pool(check, kind, count_pads, shape, window, stride, dilation, pads, ce
 )
 def test_resize(check, mode, shape, target):
     check(lambda x: [ops.Resize(mode, where)(x, target) for where in ("half_pixel", "align_corners")], randn(*shape))
+
+
+@pytest.mark.parametrize("groups", [1, 3, 18])
+def test_group_norm(check, groups):
+    op = ops.GroupNorm(groups, 1e-3)
+    check(op, 3 + randn(2, 18, 5, 7))
+    check(interleaved(op), 3 + randn(2, 9, 18))
+    check(op, randn(2, 18))
 
 
 def test_a_reduction_is_right_for_every_size_of_team(backend, check, monkeypatch):

@@ -6,6 +6,7 @@ import pytest
 
 from mnnconv import schema
 from mnnconv.ir import BOOL, DTYPES, F32, I8, I32, I64, U8, Const, ops
+from mnnconv.schema.ops.pointwise import gelu
 from tests.schema.cases import check, graph_of, ints, round_trip
 from tests.support import check_graph, randn, stock
 
@@ -176,6 +177,18 @@ def test_the_exact_gelu_stays_exact_in_stock(tmp_path):
     graph = graph_of(ops.Unary("gelu"), x)
     schema.write(graph, tmp_path / "m.mnn", source="ONNX")
     np.testing.assert_allclose(stock().run(tmp_path / "m.mnn", {"x0": x})["y0"], graph.eval([x])[0], 3e-7, 1e-6)
+
+
+@pytest.mark.parametrize("kind", ["gelu", "gelu_tanh"])
+def test_gelu_as_it_is_written_survives_float16(kind):
+    x = np.linspace(-300, 300, 60001).astype(np.float16)
+    graph = graph_of(lambda x: gelu(kind, x), x.astype(F32))
+    arrays = {graph.inputs[0]: x}
+    with np.errstate(over="ignore"):
+        for node in graph.nodes:
+            operands = (arrays[v] if v in arrays else v.array for v in node.inputs)
+            arrays[node.output] = node.op.eval(*(a.astype(np.float16).astype(F32) for a in operands))
+    np.testing.assert_allclose(arrays[graph.results[0]], ops.Unary(kind).eval(x.astype(F32)), 2e-3, 1e-3)
 
 
 def test_the_absolute_value_of_nan_is_not_finite():

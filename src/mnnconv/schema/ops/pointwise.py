@@ -50,21 +50,24 @@ def _log1p(x: Value) -> Value:
     return ops.Select()(ops.Binary("le")(_apply("abs", x), 0.5), near, _apply("log", x + 1.0))
 
 
-#: Both forms of GELU are x * sigmoid(x * P(x²)); these are P's coefficients, highest first. Stock's op for the tanh
-#: form is off by 2e-4, which is all of its negative tail, and its op for the erf form takes three times as long as
-#: this. The first P is exact. The second is a minimax fit of logit(Φ(x)) / x, and is off by less than 3e-7.
-GELUS: dict[ops.UnaryKind, tuple[float, ...]] = {
-    "gelu_tanh": (0.044715 * math.sqrt(8 / math.pi), math.sqrt(8 / math.pi)),
-    "gelu": (3.07757699e-9, -2.402946e-7, 7.46339114e-6, -1.06718441e-4, -7.96284552e-5, 0.072687708, 1.59576055),
+_TANH_SCALE = (0.044715 * math.sqrt(8 / math.pi)) ** (1 / 3)
+#: Both forms of GELU are x * sigmoid(s * P(s²)), where s is a multiple of x: here are that multiple and P's factors.
+#: (None, b) is u + b, and (a, b) is (u - a)² + b. Stock's op for the tanh form is off by 2e-4, which is all of its
+#: negative tail, and its op for the erf form takes three times as long as this. The first P is exact. The second is a
+#: minimax fit, off by less than 4e-7. Multiplied out, its leading coefficient would vanish on a phone's float16.
+GELUS: dict[ops.UnaryKind, tuple[float, list[tuple[float | None, float]]]] = {
+    "gelu_tanh": (_TANH_SCALE, [(None, _TANH_SCALE**2 / 0.044715)]),
+    "gelu": (0.221435293, [(2.02136289, 0.682701989), (0.514620942, 2.36935845), (-0.621733326, 0.187143203)]),
 }
 
 
 def gelu(kind: ops.UnaryKind, x: Value) -> Value:
-    square, (first, second, *rest) = _apply("square", x), GELUS[kind]
-    polynomial = square * first + second
-    for coefficient in rest:
-        polynomial = polynomial * square + coefficient
-    return x * _apply("sigmoid", polynomial * x)
+    scale, factors = GELUS[kind]
+    product = x * scale
+    square = product * product
+    for centre, offset in factors:
+        product *= (square if centre is None else ops.Binary("sqdiff")(square, centre)) + offset
+    return x * _apply("sigmoid", product)
 
 
 #: The functions that are written as a `Select` of other ops, and recognised again there.

@@ -90,6 +90,10 @@ def output_name(help: str) -> Option:
     return option("--outputName outputs", help, aliases=("--output-name",), type=NAMES, multiple=True)
 
 
+def html(help: str) -> Option:
+    return option("--html", f"Write a report as one HTML page, {help}.", type=NEW_FILE, section="Output")
+
+
 def merged(values: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return {key: value for mapping in values for key, value in mapping.items()}
 

@@ -36,6 +36,13 @@ class Styled(NamedTuple):
 Cell = str | Styled
 
 
+class Block(NamedTuple):
+    """A table that was printed. A line is one row with None for `headings`."""
+
+    headings: Sequence[str] | None
+    rows: Sequence[Sequence[Cell]]
+
+
 def plain(text: str) -> str:
     """`text` on one line, with nothing that a terminal or a CI log would act on."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
@@ -59,6 +66,8 @@ class Terminal(logging.Handler):
         self.quiet = False
         self.junit: Path | None = None
         self.notices: list[str] = []
+        #: The results as text, which a page repeats. They are kept under `json` too.
+        self.printed: list[Block] = []
         self._logger = logging.getLogger("mnnconv")
         self._started = time.monotonic()
         self._status = False
@@ -125,8 +134,14 @@ class Terminal(logging.Handler):
         return code
 
     def line(self, *cells: Cell) -> None:
+        self.printed.append(Block(None, [cells]))
+        self._print(cells)
+
+    def _print(self, cells: Sequence[Cell]) -> None:
+        """If the reader, such as `head`, has gone, the command still writes its files."""
         if not self.json:
-            self._write(sys.stdout, cells)
+            with suppress(BrokenPipeError):
+                self._write(sys.stdout, cells)
 
     def facts(self, rows: Mapping[str, Cell]) -> None:
         self.table([], [[Styled(label, "bright_black"), value] for label, value in rows.items()])
@@ -137,7 +152,8 @@ class Terminal(logging.Handler):
 
         right = [heading.startswith(">") for heading in headings]
         head = [[Styled(heading.removeprefix(">"), "bright_black") for heading in headings]] if headings else []
-        lines = [*head, *rows]
+        self.printed.append(block := Block(headings, list(rows)))
+        lines = [*head, *block.rows]
         lengths = [[cell_len(plain(_text(cell))) for cell in line] for line in lines]
         widths = [max(column) for column in zip(*lengths, strict=True)]
         for line, used in zip(lines, lengths, strict=True):
@@ -145,7 +161,7 @@ class Terminal(logging.Handler):
             for index, cell in enumerate(line):
                 padding = " " * (widths[index] - used[index])
                 cells += [padding, cell, "  "] if right and right[index] else [cell, padding, "  "]
-            self.line(*cells)
+            self._print(cells)
 
     def result(self, document: Mapping[str, Any], cases: Sequence[Case] = ()) -> None:
         """The result for programs: `document` under `--json`, and `cases` under `--junit`."""

@@ -27,6 +27,10 @@ class Layer:
     #: The positions of the layers that it reads.
     sources: tuple[int, ...] = ()
 
+    @property
+    def is_end(self) -> bool:
+        return self.op in ("Input", "Output")
+
 
 def at_shapes(graph: Graph, shapes: Mapping[str, Dims]) -> Graph:
     """`graph` for inputs of these shapes, without the arithmetic that they settle."""
@@ -69,7 +73,7 @@ class _Listing:
         for node in graph.nodes:
             if node.output.fixed:
                 continue
-            if _is_rounding(node, restored):
+            if _is_rounding(node, restored) or _is_implied(node):
                 self._makers.update((node.output, maker) for maker in self.sources(node.inputs[:1]))
                 continue
             position = len(self.layers)
@@ -100,6 +104,11 @@ def _is_rounding(node: Node, restored: set[Value]) -> bool:
     return integers in restored and isinstance(integers.op, ops.Quantize)
 
 
+def _is_implied(node: Node) -> bool:
+    """Stock holds int64 and bool as int32, so reading a file adds casts that are no op of it."""
+    return isinstance(node.op, ops.Cast) and not node.name
+
+
 def _weights(layer: Node) -> Iterator[Const]:
     """Other constants are shapes, indices and settings."""
     for node in layer, *ancestors([x for x in layer.inputs if x.fixed]):
@@ -115,10 +124,8 @@ def size_in_bytes(values: Sequence[Value]) -> int | None:
     return sum((x.type.size or 0) * x.dtype.itemsize for x in values)
 
 
-def peak_bytes(listed: Sequence[Layer]) -> int | None:
-    """The most bytes of results that are alive at once, if the layers run in order and none works in place."""
-    if any(layer.bytes is None for layer in listed):
-        return None
+def peak_bytes(listed: Sequence[Layer]) -> int:
+    """The most bytes of results alive at once, if the layers run in order and none works in place. Unknown is 0."""
     last_reader = {source: position for position, layer in enumerate(listed) for source in layer.sources}
     alive = peak = 0
     for position, layer in enumerate(listed):

@@ -45,7 +45,6 @@ class Survey:
     one_sample: bool
     #: With the inputs and the outputs.
     layers: Sequence[Layer]
-    activation_bytes: int | None
     storage: Storage
     #: One for each mode of the target's backend.
     placements: Sequence[Placement]
@@ -56,11 +55,22 @@ class Survey:
 
     @property
     def ops(self) -> list[Layer]:
-        return [layer for layer in self.layers if layer.op not in ("Input", "Output")]
+        return [layer for layer in self.layers if not layer.is_end]
 
     @property
     def totals(self) -> Totals:
         return Totals.of(self.ops)
+
+    @property
+    def activation_bytes(self) -> int | None:
+        return None if any(layer.bytes is None for layer in self.layers) else peak_bytes(self.layers)
+
+    @property
+    def least_costs(self) -> tuple[int, int] | None:
+        """The FLOPs and the activation bytes of the layers whose shapes are known, if those of the inputs are."""
+        if any(layer.op == "Input" and None in layer.shape for layer in self.layers):
+            return None
+        return sum(layer.flops or 0 for layer in self.layers), peak_bytes(self.layers)
 
     @property
     def op_types(self) -> dict[str, Totals]:
@@ -100,7 +110,6 @@ def survey(
         size=stored_size(path),
         one_sample=one_sample,
         layers=listed,
-        activation_bytes=peak_bytes(listed),
         storage=stored,
         placements=placements,
         advice=advised,

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     *options.engine_options(),
     *options.input_options(),
     *options.gate_options(),
+    options.html("with the graph coloured by time"),
 )
 def command(values: Values, terminal: Terminal) -> int:
     """Measure load time, latency and memory, on this machine and in mnnconv's runtime.
@@ -40,15 +41,20 @@ def command(values: Values, terminal: Terminal) -> int:
     from mnnconv.verify.timing import benchmark
 
     path, engine, inputs = require_mnn(values.model), options.engine(values), options.inputs(values)
-    result = benchmark(path, engine, inputs, runs=values.runs, warmup=values.warmup, profiled=values.profile)
+    profiled = values.profile or values.html is not None
+    result = benchmark(path, engine, inputs, runs=values.runs, warmup=values.warmup, profiled=profiled)
     gates = size_gates(path, values.max_size)
     if values.max_latency:
         gates += (Gate("latency", result.latency.median, values.max_latency),)
     report = Report(gates=gates)
-    if result.steps:
+    if values.profile and result.steps:
         _show_profile(terminal, result.steps)
     terminal.facts({"model": str(path), **_facts(result, values)})
     reports.show(terminal, report)
+    if values.html:
+        from mnnconv.cli import pages
+
+        pages.write(terminal, pages.benchmarked(path, result, report), values.html)
     checks = {key: value for key, value in reports.document(report).items() if key in ("passed", "gates", "failures")}
     cases = [Case(str(path), "bench", output=f"median {units.duration(result.latency.median)}")]
     terminal.result({**_document(result, values), **checks}, [*cases, *reports.cases(str(path), report)])

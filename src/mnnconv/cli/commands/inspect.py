@@ -33,6 +33,7 @@ _NAMES_SHOWN = 3
         ),
     ),
     *options.input_options(),
+    options.html("with the graph and a table of its layers"),
 )
 def command(values: Values, terminal: Terminal) -> None:
     """Show the inputs, outputs, ops and memory of an .mnn file, and how to load it in stock MNN.
@@ -70,6 +71,11 @@ def command(values: Values, terminal: Terminal) -> None:
             terminal.line(line)
     if not found.snippet:
         terminal.notice("no usual sizes fit the inputs; with --inputShape, a snippet shows how to run the model")
+    if values.html:
+        from mnnconv.cli import pages
+
+        outcomes = [f"{placement.backend}: {_outcome(placement)}. {_CAVEAT}" for placement in found.placements]
+        pages.write(terminal, pages.inspected(found, _costs(found), outcomes), values.html)
     terminal.result(document)
 
 
@@ -92,9 +98,6 @@ def _survey(values: Values) -> Survey:
 
 def _facts(found: Survey) -> dict[str, str]:
     model, totals = found.model, found.totals
-    dynamic = any(None in x.shape for x in found.graph.inputs)
-    unknown = "depends on the input sizes; --inputShape gives them" if dynamic else "depends on the input values"
-    activations, batch = found.activation_bytes, " at batch 1" * found.one_sample
     facts = {
         "model": f"{found.path} ({units.size(found.size)})",
         "source": model.source,
@@ -103,14 +106,24 @@ def _facts(found: Survey) -> dict[str, str]:
         **{f"[{key}]": value for key, value in model.metadata.items()},
         "stock API": "Module only: " + "; ".join(model.module_reasons) if model.module_reasons else "Session or Module",
         "parameters": units.count(totals.parameters),
-        "work": unknown if totals.flops is None else f"{units.count(totals.flops)} FLOPs{batch}",
-        "memory": unknown if activations is None else f"{units.size(activations)} of tensors at once{batch}",
+        **_costs(found),
         "quantization": _quantization(found),
     }
     if found.peaks:
         name = max(found.peaks, key=found.peaks.__getitem__)
         facts["largest value"] = f"{found.peaks[name]:.4g} on this data, in {name}"
     return facts
+
+
+def _costs(found: Survey) -> dict[str, str]:
+    """What follows a shape that depends on values, such as the boxes that survive NMS, cannot be counted."""
+    if not found.least_costs:
+        return {"FLOPs and memory": "need --inputShape"}
+    (flops, activations), batch = found.least_costs, " at batch 1" * found.one_sample
+    return {
+        f"FLOPs{batch}": "at least " * (found.totals.flops is None) + units.count(flops),
+        f"tensors at once{batch}": "at least " * (found.activation_bytes is None) + units.size(activations),
+    }
 
 
 def _quantization(found: Survey) -> str:

@@ -61,6 +61,7 @@ _REASONS = {"skipped": "skipped", "sensitive": "very sensitive", "target": "for 
         options.input_shape("Fix an input's shape, as in image:1,224,224,3."),
     ),
     *section("Output", option("--junit", "Write the accuracy target as JUnit XML.", type=NEW_FILE)),
+    options.html("with the graph coloured by each layer's noise"),
     stray="name the output with -o and the samples with --data",
 )
 def command(values: Values, terminal: Terminal) -> int:
@@ -80,7 +81,7 @@ def command(values: Values, terminal: Terminal) -> int:
     )
     source = values.model.absolute()
     target = values.target or source.parent / f"{source.stem}_int8.mnn"
-    return quantize(Job(recipe, target, quantization=_settings(values)), terminal)
+    return quantize(Job(recipe, target, quantization=_settings(values)), terminal, values.html)
 
 
 def _settings(values: Values) -> Quantization:
@@ -93,7 +94,7 @@ def _settings(values: Values) -> Quantization:
     )
 
 
-def quantize(job: Job, terminal: Terminal) -> int:
+def quantize(job: Job, terminal: Terminal, html: Path | None = None) -> int:
     from mnnconv.pipeline.job import run
 
     if job.target.is_file() and job.recipe.source.is_file() and job.target.samefile(job.recipe.source):
@@ -107,6 +108,10 @@ def quantize(job: Job, terminal: Terminal) -> int:
         terminal.line(f"Wrote {written} in {units.duration(outcome.seconds)}")
     else:
         terminal.error(f"even with nearly every layer in float, {report.failure}; {job.target} was not written")
+    if html:
+        from mnnconv.cli import pages
+
+        pages.write(terminal, pages.quantized(job.target, report), html)
     case = Case(str(job.target), "quantize", seconds=outcome.seconds, failure=report.failure)
     terminal.result(
         {"source": job.recipe.source, "output": written, "seconds": outcome.seconds, **vars(report)}, [case]

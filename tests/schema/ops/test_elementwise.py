@@ -186,7 +186,7 @@ def test_gelu_as_it_is_written_survives_float16(kind):
     arrays = {graph.inputs[0]: x}
     with np.errstate(over="ignore"):
         for node in graph.nodes:
-            operands = (arrays[v] if v in arrays else v.array for v in node.inputs)
+            operands = (v.array if v.fixed else arrays[v] for v in node.inputs)
             arrays[node.output] = node.op.eval(*(a.astype(np.float16).astype(F32) for a in operands))
     np.testing.assert_allclose(arrays[graph.results[0]], ops.Unary(kind).eval(x.astype(F32)), 2e-3, 1e-3)
 

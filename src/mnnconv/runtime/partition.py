@@ -50,7 +50,8 @@ def partition(graph: Graph, backends: Sequence[Backend]) -> tuple[list[Piece], P
             waiting[node] = None
         else:
             homes[node] = assign(node, backends)
-    stages = _hybrid(homes, backends) if backends and isinstance(backends[0], Accelerator) else _staged(homes)
+    hybrid = backends and isinstance(backends[0], Accelerator)
+    stages = _hybrid(homes, backends) if hybrid else _dequantizing_late(_staged(homes))
 
     stage_of: dict[Node | None, int] = {node: i for i, (_, nodes) in enumerate(stages) for node in nodes}
     shared = {x for node in graph.nodes for x in node.inputs if stage_of.get(x.node) != stage_of.get(node)}
@@ -82,6 +83,19 @@ def _staged(homes: Homes, first: Backend | None = None) -> list[Stage]:
         stages[stage][1].append(node)
         stage_of[node] = stage
     return [stage for stage in stages if stage[1]]
+
+
+def _dequantizing_late(stages: list[Stage]) -> list[Stage]:
+    """A Dequantize joins its first reader, which can then take the integers themselves."""
+    if len(stages) < 3:
+        return stages
+    first_read = {x.node: i for i in reversed(range(len(stages))) for node in stages[i][1] for x in node.inputs}
+    moved: list[Stage] = [(backend, []) for backend, _ in stages]
+    for i, (backend, nodes) in enumerate(stages):
+        for node in nodes:
+            later = first_read.get(node, i) if isinstance(node.op, ops.Dequantize) else i
+            moved[later if stages[later][0] is backend else i][1].append(node)
+    return [stage for stage in moved if stage[1]]
 
 
 def _hybrid(homes: Homes, backends: Sequence[Backend]) -> list[Stage]:

@@ -1,7 +1,27 @@
+import dataclasses
+
 import numpy as np
 
 from mnnconv.ir import Graph, Type, Value, channels_first, channels_last
+from mnnconv.kernels import calls
+from mnnconv.runtime.cpu import CpuBackend, script
 from tests.support import assert_close
+
+# Threads and cache. With a tiny cache and tiny tasks, small tensors take the paths of large ones.
+PLANS = {"plain": (1, 1 << 20), "blocked": (3, 8 << 10)}
+
+
+def backend_for(build, isa, plan, monkeypatch, servers):
+    threads, cache = PLANS[plan]
+    floats = calls.WITHOUT_DOT.get(isa, isa)
+    monkeypatch.setattr(script, "MIN_TASK_WORK", 1)
+    if build == "sanitized":
+        servers[build].take_over(monkeypatch)
+    elif build == "emulated":  # the arguments of a kernel are the same in every set
+        servers[build].take_over(monkeypatch, {"float_portable": f"float_{floats}", "int8_portable": f"int8_{isa}"}.get)
+    backend = CpuBackend(threads, "portable" if build == "emulated" else isa)
+    backend.machine = dataclasses.replace(backend.machine, isa=floats, cache=cache)
+    return backend
 
 
 def trace(function, *arrays):

@@ -16,9 +16,10 @@ def command(values: Values, terminal: Terminal) -> None:
       mnnconv devices
       mnnconv bench model.mnn --backend opencl --device 1
     """
-    from mnnconv.runtime.cpu import Machine, instruction_sets, usable_cores
+    from mnnconv.kernels import calls
+    from mnnconv.runtime.cpu import usable_cores
 
-    sets, chosen, cores = instruction_sets(), Machine.detect().isa, usable_cores()
+    sets, chosen, cores = [isa for _, isa in calls.usable_sets("int8")], calls.chosen_isa("int8"), usable_cores()
     listing = ", ".join(f"{name} (in use)" if name == chosen else name for name in sets)
     facts = {"CPU": f"{units.plural(cores, 'core')}; instruction sets {listing}"}
     try:

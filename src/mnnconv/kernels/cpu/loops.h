@@ -28,6 +28,19 @@ INLINE isize offset_of(const cursor *at, const nest *loops, const isize *strides
   return offset;
 }
 
+/* The offsets of `count` rounds from `first` on, in a nest of rank one or more. */
+INLINE void list_offsets(const nest *loops, const isize *strides, isize first, isize count, isize *offsets) {
+  cursor at;
+  seek(&at, loops, first);
+  for (isize i = 0; i < count;) {
+    const isize run = imin(count - i, loops->extent[0] - at.index[0]);
+    const isize start = offset_of(&at, loops, strides), stride = strides[0];
+    for (isize j = 0; j < run; j++) offsets[i++] = start + j * stride;
+    at.index[0] += run - 1;
+    advance(&at, loops);
+  }
+}
+
 /* A nest of rank two or more, whose innermost dimensions (columns, rows) are cut into patches: one item each. */
 RECORD(walk, nest loops; isize patch_columns, patch_rows;);
 

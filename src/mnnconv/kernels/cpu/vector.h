@@ -1,6 +1,6 @@
 /* The vector type of the instruction set being compiled for, and the few operations that C's operators lack.
 
-   This is the only header that names an instruction set. `vf` and `vi` are GCC and Clang vector types, so arithmetic,
+   Only this and int8/bytes.h name instruction sets. `vf` and `vi` are GCC and Clang vector types, so arithmetic,
    comparisons (giving lanes of -1 or 0) and mixing with scalars are written as plain C.
 
    vabove(low, x), vbelow(high, x)   x, limited on one side; a NaN in `x` stays

@@ -20,3 +20,16 @@ INLINE reach reach_of(const window *w, isize output) {
 
 /* How far apart the images, lines and pixels of a tensor are whose channels are adjacent. */
 RECORD(spacing, isize image, line, pixel;);
+
+/* The part of a window that lies inside an image, from the cell at offset `start`. A count may be zero or less. */
+typedef struct {
+  isize start, lines, columns, line_stride, column_stride;
+} cells;
+
+INLINE cells cells_under(const window *down, const window *across, const spacing *image, isize line, isize column) {
+  const reach lines = reach_of(down, line), columns = reach_of(across, column);
+  const isize line_stride = down->dilation * image->line, column_stride = across->dilation * image->pixel;
+  const isize corner = lines.origin * image->line + columns.origin * image->pixel;
+  return (cells){corner + lines.first * line_stride + columns.first * column_stride, lines.end - lines.first,
+                 columns.end - columns.first, line_stride, column_stride};
+}

@@ -13,7 +13,7 @@ from mnnconv.ir import BOOL, U8, Graph, Node, ShapeError, Value
 from mnnconv.kernels import _cpu
 from mnnconv.memory import allocate
 from mnnconv.runtime.backend import Timing, flops
-from mnnconv.runtime.cpu import registry
+from mnnconv.runtime.cpu import int8, registry
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.elementwise import narrow, widen
 from mnnconv.runtime.cpu.flow import Flow
@@ -44,6 +44,7 @@ class CpuBackend:
         return registry.supports(node)
 
     def compile(self, graph: Graph) -> CpuProgram:
+        graph = int8.in_bytes(graph, self.machine)
         flow = Flow(graph, self.machine)
         steps = flow.steps(registry.step_from)
         b = Builder(flow, self.machine, self._prepared)

@@ -145,7 +145,7 @@ def multiply(
     batch, strides, entries = nest(merge_axes(y.shape[:cut], x.strides[:cut], *(v[:cut] for v in views)), *names)
 
     row_floats = min(layout.depth, max(1, x.buffer.size // 4 // (rows * entries)))  # windows overlap
-    blocks, panels_first = _blocking(layout, rows, entries, row_floats)
+    blocks, panels_first = blocking(layout, rows, entries, row_floats)
     script.call(
         "convolve",
         entries * blocks * layout.count,
@@ -169,7 +169,7 @@ def multiply(
         script.offer(post.residual, y)
 
 
-def _blocking(layout: Panels, rows: int, entries: int, row_floats: int) -> tuple[int, bool]:
+def blocking(layout: Panels, rows: int, entries: int, row_floats: int) -> tuple[int, bool]:
     """The number of blocks of rows, and whether threads should share out the panels rather than those.
 
     Small weights stay in the cache while short blocks pass by. Large ones pass by a block that stays.

@@ -11,7 +11,7 @@ import numpy as np
 from mnnconv.ir import F32, I32, Node, channels_last, ops
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.windows import spacing
-from mnnconv.runtime.planning.tensor import Tensor
+from mnnconv.runtime.planning.tensor import Sizes, Tensor
 from mnnconv.runtime.planning.views import adjacent, dense
 
 # One pass: input and output as [images, lines, pixels, channels], and the op's axes that are its lines and its pixels.
@@ -41,33 +41,33 @@ def _folded(x: Tensor, first: int, count: int) -> Tensor:
     return folded
 
 
-def _images(x: Tensor, y: Tensor) -> dict[str, Any]:
+def image_arguments(x: Tensor, y: Tensor) -> dict[str, Any]:
     return {"x": x, "x_spacing": spacing(x), "y": y, "y_spacing": spacing(y), "channels": y.shape[-1]}
+
+
+def pool_axis(op: ops.Pool, name: str, axis: int | None, inputs: Sizes, outputs: Sizes) -> dict[str, Any]:
+    """A C `window` under `name`, and for an average the counts of cells. The sizes are those of the spatial axes."""
+    if axis is None:
+        size, stride, dilation, (before, after), length, count = 1, 1, 1, (0, 0), 1, 1
+    else:
+        size, stride, dilation = op.window[axis], op.strides[axis], op.dilations[axis]
+        (before, after), length, count = op.explicit_pads(inputs, op.window)[axis], inputs[axis], outputs[axis]
+    window = {"size": size, "stride": stride, "dilation": dilation, "pad": before, "input": length, "output": count}
+    if op.kind == "max":
+        return {name: window}
+    cells = np.add.outer(np.arange(count) * stride - before, np.arange(size) * dilation)
+    low, high = (-before, length + after) if op.count_pads else (0, length)
+    return {name: window, f"{name}_counts": Tensor.of(((cells >= low) & (cells < high)).sum(1, F32))}
 
 
 def pool(node: Node, b: Builder) -> str:
     op = node.op
     assert isinstance(op, ops.Pool)
-    inputs, outputs = node.inputs[0].type.sizes[2:], node.types[0].sizes[2:]
-    pads = op.explicit_pads(inputs, op.window)
-
-    def describe(name: str, axis: int | None) -> dict[str, Any]:
-        if axis is None:
-            size, stride, dilation, (before, after), length, count = 1, 1, 1, (0, 0), 1, 1
-        else:
-            size, stride, dilation = op.window[axis], op.strides[axis], op.dilations[axis]
-            (before, after), length, count = pads[axis], inputs[axis], outputs[axis]
-        window = {"size": size, "stride": stride, "dilation": dilation, "pad": before, "input": length, "output": count}
-        if op.kind == "max":
-            return {name: window}
-        cells = np.add.outer(np.arange(count) * stride - before, np.arange(size) * dilation)
-        low, high = (-before, length + after) if op.count_pads else (0, length)
-        return {name: window, f"{name}_counts": Tensor.of(((cells >= low) & (cells < high)).sum(1, F32))}
-
+    sizes = node.inputs[0].type.sizes[2:], node.types[0].sizes[2:]
     for x, y, down, across in _passes(b, node):
         work = y.size / y.shape[-1] * b.machine.vectors(y.shape[-1]) * 2 * math.prod(op.window)
-        windows = describe("down", down) | describe("across", across)
-        b.call("pool", y.shape[0] * y.shape[1], work, **_images(x, y), **windows)
+        windows = pool_axis(op, "down", down, *sizes) | pool_axis(op, "across", across, *sizes)
+        b.call("pool", y.shape[0] * y.shape[1], work, **image_arguments(x, y), **windows)
     return f"{op.kind} pool"
 
 
@@ -87,5 +87,13 @@ def resize(node: Node, b: Builder) -> str:
     for x, y, down, across in _passes(b, node):
         taps = describe("down", down) | describe("across", across)
         work = y.size / y.shape[-1] * b.machine.vectors(y.shape[-1]) * (4 + taps["down_taps"] * taps["across_taps"])
-        b.call("resize", y.shape[0] * y.shape[1], work, **_images(x, y), lines=y.shape[1], columns=y.shape[2], **taps)
+        b.call(
+            "resize",
+            y.shape[0] * y.shape[1],
+            work,
+            **image_arguments(x, y),
+            lines=y.shape[1],
+            columns=y.shape[2],
+            **taps,
+        )
     return f"{op.mode} resize"

@@ -27,9 +27,9 @@ class Machine:
     @staticmethod
     def detect(threads: int = 1, isa: str | None = None) -> Machine:
         """This machine, with the instruction set that `isa` or else MNNCONV_ISA names, or else its fastest."""
-        isa = calls.chosen_isa("float", isa)
+        floats, integers = calls.chosen_isa("float", isa), calls.chosen_isa("int8", isa)
         cache = min(_cpu.second_level_cache() or DEFAULT_CACHE, MAX_CACHE)
-        return Machine(isa, threads, cache, calls.load(f"float_{isa}"))
+        return Machine(floats, threads, cache, calls.load(f"float_{floats}") | calls.load(f"int8_{integers}"))
 
     @property
     def lanes(self) -> int:
@@ -48,7 +48,7 @@ class Machine:
 
 
 def instruction_sets() -> list[str]:
-    """Those that the kernels can use on this processor, the fastest first."""
+    """Those that the float kernels can use on this processor, the fastest first."""
     return [isa for _, isa in calls.usable_sets("float")]
 
 

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from mnnconv.ir import BOOL, F32, I8, I32, INT_MAX, U8, Const, Node, Op, ops
-from mnnconv.runtime.cpu import attention, dense, images, reduction, separable
+from mnnconv.runtime.cpu import attention, dense, images, int8, reduction, separable
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.convolution import convolution
 from mnnconv.runtime.cpu.elementwise import can_compute, cast, elementwise
@@ -75,6 +75,7 @@ ENTRIES: dict[type[Op], Entry] = {
     ops.GatherND: Entry(alone(gather_nd), ANY, lambda node: node.op == ops.GatherND() and can_gather(node)),
     ops.ScatterND: Entry(alone(scatter_nd), ANY, can_scatter),
     **dict.fromkeys([ops.Reshape, ops.Squeeze, ops.Unsqueeze], Entry(alone(movement.reshape), ANY)),
+    **dict.fromkeys([ops.Quantize, ops.Dequantize], Entry(int8.conversion, ANY, int8.converts)),
     **dict.fromkeys([ops.RNN, ops.LSTM, ops.GRU], Entry(alone(recurrent), FLOATS)),
     **dict.fromkeys(
         [ops.Unary, ops.Binary, ops.Select, ops.Clip, ops.LeakyRelu, ops.Elu, ops.ChannelAffine, ops.PRelu],
@@ -83,7 +84,7 @@ ENTRIES: dict[type[Op], Entry] = {
 }
 
 #: Patterns of several ops, each tried at the first node of its pattern before that node's own entry.
-FUSIONS: list[Callable[[Flow, Node], Step | None]] = [attention.match, separable.match]
+FUSIONS: list[Callable[[Flow, Node], Step | None]] = [int8.match, attention.match, separable.match]
 
 
 def supports(node: Node) -> bool:

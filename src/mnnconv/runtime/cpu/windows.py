@@ -71,19 +71,19 @@ class Convolution:
         sizes = {"size": self.kernel[axis], "input": self.x.shape[1 + axis], "output": self.shape[1 + axis]}
         return {**sizes, "stride": self.strides[axis], "dilation": self.dilations[axis], "pad": self.pads[axis]}
 
-    def unpadded(self, script: Script) -> Convolution:
-        """The same, on an input that has the padding in it."""
+    def unpadded(self, script: Script, fill: Tensor | None = None) -> Convolution:
+        """The same, on an input that has the padding in it: the scalar `fill`, or zeros."""
         x = self.x
         axes = zip(x.shape[1:-1], self.shape[1:-1], self.kernel, self.strides, self.dilations, self.pads, strict=True)
         widths = [(pad, max(0, (n - 1) * s + (k - 1) * d + 1 - pad - size)) for size, n, k, s, d, pad in axes]
         as_it_is = x.shape[-1] <= FEW_CHANNELS
         if any(map(any, widths)):
-            x = padded(script, x, [(0, 0), *widths, (0, 0)], x.order if as_it_is else None)
+            x = padded(script, x, [(0, 0), *widths, (0, 0)], x.order if as_it_is else None, fill)
         return replace(self, x=x if as_it_is else adjacent(script, x), pads=(0,) * len(widths))
 
-    def patches(self, script: Script) -> Tensor:
+    def patches(self, script: Script, fill: Tensor | None = None) -> Tensor:
         """A view [N, output positions, kernel positions, C] of what each output reads."""
-        x = self.unpadded(script).x
+        x = self.unpadded(script, fill).x
         steps = x.strides[1:-1]
         moves = [step * n for factors in (self.strides, self.dilations) for step, n in zip(steps, factors, strict=True)]
         return x.view((*self.shape[:-1], *self.kernel, x.shape[-1]), (x.strides[0], *moves, x.strides[-1]))

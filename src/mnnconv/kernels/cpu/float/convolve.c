@@ -15,18 +15,6 @@ KERNEL(convolve,
   isize channel_strides[MAX_RANK];
 );
 
-static void list_pixels(const convolve_arguments *p, isize first, isize count, isize *offsets) {
-  cursor at;
-  seek(&at, &p->pixels, first);
-  for (isize i = 0; i < count;) {
-    const isize run = imin(count - i, p->pixels.extent[0] - at.index[0]);
-    const isize start = offset_of(&at, &p->pixels, p->x_pixel_strides), stride = p->x_pixel_strides[0];
-    for (isize j = 0; j < run; j++) offsets[i++] = start + j * stride;
-    at.index[0] += run - 1;
-    advance(&at, &p->pixels);
-  }
-}
-
 /* The next block's part of the wider of input and output. */
 static region following_rows(const product *job) {
   if (job->a_stride > job->y_stride) return rows_after(job->a, job->rows, job->a_stride);
@@ -51,7 +39,7 @@ static void convolve_block(const convolve_arguments *p, isize entry, isize block
   };
   job.w.data += offset_of(&at, &p->batch, p->w_strides);
   if (p->pixels.rank > 1) {
-    list_pixels(p, row, job.rows, self->scratch);
+    list_offsets(&p->pixels, p->x_pixel_strides, row, job.rows, self->scratch);
     job.row_offsets = self->scratch;
   } else {
     job.a_stride = p->x_pixel_strides[0];

@@ -72,6 +72,8 @@ void copy_plane(plane p, const float *x, float *y) {
 static void copy_bytes(plane p, const char *x, char *y) {
   if (p.y_column == 1 && p.x_column == 1)
     for (isize row = 0; row < p.rows; row++) memcpy(y + row * p.y_row, x + row * p.x_row, p.columns);
+  else if (p.y_column == 1 && p.x_column == 0)
+    for (isize row = 0; row < p.rows; row++) memset(y + row * p.y_row, x[row * p.x_row], p.columns);
   else copy_elements(p, x, y, 1);
 }
 

@@ -10,10 +10,6 @@ KERNEL(pool,
   window down, across; const float *down_counts, *across_counts;
 );
 
-typedef struct {
-  isize lines, columns, line_stride, column_stride;
-} cells;
-
 /* `vectors` vectors of channels of one pixel, the last with `n` lanes. */
 INLINE void pool_strip(const float *x, cells in, float *y, int vectors, isize n, bool average, float factor) {
   vf total[STRIP];
@@ -28,15 +24,10 @@ INLINE void pool_strip(const float *x, cells in, float *y, int vectors, isize n,
 }
 
 INLINE void pool_line(const pool_arguments *p, isize image, isize line, bool average) {
-  const spacing from = p->x_spacing;
-  const reach down = reach_of(&p->down, line);
   float *y = p->y + image * p->y_spacing.image + line * p->y_spacing.line;
   for (isize column = 0; column < p->across.output; column++, y += p->y_spacing.pixel) {
-    const reach across = reach_of(&p->across, column);
-    const cells in = {down.end - down.first, across.end - across.first, p->down.dilation * from.line,
-                      p->across.dilation * from.pixel};
-    const float *x = p->x + image * from.image + down.origin * from.line + down.first * in.line_stride +
-                     across.origin * from.pixel + across.first * in.column_stride;
+    const cells in = cells_under(&p->down, &p->across, &p->x_spacing, line, column);
+    const float *x = p->x + image * p->x_spacing.image + in.start;
     const float factor = average ? 1.0f / (p->down_counts[line] * p->across_counts[column]) : 1;
     isize c = 0;
     for (; c + STRIP * LANES <= p->channels; c += STRIP * LANES)

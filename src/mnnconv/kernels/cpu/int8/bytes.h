@@ -1,0 +1,244 @@
+/* Vectors of bytes: all that the int8 kernels know of an instruction set. VECTOR_DOT says that it has a dot product.
+
+   An activation is a `byte`, with the sign that the dot product wants; weights are always signed. A quad is four
+   bytes in one 32-bit lane.
+
+   vdot(sum, x, w)       sum + the dot product of each lane's quads, exactly; from vinputs(quads) and vweights(quads)
+   vwiden(p, n)          LANES bytes as integers, touching no memory beyond the first n
+   vnarrow(x, grid)      four vectors of floats as one of bytes: clipped, rounded half to even, plus the zero point
+   vinterleave(in, out)  quad i of `out` is byte i of each of the four in `in`
+   vtranslate(x, table)  each byte as an index, without its sign, into 256 others */
+#pragma once
+
+#include "../vector.h"
+
+#if defined(VECTOR_NEON)
+typedef int8_t byte;
+#else
+typedef uint8_t byte;
+#endif
+
+#define BYTES (4 * LANES)
+
+typedef byte vb __attribute__((vector_size(BYTES)));
+typedef int16_t vs __attribute__((vector_size(BYTES)));
+typedef uint16_t vus __attribute__((vector_size(BYTES)));
+
+/* Adding this to a float of less than 2^22 rounds it to a whole number, which is then the sum's low bits. */
+#define ROUNDER 12582912.0f
+
+/* The limits are whole numbers of steps from the zero point. */
+typedef struct {
+  vf low, high;
+  vs zero;
+  vb lowest;
+} grid;
+
+INLINE grid grid_of(float low, float high, isize zero) {
+  return (grid){vsplat(low), vsplat(high), (vs){0} + (int16_t)zero, (vb){0} + (byte)((isize)low + zero)};
+}
+
+INLINE vf vfloat(vi x) { return __builtin_convertvector(x, vf); }
+INLINE vi vload_quads(const void *p) { return (vi)vload(p); }
+
+INLINE vi vsplat_quad(const byte *p) {
+  int32_t quad;
+  memcpy(&quad, p, sizeof quad);
+  return (vi){0} + quad;
+}
+
+#if defined(VECTOR_AVX512)
+#define X86(name, ...) _mm512_##name(__VA_ARGS__)
+typedef __m512i native;
+
+INLINE uint64_t first_bytes(isize n) { return n >= 64 ? ~0ull : (1ull << n) - 1; }
+INLINE vb vload_bytes(const byte *p, isize n) { return (vb)_mm512_maskz_loadu_epi8(first_bytes(n), p); }
+INLINE vi vwiden(const byte *p, isize n) { return (vi)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first_bytes(n), p)); }
+
+/* Stores the first `n` bytes of part `index`, where `v` is cut into parts of `size` bytes. */
+INLINE void vstore_piece(byte *p, vb v, int index, int size, isize n) {
+  const native x = (native)v;
+  if (size == 16) {
+    const __m128i piece = index == 0   ? _mm512_castsi512_si128(x)
+                          : index == 1 ? _mm512_extracti32x4_epi32(x, 1)
+                          : index == 2 ? _mm512_extracti32x4_epi32(x, 2)
+                                       : _mm512_extracti32x4_epi32(x, 3);
+    _mm_mask_storeu_epi8(p, first_bytes(n), piece);
+  } else if (size == 32) {
+    _mm256_mask_storeu_epi8(p, first_bytes(n), index ? _mm512_extracti64x4_epi64(x, 1) : _mm512_castsi512_si256(x));
+  } else {
+    _mm512_mask_storeu_epi8(p, first_bytes(n), x);
+  }
+}
+
+/* Packs and unpacks work within 128 bits. These put the quads in order after the one, and before the other. */
+INLINE native after_packing(native x) {
+  return _mm512_permutexvar_epi32((native)(vi){0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}, x);
+}
+INLINE native before_unpacking(native x) { return after_packing(x); }
+
+#else
+INLINE vb vload_bytes(const byte *p, isize n) {
+  vb v = {0};
+  if (__builtin_expect(n >= BYTES, 1)) memcpy(&v, p, BYTES);
+  else memcpy(&v, p, (size_t)n);
+  return v;
+}
+
+INLINE void vstore_piece(byte *p, vb v, int index, int size, isize n) {
+  const vb spilled = v;
+  if (__builtin_expect(n >= size, 1)) memcpy(p, (const byte *)&v + index * size, (size_t)size);
+  else memcpy(p, (const byte *)&spilled + index * size, (size_t)n);
+}
+
+INLINE vi vwiden(const byte *p, isize n) {
+  byte part __attribute__((vector_size(LANES))) = {0};
+  if (__builtin_expect(n >= LANES, 1)) memcpy(&part, p, LANES);
+  else memcpy(&part, p, (size_t)n);
+#if defined(VECTOR_AVX2)
+  return (vi)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)part));
+#else
+  return __builtin_convertvector(part, vi);
+#endif
+}
+#endif
+
+#if defined(VECTOR_AVX2)
+#define X86(name, ...) _mm256_##name(__VA_ARGS__)
+typedef __m256i native;
+
+INLINE native after_packing(native x) { return _mm256_permutevar8x32_epi32(x, (native)(vi){0, 4, 1, 5, 2, 6, 3, 7}); }
+INLINE native before_unpacking(native x) {
+  return _mm256_permutevar8x32_epi32(x, (native)(vi){0, 2, 4, 6, 1, 3, 5, 7});
+}
+#endif
+
+#if defined(X86)
+INLINE vb vhigher(vb a, vb b) { return (vb)X86(max_epu8, (native)a, (native)b); }
+INLINE vb vzip_bytes(vb a, vb b, bool high) {
+  return (vb)(high ? X86(unpackhi_epi8, (native)a, (native)b) : X86(unpacklo_epi8, (native)a, (native)b));
+}
+INLINE vi vzip_pairs(vb a, vb b, bool high) {
+  return (vi)(high ? X86(unpackhi_epi16, (native)a, (native)b) : X86(unpacklo_epi16, (native)a, (native)b));
+}
+INLINE vi vadd_products(vi sum, vs a, vs b) { return sum + (vi)X86(madd_epi16, (native)a, (native)b); }
+
+/* What is too low for 32 bits converts to the lowest integer, and the packs saturate. */
+INLINE vb vnarrow(const vf x[4], const grid *g) {
+  native whole[4], halves[2];
+  UNROLL for (int i = 0; i < 4; i++) whole[i] = X86(cvtps_epi32, vbelow(g->high, x[i]));
+  UNROLL for (int i = 0; i < 2; i++)
+    halves[i] = X86(adds_epi16, X86(packs_epi32, whole[2 * i], whole[2 * i + 1]), (native)g->zero);
+  return vhigher((vb)after_packing(X86(packus_epi16, halves[0], halves[1])), g->lowest);
+}
+
+#elif defined(VECTOR_NEON)
+INLINE vb vhigher(vb a, vb b) { return vmaxq_s8(a, b); }
+INLINE vb vzip_bytes(vb a, vb b, bool high) { return high ? vzip2q_s8(a, b) : vzip1q_s8(a, b); }
+INLINE vi vzip_pairs(vb a, vb b, bool high) { return (vi)(high ? vzip2q_s16((vs)a, (vs)b) : vzip1q_s16((vs)a, (vs)b)); }
+INLINE vi vadd_products(vi sum, vs a, vs b) { return vpadalq_s16(sum, a * b); }
+
+INLINE vb vnarrow(const vf x[4], const grid *g) {
+  int16x4_t whole[4];
+  int8x8_t halves[2];
+  UNROLL for (int i = 0; i < 4; i++) whole[i] = vqmovn_s32(vcvtnq_s32_f32(vbelow(g->high, x[i])));
+  UNROLL for (int i = 0; i < 2; i++)
+    halves[i] = vqmovn_s16(vqaddq_s16(vcombine_s16(whole[2 * i], whole[2 * i + 1]), g->zero));
+  return vhigher(vcombine_s8(halves[0], halves[1]), g->lowest);
+}
+
+#else
+INLINE vb vhigher(vb a, vb b) { return ((vb)(a > b) & a) | ((vb)(a <= b) & b); }
+INLINE vb vzip_bytes(vb a, vb b, bool high) {
+  return high ? (vb){a[8], b[8], a[9], b[9], a[10], b[10], a[11], b[11], a[12], b[12], a[13], b[13], a[14], b[14], a[15], b[15]}
+              : (vb){a[0], b[0], a[1], b[1], a[2], b[2], a[3], b[3], a[4], b[4], a[5], b[5], a[6], b[6], a[7], b[7]};
+}
+INLINE vi vzip_pairs(vb first, vb second, bool high) {
+  const vs a = (vs)first, b = (vs)second;
+  return (vi)(high ? (vs){a[4], b[4], a[5], b[5], a[6], b[6], a[7], b[7]}
+                   : (vs){a[0], b[0], a[1], b[1], a[2], b[2], a[3], b[3]});
+}
+
+/* The product of two bytes fits in 16 bits. */
+INLINE vi vadd_products(vi sum, vs a, vs b) {
+  typedef uint32_t vu __attribute__((vector_size(BYTES)));
+  const vi pairs = (vi)(a * b);
+  return sum + (pairs >> 16) + ((vi)((vu)pairs << 16) >> 16);
+}
+
+INLINE vb vnarrow(const vf x[4], const grid *g) {
+  typedef int32_t all_lanes __attribute__((vector_size(4 * BYTES)));
+  all_lanes whole;
+  UNROLL for (int i = 0; i < 4; i++) {
+    const vf rounded = vclip(x[i], g->low, g->high) + ROUNDER;
+    memcpy((vf *)&whole + i, &rounded, sizeof rounded);
+  }
+  return __builtin_convertvector(whole, vb) + (byte)g->zero[0];
+}
+#endif
+
+INLINE void vstore_bytes(byte *p, vb v, isize n) { vstore_piece(p, v, 0, BYTES, n); }
+
+INLINE void vinterleave(vb in[4], vi out[4]) {
+#if defined(X86)
+  UNROLL for (int i = 0; i < 4; i++) in[i] = (vb)before_unpacking((native)in[i]);
+#endif
+  UNROLL for (int i = 0; i < 4; i++)
+    out[i] = vzip_pairs(vzip_bytes(in[0], in[1], i / 2), vzip_bytes(in[2], in[3], i / 2), i % 2);
+}
+
+#if defined(VECTOR_DOT)
+typedef vi factor;
+INLINE factor vinputs(vi quads) { return quads; }
+INLINE factor vweights(vi quads) { return quads; }
+
+/* In assembly on x86, because GCC copies the sum before and after each use of the intrinsic. */
+INLINE vi vdot(vi sum, factor x, factor w) {
+#if defined(VECTOR_AVX512)
+  __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w));
+#elif defined(VECTOR_AVX2)
+  __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(w));
+#else
+  sum = vdotq_s32(sum, (vb)x, (vb)w);
+#endif
+  return sum;
+}
+
+#else
+/* Bytes are widened to 16 bits. x86's product of bytes is not used, as it saturates the sum of each pair. */
+typedef struct {
+  vs even, odd;
+} factor;
+
+INLINE factor vweights(vi quads) { return (factor){(vs)((vus)quads << 8) >> 8, (vs)quads >> 8}; }
+INLINE factor vinputs(vi quads) {
+  return (byte)-1 < 1 ? vweights(quads) : (factor){(vs)quads & 255, (vs)((vus)quads >> 8)};
+}
+INLINE vi vdot(vi sum, factor x, factor w) {
+  return (vi)vheld((vf)vadd_products(vadd_products(sum, x.even, w.even), x.odd, w.odd));
+}
+#endif
+
+INLINE vb vtranslate(vb x, const byte *table) {
+#if defined(VECTOR_AVX512)
+  /* The table is 128 pairs. A byte's upper seven bits pick one, and its lowest bit picks within that. */
+  const native *t = (const native *)table;
+  native found[2];
+  UNROLL for (int odd = 0; odd < 2; odd++) {
+    const vus index = (vus)x >> 8 * odd;
+    const native pair = (native)(index >> 1);
+    const native lower = _mm512_permutex2var_epi16(_mm512_loadu_si512(t), pair, _mm512_loadu_si512(t + 1));
+    const native upper = _mm512_permutex2var_epi16(_mm512_loadu_si512(t + 2), pair, _mm512_loadu_si512(t + 3));
+    const native both = _mm512_mask_blend_epi16(_mm512_test_epi16_mask(pair, _mm512_set1_epi16(64)), lower, upper);
+    found[odd] = _mm512_srlv_epi16(both, (native)((index & 1) << 3));
+  }
+  return (vb)(((vus)found[0] & 255) | (vus)found[1] << 8);
+#elif defined(VECTOR_NEON)
+  vb y = {0};
+  UNROLL for (int i = 0; i < 256; i += 64) y = vqtbx4q_s8(y, vld1q_s8_x4(table + i), (uint8x16_t)x - (uint8_t)i);
+  return y;
+#else
+  UNROLL for (int i = 0; i < BYTES; i++) x[i] = table[x[i]];
+  return x;
+#endif
+}

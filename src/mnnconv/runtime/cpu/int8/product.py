@@ -1,0 +1,95 @@
+"""Calling the product of bytes on a view of what each output reads."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mnnconv.runtime.cpu import gemm
+from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.int8.weights import QUAD, Weights
+from mnnconv.runtime.cpu.loops import nest
+from mnnconv.runtime.planning.tensor import Tensor, merge_axes
+from mnnconv.runtime.planning.views import relaid
+
+ROW_UNIT = 24  # as in convolve.c
+
+
+def emit(b: Builder, x: Tensor, w: Weights, y: Tensor, groups: int, settings: dict[str, Any]) -> None:
+    """`x` is [the axes of `y` but the last, kernel positions, channels].
+
+    Groups narrower than a vector are bundled, with zero weights between them, until they fill one.
+    """
+    machine, outer = b.machine, y.rank - 1
+    bundle = max(n for n in range(1, max(1, machine.lanes * groups // y.shape[-1]) + 1) if groups % n == 0)
+    groups //= bundle
+    columns, inputs = y.shape[-1] // groups, x.shape[-1] // groups
+
+    window = x.slice(-1, 0, inputs).transpose(range(outer, x.rank))
+    order = window.order
+    run, offsets = _cover(window.transpose(order))
+    x = _with_room(b, x, -run % QUAD)
+
+    def arrange(steps: np.ndarray) -> np.ndarray:
+        steps = np.moveaxis(steps, 1, -1)
+        if bundle > 1:
+            members = np.arange(len(steps)) // (columns // bundle) % bundle
+            own = np.equal.outer(members, np.arange(inputs) // steps.shape[-1])
+            steps = np.tile(steps, bundle) * own.reshape(len(steps), *[1] * (steps.ndim - 2), inputs)
+        return steps.transpose(0, *(1 + axis for axis in order)).reshape(groups, columns, -1, run)
+
+    form = ("quads", groups, bundle, order, run)
+    layout, weights = w.pack(b, form, arrange, offsets, lambda depth: gemm.Panels.of(machine, depth, columns))
+
+    pixels, strides, rows = nest(merge_axes(x.shape[:outer], x.strides[:outer]) or [[1, 0]], "x_pixel_strides")
+    row_quads = min(layout.depth, max(1, x.buffer.size // QUAD // (rows * groups)))  # windows overlap
+    blocks, panels_first = gemm.blocking(layout, rows, groups, row_quads)
+    units = math.ceil(rows / ROW_UNIT)
+    blocks = min(blocks, units)
+    residual = settings.get("residual")
+    b.call(
+        "int8_convolve",
+        groups * blocks * layout.count,
+        groups * max(rows, 4) * (layout.depth + 4) * machine.vectors(columns) / 2,
+        scratch=8 * ROW_UNIT * math.ceil(units / blocks),
+        x=x,
+        pixels=pixels,
+        x_group_stride=inputs * x.strides[-1],
+        columns=columns,
+        panel=layout.panel,
+        streamed=not layout.stays_cached or groups > 1,
+        residual_stride=residual and residual.pitch,
+        y=y,
+        y_stride=y.pitch,
+        rows=rows,
+        row_blocks=blocks,
+        panels_first=panels_first,
+        **weights,
+        **strides,
+        **settings,
+    )
+    if residual:
+        b.offer(residual, y)
+
+
+def _cover(window: Tensor) -> tuple[int, np.ndarray]:
+    """The length of the runs of adjacent bytes in a window, and the offsets of the quads that cover them."""
+    loops = merge_axes(window.shape, window.strides)
+    run = loops.pop(0)[0] if loops and loops[0][1] == 1 else 1
+    offsets = np.arange(0, run, QUAD)
+    for extent, stride in loops:
+        offsets = np.add.outer(np.arange(extent) * stride, offsets).ravel()
+    return run, offsets
+
+
+def _with_room(b: Builder, x: Tensor, spare: int) -> Tensor:
+    """The same view, in a buffer that goes on for `spare` bytes after it."""
+    last = x.offset + sum((size - 1) * max(stride, 0) for size, stride in zip(x.shape, x.strides, strict=True))
+    if last + spare < x.buffer.size:
+        return x
+    copy = relaid(b, Tensor(x.buffer, (x.buffer.size,), (1,), itemsize=1))
+    copy.buffer.size += spare
+    return replace(x, buffer=copy.buffer)

@@ -1,0 +1,71 @@
+"""Which nodes run in integers, and the step that each begins."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from mnnconv.ir import Const, Node, constant, ops
+from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.flow import Flow, Step
+from mnnconv.runtime.cpu.int8 import elementwise, layers, pooling
+from mnnconv.runtime.cpu.int8.operands import Ending, is_bytes, is_rounding
+from mnnconv.runtime.cpu.int8.ops import Lookup, MaxPool
+from mnnconv.runtime.cpu.script import Script
+from mnnconv.runtime.planning.tensor import Tensor
+
+
+def converts(node: Node) -> bool:
+    """Whether a Quantize or a Dequantize has a step: for bytes with one scale, and for any constant."""
+    constants = isinstance(node.op, ops.Dequantize) and all(isinstance(x, Const) for x in node.inputs)
+    return constants or is_rounding(node) or is_bytes(node.output)
+
+
+def conversion(flow: Flow, node: Node) -> Step:
+    """A Dequantize does nothing unless some reader needs its floats."""
+    if isinstance(node.op, ops.Quantize):
+        return _quantize(flow, Ending.of(flow, node))
+    wanted = node.output in flow.results or not all(map(_computation, flow.readers[node.output]))
+    emit = _dequantize_once if node.output.fixed else elementwise.dequantize
+    return Step([node], partial(emit, node) if wanted else lambda b: "view")
+
+
+def match(flow: Flow, node: Node) -> Step | None:
+    if isinstance(node.op, ops.Clip):
+        ending = Ending.of(flow, node)
+        return _quantize(flow, ending) if ending.grid else None
+    if isinstance(node.op, Lookup | MaxPool):
+        return Step([node], partial(elementwise.look_up if isinstance(node.op, Lookup) else pooling.maximum, node))
+    step = _computation(node)
+    return step(flow, Ending.of(flow, node)) if step else None
+
+
+def _quantize(flow: Flow, ending: Ending) -> Step:
+    return Step(ending.nodes, partial(elementwise.quantize, flow, ending))
+
+
+def _computation(node: Node) -> Callable[[Flow, Ending], Step] | None:
+    """What makes the step of a node that needs no floats from any Dequantize."""
+    if not node.inputs or not is_bytes(node.inputs[0]):
+        return None
+    if layers.can_multiply(node):
+        return layers.step
+    if elementwise.can_combine(node):
+        return lambda flow, ending: Step(ending.nodes, partial(elementwise.combine, ending))
+    if pooling.can_average(node):
+        return lambda flow, ending: Step(ending.nodes, partial(pooling.average, ending))
+    return None
+
+
+def _dequantize_once(node: Node, b: Builder) -> str:
+    """Weights for a float kernel."""
+    shape = node.types[0].sizes
+
+    def fill(script: Script, data: Tensor) -> None:
+        script.copy(Tensor.of(np.asarray(constant(node.output))), data.split(0, *shape))
+
+    data = b.prepare([b[x] for x in node.inputs], node.op, b[node.inputs[0]].size, fill)
+    b[node.output] = data.split(0, *shape)
+    return "view"

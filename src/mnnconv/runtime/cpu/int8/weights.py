@@ -1,0 +1,113 @@
+"""A layer's integer weights as quads, and the numbers that scale its sums."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from mnnconv.ir import F32, I8, I32, U8, Const, Value, ops
+from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.gemm import Panels
+from mnnconv.runtime.cpu.int8.operands import Bytes
+from mnnconv.runtime.cpu.script import Script
+from mnnconv.runtime.planning.tensor import Tensor
+
+QUAD = 4
+MAX_DEPTH = 1 << 15  # so that a sum of products of two differences of bytes fits in 32 bits
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Dequantized bytes, with at most one scale for each output. Those lie along `axis`."""
+
+    integers: Const
+    scale: Const
+    zero: Const
+    axis: int
+
+    @staticmethod
+    def of(w: Value, axis: int) -> Weights | None:
+        match w.op, w.inputs:
+            case ops.Dequantize(along), [Const() as q, Const() as scale, Const() as zero] if along in (None, axis):
+                if q.dtype in (I8, U8) and q.array.size <= MAX_DEPTH * q.array.shape[axis]:
+                    return Weights(q, scale, zero, axis)
+        return None
+
+    @property
+    def symmetric(self) -> bool:
+        return self.integers.dtype == I8 and not self.zero.array.any()
+
+    def steps(self) -> np.ndarray:
+        """The distance of each from its zero point, with the outputs first."""
+        q = np.moveaxis(self.integers.array, self.axis, 0)
+        return q if self.symmetric else q.astype(np.int16) - self.zero.array.reshape(-1, *[1] * (q.ndim - 1))
+
+    def pack(
+        self,
+        b: Builder,
+        form: Hashable,
+        arrange: Callable[[np.ndarray], np.ndarray],
+        offsets: np.ndarray,
+        panels: Callable[[int], Panels],
+    ) -> tuple[Panels, dict[str, Any]]:
+        """The layout, which `panels` gives for a depth, and the kernel's `w`, `depth_offsets` and `depth`.
+
+        `arrange`, which `form` names, turns `steps` into [groups, columns, runs, the taps of a run]. Each run is cut
+        into quads, which have these `offsets`.
+        """
+
+        @cache
+        def quads() -> tuple[np.ndarray, np.ndarray]:
+            return _quads(arrange(self.steps()))
+
+        def fill(script: Script, data: Tensor) -> None:
+            layout.fill(script, Tensor.of(quads()[0]).move(1, -1), data, batch_rank=1)
+
+        if not self.symmetric:
+            offsets = offsets[quads()[1]]
+        layout = panels(len(offsets))
+        groups = self.integers.array.shape[self.axis] // layout.columns
+        data = b.prepare([b[self.integers], b[self.zero]], (form, self.axis), groups * layout.size, fill)
+        return layout, {"w": data, "depth_offsets": Tensor.of(offsets.astype(I32)), "depth": layout.depth}
+
+    def scaling(self, b: Builder, x: Bytes, bias: np.ndarray | float, step: float) -> dict[str, Tensor]:
+        """A C `scaling` for results that count in steps of `step`."""
+        outputs = self.integers.array.shape[self.axis]
+        pitch = b.machine.padded(outputs) + b.machine.lanes
+        factors = np.zeros((2, pitch), F32)
+        with np.errstate(over="ignore"):
+            factors[0, :outputs], factors[1, :outputs] = self.scale.array * np.float64(x.scale / step), bias / step
+
+        def fill(script: Script, data: Tensor) -> None:
+            start = np.zeros(pitch, I32)
+            if x.zero:
+                start[:outputs] = -x.zero * self.steps().reshape(outputs, -1).sum(1, I32)
+            script.copy(Tensor.of(np.append(start, factors.view(I32))), data)
+
+        form = ("scaling", self.axis, x.zero, factors.tobytes())
+        data = b.prepare([b[self.integers], b[self.zero]], form, 3 * pitch, fill)
+        return {name: data.slice(0, i * pitch, None) for i, name in enumerate(("start", "scale", "offset"))}
+
+
+def _quads(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[groups, columns, quads] as int32, and which quad of the input each meets.
+
+    Steps from a zero point may not fit in a byte. A quad that has such a one comes again, with what is left of it.
+    """
+    *outer, length = runs.shape
+    if length % QUAD:
+        runs = np.pad(runs, [(0, 0)] * len(outer) + [(0, -length % QUAD)])
+    left = runs.reshape(*outer[:2], -1, QUAD)
+    parts, places = [], [np.arange(left.shape[2])]
+    while left.dtype != I8 and left.size:
+        parts.append(left.clip(-128, 127).astype(I8))
+        left = left - parts[-1]
+        again = left.any((0, 1, 3))
+        left = left[:, :, again]
+        places.append(places[-1][again])
+    whole = np.ascontiguousarray(np.concatenate(parts, 2) if parts else left)
+    return whole.view(I32)[..., 0], np.concatenate(places)

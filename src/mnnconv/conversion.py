@@ -18,7 +18,7 @@ from mnnconv.errors import InvalidModelError, UnsupportedError, UsageError
 from mnnconv.files import PathLike, read_text
 from mnnconv.frontends.detect import TITLES, detect
 from mnnconv.frontends.selection import Selection
-from mnnconv.ir import Graph, Type, Value, ancestors, channels_first, ops, replay, specialize
+from mnnconv.ir import Graph, Type, Value, ancestors, channels_first, limits, ops, replay, specialize
 from mnnconv.ir.types import show
 from mnnconv.schema import tables
 from mnnconv.schema.json import from_json
@@ -140,7 +140,12 @@ def load(source: Path, framework: str, selection: Selection) -> Graph:
         raise UsageError(f"{source} is MNN JSON; turn it into an .mnn file first, with `mnnconv convert`")
     if framework == "MNN":
         return _select(schema.read(source).graph, selection)
-    return frontend(framework).load(source, selection)
+    with limits.allowance(_size(source)):
+        return frontend(framework).load(source, selection)
+
+
+def _size(source: Path) -> int:
+    return sum(file.stat().st_size for file in (source.rglob("*") if source.is_dir() else [source]) if file.is_file())
 
 
 def write(recipe: Recipe, target: Path, change: Callable[[Graph], Graph] | None = None) -> Product:

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from mnnconv.ir.limits import check_folded
 from mnnconv.ir.value import Const, Node, Value
 
 
@@ -99,4 +100,9 @@ def constant(value: Value) -> np.ndarray | None:
     """The array of a value that depends on constants alone, even through ops that folding leaves."""
     if isinstance(value, Const):
         return value.array
-    return Graph.positional((), [value]).eval([])[0] if value.fixed else None
+    if not value.fixed:
+        return None
+    graph = Graph.positional((), [value])
+    stored = max((x.array.size for node in graph.nodes for x in node.inputs if isinstance(x, Const)), default=0)
+    check_folded(max(t.size or 0 for node in graph.nodes for t in node.types), stored)
+    return graph.eval([])[0]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from mnnconv.ir import limits
 from mnnconv.ir.types import F32, I32, I64, Perm, ShapeError, Type
 from mnnconv.ir.value import Const, Node, Operand, Value, as_value
 
@@ -30,6 +31,7 @@ class named:
         self._name = name
 
     def __enter__(self) -> None:
+        limits.spend()
         self._token = _origin.set(self._name)
 
     def __exit__(self, *_: object) -> None:
@@ -89,6 +91,13 @@ class Op:
     def map_subgraphs(self, change: Callable[[Graph], Graph]) -> Op:
         return self
 
+    def types(self, *inputs: Value) -> tuple[Type, ...]:
+        """`infer`, within the limits on shapes, and always a tuple."""
+        types = _as_tuple(self.infer(*inputs))
+        for t in types:
+            limits.check_shape(t.shape)
+        return types
+
     def compute(self, arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
         """`eval` with IEEE results in place of warnings, and always a tuple of arrays."""
         with np.errstate(all="ignore"):
@@ -99,12 +108,13 @@ class Op:
         return result
 
     def apply(self, *operands: Operand) -> tuple[Value, ...]:
+        limits.spend()
         inputs = self._inputs(operands)
-        types: tuple[Type, ...] = _as_tuple(self.infer(*inputs))
+        types = self.types(*inputs)
         if (result := self.shortcut(*inputs)) is not None:
             return _as_tuple(result)
         arrays = [x.array for x in inputs if isinstance(x, Const)]
-        if self.folds and len(arrays) == len(inputs) and _growth(arrays, types) <= MAX_GROWTH:
+        if self.folds and len(arrays) == len(inputs) and _worth_folding(arrays, types):
             return tuple(map(Const, self.compute(arrays)))
         outputs = Node(self, inputs, types, _origin.get()).outputs
         if len(outputs) == 1 and _small(outputs[0]):
@@ -157,8 +167,9 @@ def _small(x: Value) -> bool:
     return size is not None and size <= MAX_PARTIAL
 
 
-def _growth(arrays: Sequence[np.ndarray], types: Sequence[Type]) -> int:
-    return sum(t.size or 0 for t in types) - sum(a.size for a in arrays)
+def _worth_folding(arrays: Sequence[np.ndarray], types: Sequence[Type]) -> bool:
+    made, sizes = sum(t.size or 0 for t in types), [a.size for a in arrays]
+    return made - sum(sizes) <= MAX_GROWTH and made - max(sizes, default=0) <= limits.MAX_FOLDED
 
 
 def _as_tuple(result: Any) -> tuple[Any, ...]:

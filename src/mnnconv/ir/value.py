@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mnnconv.errors import UnsupportedError
+from mnnconv.ir.limits import check_shape
 from mnnconv.ir.types import F32, I32, INT_MAX, Dim, Type, normal_axis
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ class Value:
     __array_ufunc__ = None  # `array * value` comes to `__rmul__`
 
     def __init__(self, type: Type, name: str = "", node: Node | None = None, index: int = 0) -> None:
+        if node is None:
+            check_shape(type.shape)
         self.type = type
         self.dtype, self.shape, self.rank = type.dtype, type.shape, len(type.shape)
         self.name = name  # the source's name for exactly these numbers, if it has one

@@ -42,7 +42,7 @@ class HostProgram:
         if isinstance(node.op, ops.Control):
             return node.op.run(lambda graph, arguments: self._run_subgraph(graph, arguments, timings), *arrays)
         if not all(t.static for t in (*node.types, *(x.type for x in node.inputs))):
-            node.op.infer(*map(Const, arrays))  # the checks that had to wait for the real shapes
+            node.op.types(*map(Const, arrays))  # the checks that had to wait for the real shapes
         start = time.perf_counter()
         results = node.op.compute(arrays)
         if timings is not None:

@@ -103,7 +103,7 @@ def test_a_placeholder_without_a_shape(static):
     )
     assert [x.shape for x in static.load().inputs] == [(None, None, None, 3), (None, None)]
     static.expect(-unknown)
-    with pytest.raises(UsageError, match="--inputShape unknown:"):
+    with pytest.raises(UnsupportedError, match="--inputShape unknown:"):
         static.load()
     assert static.load(shapes={"unknown": (7,)}).inputs[2].shape == (7,)
 

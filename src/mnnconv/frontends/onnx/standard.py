@@ -94,7 +94,10 @@ def _body(schema: Any, node: Node, opset: int, inputs: Sequence[Any], attributes
         return schema.get_function_with_opset_version(version)
     call = helper.make_node(node.op, node.inputs, node.outputs)
     for key, value in attributes.items():
-        call.attribute.append(helper.make_attribute(key, value, attr_type=int(schema.attributes[key].type)))
+        try:
+            call.attribute.append(helper.make_attribute(key, value, attr_type=int(schema.attributes[key].type)))
+        except AssertionError:
+            raise InvalidModelError(f"attribute {key!r} has the wrong type") from None
     types = [
         helper.make_tensor_type_proto(code_of(x.dtype), x.shape).SerializeToString() if isinstance(x, Value) else b""
         for x in inputs

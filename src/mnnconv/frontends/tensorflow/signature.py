@@ -154,7 +154,8 @@ class Signature:
             return Failure([Problem(f"{error}; name a later tensor as the input with --inputName", node.name)])
         shape = self._selection.shape_of(self._shapes.get(ref, name), computed.shape if computed else self._shape(ref))
         if shape is None:
-            raise UsageError(f"the model does not say what shape the input {name!r} has; use --inputShape {name}:...")
+            cure = f"use --inputShape {name}:..."
+            return Failure([Problem(f"the model does not say what shape the input {name!r} has; {cure}")])
         return Value(Type(dtype, shape), name)
 
     def _shape(self, ref: Ref) -> Dims | None:

@@ -31,7 +31,7 @@ from mnnconv.frontends.tflite.model import (
     Subgraph,
     Tensor,
 )
-from mnnconv.ir.ops.shape import MAX_RANK
+from mnnconv.ir.limits import MAX_RANK
 
 MAX_NAME = 1 << 16
 _BLOCKWISE = 2  # a member of the QuantizationDetails union that the `tflite` package lacks

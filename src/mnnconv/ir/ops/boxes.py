@@ -22,6 +22,8 @@ class NonMaxSuppression(Op):
     def infer(self, boxes: Value, scores: Value, *scalars: Value) -> Type:
         require(boxes.dtype == scores.dtype == F32 and boxes.rank == scores.rank == 3, "bad boxes or scores")
         require(len(scalars) == 3 and all(x.rank == 0 for x in scalars), "the limit and thresholds must be scalars")
+        agree("the batch sizes of boxes and scores", boxes.shape[0], scores.shape[0])
+        agree("the coordinates of a box and 4", boxes.shape[2], 4)
         agree("the counts of boxes and scores", boxes.shape[1], scores.shape[2])
         return Type(I32, (None, 3))
 

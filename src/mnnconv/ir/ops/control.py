@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from mnnconv.errors import UnsupportedError
+from mnnconv.ir import limits
 from mnnconv.ir.graph import Graph
 from mnnconv.ir.op import Op
 from mnnconv.ir.rewrite import inline
@@ -86,6 +88,8 @@ class Loop(Control):
         for iteration in range(int(limit)):
             if not again:
                 break
+            if iteration == limits.MAX_ITERATIONS:
+                raise UnsupportedError(f"a loop has not ended after {iteration:,} iterations, which is the limit")
             again, *results = runner(self.body, [np.array(iteration, I32), *carried, *invariant])
             carried = results[: self.carried]
             rows.append(results[self.carried :])

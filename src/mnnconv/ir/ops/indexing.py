@@ -29,6 +29,13 @@ def _check_indices(indices: Value) -> None:
     require(indices.dtype.kind in "iu", "indices must be integers, not {}", indices.dtype)
 
 
+def _check_updates(updates: Value, read: Type) -> None:
+    """They may be broadcast, but have every axis."""
+    fit = all(n is None or m in (n, 1, None) for m, n in zip(updates.shape, read.shape, strict=False))
+    alike = updates.dtype == read.dtype and updates.rank == len(read.shape)
+    require(fit and alike, "updates {} are not {}", updates.type, read)
+
+
 def _depth(x: Value, indices: Value, batch_dims: int = 0) -> int:
     """How many axes each row of `indices` addresses."""
     _check_indices(indices)
@@ -102,6 +109,7 @@ class GatherND(Op):
 
     def infer(self, x: Value, indices: Value) -> Type:
         depth = _depth(x, indices, self.batch_dims)
+        require(self.batch_dims >= 0, "the count of batch axes must not be negative")
         return Type(x.dtype, (*indices.shape[:-1], *x.shape[self.batch_dims + depth :]))
 
     def eval(self, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
@@ -118,8 +126,7 @@ class ScatterElements(Op):
     combine: Combine = "replace"
 
     def infer(self, x: Value, indices: Value, updates: Value) -> Type:
-        GatherElements(self.axis).infer(x, indices)
-        require(updates.dtype == x.dtype and updates.rank == x.rank, "updates {} do not fit {}", updates.type, x.type)
+        _check_updates(updates, GatherElements(self.axis).infer(x, indices))
         return x.type
 
     def eval(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
@@ -133,10 +140,7 @@ class ScatterND(Op):
     combine: Combine = "replace"
 
     def infer(self, x: Value, indices: Value, updates: Value) -> Type:
-        read = GatherND().infer(x, indices)
-        require(
-            updates.dtype == x.dtype and updates.rank == len(read.shape), "updates {} are not {}", updates.type, read
-        )
+        _check_updates(updates, GatherND().infer(x, indices))
         return x.type
 
     def eval(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from mnnconv.errors import UnsupportedError
+from mnnconv.ir.limits import MAX_RANK
 from mnnconv.ir.op import Op
 from mnnconv.ir.types import (
     F32,
@@ -24,13 +24,10 @@ from mnnconv.ir.types import (
     check_axes,
     product,
     require,
-    show,
     total,
     with_dim,
 )
 from mnnconv.ir.value import Value
-
-MAX_RANK = 32
 
 
 def _integers(x: Value, what: str, count: int | None = None) -> Dims:
@@ -44,8 +41,6 @@ class Shape(Op):
     """The sizes of the input, as int32."""
 
     def infer(self, x: Value) -> Type:
-        if any(n is not None and n > INT_MAX for n in x.shape):
-            raise UnsupportedError(f"a size in {show(x.shape)} does not fit in int32")
         return Type(I32, (x.rank,))
 
     def eval(self, x: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -149,21 +149,44 @@ class Pool(Windowed):
 
     A maximum ignores padding. An average divides by the real cells; with `count_pads` also by the padded ones,
     but never by an overhang. Global pooling is `Reduce`.
+
+    With `lone`, a window that is larger than the padded input gives one output. Once the sizes are known that is
+    spelled out as padding, so no kernel meets it, and it does not go with `count_pads`.
     """
 
     kind: Literal["max", "average"]
     window: tuple[int, ...]
     ceil: bool = False
     count_pads: bool = False
+    lone: bool = False
 
     def infer(self, x: Value) -> Type:
         self._check(x, self.window)
-        return Type(F32, (*x.shape[:2], *self._positions(x.shape[2:], self.window, self.ceil)))
+        return Type(F32, (*x.shape[:2], *self._counts(x.shape[2:])))
+
+    def shortcut(self, x: Value) -> Value | None:
+        if not self.lone or None in x.shape[2:]:
+            return None
+        plain, excess = replace(self, lone=False), self.excess(x.shape[2:])
+        if isinstance(self.pads, str) or not any(excess):
+            return plain(x)
+        return replace(plain, pads=tuple((a, b + more) for (a, b), more in zip(self.pads, excess, strict=True)))(x)
+
+    def excess(self, sizes: Dims) -> list[int]:
+        """By how many cells a `lone` window is known to overhang on each axis."""
+        if not self.lone or isinstance(self.pads, str):
+            return [0] * len(sizes)
+        axes = zip(sizes, self.extents(self.window), self.pads, strict=True)
+        return [0 if n is None else max(extent - n - sum(pair), 0) for n, extent, pair in axes]
+
+    def _counts(self, sizes: Dims) -> Dims:
+        widened = tuple(n and n + more for n, more in zip(sizes, self.excess(sizes), strict=True))
+        return self._positions(widened, self.window, self.ceil)
 
     def eval(self, x: np.ndarray) -> np.ndarray:
-        counts = Type(F32, self._positions(x.shape[2:], self.window, self.ceil)).sizes
+        counts = Type(F32, self._counts(x.shape[2:])).sizes
         pads = self.explicit_pads(x.shape[2:], self.window)
-        overhang = [(0, stride) for stride in self.strides]
+        overhang = [(0, stride + more) for stride, more in zip(self.strides, self.excess(x.shape[2:]), strict=True)]
 
         def pooled(cells: np.ndarray, combine: np.ufunc, neutral: float) -> np.ndarray:
             cells = _padded(cells, overhang, neutral)

@@ -83,7 +83,10 @@ def _by_slices(op: ops.Pool, x: Value, spatial: int) -> Value:
     extent = op.extents(op.window)[spatial]
     before, after = same_pads(op, x, op.window)[spatial] if isinstance(op.pads, str) else op.pads[spatial]
     end = after if isinstance(op.pads, str) else _end_pad(x.shape[axis], extent, stride, op.pads[spatial], op.ceil)
-    starts = build.arange((size + before + end - extent) // stride + 1) * stride
+    spare = size + before + end - extent
+    if op.lone and not isinstance(op.pads, str):
+        spare, end = _positive(spare), end + _positive(-spare)
+    starts = build.arange(spare // stride + 1) * stride
     cells = starts.unsqueeze(1) + build.arange(op.window[spatial]) * op.dilations[spatial]
     padded = build.pad(x, [*[(0, 0)] * axis, (before, end)], fill=-math.inf if op.kind == "max" else 0)
     y = build.reduce("max" if op.kind == "max" else "sum", ops.Gather(axis, negative=False)(padded, cells), [axis + 1])
@@ -92,6 +95,10 @@ def _by_slices(op: ops.Pool, x: Value, spatial: int) -> Value:
     low, high = (0, before + size + after) if op.count_pads else (before, before + size)
     inside = ops.Binary("and")(ops.Binary("ge")(cells, low), ops.Binary("lt")(cells, high))
     return y / build.reduce("sum", inside.astype(x.dtype), [1]).unsqueeze(*range(1, x.rank - axis))
+
+
+def _positive(size: Any) -> Any:
+    return ops.Binary("max")(size, 0) if isinstance(size, Value) else max(size, 0)
 
 
 def _global(kind: str, x: Value) -> Value:
@@ -133,7 +140,7 @@ def _pool(table: t.Pool, x: Value) -> Value:
             spare = size + starts[axis] + ends[axis] - window[axis]
             least = min(starts[axis], ends[axis])
             ends[axis] = max(ends[axis] - spare % strides[axis], least) if spare >= 0 else ends[axis] - spare
-    return _floor_pool(replace(op, pads=tuple(zip(starts, ends, strict=True))), x)
+    return _floor_pool(replace(op, pads=tuple(zip(starts, ends, strict=True)), lone=not counted), x)
 
 
 def _floor_pool(op: ops.Pool, x: Value) -> Value:

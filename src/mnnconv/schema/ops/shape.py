@@ -206,6 +206,8 @@ def raise_linspace(site: Site, start: Value, stop: Value, count: Value) -> Value
 
 @rules.lowers(ops.DepthToSpace, ops.SpaceToDepth)
 def lower_depth_space(op: ops.DepthToSpace | ops.SpaceToDepth, out: Target, x: Value) -> Value:
+    if isinstance(op, ops.SpaceToDepth) and x.shape[2] in (None, op.block):
+        return op.expand(x)  # stock garbles a result of one row when it merges this op with a change of layout
     mode = op.mode.upper() if isinstance(op, ops.DepthToSpace) else "DCR"
     return out(type(op).__name__, t.DepthSpaceParam(blockSize=op.block, mode=mode), x)
 

@@ -41,6 +41,18 @@ def pooling(window: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: 
     }
 
 
+def pooled(pool: ops.Pool, x: Value) -> Value:
+    """onnxruntime rounds the count of windows toward zero, so one that overhangs by less than a stride is kept."""
+    lone = replace(pool, lone=True)
+    lone.infer(x)
+    excess = lone.excess(x.shape[2:])
+    if any(more >= stride for more, stride in zip(excess, pool.strides, strict=True)):
+        raise UnsupportedError("a window that is larger than its input by a stride or more, which leaves no output")
+    if any(excess) and pool.count_pads and not pool.ceil:
+        raise UnsupportedError("a window that is larger than its input and counts the padding has no settled meaning")
+    return pool(x) if pool.ceil or pool.count_pads else lone(x)
+
+
 def _kernel(w: Value, kernel_shape: Ints) -> tuple[int, ...]:
     kernel = tuple(known_size(w, axis, "the shape of the weights") for axis in range(w.rank))[2:]
     require(tuple(kernel_shape) in ((), kernel), f"kernel_shape {list(kernel_shape)} is not that of the weights")
@@ -112,7 +124,7 @@ def max_pool(
     outputs: int,
 ) -> tuple[Value, ...]:
     pool = ops.Pool(kind="max", **pooling(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode))
-    y = pool(x.astype(F32))
+    y = pooled(pool, x.astype(F32))
     if outputs < 2:
         return (y.astype(x.dtype),)
     return y.astype(x.dtype), _positions_of_maxima(pool, x.astype(F32), y, bool(storage_order)).astype(I64)
@@ -164,7 +176,7 @@ def average_pool(
         raise UnsupportedError(
             "with ceil_mode, count_include_pad and dilations, ONNX's tests and onnxruntime compute different results"
         )
-    return ops.Pool(kind="average", count_pads=bool(count_include_pad), **fields)(x)
+    return pooled(ops.Pool(kind="average", count_pads=bool(count_include_pad), **fields), x)
 
 
 @translates("LpPool")
@@ -183,7 +195,7 @@ def lp_pool(
         kind="average", count_pads=True, **pooling(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     )
     powers = Binary("pow")(Unary("abs")(x), p)
-    means = pool(powers)
+    means = pooled(pool, powers)
     if pool.ceil and not isinstance(pool.pads, str):
         # An overhang is never counted in an average, so it is made padding.
         wider = tuple((before, after + s) for (before, after), s in zip(pool.pads, pool.strides, strict=True))

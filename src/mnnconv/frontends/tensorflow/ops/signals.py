@@ -111,7 +111,9 @@ def mfcc(
     """The cosine transform of the logarithms of triangular filters, evenly spaced in mels, over the magnitudes."""
     bins, count = np.arange(number(build.vector(power.dim(-1)), "the number of bins")), filterbank_channel_count
     require(0 < dct_coefficient_count <= count <= 1 << 12, "bad numbers of filters or coefficients")
+    require(0 <= lower_frequency_limit < upper_frequency_limit < math.inf, "bad frequency limits")
     width = number(sample_rate, "the sample rate") / 2 / (len(bins) - 1)
+    require(width > 0, "the sample rate must be positive")
     used = (bins >= int(1.5 + lower_frequency_limit / width)) & (bins <= int(upper_frequency_limit / width))
     edges, spacing = np.linspace(_mel(lower_frequency_limit), _mel(upper_frequency_limit), count + 2, retstep=True)
     filters = np.maximum(1 - np.abs(_mel(bins * width)[:, None] - edges[1:-1]) / spacing, 0) * used[:, None]

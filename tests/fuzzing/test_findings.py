@@ -1,0 +1,51 @@
+"""What the fuzzers found, one test for each kind."""
+
+import pytest
+
+from mnnconv.errors import InvalidModelError, UnsupportedError
+from tests.frontends.onnx.models import check, check_op, parse, single, translated
+from tests.support import randn
+
+
+@pytest.mark.parametrize(
+    ("op", "fields"),
+    [
+        ("MaxPool", {}),
+        ("MaxPool", {"outputs": 2}),
+        ("MaxPool", {"dilations": [1, 2], "kernel_shape": [4, 3]}),
+        ("AveragePool", {}),
+    ],
+)
+def test_a_pooling_window_may_be_larger_than_its_input(op, fields):
+    fields = {"kernel_shape": [4, 5], "strides": [2, 3], "pads": [1, 1, 1, 1]} | fields
+    check_op(op, randn(1, 3, 7, 2), unknown=(2, 3), **fields)
+
+
+@pytest.mark.parametrize(
+    ("op", "fields"),
+    [("MaxPool", {"strides": [1, 2]}), ("AveragePool", {"strides": [1, 4], "count_include_pad": 1})],
+)
+def test_a_large_window_with_no_settled_result_is_unsupported(op, fields):
+    with pytest.raises(UnsupportedError, match="larger than its input"):
+        translated(single(op, randn(1, 3, 7, 2), kernel_shape=[1, 5], **fields)[0])
+
+
+@pytest.mark.parametrize("height", ["2", "h"])
+def test_space_to_depth_gives_one_row_to_a_packed_layer_in_stock(height):
+    text = "g (float[1,3,%s,12] x) => (y) { d = SpaceToDepth<blocksize=2>(x) y = Conv(d, w) }"
+    check(parse(text % height, w=randn(5, 12, 1, 1)), {"x": randn(1, 3, 2, 12)})
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "fields"),
+    [
+        ("ScatterND", [randn(4, 3), [[0], [1]], randn(2, 2)], {}),
+        ("ScatterElements", [randn(4, 3), [[0, 1]], randn(1, 3)], {}),
+        ("NonMaxSuppression", [randn(1, 6, 5), randn(1, 1, 6), [3]], {}),
+        ("NonMaxSuppression", [randn(1, 6, 4), randn(2, 1, 6), [3]], {}),
+        ("MeanVarianceNormalization", [randn(2, 3, 4, 5)], {"axes": 0.5}),
+    ],
+)
+def test_what_could_only_fail_in_a_run_is_invalid(op, inputs, fields):
+    with pytest.raises(InvalidModelError):
+        translated(single(op, *inputs, **fields)[0])

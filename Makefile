@@ -4,7 +4,7 @@ BIN := .venv/bin
 NATIVE := CMakeLists.txt $(shell find src -name '*.c' -o -name '*.h' -o -name '*.pyx' -o -name '*.pxd')
 DEMO := build/demo
 
-.PHONY: demo test lint benchmark clean
+.PHONY: demo test lint benchmark fuzz clean
 
 demo: .venv/installed
 	$(BIN)/python examples/train_shapes.py $(DEMO)
@@ -23,6 +23,10 @@ lint: .venv/development
 
 benchmark: .venv/development
 	$(BIN)/python -m benchmarks.latency
+
+fuzz: .venv/development
+	$(BIN)/python -m fuzzing files --count 100000 --sanitize
+	$(BIN)/python -m fuzzing graphs --count 2000
 
 clean:
 	rm -rf .venv build

@@ -53,9 +53,12 @@ class Server:
     def __init__(self, build):
         self._build, self._process = build, None
 
-    def exchange(self, request, reply_size):
+    def start(self):
         if not self._process:
             self._process = subprocess.Popen(_build(self._build)[1], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def exchange(self, request, reply_size):
+        self.start()
         self._process.stdin.write(request)
         self._process.stdin.flush()
         reply = self._process.stdout.read(reply_size)

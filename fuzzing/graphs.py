@@ -1,0 +1,97 @@
+"""One random ONNX graph: our runtime and stock MNN must give onnxruntime's answer from the converted file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import onnx
+
+import mnnconv
+from fuzzing.builder import Builder, Rejected, Tensor
+from fuzzing.steps import STEPS
+from fuzzing.worker import Outcome
+from mnnconv.errors import UnsupportedError
+from mnnconv.verify.stock import Stock
+
+TOLERANCE = 1e-3
+# An output may be the small difference of numbers near 1. This is the least that its elements count as.
+LEAST_MAGNITUDE = 0.02
+SIZES = ((1, 1, 2, 3), (1, 2, 3, 4, 6, 8, 16, 19), *[(1, 2, 4, 5, 6, 7, 8, 12)] * 3)
+
+Arrays = Mapping[str, np.ndarray]
+
+
+def draw(number: int) -> tuple[Builder, list[Tensor]]:
+    """Graph `number`, and its outputs. In half of the graphs the input has sizes that differ between two runs."""
+    b = Builder(rng := Random(number))
+    shape = [rng.choice(sizes) for sizes in SIZES[: rng.choice((2, 3, 3, 4, 4, 4, 4, 5))]]
+    other = [n + rng.choice((0, 1, 4)) * (number % 2) * (axis != 1 or len(shape) < 4) for axis, n in enumerate(shape)]
+    arrays = [b.random(*sizes, scale=2) for sizes in (shape, other)]
+    b.tensors.append(b.input([np.round(x * 4) / 4 for x in arrays] if rng.random() < 0.3 else arrays))
+    wanted = rng.randint(3, 12)
+    for _ in range(200):
+        with suppress(Rejected):
+            made = rng.choice(STEPS)(b)
+            b.tensors += made if isinstance(made, list) else [made]
+        if len(b.tensors) > wanted:
+            break
+    read = {name for node in b.nodes for name in node.input}
+    return b, [y for y in b.tensors[1:] if y.name not in read or y is b.tensors[-1] or rng.random() < 0.1]
+
+
+class Graphs:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._stock = folder, Stock(timeout=120)
+
+    def prepare(self) -> None:
+        """Stock starts on first use."""
+
+    def save(self, number: int, folder: Path) -> Path:
+        b, outputs = draw(number)
+        onnx.save(b.model(outputs), path := folder / f"graph{number}.onnx")
+        return path
+
+    def __call__(self, number: int) -> Outcome:
+        b, outputs = draw(number)
+        onnx.save(model := b.model(outputs), source := self._folder / "model.onnx")
+        try:
+            converted = mnnconv.convert(source, self._folder / "model.mnn", optimize_level=min(number % 5, 1))
+        except UnsupportedError as error:
+            return Outcome(f"refused: {error.problems[0].reason}")
+        for runtime, run in self._runtimes(converted):
+            for index in range(2):
+                results = run({x.name: x.arrays[index] for x in b.inputs})
+                for y in outputs:
+                    if flaw := _flaw(results[y.name], y.arrays[index]):
+                        maker = next(node.op_type for node in b.nodes if y.name in node.output)
+                        report = f"run {index}: {y.name} {flaw}\n{onnx.printer.to_text(_outline(model))}"
+                        return Outcome(f"wrong in {runtime}, after {maker}", report)
+        return Outcome("agreed, with dynamic sizes" if None in b.inputs[0].shape else "agreed")
+
+    def _runtimes(self, converted) -> Iterator[tuple[str, Callable[[Arrays], Arrays]]]:
+        yield "our runtime", mnnconv.Session(converted.path).run
+        for api in ("module",) if converted.module_reasons else ("module", "session"):
+            yield f"stock's {api} API", partial(self._stock.run, converted.path, api=api)
+
+
+def _flaw(actual: np.ndarray, expected: np.ndarray) -> str:
+    if actual.shape != expected.shape:
+        return f"has shape {actual.shape}, not {expected.shape}"
+    error = np.linalg.norm(actual.astype(float) - expected)
+    size = max(np.linalg.norm(expected.astype(float)), LEAST_MAGNITUDE * expected.size**0.5)
+    return "" if error <= TOLERANCE * size * (expected.dtype.kind == "f") else f"is off by {error / size:.2g}"
+
+
+def _outline(model: onnx.ModelProto) -> onnx.GraphProto:
+    """The graph with readable constants, and without its weights."""
+    for tensor in model.graph.initializer:
+        array = onnx.numpy_helper.to_array(tensor)
+        tensor.ClearField("raw_data")
+        if array.size <= 10:
+            tensor.CopyFrom(onnx.helper.make_tensor(tensor.name, tensor.data_type, array.shape, array.ravel()))
+    return model.graph

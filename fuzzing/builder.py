@@ -40,11 +40,13 @@ class Tensor:
     @property
     def shape(self) -> tuple[int | None, ...]:
         """A size that differs between the runs is None."""
-        return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*(x.shape for x in self.arrays)))
+        return tuple(
+            sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*(x.shape for x in self.arrays), strict=True)
+        )
 
     @property
     def least(self) -> tuple[int, ...]:
-        return tuple(map(min, zip(*(x.shape for x in self.arrays))))
+        return tuple(map(min, zip(*(x.shape for x in self.arrays), strict=True)))
 
     @property
     def rank(self) -> int:
@@ -99,7 +101,10 @@ class Builder:
         node = helper.make_node(op, inputs, names, f"{op}_{len(self.nodes)}", **attributes)
         runs = _evaluate(self._model([node], fed, names, constants), fed)
         exact = all(x.exact for x in fed) and (op in EXACT or runs[0][0].dtype.kind != "f")
-        results = [Tensor(name, arrays, exact or op == "Shape") for name, arrays in zip(names, zip(*runs), strict=True)]
+        results = [
+            Tensor(name, arrays, exact or op == "Shape")
+            for name, arrays in zip(names, zip(*runs, strict=True), strict=True)
+        ]
         if not all(map(_tame, results)):
             raise Rejected
         self.nodes.append(node)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from mnnconv.cli import units
+from mnnconv.cli import layers, units
 from mnnconv.cli.junit import Case
 from mnnconv.cli.terminal import Cell, Styled, Terminal, verdict
 
@@ -19,13 +19,19 @@ def show(terminal: Terminal, report: Report) -> None:
     if report.runs:
         terminal.line(f"Compared with {report.origin} on {units.shapes(report.input_shapes)}")
         _show_outputs(terminal, report)
+    if report.layers:
+        layers.show(terminal, report.layers)
     for gate in report.gates:
         if gate.passed:
             terminal.line(Styled("Passed", "green"), f": {_describe(gate)}")
     for failure in failures(report):
         terminal.line(Styled("FAILED", "red"), f": {failure}")
-    if report.tolerance and all(run.passed for run in report.runs):
+    if report.tolerance and all(part.passed for part in (*report.runs, report.layers) if part):
         terminal.line(Styled("Passed", "green"), f": every output is within {_limits(report.tolerance)}")
+    if report.layers:
+        layers.conclude(terminal, report.layers, all(run.passed for run in report.runs))
+    for hint in report.hints:
+        terminal.line(Styled("Hint", "yellow"), f": {hint}")
 
 
 def _show_outputs(terminal: Terminal, report: Report) -> None:
@@ -56,6 +62,8 @@ def failures(report: Report) -> Iterator[str]:
         if run.failure:
             yield f"{run.runtime}: {run.failure}"
         yield from (f"{output.name!r}{where}: {output.failure}" for output in run.outputs if not output.passed)
+    if report.layers:
+        yield from layers.failures(report.layers)
     yield from (_describe(gate) for gate in report.gates if not gate.passed)
 
 
@@ -72,6 +80,8 @@ def document(report: Report) -> dict[str, Any]:
         ],
         "gates": [{**asdict(gate), "passed": gate.passed} for gate in report.gates],
         "failures": list(failures(report)),
+        "hints": report.hints,
+        **(layers.document(report.layers) if report.layers else {}),
     }
 
 
@@ -87,5 +97,7 @@ def cases(suite: str, report: Report) -> Iterator[Case]:
         for output in run.outputs:
             figures = f"relative L2 {units.error(output.rel_l2)}, MSE {units.error(output.mse)}"
             yield Case(suite, f"{output.name} ({run.runtime})", failure=output.failure, output=figures)
+    if report.layers:
+        yield Case(suite, "layers", failure="; ".join(layers.failures(report.layers)))
     for gate in report.gates:
         yield Case(suite, gate.name, failure="" if gate.passed else _describe(gate), output=_describe(gate))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -11,12 +12,13 @@ from typing import Literal
 import numpy as np
 
 from mnnconv import schema
-from mnnconv.errors import CheckError
+from mnnconv.errors import CheckError, UsageError
 from mnnconv.inspection import stored_size
 from mnnconv.ir.types import Type, show
 from mnnconv.runtime.session import Session
-from mnnconv.verify import metrics, oracle, testdir, timing
+from mnnconv.verify import hints, metrics, oracle, testdir, timing
 from mnnconv.verify.inputs import Inputs
+from mnnconv.verify.layers import comparing, reproducing
 from mnnconv.verify.layers.findings import Layers
 from mnnconv.verify.metrics import Comparison, Tolerance
 from mnnconv.verify.reference import Reference
@@ -34,7 +36,7 @@ class Check:
     """What to check. The outputs are compared with one of `source`, `reference` and `testdir`, if any is given.
 
     `max_rel_l2` defaults to 1e-3, or to 5e-2 if the source is quantized or a `lossy` conversion was asked for.
-    `max_peak` is the limit for a `testdir`.
+    `max_peak` is the limit for a `testdir`. `layers` compares the inner tensors with those of `source` too.
     """
 
     source: oracle.Source | None = None
@@ -50,6 +52,8 @@ class Check:
     max_bytes: int | None = None
     max_seconds: float | None = None
     save_reference: Path | None = None
+    layers: bool = False
+    reproducer: reproducing.Request | None = None
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,7 @@ class Gate:
 
 @dataclass(frozen=True)
 class Report:
-    """`origin` is what gave the expected outputs."""
+    """`origin` is what gave the expected outputs. `hints` point to mistakes in layout or preprocessing."""
 
     origin: str = ""
     tolerance: Tolerance | None = None
@@ -86,6 +90,7 @@ class Report:
     runs: tuple[Run, ...] = ()
     gates: tuple[Gate, ...] = ()
     layers: Layers | None = None
+    hints: tuple[str, ...] = ()
 
     @property
     def passed(self) -> bool:
@@ -112,6 +117,10 @@ def verify(path: Path, check: Check) -> Report:
         runs = [Run("mnnconv", _compared(session.run(_fitting(session, feeds)), reference, tolerance))]
         runs += _stock_runs(path, model, feeds, reference, tolerance) if check.stock else []
         report = replace(report, origin=reference.origin, tolerance=tolerance, runs=tuple(runs))
+        report = replace(report, hints=tuple(_hints(session, feeds, reference, tolerance, runs[0])))
+        if check.layers and check.source:
+            original = oracle.Original.of(model, check.source, reference.inputs)
+            report = replace(report, layers=_layers(path, original, feeds, report, check))
         if not report.passed and tolerance.rel_l2 == metrics.FLOAT_REL_L2 and oracle.is_quantized(model.graph):
             log.warning("the model is quantized and its source is not; --max-rel-l2 sets the loss that you accept")
     if check.max_seconds is not None:
@@ -157,6 +166,42 @@ def _compared(results: Arrays, reference: Reference, tolerance: Tolerance) -> tu
         metrics.compare(name, results.get(name), reference.expected(name, results.get(name)), tolerance)
         for name in reference.outputs
     )
+
+
+def _hints(session: Session, feeds: Arrays, reference: Reference, tolerance: Tolerance, run: Run) -> Iterator[str]:
+    def passes(changed: Arrays) -> bool:
+        with suppress(UsageError):
+            return all(output.passed for output in _compared(session.run(changed), reference, tolerance))
+        return False
+
+    yield from hints.reshaped(feeds)
+    wrong = [output.name for output in run.outputs if not output.passed and not _is_near(output)]
+    if wrong:
+        results = session.run(feeds)
+        for name in wrong:
+            yield from hints.misplaced(name, results.get(name), reference.outputs[name])
+        yield from hints.cures(feeds, passes)
+
+
+def _is_near(output: Comparison) -> bool:
+    """No mistake in preprocessing does so little harm."""
+    return output.rel_l2 is not None and output.rel_l2 < metrics.FLOAT_REL_L2
+
+
+def _layers(path: Path, original: oracle.Original, feeds: Arrays, report: Report, check: Check) -> Layers:
+    """A reproducer is verified in turn, as a piece may behave otherwise alone or with other weights."""
+    if check.reproducer and original.framework == "MNN":
+        raise UsageError("--reproducer needs a source in a framework's format, and not an .mnn file")
+    limit = metrics.FLOAT_REL_L2 if report.tolerance is None else report.tolerance.rel_l2 or 0
+    lenient = report.passed and check.max_rel_l2 is not None
+    subject = comparing.Subject(path, feeds, check.engine, limit, report.runs[0].passed, lenient)
+    found = comparing.compare(subject, original, check.reproducer)
+    if piece := found.reproducer:
+        again = Check(
+            oracle.Source(piece.source), inputs=Inputs([("", piece.inputs)]), engine=check.engine, layers=True
+        )
+        found = replace(found, reproducer=replace(piece, fails=not verify(piece.model, again).passed))
+    return found
 
 
 def _stock_runs(

@@ -16,7 +16,7 @@ from mnnconv import conversion, schema
 from mnnconv.errors import CheckError, InvalidModelError, UnsupportedError, UsageError
 from mnnconv.frontends.detect import detect
 from mnnconv.frontends.selection import Selection
-from mnnconv.ir import Graph, channels_first, channels_last, ops
+from mnnconv.ir import Graph, Value, channels_first, channels_last, ops
 from mnnconv.ir.types import show
 from mnnconv.runtime import backends
 from mnnconv.runtime.executor import Executor
@@ -63,6 +63,33 @@ class _Trial:
     @cached_property
     def flaws(self) -> dict[str, str]:
         return {name: flaw for name, array in self.results.items() if (flaw := _flaw(array))}
+
+
+@dataclass(frozen=True)
+class Original:
+    """The source of `model` on `feeds`: as our frontend reads it, and with the means to get its inner tensors."""
+
+    model: schema.Model
+    path: Path
+    framework: str
+    selection: Selection
+    feeds: Arrays
+    graph: Graph
+
+    @staticmethod
+    def of(model: schema.Model, source: Source, feeds: Arrays) -> Original:
+        framework = detect(source.path, source.framework)
+        selection = _selection(model, source, framework, feeds)
+        with _without_notices():
+            graph = _load(source.path, framework, selection)
+        return Original(model, source.path, framework, selection, feeds, graph)
+
+    def run(self, names: Sequence[str]) -> Arrays:
+        return _run(self.path, self.framework, self.feeds, names, replace(self.selection, outputs=names))[1]
+
+    def to_model(self, name: str, x: Value) -> Value:
+        """An input of the source, in the layout that the model takes."""
+        return x.transpose(channels_first(4)) if name in _transposed_inputs(self.model) else x
 
 
 def record(model: schema.Model, source: Source, inputs: Inputs) -> Reference:

@@ -21,6 +21,12 @@ from mnnconv.errors import CheckError, UsageError
     ),
     *options.input_options(),
     *options.comparison_options(),
+    *options.section(
+        "Finding the cause",
+        option("--layers", "Compare the inner tensors too, and name the first layer that diverges.", is_flag=True),
+        option("--reproducer", "Write that layer as a tiny model with its inputs.", type=PATH, metavar="FOLDER"),
+        option("--random-weights", "Give the reproducer random weights in place of the model's.", is_flag=True),
+    ),
     *options.gate_options(),
     *options.engine_options(),
     stray="name the source with --against",
@@ -30,11 +36,13 @@ def command(values: Values, terminal: Terminal) -> int:
 
     \b
       mnnconv verify model.mnn --against model.onnx --stock
+      mnnconv verify model.mnn --against model.tflite --layers --reproducer bug
       mnnconv verify model.mnn --against model.pb --input image.npy --save-reference model.npz
       mnnconv verify model.mnn --reference model.npz --max-size 5MB --max-latency 20ms
     """
     from mnnconv.inspection import require_mnn
     from mnnconv.verify.check import verify
+    from mnnconv.verify.layers.reproducing import Request
     from mnnconv.verify.oracle import Source
     from mnnconv.verify.reference import is_reference
 
@@ -45,6 +53,8 @@ def command(values: Values, terminal: Terminal) -> int:
         values.against, values.framework, values.prototxt, options.joined(values.outputs)
     )
     check = replace(options.check(values), source=source, reference=values.reference, testdir=values.testdir)
+    request = values.reproducer and Request(values.reproducer, values.random_weights)
+    check = replace(check, layers=values.layers or bool(request), reproducer=request)
     report = verify(require_mnn(values.model), check)
     reports.show(terminal, report)
     if values.save_reference:
@@ -60,9 +70,14 @@ def _check_usage(values: Values) -> None:
     if not chosen and (options.compares(values) or not (values.max_size or values.max_latency)):
         raise UsageError("say what to compare with: --against SOURCE, --reference FILE or --testdir FOLDER")
     unused = {"--framework": values.framework, "--prototxt": values.prototxt, "--outputName": values.outputs}
-    unused |= {"--save-reference": values.save_reference}
+    unused |= {"--save-reference": values.save_reference, "--layers": values.layers, "--reproducer": values.reproducer}
     if chosen:
         unused |= {"--input": values.files, "--range": values.ranges, "--inputShape": values.shapes}
         unused |= {"--seed": values.seed}
     if not values.against and (flag := next((flag for flag, value in unused.items() if value), None)):
         raise UsageError(f"{flag} applies only with --against SOURCE")
+    if values.random_weights and not values.reproducer:
+        raise UsageError("--random-weights applies only with --reproducer FOLDER")
+    for path in (values.model, values.against) if values.reproducer else ():
+        if path.stem == "reproducer" and path.resolve().parent == values.reproducer.resolve():
+            raise UsageError(f"--reproducer would replace {path}, which the command also uses; choose another folder")

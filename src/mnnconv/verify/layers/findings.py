@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 #: `inherited`: right in itself, but past the limit through its inputs. `rounding`: inexact, as its precision allows.
@@ -33,11 +34,22 @@ class Divergence:
 
 
 @dataclass(frozen=True)
+class Reproducer:
+    """The files that hold the diverging layer alone."""
+
+    model: Path
+    source: Path
+    inputs: Path
+    fails: bool = True  # whether they too fail when they are verified
+
+
+@dataclass(frozen=True)
 class Layers:
     """`layers` are in an order in which they can run."""
 
     layers: tuple[Layer, ...]
     first_divergence: Divergence | None = None
+    reproducer: Reproducer | None = None
 
     @property
     def passed(self) -> bool:

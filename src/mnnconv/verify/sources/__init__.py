@@ -1,7 +1,8 @@
 """The oracles: one module for each framework, which runs a source model in that framework's own runtime.
 
 Each has `run(path, inputs, outputs, selection) -> dict[str, ndarray]`. Arrays are keyed by the names that the
-frontend gives, in the source's layout. `inputs` and `outputs` may name inner tensors.
+frontend gives, in the source's layout. `inputs` and `outputs` may name inner tensors. Each also has `extract`,
+which `cutting` describes.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ import numpy as np
 
 from mnnconv.errors import MnnconvError, UsageError
 from mnnconv.frontends.selection import Selection
+from mnnconv.verify.sources.cutting import Cut
 
 _MODULES = {"ONNX": "onnx", "TF": "tensorflow", "TFLITE": "tflite", "CAFFE": "caffe", "MNN": "mnn"}
 _PACKAGES = {"TF": "tensorflow", "TFLITE": "ai_edge_litert", "CAFFE": "cv2"}
@@ -55,6 +57,12 @@ def run(
     """Run a source model in this process. `apart.call` runs it in another."""
     with _source(framework, path, "run") as source:
         return source.run(path, inputs, outputs, selection)
+
+
+def extract(framework: str, path: Path, cut: Cut) -> Path:
+    """Write a piece of a source model, and give its path."""
+    with _source(framework, path, "cut") as source:
+        return source.extract(path, cut)
 
 
 @contextmanager

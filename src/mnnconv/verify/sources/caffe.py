@@ -7,7 +7,7 @@ prototxt is explicit; where it would compute something else, there is no compari
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ from mnnconv.frontends.caffe.pairing import locate
 from mnnconv.frontends.caffe.prototxt import Block, Quoted, field
 from mnnconv.frontends.selection import Selection
 from mnnconv.verify.sources import SourceError, require
+from mnnconv.verify.sources.cutting import OUTPUT, Cut
 
 _TYPES = {
     "DepthwiseConv": "ConvolutionDepthwise",
@@ -83,6 +84,39 @@ def run(
     return {name: np.array(result) for name, result in zip(wanted, results, strict=True)}
 
 
+def extract(path: Path, cut: Cut) -> Path:
+    """The layers stay in Caffe's own terms. The prototxt goes beside the weights."""
+    definition, model = locate(path, cut.selection.prototxt)
+    net = Net(definition)
+    result = (net.outputs() | net.names)[cut.output]
+    fed = {net.names[old]: Quoted(new) for old, new in cut.renamed.items()}
+    layers = net.needed([result], given=fed)
+    tops = {top: Quoted(f"{top.name}/{i}") for i, layer in enumerate(layers) for top in layer.tops}
+    tops[result] = Quoted(OUTPUT)
+    root = _inputs(list(fed.values()), cut.inputs.values())
+    root["layer"] = [
+        _layer(layer.name, layer.type, [(tops | fed)[x] for x in layer.bottoms], [tops[y] for y in layer.tops])
+        | layer.fields
+        for layer in layers
+    ]
+    cut.save(".prototxt", prototxt.text(root).encode())
+    stored = weights.assign(net.layers, weights.read(model) if model else {})
+    message = weights.MESSAGES["NetParameter"]()
+    for layer in layers:
+        blobs = message.layer.add(name=layer.name, type=layer.type).blobs
+        for array in stored[layer]:
+            blobs.add(data=[cut.weights(array).astype("<f4").tobytes()], shape={"dim": array.shape})
+    return cut.save(".caffemodel", message.SerializeToString())
+
+
+def _inputs(names: list[Quoted], arrays: Iterable[np.ndarray]) -> Block:
+    return {"input": names, "input_shape": [{"dim": list(x.shape)} for x in arrays]}
+
+
+def _layer(name: str, kind: str, bottoms: list[Quoted], tops: list[Quoted]) -> Block:
+    return {"name": [Quoted(name)], "type": [Quoted(kind)], "bottom": bottoms, "top": tops}
+
+
 def _check_weights(layers: Sequence[Layer], model: Path | None) -> None:
     """OpenCV crashes on a layer that lacks its weights."""
     stored = weights.read(model) if model else {}
@@ -93,11 +127,7 @@ def _check_weights(layers: Sequence[Layer], model: Path | None) -> None:
 
 def _cut(net: Net, fed: Mapping[Blob, np.ndarray], outputs: Sequence[Blob]) -> Block:
     names = {blob: Quoted(f"input/{i}") for i, blob in enumerate(fed)}
-    root: Block = {"input": list(names.values()), "input_shape": [{"dim": list(x.shape)} for x in fed.values()]}
-
-    def layer(name: str, kind: str, bottoms: Sequence[Blob], tops: list[Quoted]) -> Block:
-        return {"name": [Quoted(name)], "type": [Quoted(kind)], "bottom": [names[x] for x in bottoms], "top": tops}
-
+    root = _inputs(list(names.values()), fed.values())
     layers = []
     for i, source in enumerate(net.needed(outputs, given=fed)):
         if source in net.sources:
@@ -106,9 +136,9 @@ def _cut(net: Net, fed: Mapping[Blob, np.ndarray], outputs: Sequence[Blob]) -> B
         tops = [Quoted(f"blob/{i}/{j}") for j in range(len(source.tops))]
         kind = _TYPES.get(source.type, source.type)
         parameters = _parameters(source, kind)
-        layers.append(layer(source.name, kind, source.bottoms, tops) | parameters)
+        layers.append(_layer(source.name, kind, [names[x] for x in source.bottoms], tops) | parameters)
         names = dict(zip(source.tops, tops, strict=True)) | names
-    layers += [layer(f"output/{i}", "Identity", [blob], [Quoted(f"output/{i}")]) for i, blob in enumerate(outputs)]
+    layers += [_layer(f"output/{i}", "Identity", [names[y]], [Quoted(f"output/{i}")]) for i, y in enumerate(outputs)]
     return root | {"layer": layers}
 
 

@@ -9,8 +9,11 @@ from typing import Any
 
 import numpy as np
 import onnx
+from google.protobuf.message import Message
+from onnx import numpy_helper
 
 from mnnconv.frontends.selection import Selection
+from mnnconv.verify.sources.cutting import OUTPUT, Cut
 
 _FIRST_FREE_INITIALIZERS = 4  # before this IR version, every initializer had to be an input as well
 
@@ -25,6 +28,34 @@ def run(
     model.ir_version = min(max(model.ir_version, _FIRST_FREE_INITIALIZERS), 10)  # onnxruntime lags the format
     results = _session(model, path.parent).run(names, feeds) if names else []
     return {name: np.asarray(result) for name, result in zip(names, results, strict=True)}
+
+
+def extract(path: Path, cut: Cut) -> Path:
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    graph = model.graph
+    _cut(graph, _declare_inputs(graph, cut.inputs), [cut.output])
+    read = {name for node in graph.node for name in _reads(node)}
+    nodes = [onnx.helper.make_node("Identity", [new], [old]) for old, new in cut.renamed.items()]
+    nodes += [*graph.node, onnx.helper.make_node("Identity", [cut.output], [OUTPUT])]
+    for x in graph.input:
+        x.name = cut.renamed[x.name]
+    piece = onnx.GraphProto(name="piece", node=nodes, input=graph.input, output=[onnx.ValueInfoProto(name=OUTPUT)])
+    piece.initializer.extend(tensor for tensor in graph.initializer if tensor.name in read)
+    piece.sparse_initializer.extend(tensor for tensor in graph.sparse_initializer if tensor.values.name in read)
+    version = max(model.ir_version, _FIRST_FREE_INITIALIZERS)
+    small = onnx.ModelProto(ir_version=version, opset_import=model.opset_import, graph=piece, functions=model.functions)
+    for tensor in _tensors(small):
+        tensor.CopyFrom(
+            numpy_helper.from_array(cut.weights(numpy_helper.to_array(tensor, str(path.parent))), tensor.name)
+        )
+    return cut.save(".onnx", onnx.shape_inference.infer_shapes(small).SerializeToString())
+
+
+def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
+    """At any depth: in initializers, attributes, subgraphs and functions."""
+    for field, value in message.ListFields():
+        for inner in ([value] if isinstance(value, Message) else value) if field.message_type else ():
+            yield from [inner] if isinstance(inner, onnx.TensorProto) else _tensors(inner)
 
 
 def _declare_inputs(graph: onnx.GraphProto, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

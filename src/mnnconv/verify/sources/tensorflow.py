@@ -14,6 +14,7 @@ from mnnconv.frontends.tensorflow import graphdef, saved
 from mnnconv.frontends.tensorflow.nodes import Ref
 from mnnconv.frontends.tensorflow.signature import inference_value
 from mnnconv.verify.sources import require
+from mnnconv.verify.sources.cutting import OUTPUT, Cut
 
 
 def run(
@@ -30,6 +31,46 @@ def run(
             return {name: _array(results[name]) for name in outputs}
     graph, own_inputs, own_outputs = served.freeze()
     return _run_graph(tf, graph, own_outputs | own_inputs, inputs, outputs)
+
+
+def extract(path: Path, cut: Cut) -> Path:
+    """The piece is a frozen graph, whatever the model is."""
+    tf = require("tensorflow", "tensorflow")
+    whole, *ends = saved.serve(path).freeze() if saved.needs_tensorflow(path) else (_read_graph(tf, path), {}, {})
+    aliases = ends[1] | ends[0]
+    fed = {aliases.get(old) or Ref.parse(old): new for old, new in cut.renamed.items()}
+    nodes = {node.name: node for node in whole.node}
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(whole, name="")
+
+    def typed(ref: Ref) -> Any:
+        return tf.compat.v1.AttrValue(type=graph.get_tensor_by_name(f"{ref.node}:{ref.output}").dtype.as_datatype_enum)
+
+    piece = tf.compat.v1.GraphDef(versions=whole.versions)
+    for (ref, name), array in zip(fed.items(), cut.inputs.values(), strict=True):
+        shape = tf.compat.v1.AttrValue(shape=tf.TensorShape(array.shape).as_proto())
+        piece.node.add(name=name, op="Placeholder", attr={"dtype": typed(ref), "shape": shape})
+    result = aliases.get(cut.output) or Ref.parse(cut.output)
+    pending = [piece.node.add(name=OUTPUT, op="Identity", input=[str(result)], attr={"T": typed(result)})]
+    for node in pending:
+        refs = [Ref.parse(text) for text in node.input if not text.startswith("^")]
+        node.input[:] = [fed.get(ref, str(ref)) for ref in refs]
+        for ref in refs:
+            if ref not in fed and ref.node in nodes:
+                piece.node.append(nodes.pop(ref.node))
+                pending.append(piece.node[-1])
+    if any(value.HasField("func") or value.list.func for node in piece.node for value in node.attr.values()):
+        piece.library.CopyFrom(whole.library)
+    for node in (*piece.node, *(node for function in piece.library.function for node in function.node_def)):
+        if node.op == "Const" and cut.random_weights:
+            tensor = node.attr["value"].tensor
+            tensor.CopyFrom(tf.make_tensor_proto(cut.weights(_array_of(tf, tensor)), tf.as_dtype(tensor.dtype)))
+    return cut.save(".pb", piece.SerializeToString())
+
+
+def _array_of(tf: Any, tensor: Any) -> np.ndarray:
+    array = tf.make_ndarray(tensor)
+    return _array(array) if array.dtype.names else array
 
 
 def _read_graph(tf: Any, path: Path) -> Any:

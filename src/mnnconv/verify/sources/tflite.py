@@ -16,6 +16,10 @@ from mnnconv.frontends.selection import Selection
 from mnnconv.frontends.tflite.model import Subgraph
 from mnnconv.frontends.tflite.reader import read
 from mnnconv.verify.sources import require
+from mnnconv.verify.sources.cutting import OUTPUT, Cut
+
+_WEIGHTS = {"FLOAT32": np.float32, "FLOAT16": np.float16, "INT8": np.int8, "UINT8": np.uint8}
+_CALLS = ("CALL_ONCE", "IF", "STABLEHLO_COMPOSITE", "WHILE")
 
 
 def run(
@@ -33,7 +37,7 @@ def run(
     if set(fed) == set(graph.inputs) and set(taken) <= set(graph.outputs):
         interpreter = litert.Interpreter(model_path=str(path))
     else:
-        interpreter = litert.Interpreter(model_content=_cut(path, graph, list(fed), taken))
+        interpreter = litert.Interpreter(model_content=_packed(_cut(path, graph, list(fed), taken)))
     dtypes = {detail["index"]: detail["dtype"] for detail in interpreter.get_input_details()}
     for index, array in fed.items():
         if array.shape != graph.tensors[index].shape:
@@ -47,6 +51,45 @@ def run(
     for op in detections:
         _clear_unused_rows([results[index] for index in op.outputs], flexbuffers.Loads(op.custom))
     return {name: results[index] for name, index in wanted.items()}
+
+
+def extract(path: Path, cut: Cut) -> Path:
+    subgraphs = read(path).subgraphs
+    graph = subgraphs[0]
+    inputs, output = [graph.indices[name] for name in cut.inputs], graph.indices[cut.output]
+    model = _cut(path, graph, inputs, [output])
+    main = model.subgraphs[0]
+    for index, (name, array) in zip(inputs, cut.inputs.items(), strict=True):
+        tensor = main.tensors[index]
+        tensor.name, tensor.shape, tensor.shapeSignature = cut.renamed[name], list(array.shape), None
+    main.tensors[output].name = OUTPUT
+    kinds = {graph.operators[i].kind for i in graph.between(inputs, [output])[0]}
+    if kinds.isdisjoint(_CALLS) and all(op.kind != "CALL_ONCE" for op in graph.operators):
+        del model.subgraphs[1:]
+    used = {index for op in main.operators for index in (*op.inputs, *op.outputs)}
+    used |= {
+        index
+        for i in used
+        if 0 <= i < len(graph.tensors) and (b := graph.tensors[i].blocks)
+        for index in (b.scales, b.zeros)
+    }
+    buffers, model.buffers = model.buffers, [type(model.buffers[0])()]
+    for tables, subgraph in zip(model.subgraphs, subgraphs, strict=False):
+        for index, (table, tensor) in enumerate(zip(tables.tensors, subgraph.tensors, strict=False)):
+            if tables is main and index not in used:
+                tables.tensors[index] = type(table)()  # the others keep their numbers
+            elif table.buffer and buffers[table.buffer].data is not None:
+                buffer = copy.copy(buffers[table.buffer])
+                if tensor.type in _WEIGHTS:
+                    buffer.data = cut.weights(np.frombuffer(bytes(buffer.data), _WEIGHTS[tensor.type])).view(np.uint8)
+                table.buffer = len(model.buffers)
+                model.buffers.append(buffer)
+            else:
+                table.buffer = 0
+    for spare in main.tensors[len(graph.tensors) :]:
+        spare.buffer = 0
+    model.metadata = model.metadataBuffer = None
+    return cut.save(".tflite", _packed(model))
 
 
 def _fetch(interpreter: Any, index: int) -> np.ndarray:
@@ -68,8 +111,8 @@ def _clear_unused_rows(results: Sequence[np.ndarray], options: Mapping[str, Any]
         rows[:, int(count[0]) * per_box :] = 0
 
 
-def _cut(path: Path, graph: Subgraph, inputs: list[int], outputs: list[int]) -> bytes:
-    """The file with other inputs and outputs, and only the operators between them."""
+def _cut(path: Path, graph: Subgraph, inputs: list[int], outputs: list[int]) -> Any:
+    """The file's tables with other inputs and outputs, and only the operators between them."""
     schema = require("ai_edge_litert.schema_py_generated", "tflite")
     data = read_bytes(path)
     model = schema.ModelT.InitFromPackedBuf(data, 0)
@@ -85,7 +128,11 @@ def _cut(path: Path, graph: Subgraph, inputs: list[int], outputs: list[int]) -> 
         main.tensors[index].buffer = 0
     for op in main.operators:
         op.outputs = [_spare(main, index) if index in inputs else index for index in op.outputs]
-    builder = flatbuffers.Builder(len(data) + (1 << 16))
+    return model
+
+
+def _packed(model: Any) -> bytes:
+    builder = flatbuffers.Builder(sum(len(b.data) for b in model.buffers if b.data is not None) + (1 << 16))
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
 

@@ -1,0 +1,115 @@
+"""From a file and its source to the list of layers, and the first that diverges."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from mnnconv.ir import Graph, Type, Value, specialize
+from mnnconv.ir.types import show
+from mnnconv.runtime import backends
+from mnnconv.runtime.branches import main_node
+from mnnconv.runtime.executor import Executor
+from mnnconv.runtime.feeds import arrange
+from mnnconv.verify import sources
+from mnnconv.verify.layers import matching, pieces, reproducing
+from mnnconv.verify.layers.findings import Cause, Divergence, Layer, Layers, Status
+from mnnconv.verify.layers.pieces import Distance, Noise, Piece
+from mnnconv.verify.layers.walk import Trial, Walk, quantized
+from mnnconv.verify.oracle import Original
+from mnnconv.verify.timing import Engine
+
+log = logging.getLogger(__name__)
+
+#: Float32 kernels stay well within this in one layer.
+FLOOR = 1e-4
+_WORST_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A file, and how its outputs fared. With `lenient`, a layer too may be as far off as `limit`."""
+
+    path: Path
+    feeds: Mapping[str, np.ndarray]
+    engine: Engine
+    limit: float
+    passed: bool
+    lenient: bool
+
+
+def compare(subject: Subject, original: Original, reproducer: reproducing.Request | None = None) -> Layers:
+    arrays = arrange(original.model.graph.inputs, subject.feeds)
+    graph = specialize(original.model.graph, [Type.of(array) for array in arrays])
+    claims = matching.claims(graph, original.graph)
+    theirs = original.run([*dict.fromkeys(claim.name for group in claims.values() for claim in group)])
+    log.info("Comparing %d layers", len(claims))
+    engine = subject.engine
+    chosen = backends.create(engine.backend, engine.threads, engine.opencl)
+    results = Executor(Graph.positional(graph.inputs, claims), chosen).run(arrays)
+    ours = dict(zip([*graph.inputs, *claims], [*arrays, *results], strict=True))
+    matches = {
+        y: found
+        for y, group in claims.items()
+        if (found := [m for claim in group if claim.name in theirs for m in claim.matches(theirs[claim.name], ours[y])])
+    }
+    noise = Noise.of(subject.path, 4 * pieces.HALF if engine.opencl.precision == "half" else pieces.SINGLE)
+    walk = Walk(graph, matches, chosen, noise, subject.limit if subject.lenient else min(subject.limit, FLOOR))
+    trials = {_layer(trial, ours, walk.floor, subject.limit): trial for trial in walk.trials(ours)}
+    layers = tuple(trials)
+    if faulty := next((layer for layer in layers if layer.status == "fault"), None):
+        divergence = Divergence(faulty, *_blame(trials[faulty], walk, original, engine))
+    elif not subject.passed and (first := next((x for x in layers if _exceeds(x.rel_l2, subject.limit)), None)):
+        lossy = bool(noise.weights) or any(quantized(trial.piece) for trial in trials.values())
+        divergence = Divergence(first, "quantization" if lossy else "rounding", _accumulation(layers, lossy))
+    else:
+        return Layers(layers)
+    written = reproducer and reproducing.write(reproducer, trials[divergence.layer], walk.settled, original)
+    return Layers(layers, divergence, written)
+
+
+def _exceeds(error: float | None, limit: float) -> bool:
+    return error is None or error > limit
+
+
+def _layer(trial: Trial, ours: Mapping[Value, np.ndarray], floor: float, limit: float) -> Layer:
+    match, own = trial.match, trial.error.rel_l2
+    total = Distance.between(ours[trial.piece.result], match.expected).rel_l2
+    status: Status = "fault" if trial.fault else "rounding" if own > floor else "inherited" if total > limit else "ok"
+    main = main_node(trial.source.nodes)
+    errors = (error if math.isfinite(error) else None for error in (total, own))
+    op, names = type(main.op).__name__, (trial.source.names, trial.piece.names)
+    return Layer(main.name or match.name, op, *names, match.name, match.array.shape, *errors, status)
+
+
+def _blame(trial: Trial, walk: Walk, original: Original, engine: Engine) -> tuple[Cause, str]:
+    """Three answers are held to the framework's: the backend's, the file's by NumPy, and our reading of the source."""
+    runtime = sources.RUNTIMES[original.framework]
+    if engine.backend != "reference" and not walk.trial(trial.piece.result, trial.inputs, []).fault:
+        return "backend", f"the file is right, and the {engine.backend} backend computes it wrongly: a bug in mnnconv"
+    if (shape := getattr(trial.piece.run(trial.inputs, []), "shape", trial.match.shape)) != trial.match.shape:
+        return "file", f"the file makes it {show(shape)}, and the source {show(trial.match.shape)}"
+    if _misread(trial.source, trial.match, walk, original):
+        return "translation", f"mnnconv reads it otherwise than {runtime} runs it: a bug in one of the two"
+    return "file", (
+        "the file has other weights or parameters there than the source; "
+        "it was made from another version of the model, or its converter changed them"
+    )
+
+
+def _misread(source: Piece, match: matching.Match, walk: Walk, original: Original) -> bool:
+    result = source.run(reproducing.source_inputs(source, walk.settled, original), [])
+    as_stored = replace(match, dtype=match.value.dtype)
+    return not walk.allows(source, as_stored, Distance.between(result, match.array))
+
+
+def _accumulation(layers: Sequence[Layer], lossy: bool) -> str:
+    worst = sorted(layers, key=lambda layer: -(layer.own_rel_l2 or 0))[:_WORST_SHOWN]
+    named = ", ".join(f"{layer.node!r} ({layer.own_rel_l2 or 0:.1e})" for layer in worst)
+    cause = "the loss from quantization" if lossy else "rounding"
+    return f"no layer is at fault, but {cause} has added up past the limit; most comes from {named}"

@@ -1,0 +1,159 @@
+"""A few ops of a graph, run apart from the rest, and how far their precision lets their result move."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from mnnconv import schema
+from mnnconv.ir import F32, Graph, Node, ShapeError, Type, Value, ancestors, constant, ops, replay, rewrite
+from mnnconv.runtime.backend import Backend
+from mnnconv.runtime.executor import Executor
+from mnnconv.schema import packing
+from mnnconv.schema import tables as t
+from mnnconv.verify.sources.cutting import MAX_PARAMETER
+
+# Relative errors of one number. That of float32 allows for the several roundings of a kernel.
+SINGLE, HALF, BYTE = 2.0**-20, 2.0**-12, 2.0**-7
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The `nodes` that compute `result` from `reads`."""
+
+    nodes: tuple[Node, ...]
+    reads: tuple[Value, ...]
+    result: Value
+
+    @staticmethod
+    def ending_at(result: Value, given: Container[Value]) -> Piece:
+        nodes = tuple(ancestors([result], lambda x: x.fixed or (x in given and x is not result)))
+        made = set(nodes)
+        reads = (x for node in nodes for x in node.inputs if not x.fixed and (x in given or x.node not in made))
+        return Piece(nodes, tuple(dict.fromkeys(reads)), result)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(node.name for node in self.nodes if node.name))
+
+    def applied(self, arguments: Sequence[Value]) -> Value:
+        """Its result from other values. An input that was on an int8 grid is put back on it."""
+        given = {x: _rounded_like(x, argument) for x, argument in zip(self.reads, arguments, strict=True)}
+        mapping = dict(given)
+        for node in self.nodes:
+            replay([node], mapping)
+            mapping |= {y: given[y] for y in node.outputs if y in given}
+        return mapping[self.result]
+
+    def run(
+        self, arrays: Mapping[Value, np.ndarray], backends: Sequence[Backend], noise: Noise | None = None
+    ) -> np.ndarray | None:
+        """None if the arrays do not fit it."""
+        given = [arrays[x] for x in self.reads]
+        inputs = [Value(Type.of(array)) for array in given]
+        try:
+            graph = Graph.positional(inputs, [self.applied(inputs)])
+            if noise:
+                graph, given = noise.added(graph, given)
+            return Executor(graph, backends).run(given)[0]
+        except ShapeError:
+            return None
+
+
+def _rounded_like(model: Value, x: Value) -> Value:
+    if isinstance(model.op, ops.Dequantize) and all(parameter.fixed for parameter in model.inputs[1:]):
+        return model.op(ops.Quantize(model.op.axis)(x, *model.inputs[1:]), *model.inputs[1:])
+    return x
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Relative errors: `floats` of every float, and `weights` of the compressed weights of the ops so named."""
+
+    floats: float
+    weights: Mapping[str, float]
+
+    @staticmethod
+    def of(path: Path, floats: float) -> Noise:
+        weights = {}
+        for op in schema.load(path).oplists:
+            if (
+                isinstance(op.main, t.Convolution2D)
+                and (table := op.main.quanParameter)
+                and packing.has_integers(table)
+            ):
+                groups = packing.unpack(table)
+                size = np.square(groups.floats(), dtype=float).mean()
+                weights[op.name or ""] = math.sqrt(np.square(groups.scale, dtype=float).mean() / 12 / (size or 1))
+        return Noise(floats, weights)
+
+    def added(self, graph: Graph, arrays: Sequence[np.ndarray]) -> tuple[Graph, list[np.ndarray]]:
+        """An equally good rounding of the same model: each number moves by its error, and activations stay float."""
+        rng = np.random.default_rng(0)
+
+        def moved(array: np.ndarray, error: float) -> np.ndarray:
+            if array.dtype != F32:
+                return array
+            with np.errstate(over="ignore"):
+                return np.asarray(array * (1 + error * rng.standard_normal(array.shape, F32)))
+
+        def loosened(node: Node) -> Value | Sequence[Value] | None:
+            if node.output.fixed:
+                return None
+            if isinstance(node.op, ops.Dequantize) and isinstance(node.inputs[0].op, ops.Quantize):
+                return _unclipped(node.inputs[0].inputs[0])
+            weights = {x: array for x in node.inputs if (array := _weights(x)) is not None}
+            return node.op.apply(*(moved(weights[x], self._error(node, x)) if x in weights else x for x in node.inputs))
+
+        return rewrite(graph, loosened), [moved(array, self.floats) for array in arrays]
+
+    def _error(self, node: Node, x: Value) -> float:
+        if node.name in self.weights and x.rank > 1:
+            return self.weights[node.name]
+        if any(isinstance(maker.op, ops.Dequantize) for maker in ancestors([x])):
+            return BYTE
+        array = np.asarray(constant(x))
+        with np.errstate(over="ignore"):
+            return HALF if np.array_equal(array.astype(np.float16), array) else self.floats
+
+
+def _weights(x: Value) -> np.ndarray | None:
+    return constant(x) if x.dtype == F32 and (x.type.size or 0) > MAX_PARAMETER else None
+
+
+def _unclipped(y: Value) -> Value:
+    """Without the clip that keeps it in a narrowed range of integers. One that starts at zero is also a ReLU."""
+    if isinstance(y.op, ops.Conv | ops.Dense) and y.op.act:
+        return replace(y.op, act=ops.RELU if y.op.act.low == 0 else None)(*y.inputs)
+    return y.inputs[0] if isinstance(y.op, ops.Clip) and y.op.low else y
+
+
+@dataclass(frozen=True, order=True)
+class Distance:
+    """Both are infinite if the shapes differ, or where only ours is NaN."""
+
+    rel_l2: float = math.inf
+    max_error: float = math.inf
+
+    @staticmethod
+    def between(ours: np.ndarray | None, theirs: np.ndarray | None) -> Distance:
+        """An inner tensor may hold NaNs that are masked later, and either kind of largest number in a mask."""
+        if ours is None or theirs is None or ours.shape != theirs.shape:
+            return Distance()
+        if not (np.isfinite(theirs).all() and np.isfinite(ours).all()):
+            defined = ~np.isnan(theirs)
+            ours, theirs = np.nan_to_num(ours[defined], nan=np.nan), np.nan_to_num(theirs[defined])
+        error = np.subtract(ours, theirs, dtype=float)
+        size = _norm(theirs) or math.sqrt(theirs.size) or 1
+        largest = max(error.max(initial=0), -error.min(initial=0))
+        return Distance() if np.isnan(largest) else Distance(_norm(error) / size, float(largest))
+
+
+def _norm(array: np.ndarray) -> float:
+    """Without a copy, and without BLAS, whose threads cost more than they gain here."""
+    flat = array.ravel("K")
+    return math.sqrt(np.einsum("i,i", flat, flat, dtype=float))

@@ -248,9 +248,10 @@ def test_a_forked_child_gets_an_error_rather_than_hanging(light):
 
 
 def test_without_a_driver_nothing_runs_and_devices_says_why(light, tmp_path):
-    """The wheel of pyopencl brings a loader that reads this variable."""
-    running = command("run", light, "--backend", "opencl", "-q", OCL_ICD_VENDORS=str(tmp_path))
-    listing = command("devices", "--json", OCL_ICD_VENDORS=str(tmp_path))
+    """The wheel of pyopencl brings a loader that reads these variables."""
+    no_drivers = {"OCL_ICD_VENDORS": str(tmp_path), "OCL_ICD_FILENAMES": ""}
+    running = command("run", light, "--backend", "opencl", "-q", **no_drivers)
+    listing = command("devices", "--json", **no_drivers)
     assert running.communicate()[1].startswith("error: no OpenCL 1.2 device was found")
     document = json.loads(listing.communicate()[0])
     assert (running.returncode, listing.returncode, document["opencl"]) == (2, 0, [])

@@ -88,7 +88,8 @@ def listed() -> list[Device]:
         for platform in cl.get_platforms():
             with suppress(cl.Error):
                 handles += [handle for handle in platform.get_devices() if _usable(handle)]
-    return [_describe(index, handle) for index, handle in enumerate(handles)]
+    distinct = dict.fromkeys(handles)  # a driver may be registered twice
+    return [_describe(index, handle) for index, handle in enumerate(distinct)]
 
 
 def _usable(handle: Any) -> bool:

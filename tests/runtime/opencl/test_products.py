@@ -97,19 +97,56 @@ def test_winograd(backends, monkeypatch, tile):
     assert step.startswith(f"winograd {tile - 2}x{tile - 2}")
 
 
-@pytest.mark.parametrize("tile", [*tiles.STAGED, *tiles.DIRECT, *tiles.WIDE], ids=lambda tile: "x".join(map(str, tile)))
+@pytest.mark.parametrize("tile", tiles.ALL, ids=lambda tile: "x".join(map(str, tile)))
 def test_every_tile_whole_and_in_parts(backends, monkeypatch, tile):
     check = functools.partial(harness.check, backends("desktop"))
     for part in (tile.turn, 1000 * tile.turn):
         monkeypatch.setattr(tiles, "cuts", lambda *_, part=part: [tiles.Cut(tile, part)])
         check(lambda x: conv(x, 140, (3, 3), groups=2, act=ops.RELU), randn(1, 70, 11, 13))
         check(ops.MatMul(), randn(2, 19, 301), randn(2, 301, 9))
+    if tile in tiles.SEPARABLE:
+        check(separable, randn(1, 270, 11, 13))
 
 
 @pytest.mark.parametrize("pixels", [1, 4])
 def test_other_depthwise_tiles(backends, monkeypatch, pixels):
     monkeypatch.setitem(convolution._PIXELS, "none", (pixels,))
     harness.check(backends("desktop"), lambda x: conv(x, 6, (3, 3), stride=2, groups=6), randn(2, 6, 7, 13))
+
+
+def separable(x, act=ops.RELU6, **options):
+    y = conv(act(conv(x, x.shape[1], (3, 3), groups=x.shape[1], **options)), 21, (1, 1))
+    return ops.RELU(y + randn(*y.shape))
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((2, 7, 9, 8), {"stride": 2, "pads": ((0, 1), (4, 1))}),
+        ((1, 290, 5, 4), {"dilation": 2, "act": ops.Unary("silu")}),
+        ((1, 1, 3, 3), {"pads": ((0, 0), (0, 0)), "act": ops.LeakyRelu(0.2)}),
+    ],
+    ids=str,
+)
+def test_a_depthwise_convolution_joins_the_pointwise_one_after_it(backend, check, shape, options):
+    (step,) = check(functools.partial(separable, **options), randn(*shape))
+    assert ("within pointwise" in step) == backend.shop.device.fast_local_memory
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        lambda y: [conv(y, 5, (1, 1)), y],
+        lambda y: conv(ops.Unary("exp")(y), 5, (1, 1)),
+        lambda y: conv(y, 6, (1, 1), groups=2),
+        lambda y: conv(y, 5, (1, 1), pads=((1, 0), (0, 0))),
+        lambda y: conv(y, 5, (1, 1), stride=2, pads=((1, 1), (1, 1))),
+    ],
+    ids=["read twice", "rare function", "groups", "pads", "strides"],
+)
+def test_convolutions_that_cannot_be_joined(backends, rest):
+    steps = harness.check(backends("desktop"), lambda x: rest(conv(x, 4, (3, 3), groups=4)), randn(1, 4, 3, 3))
+    assert len(steps) == 2
 
 
 def test_dense_layers_of_one_input_are_merged(check):

@@ -83,6 +83,17 @@ static __attribute__((noinline)) float activate(float x, int function, float alp
   return x;
 }
 
+INLINE float4 activated(float4 v, int function, float alpha) {
+  if (function == IDENTITY) return v;
+  return (float4)(activate(v.s0, function, alpha), activate(v.s1, function, alpha), activate(v.s2, function, alpha),
+                  activate(v.s3, function, alpha));
+}
+
+INLINE float4 clipped(float4 v, float low, float high) {
+  v = v < low ? (float4)low : v;
+  return v > high ? (float4)high : v;
+}
+
 /* The epilogue of a layer: y = function(prelu(clip(sum + bias + residual) * scale + shift)).
    A stage is absent if its pointer is null. The vectors of a value per channel start their buffers. */
 #define EPILOGUE_PARAMETERS                                                                          \
@@ -90,19 +101,15 @@ static __attribute__((noinline)) float activate(float x, int function, float alp
   global const float *scale, global const float *shift, global const float *slope, float low, float high, \
   int function, float alpha
 
-#define FINISH(sum, channel, y_offset, residual_offset)                                            \
-  {                                                                                                \
-    float4 v = sum;                                                                                \
-    if (bias) v += load_floats(bias, channel);                                                     \
-    if (residual) v += load_quad(residual, residual_at + (residual_offset));                       \
-    v = v < low ? (float4)low : v;                                                                 \
-    v = v > high ? (float4)high : v;                                                               \
-    if (scale) v = v * load_floats(scale, channel) + load_floats(shift, channel);                  \
-    if (slope) v = v < 0.0f ? v * load_floats(slope, channel) : v;                                 \
-    if (function)                                                                                  \
-      v = (float4)(activate(v.s0, function, alpha), activate(v.s1, function, alpha),               \
-                   activate(v.s2, function, alpha), activate(v.s3, function, alpha));              \
-    write_quad(y, y_at + (y_offset), v);                                                           \
+#define FINISH(sum, channel, y_offset, residual_offset)                           \
+  {                                                                               \
+    float4 v = sum;                                                               \
+    if (bias) v += load_floats(bias, channel);                                    \
+    if (residual) v += load_quad(residual, residual_at + (residual_offset));      \
+    v = clipped(v, low, high);                                                    \
+    if (scale) v = v * load_floats(scale, channel) + load_floats(shift, channel); \
+    if (slope) v = v < 0.0f ? v * load_floats(slope, channel) : v;                \
+    write_quad(y, y_at + (y_offset), activated(v, function, alpha));              \
   }
 
 /* The same for a kernel that makes an image of `y_size` lines and pixels. Its pixels are evenly spaced, as are the

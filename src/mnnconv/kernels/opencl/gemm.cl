@@ -9,7 +9,10 @@
    not enough, `parts` work-groups share out k as well, and `combine` adds what they leave in `partial`.
 
    With STAGE, the group copies STAGE quads of k for each slice to local memory at a time, and fetches the next while
-   it multiplies. Without, each item reads for itself, which suits devices whose local memory is only a cache. */
+   it multiplies. Without, each item reads for itself, which suits devices whose local memory is only a cache.
+
+   With SEPARABLE, which needs STAGE, the window belongs to a 3 x 3 depthwise convolution ahead of a pointwise one.
+   The group computes the first's results as it stages them. `taps` holds a row for each tap, and then the bias. */
 
 #define PRODUCT_PARAMETERS \
   int rows, int columns, int parts, global float4 *partial, int y_pitch, int residual_pitch, int bias_stride, \
@@ -37,6 +40,12 @@ INLINE int3 corner_of(uint row, int rows, int2 y_size, int4 x_spacing, int2 stri
 
 INLINE float4 first_lanes(float4 quad, int count) { return (int4)(0, 1, 2, 3) < count ? quad : (float4)0.0f; }
 
+/* The quad that lies `move` from the corner of row `i`'s window. */
+#define TAP(i, move, channel)                                                                     \
+  (inside(corners[i].s1 + move.s0, corners[i].s2 + move.s1, x_size)                               \
+       ? read_quad(x, corners[i].s0 + (x_at + pixel_at(x_spacing, 0, move.s0, move.s1) + channel)) \
+       : (float4)0.0f)
+
 #define MULTIPLY(lane)                            \
   UNROLL for (int i = 0; i < ITEM_ROWS; i++)      \
     UNROLL for (int j = 0; j < ITEM_QUADS; j++) sums[i][j] = mad((float4)a[i].s##lane, b[lane][j], sums[i][j]);
@@ -49,11 +58,26 @@ INLINE float4 first_lanes(float4 quad, int count) { return (int4)(0, 1, 2, 3) < 
   }
 
 /* A `y_size` of zero says that the rows are evenly spaced pixels, which saves the divisions. */
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
-    QUADS x, int x_at, int8 x_strides, WINDOW_PARAMETERS, int2 y_size, int channels,
-    QUADS w, int w_at, int8 w_strides, int w_pitch, int depth, int part_quads, PRODUCT_PARAMETERS) {
+#define GEMM_PARAMETERS                                                            \
+  QUADS x, int x_at, int8 x_strides, WINDOW_PARAMETERS, int2 y_size, int channels, \
+  QUADS w, int w_at, int8 w_strides, int w_pitch, int depth, int part_quads, PRODUCT_PARAMETERS
+
+kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
+#ifdef SEPARABLE
+void separable(global const float *restrict taps, float taps_low, float taps_high, int taps_function, float taps_alpha,
+               GEMM_PARAMETERS)
+#else
+void gemm(GEMM_PARAMETERS)
+#endif
+{
   local float4 shared[STAGED > SUMS ? STAGED : SUMS];
-  const int item = get_local_id(0), across = item % ACROSS, down = item / ACROSS % DOWN, slice = item / (ACROSS * DOWN);
+  const int item = get_local_id(0), slice = item / (ACROSS * DOWN);
+#if STAGE
+  /* Four neighbouring items make a square. They then read local memory in pairs, at half the cost on some GPUs. */
+  const int across = item % 2 + item / 4 % (ACROSS / 2) * 2, down = item / 2 % 2 + item / (2 * ACROSS) % (DOWN / 2) * 2;
+#else
+  const int across = item % ACROSS, down = item / ACROSS % DOWN;
+#endif
   const int first_row = get_group_id(0) * GROUP_ROWS, first_column = get_group_id(1) * GROUP_QUADS * 4;
   const int entry = parts > 1 ? (uint)get_group_id(2) / parts : get_group_id(2);
   const int4 at = locate(entry, batch, x_strides, w_strides, y_strides, residual_strides);
@@ -69,7 +93,6 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
 #if STAGE
   local float4 *const x_tile = shared, *const w_tile = shared + GROUP_ROWS * X_PITCH;
   const int x_row = item / STAGE_QUADS, x_quad = item % STAGE_QUADS;
-  const int w_row = item / GROUP_QUADS, w_column = first_column + 4 * (item % GROUP_QUADS);
   const float per_quads = 1.0f / quads, per_width = 1.0f / window.s1;
   int3 corners[X_LOADS];
   float4 x_next[X_LOADS], w_next[W_LOADS];
@@ -80,18 +103,28 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
   for (int k = start; k < end + STAGE_QUADS; k += STAGE_QUADS) {
     /* Division by way of floats is exact below 2^20. */
     const int tap = (k + x_quad + 0.5f) * per_quads, channel = 4 * (k + x_quad - tap * quads);
-    const int tap_line = (tap + 0.5f) * per_width;
-    const int2 move = (int2)(tap_line, tap - tap_line * window.s1) * dilation;
-    const int offset = x_at + pixel_at(x_spacing, 0, move.s0, move.s1) + channel;
-    UNROLL for (int i = 0; i < X_LOADS; i++) {
-      x_next[i] = 0.0f;
-      if (k + x_quad < end && inside(corners[i].s1 + move.s0, corners[i].s2 + move.s1, x_size))
-        x_next[i] = read_quad(x, corners[i].s0 + offset);
-    }
     UNROLL for (int i = 0; i < W_LOADS; i++) {
-      const int row = 4 * k + w_row + i * (ITEMS / GROUP_QUADS);
+      const uint cell = (uint)item + i * ITEMS;
+      const int row = 4 * k + cell / GROUP_QUADS, column = first_column + 4 * (cell % GROUP_QUADS);
       w_next[i] = 0.0f;
-      if (row < min(depth, 4 * end) && w_column < columns) w_next[i] = read_quad(w, w_at + row * w_pitch + w_column);
+      if (row < min(depth, 4 * end) && column < columns) w_next[i] = read_quad(w, w_at + row * w_pitch + column);
+    }
+    UNROLL for (int i = 0; i < X_LOADS; i++) x_next[i] = 0.0f;
+    if (k + x_quad < end) {
+#ifdef SEPARABLE
+      UNROLL for (int cell = 0; cell < 9; cell++) {
+        const int2 move = (int2)(cell / 3, cell % 3) * dilation;
+        const float4 weight = load_floats(taps, cell * 4 * quads + channel);
+        UNROLL for (int i = 0; i < X_LOADS; i++) x_next[i] = mad(TAP(i, move, channel), weight, x_next[i]);
+      }
+      const float4 taps_bias = load_floats(taps, 9 * 4 * quads + channel);
+      UNROLL for (int i = 0; i < X_LOADS; i++)
+        x_next[i] = activated(clipped(x_next[i] + taps_bias, taps_low, taps_high), taps_function, taps_alpha);
+#else
+      const int tap_line = (tap + 0.5f) * per_width;
+      const int2 move = (int2)(tap_line, tap - tap_line * window.s1) * dilation;
+      UNROLL for (int i = 0; i < X_LOADS; i++) x_next[i] = TAP(i, move, channel);
+#endif
     }
     if (k > start) {
       UNROLL for (int step = 0; step < STAGE; step++) {
@@ -125,14 +158,9 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
   for (int k = start + slice; k < end;) {
     const int tap = k / quads, tap_line = tap / window.s1, tap_end = min(end, (tap + 1) * quads);
     const int2 move = (int2)(tap_line, tap - tap_line * window.s1) * dilation;
-    const int offset = x_at + pixel_at(x_spacing, 0, move.s0, move.s1);
     for (; k < tap_end; k += SLICES) {
       const int channel = 4 * (k - tap * quads);
-      UNROLL for (int i = 0; i < ITEM_ROWS; i++) {
-        a[i] = 0.0f;
-        if (inside(corners[i].s1 + move.s0, corners[i].s2 + move.s1, x_size))
-          a[i] = read_quad(x, corners[i].s0 + offset + channel);
-      }
+      UNROLL for (int i = 0; i < ITEM_ROWS; i++) a[i] = TAP(i, move, channel);
       UNROLL for (int lane = 0; lane < 4; lane++)
         UNROLL for (int j = 0; j < ITEM_QUADS; j++)
           b[lane][j] = read_quad(w, min(4 * k + lane, depth - 1) * w_pitch + w_columns[j]);
@@ -157,7 +185,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(
       if (cell < GROUP_ROWS * ACROSS) {
         float4 sum = shared[cell];
         UNROLL for (int other = 1; other < SLICES; other++) sum += shared[other * GROUP_ROWS * ACROSS + cell];
-        STORE(sum, first_row + cell / ACROSS, first_column + 4 * (across + j * ACROSS));
+        STORE(sum, first_row + cell / ACROSS, first_column + 4 * (cell % ACROSS + j * ACROSS));
       }
     }
 #else

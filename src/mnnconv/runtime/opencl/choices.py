@@ -11,6 +11,8 @@ from mnnconv.runtime.opencl import sources
 from mnnconv.runtime.opencl.cache import Cache
 
 Option = TypeVar("Option")
+# The first option is the default. Another must be this many times as fast, so that noise does not unseat it.
+MARGIN = 1.02
 
 
 class Choices:
@@ -24,7 +26,8 @@ class Choices:
         """A name that is not among `options` counts as unknown, so a file can only ever pick a valid one."""
         names = list(map(str, options))
         if self._known.get(key) not in names:
-            seconds = list(measure())
+            default, *others = measure()
+            seconds = [default / MARGIN, *others]
             self._known[key], self._unsaved = names[seconds.index(min(seconds))], True
         return options[names.index(self._known[key])]
 

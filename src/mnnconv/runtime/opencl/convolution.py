@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from mnnconv.ir import Node, ops
 from mnnconv.runtime.opencl import gemm, quads, winograd
@@ -41,16 +42,16 @@ def _emit(layer: Layer, b: Builder) -> str:
         return _transposed(b, op, x, w, y, post)
     assert isinstance(op, ops.Conv)
     if w.shape[1] == 1 and op.groups > 1:
-        return _depthwise(b, op, x, w, y, post)
+        return depthwise(b, op, x, w, y, post)
     if op.groups > 1:
-        return f"grouped {_grouped(b, op, x, w, y, post)}"
+        return f"grouped {grouped(b, op, x, w, y, post)}"
     x, names = quads.readable(b, x), {}
 
     def emit(script: Script, tile: int) -> None:
         if tile:
             names[tile] = winograd.convolve(script, tile, x, w, y, post, sliding(op, x, w.shape[2:])["pad"])
         else:
-            names[tile] = _grouped(script, op, x, w, y, post)
+            names[tile] = grouped(script, op, x, w, y, post)
 
     return names[b.choose(f"convolution {x.shape} {y.shape}", winograd.tiles(b.shop, op, w, y), emit)]
 
@@ -65,14 +66,19 @@ def _matrices(script: Script, x: Tensor, groups: int) -> Tensor:
     return _by_group(reshaped(script, x, (math.prod(x.shape[:-1]), x.shape[-1])), groups)
 
 
-def _grouped(script: Script, op: ops.Conv, x: Tensor, w: Tensor, y: Tensor, post: Epilogue) -> str:
+def grouped(script: Script, op: ops.Conv, x: Tensor, w: Tensor, y: Tensor, post: Epilogue) -> str:
     groups, kernel = op.groups, w.shape[2:]
     x = quads.readable(script, _by_group(x, groups))
     first = x.transpose(range(1, 5))
     window = sliding(op, first, kernel)
     plain = window["window"] == window["stride"] == (1, 1) and first.shape[:3] == y.shape[:3] and first.pitch
     window |= {"x_spacing": (0, 0, first.pitch), "x_size": (1, 1)} if plain else {"y_size": y.shape[1:3]}
+    return f"{'pointwise' if math.prod(kernel) == 1 else 'direct'} {product(script, x, w, y, post, window)}"
 
+
+def product(script: Script, x: Tensor, w: Tensor, y: Tensor, post: Epilogue, window: dict[str, Any]) -> str:
+    """`x` holds an image for each group. Returns how the product is cut."""
+    groups = x.shape[0]
     result = _matrices(script, y, groups)
     whole = groups == 1 or result.shape[-1] % 4 == 0
     target = result if whole else quads.empty(result.shape, y.itemsize)
@@ -81,7 +87,7 @@ def _grouped(script: Script, op: ops.Conv, x: Tensor, w: Tensor, y: Tensor, post
     cut = gemm.slide(script, x, _packed(script, w, groups), target, post, window)
     if not whole:
         script.copy(target, result)
-    return f"{'pointwise' if math.prod(kernel) == 1 else 'direct'} {cut}"
+    return cut
 
 
 def _packed(script: Script, w: Tensor, groups: int) -> Tensor:
@@ -97,25 +103,25 @@ def _packed(script: Script, w: Tensor, groups: int) -> Tensor:
     return script.prepare([w], "taps", packed, fill)
 
 
-def _depthwise(b: Builder, op: ops.Conv, x: Tensor, w: Tensor, y: Tensor, post: Epilogue) -> str:
+def depthwise(script: Script, op: ops.Conv, x: Tensor, w: Tensor, y: Tensor, post: Epilogue) -> str:
     if y.shape[-1] > op.groups:  # each channel is repeated for its several outputs
         repeated = quads.empty((*x.shape[:-1], y.shape[-1]), y.itemsize)
-        b.copy(x.unsqueeze(4), repeated.split(-1, op.groups, y.shape[-1] // op.groups))
+        script.copy(x.unsqueeze(4), repeated.split(-1, op.groups, y.shape[-1] // op.groups))
         x = repeated
-    x = quads.readable(b, x)
+    x = quads.readable(script, x)
     window = sliding(op, x, w.shape[2:])
-    arguments = {"x": x, "w": quads.copied(b, w.move(0, -1), y.itemsize), **window, **post.for_image(b, y)}
+    arguments = {"x": x, "w": quads.copied(script, w.move(0, -1), y.itemsize), **window, **post.for_image(script, y)}
     (side, width), step = window["window"], window["stride"][1]
     unrolled = side == width in (3, 5) and step <= 2 and window["dilation"] == (1, 1)
 
-    def emit(script: Script, option: tuple[int, int]) -> None:
+    def emit(target: Script, option: tuple[int, int]) -> None:
         pixels, group = option
         count = quads.count(y) // y.shape[2] * divide_up(y.shape[2], pixels)
         defines = [f"PIXELS={pixels}", *[f"SIDE={side}", f"STEP={step}"] * unrolled]
-        script.launch("depthwise.depthwise", (count,), group, defines, count=count, **arguments)
+        target.launch("depthwise.depthwise", (count,), group, defines, count=count, **arguments)
 
-    options = [(pixels, group) for pixels in _PIXELS[b.shop.tuning] for group in b.groups]
-    b.choose(f"depthwise {y.shape} {window['window']} {step}", options, emit)
+    options = [(pixels, group) for pixels in _PIXELS[script.shop.tuning] for group in script.groups]
+    script.choose(f"depthwise {y.shape} {window['window']} {step}", options, emit)
     return "depthwise"
 
 

@@ -15,7 +15,7 @@ from mnnconv.runtime.planning.layer import Layer
 from mnnconv.runtime.planning.tensor import Tensor
 
 
-def _in_epilogue(function: str) -> bool:
+def in_epilogue(function: str) -> bool:
     return function in sources.constants("images")
 
 
@@ -24,7 +24,7 @@ def layer_step(layer: Layer, emit: Callable[[Layer, Builder], str]) -> Step[Buil
 
     def emit_all(b: Builder) -> str:
         algorithm = emit(layer, b)
-        if not _in_epilogue(layer.function):
+        if not in_epilogue(layer.function):
             b.compute("float", [b[layer.output]], b[layer.output], function=layer.function)
         return layer.describe(algorithm)
 
@@ -46,16 +46,19 @@ class Epilogue:
         """`channels` is the axis of the layer's output that the kernel sees last."""
         given = {"bias": bias, "slope": layer.slope, **dict(zip(("scale", "shift"), layer.affine, strict=False))}
         residual = b[layer.residual].broadcast(layer.output.type.sizes).move(channels, -1) if layer.residual else None
-        function = layer.function if _in_epilogue(layer.function) else "identity"
+        function = layer.function if in_epilogue(layer.function) else "identity"
         return Epilogue({k: b[v] for k, v in given.items() if v}, residual, layer.clip, function, layer.alpha)
 
     def with_residual(self, residual: Tensor | None) -> Epilogue:
         return replace(self, residual=residual)
 
+    @property
+    def activation(self) -> dict[str, Any]:
+        return {"low": self.clip.low, "high": self.clip.high, "function": self.function, "alpha": self.alpha}
+
     def arguments(self, script: Script) -> dict[str, Any]:
         """All but the output and the residual."""
-        vectors = {name: quads.vector(script, vector) for name, vector in self.vectors.items()}
-        return {**vectors, "low": self.clip.low, "high": self.clip.high, "function": self.function, "alpha": self.alpha}
+        return {name: quads.vector(script, vector) for name, vector in self.vectors.items()} | self.activation
 
     def for_image(self, script: Script, y: Tensor) -> dict[str, Any]:
         """The arguments of a kernel that makes `y`, as [images, lines, pixels, channels]."""

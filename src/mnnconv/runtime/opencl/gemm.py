@@ -25,7 +25,7 @@ def multiply(script: Script, x: Tensor, w: Tensor, y: Tensor, post: Epilogue | N
 def slide(script: Script, x: Tensor, w: Tensor, y: Tensor, post: Epilogue, window: dict[str, Any]) -> str:
     """A product whose rows are windows of `x`, which is readable and starts with the batch axes of `y`.
 
-    Vectors of the epilogue may have a row for each entry of the batch.
+    Vectors of the epilogue may have a row for each entry of the batch. With `taps` in `window`, it is separable.
     """
     *batch, rows, columns = y.shape
     w = quads.readable(script, w).broadcast((*batch, *w.shape[-2:]))
@@ -39,20 +39,21 @@ def slide(script: Script, x: Tensor, w: Tensor, y: Tensor, post: Epilogue, windo
         writing |= {"residual": residual, "residual_pitch": residual.strides[-2]}
     if any(vector.rank > 1 for vector in post.vectors.values()):
         writing["bias_stride"] = quads.padded(columns)
-    size = tiles.Size(math.prod(batch), rows, divide_up(columns, 4), divide_up(w.shape[-2], 4))
+    size = tiles.Size(math.prod(batch), rows, divide_up(columns, 4), divide_up(w.shape[-2], 4), "taps" in window)
+    kernel = "separable" if size.separable else "gemm"
 
     def emit(target: Script, cut: tiles.Cut) -> None:
         tile, parts, (down, *others) = cut.tile, divide_up(size.depth, cut.part), cut.groups(size)
         shared = writing | {"parts": parts}
         if parts > 1:
             shared["partial"] = Tensor.empty((parts * quads.count(y), 4))
-        items = (down * tile.items, *others)
-        target.launch("gemm.gemm", items, tile.items, tile.defines, part_quads=cut.part, **reading, **shared)
+        items, defines = (down * tile.items, *others), tile.defines + ["SEPARABLE"] * size.separable
+        target.launch(f"gemm.{kernel}", items, tile.items, defines, part_quads=cut.part, **reading, **shared)
         if parts > 1:
             target.launch("gemm.combine", (quads.count(y),), target.groups[0], count=quads.count(y), **shared)
 
     shop = script.shop
-    problem = f"gemm {size.entries}x{rows}x{size.columns}x{size.depth} {window['window']} {window.get('stride', '')}"
+    problem = f"{kernel} {size.entries}x{rows}x{size.columns}x{size.depth} {window['window']} {window.get('stride')}"
     cut = script.choose(problem, tiles.cuts(shop.device, shop.tuning, size), emit)
     parts = divide_up(size.depth, cut.part)
     return f"{cut.tile.rows}x{4 * cut.tile.quads}" + (f" in {parts} parts" if parts > 1 else "")

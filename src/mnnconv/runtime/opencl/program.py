@@ -15,7 +15,6 @@ from mnnconv.runtime.backend import Timing, flops
 from mnnconv.runtime.opencl.commands import Command
 from mnnconv.runtime.opencl.devices import cl, reported, require_first_process
 from mnnconv.runtime.opencl.memory import Memory, Place, aligned, pinned
-from mnnconv.runtime.opencl.tuning import seconds_of
 from mnnconv.runtime.opencl.workshop import Workshop
 
 FAULT = Type(I32, (1,))
@@ -116,16 +115,16 @@ class OpenClProgram:
         events = [command.enqueue(queue) for command in self.commands]
         self._pending = sent, self.outputs.fetch(queue)
         queue.finish()
-        timings, start = [Timing("", "Copy", "to the device", "opencl", (), 0, seconds_of(sent))], 0
+        timings, start = [Timing("", "Copy", "to the device", "opencl", (), 0, _seconds_of(sent))], 0
         for span in self.spans:
             if span.end > start:
-                nodes, seconds = span.nodes, sum(map(seconds_of, events[start : span.end]))
+                nodes, seconds = span.nodes, sum(map(_seconds_of, events[start : span.end]))
                 name, op = (nodes[0].name, type(nodes[0].op).__name__) if nodes else ("", "Copy")
                 images = any(command.reads_images for command in self.commands[start : span.end])
                 kernel, shape = span.description + " (image)" * images, nodes[-1].types[0].sizes if nodes else ()
                 timings.append(Timing(name, op, kernel, "opencl", shape, sum(map(flops, nodes)), seconds))
             start = span.end
-        return [*timings, Timing("", "Copy", "to the host", "opencl", (), 0, seconds_of(self._pending[-1]))]
+        return [*timings, Timing("", "Copy", "to the host", "opencl", (), 0, _seconds_of(self._pending[-1]))]
 
     def tune_flushing(self) -> None:
         """By the clock, on whatever the inputs' memory holds."""
@@ -144,3 +143,7 @@ class OpenClProgram:
         if len(options) > 1 and self.shop.tuning != "none" and self.shop.device.kind != "cpu":
             work = sum(flops(node) for span in self.spans for node in span.nodes)
             self.flush = self.shop.choices.best(self.shop.key(f"flush {len(self.commands)} {work}"), options, measure)
+
+
+def _seconds_of(event: Any) -> float:
+    return (event.profile.end - event.profile.start) * 1e-9

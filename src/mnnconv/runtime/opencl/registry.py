@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mnnconv.ir import BOOL, DTYPES, F32, I32, INT_MAX, Const, Node, Op, ops
-from mnnconv.runtime.opencl import attention, dense, elementwise, reduction
+from mnnconv.runtime.opencl import attention, dense, elementwise, reduction, separable
 from mnnconv.runtime.opencl.builder import Builder
 from mnnconv.runtime.opencl.convolution import can_convolve, convolution
 from mnnconv.runtime.opencl.images import sampling
@@ -76,4 +76,4 @@ def supports(node: Node) -> bool:
 
 
 def step_from(flow: Flow, node: Node) -> Step[Builder]:
-    return attention.match(flow, node) or ENTRIES[type(node.op)].step(flow, node)
+    return attention.match(flow, node) or separable.match(flow, node) or ENTRIES[type(node.op)].step(flow, node)

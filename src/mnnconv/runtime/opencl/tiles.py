@@ -48,21 +48,17 @@ class Tile(NamedTuple):
         return self.items <= device.largest_group and 16 * max(staged, sums) <= device.local_memory
 
 
-# Each tile is a program to compile, so the default level has few.
-STAGED = (Tile(4, 1, 4, 4, 16, 4), Tile(4, 1, 8, 8, 4, 4), Tile(4, 1, 16, 8, 2, 4), Tile(8, 1, 8, 16, 2, 4),
-          Tile(8, 2, 16, 8, 2, 2), Tile(1, 1, 1, 4, 64, 0))  # fmt: skip
+# Each tile is a program to compile, so the default level has few. The staged ones were picked from some fifty on an
+# H200; those of seven rows divide the images of the many networks that take 224 x 224 pixels.
+STAGED = (Tile(4, 1, 8, 8, 2, 4), Tile(4, 1, 8, 8, 4, 4), Tile(2, 1, 8, 4, 8, 4), Tile(7, 1, 4, 8, 8, 4),
+          Tile(7, 1, 8, 8, 4, 4), Tile(8, 1, 8, 16, 1, 4), Tile(1, 1, 1, 4, 64, 0))  # fmt: skip
+SEPARABLE = (Tile(4, 1, 8, 8, 2, 4), Tile(2, 1, 4, 4, 16, 4))
 DIRECT = (Tile(4, 2, 8, 8, 1, 0), Tile(4, 1, 8, 4, 1, 0), Tile(1, 1, 1, 8, 4, 0))
-WIDE = (
-    Tile(4, 1, 8, 4, 8, 4), Tile(4, 1, 16, 16, 1, 4), Tile(8, 2, 8, 8, 4, 2), Tile(8, 2, 16, 16, 1, 4),
-    Tile(2, 1, 8, 4, 8, 4), Tile(2, 1, 16, 8, 2, 4), Tile(2, 1, 16, 4, 4, 2), Tile(4, 1, 8, 8, 2, 4),
-    Tile(4, 1, 16, 8, 1, 4), Tile(4, 1, 16, 8, 1, 8), Tile(8, 1, 8, 8, 4, 4), Tile(8, 1, 4, 8, 8, 4),
-    Tile(8, 1, 8, 16, 1, 4), Tile(8, 1, 16, 16, 1, 8), Tile(8, 2, 8, 8, 2, 4), Tile(8, 2, 16, 8, 1, 4),
-    Tile(4, 2, 16, 8, 2, 4), Tile(4, 2, 16, 8, 1, 8), Tile(8, 1, 8, 8, 2, 4), Tile(4, 1, 8, 8, 4, 8),
-    Tile(8, 2, 16, 8, 2, 4), Tile(4, 1, 16, 4, 4, 4),
-    Tile(2, 1, 16, 8, 1, 0), Tile(2, 1, 4, 8, 8, 0), Tile(4, 1, 4, 8, 8, 0), Tile(1, 1, 8, 4, 8, 0),
-)  # fmt: skip
+WIDE = (Tile(4, 1, 16, 8, 1, 8), Tile(2, 1, 16, 4, 4, 2), Tile(4, 1, 4, 4, 16, 4), Tile(8, 2, 16, 8, 2, 4),
+        Tile(2, 1, 16, 8, 1, 0), Tile(2, 1, 4, 8, 8, 0))  # fmt: skip
+ALL = tuple(dict.fromkeys((*STAGED, *SEPARABLE, *DIRECT, *WIDE)))
 PARTS = (1, 2, 3, 4, 6, 8, 12, 16)
-TRIALS = {"none": 1, "fast": 12, "wide": 400}
+TRIALS = {"none": 1, "fast": 8, "wide": 400}
 
 
 @dataclass(frozen=True)
@@ -73,6 +69,7 @@ class Size:
     rows: int
     columns: int
     depth: int
+    separable: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,16 +87,20 @@ class Cut:
         return divide_up(size.rows, self.tile.rows), divide_up(size.columns, self.tile.quads), size.entries * parts
 
 
+def staging(device: Device) -> bool:
+    """Whether products do best to go through local memory."""
+    return device.fast_local_memory and not device.advised_memory and all(tile.fits(device) for tile in SEPARABLE)
+
+
 @lru_cache(1024)
 def cuts(device: Device, tuning: str, size: Size) -> list[Cut]:
     """The most promising first."""
-    staging = device.fast_local_memory and not device.advised_memory
-    tiles = [tile for tile in (STAGED if staging else DIRECT) if tile.fits(device)]
-    if tuning == "wide" or not tiles:
-        tiles = [tile for tile in (*STAGED, *DIRECT, *WIDE) if tile.fits(device)]
+    tiles = SEPARABLE if size.separable else STAGED if staging(device) else DIRECT
+    if tuning == "wide":
+        tiles = tuple(tile for tile in ALL if tile.stage or not size.separable)
     found = {}
-    for tile in tiles:
-        for parts in PARTS:
+    for tile in (tile for tile in tiles if tile.fits(device)):
+        for parts in (1,) if size.separable else PARTS:
             cut = Cut(tile, divide_up(size.depth, parts * tile.turn) * tile.turn)
             if parts == 1 or math.prod(cut.groups(size)) <= 4 * device.units:
                 found[cut] = _cycles(device, size, cut)
@@ -111,6 +112,7 @@ def _cycles(device: Device, size: Size, cut: Cut) -> float:
     tile = cut.tile
     groups = divide_up(math.prod(cut.groups(size)), device.units)
     arithmetic = tile.rows * tile.quads / 8 * (1 + 2 / tile.item_rows + 0.5 / tile.item_quads)
-    loads = (tile.rows + 4 * tile.quads) / 2
+    loads = (tile.rows * (9 if size.separable else 1) + 4 * tile.quads) / 2
     waiting = 600 * cut.part / tile.turn
-    return math.hypot(groups * (cut.part * (arithmetic + loads) + 500), waiting) + 5000 * (cut.part < size.depth)
+    second_launch = 16_000 * (cut.part < size.depth)
+    return math.hypot(groups * (cut.part * (arithmetic + loads) + 500), waiting) + second_launch

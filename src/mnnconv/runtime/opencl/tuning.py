@@ -1,11 +1,15 @@
-"""Timing the ways to do one thing against each other."""
+"""Timing the ways to do one thing against each other.
+
+Each is launched many times in a row and timed by the clock. That gives the device's time or the host's cost of
+launching, whichever is longer, as in a real run. An event's own time would blur kernels of a few microseconds.
+"""
 
 from __future__ import annotations
 
 import itertools
 import math
+import time
 from collections.abc import Sequence
-from typing import Any
 
 from mnnconv.kernels import _opencl
 from mnnconv.runtime.opencl.commands import Command, Launch, bind, share
@@ -13,15 +17,9 @@ from mnnconv.runtime.opencl.devices import cl
 from mnnconv.runtime.opencl.memory import Pool
 from mnnconv.runtime.opencl.workshop import Workshop
 
-# What a launch costs beyond the time that its event shows.
-LAUNCH_SECONDS = 1e-6
-# After a first run each, those within this factor of the best run this many times more.
-CLOSE, REPEATS = 2.0, 5
+# After two single runs each, those within CLOSE times the best get ROUNDS turns of about TURN seconds.
+CLOSE, ROUNDS, TURN = 2.0, 3, 4e-4
 _MISFITS = (cl.status_code.INVALID_WORK_GROUP_SIZE, cl.status_code.OUT_OF_RESOURCES)
-
-
-def seconds_of(event: Any) -> float:
-    return (event.profile.end - event.profile.start) * 1e-9
 
 
 def measure(shop: Workshop, trials: Sequence[Sequence[Launch]]) -> list[float]:
@@ -31,23 +29,26 @@ def measure(shop: Workshop, trials: Sequence[Sequence[Launch]]) -> list[float]:
     """
     launches = [launch for trial in trials for launch in trial]
     places = share(Pool(shop.device), launches, {})
-    shop.queue.finish()
     for memory in {place.memory for place in places.values()}:
-        cl.enqueue_fill_buffer(shop.timed_queue, memory.buffer, bytes(4), 0, memory.size)
+        cl.enqueue_fill_buffer(shop.queue, memory.buffer, bytes(4), 0, memory.size)
     commands = iter(bind(shop, launches, places))
     bound = [list(itertools.islice(commands, len(trial))) for trial in trials]
-    first = [_fastest(shop, trial, 2) for trial in bound]
-    limit = CLOSE * min(first)
-    return [min(t, _fastest(shop, trial, REPEATS)) if t < limit else t for t, trial in zip(first, bound, strict=True)]
+    times = [min(_seconds(shop, trial, 1) for _ in range(2)) for trial in bound]
+    close = [i for i, seconds in enumerate(times) if seconds < CLOSE * min(times)]
+    repeats = math.ceil(TURN / min(times))
+    for i in close * ROUNDS:
+        times[i] = min(times[i], _seconds(shop, bound[i], repeats))
+    return times
 
 
-def _fastest(shop: Workshop, commands: Sequence[Command], runs: int) -> float:
+def _seconds(shop: Workshop, commands: Sequence[Command], repeats: int) -> float:
+    kernels, start = [command.kernel for command in commands] * repeats, time.perf_counter()
     try:
-        events = [[command.enqueue(shop.timed_queue) for command in commands] for _ in range(runs)]
+        _opencl.replay(kernels, shop.queue.int_ptr, 0)
     except _opencl.DriverError as error:
         if error.args[0] not in _MISFITS:
             raise
         return math.inf
     finally:
-        shop.timed_queue.finish()
-    return min(sum(seconds_of(event) + LAUNCH_SECONDS for event in run) for run in events)
+        shop.queue.finish()
+    return (time.perf_counter() - start) / repeats

@@ -95,21 +95,22 @@ INLINE float4 clipped(float4 v, float low, float high) {
 }
 
 /* The epilogue of a layer: y = function(prelu(clip(sum + bias + residual) * scale + shift)).
-   A stage is absent if its pointer is null. The vectors of a value per channel start their buffers. */
-#define EPILOGUE_PARAMETERS                                                                          \
-  global real *y, int y_at, global const real *residual, int residual_at, global const float *bias, \
-  global const float *scale, global const float *shift, global const float *slope, float low, float high, \
-  int function, float alpha
+   `starts` says where bias, scale, shift and slope lie in `vectors`: each pointer makes a launch dearer for the host.
+   A stage is absent if its start is negative, or its pointer null. */
+#define EPILOGUE_PARAMETERS                                                                                          \
+  global real *y, int y_at, global const real *residual, int residual_at, global const float *vectors, int4 starts, \
+  float low, float high, int function, float alpha
 
-#define FINISH(sum, channel, y_offset, residual_offset)                           \
-  {                                                                               \
-    float4 v = sum;                                                               \
-    if (bias) v += load_floats(bias, channel);                                    \
-    if (residual) v += load_quad(residual, residual_at + (residual_offset));      \
-    v = clipped(v, low, high);                                                    \
-    if (scale) v = v * load_floats(scale, channel) + load_floats(shift, channel); \
-    if (slope) v = v < 0.0f ? v * load_floats(slope, channel) : v;                \
-    write_quad(y, y_at + (y_offset), activated(v, function, alpha));              \
+#define FINISH(sum, channel, y_offset, residual_offset)                                            \
+  {                                                                                                \
+    const int4 own = starts + (channel);                                                           \
+    float4 v = sum;                                                                                \
+    if (starts.s0 >= 0) v += load_floats(vectors, own.s0);                                         \
+    if (residual) v += load_quad(residual, residual_at + (residual_offset));                       \
+    v = clipped(v, low, high);                                                                     \
+    if (starts.s1 >= 0) v = v * load_floats(vectors, own.s1) + load_floats(vectors, own.s2);       \
+    if (starts.s3 >= 0) v = v < 0.0f ? v * load_floats(vectors, own.s3) : v;                       \
+    write_quad(y, y_at + (y_offset), activated(v, function, alpha));                               \
   }
 
 /* The same for a kernel that makes an image of `y_size` lines and pixels. Its pixels are evenly spaced, as are the

@@ -6,7 +6,7 @@
 
    A work-item computes ITEM_ROWS x ITEM_QUADS quads. A work-group has DOWN x ACROSS x SLICES items; its slices share
    out k, and add their sums in local memory. That keeps a large device busy on a layer with few pixels. Where it is
-   not enough, `parts` work-groups share out k as well, and `combine` adds what they leave in `partial`.
+   not enough, `parts` work-groups share out k as well. They leave plain sums in `y`, as floats, for `combine` to add.
 
    With STAGE, the group copies STAGE quads of k for each slice to local memory at a time, and fetches the next while
    it multiplies. Without, each item reads for itself, which suits devices whose local memory is only a cache.
@@ -15,7 +15,7 @@
    The group computes the first's results as it stages them. `taps` holds a row for each tap, and then the bias. */
 
 #define PRODUCT_PARAMETERS \
-  int rows, int columns, int parts, global float4 *partial, int y_pitch, int residual_pitch, int bias_stride, \
+  int rows, int columns, int parts, int y_pitch, int residual_pitch, int bias_stride, \
   int8 batch, int8 y_strides, int8 residual_strides, EPILOGUE_PARAMETERS
 
 #ifdef ITEM_ROWS
@@ -50,11 +50,13 @@ INLINE float4 first_lanes(float4 quad, int count) { return (int4)(0, 1, 2, 3) < 
   UNROLL for (int i = 0; i < ITEM_ROWS; i++)      \
     UNROLL for (int j = 0; j < ITEM_QUADS; j++) sums[i][j] = mad((float4)a[i].s##lane, b[lane][j], sums[i][j]);
 
-#define STORE(sum, row, column)                                                                                  \
-  if ((row) < rows && (column) < columns) {                                                                      \
-    if (parts > 1) partial[((int)get_group_id(2) * rows + (row)) * ((columns + 3) >> 2) + ((column) >> 2)] = sum; \
-    else FINISH(sum, entry * bias_stride + (column), at.s2 + (row) * y_pitch + (column),                         \
-                at.s3 + (row) * residual_pitch + (column));                                                      \
+#define STORE(sum, row, column)                                                                                   \
+  if ((row) < rows && (column) < columns) {                                                                       \
+    if (parts > 1)                                                                                                \
+      ((global float4 *)y)[((int)get_group_id(2) * rows + (row)) * ((columns + 3) >> 2) + ((column) >> 2)] = sum; \
+    else                                                                                                          \
+      FINISH(sum, entry * bias_stride + (column), at.s2 + (row) * y_pitch + (column),                             \
+             at.s3 + (row) * residual_pitch + (column));                                                          \
   }
 
 /* A `y_size` of zero says that the rows are evenly spaced pixels, which saves the divisions. */
@@ -198,7 +200,7 @@ void gemm(GEMM_PARAMETERS)
 #else
 
 /* `partial` is [entry][part][row][quad]. An item finishes one quad. */
-kernel void combine(int count, PRODUCT_PARAMETERS) {
+kernel void combine(int count, global const float4 *partial, PRODUCT_PARAMETERS) {
   if (get_global_id(0) >= count) return;
   const int4 p = quad_of(get_global_id(0), (int2)(1, rows), columns);
   const int entry = p.s0, row = p.s2, column = p.s3, size = rows * ((columns + 3) >> 2);

@@ -26,8 +26,8 @@ _LANES = {"int": 1, "int2": 2, "int4": 4, "int8": 8}
 class Launch:
     """`arguments` go by the parameters' names. Those left out are zero or null, and a short vector ends in zeros.
 
-    A tensor gives both a pointer and its `_at`. A string is a member of an enumeration. A kernel writes only `y`
-    and `partial`, and in `gather` the fault.
+    A tensor gives both a pointer and its `_at`. A string is a member of an enumeration. A kernel writes only `y`,
+    and in `gather` the fault.
     """
 
     variant: Variant

@@ -14,6 +14,8 @@ from mnnconv.runtime.planning.flow import Step
 from mnnconv.runtime.planning.layer import Layer
 from mnnconv.runtime.planning.tensor import Tensor
 
+_VECTORS = ("bias", "scale", "shift", "slope")  # as in common.cl
+
 
 def in_epilogue(function: str) -> bool:
     return function in sources.constants("images")
@@ -58,7 +60,10 @@ class Epilogue:
 
     def arguments(self, script: Script) -> dict[str, Any]:
         """All but the output and the residual."""
-        return {name: quads.vector(script, vector) for name, vector in self.vectors.items()} | self.activation
+        names = list(self.vectors)
+        table = quads.stacked(script, list(self.vectors.values())) if names else None
+        starts = [names.index(name) * table.strides[0] if table and name in names else -1 for name in _VECTORS]
+        return {"vectors": table, "starts": starts, **self.activation}
 
     def for_image(self, script: Script, y: Tensor) -> dict[str, Any]:
         """The arguments of a kernel that makes `y`, as [images, lines, pixels, channels]."""

@@ -44,13 +44,13 @@ def slide(script: Script, x: Tensor, w: Tensor, y: Tensor, post: Epilogue, windo
 
     def emit(target: Script, cut: tiles.Cut) -> None:
         tile, parts, (down, *others) = cut.tile, divide_up(size.depth, cut.part), cut.groups(size)
-        shared = writing | {"parts": parts}
-        if parts > 1:
-            shared["partial"] = Tensor.empty((parts * quads.count(y), 4))
+        sums = Tensor.empty((parts * quads.count(y), 4)) if parts > 1 else y
         items, defines = (down * tile.items, *others), tile.defines + ["SEPARABLE"] * size.separable
-        target.launch(f"gemm.{kernel}", items, tile.items, defines, part_quads=cut.part, **reading, **shared)
+        arguments = reading | writing | {"parts": parts, "part_quads": cut.part, "y": sums}
+        target.launch(f"gemm.{kernel}", items, tile.items, defines, **arguments)
         if parts > 1:
-            target.launch("gemm.combine", (quads.count(y),), target.groups[0], count=quads.count(y), **shared)
+            count = quads.count(y)
+            target.launch("gemm.combine", (count,), target.groups[0], count=count, partial=sums, parts=parts, **writing)
 
     shop = script.shop
     problem = f"{kernel} {size.entries}x{rows}x{size.columns}x{size.depth} {window['window']} {window.get('stride')}"

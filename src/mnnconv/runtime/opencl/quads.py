@@ -46,3 +46,16 @@ def vector(script: Script, x: Tensor) -> Tensor:
     """Parameters per channel: in single precision, row-major, and at the start of a buffer."""
     fits = x.buffer.origin and x.contiguous and aligned(x) and not x.offset and x.itemsize == 4
     return x if fits else copied(script, x, 4)
+
+
+def stacked(script: Script, vectors: Sequence[Tensor]) -> Tensor:
+    """Parameters of one shape, each as `vector` lays it out, along a new first axis."""
+    if len(vectors) == 1:
+        return vector(script, vectors[0]).unsqueeze(0)
+    table = empty((len(vectors), *vectors[0].shape), 4)
+
+    def fill(target: Script) -> None:
+        for i, x in enumerate(vectors):
+            target.copy(x, table.slice(0, i, i + 1))
+
+    return script.prepare(vectors, "stacked", table, fill)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from mnnconv.ir import Node, ops
-from mnnconv.runtime.opencl import convolution, gemm, quads, tiles
+from mnnconv.runtime.opencl import convolution, quads, tiles
 from mnnconv.runtime.opencl.builder import Builder
 from mnnconv.runtime.opencl.epilogue import Epilogue, in_epilogue, layer_step
 from mnnconv.runtime.opencl.script import Script

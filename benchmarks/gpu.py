@@ -139,13 +139,14 @@ def main(names):
     import torch
 
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; milliseconds, and seconds for start-up\n")
-    header("network", "PyTorch eager", "CUDA graph", *VARIANTS, "cold start", "cached start")
+    header("network", "PyTorch eager", "CUDA graph", *VARIANTS, "default / graph", "cold start", "cached start")
     for name in names:
         net, feeds = module(name), networks.inputs(name)
         path = converted(name, net)
         engines = {"PyTorch eager": pytorch(net, feeds, False), "CUDA graph": pytorch(net, feeds, True)}
         engines |= {variant: ours(path, **options) for variant, options in VARIANTS.items()}
-        row(name, *milliseconds(engines, feeds).values(), *start_up(name, path))
+        times = milliseconds(engines, feeds)
+        row(name, *times.values(), times["default"] / times["CUDA graph"], *start_up(name, path))
 
 
 if __name__ == "__main__":

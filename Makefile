@@ -13,7 +13,7 @@ demo: .venv/installed
 	$(BIN)/mnnconv bench $(DEMO)/shapes.mnn --profile
 
 test: .venv/development
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(TESTS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(TESTS)
 
 lint: .venv/development
 	$(BIN)/ruff check .

@@ -118,7 +118,7 @@ def test_common_resizes_stay_one_op(unknown):
 
 
 @pytest.mark.parametrize(
-    ("mode", "padding"), itertools.product(["nearest", "linear"], ["zeros", "border", "reflection"])
+    ("mode", "padding"), list(itertools.product(["nearest", "linear"], ["zeros", "border", "reflection"]))
 )
 def test_grid_sampling(mode, padding):
     grid = randn(2, 5, 6, 2) * 1.5

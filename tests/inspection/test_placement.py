@@ -51,6 +51,12 @@ def test_a_kernel_may_refuse_a_parameter(build, inspect):
     assert (fallback["op"], fallback["reason"]) == ("Softmax", "not with axis 0")
 
 
+def test_a_scatter_is_a_loop(build, inspect):
+    path = build("net (float[4] x, int64[1,1] i, float[1] u) => (float[4] y) { y = ScatterND(x, i, u) }")
+    assert outcomes(inspect(path, "--target", "metal")) == [([], 0)]
+    assert "ScatterNd" in outcomes(inspect(path, "--target", "vulkan"))[0][0]
+
+
 def test_arithmetic_on_shapes_is_done_ahead(build, inspect):
     text = """net (float[N,M] x, float[K] z) => (float[N,M] y) {
         s = Shape(x)

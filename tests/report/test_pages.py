@@ -144,6 +144,19 @@ def test_bench_colours_by_time(page, browser, model):
     assert (browser.each("#verdict"), "wide" in cells(browser, "Time")) == (["failed"], True)
 
 
+def test_verify_opens_at_the_first_divergence(page, browser, model, tmp_path):
+    page("verify", model, "--against", tmp_path / "net.onnx", "--save-reference", tmp_path / "saved.npz")
+    assert (browser.each("#verdict"), browser.each(".marked")) == (["passed"], [])
+    assert max(heats(browser).values()) < 1
+    page("verify", model, "--reference", tmp_path / "saved.npz")
+    assert list(cells(browser, "Error in the run")) == ["y"]
+    page("verify", model, "--against", save(tmp_path / "other.onnx", change=0.05), code=1)
+    assert (selected(browser), browser.each(".box .mark")) == ("wide", ["first divergence", "failed"])
+    assert heats(browser)["narrow"] < 0.5 < 0.9 < heats(browser)["last"]
+    browser.click("#measures button:nth-child(2)")
+    assert [name for name, heat in heats(browser).items() if heat > 0.5] == ["wide"]
+
+
 def test_quantize_shows_noise_even_if_it_writes_no_model(page, browser, model, tmp_path):
     np.save(data := tmp_path / "data.npy", randn(10, 8, 16, 16))
     result = page("quantize", model, "--data", data, "--skip", "narrow", "-t", "1")
@@ -175,6 +188,12 @@ def test_a_model_with_no_ops(page, browser, tmp_path):
     source = save_onnx(tmp_path / "net.onnx", "net (float[N,M] x) => (float[N,M] y) { y = Identity(x) }")
     page("inspect", convert(source, tmp_path / "net.mnn").path)
     assert (column(browser, "Op"), selected(browser)) == (["Input", "Output"], "x")
+
+
+def test_costs_wait_for_the_sizes_of_the_inputs(page, browser, tmp_path):
+    source = save(tmp_path / "net.onnx", text=NET.replace("16,16", "H,W"))
+    page("inspect", convert(source, tmp_path / "net.mnn").path)
+    assert browser.each("#measures button") == ["Parameters"]
 
 
 def test_the_page_cannot_replace_the_model(model):

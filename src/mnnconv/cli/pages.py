@@ -28,12 +28,13 @@ _ERRORS_BELOW_LIMIT = 1e-5  # where the colours of errors start
 
 
 def write(terminal: Terminal, page: Page, path: Path) -> None:
-    """Every page gets the shapes and the costs of its layers."""
+    """Every page gets the shapes and the costs of its layers. At open sizes only trifles could be counted."""
     layers = page.layers
+    sized = layers if listing.is_sized(layers) else ()
     costs = [
-        Measure("FLOPs", _each(layers, "flops"), units.count),
+        Measure("FLOPs", _each(sized, "flops"), units.count),
         Measure("Parameters", _each(layers, "parameters"), units.count),
-        Measure("Memory", _each(layers, "bytes"), units.size),
+        Measure("Memory", _each(sized, "bytes"), units.size),
     ]
     shapes = {position: units.shape(layer.shape) for position, layer in enumerate(layers) if layer.dtype}
     page = replace(
@@ -145,9 +146,10 @@ def verified(path: Path, checked: Checked) -> Page:
     scale = Scale(hot * _ERRORS_BELOW_LIMIT, max([hot, *errors.values()]), logarithmic=True)
     marks = {position: "fault" for position, layer in inner.items() if layer.status == "fault"}
     marks |= {position: "failed" for position, output in outputs.items() if not output.passed}
-    findings = list(reports.failures(checked))
+    findings = [*reports.failures(checked), *(f"Hint: {hint}" for hint in checked.hints)]
     if checked.layers and (first := checked.layers.first_divergence):
         marks |= _known([(find(first.layer.file_ops), "first divergence")])
+        findings.insert(0, f"The first divergence is at {first.layer.node!r}: {first.explanation}.")
     return Page(
         command="verify",
         model=path.name,
@@ -162,7 +164,7 @@ def verified(path: Path, checked: Checked) -> Page:
         findings=findings,
         layers=layers,
         measures=[
-            Measure("Error so far", errors, units.error, scale),
+            Measure("Error in the run", errors, units.error, scale),
             Measure("Own error", _figures(inner, "own_rel_l2"), units.error, scale),
         ],
         labels={"Status": _figures(inner, "status"), "Source node": _figures(inner, "node")},

@@ -44,7 +44,8 @@ class Backend:
     def kernels_for(self, use: Use) -> Sequence[str]:
         match use.op.main:
             case t.BinaryOp(opType=member) | t.UnaryOp(opType=member) | t.ReductionParam(operation=member):
-                return [f"{use.op.type} {member}"]
+                if use.op.type in _FAMILIES:  # a scatter has a BinaryOp's table too
+                    return [f"{use.op.type} {member}"]
         if self.loops and use.op.type in ("MatMul", "BatchMatMul"):
             return [LOOP if any(len(x.shape) > 2 for x in use.inputs[:2]) else "MatMul"]
         if self.loops and use.op.type in _LOOPS:

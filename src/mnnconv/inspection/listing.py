@@ -124,6 +124,11 @@ def size_in_bytes(values: Sequence[Value]) -> int | None:
     return sum((x.type.size or 0) * x.dtype.itemsize for x in values)
 
 
+def is_sized(listed: Sequence[Layer]) -> bool:
+    """Whether every size of the inputs is known."""
+    return not any(layer.op == "Input" and None in layer.shape for layer in listed)
+
+
 def peak_bytes(listed: Sequence[Layer]) -> int:
     """The most bytes of results alive at once, if the layers run in order and none works in place. Unknown is 0."""
     last_reader = {source: position for position, layer in enumerate(listed) for source in layer.sources}

@@ -13,7 +13,7 @@ from mnnconv.inspection import advice
 from mnnconv.inspection.advice import Advice
 from mnnconv.inspection.backends import TARGETS
 from mnnconv.inspection.files import Storage, storage, stored_size
-from mnnconv.inspection.listing import Layer, at_shapes, layers, peak_bytes
+from mnnconv.inspection.listing import Layer, at_shapes, is_sized, layers, peak_bytes
 from mnnconv.inspection.placement import Placement, place
 from mnnconv.inspection.snippet import snippet
 from mnnconv.ir import Graph
@@ -68,7 +68,7 @@ class Survey:
     @property
     def least_costs(self) -> tuple[int, int] | None:
         """The FLOPs and the activation bytes of the layers whose shapes are known, if those of the inputs are."""
-        if any(layer.op == "Input" and None in layer.shape for layer in self.layers):
+        if not is_sized(self.layers):
             return None
         return sum(layer.flops or 0 for layer in self.layers), peak_bytes(self.layers)
 

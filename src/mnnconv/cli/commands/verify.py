@@ -29,6 +29,7 @@ from mnnconv.errors import CheckError, UsageError
     ),
     *options.gate_options(),
     *options.engine_options(),
+    options.html("with the graph coloured by error; with --against it implies --layers"),
     stray="name the source with --against",
 )
 def command(values: Values, terminal: Terminal) -> int:
@@ -54,11 +55,15 @@ def command(values: Values, terminal: Terminal) -> int:
     )
     check = replace(options.check(values), source=source, reference=values.reference, testdir=values.testdir)
     request = values.reproducer and Request(values.reproducer, values.random_weights)
-    check = replace(check, layers=values.layers or bool(request), reproducer=request)
+    check = replace(check, layers=values.layers or bool(request or (values.html and source)), reproducer=request)
     report = verify(require_mnn(values.model), check)
     reports.show(terminal, report)
     if values.save_reference:
         terminal.line(f"Saved the reference as {values.save_reference}")
+    if values.html:
+        from mnnconv.cli import pages
+
+        pages.write(terminal, pages.verified(values.model, report), values.html)
     terminal.result({"model": values.model, **reports.document(report)}, [*reports.cases(str(values.model), report)])
     return 0 if report.passed else CheckError.exit_code
 

@@ -7,7 +7,8 @@ import mnnconv
 from mnnconv import schema
 from mnnconv.errors import CheckError, UnsupportedError, UsageError
 from mnnconv.ir import F32, I32, Const, Graph, Type, Value, branch, build, named, ops
-from mnnconv.quantize import ranges, rounding
+from mnnconv.quantize import drift, ranges, rounding
+from mnnconv.quantize.placement import readers_of
 from mnnconv.quantize.quantizer import quantize
 from mnnconv.quantize.settings import METHODS, Quantization
 from tests.support import check_file, randn
@@ -126,6 +127,27 @@ def test_bias_correction_removes_a_shift(run):
     assert sqnr(run(graph, samples, **options)) > sqnr(run(graph, samples, bias_correction=False, **options)) + 10
 
 
+def test_drift_counts_only_where_the_activation_passes_it():
+    exact = randn(1, 20000, 2) - np.float32(1.5)
+    hidden = np.where(exact < -1, np.float32(0.5), np.float32(0))
+    np.testing.assert_allclose(drift.shift(ops.RELU, exact, exact + hidden), 0)
+    np.testing.assert_allclose(drift.shift(ops.RELU, exact, exact + hidden - 0.05), 0.05, rtol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("after", "gate"),
+    [
+        (lambda x, y: ops.Unary("silu")(y), ops.RELU),
+        (lambda x, y: ops.RELU6(y), ops.RELU6),
+        (lambda x, y: ops.RELU(x + y), None),
+        (lambda x, y: x + y, ops.Clip(-np.inf, np.inf)),
+    ],
+)
+def test_what_gates_a_layer(after, gate):
+    graph = graph_of(lambda x: after(x, layer("a", x, 4, act=None)))
+    assert drift.gate(graph.nodes[0], readers_of(graph)) == gate
+
+
 @pytest.mark.parametrize(("groups", "count"), [(1, 100), (3, 9), (1, 1300)])
 def test_compensated_rounding_beats_the_nearest(groups, count):
     w = randn(groups, 8, count)
@@ -162,8 +184,9 @@ def fragile(x):
     return head(x)
 
 
-def test_a_dominant_tensor_is_spared(run):
-    spared, whole = run(graph_of(fragile)), run(graph_of(fragile), spare=False)
+def test_a_dominant_tensor_is_spared_even_if_an_offset_hides_its_noise(run):
+    graph = graph_of(lambda x: fragile(x).inputs[0] + 1000)
+    spared, whole = run(graph), run(graph, spare=False)
     assert {layer.name: layer.reason for layer in spared.layers if layer.mode == "float"} == {
         "offset": "sensitive",
         "removed": "sensitive",

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from mnnconv.ir import F32, Const, Graph, Node, Value, constant, ops
-from mnnconv.quantize import rounding
+from mnnconv.quantize import drift, rounding
 from mnnconv.quantize.data import spread
-from mnnconv.quantize.placement import Placement, is_layer
+from mnnconv.quantize.placement import Placement, is_layer, readers_of
 from mnnconv.quantize.running import Runner, counted, specialized
 from mnnconv.quantize.settings import Quantization
 from mnnconv.schema.int8.grid import Grid
@@ -25,6 +25,7 @@ from mnnconv.schema.weights import Int8Weights
 _MEMORY = 700 << 20
 # A layer is fitted to this many positions, and this many numbers, at most.
 _MAX_ROWS, _MAX_CELLS = 1 << 14, 1 << 24
+_COMPARED_ROWS = 1 << 11  # of those, how many its results are compared at, or up to twice as many
 _JUDGED = 8  # samples that each layer's noise is measured on
 # The other ops are light, and NumPy finishes them before a plan could be made.
 _PLANNED = (ops.Windowed, ops.Recurrent, ops.Resize, ops.Unary, ops.Control)
@@ -75,6 +76,7 @@ class _Fitter:
         self.exact: dict[Value, Arrays] = dict(zip(graph.inputs, map(list, columns), strict=True))
         self.noisy = dict(self.exact)
         self.makers = {y: node for node, y in placement.results.items()}
+        self.readers = readers_of(graph)
         self.uses = graph.use_counts()
         self.shared: dict[Value, Fitted] = {}
         self.result = Fit()
@@ -117,8 +119,16 @@ class _Fitter:
     def _round(self, maker: Node, y: Value, *, owned: bool) -> None:
         few = [array.copy() for array in self.noisy[y][:_JUDGED]]
         self.noisy[y] = [_rounded(array if owned else array.copy(), self.grids[y]) for array in self.noisy[y]]
+        few, exact = (self._as_needed(y, arrays) for arrays in (few, self.exact[y]))
         self.result.own_noise[maker] = self.result.own_noise.get(maker, 0) + _noise(few, self.noisy[y])
-        self.result.total_noise[maker] = _noise(self.exact[y], self.noisy[y])
+        self.result.total_noise[maker] = _noise(exact, self.noisy[y])
+
+    def _as_needed(self, y: Value, arrays: Arrays) -> Arrays:
+        """A range leaves out on purpose what the activation after it would drop, so that is no noise."""
+        if y.node is None or drift.gate(y.node, self.readers) not in (None, ops.RELU):
+            return arrays
+        grid = self.grids[y]
+        return [np.maximum(array, (grid.low - grid.zero) * grid.scale) for array in arrays[:_JUDGED]]
 
     def _compute(self, node: Node, inputs: list[Arrays], changed: Mapping[int, np.ndarray]) -> list[Arrays]:
         """The node's outputs for each sample, with the constants in `changed` in place of its own."""
@@ -161,22 +171,23 @@ class _Fitter:
         )
         del pairs
         w = w.reshape(groups, len(w) // groups, -1)
-        wanted_mean, seen_mean = (rows.mean(1, dtype=float)[:, :, None] for rows in (wanted, seen))
-        if settings.bias_correction:  # the bias takes care of the mean
-            seen -= seen_mean.mT.astype(F32)
-        if settings.compensate:
-            weights = rounding.compensated(w, seen, settings.weight_limit)
+        if settings.compensate:  # of the inputs' mean, a corrected bias takes care
+            weights = rounding.compensated(w, seen, settings.weight_limit, centred=settings.bias_correction)
         else:
             weights = rounding.nearest(w.reshape(len(bias), -1), settings.weight_limit)
         restored = weights.floats().reshape(w.shape)
-        few = slice(None, None, max(seen.shape[1] // 256, 1))
-        self.result.own_noise[node] = _noise([seen[:, few] @ w.mT], [seen[:, few] @ restored.mT])
+        lost = (w - restored).mT
+        offset = wanted.mean(1, keepdims=True, dtype=float).astype(F32) @ lost * settings.bias_correction
+        wanted, seen = (rows[:, :: max(rows.shape[1] // _COMPARED_ROWS, 1)] for rows in (wanted, seen))
+        plain = bias.reshape(groups, 1, -1)
+        results = wanted @ w.mT + plain
+        self.result.own_noise[node] = _noise([results], [results - wanted @ lost + offset])
         if not settings.bias_correction:
             return Fitted(weights)
-        target = bias + (w @ wanted_mean).reshape(-1)
-        return Fitted(
-            weights, *((target - (restored @ mean).reshape(-1)).astype(F32) for mean in (seen_mean, wanted_mean))
-        )
+        lone = (plain + offset).reshape(-1)
+        if (gate := drift.gate(node, self.readers)) is None:
+            return Fitted(weights, lone, lone)
+        return Fitted(weights, lone + drift.shift(gate, results, seen @ restored.mT + (plain + offset)), lone)
 
 
 def _patches(layer: Node, arrays: Sequence[np.ndarray], count: int, rng: np.random.Generator) -> Arrays:

@@ -24,25 +24,28 @@ def nearest(rows: np.ndarray, limit: int) -> Int8Weights:
     return Int8Weights(np.rint(rows / scale[:, None]).astype(I8), scale, np.zeros(len(rows), I8))
 
 
-def compensated(weights: np.ndarray, inputs: np.ndarray, limit: int) -> Int8Weights:
+def compensated(weights: np.ndarray, inputs: np.ndarray, limit: int, *, centred: bool = False) -> Int8Weights:
     """Round `weights` [groups, outputs, k] so that their products with `inputs` [groups, n, k] change little.
 
     Each column's rounding error is made up for by the columns not yet rounded, as far as their inputs are correlated
-    with its own (GPTQ).
+    with its own (GPTQ). If `centred`, the mean of the change does not count.
     """
     groups, outputs, count = weights.shape
     scale = scales(weights.reshape(-1, count), limit)
     steps = weights / scale.reshape(groups, outputs, 1)
     for span in np.array_split(np.arange(count), -(-count // _SPAN)):
         part = slice(span[0], span[-1] + 1)
-        steps[..., part] = _round_in_turn(steps[..., part], _moments(inputs[..., part]), limit)
+        steps[..., part] = _round_in_turn(steps[..., part], _moments(inputs[..., part], centred), limit)
     return Int8Weights(steps.reshape(-1, count).astype(I8), scale, np.zeros(len(scale), I8))
 
 
-def _moments(inputs: np.ndarray) -> np.ndarray:
+def _moments(inputs: np.ndarray, centred: bool) -> np.ndarray:
     """Second moments, pulled towards independence; more so where there are few rows to tell correlations from."""
     _, rows, count = inputs.shape
-    inputs = inputs / (np.abs(inputs).max((1, 2), keepdims=True) + np.float32(1e-30))
+    largest = np.maximum(inputs.max((1, 2), keepdims=True), -inputs.min((1, 2), keepdims=True))
+    inputs = inputs / (largest + np.float32(1e-30))
+    if centred:
+        inputs -= inputs.mean(1, keepdims=True, dtype=float).astype(F32)
     moments = (inputs.mT @ inputs).astype(np.float64)
     diagonal = np.einsum("gii->gi", moments)
     diagonal += diagonal * (count / rows) * _SHRINKAGE + _DAMPING * diagonal.mean(1, keepdims=True) + 1e-12

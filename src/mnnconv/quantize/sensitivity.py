@@ -36,6 +36,7 @@ class Probe:
         self.placement, self.grids = placement, grids
         self.runner = replace(runner, samples=spread(runner.samples, _SAMPLES))
         self.exact = list(self.runner.stream(self.graph, self.graph.results))
+        self.signal = np.array([_power(arrays) for arrays in zip(*self.exact, strict=True)])
         #: Noise power over signal power at the outputs, for each source that was measured alone.
         self.noise: dict[Source, float] = {}
         self.needs: dict[Source, set[Node]] = defaultdict(set)
@@ -46,13 +47,11 @@ class Probe:
 
     def _measure(self, tensors: Sequence[Value], layers: Mapping[Node, Fitted]) -> float:
         graph = build(self.graph, self.placement, {x: self.grids[x] for x in tensors}, layers)
-        signal, noise = np.zeros((2, len(graph.outputs)))
+        noise = np.zeros(len(graph.outputs))
         for exact, actual in zip(self.exact, self.runner.stream(graph, graph.results), strict=True):
             for i, (a, b) in enumerate(zip(exact, actual, strict=True)):
-                a = np.nan_to_num(a.astype(float), posinf=0, neginf=0)
-                signal[i] += np.square(a).sum()
-                noise[i] += np.square(a - np.nan_to_num(b, posinf=0, neginf=0) if a.shape == b.shape else a).sum()
-        return float((noise / np.where(signal > 0, signal, 1)).max())
+                noise[i] += np.square(_finite(a) - (_finite(b) if a.shape == b.shape else 0)).sum()
+        return float((noise / self.signal).max())
 
     def dominant(self) -> list[Value]:
         """The few tensors that make much of the noise, worst first. Only a noisy half is searched further."""
@@ -95,6 +94,16 @@ class Probe:
         sources = [node, self.placement.results.get(node), *(x for x in node.inputs if x in self.placement.entries)]
         known = [self.noise[source] for source in sources if source is not None and source in self.noise]
         return sum(known) if known else None
+
+
+def _finite(array: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(array.astype(float), posinf=0, neginf=0)
+
+
+def _power(arrays: Sequence[np.ndarray]) -> float:
+    """Of an output about its mean. Scores often share a large offset, which says nothing and would hide the noise."""
+    values = np.concatenate([_finite(array).reshape(-1) for array in arrays])
+    return (float(values.var() * values.size) or float(values @ values) or 1.0) if values.size else 1.0
 
 
 def _before_squashing(y: Value) -> Value:

@@ -24,6 +24,11 @@ function(add_kernel_set name family)
   target_sources(kernels PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()
 
+# On x86, GCC interleaves independent chains of operations only when asked to.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+  set_source_files_properties(${CPU}/float/epilogue.c PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+endif()
+
 set(TARGET_PROCESSOR ${CMAKE_SYSTEM_PROCESSOR})
 if(CMAKE_OSX_ARCHITECTURES)
   set(TARGET_PROCESSOR ${CMAKE_OSX_ARCHITECTURES})

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -44,6 +44,21 @@ class Backend(Protocol):
 
         A constant is the same `Const` object in every graph planned from one model, so work on it can be cached.
         """
+
+
+class Routine(NamedTuple):
+    """A kernel that needs no plan: it computes a node's one result from arrays of any shape that the op admits."""
+
+    kernel: str
+    backend: str
+    compute: Callable[..., np.ndarray]
+
+
+@runtime_checkable
+class Helper(Protocol):
+    """A backend that can stand in for the NumPy meaning of some ops whose shapes depend on the data."""
+
+    def routine(self, node: Node) -> Routine | None: ...
 
 
 def flops(node: Node) -> int:

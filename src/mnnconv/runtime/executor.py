@@ -13,7 +13,7 @@ from mnnconv.errors import Problem, UnsupportedError
 from mnnconv.ir import Graph, Node, Type, Value, specialize
 from mnnconv.memory import collector_paused
 from mnnconv.runtime.accelerator import Accelerator, QueuedProgram
-from mnnconv.runtime.backend import Backend, Program, Timing
+from mnnconv.runtime.backend import Backend, Helper, Program, Timing
 from mnnconv.runtime.host import HostProgram, read
 from mnnconv.runtime.partition import Piece, assign, computes, expand_composites, heavy, partition
 
@@ -153,7 +153,8 @@ class Plan:
             return piece.backend.compile(piece.graph)
         subgraphs = [graph for node in piece.graph.nodes for graph in node.op.subgraphs]
         executors = {graph: Executor(graph, self._backends, self._fallbacks) for graph in subgraphs}
-        return HostProgram(piece.graph, lambda graph, arrays, timings: executors[graph].run(arrays, timings))
+        helper = next((backend for backend in self._backends if isinstance(backend, Helper)), None)
+        return HostProgram(piece.graph, lambda graph, arrays, timings: executors[graph].run(arrays, timings), helper)
 
 
 def _collect(queued: _Queued, arrays: dict[Value, np.ndarray]) -> None:

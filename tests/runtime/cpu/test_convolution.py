@@ -73,6 +73,8 @@ def test_weights_that_are_inputs(check, groups):
     ("inputs", "per_group", "groups", "kernel", "strides", "dilations", "pads", "extra"),
     [
         (5, 7, 1, (4, 4), (2, 2), (1, 1), ((1, 1), (1, 1)), (0, 0)),
+        (5, 2, 1, (4, 4), (2, 2), (1, 1), ((1, 1), (1, 1)), (0, 0)),
+        (5, 1, 1, (3, 4), (2, 3), (1, 1), ((0, 1), (0, 2)), (0, 1)),
         (20, 18, 1, (2, 2), (2, 2), (1, 1), ((0, 0), (0, 0)), (0, 0)),
         (6, 4, 2, (3, 3), (2, 3), (1, 2), ((1, 0), (2, 1)), (1, 2)),
         (18, 1, 18, (4, 3), (2, 1), (1, 1), ((1, 1), (0, 2)), (0, 0)),
@@ -91,6 +93,8 @@ def test_transposed(check, inputs, per_group, groups, kernel, strides, dilations
     )
     check(lambda x: ops.RELU(op(x, w, bias)), x)
     check(lambda x, w, other: op(x, w, bias) + other, x, w, op.eval(x, w, bias) / 3)
+    check(lambda x: ops.PRelu()(op(x, w, bias) + op(-x, w * 2, bias), bias), x)
+    check(lambda x: build.concat([op(x, w, bias), op(-x, w, bias)], 1), x)
 
 
 @pytest.mark.parametrize("kernel", [(2, 2), (3, 3), (4, 4), (5, 5), (6, 6), (7, 7), (3, 5), (1, 3), (7, 1)], ids=str)

@@ -81,7 +81,13 @@ def test_pool(check, kind, count_pads, shape, window, stride, dilation, pads, ce
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize(
     ("shape", "target"),
-    [((2, 19, 4, 5), [2.0, 2.0]), ((1, 1, 9, 7), [4, 15]), ((2, 3, 6), [11]), ((2, 2, 3, 4, 5), [5, 2, 7])],
+    [
+        ((2, 19, 4, 5), [2.0, 2.0]),
+        ((1, 1, 9, 7), [4, 15]),
+        ((2, 3, 6), [11]),
+        ((2, 2, 3, 4, 5), [5, 2, 7]),
+        ((2, 2, 5, 3), [9, 21]),
+    ],
     ids=str,
 )
 def test_resize(check, mode, shape, target):

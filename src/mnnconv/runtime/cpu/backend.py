@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from mnnconv.ir import BOOL, U8, Graph, Node, ShapeError, Value
+from mnnconv.ir import BOOL, U8, Graph, Node, ShapeError, Value, ops
 from mnnconv.kernels import _cpu
 from mnnconv.memory import allocate
-from mnnconv.runtime.backend import Timing, flops
-from mnnconv.runtime.cpu import int8, registry
+from mnnconv.runtime.backend import Routine, Timing, flops
+from mnnconv.runtime.cpu import int8, ranking, registry
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.elementwise import narrow, widen
 from mnnconv.runtime.cpu.flow import Flow
@@ -42,6 +43,11 @@ class CpuBackend:
 
     def supports(self, node: Node) -> bool:
         return registry.supports(node)
+
+    def routine(self, node: Node) -> Routine | None:
+        if not isinstance(node.op, ops.NonMaxSuppression):
+            return None
+        return Routine("suppress", self.name, partial(ranking.suppress, self.machine, self._run_once))
 
     def compile(self, graph: Graph) -> CpuProgram:
         graph = int8.in_bytes(graph, self.machine)

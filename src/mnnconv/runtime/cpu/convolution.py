@@ -158,7 +158,9 @@ def _transposed(layer: Layer, b: Builder) -> str:
     x, y, post = b[source].move(1, -1), _output(b, layer), Epilogue.of(b, layer, bias, channels=1)
     w = _forward_weights(b, b[weights], op.groups)
     geometry = zip(y.shape[1:-1], w.shape[1:-1], op.strides, op.dilations, (pair[0] for pair in op.pads), strict=True)
-    axes = [_phases(*axis) for axis in geometry]
+    axes, strides = [_phases(*axis) for axis in geometry], op.strides
+    if op.groups == 1 and (joined := _joined_phases(b, axes[-1], strides[-1], w, y, post)):
+        (axes[-1], w, y, post), strides = joined, (*strides[:-1], 1)
     widths = [
         (max(0, *(-phase.start for phase in phases)), max(0, *(phase.end - size for phase in phases)))
         for phases, size in zip(axes, x.shape[1:-1], strict=True)
@@ -169,7 +171,7 @@ def _transposed(layer: Layer, b: Builder) -> str:
     algorithms = set()
     for phases in itertools.product(*axes):
         seen, taps, part, residual = x, w, y, post.residual
-        for axis, (phase, stride, (before, _)) in enumerate(zip(phases, op.strides, widths, strict=True), 1):
+        for axis, (phase, stride, (before, _)) in enumerate(zip(phases, strides, widths, strict=True), 1):
             seen = seen.slice(axis, before + phase.start, before + phase.end)
             taps = taps.slice(axis, phase.taps.start, None, phase.taps.step) if phase.taps else taps.slice(axis, 0, 1)
             part = part.slice(axis, phase.offset, None, stride)
@@ -180,6 +182,36 @@ def _transposed(layer: Layer, b: Builder) -> str:
         conv = Convolution(seen, taps, part.shape, ones, dilations, zeros, op.groups, post.with_residual(residual))
         algorithms.add(_convolve(b, conv, part))
     return layer.describe(f"{max(algorithms)} by phases")
+
+
+def _joined_phases(
+    b: Builder, phases: list[_Phase], stride: int, w: Tensor, y: Tensor, post: Epilogue
+) -> tuple[list[_Phase], Tensor, Tensor, Epilogue] | None:
+    """The phases of the last axis as the channels of one, if they are neighbours in memory and that adds no work."""
+    *outer, width, outputs = y.shape
+    if stride == 1 or width % stride or any(phase.dilation > 1 or not phase.taps for phase in phases):
+        return None
+    start = min(phase.start for phase in phases)
+    span = max(phase.start + len(phase.taps) for phase in phases) - start
+    if span * b.machine.vectors(stride * outputs) > w.shape[-2] * b.machine.vectors(outputs):
+        return None
+    shape = (*outer, width // stride, stride * outputs)
+    wide, residual = y.reshape(shape), post.residual and post.residual.reshape(shape)
+    if not wide or not wide.adjacent or (post.residual and not (residual and residual.adjacent)):
+        return None
+    sizes = (stride * outputs, *w.shape[1:-2], span, w.shape[-1])
+
+    def fill(script: Script, data: Tensor) -> None:
+        script.copy(scalar(0), data)
+        for phase in phases:
+            part = data.split(0, *sizes).slice(0, phase.offset * outputs, (phase.offset + 1) * outputs)
+            cells = part.slice(-2, phase.start - start, phase.start - start + len(phase.taps))
+            script.copy(w.slice(-2, phase.taps.start, None, phase.taps.step), cells)
+
+    form = ("joined", *((phase.taps, phase.start) for phase in phases))
+    weights = b.prepare([w], form, math.prod(sizes), fill).split(0, *sizes)
+    phase = _Phase(0, width // stride, range(span), 1, start)
+    return [phase], weights, wide, post.repeated(b, stride).with_residual(residual)
 
 
 def _forward_weights(b: Builder, w: Tensor, groups: int) -> Tensor:

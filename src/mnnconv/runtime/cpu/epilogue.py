@@ -34,6 +34,18 @@ class Epilogue:
     def with_residual(self, residual: Tensor | None) -> Epilogue:
         return Epilogue(self.fields, residual)
 
+    def repeated(self, b: Builder, times: int) -> Epilogue:
+        """For an output that has several pixels side by side as the channels of one."""
+
+        def repeat(vector: Tensor) -> Tensor:
+            size = times * vector.size
+            return b.prepare(
+                [vector], ("repeated", times), size, lambda s, data: s.copy(vector, data.split(0, times, vector.size))
+            )
+
+        fields = {name: repeat(v) if isinstance(v, Tensor) else v for name, v in self.fields.items()}
+        return Epilogue(fields, self.residual)
+
     def arguments(self, residual_stride: int | None = None) -> dict[str, Any]:
         """By default the residual's stride is the pitch of its rows."""
         if residual_stride is None and self.residual:

@@ -15,7 +15,7 @@ from mnnconv.runtime.planning.tensor import Sizes, Tensor
 from mnnconv.runtime.planning.views import adjacent, dense
 
 # One pass: input and output as [images, lines, pixels, channels], and the op's axes that are its lines and its pixels.
-Pass = tuple[Tensor, Tensor, int | None, int]
+Pass = tuple[Tensor, Tensor, int | None, int | None]
 
 
 def _passes(b: Builder, node: Node) -> Iterator[Pass]:
@@ -31,6 +31,14 @@ def _passes(b: Builder, node: Node) -> Iterator[Pass]:
         yield _folded(x, axis + 1, 1).unsqueeze(1), _folded(target, axis + 1, 1).unsqueeze(1), None, axis
         x = target
     yield _folded(x, last, 2), _folded(y, last, 2), last - 1, last
+
+
+def _planar_passes(b: Builder, node: Node) -> Iterator[Pass]:
+    """For an image with too few channels to fill a vector: a pass along each axis, with the other one as channels."""
+    x, y = b[node.inputs[0]].move(3, 1), b.dense_output(node.output)
+    wide = Tensor.empty((x.shape[0], y.shape[3], *x.shape[2:]))
+    yield _folded(dense(b, x), 1, 1).unsqueeze(2), _folded(wide, 1, 1).unsqueeze(2), 1, None
+    yield _folded(dense(b, wide.move(1, 3)), 2, 1).unsqueeze(2), _folded(y, 2, 1).unsqueeze(2), 0, None
 
 
 def _folded(x: Tensor, first: int, count: int) -> Tensor:
@@ -84,7 +92,9 @@ def resize(node: Node, b: Builder) -> str:
         tables = {"cells": np.ascontiguousarray(cells), "weights": np.ascontiguousarray(weights)}
         return {f"{name}_taps": cells.shape[1], **{f"{name}_{key}": Tensor.of(table) for key, table in tables.items()}}
 
-    for x, y, down, across in _passes(b, node):
+    few_channels = source.rank == 4 and 2 * source.type.sizes[1] <= b.machine.lanes
+    grows = math.prod(node.types[0].sizes) > 2 * math.prod(source.type.sizes)
+    for x, y, down, across in (_planar_passes if few_channels and grows else _passes)(b, node):
         taps = describe("down", down) | describe("across", across)
         work = y.size / y.shape[-1] * b.machine.vectors(y.shape[-1]) * (4 + taps["down_taps"] * taps["across_taps"])
         b.call(

@@ -11,7 +11,6 @@ from dataclasses import replace
 
 from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.builder import Builder
-from mnnconv.runtime.cpu.epilogue import Epilogue
 from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.runtime.cpu.script import Script
 from mnnconv.runtime.cpu.windows import Convolution
@@ -59,12 +58,8 @@ def _emit_groups(b: Builder, conv: Convolution, y: Tensor, first: int, groups: i
         script.copy(w, spread.view((pixels, *w.shape), (stride * spread.strides[-3] + outputs, *spread.strides)))
         layout.fill(script, spread, data)
 
-    def repeated(vector: Tensor) -> Tensor:
-        form = ("repeated", pixels)
-        return b.prepare([vector], form, shape[-1], lambda s, data: s.copy(vector, data.split(0, pixels, outputs)))
-
     w = gemm.Matrices(layout, b.prepare([conv.w], ("narrow", pixels, stride), layout.size, fill))
-    fields = {name: repeated(v) if isinstance(v, Tensor) else v for name, v in conv.post.fields.items()}
+    post = conv.post.repeated(b, pixels).with_residual(conv.post.residual and grouped(conv.post.residual))
     wide = replace(
         conv,
         x=conv.x.slice(-2, first * stride, None),
@@ -72,6 +67,4 @@ def _emit_groups(b: Builder, conv: Convolution, y: Tensor, first: int, groups: i
         shape=shape,
         strides=(*conv.strides[:-1], pixels * stride),
     )
-    gemm.multiply(
-        b, wide.patches(b), w, grouped(y), Epilogue(fields, conv.post.residual and grouped(conv.post.residual))
-    )
+    gemm.multiply(b, wide.patches(b), w, grouped(y), post)

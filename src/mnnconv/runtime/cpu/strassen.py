@@ -9,11 +9,10 @@ import numpy as np
 
 from mnnconv.ir import F32, Const
 from mnnconv.runtime.cpu import gemm
-from mnnconv.runtime.cpu.arithmetic import compute
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.epilogue import Epilogue
 from mnnconv.runtime.cpu.machine import Machine
-from mnnconv.runtime.cpu.script import Script
+from mnnconv.runtime.cpu.script import PASS_COST, Script
 from mnnconv.runtime.planning.tensor import Tensor
 from mnnconv.runtime.planning.views import pitched
 
@@ -95,14 +94,6 @@ def emit(b: Builder, x: Tensor, w: Tensor, y: Tensor, post: Epilogue) -> None:
 
 
 def _factorize(script: Script, w: Tensor, layout: gemm.Panels, data: Tensor) -> None:
-    """The factors that `strassen.c` names. Stacked along the depth, they pack into the order in which it reads them."""
-    depth, columns = layout.depth, layout.columns
-    factors = Tensor.empty((PRODUCTS, depth, columns), (0, *(axis + 1 for axis in w.order)))
-    first, second, t2, t3, t4, t1, last = (factors.slice(0, i, i + 1).split(0) for i in range(PRODUCTS))
-    halves = w.slice(0, 0, depth), w.slice(0, depth, None)
-    (b11, b12), (b21, b22) = ((half.slice(1, 0, columns), half.slice(1, columns, None)) for half in halves)
-    for source, target in (b11, first), (b21, second), (b22, last):
-        script.copy(source, target)
-    for target, *operands in (t1, b12, b11), (t2, b22, t1), (t3, b22, b12), (t4, b21, t2):
-        compute(script, "sub", operands, target)
-    gemm.Panels(layout.machine, PRODUCTS * depth, columns, layout.panel).fill(script, factors, data)
+    work = script.machine.vectors(data.size) * PASS_COST
+    strides = {"row_stride": w.strides[0], "column_stride": w.strides[1]}
+    script.call("factorize", layout.count, work, x=w, w=layout.arguments(data), y=data, **strides)

@@ -28,14 +28,27 @@ INLINE vf vexpm1_of_negative(vf x) {
   return 2.0f * t / (1.0f - t);
 }
 
-#define MAP(choice, expression)                                            \
-  case choice:                                                             \
-    for (isize row = 0; row < rows; row++)                                 \
-      for (isize c = 0; c < columns; c += LANES) {                         \
-        const vf x = vload_n(source + row * x_stride + c, columns - c);    \
-        vstore_n(y + row * y_stride + c, expression, columns - c);         \
-      }                                                                    \
+#define MAP_IN_STRIPS(choice, strip, expression)                                           \
+  case choice:                                                                             \
+    for (; rows; rows--, source += x_stride, y += y_stride) {                              \
+      isize c = 0;                                                                         \
+      for (; strip > 1 && c + strip * LANES <= columns; c += strip * LANES) {              \
+        vf results[strip];                                                                 \
+        UNROLL for (int i = 0; i < strip; i++) {                                           \
+          const vf x = vload(source + c + i * LANES);                                      \
+          results[i] = expression;                                                         \
+        }                                                                                  \
+        UNROLL for (int i = 0; i < strip; i++) vstore(y + c + i * LANES, results[i]);      \
+      }                                                                                    \
+      for (; c < columns; c += LANES) {                                                    \
+        const vf x = vload_n(source + c, columns - c);                                     \
+        vstore_n(y + c, expression, columns - c);                                          \
+      }                                                                                    \
+    }                                                                                      \
     return;
+#define MAP(choice, expression) MAP_IN_STRIPS(choice, 1, expression)
+/* For a long chain of dependent operations. Several of them side by side hide each other's latency. */
+#define MAP_LONG(choice, expression) MAP_IN_STRIPS(choice, 4, expression)
 
 static float (*const scalar_functions[])(float) = {
   [EXPM1] = expm1f, [LOG1P] = log1pf, [SIN] = sinf, [COS] = cosf, [TAN] = tanf, [ASIN] = asinf, [ACOS] = acosf,
@@ -44,6 +57,7 @@ static float (*const scalar_functions[])(float) = {
 
 void map_rows(unary function, float alpha, const float *source, isize x_stride, float *y, isize y_stride, isize rows,
               isize columns) {
+  if (x_stride == columns && y_stride == columns) columns *= rows, rows = 1;
   switch (function) {
     MAP(IDENTITY, x)
     MAP(ABS, vabs(x))
@@ -56,16 +70,16 @@ void map_rows(unary function, float alpha, const float *source, isize x_stride, 
     MAP(SQRT, vsqrt(x))
     MAP(RSQRT, 1.0f / vsqrt(x))
     MAP(RECIPROCAL, 1.0f / x)
-    MAP(EXP, vexp(x))
+    MAP_LONG(EXP, vexp(x))
     MAP(LOG, all_normal(x) ? vlog_of_normal(x) : each_lane(logf, x))
     MAP(ERF, verf(x))
-    MAP(TANH, vtanh(x))
-    MAP(SIGMOID, vsigmoid(x))
+    MAP_LONG(TANH, vtanh(x))
+    MAP_LONG(SIGMOID, vsigmoid(x))
     MAP(SOFTPLUS, vsoftplus(x))
     MAP(HARDSWISH, x * vclip(x * (1.0f / 6) + 0.5f, vsplat(0), vsplat(1)))
-    MAP(SILU, x / (1.0f + vexp(-x)))
-    MAP(GELU, vgelu(x))
-    MAP(GELU_TANH, vgelu_tanh(x))
+    MAP_LONG(SILU, x / (1.0f + vexp(-x)))
+    MAP_LONG(GELU, vgelu(x))
+    MAP_LONG(GELU_TANH, vgelu_tanh(x))
     MAP(LEAKY_RELU, vselect(x < 0.0f, x * alpha, x))
     MAP(ELU, vselect(x < 0.0f, alpha * vexpm1_of_negative(x), x))
   }

@@ -9,6 +9,7 @@
      W = U + S1 T1    C12 = W + S4 B22     C22 = V + W - U
 
    In this order all but the last of the sums of products are made by a product as it stores its result. */
+#include "copy.h"
 #include "gemm.h"
 
 #define PRODUCTS 7
@@ -20,6 +21,32 @@ KERNEL(strassen,
   const float *x; isize x_stride; matrix w; float *y; isize y_stride; epilogue post;
   isize rows, blocks, row_pitch, input_pitch, output_pitch;
 );
+
+/* Makes the factors of the weights `x`, laid out as `w` describes. An item is a panel. */
+KERNEL(factorize, const float *x; isize row_stride, column_stride; matrix w; float *y;);
+
+static void factorize(const factorize_arguments *p, isize begin, isize end, worker *self) {
+  const matrix *w = &p->w;
+  for (isize column = begin * w->panel; column < end * w->panel; column += w->panel) {
+    const isize width = panel_width(w, column), size = w->depth * width;
+    const isize down = w->depth * p->row_stride, right = w->columns * p->column_stride;
+    const plane quarter = {w->depth, imin(width, w->columns - column), p->row_stride, p->column_stride, width, 1};
+    const float *x = p->x + column * p->column_stride;
+    float *b11 = p->y + column * PRODUCTS * w->depth, *b21 = b11 + size, *t2 = b21 + size, *t3 = t2 + size;
+    float *t4 = t3 + size, *t1 = t4 + size, *b22 = t1 + size;
+    copy_plane(quarter, x, b11);
+    copy_plane(quarter, x + down, b21);
+    copy_plane(quarter, x + right, t1);
+    copy_plane(quarter, x + down + right, b22);
+    for (isize i = 0; i < size; i += LANES) {
+      const vf b12 = vload(t1 + i);
+      vstore(t1 + i, b12 - vload(b11 + i));
+      vstore(t2 + i, vload(b22 + i) - vload(t1 + i));
+      vstore(t3 + i, vload(b22 + i) - b12);
+      vstore(t4 + i, vload(b21 + i) - vload(t2 + i));
+    }
+  }
+}
 
 /* Row `first + i` is paired with row `first + count + i` for i < `paired`, and with zeros from there on. */
 typedef struct {

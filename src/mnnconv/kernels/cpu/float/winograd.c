@@ -107,7 +107,7 @@ INLINE void store_tile(const winograd_arguments *p, corner at, const float *m, i
         if (i == 0 || i < lines) half[i][j] = transform_output(line, i, &down, height);
     }
     const vf bias = post.bias ? vload_n(post.bias + c, channels - c) : vsplat(0);
-    for (isize i = 0; i < lines; i++) {
+    for (isize i = 0; i < imin(lines, imax(1, height - 1)); i++) {
       UNROLL for (int j = 0; j < width; j++) line[j] = half[i][j];
       UNROLL for (int j = 0; j < imax(1, width - 1); j++) {
         if (j >= columns) continue;

@@ -16,7 +16,7 @@ KERNEL(sample,
        const int32_t *column_x, *column_y, *row_x, *row_y;               /* each padded by a vector */
        isize precision;                                                  /* bits that count: 0 nearest, all to resize */
        isize channels, width; float mix[16], offset[4];                  /* output c = mix[c] . input + offset[c] */
-       float *floats; uint8_t *levels; isize channel_step, pixel_step);  /* one of the two outputs is NULL */
+       float *floats; uint8_t *levels; isize channel_step, pixel_step;); /* one of the two outputs is NULL */
 
 /* Pixels are fetched a run at a time by scalar loads, which beat vector gathers. The run is long enough for the
    stores of one step to have landed before the next step loads them as vectors. */

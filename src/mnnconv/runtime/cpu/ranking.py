@@ -1,0 +1,67 @@
+"""The best few of many: top-k, and non-maximum suppression."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mnnconv.ir import I32, Node, ops
+from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.machine import Machine
+from mnnconv.runtime.cpu.script import Script
+from mnnconv.runtime.planning.tensor import Tensor
+from mnnconv.runtime.planning.views import dense
+
+ENTRY_BYTES, BOX_BYTES = 8, 20  # as in ranking.c
+ELEMENT_COST = 4
+
+
+def top_k(node: Node, b: Builder) -> str:
+    op, x = node.op, b[node.inputs[0]]
+    assert isinstance(op, ops.TopK)
+    order = (*(axis for axis in x.order if axis != op.axis), op.axis)
+    values, positions = (b.dense_output(y, order) for y in node.outputs)
+    count = x.shape[op.axis]
+    b.call(
+        "top_k",
+        x.size // count,
+        x.size * ELEMENT_COST,
+        scratch=ENTRY_BYTES * count,
+        x=dense(b, x, order),
+        values=values,
+        positions=positions,
+        count=count,
+        k=values.shape[op.axis],
+        largest=op.largest,
+    )
+    return "top k"
+
+
+def suppress(
+    machine: Machine, run: Callable[[Script], None], boxes: np.ndarray, scores: np.ndarray, *scalars: np.ndarray
+) -> np.ndarray:
+    """The result of `ops.NonMaxSuppression`. Its size depends on the data, so it is no part of a plan."""
+    batch, classes, count = scores.shape
+    limit, iou, least = min(max(int(scalars[0]), 0), count), float(scalars[1]), float(scalars[2])
+    kept = np.empty((batch, classes, limit), I32)
+    if kept.size:
+        script = Script(machine)
+        script.call(
+            "suppress",
+            batch * classes,
+            scores.size * ELEMENT_COST,
+            scratch=BOX_BYTES * machine.padded(limit) + ENTRY_BYTES * count,
+            boxes=Tensor.of(np.ascontiguousarray(boxes)),
+            scores=Tensor.of(np.ascontiguousarray(scores)),
+            kept=Tensor.of(kept),
+            classes=classes,
+            count=count,
+            limit=limit,
+            iou=iou,
+            least=least,
+        )
+        run(script)
+    rows = np.argwhere(kept >= 0).astype(I32, order="C")
+    rows[:, 2] = kept[kept >= 0]
+    return rows

@@ -33,9 +33,9 @@ def failures(found: Layers) -> Iterator[str]:
     faults = [layer for layer in found.layers if layer.status == "fault"]
     if faults:
         error = faults[0].own_rel_l2
-        how = "gives another shape, or NaN" if error is None else f"is off by relative L2 {error:.2e}"
-        others = f"; so are {len(faults) - 1} more" if len(faults) > 2 else "; so is one more" * (len(faults) - 1)
-        yield f"layer {faults[0].node!r} is wrong: on the source's own inputs it {how}{others}"
+        how = "another shape, or NaN" if error is None else f"its own relative L2 is {error:.2e}"
+        others = f", and {len(faults) - 1} more after it" if len(faults) > 1 else ""
+        yield f"layer {faults[0].node!r} differs from the source ({how}){others}"
 
 
 def conclude(terminal: Terminal, found: Layers, outputs_passed: bool) -> None:

@@ -11,7 +11,7 @@ from mnnconv.verify.metrics import FLOAT_REL_L2
 
 Arrays = Mapping[str, np.ndarray]
 
-_IMAGENET_MEAN, _IMAGENET_STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_IMAGENET_MEAN, _IMAGENET_STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 _SCALINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "divided by 255": lambda x: x / 255,
     "multiplied by 255": lambda x: x * 255,

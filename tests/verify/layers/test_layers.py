@@ -91,6 +91,26 @@ def test_a_fault_that_the_outputs_hide_fails_unless_the_limit_allows_it():
     assert layers(source, "--max-rel-l2", "1e-2", code=0)["first_divergence"] is None
 
 
+def test_a_changed_weight_that_these_inputs_hide_is_found():
+    def saved(w):
+        return save_onnx(HERE / "net.onnx", "net (float[1,8] x) => (float[1,6] y) { y = MatMul(x, w) }", w=w)
+
+    np.save("x.npy", np.float32([range(8)]))
+    w = np.arange(1, 49, dtype=np.float32).reshape(8, 6)
+    convert(saved(w), "net.mnn")
+    w[0, 2] = -5
+    first = layers(saved(w), "--input", "x.npy", code=1)["first_divergence"]
+    assert (first["node"], first["own_rel_l2"]) == ("y", 0)
+    assert first["explanation"] == "1 of its 48 weights differs: the file has 3 where the source gives -5"
+
+
+@pytest.mark.parametrize("build", [*FLOAT, nets.litert_int8])
+def test_a_layer_with_all_new_weights_is_found_by_its_results(build):
+    converted(build)
+    result = layers(build(HERE, nets.weights() | {"middle": nets.weights()["middle"] * 1.1}), code=1)
+    assert (blame(result), faults(result)) == (("middle", "file"), ["middle"])
+
+
 def test_an_input_in_another_layout_is_followed():
     source = converted(nets.litert, 0, "--keepInputFormat", "false")
     changed = nets.weights() | {"first": nets.weights(0.3)["middle"]}

@@ -21,6 +21,7 @@ from mnnconv.verify.layers import matching, pieces, reproducing
 from mnnconv.verify.layers.findings import Cause, Divergence, Layer, Layers, Status
 from mnnconv.verify.layers.pieces import Distance, Noise, Piece
 from mnnconv.verify.layers.walk import Trial, Walk, quantized
+from mnnconv.verify.layers.weights import Weights
 from mnnconv.verify.oracle import Original
 from mnnconv.verify.timing import Engine
 
@@ -43,7 +44,29 @@ class Subject:
     lenient: bool
 
 
-def compare(subject: Subject, original: Original, reproducer: reproducing.Request | None = None) -> Layers:
+def compare(subject: Subject, original: Original, request: reproducing.Request | None = None) -> Layers:
+    walk, ours = _prepare(subject, original)
+    weights = None if subject.lenient else Weights(original.graph)
+    trials: dict[Layer, Trial] = {}
+    divergence = None
+    for trial in walk.trials(ours):
+        difference = weights.difference(trial.piece, trial.source) if weights else ""
+        layer = _layer(replace(trial, fault=True) if difference else trial, ours, walk.floor, subject.limit)
+        trials[layer] = trial
+        if layer.status == "fault" and not divergence:
+            divergence = Divergence(layer, *_blame(trial, difference, walk, original, subject.engine))
+    if not divergence and not subject.passed:
+        lossy = bool(walk.noise.weights) or any(quantized(trial.piece) for trial in trials.values())
+        divergence = _accumulation([*trials], subject.limit, lossy)
+    if not (divergence and request):
+        return Layers(tuple(trials), divergence)
+    return Layers(
+        tuple(trials), divergence, reproducing.write(request, trials[divergence.layer], walk.settled, original)
+    )
+
+
+def _prepare(subject: Subject, original: Original) -> tuple[Walk, dict[Value, np.ndarray]]:
+    """Run both models whole. The arrays are the file's."""
     arrays = arrange(original.model.graph.inputs, subject.feeds)
     graph = specialize(original.model.graph, [Type.of(array) for array in arrays])
     claims = matching.claims(graph, original.graph)
@@ -59,22 +82,7 @@ def compare(subject: Subject, original: Original, reproducer: reproducing.Reques
         if (found := [m for claim in group if claim.name in theirs for m in claim.matches(theirs[claim.name], ours[y])])
     }
     noise = Noise.of(subject.path, 4 * pieces.HALF if engine.opencl.precision == "half" else pieces.SINGLE)
-    walk = Walk(graph, matches, chosen, noise, subject.limit if subject.lenient else min(subject.limit, FLOOR))
-    trials = {_layer(trial, ours, walk.floor, subject.limit): trial for trial in walk.trials(ours)}
-    layers = tuple(trials)
-    if faulty := next((layer for layer in layers if layer.status == "fault"), None):
-        divergence = Divergence(faulty, *_blame(trials[faulty], walk, original, engine))
-    elif not subject.passed and (first := next((x for x in layers if _exceeds(x.rel_l2, subject.limit)), None)):
-        lossy = bool(noise.weights) or any(quantized(trial.piece) for trial in trials.values())
-        divergence = Divergence(first, "quantization" if lossy else "rounding", _accumulation(layers, lossy))
-    else:
-        return Layers(layers)
-    written = reproducer and reproducing.write(reproducer, trials[divergence.layer], walk.settled, original)
-    return Layers(layers, divergence, written)
-
-
-def _exceeds(error: float | None, limit: float) -> bool:
-    return error is None or error > limit
+    return Walk(graph, matches, chosen, noise, subject.limit if subject.lenient else min(subject.limit, FLOOR)), ours
 
 
 def _layer(trial: Trial, ours: Mapping[Value, np.ndarray], floor: float, limit: float) -> Layer:
@@ -82,13 +90,23 @@ def _layer(trial: Trial, ours: Mapping[Value, np.ndarray], floor: float, limit: 
     total = Distance.between(ours[trial.piece.result], match.expected).rel_l2
     status: Status = "fault" if trial.fault else "rounding" if own > floor else "inherited" if total > limit else "ok"
     main = main_node(trial.source.nodes)
-    errors = (error if math.isfinite(error) else None for error in (total, own))
-    op, names = type(main.op).__name__, (trial.source.names, trial.piece.names)
-    return Layer(main.name or match.name, op, *names, match.name, match.array.shape, *errors, status)
+    return Layer(
+        node=main.name or match.name,
+        op=type(main.op).__name__,
+        source_nodes=trial.source.names,
+        file_ops=trial.piece.names,
+        tensor=match.name,
+        shape=match.array.shape,
+        rel_l2=total if math.isfinite(total) else None,
+        own_rel_l2=own if math.isfinite(own) else None,
+        status=status,
+    )
 
 
-def _blame(trial: Trial, walk: Walk, original: Original, engine: Engine) -> tuple[Cause, str]:
+def _blame(trial: Trial, difference: str, walk: Walk, original: Original, engine: Engine) -> tuple[Cause, str]:
     """Three answers are held to the framework's: the backend's, the file's by NumPy, and our reading of the source."""
+    if difference:
+        return "file", difference
     runtime = sources.RUNTIMES[original.framework]
     if engine.backend != "reference" and not walk.trial(trial.piece.result, trial.inputs, []).fault:
         return "backend", f"the file is right, and the {engine.backend} backend computes it wrongly: a bug in mnnconv"
@@ -108,8 +126,12 @@ def _misread(source: Piece, match: matching.Match, walk: Walk, original: Origina
     return not walk.allows(source, as_stored, Distance.between(result, match.array))
 
 
-def _accumulation(layers: Sequence[Layer], lossy: bool) -> str:
+def _accumulation(layers: Sequence[Layer], limit: float, lossy: bool) -> Divergence | None:
+    """Where the error of the whole run first passes the limit."""
+    first = next((layer for layer in layers if layer.rel_l2 is None or layer.rel_l2 > limit), None)
+    if first is None:
+        return None
     worst = sorted(layers, key=lambda layer: -(layer.own_rel_l2 or 0))[:_WORST_SHOWN]
     named = ", ".join(f"{layer.node!r} ({layer.own_rel_l2 or 0:.1e})" for layer in worst)
-    cause = "the loss from quantization" if lossy else "rounding"
-    return f"no layer is at fault, but {cause} has added up past the limit; most comes from {named}"
+    cause: Cause = "quantization" if lossy else "rounding"
+    return Divergence(first, cause, f"no layer is at fault, but {cause} errors add up; the largest are in {named}")

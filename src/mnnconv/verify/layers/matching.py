@@ -37,23 +37,23 @@ class Match:
         return float(np.max(np.asarray(constant(self.value.inputs[1])))) if self.dtype == F32 else 1.0
 
     def to_file(self, x: Value) -> Value:
-        if self._axis_of_integers:
-            x = ops.Dequantize(*self._axis_of_integers)(x.astype(self.value.dtype), *self.value.inputs[1:])
+        if rounding := self._rounding:
+            x = ops.Dequantize(rounding.axis)(x.astype(self.value.dtype), *self.value.inputs[1:])
         return _shaped(x.transpose(self.perm), self.shape).astype(self.dtype)
 
     def to_source(self, y: Value) -> Value:
         if self.shape != (moved := self.array.transpose(self.perm).shape):
             y = _shaped(y, moved)
         y = y.transpose(inverse(self.perm))
-        if self._axis_of_integers:
-            y = ops.Quantize(*self._axis_of_integers)(y, *self.value.inputs[1:])
+        if rounding := self._rounding:
+            y = rounding(y, *self.value.inputs[1:])
         return y.astype(self.value.dtype)
 
     @property
-    def _axis_of_integers(self) -> tuple[int | None] | None:
+    def _rounding(self) -> ops.Quantize | None:
         """Where the source stores integers and the file names the numbers that they stand for."""
         op = self.value.op
-        return (op.axis,) if isinstance(op, ops.Quantize) and self.dtype == F32 else None
+        return op if isinstance(op, ops.Quantize) and self.dtype == F32 else None
 
 
 def _shaped(x: Value, shape: tuple[int, ...]) -> Value:
@@ -106,20 +106,18 @@ def _guesses(values: Collection[Value], source: Graph, taken: Collection[Value])
     for node in source.nodes:
         for x in node.inputs:
             readers[x].append(node)
-    nodes: dict[str, list[Node]] = defaultdict(list)
-    for node in source.nodes:
-        if not node.output.fixed:
-            nodes[node.name].append(node)
-    ends = {y.node.name: y for y in values if y.node and y.node.name in nodes}
-    return {
-        y: [Claim(x.name, x, guess=True) for x in _fused(nodes[name], readers, taken) if x.name]
-        for name, y in ends.items()
-    }
+    results = {node.name: node.output for node in source.nodes if not node.output.fixed}
+    ends = {y.node.name: y for y in values if y.node and y.node.name in results}
+    found = {}
+    for name, y in ends.items():
+        chain = [x for x in _fused(results[name], readers, taken) if x.name]
+        rounded = [x for x in chain if isinstance(x.op, ops.Quantize | ops.Dequantize)]
+        found[y] = [Claim(x.name, x, guess=True) for x in rounded or chain]
+    return found
 
 
-def _fused(nodes: list[Node], readers: Mapping[Value, list[Node]], taken: Collection[Value]) -> Iterator[Value]:
+def _fused(x: Value, readers: Mapping[Value, list[Node]], taken: Collection[Value]) -> Iterator[Value]:
     """The result of a source node, and what light ops make of it alone."""
-    x = nodes[-1].output
     while x not in taken:
         yield x
         after = readers[x]

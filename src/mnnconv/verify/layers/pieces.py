@@ -106,7 +106,7 @@ class Noise:
                 return None
             if isinstance(node.op, ops.Dequantize) and isinstance(node.inputs[0].op, ops.Quantize):
                 return _unclipped(node.inputs[0].inputs[0])
-            weights = {x: array for x in node.inputs if (array := _weights(x)) is not None}
+            weights = {x: np.asarray(constant(x)) for x in node.inputs if is_weights(x)}
             return node.op.apply(*(moved(weights[x], self._error(node, x)) if x in weights else x for x in node.inputs))
 
         return rewrite(graph, loosened), [moved(array, self.floats) for array in arrays]
@@ -121,8 +121,8 @@ class Noise:
             return HALF if np.array_equal(array.astype(np.float16), array) else self.floats
 
 
-def _weights(x: Value) -> np.ndarray | None:
-    return constant(x) if x.dtype == F32 and (x.type.size or 0) > MAX_PARAMETER else None
+def is_weights(x: Value) -> bool:
+    return x.fixed and x.dtype == F32 and (x.type.size or 0) > MAX_PARAMETER
 
 
 def _unclipped(y: Value) -> Value:

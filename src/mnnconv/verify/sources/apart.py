@@ -48,7 +48,7 @@ def call(function: Callable[..., T], framework: str, path: Path, *arguments: Any
 def _child(parent: int) -> tuple[Child, threading.Lock]:
     """A fork must not share its parent's."""
     child = Child(["-m", __name__], _TIMEOUT)
-    atexit.register(lambda: os.getpid() == parent and child.close())
+    atexit.register(lambda: child.close() if os.getpid() == parent else None)
     return child, threading.Lock()
 
 

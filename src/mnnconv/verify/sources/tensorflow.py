@@ -40,6 +40,12 @@ def extract(path: Path, cut: Cut) -> Path:
     aliases = ends[1] | ends[0]
     fed = {aliases.get(old) or Ref.parse(old): new for old, new in cut.renamed.items()}
     nodes = {node.name: node for node in whole.node}
+    # Of the control edges, only those that tie a node to its TF 1 loop or conditional matter.
+    branching = {node.name for node in whole.node if node.op in ("Switch", "Merge")}
+    pivots = {
+        f"^{node.name}" for node in whole.node if node.op == "Identity" and Ref.parse(node.input[0]).node in branching
+    }
+    pivots |= {f"^{name}" for name in branching}
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(whole, name="")
 
@@ -54,8 +60,9 @@ def extract(path: Path, cut: Cut) -> Path:
     pending = [piece.node.add(name=OUTPUT, op="Identity", input=[str(result)], attr={"T": typed(result)})]
     for node in pending:
         refs = [Ref.parse(text) for text in node.input if not text.startswith("^")]
-        node.input[:] = [fed.get(ref, str(ref)) for ref in refs]
-        for ref in refs:
+        waits = [text for text in node.input if text in pivots]
+        node.input[:] = [*(fed.get(ref, str(ref)) for ref in refs), *waits]
+        for ref in (*refs, *(Ref(text[1:]) for text in waits)):
             if ref not in fed and ref.node in nodes:
                 piece.node.append(nodes.pop(ref.node))
                 pending.append(piece.node[-1])

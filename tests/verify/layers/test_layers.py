@@ -84,6 +84,19 @@ def test_the_text_names_the_fused_nodes_and_a_command_that_works():
     assert (ran.code, again.code, "First divergence: 'middle'" in again.out) == (1, 1, True)
 
 
+def test_a_reproducer_takes_the_tensors_that_only_lend_their_shape():
+    def saved(seed):
+        text = (
+            "net (float[N,4] x) => (float[N,4] y) { a = Exp(x)\n s = Shape(x)\n r = Reshape(a, s)\n y = MatMul(r, w) }"
+        )
+        return save_onnx(HERE / "net.onnx", text, w=randn(4, 4, seed=seed))
+
+    convert(saved(0), "net.mnn")
+    piece = layers(saved(1), "--reproducer", "bug", code=1)["reproducer"]
+    assert piece["fails"]
+    assert len(np.load(piece["inputs"])) == 2
+
+
 def test_a_fault_that_the_outputs_hide_fails_unless_the_limit_allows_it():
     source = converted(nets.onnx, 0.004)
     assert mnnconv("verify", "net.mnn", "--against", source).code == 0

@@ -121,7 +121,7 @@ def _blame(trial: Trial, difference: str, walk: Walk, original: Original, engine
 
 
 def _misread(source: Piece, match: matching.Match, walk: Walk, original: Original) -> bool:
-    result = source.run(reproducing.source_inputs(source, walk.settled, original), [])
+    result = source.run(reproducing.source_tensors(walk.settled, original), [])
     as_stored = replace(match, dtype=match.value.dtype)
     return not walk.allows(source, as_stored, Distance.between(result, match.array))
 

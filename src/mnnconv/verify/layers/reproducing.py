@@ -10,12 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from mnnconv import conversion, schema
-from mnnconv.errors import UnsupportedError
 from mnnconv.ir import Graph, ShapeError, Type, Value
 from mnnconv.verify import arrays, sources
 from mnnconv.verify.layers.findings import Reproducer
 from mnnconv.verify.layers.matching import Match
-from mnnconv.verify.layers.pieces import Piece
 from mnnconv.verify.layers.walk import Trial
 from mnnconv.verify.oracle import Original
 from mnnconv.verify.sources import apart
@@ -30,41 +28,45 @@ class Request:
     random_weights: bool = False
 
 
-def source_inputs(piece: Piece, settled: Mapping[Value, Match], original: Original) -> dict[Value, np.ndarray]:
-    """What the framework fed to a piece of the source."""
-    known = {match.value: match.array for match in settled.values()}
-    return {x: np.asarray(known[x] if x in known else original.feeds[x.name], x.dtype) for x in piece.reads}
-
-
 def write(request: Request, trial: Trial, settled: Mapping[Value, Match], original: Original) -> Reproducer:
-    """The source's piece, the file's and their inputs. With random weights, the file is converted from the former."""
+    """The source's piece, the file's and their inputs. With random weights, the file is converted from the former.
+
+    The framework may read more tensors than our reading of the piece does, if only for their shapes.
+    """
     log.info("Writing the reproducer")
-    given = source_inputs(trial.source, settled, original)
-    names = {match.value: match.name for match in settled.values()}
-    fed = {names.get(x, x.name): array for x, array in given.items()}
-    cut = Cut(fed, trial.match.name, original.selection, request.folder, request.random_weights)
+    names = {x: x.name for x in original.graph.inputs} | {match.value: match.name for match in settled.values()}
+    del names[trial.match.value]
+    known = source_tensors(settled, original)
+    offered = {names[x]: known[x] for x in (*trial.source.reads, *names)}
+    types = {name: Type.of(array) for name, array in offered.items()}
+    cut = Cut(types, trial.match.name, original.selection, request.folder, request.random_weights)
     source = apart.call(sources.extract, original.framework, original.path, cut)
     found = Reproducer(request.folder / f"{STEM}.mnn", source, request.folder / f"{STEM}.npz")
-    arrays.save(found.inputs, {cut.renamed[name]: array for name, array in fed.items()})
-    inputs = {x: Value(Type.of(array), cut.renamed[names.get(x, x.name)]) for x, array in given.items()}
+    taken = conversion.write(conversion.Recipe(source), found.model).inputs
+    inputs = {old: Value(types[old], new) for old, new in cut.renamed.items() if new in taken}
+    arrays.save(found.inputs, {x.name: offered[name] for name, x in inputs.items()})
     if not request.random_weights and (result := _from_file(trial, inputs, settled, original)):
         schema.write(Graph(inputs.values(), {OUTPUT: result}), found.model, source=original.model.source)
-    else:
-        conversion.convert(source, found.model)
     return found
 
 
+def source_tensors(settled: Mapping[Value, Match], original: Original) -> dict[Value, np.ndarray]:
+    """What the framework had in the values of the source's graph."""
+    known = {x: original.feeds[x.name] for x in original.graph.inputs}
+    known |= {match.value: match.array for match in settled.values()}
+    return {x: np.asarray(array, x.dtype) for x, array in known.items()}
+
+
 def _from_file(
-    trial: Trial, inputs: Mapping[Value, Value], settled: Mapping[Value, Match], original: Original
+    trial: Trial, inputs: Mapping[str, Value], settled: Mapping[Value, Match], original: Original
 ) -> Value | None:
     """The file's own ops, between the layouts of the source. None if the two pieces do not start at one place."""
-    own = {x.name: value for x, value in inputs.items() if not x.node}
     try:
         arguments = [
-            settled[x].to_file(inputs[settled[x].value]) if x in settled else original.to_model(x.name, own[x.name])
+            settled[x].to_file(inputs[settled[x].name]) if x in settled else original.to_model(x.name, inputs[x.name])
             for x in trial.piece.reads
         ]
         return trial.match.to_source(trial.piece.applied(arguments))
-    except (KeyError, ShapeError, UnsupportedError):
+    except (KeyError, ShapeError):
         log.warning("the file's ops do not fit the source's piece, so the reproducer's .mnn file is converted anew")
         return None

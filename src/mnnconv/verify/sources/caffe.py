@@ -89,11 +89,13 @@ def extract(path: Path, cut: Cut) -> Path:
     definition, model = locate(path, cut.selection.prototxt)
     net = Net(definition)
     result = (net.outputs() | net.names)[cut.output]
-    fed = {net.names[old]: Quoted(new) for old, new in cut.renamed.items()}
-    layers = net.needed([result], given=fed)
+    offered = {net.names[name]: name for name in cut.inputs}
+    layers = net.needed([result], given=offered)
+    used = {x: offered[x] for layer in layers for x in layer.bottoms if x in offered}
+    fed = {x: Quoted(cut.renamed[name]) for x, name in used.items()}
     tops = {top: Quoted(f"{top.name}/{i}") for i, layer in enumerate(layers) for top in layer.tops}
     tops[result] = Quoted(OUTPUT)
-    root = _inputs(list(fed.values()), cut.inputs.values())
+    root = _inputs(list(fed.values()), [cut.inputs[name].sizes for name in used.values()])
     root["layer"] = [
         _layer(layer.name, layer.type, [(tops | fed)[x] for x in layer.bottoms], [tops[y] for y in layer.tops])
         | layer.fields
@@ -109,8 +111,8 @@ def extract(path: Path, cut: Cut) -> Path:
     return cut.save(".caffemodel", message.SerializeToString())
 
 
-def _inputs(names: list[Quoted], arrays: Iterable[np.ndarray]) -> Block:
-    return {"input": names, "input_shape": [{"dim": list(x.shape)} for x in arrays]}
+def _inputs(names: list[Quoted], shapes: Iterable[tuple[int, ...]]) -> Block:
+    return {"input": names, "input_shape": [{"dim": list(shape)} for shape in shapes]}
 
 
 def _layer(name: str, kind: str, bottoms: list[Quoted], tops: list[Quoted]) -> Block:
@@ -127,7 +129,7 @@ def _check_weights(layers: Sequence[Layer], model: Path | None) -> None:
 
 def _cut(net: Net, fed: Mapping[Blob, np.ndarray], outputs: Sequence[Blob]) -> Block:
     names = {blob: Quoted(f"input/{i}") for i, blob in enumerate(fed)}
-    root = _inputs(list(names.values()), fed.values())
+    root = _inputs(list(names.values()), [x.shape for x in fed.values()])
     layers = []
     for i, source in enumerate(net.needed(outputs, given=fed)):
         if source in net.sources:

@@ -11,6 +11,7 @@ import numpy as np
 
 from mnnconv import files
 from mnnconv.frontends.selection import Selection
+from mnnconv.ir import Type
 
 STEM = "reproducer"
 OUTPUT = "reproducer_output"
@@ -20,15 +21,15 @@ MAX_PARAMETER = 8
 
 @dataclass(frozen=True)
 class Cut:
-    """The piece from `inputs` to `output`, which it calls by their `renamed` names and `OUTPUT`."""
+    """The piece that computes `output`, there called `OUTPUT`. Those of `inputs` that it reaches are its inputs."""
 
-    inputs: Mapping[str, np.ndarray]
+    inputs: Mapping[str, Type]
     output: str
     selection: Selection
     folder: Path
     random_weights: bool = False
 
-    @property
+    @cached_property
     def renamed(self) -> dict[str, str]:
         """Not every tensor's name can be an input's."""
         return {name: f"reproducer_input_{i}" for i, name in enumerate(self.inputs)}

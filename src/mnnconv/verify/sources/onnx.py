@@ -33,13 +33,16 @@ def run(
 def extract(path: Path, cut: Cut) -> Path:
     model = onnx.load(path, format="protobuf", load_external_data=False)
     graph = model.graph
-    _cut(graph, _declare_inputs(graph, cut.inputs), [cut.output])
+    declared = {x.name: x.type.tensor_type.elem_type for x in (*graph.value_info, *graph.input)}
+    _cut(graph, cut.inputs, [cut.output])
     read = {name for node in graph.node for name in _reads(node)}
-    nodes = [onnx.helper.make_node("Identity", [new], [old]) for old, new in cut.renamed.items()]
-    nodes += [*graph.node, onnx.helper.make_node("Identity", [cut.output], [OUTPUT])]
-    for x in graph.input:
-        x.name = cut.renamed[x.name]
-    piece = onnx.GraphProto(name="piece", node=nodes, input=graph.input, output=[onnx.ValueInfoProto(name=OUTPUT)])
+    piece = onnx.GraphProto(name="piece", output=[onnx.ValueInfoProto(name=OUTPUT)])
+    for name, x in cut.inputs.items():
+        if name in read:
+            kind = declared.get(name) or onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+            piece.input.append(onnx.helper.make_tensor_value_info(cut.renamed[name], kind, x.sizes))
+            piece.node.append(onnx.helper.make_node("Identity", [cut.renamed[name]], [name]))
+    piece.node.extend([*graph.node, onnx.helper.make_node("Identity", [cut.output], [OUTPUT])])
     piece.initializer.extend(tensor for tensor in graph.initializer if tensor.name in read)
     piece.sparse_initializer.extend(tensor for tensor in graph.sparse_initializer if tensor.values.name in read)
     version = max(model.ir_version, _FIRST_FREE_INITIALIZERS)

@@ -37,35 +37,17 @@ def extract(path: Path, cut: Cut) -> Path:
     """The piece is a frozen graph, whatever the model is."""
     tf = require("tensorflow", "tensorflow")
     whole, *ends = saved.serve(path).freeze() if saved.needs_tensorflow(path) else (_read_graph(tf, path), {}, {})
-    aliases = ends[1] | ends[0]
-    fed = {aliases.get(old) or Ref.parse(old): new for old, new in cut.renamed.items()}
-    nodes = {node.name: node for node in whole.node}
-    # Of the control edges, only those that tie a node to its TF 1 loop or conditional matter.
-    branching = {node.name for node in whole.node if node.op in ("Switch", "Merge")}
-    pivots = {
-        f"^{node.name}" for node in whole.node if node.op == "Identity" and Ref.parse(node.input[0]).node in branching
-    }
-    pivots |= {f"^{name}" for name in branching}
+    refs = {name: (ends[1] | ends[0]).get(name) or Ref.parse(name) for name in (*cut.inputs, cut.output)}
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(whole, name="")
-
-    def typed(ref: Ref) -> Any:
-        return tf.compat.v1.AttrValue(type=graph.get_tensor_by_name(f"{ref.node}:{ref.output}").dtype.as_datatype_enum)
-
-    piece = tf.compat.v1.GraphDef(versions=whole.versions)
-    for (ref, name), array in zip(fed.items(), cut.inputs.values(), strict=True):
-        shape = tf.compat.v1.AttrValue(shape=tf.TensorShape(array.shape).as_proto())
-        piece.node.add(name=name, op="Placeholder", attr={"dtype": typed(ref), "shape": shape})
-    result = aliases.get(cut.output) or Ref.parse(cut.output)
-    pending = [piece.node.add(name=OUTPUT, op="Identity", input=[str(result)], attr={"T": typed(result)})]
-    for node in pending:
-        refs = [Ref.parse(text) for text in node.input if not text.startswith("^")]
-        waits = [text for text in node.input if text in pivots]
-        node.input[:] = [*(fed.get(ref, str(ref)) for ref in refs), *waits]
-        for ref in (*refs, *(Ref(text[1:]) for text in waits)):
-            if ref not in fed and ref.node in nodes:
-                piece.node.append(nodes.pop(ref.node))
-                pending.append(piece.node[-1])
+        tensors = {name: graph.get_tensor_by_name(f"{ref.node}:{ref.output}") for name, ref in refs.items()}
+        for name, x in cut.inputs.items():
+            tf.compat.v1.placeholder(tensors[name].dtype, x.sizes, cut.renamed[name])
+        tf.identity(tensors[cut.output], OUTPUT)
+        replaced = {Ref.parse(name): tf.constant(value).op.name for name, value in _modes(graph).items()}
+    replaced |= {refs[old]: new for old, new in cut.renamed.items()}
+    whole = graph.as_graph_def()
+    piece = tf.compat.v1.GraphDef(versions=whole.versions, node=_leading_to(OUTPUT, whole, replaced))
     if any(value.HasField("func") or value.list.func for node in piece.node for value in node.attr.values()):
         piece.library.CopyFrom(whole.library)
     for node in (*piece.node, *(node for function in piece.library.function for node in function.node_def)):
@@ -73,6 +55,22 @@ def extract(path: Path, cut: Cut) -> Path:
             tensor = node.attr["value"].tensor
             tensor.CopyFrom(tf.make_tensor_proto(cut.weights(_array_of(tf, tensor)), tf.as_dtype(tensor.dtype)))
     return cut.save(".pb", piece.SerializeToString())
+
+
+def _leading_to(name: str, graph: Any, replaced: Mapping[Ref, str]) -> list[Any]:
+    """Of the control edges, only those that tie a node to its TF 1 loop or conditional are kept."""
+    nodes = {node.name: node for node in graph.node}
+    forks = {node.name for node in graph.node if node.op in ("Switch", "Merge")}
+    pivots = forks | {
+        node.name for node in graph.node if node.op == "Identity" and Ref.parse(node.input[0]).node in forks
+    }
+    kept = [nodes.pop(name)]
+    for node in kept:
+        edges = [text for text in node.input if not text.startswith("^") or text[1:] in pivots]
+        node.input[:] = [replaced.get(Ref.parse(text), text) for text in edges]
+        names = [Ref.parse(text.removeprefix("^")).node for text in node.input]
+        kept += [nodes.pop(name) for name in names if name in nodes]
+    return kept[::-1]
 
 
 def _array_of(tf: Any, tensor: Any) -> np.ndarray:

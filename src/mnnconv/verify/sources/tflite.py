@@ -19,7 +19,7 @@ from mnnconv.verify.sources import require
 from mnnconv.verify.sources.cutting import OUTPUT, Cut
 
 _WEIGHTS = {"FLOAT32": np.float32, "FLOAT16": np.float16, "INT8": np.int8, "UINT8": np.uint8}
-_CALLS = ("CALL_ONCE", "IF", "STABLEHLO_COMPOSITE", "WHILE")
+_CALLS = ("IF", "STABLEHLO_COMPOSITE", "WHILE")
 
 
 def run(
@@ -56,40 +56,36 @@ def run(
 def extract(path: Path, cut: Cut) -> Path:
     subgraphs = read(path).subgraphs
     graph = subgraphs[0]
-    inputs, output = [graph.indices[name] for name in cut.inputs], graph.indices[cut.output]
-    model = _cut(path, graph, inputs, [output])
+    output = graph.indices[cut.output]
+    positions, needed = graph.between({graph.indices[name] for name in cut.inputs}, [output])
+    inputs = {index: name for name in cut.inputs if (index := graph.indices[name]) in needed}
+    model = _cut(path, graph, list(inputs), [output])
     main = model.subgraphs[0]
-    for index, (name, array) in zip(inputs, cut.inputs.items(), strict=True):
+    for index, name in inputs.items():
         tensor = main.tensors[index]
-        tensor.name, tensor.shape, tensor.shapeSignature = cut.renamed[name], list(array.shape), None
+        tensor.name, tensor.shape, tensor.shapeSignature = cut.renamed[name], list(cut.inputs[name].sizes), None
     main.tensors[output].name = OUTPUT
-    kinds = {graph.operators[i].kind for i in graph.between(inputs, [output])[0]}
-    if kinds.isdisjoint(_CALLS) and all(op.kind != "CALL_ONCE" for op in graph.operators):
+    if len(main.operators) == len(positions) and all(graph.operators[i].kind not in _CALLS for i in positions):
         del model.subgraphs[1:]
-    used = {index for op in main.operators for index in (*op.inputs, *op.outputs)}
-    used |= {
-        index
-        for i in used
-        if 0 <= i < len(graph.tensors) and (b := graph.tensors[i].blocks)
-        for index in (b.scales, b.zeros)
-    }
+    needed |= {index for i in positions for index in graph.operators[i].outputs}
+    needed |= {index for i in needed if (blocks := graph.tensors[i].blocks) for index in (blocks.scales, blocks.zeros)}
+    for index in set(range(len(graph.tensors))) - needed:
+        main.tensors[index] = type(main.tensors[index])()  # emptied, so that the others keep their numbers
+    _keep_used_buffers(model, subgraphs, cut)
+    return cut.save(".tflite", _packed(model))
+
+
+def _keep_used_buffers(model: Any, subgraphs: Sequence[Subgraph], cut: Cut) -> None:
     buffers, model.buffers = model.buffers, [type(model.buffers[0])()]
+    model.metadata = model.metadataBuffer = None
     for tables, subgraph in zip(model.subgraphs, subgraphs, strict=False):
-        for index, (table, tensor) in enumerate(zip(tables.tensors, subgraph.tensors, strict=False)):
-            if tables is main and index not in used:
-                tables.tensors[index] = type(table)()  # the others keep their numbers
-            elif table.buffer and buffers[table.buffer].data is not None:
-                buffer = copy.copy(buffers[table.buffer])
-                if tensor.type in _WEIGHTS:
-                    buffer.data = cut.weights(np.frombuffer(bytes(buffer.data), _WEIGHTS[tensor.type])).view(np.uint8)
+        for index, table in enumerate(tables.tensors):
+            buffer, table.buffer = copy.copy(buffers[table.buffer]), 0
+            if buffer.data is not None and len(buffer.data):
+                if dtype := _WEIGHTS.get(subgraph.tensors[index].type):
+                    buffer.data = cut.weights(np.frombuffer(bytes(buffer.data), dtype)).view(np.uint8)
                 table.buffer = len(model.buffers)
                 model.buffers.append(buffer)
-            else:
-                table.buffer = 0
-    for spare in main.tensors[len(graph.tensors) :]:
-        spare.buffer = 0
-    model.metadata = model.metadataBuffer = None
-    return cut.save(".tflite", _packed(model))
 
 
 def _fetch(interpreter: Any, index: int) -> np.ndarray:

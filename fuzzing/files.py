@@ -14,8 +14,8 @@ import pytest
 import mnnconv
 from fuzzing.corpus import Seed
 from fuzzing.mutation import LARGE, SMALL, Mutator
-from fuzzing.worker import Outcome
-from mnnconv import schema
+from fuzzing.worker import Outcome, origin
+from mnnconv import conversion, schema
 from mnnconv.errors import InvalidModelError, UnsupportedError
 from mnnconv.ir import Graph, Value, limits
 from mnnconv.runtime.backend import flops
@@ -34,6 +34,8 @@ class Files:
 
     def __init__(self, seeds: Sequence[Seed], folder: Path, *, sanitize: bool) -> None:
         self._mutator, self._folder = Mutator(seeds), folder
+        for framework in conversion.FRONTENDS:  # imported once, for all workers
+            conversion.frontend(framework)
         self._server = remote.Server("sanitized") if sanitize else None
         if self._server:
             self._server.start()  # builds the kernels once, for all workers
@@ -55,14 +57,15 @@ class Files:
         try:
             if mutant.framework != "MNN":
                 path = mnnconv.convert(path, self._folder / "converted.mnn").path
+                stage = "reading back"
             graph = schema.read(path).graph
             stage = "run"
             return Outcome(f"{mutant.framework}: {self._run(graph, mutant, np.random.default_rng(number))}")
         except (InvalidModelError, UnsupportedError) as error:
             str(error)
             return Outcome(f"{mutant.framework}: refused at {stage}")
-        except MemoryError:  # the commands report it, and exit with 4
-            return Outcome(f"{mutant.framework}: out of memory")
+        except MemoryError as error:  # the commands report it, and exit with 4
+            return Outcome(f"out of memory at {stage}, in {origin(error)}")
 
     def _run(self, graph: Graph, mutant: Seed, rng: np.random.Generator) -> str:
         shapes = [_shape(x, mutant.feeds.get(x.name), rng) for x in graph.inputs]

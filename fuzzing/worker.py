@@ -62,7 +62,7 @@ def _receive(receiver: Connection, child: multiprocessing.process.BaseProcess) -
         return receiver.recv()
     except EOFError:
         child.join()
-        return Outcome("hang in C" if child.exitcode == -signal.SIGVTALRM else "crash", f"exit code {child.exitcode}")
+        return Outcome("stuck" if child.exitcode == -signal.SIGVTALRM else "crash", f"exit code {child.exitcode}")
 
 
 def _serve(
@@ -82,16 +82,15 @@ def _serve(
         try:
             outcome = case(number)
         except BaseException as error:
-            outcome = _fault(error)
+            report = "".join(traceback.format_exception(error, limit=-12))
+            outcome = Outcome(f"{type(error).__name__} in {origin(error)}", report)
         sender.send(outcome)
         if outcome.report:
             return
 
 
-def _fault(error: BaseException) -> Outcome:
+def origin(error: BaseException) -> str:
+    """The last of our functions that it passed through."""
     frames = traceback.extract_tb(error.__traceback__)
     last = next((frame for frame in reversed(frames) if "mnnconv" in Path(frame.filename).parts), frames[-1])
-    where = "/".join(Path(last.filename).parts[-2:])
-    return Outcome(
-        f"{type(error).__name__} in {where}, {last.name}", "".join(traceback.format_exception(error, limit=-12))
-    )
+    return f"{'/'.join(Path(last.filename).parts[-2:])}, {last.name}"

@@ -33,6 +33,20 @@ def reading(path: PathLike) -> Iterator[BinaryIO]:
         raise InvalidModelError(f"cannot read {os.fspath(path)}: {error.strerror or error}") from None
 
 
+def beside(model: PathLike, name: str) -> Path:
+    """The file of weights that a model names, which must be a plain file in or under the model's folder.
+
+    In a cache, a model and its weights are both links into one store, which then is the model's folder too.
+    """
+    path = Path(model).parent / name
+    folders = os.path.realpath(Path(model).parent), Path(os.path.realpath(model)).parent
+    if "\0" in name or not any(map(Path(os.path.realpath(path)).is_relative_to, folders)):
+        raise InvalidModelError(f"the weight file {name!r} is outside the model's folder")
+    if not os.path.isfile(path):  # noqa: PTH113, as Path.is_file raises for a name that is too long
+        raise InvalidModelError(f"cannot read the weight file {name!r}, which is not beside the model")
+    return path
+
+
 def read_bytes(path: PathLike) -> bytes:
     with reading(path) as file:
         return file.read()

@@ -2,8 +2,12 @@
 
 import pytest
 
+import mnnconv
 from mnnconv.errors import InvalidModelError, UnsupportedError
-from tests.frontends.onnx.models import check, check_op, parse, single, translated
+from mnnconv.schema import codec
+from mnnconv.schema import tables as t
+from tests.frontends.onnx.models import Fixed, check, check_op, parse, saved, single, translated
+from tests.frontends.tflite import nets
 from tests.support import randn
 
 
@@ -49,3 +53,24 @@ def test_space_to_depth_gives_one_row_to_a_packed_layer_in_stock(height):
 def test_what_could_only_fail_in_a_run_is_invalid(op, inputs, fields):
     with pytest.raises(InvalidModelError):
         translated(single(op, *inputs, **fields)[0])
+
+
+@pytest.mark.parametrize("stride", [1 << 20, 1 << 40])
+@pytest.mark.parametrize(("op", "more"), [("MaxPool", []), ("Conv", [Fixed(randn(1, 1, 1, 1))])])
+def test_a_stride_that_a_file_cannot_hold_is_unsupported(op, more, stride, tmp_path):
+    model, _ = single(op, randn(1, 1, 3, 3), *more, kernel_shape=[1, 1], strides=[1, stride])
+    with saved(model) as path, pytest.raises(UnsupportedError, match="stride"):
+        mnnconv.convert(path, tmp_path / "model.mnn")
+
+
+@pytest.mark.parametrize("table", [t.Axis(axis=1 << 32), t.Input(dims=[1 << 31])])
+def test_a_parameter_beyond_int32_is_unsupported(table):
+    with pytest.raises(UnsupportedError, match="does not fit in the file's int32"):
+        codec.encode(table)
+
+
+def test_a_tflite_union_with_a_type_but_no_table_is_invalid():
+    net = nets.single("ABS", nets.x(2, scale=1))
+    net.graph.tensors[0].quantization.detailsType = 2
+    with pytest.raises(InvalidModelError, match="damaged"):
+        net.load()

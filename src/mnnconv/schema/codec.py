@@ -187,13 +187,20 @@ def _write_table(builder: flatbuffers.Builder, table: Table) -> int:
         kind = field.kind
         if isinstance(kind, Scalar):
             flags = _FLAGS[kind.dtype]
-            number = _single(value) if kind.dtype.kind == "f" else flags.py_type(kind.stored(value))
+            number = _single(value) if kind.dtype.kind == "f" else flags.py_type(_stored(kind, value))
             builder.PrependSlot(flags, field.slot, number, kind.stored(field.default))
             continue
         builder.PrependUOffsetTRelativeSlot(field.slot, offsets[field.slot], 0)
         if isinstance(kind, Union):
             builder.PrependUint8Slot(field.slot - 1, kind.tag.stored(type(value).__name__), 0)
     return builder.EndObject()
+
+
+def _stored(kind: Scalar, value: Any) -> Any:
+    number, flags = kind.stored(value), _FLAGS[kind.dtype]
+    if kind.dtype.kind in "iu" and not flags.min_val <= number <= flags.max_val:
+        raise UnsupportedError(f"a parameter of {number}, which does not fit in the file's {kind.dtype}")
+    return number
 
 
 def _single(number: float) -> float:
@@ -209,7 +216,7 @@ def _write(builder: flatbuffers.Builder, kind: Kind, value: Any) -> int:
     if not isinstance(kind, Vector):
         return _write_table(builder, value)
     if isinstance(element := kind.element, Scalar):
-        return _write_array(builder, np.array(list(map(element.stored, value)), element.dtype), element.dtype)
+        return _write_array(builder, np.array([_stored(element, item) for item in value], element.dtype), element.dtype)
     offsets = [_write(builder, element, item) for item in value]
     builder.StartVector(4, len(offsets), 4)
     for offset in reversed(offsets):

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 
 from mnnconv.errors import InvalidModelError
-from mnnconv.files import PathLike, reading
+from mnnconv.files import PathLike, beside, reading
 from mnnconv.memory import allocate
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import PAYLOADS
@@ -67,7 +67,7 @@ def load(net: t.Net, model: PathLike, checksum: str | None) -> None:
         external: Sequence[int] = getattr(op.main, "external", ())
         if len(external) < 2:
             continue
-        path = _beside(model, op.externalPath) if op.externalPath else weight_path(model)
+        path = beside(model, op.externalPath or weight_path(model).name)
         if path not in files:
             files[path] = data = read_whole(path)
             if checksum not in (None, _checksum(len(data), zlib.crc32(data) if checksum else 0)):
@@ -88,13 +88,6 @@ def load(net: t.Net, model: PathLike, checksum: str | None) -> None:
 
 def _checksum(size: int, crc: int) -> str:
     return f"{size} bytes, CRC-32 {crc:08x}"
-
-
-def _beside(model: PathLike, name: str) -> Path:
-    folder = Path(model).absolute().parent.resolve()
-    if "\0" in name or not (folder / name).resolve().is_relative_to(folder):
-        raise InvalidModelError(f"the weight file {name!r} is outside the model's folder")
-    return folder / name
 
 
 def _ops(net: t.Net) -> Iterator[t.Op]:

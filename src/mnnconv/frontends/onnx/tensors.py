@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mnnconv.errors import InvalidModelError, UnsupportedError
-from mnnconv.files import reading
+from mnnconv.files import beside, reading
 from mnnconv.ir import BOOL, F32, I8, I32, I64, U8, Const
+from mnnconv.ir.limits import check_folded
 
 #: By their codes in a file.
 _NAMES = (
@@ -79,6 +79,7 @@ def read_tensor(tensor: Any, model: Path) -> Const:
 
 def read_sparse(sparse: Any, model: Path) -> Const:
     values, indices = read_tensor(sparse.values, model).array, read_tensor(sparse.indices, model).array
+    check_folded(math.prod(sparse.dims), 1000 * values.size)
     try:
         dense = np.zeros(tuple(sparse.dims), values.dtype)
         dense.put(indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape), values)
@@ -115,12 +116,7 @@ def _decoded(words: np.ndarray, kind: str, count: int) -> np.ndarray:
 def _external_bytes(tensor: Any, length: int, model: Path) -> bytes:
     fields = {entry.key: entry.value for entry in tensor.external_data}
     location, offset = fields.get("location", ""), int(fields.get("offset", 0))
-    path = Path(os.path.realpath(model.parent / location))
-    # In a cache, the model and its data are both links into one store, which then is the model's folder too.
-    if not any(path.is_relative_to(folder) for folder in (model.parent.resolve(), model.resolve().parent)):
-        raise InvalidModelError(f"tensor {tensor.name!r} is stored in {location!r}, outside the model's folder")
-    if not os.path.isfile(path):  # noqa: PTH113, as Path.is_file raises for a name that is too long
-        raise InvalidModelError(f"tensor {tensor.name!r} is stored in {location!r}, which is not beside the model")
+    path = beside(model, location)
     if int(fields.get("length", 0)) not in (0, length):
         raise ValueError(f"its shape needs {length} bytes, not {fields['length']}")
     if offset < 0 or offset + length > path.stat().st_size:

@@ -10,6 +10,7 @@ import numpy as np
 from mnnconv.errors import InvalidModelError, UnsupportedError
 from mnnconv.frontends.protos import Messages
 from mnnconv.ir import BOOL, F32, I8, I32, I64, INT_MAX, U8, Dims
+from mnnconv.ir.limits import check_folded
 
 # In the order of their numbers. The type of a reference to a variable is 100 higher.
 _TYPE_NAMES = (
@@ -117,6 +118,7 @@ def _elements(tensor: Any, storage: str, field: str, *, count: int) -> np.ndarra
         if len(content) != count * np.dtype(storage).itemsize:
             raise InvalidModelError(f"a tensor of {count} elements holds {len(content)} bytes")
         return np.frombuffer(content, storage)
+    check_folded(count, len(getattr(tensor, field)))
     listed = np.array(getattr(tensor, field)[:count]).astype(storage)
     if len(listed) <= 1:
         return np.full(count, listed[0] if len(listed) else 0, storage)

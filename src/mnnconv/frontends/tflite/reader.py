@@ -172,6 +172,7 @@ class _Reader:
         kind = _TYPES.get(table.Type(), f"type {table.Type()}")
         parameters, sparsity = table.Quantization(), table.Sparsity()
         details = parameters.DetailsType() if parameters else 0
+        _expect(not details or parameters.Details() is not None)
         unreadable = "weights in a separate file" if self.newer_fields(table) else ""
         if details and (details != _BLOCKWISE or len(self.vtable(SimpleNamespace(_tab=parameters.Details()))) > 3):
             unreadable = "a quantization scheme that is neither affine nor by blocks along the last axis"

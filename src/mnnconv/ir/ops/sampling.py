@@ -17,6 +17,11 @@ Coordinates = Literal["half_pixel", "pytorch_half_pixel", "tf_half_pixel", "alig
 Rounding = Literal["floor", "ceil", "half_down", "half_up"]
 
 
+def _inside(cells: np.ndarray, size: int) -> np.ndarray:
+    """Kernels read these unchecked. In float32 the last cell of a long axis could round to one beyond it."""
+    return np.clip(np.nan_to_num(cells).astype(np.float64), 0, size - 1).astype(I32)
+
+
 @dataclass(frozen=True)
 class Resize(Op):
     """(x, target) over the axes after N and C. An integer target holds their sizes, a float one their scales.
@@ -69,7 +74,7 @@ class Resize(Op):
             d, a = np.abs(at - cells), self.cubic_a
             near, far = ((a + 2) * d - (a + 3)) * d * d + 1, ((d - 5) * d + 8) * d * a - 4 * a
             weights = 1 - d if self.mode == "linear" else np.where(d <= 1, near, far)
-        return np.clip(cells, 0, size - 1).astype(I32), weights.astype(F32)
+        return _inside(cells, size), weights.astype(F32)
 
     def eval(self, x: np.ndarray, target: np.ndarray) -> np.ndarray:
         for axis, wanted in enumerate(target.tolist(), 2):
@@ -112,7 +117,4 @@ class GridSample(Op):
             if self.mode == "nearest"
             else [(first, first + 1 - at), (first + 1, at - first)]
         )
-        return [
-            (np.clip(np.nan_to_num(cell), 0, size - 1).astype(I32), np.where((cell >= 0) & (cell < size), weight, 0))
-            for cell, weight in taps
-        ]
+        return [(_inside(cell, size), np.where((cell >= 0) & (cell < size), weight, 0)) for cell, weight in taps]

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from mnnconv.ir import BOOL, F32, Const, Node, Value, ops
+from mnnconv.ir import BOOL, F32, Const, Node, Value, limits, ops
 from mnnconv.runtime.planning.flow import Flow
 from mnnconv.runtime.planning.tensor import Tensor
 
@@ -118,6 +118,7 @@ def padded(
 ) -> Tensor:
     """A copy of `x` amid the scalar `fill`, or zeros."""
     y = Tensor.empty([size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)], order, x.itemsize)
+    limits.check_shape(y.shape)  # kernels reach into it by int32 offsets
     surround(script, x, y, widths, fill or scalar(0, np.dtype(f"i{x.itemsize}")))
     return y
 

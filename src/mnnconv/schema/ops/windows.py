@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from mnnconv.ir import Dims, ShapeError, Value, build, ops
+from mnnconv.errors import UnsupportedError
+from mnnconv.ir import Dims, Value, build, ops
 
 # Far above any real kernel, stride or pad, and low enough that nothing sized by one is huge.
 MAX_WINDOW = 1 << 16
@@ -13,11 +14,12 @@ MAX_WINDOW = 1 << 16
 
 def check_window(*numbers: int) -> None:
     if numbers and not 0 <= min(numbers) <= max(numbers) <= MAX_WINDOW:
-        raise ShapeError(f"a kernel size, stride or pad is not between 0 and {MAX_WINDOW}")
+        raise UnsupportedError(f"a kernel size, stride or pad that is not between 0 and {MAX_WINDOW}")
 
 
 def settled_pads(op: ops.Windowed, sizes: Dims, kernel: Sequence[int]) -> tuple[tuple[int, int], ...] | None:
     """The explicit pads, unless they depend on a size that is unknown."""
+    check_window(*kernel, *op.strides, *op.dilations, *(() if isinstance(op.pads, str) else map(max, op.pads)))
     axes = zip(sizes, op.strides, op.extents(kernel), strict=True)
     if isinstance(op.pads, str) and any(n is None and stride > 1 and extent > 1 for n, stride, extent in axes):
         return None

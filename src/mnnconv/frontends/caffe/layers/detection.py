@@ -14,6 +14,7 @@ from mnnconv.frontends.caffe.layers.geometry import check_image, fixed_sizes
 from mnnconv.frontends.caffe.layers.table import layer
 from mnnconv.frontends.recipes.regions import LOWEST
 from mnnconv.ir import F32, I32, Const, Value, as_value, build, constant, ops
+from mnnconv.ir.limits import check_folded
 from mnnconv.ir.ops.survivors import Survivors
 from mnnconv.ir.types import require
 
@@ -122,6 +123,7 @@ def detection_output(
     RefineDet adds two bottoms: each prior's objectness, and a first correction to it. One further bottom is the image,
     which Caffe only draws on.
     """
+    require(num_classes <= 1 << 20, f"there cannot be {num_classes} classes")
     labels = [label for label in range(num_classes) if label != background_label_id]
     require(labels and keep_top_k, "it can keep no detection")
     require(len(anchors) <= 2, "it has too many bottoms")
@@ -175,6 +177,7 @@ def _suppress(boxes: Value, scores: Value, labels: Sequence[int], nms: Suppressi
     require(nms.top_k, "top_k cannot be 0")
     top = count if nms.top_k < 0 else min(nms.top_k, count)
     slots = top if keep < 0 else min(keep, top)
+    check_folded(images * classes * count)
     scores, places = ops.TopK(2).apply(scores, top)
     places = places + count * np.arange(math.prod(boxes.type.sizes[:2]), dtype=I32).reshape(images, -1, 1)
     boxes = _take(boxes.reshape(-1, 4), places.reshape(-1, top))

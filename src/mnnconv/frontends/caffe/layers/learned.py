@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from mnnconv.frontends.caffe.layers.table import layer
 from mnnconv.frontends.caffe.prototxt import field
 from mnnconv.frontends.caffe.weights import Blobs
 from mnnconv.ir import F32, I32, Const, Dim, Dims, Value, build, normal_axis, ops
+from mnnconv.ir.limits import check_folded
 from mnnconv.ir.types import require
 
 log = logging.getLogger(__name__)
@@ -89,8 +91,9 @@ def _over_samples(op: ops.Windowed, x: Value, axis: int, w: Value, bias: Value) 
 
 def _columns(x: Value, axis: int, kernel: Sequence[int], window: dict[str, Any]) -> Value:
     """Im2col is the depthwise convolution whose filters each pick one cell."""
-    channels, cells = x.shape[axis] or 0, int(np.prod(kernel))
+    channels, cells = x.shape[axis] or 0, math.prod(kernel)
     require(channels, "its channel count must be known")
+    check_folded(channels * cells * cells)
     w = np.tile(np.eye(cells, dtype=F32), (channels, 1)).reshape(-1, 1, *kernel)
     return _over_samples(ops.Conv(groups=channels, **window), x, axis, Const(w), Const(np.zeros(len(w), F32)))
 
@@ -101,6 +104,7 @@ def _upsampling_weights(blobs: Blobs, shape: Dims, filler: dict | None) -> np.nd
         return blobs.take(*shape)
     sizes = [n or 0 for n in shape]
     require(sizes[2] == sizes[3], "a bilinear filter must be square")
+    check_folded(math.prod(sizes))
     factor = (sizes[3] + 1) // 2
     tent = 1 - np.abs(np.arange(sizes[3]) - (sizes[3] - 1) / 2) / factor
     return np.broadcast_to(np.outer(tent, tent), sizes).astype(F32)

@@ -15,6 +15,7 @@ from mnnconv.frontends.caffe.layers.shapes import flatten
 from mnnconv.frontends.caffe.layers.table import layer
 from mnnconv.frontends.recipes.regions import LOWEST, max_in_regions
 from mnnconv.ir import F32, Value, build, ops
+from mnnconv.ir.limits import check_folded
 from mnnconv.ir.types import require
 
 TINY = float(np.finfo(F32).tiny)
@@ -97,6 +98,7 @@ def _mask(x: Value, y: Value, kernel: Sequence[int], strides: Sequence[int], pad
     check_image(x)
     (height, width), counts = fixed_sizes(x, 2, 3), fixed_sizes(y, 2, 3)
     widths = [(0, 0), (0, 0), *((p, p + s) for p, s in zip(pads, strides, strict=True))]
+    check_folded((height + sum(widths[2])) * (width + sum(widths[3])))
     positions = np.arange(height * width, dtype=F32).reshape(1, 1, height, width)
     x, positions = build.pad(x, widths, fill=LOWEST), np.pad(positions, widths, constant_values=-1)
     cut, mask = ops.Slice((2, 3), tuple(strides)), build.full((), -1)

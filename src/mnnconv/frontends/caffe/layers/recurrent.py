@@ -16,6 +16,7 @@ from mnnconv.frontends.caffe.layers.shapes import flatten
 from mnnconv.frontends.caffe.layers.table import layer
 from mnnconv.frontends.caffe.weights import Blobs
 from mnnconv.ir import F32, Value, branch, build, loop, ops
+from mnnconv.ir.limits import check_folded
 from mnnconv.ir.types import agree, require
 
 #: (the gates' inputs, the states after h) -> the next states
@@ -30,6 +31,7 @@ def lstm(
         admit, emit, forget, candidate = build.split(gates, -1, [num_output] * 4)
         return _lstm_step(admit, forget, emit, candidate, c)
 
+    check_folded(4 * num_output)
     rows = np.arange(4 * num_output).reshape(4, -1)[[0, 2, 1, 3]].ravel()  # Caffe has forget ahead of output
     y, *states = _recur(ops.LSTM(), cell, rows, x, cont, rest, blobs, expose_hidden)
     return [y, *states] if expose_hidden else [y]
@@ -38,6 +40,7 @@ def lstm(
 @layer("RNN", reads=["recurrent"], ignores=["debug_info"])
 def rnn(x: Value, cont: Value, *rest: Value, blobs: Blobs, num_output: int, expose_hidden: bool = False) -> list[Value]:
     """Its top is a further tanh layer over the states."""
+    check_folded(num_output)
     h, last = _recur(ops.RNN(), lambda gates: [tanh(gates)], np.arange(num_output), x, cont, rest, blobs, expose_hidden)
     y = tanh(ops.Dense()(h, blobs.take(num_output, num_output), blobs.take(num_output)))
     return [y, last] if expose_hidden else [y]

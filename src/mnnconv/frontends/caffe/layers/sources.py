@@ -13,6 +13,7 @@ from mnnconv.frontends.caffe.net import DATA_LAYERS
 from mnnconv.frontends.caffe.prototxt import field
 from mnnconv.frontends.caffe.weights import Blobs
 from mnnconv.ir import F32, Const, Dim, Type, Value, build
+from mnnconv.ir.limits import check_folded
 from mnnconv.ir.types import require
 
 log = logging.getLogger(__name__)
@@ -98,4 +99,5 @@ def parameter(*, blobs: Blobs, shape: Shape) -> Value:
 @layer("ContinuationIndicator", reads=["continuation_indicator"])
 def continuation_indicator(*, time_step: int, batch_size: int) -> Value:
     """The markers that tell a recurrent layer that every sequence starts at the first step."""
+    check_folded(time_step)
     return build.full((time_step, batch_size), 1) * (np.arange(time_step) > 0).astype(F32)[:, None]

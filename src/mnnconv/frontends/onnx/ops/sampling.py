@@ -17,6 +17,7 @@ from mnnconv.frontends.onnx.ops.table import along, known, known_size, option, t
 from mnnconv.frontends.onnx.ops.windows import geometry
 from mnnconv.frontends.recipes.regions import max_in_regions
 from mnnconv.ir import F32, I32, Const, Value, as_value, build, channels_first, channels_last, ops
+from mnnconv.ir.limits import check_folded
 from mnnconv.ir.ops import Binary, Select, Unary
 
 Ints = Sequence[int]
@@ -160,6 +161,7 @@ def deform_conv(
 ) -> Value:
     """Gathers what each cell of the kernel meets into channels, then convolves those with a kernel of size 1."""
     kernel = kernel_shape or [known_size(w, axis, "the shape of the weights") for axis in range(2, w.rank)]
+    check_folded(math.prod(kernel))
     count, cells = len(kernel), np.indices(kernel).reshape(len(kernel), -1)
     window, sizes = ops.Windowed(**geometry(count, strides, dilations, pads)), offsets.dims()[2:]
     images = x.reshape(-1, w.dim(1) * group // offset_group, *x.dims()[2:])
@@ -185,6 +187,7 @@ def col2im(x: Value, image: Value, block: Value, *, dilations: Ints = (), pads: 
     counts = [(size + sum(margins) - extent) // stride + 1 for size, margins, extent, stride in axes]
     starts = build.vector(*(before for before, _ in fields["pads"]))
     op = ops.ConvTranspose(**geometry(len(kernel), strides, dilations, ()), output_pads=(0,) * len(kernel))
+    check_folded(cells * cells)
     y = op(x.astype(F32).reshape(-1, cells, *counts), np.eye(cells, dtype=F32).reshape(cells, 1, *kernel), [0.0])
     y = build.pad(y, [(0, 0), (0, 0), *((0, stride - 1) for stride in op.strides)])
     y = ops.Slice(tuple(range(2, y.rank)), (1,) * len(kernel))(y, starts, starts + image)

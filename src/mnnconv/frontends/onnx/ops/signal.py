@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from mnnconv.frontends.onnx.ops.table import known, translates
 from mnnconv.frontends.onnx.tensors import dtype_of
 from mnnconv.frontends.recipes import fourier
 from mnnconv.ir import Const, Value
+from mnnconv.ir.limits import check_folded
+from mnnconv.ir.types import require
 
 
 @translates("DFT")
@@ -38,6 +42,8 @@ def stft(
 def mel_weight_matrix(*parameters: Value, output_datatype: int = 1) -> Value:
     """Triangles whose corners lie on whole frequency bins, evenly spaced on the mel scale."""
     bands, length, rate, low, high = (known(x, "every input")[0] for x in parameters)
+    require(min(bands, length, rate) > 0 and 0 <= low <= high < math.inf, "bad sizes or frequencies")
+    check_folded((bands + 2) * (length // 2 + 1))
     low, high = 2595 * np.log10(1 + np.array([low, high]) / 700)
     hertz = 700 * (10 ** ((low + np.arange(bands + 2) * (high - low) / (bands + 2)) / 2595) - 1)
     corners, bins = (length + 1) * hertz // rate, np.arange(length // 2 + 1)[:, None]

@@ -15,6 +15,7 @@ from mnnconv.frontends.recipes import lookups, nhwc
 from mnnconv.frontends.tensorflow.ops.layers import Layout
 from mnnconv.frontends.tensorflow.table import choose, numbers, translates
 from mnnconv.ir import F32, I32, Const, Value, as_value, build, ops
+from mnnconv.ir.limits import check_folded
 from mnnconv.ir.types import require
 
 
@@ -35,7 +36,8 @@ def _resample(x: Value, size: Value, weights: Callable[[int, int, int], np.ndarr
     for axis, (old, new) in enumerate(zip(x.shape[1:3], size.items, strict=True)):
         if old is None or new is None:
             raise UnsupportedError("image sizes that are known only at run time; fix them with --inputShape")
-        require(0 < old * new <= 1 << 28, f"cannot resize {old} cells to {new}")
+        require(old * new > 0, f"cannot resize {old} cells to {new}")
+        check_folded(old * new)
         matrix = Const(weights(axis, old, new))
         y = ops.MatMul()(y, matrix) if axis else ops.MatMul(transpose_a=True)(matrix, y)
     return y.transpose((0, 2, 3, 1))

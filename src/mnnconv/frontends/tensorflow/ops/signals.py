@@ -14,6 +14,7 @@ from mnnconv.frontends.registry import Registry
 from mnnconv.frontends.tensorflow.ops import arrays
 from mnnconv.frontends.tensorflow.table import RESTATED, Symbolic, number, translates
 from mnnconv.ir import Const, Value, build, ops
+from mnnconv.ir.limits import check_folded
 from mnnconv.ir.types import require
 
 on_complex = Registry(ignores=(*RESTATED, "Treal", "Tcomplex"))
@@ -109,6 +110,7 @@ def mfcc(
     dct_coefficient_count: int = 13,
 ) -> Value:
     """The cosine transform of the logarithms of triangular filters, evenly spaced in mels, over the magnitudes."""
+    check_folded((power.shape[-1] or 0) * max(filterbank_channel_count, 1))
     bins, count = np.arange(number(build.vector(power.dim(-1)), "the number of bins")), filterbank_channel_count
     require(0 < dct_coefficient_count <= count <= 1 << 12, "bad numbers of filters or coefficients")
     require(0 <= lower_frequency_limit < upper_frequency_limit < math.inf, "bad frequency limits")

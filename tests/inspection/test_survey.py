@@ -42,6 +42,12 @@ def test_int8_is_a_type_of_the_layers_and_no_layer_itself(shared, tmp_path, insp
     assert "int8" in [advice["topic"] for advice in found["advice"]]
 
 
+def test_the_integer_ops_of_old_files_leave_a_gpu(shared, inspect):
+    found = inspect(shared / "models/mnn/ultraface_slim_int8_2019.mnn", "--target", "metal")
+    assert "ConvInt8" in [fallback["op"] for fallback in found["target"]["backends"][0]["fallbacks"]]
+    assert "int8" not in topics(found)
+
+
 def test_layouts_are_the_tags_of_the_file(shared, inspect):
     found = inspect(shared / "models/mnn/ultraface_slim_2019.mnn")
     assert [x["format"] for x in found["inputs"]] == ["NC4HW4"]

@@ -95,7 +95,8 @@ def survey(
     stored = storage(net)
     placements = [place(net, model.graph, backend) for backend in TARGETS.get(target or "", ())]
     advised = [*advice.design(graph, placements[0])] if placements else []
-    if stored.int8_tensors and target not in (None, "nnapi"):
+    integer_ops = any(op.type.endswith("ConvInt8") for op in net.oplists)  # of old files; they go to the CPU
+    if stored.int8_tensors and not integer_ops and target not in (None, "nnapi"):
         advised.append(Advice("int8", _IGNORES_INT8))
     if target or measure:
         advised += advice.large_constants(graph)

@@ -13,7 +13,7 @@ function createGraph({ layers, graph, labels }, { onSelect, onMove }) {
   const width = graph.width + 2 * MARGIN;
   const height = top(layers.reduce((last, layer) => Math.max(last, layer.row), 0)) + BOX_HEIGHT + MARGIN;
   const shapes = labels.find((label) => label.title === "Shape")?.texts ?? {};
-  let zoom = 1;
+  let zoom = 0; // until the first layer is revealed, so that the browser lays the picture out only once
 
   function curve(x0, y0, x1, y1) {
     const middle = (y0 + y1) / 2;
@@ -68,14 +68,18 @@ function createGraph({ layers, graph, labels }, { onSelect, onMove }) {
 
   const fitting = () => Math.min(viewport.clientWidth / width, viewport.clientHeight / height, 1);
 
+  function resize(level) {
+    zoom = level;
+    picture.setAttribute("width", Math.floor(width * zoom));
+    picture.setAttribute("height", Math.floor(height * zoom));
+    picture.classList.toggle("distant", zoom < ZOOM.legible / 2);
+  }
+
   // The point of the picture at (x, y) in the viewport stays there.
   function zoomTo(level, x = viewport.clientWidth / 2, y = viewport.clientHeight / 2) {
     const [frame, before] = [viewport.getBoundingClientRect(), picture.getBoundingClientRect()];
     const held = [(frame.left + x - before.left) / zoom, (frame.top + y - before.top) / zoom];
-    zoom = Math.min(Math.max(level, fitting()), ZOOM.most);
-    picture.setAttribute("width", Math.floor(width * zoom));
-    picture.setAttribute("height", Math.floor(height * zoom));
-    picture.classList.toggle("distant", zoom < ZOOM.legible / 2);
+    resize(Math.min(Math.max(level, fitting()), ZOOM.most));
     viewport.scrollTo(held[0] * zoom - x, held[1] * zoom - y);
     moved();
   }
@@ -86,12 +90,13 @@ function createGraph({ layers, graph, labels }, { onSelect, onMove }) {
   }
 
   function reveal(position) {
-    if (zoom < ZOOM.legible) zoomTo(1);
+    if (zoom < ZOOM.legible) resize(1);
     const { x, row } = layers[position];
     viewport.scrollTo(
       (x + MARGIN) * zoom - viewport.clientWidth / 2,
       (top(row) + (MARGIN + BOX_HEIGHT) / 2) * zoom - viewport.clientHeight / 2,
     );
+    moved();
   }
 
   let dragged = 0;
@@ -116,7 +121,6 @@ function createGraph({ layers, graph, labels }, { onSelect, onMove }) {
   byId("zoom-in").addEventListener("click", () => zoomTo(zoom * ZOOM.step));
   byId("zoom-out").addEventListener("click", () => zoomTo(zoom / ZOOM.step));
   byId("zoom-fit").addEventListener("click", () => zoomTo(0));
-  zoomTo(Math.min(Math.max(viewport.clientWidth / width, 0.9), 1));
 
   return {
     reveal,

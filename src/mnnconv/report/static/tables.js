@@ -62,8 +62,7 @@ function createTable({ layers }, columns, { onSelect }) {
 
 function createDetails({ layers, graph }, columns, { onSelect }) {
   const pair = (title, value) => [html("dt", {}, title), html("dd", {}, value)];
-  const link = (position) =>
-    html("button", { class: "link", title: layers[position].name, click: () => onSelect(position) }, layers[position].op);
+  const link = (i) => html("button", { class: "link", title: layers[i].name, click: () => onSelect(i) }, layers[i].op);
 
   function neighbours(title, position, near, far) {
     const found = graph.edges.filter((edge) => edge[near] === position).map((edge) => link(edge[far]));

@@ -15,7 +15,7 @@ from benchmarks import engines, networks
 from benchmarks.race import header, machine, race, row
 
 HEADLINE = ("mobilenet_v1", "mobilenet_v2", "resnet50")
-SAMPLES = 8
+SAMPLES = 10
 TOLERANCE = 0.25  # relative L2 from float; networks with random weights amplify rounding
 
 
@@ -33,7 +33,8 @@ def quantize_for_peers(name, target):
             return next(self.remaining, None)
 
     unsigned = quantization.QuantType.QUInt8
-    quantization.quantize_static(networks.path(name), target, Reader(), per_channel=True, activation_type=unsigned)
+    quantization.quant_pre_process(networks.path(name), target, skip_symbolic_shape=True)
+    quantization.quantize_static(target, target, Reader(), per_channel=True, activation_type=unsigned)
 
 
 def quantize(name, target):

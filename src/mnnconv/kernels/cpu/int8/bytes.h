@@ -5,6 +5,8 @@
 
    vdot(sum, x, w)       sum + the dot product of each lane's quads, exactly; from vinputs(quads) and vweights(quads)
    vwiden(p, n)          LANES bytes as integers, touching no memory beyond the first n
+   vload_piece           `size` bytes, a constant, but at most n; the rest of the vector is undefined
+   vstore_piece          at most n bytes of piece number `index`, where the vector is cut into pieces of `size`
    vnarrow(x, grid)      four vectors of floats as one of bytes: clipped, rounded half to even, plus the zero point
    vinterleave(in, out)  quad i of `out` is byte i of each of the four in `in`
    vtranslate(x, table)  each byte as an index, without its sign, into 256 others */
@@ -21,6 +23,7 @@ typedef uint8_t byte;
 #define BYTES (4 * LANES)
 
 typedef byte vb __attribute__((vector_size(BYTES)));
+typedef int32_t unaligned_vi __attribute__((vector_size(BYTES), aligned(1), may_alias));
 typedef int16_t vs __attribute__((vector_size(BYTES)));
 typedef uint16_t vus __attribute__((vector_size(BYTES)));
 
@@ -39,7 +42,7 @@ INLINE grid grid_of(float low, float high, isize zero) {
 }
 
 INLINE vf vfloat(vi x) { return __builtin_convertvector(x, vf); }
-INLINE vi vload_quads(const void *p) { return (vi)vload(p); }
+INLINE vi vload_quads(const void *p) { return *(const unaligned_vi *)p; }
 
 INLINE vi vsplat_quad(const byte *p) {
   int32_t quad;
@@ -52,10 +55,14 @@ INLINE vi vsplat_quad(const byte *p) {
 typedef __m512i native;
 
 INLINE uint64_t first_bytes(isize n) { return n >= 64 ? ~0ull : (1ull << n) - 1; }
-INLINE vb vload_bytes(const byte *p, isize n) { return (vb)_mm512_maskz_loadu_epi8(first_bytes(n), p); }
+INLINE vb vload_piece(const byte *p, int size, isize n) {
+  if (size == 16) return (vb)_mm512_castsi128_si512(_mm_maskz_loadu_epi8(first_bytes(n), p));
+  if (size == 32) return (vb)_mm512_castsi256_si512(_mm256_maskz_loadu_epi8(first_bytes(n), p));
+  return (vb)_mm512_maskz_loadu_epi8(first_bytes(n), p);
+}
+
 INLINE vi vwiden(const byte *p, isize n) { return (vi)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first_bytes(n), p)); }
 
-/* Stores the first `n` bytes of part `index`, where `v` is cut into parts of `size` bytes. */
 INLINE void vstore_piece(byte *p, vb v, int index, int size, isize n) {
   const native x = (native)v;
   if (size == 16) {
@@ -78,11 +85,17 @@ INLINE native after_packing(native x) {
 INLINE native before_unpacking(native x) { return after_packing(x); }
 
 #else
-INLINE vb vload_bytes(const byte *p, isize n) {
-  vb v = {0};
-  if (__builtin_expect(n >= BYTES, 1)) memcpy(&v, p, BYTES);
-  else memcpy(&v, p, (size_t)n);
-  return v;
+INLINE vb vload_piece(const byte *p, int size, isize n) {
+  typedef int64_t words __attribute__((vector_size(BYTES)));
+  if (__builtin_expect(n < size, 0)) {
+    vb part = {0};
+    memcpy(&part, p, (size_t)n);
+    return part;
+  }
+  if (size == BYTES) return (vb)vload_quads(p);
+  int64_t word[2] = {0};
+  memcpy(word, p, (size_t)size);
+  return (vb)(words){word[0], word[1]};
 }
 
 INLINE void vstore_piece(byte *p, vb v, int index, int size, isize n) {
@@ -177,6 +190,7 @@ INLINE vb vnarrow(const vf x[4], const grid *g) {
 }
 #endif
 
+INLINE vb vload_bytes(const byte *p, isize n) { return vload_piece(p, BYTES, n); }
 INLINE void vstore_bytes(byte *p, vb v, isize n) { vstore_piece(p, v, 0, BYTES, n); }
 
 INLINE void vinterleave(vb in[4], vi out[4]) {

@@ -55,12 +55,12 @@ INLINE void finish_tile(const block *b, const vi *sum, isize row, int rows, int 
   vf x[MAX_TILE];
   scale_tile(x, sum, &p->scales, b->channel, rows, vectors);
   if (p->last.floats) {
-    store_floats(x, &p->last, (float *)p->y + offset, p->y_stride, rows, b->columns, rows, vectors);
+    store_floats(x, &p->last, (float *)p->y + offset, p->y_stride, b->columns, rows, vectors);
     return;
   }
   if (p->residual) add_residual(x, b, row, rows, vectors);
   const grid bounds = b->bounds;
-  store_bytes(x, &bounds, (byte *)p->y + offset, p->y_stride, rows, b->columns, rows, vectors);
+  store_bytes(x, &bounds, (byte *)p->y + offset, p->y_stride, b->columns, rows, vectors);
 }
 
 INLINE void tile(block *b, isize row, int rows, int vectors) {

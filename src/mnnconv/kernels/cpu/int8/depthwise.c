@@ -1,96 +1,149 @@
 /* Depthwise convolution through the dot product.
 
-   For a run of output pixels, the lines under the window are first interleaved, four at a time, into planes of quads
-   with the padding in them. One dot product then takes a column of up to four taps, for a vector of channels. */
+   The lines under the window come in bands of four. Interleaving a band at one pixel gives a quad for each channel, so
+   one dot product takes a column of four taps. For the common windows, each pixel is interleaved once and fed to all
+   the outputs that it reaches, whose sums slide along the line in registers. */
 #include "../window.h"
 #include "results.h"
 
-#define PIXELS 4
+#define MAX_SIZE 5
 
-/* The lines of `x` are dense. `w` is [vectors of channels][depth][LANES] quads, and `depth_offsets` says where in the
-   planes each of them meets the first pixel. A line is computed in runs of `run` pixels, a multiple of PIXELS.
-   An item is a line of output. Scratch: the planes, `plane_size` quads apart, each with a strip to spare. */
+/* `w` is [vectors of channels][depth][LANES] quads. For each, `depth_offsets` has two numbers: its column in the
+   window, and its band. Columns are outermost, and some may be listed again at the end. `padding` is a line of the
+   zero point. An item is a line of output. Scratch: a pointer for each line of each band. */
 KERNEL(int8_depthwise,
-  const byte *x; spacing x_spacing; isize x_zero; window down, across; isize channels, run, plane_size;
+  const byte *x, *padding; spacing x_spacing; window down, across; isize channels;
   const int32_t *w, *depth_offsets; isize depth; scaling scales;
   void *y; spacing y_spacing; rounding last;
 );
 
-static void fill_quads(int32_t *plane, isize count, vb filler) {
-  for (isize i = 0; i < count; i += LANES) vstore((float *)plane + i, (vf)filler);
+/* Up to BYTES channels of one line of output, which starts at element `y`. */
+typedef struct {
+  const int8_depthwise_arguments *p;
+  const byte *const *lines;
+  isize channel, count, y;
+  grid bounds;
+} strip;
+
+/* What is known when a variant is compiled. The window is a square, or of any shape if `size` is 0. */
+typedef struct {
+  int size, stride, vectors;
+} variant;
+
+/* The first `height` of a band's lines, at one offset. */
+INLINE void load_band(factor *inputs, const byte *const *lines, isize offset, isize count, int height, int vectors) {
+  vb bytes[4];
+  vi quads[4];
+  UNROLL for (int i = 0; i < 4; i++)
+    bytes[i] = i < height ? vload_piece(lines[i] + offset, vectors * LANES, count) : bytes[0];
+  vinterleave(bytes, quads);
+  UNROLL for (int n = 0; n < vectors; n++) inputs[n] = vinputs(quads[n]);
 }
 
-/* A line that is NULL is padding. */
-INLINE void interleave_strip(int32_t *plane, const byte *const lines[4], vb filler, isize at, isize n) {
-  vb in[4];
-  vi out[4];
-  UNROLL for (int i = 0; i < 4; i++) in[i] = lines[i] ? vload_bytes(lines[i] + at, n) : filler;
-  vinterleave(in, out);
-  UNROLL for (int i = 0; i < 4; i++) vstore((float *)plane + at + i * LANES, (vf)out[i]);
-}
-
-/* The planes for `outputs` pixels from `first` on. Each part may overrun, so they are written from left to right. */
-static void interleave(const int8_depthwise_arguments *p, const byte *image, isize line, isize first, isize outputs,
-                       int32_t *plane) {
-  const window *down = &p->down, *across = &p->across;
-  const isize origin = first * across->stride - across->pad, channels = p->channels;
-  const isize span = (outputs - 1) * across->stride + (across->size - 1) * across->dilation + 1;
-  const isize left = imin(span, imax(0, -origin)), right = imax(left, imin(span, across->input - origin));
-  const vb filler = (vb){0} + (byte)p->x_zero;
-  for (isize tap = 0; tap < down->size; tap += 4, plane += p->plane_size) {
-    const byte *lines[4];
-    UNROLL for (int i = 0; i < 4; i++) {
-      const isize at = line * down->stride - down->pad + (tap + i) * down->dilation;
-      const bool inside = tap + i < down->size && at >= 0 && at < down->input && left < right;
-      lines[i] = inside ? image + at * p->x_spacing.line + (origin + left) * channels : NULL;
+INLINE void any_window(const strip *s, int vectors) {
+  const int8_depthwise_arguments *p = s->p;
+  const byte *const padding[] = {p->padding, p->padding, p->padding, p->padding};
+  for (isize output = 0; output < p->across.output; output++) {
+    vi sum[4];
+    start_tile(sum, &p->scales, s->channel, 1, vectors);
+    for (isize k = 0; k < p->depth; k++) {
+      const isize at = output * p->across.stride - p->across.pad + p->depth_offsets[2 * k] * p->across.dilation;
+      const bool inside = (size_t)at < (size_t)p->across.input;
+      factor inputs[4];
+      load_band(inputs, inside ? s->lines + 4 * p->depth_offsets[2 * k + 1] : padding,
+                inside ? at * p->x_spacing.pixel + s->channel : 0, s->count, 4, vectors);
+      const int32_t *w = p->w + s->channel * p->depth + k * LANES;
+      UNROLL for (int n = 0; n < vectors; n++)
+        sum[n] = vdot(sum[n], inputs[n], vweights(vload_quads(w + n * p->depth * LANES)));
     }
-    fill_quads(plane, left * channels, filler);
-    EACH_STRIP((right - left) * channels, interleave_strip(plane + left * channels, lines, filler, at, n));
-    fill_quads(plane + right * channels, (span - right) * channels, filler);
+    vf x[4];
+    scale_tile(x, sum, &p->scales, s->channel, 1, vectors);
+    const isize y = s->y + output * p->y_spacing.pixel;
+    if (p->last.floats) store_floats(x, &p->last, (float *)p->y + y, 0, s->count, 1, vectors);
+    else store_bytes(x, &s->bounds, (byte *)p->y + y, 0, s->count, 1, vectors);
   }
 }
 
-/* One vector of channels of a run. `depth` is 0, or the layer's if that is known when this is compiled. */
-INLINE void filter(const int8_depthwise_arguments *p, const int32_t *planes, isize channel, isize offset, isize outputs,
-                   const grid *bounds, bool floats, int depth) {
-  const isize step = p->across.stride * p->channels, y_step = p->y_spacing.pixel, count = depth ? depth : p->depth;
-  const isize columns = imin(LANES, p->channels - channel);
-  const int32_t *w = p->w + channel * count, *x = planes + channel;
-  const vi start = vload_quads(p->scales.start + channel);
-  const vf scale = vload(p->scales.scale + channel), shift = vload(p->scales.offset + channel);
-  factor held[3];
-  isize offsets[3];
-  UNROLL for (int k = 0; k < depth; k++) held[k] = vweights(vload_quads(w + k * LANES)), offsets[k] = p->depth_offsets[k];
-  void *y = p->y;
-  for (offset += channel; outputs > 0; outputs -= PIXELS, x += PIXELS * step, offset += PIXELS * y_step) {
-    vi sum[PIXELS];
-    UNROLL for (int m = 0; m < PIXELS; m++) sum[m] = start;
-    for (isize k = 0; k < count; k++) {
-      const factor weights = depth ? held[k] : vweights(vload_quads(w + k * LANES));
-      const int32_t *quads = x + (depth ? offsets[k] : p->depth_offsets[k]);
-      UNROLL for (int m = 0; m < PIXELS; m++) sum[m] = vdot(sum[m], vinputs(vload_quads(quads + m * step)), weights);
-    }
-    vf results[PIXELS];
-    UNROLL for (int m = 0; m < PIXELS; m++) results[m] = vfloat(sum[m]) * scale + shift;
-    if (floats) store_floats(results, &p->last, (float *)y + offset, y_step, imin(outputs, PIXELS), columns, PIXELS, 1);
-    else store_bytes(results, bounds, (byte *)y + offset, y_step, outputs, columns, PIXELS, 1);
-  }
-}
+/* A round takes `stride` pixels. sum[j] belongs to the output that began j rounds ago, and the oldest is then done. */
+INLINE void slide(const strip *s, variant v) {
+  const int8_depthwise_arguments *p = s->p;
+  const int bands = (v.size + 3) / 4, open = (v.size + v.stride - 1) / v.stride, depth = v.size * bands;
+  const isize input = p->across.input, x_step = p->x_spacing.pixel, y_step = p->y_spacing.pixel, count = s->count;
+  const scaling scales = {p->scales.start + s->channel, p->scales.scale + s->channel, p->scales.offset + s->channel};
+  const factor padding = vinputs(vsplat_quad(p->padding));
+  const grid bounds = s->bounds;
+  const int32_t *w = p->w + s->channel * depth;
+  const byte *lines[MAX_SIZE];
+  factor held[3][4];
+  UNROLL for (int i = 0; i < v.size; i++) lines[i] = s->lines[i] + s->channel;
+  if (bands == 1)
+    UNROLL for (int i = 0; i < depth * v.vectors; i++) held[i % depth][i / depth] = vweights(vload_quads(w + i * LANES));
 
-static void int8_depthwise(const int8_depthwise_arguments *arguments, isize begin, isize end, worker *self) {
-  const int8_depthwise_arguments own = *arguments, *p = &own; /* a copy, which no store can alias */
-  const grid bounds = grid_for(&p->last);
-  int32_t *planes = self->scratch;
-  for (isize item = begin; item < end; item++) {
-    const isize image = item / p->down.output, line = item % p->down.output;
-    for (isize first = 0; first < p->across.output; first += p->run) {
-      const isize outputs = imin(p->run, p->across.output - first);
-      const isize offset = image * p->y_spacing.image + line * p->y_spacing.line + first * p->y_spacing.pixel;
-      interleave(arguments, p->x + image * p->x_spacing.image, line, first, round_up(outputs, PIXELS), planes);
-      for (isize channel = 0; channel < p->channels; channel += LANES) {
-        if (p->depth == 3 && !p->last.floats) filter(p, planes, channel, offset, outputs, &bounds, false, 3);
-        else filter(p, planes, channel, offset, outputs, &bounds, p->last.floats, 0);
+  vi sum[MAX_SIZE][4] = {0};
+  byte *y = (byte *)p->y + s->y;
+  for (isize at = -p->across.pad, output = 1 - open, end = p->across.output; output < end; output++) {
+    UNROLL for (int j = open - 1; j > 0; j--)
+      UNROLL for (int n = 0; n < v.vectors; n++) sum[j][n] = sum[j - 1][n];
+    start_tile(sum[0], &scales, 0, 1, v.vectors);
+    UNROLL for (int phase = 0; phase < v.stride; phase++, at++)
+      UNROLL for (int band = 0; band < bands; band++) {
+        factor inputs[4] = {padding, padding, padding, padding};
+        if (__builtin_expect((size_t)at < (size_t)input, 1))
+          load_band(inputs, lines + 4 * band, at * x_step, count, v.size - 4 * band, v.vectors);
+        UNROLL for (int tap = phase; tap < v.size; tap += v.stride)
+          UNROLL for (int n = 0; n < v.vectors; n++) {
+            const int32_t *quads = w + (n * depth + tap * bands + band) * LANES;
+            vi *total = &sum[tap / v.stride][n];
+            *total = vdot(*total, inputs[n], bands == 1 ? held[tap][n] : vweights(vload_quads(quads)));
+          }
       }
+    if (output < 0) continue;
+    vf x[4];
+    scale_tile(x, sum[open - 1], &scales, 0, 1, v.vectors);
+    store_bytes(x, &bounds, y + output * y_step, 0, count, 1, v.vectors);
+  }
+}
+
+#define DEFINE_STRIP(size, stride)                                             \
+  static __attribute__((noinline)) void strip_##size##_##stride(strip *s) {    \
+    if (s->count > 3 * LANES) compute(s, (variant){size, stride, 4});          \
+    else if (s->count > LANES) compute(s, (variant){size, stride, 2});         \
+    else compute(s, (variant){size, stride, 1});                               \
+  }
+
+/* Leaves in `count` the channels that it has done. */
+INLINE void compute(strip *s, variant v) {
+  s->count = imin(s->count, v.vectors * LANES);
+  if (v.size) slide(s, v);
+  else any_window(s, v.vectors);
+}
+
+#define EACH_WINDOW(F) F(3, 1) F(3, 2) F(5, 1) F(5, 2)
+EACH_WINDOW(DEFINE_STRIP)
+DEFINE_STRIP(0, 0)
+
+static void int8_depthwise(const int8_depthwise_arguments *p, isize begin, isize end, worker *self) {
+  const window *down = &p->down, *across = &p->across;
+  const isize height = round_up(down->size, 4);
+  const bool plain = down->size == across->size && across->dilation == 1 && p->depth == across->size * height / 4;
+  void (*compute_strip)(strip *) = strip_0_0;
+#define CHOOSE_STRIP(taps, step) \
+  if (plain && !p->last.floats && across->size == taps && across->stride == step) compute_strip = strip_##taps##_##step;
+  EACH_WINDOW(CHOOSE_STRIP)
+
+  const byte **lines = self->scratch;
+  strip s = {.p = p, .lines = lines, .bounds = grid_for(&p->last)};
+  for (isize item = begin; item < end; item++) {
+    const isize image = item / down->output, line = item % down->output;
+    const reach taps = reach_of(down, line);
+    for (isize t = 0; t < height; t++) {
+      const isize offset = image * p->x_spacing.image + (taps.origin + t * down->dilation) * p->x_spacing.line;
+      lines[t] = t >= taps.first && t < taps.end ? p->x + offset : p->padding;
+    }
+    for (s.channel = 0; s.channel < p->channels; s.channel += s.count) {
+      s.count = p->channels - s.channel;
+      s.y = image * p->y_spacing.image + line * p->y_spacing.line + s.channel;
+      compute_strip(&s);
     }
   }
 }

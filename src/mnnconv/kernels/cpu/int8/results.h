@@ -30,17 +30,15 @@ INLINE void scale_tile(vf *x, const vi *sum, const scaling *s, isize channel, in
   }
 }
 
-/* Stores the first `count` rows. Short rows are narrowed several at a time. */
-INLINE void store_bytes(const vf *x, const grid *g, byte *y, isize stride, isize count, isize columns, int rows,
-                        int vectors) {
+/* Short rows are narrowed several at a time. */
+INLINE void store_bytes(const vf *x, const grid *g, byte *y, isize stride, isize columns, int rows, int vectors) {
   const int together = 4 / vectors;
   UNROLL for (int m = 0; m < rows; m += together) {
     vf four[4];
-    UNROLL for (int i = 0; i < 4; i++) four[i] = x[m * vectors + (i < (rows - m) * vectors ? i : 0)];
-    if (vectors == 3) four[3] = four[2];
+    UNROLL for (int i = 0; i < 4; i++) four[i] = x[m * vectors + i % (imin(together, rows - m) * vectors)];
     const vb bytes = vnarrow(four, g);
     UNROLL for (int i = 0; i < together; i++)
-      if (m + i < rows && m + i < count) {
+      if (m + i < rows) {
         vstore_piece(y, bytes, i, vectors * LANES, columns);
         STEP(y, stride);
       }
@@ -58,11 +56,10 @@ static __attribute__((noinline, unused)) void store_rows_of_floats(const vf *x, 
   for (isize m = 0; m < rows; m++) store_row_of_floats(x + m * vectors, &r, y + m * stride, columns, vectors);
 }
 
-INLINE void store_floats(const vf *x, const rounding *r, float *y, isize stride, isize count, isize columns, int rows,
-                         int vectors) {
+INLINE void store_floats(const vf *x, const rounding *r, float *y, isize stride, isize columns, int rows, int vectors) {
   vf spilled[MAX_TILE];
   UNROLL for (int i = 0; i < rows * vectors; i++) spilled[i] = x[i];
-  store_rows_of_floats(spilled, *r, y, stride, count, columns, vectors);
+  store_rows_of_floats(spilled, *r, y, stride, rows, columns, vectors);
 }
 
 /* The first `n` of BYTES results, at element `offset` of `y`. */

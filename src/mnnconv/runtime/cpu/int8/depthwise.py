@@ -1,4 +1,4 @@
-"""Depthwise convolution on bytes; `depthwise.c` explains the planes."""
+"""Depthwise convolution on bytes; `depthwise.c` explains the bands."""
 
 from __future__ import annotations
 
@@ -15,35 +15,27 @@ from mnnconv.runtime.cpu.windows import Convolution
 from mnnconv.runtime.planning.tensor import Tensor
 from mnnconv.runtime.planning.views import relaid
 
-PIXELS = 4  # as in depthwise.c
-PLANE_BYTES = 16 << 10  # of all planes: they share the first-level cache with the lines that they are made from
 
-
-def emit(b: Builder, conv: Convolution, w: Weights, y: Tensor, settings: dict[str, Any]) -> None:
-    images, lines, width, channels = y.shape
-    machine, (height, taps), stride, dilation = b.machine, conv.kernel, conv.strides[1], conv.dilations[1]
-    x = conv.x if conv.x.transpose((2, 3)).contiguous else relaid(b, conv.x)
-    planes = math.ceil(height / QUAD)
-    longest = max(2 * PIXELS, PLANE_BYTES // (QUAD * planes * channels * stride))
-    run = PIXELS * math.ceil(width / math.ceil(width / longest) / PIXELS)
-    plane_size = machine.padded(((run - 1) * stride + (taps - 1) * dilation + 1) * channels) + QUAD * machine.lanes
-
+def emit(b: Builder, conv: Convolution, w: Weights, y: Tensor, zero: np.ndarray, settings: dict[str, Any]) -> None:
+    images, lines, _, channels = y.shape
+    machine, (height, width) = b.machine, conv.kernel
+    x = conv.x if conv.x.adjacent and conv.x.strides[2] >= 0 else relaid(b, conv.x)
+    bands = math.ceil(height / QUAD)
     layout, weights = w.pack(
         b,
         "columns of taps",
-        lambda steps: steps.reshape(1, channels, height, taps).swapaxes(2, 3),
-        np.add.outer(np.arange(taps) * dilation * channels, np.arange(planes) * plane_size).ravel(),
+        lambda steps: steps.reshape(1, channels, height, width).swapaxes(2, 3),
+        np.array(list(np.ndindex(width, bands))),
         lambda depth: Panels(machine, depth, channels, machine.lanes),
     )
     b.call(
         "int8_depthwise",
         images * lines,
-        machine.vectors(y.size) * (2 + layout.depth),
-        scratch=QUAD * planes * plane_size,
+        machine.vectors(y.size) * (1 + layout.depth),
+        scratch=8 * QUAD * bands,
+        padding=Tensor.of(np.full((x.shape[2] - 1) * x.strides[2] + max(channels, QUAD), zero)),
         down=conv.window(0),
         across=conv.window(1),
-        run=run,
-        plane_size=plane_size,
         **image_arguments(x, y),
         **weights,
         **settings,

@@ -18,7 +18,8 @@ from mnnconv.runtime.cpu.int8.operands import Bytes, Ending, byte_type, is_bytes
 from mnnconv.runtime.cpu.int8.weights import Weights
 from mnnconv.runtime.cpu.separable import is_depthwise
 from mnnconv.runtime.cpu.windows import Convolution
-from mnnconv.runtime.planning.views import adjacent, pitched, scalar
+from mnnconv.runtime.planning.tensor import Tensor
+from mnnconv.runtime.planning.views import adjacent, pitched
 
 
 def can_multiply(node: Node) -> bool:
@@ -79,9 +80,10 @@ def _emit(ending: Ending, total: _Sum | None, b: Builder) -> str:
     taps = b[w.integers].move(1, -1)
     pads = tuple(before for before, _ in op.explicit_pads(x.shape[1:-1], taps.shape[1:-1]))
     conv = Convolution(x, taps, y.shape, op.strides, op.dilations, pads, op.groups, NO_EPILOGUE)
+    zero = np.array(source.zero, byte_type(b.machine))
     if is_depthwise(node):
-        depthwise.emit(b, conv.planar(), w, y if y.rank == 4 else y.unsqueeze(1), settings | {"x_zero": source.zero})
+        depthwise.emit(b, conv.planar(), w, y if y.rank == 4 else y.unsqueeze(1), zero, settings)
         return ending.describe("depthwise")
-    product.emit(b, conv.patches(b, scalar(source.zero, byte_type(b.machine))), w, y, op.groups, settings)
+    product.emit(b, conv.patches(b, Tensor.of(zero)), w, y, op.groups, settings)
     kernel = "grouped" if op.groups > 1 else "direct" if max(conv.kernel) > 1 else "gemm"
     return ending.describe(f"{kernel} + add" if total else kernel)

@@ -108,6 +108,11 @@ def test_choices_of_several_processes_add_up_and_only_valid_ones_count(tmp_path)
     assert third.best("a", [8, 32], lambda: [2, 1]) == 32
 
 
+def test_noise_does_not_unseat_the_default(tmp_path):
+    choices = Choices(Cache(tmp_path, ["gpu"]))
+    assert [choices.best(key, [8, 16], lambda t=t: [1, t]) for key, t in [("a", 0.99), ("b", 0.9)]] == [8, 16]
+
+
 def command(*arguments, **variables):
     line = [sys.executable, "-m", "mnnconv", *map(str, arguments)]
     return subprocess.Popen(line, env=os.environ | variables, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
@@ -202,6 +207,12 @@ def test_choosing_a_device(device):
     assert [devices.choose(found, wish).index for wish in wishes] == [2, 0, 1, 0, 2, 1]
     with pytest.raises(UsageError, match=r"matches 7; choose from 0 \(Xeon\), 1 \(Iris\), 2 \(Radeon\)"):
         devices.choose(found, 7)
+
+
+def test_a_driver_that_is_registered_twice_is_listed_once(monkeypatch):
+    once, platforms = devices.listed(), devices.cl.get_platforms
+    monkeypatch.setattr(devices.cl, "get_platforms", lambda: platforms() + platforms())
+    assert devices.listed() == once
 
 
 @pytest.mark.parametrize(

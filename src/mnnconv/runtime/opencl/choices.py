@@ -12,7 +12,7 @@ from mnnconv.runtime.opencl.cache import Cache
 
 Option = TypeVar("Option")
 # The first option is the default. Another must be this many times as fast, so that noise does not unseat it.
-MARGIN = 1.02
+MARGIN = 1.03
 
 
 class Choices:

@@ -58,7 +58,7 @@ WIDE = (Tile(4, 1, 16, 8, 1, 8), Tile(2, 1, 16, 4, 4, 2), Tile(4, 1, 4, 4, 16, 4
         Tile(2, 1, 16, 8, 1, 0), Tile(2, 1, 4, 8, 8, 0))  # fmt: skip
 ALL = tuple(dict.fromkeys((*STAGED, *SEPARABLE, *DIRECT, *WIDE)))
 PARTS = (1, 2, 3, 4, 6, 8, 12, 16)
-TRIALS = {"none": 1, "fast": 8, "wide": 400}
+TRIALS = {"none": 1, "fast": 8, "wide": 100}
 
 
 @dataclass(frozen=True)
@@ -95,9 +95,8 @@ def staging(device: Device) -> bool:
 @lru_cache(1024)
 def cuts(device: Device, tuning: str, size: Size) -> list[Cut]:
     """The most promising first."""
-    tiles = SEPARABLE if size.separable else STAGED if staging(device) else DIRECT
-    if tuning == "wide":
-        tiles = tuple(tile for tile in ALL if tile.stage or not size.separable)
+    usual = STAGED if staging(device) else DIRECT
+    tiles = SEPARABLE if size.separable else ALL if tuning == "wide" else usual
     found = {}
     for tile in (tile for tile in tiles if tile.fits(device)):
         for parts in (1,) if size.separable else PARTS:

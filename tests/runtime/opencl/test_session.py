@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import json
+import math
 import multiprocessing
 import os
 import shutil
@@ -162,6 +163,14 @@ def test_the_fastest_trial_wins(backends):
 
     many, one = tuning.measure(backends("desktop").shop, [copies(60), copies(1)])
     assert 0 < one < many
+
+
+@pytest.mark.parametrize(("level", "tried"), [("fast", 2), ("wide", 4)])
+def test_only_wide_tuning_tries_every_way_of_a_slow_layer(backends, monkeypatch, level, tried):
+    shop = backends("desktop").shop
+    monkeypatch.setattr(shop, "tuning", level)
+    monkeypatch.setattr(tuning, "_seconds", lambda *_: 0.6 * tuning.PATIENCE)
+    assert sum(map(math.isfinite, tuning.measure(shop, [[]] * 4))) == tried
 
 
 @pytest.mark.parametrize(("name", "images"), [("QUALCOMM Adreno(TM) 740", True), ("Mali-G78", False)])

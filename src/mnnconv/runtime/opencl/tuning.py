@@ -17,13 +17,16 @@ from mnnconv.runtime.opencl.devices import cl
 from mnnconv.runtime.opencl.memory import Pool
 from mnnconv.runtime.opencl.workshop import Workshop
 
-# After two single runs each, those within CLOSE times the best get ROUNDS turns of about TURN seconds.
-CLOSE, ROUNDS, TURN = 2.0, 3, 4e-4
+# After two single runs each, those within CLOSE times the best get ROUNDS turns of about TURN seconds. A run that
+# takes LONG seconds needs no more.
+CLOSE, ROUNDS, TURN, LONG = 2.0, 3, 4e-4, 1e-2
+# The most promising come first, so at the default level no more are tried once one run of each adds up to this.
+PATIENCE = 0.2
 _MISFITS = (cl.status_code.INVALID_WORK_GROUP_SIZE, cl.status_code.OUT_OF_RESOURCES)
 
 
 def measure(shop: Workshop, trials: Sequence[Sequence[Launch]]) -> list[float]:
-    """The least time of each trial, or infinity if the device cannot run it.
+    """The least time of each trial, or infinity if it was not tried or the device cannot run it.
 
     They run on zeros in memory of their own, so no weight is prepared for a way that loses.
     """
@@ -33,8 +36,12 @@ def measure(shop: Workshop, trials: Sequence[Sequence[Launch]]) -> list[float]:
         cl.enqueue_fill_buffer(shop.queue, memory.buffer, bytes(4), 0, memory.size)
     commands = iter(bind(shop, launches, places))
     bound = [list(itertools.islice(commands, len(trial))) for trial in trials]
-    times = [min(_seconds(shop, trial, 1) for _ in range(2)) for trial in bound]
-    close = [i for i, seconds in enumerate(times) if seconds < CLOSE * min(times)]
+    times, spent = [math.inf] * len(bound), 0.0
+    for i, trial in enumerate(bound):
+        if spent < PATIENCE or shop.tuning == "wide":
+            times[i] = min(_seconds(shop, trial, 1) for _ in range(2))
+            spent += times[i] if math.isfinite(times[i]) else 0
+    close = [i for i, seconds in enumerate(times) if seconds < min(CLOSE * min(times), LONG)]
     repeats = math.ceil(TURN / min(times))
     for i in close * ROUNDS:
         times[i] = min(times[i], _seconds(shop, bound[i], repeats))

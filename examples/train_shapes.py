@@ -63,12 +63,17 @@ def gradients(weights, images, labels):
     return result
 
 
-def train(rng):
-    """Adam, with a learning rate that falls to zero."""
+def untrained(rng):
     weights = []
     for shape in [*((o, i, 3, 3) for i, o in pairwise(WIDTHS)), (len(SHAPES), WIDTHS[-1])]:
         scale = np.sqrt(2 / np.prod(shape[1:]))
         weights += [rng.normal(0, scale, shape).astype(np.float32), np.zeros(shape[0], np.float32)]
+    return weights
+
+
+def train(rng):
+    """Adam, with a learning rate that falls to zero."""
+    weights = untrained(rng)
     moments = [(np.zeros_like(w), np.zeros_like(w)) for w in weights]
     for step in range(1, STEPS + 1):
         for w, g, (mean, square) in zip(weights, gradients(weights, *draw(32, rng)), moments, strict=True):

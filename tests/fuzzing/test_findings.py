@@ -1,14 +1,18 @@
 """What the fuzzers found, one test for each kind."""
 
+import itertools
+
 import pytest
 
 import mnnconv
 from mnnconv.errors import InvalidModelError, UnsupportedError
+from mnnconv.ir import F32, Graph, Type, Value, ops
 from mnnconv.schema import codec
 from mnnconv.schema import tables as t
+from mnnconv.schema.lookalikes import is_mistaken
 from tests.frontends.onnx.models import Fixed, check, check_op, parse, saved, single, translated
 from tests.frontends.tflite import nets
-from tests.support import randn
+from tests.support import check_graph, randn
 
 
 @pytest.mark.parametrize(
@@ -47,6 +51,8 @@ def test_space_to_depth_gives_one_row_to_a_packed_layer_in_stock(height):
         ("ScatterElements", [randn(4, 3), [[0, 1]], randn(1, 3)], {}),
         ("NonMaxSuppression", [randn(1, 6, 5), randn(1, 1, 6), [3]], {}),
         ("NonMaxSuppression", [randn(1, 6, 4), randn(2, 1, 6), [3]], {}),
+        ("Resize", [randn(1, 1, 0, 2), None, None, [1, 1, 2, 2]], {}),
+        ("GridSample", [randn(1, 1, 0, 2), randn(1, 2, 2, 2)], {}),
         ("MeanVarianceNormalization", [randn(2, 3, 4, 5)], {"axes": 0.5}),
     ],
 )
@@ -74,3 +80,35 @@ def test_a_tflite_union_with_a_type_but_no_table_is_invalid():
     net.graph.tensors[0].quantization.detailsType = 2
     with pytest.raises(InvalidModelError, match="damaged"):
         net.load()
+
+
+def packed(x):
+    return ops.ChannelAffine()(x, randn(x.shape[1]), randn(x.shape[1]))
+
+
+@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize("shape", [(2, 2, 3), (3, 2, 3), (1, 3, 4, 3), (2, 3, 4, 3), (2, 2, 1, 3), (2, 4, 2, 2)])
+def test_stock_takes_no_transpose_for_a_change_of_layout(shape, known):
+    outputs = {}
+    x = Value(Type(F32, shape if known else (None, shape[1], *[None] * len(shape[2:]))), "x")
+    for perm in itertools.permutations(range(len(shape))):
+        outputs[f"after {perm}"] = packed(x).transpose(perm)
+        if x.shape[perm[1]]:
+            outputs[f"before {perm}"] = packed(x.transpose(perm))
+    outputs["swapped view"] = packed(x).reshape(0, -1, shape[1]).transpose((0, 2, 1))
+    outputs["swapped back"] = packed(x.reshape(0, 0, -1).transpose((0, 2, 1)).reshape(0, shape[1], -1))
+    check_graph(Graph([x], outputs), {"x": randn(*shape)})
+
+
+@pytest.mark.parametrize(
+    ("view", "perm"),
+    [
+        ((None, 64, None, None), (0, 2, 3, 1)),
+        ((None, 64, None), (0, 2, 1)),
+        ((None, 64, None), (2, 0, 1)),
+        ((None, 2, 32, None, None), (0, 2, 1, 3, 4)),
+        ((None, 4, 16, None), (0, 1, 3, 2)),
+    ],
+)
+def test_common_transposes_cost_no_extra_op(view, perm):
+    assert not is_mistaken((None, 64, None, None), view, perm)

@@ -14,13 +14,15 @@ from typing import Any
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import F32, I32, INT_MAX, Type
+from mnnconv.ir import F32, I32, INT_MAX, Type, inverse
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES, MAX_RANK, to_blob
+from mnnconv.schema.lookalikes import is_mistaken
 from mnnconv.schema.rules import CHOICES, Layout, Native
 
 # Constants up to this many elements are shared by content.
 _SMALL = 64
+_VIEWS = ("Reshape", "Squeeze", "Unsqueeze", "ConvertTensor", "Identity")
 # A node's name goes to its main op: the last one that is not of these types, else the last of the least helping type.
 _HELPING = {
     **dict.fromkeys(["BinaryOp", "UnaryOp", "Select", "Concat", "StridedSlice", "BroadcastTo"], 1),
@@ -82,6 +84,10 @@ class Emitter:
             return (self._convert(first, "NC4HW4" if first.type.dtype == F32 else "NCHW", op.results[0]),)
         laid = _settle(op.layouts, inputs)
         inputs = [self.retagged(x, tag) for x, tag in zip(inputs, laid + ["NCHW"] * len(inputs), strict=False)]
+        if isinstance(op.table, t.Permute):
+            source = self._viewed(inputs[0])
+            if source.tag == "NC4HW4" and is_mistaken(source.type.shape, inputs[0].type.shape, tuple(op.table.dims)):
+                inputs = [self._computed(inputs[0])]
         tag = op.gives or (max(inputs[: len(laid)], key=lambda x: x.rank).tag if laid else "NCHW")
         return self._emit(op.type, op.table, inputs, op.results, tag)
 
@@ -94,6 +100,8 @@ class Emitter:
             return x
         if {x.tag, tag} == {"NHWC", "NC4HW4"}:
             return self.retagged(self.retagged(x, "NCHW"), tag)
+        if tag == "NC4HW4" and isinstance(table := (source := self._viewed(x)).op.main, t.Permute):
+            x = self._computed(x) if is_mistaken(x.type.shape, source.type.shape, inverse(table.dims)) else x
         if "NHWC" not in (x.tag, tag) or x.rank == 2:
             return self._convert(x, tag, x.type)
         row = Type(x.type.dtype, (1, x.type.size))
@@ -117,6 +125,17 @@ class Emitter:
             if tensor not in chosen:
                 chosen[tensor] = names.claim(tensor.name or f"{tensor.op.name}/{tensor.op.type}")
         return [chosen[tensor] for tensor in self.tensors]
+
+    def _viewed(self, x: Tensor) -> Tensor:
+        """The tensor that `x` only reshapes or retags."""
+        while x.op.type in _VIEWS:
+            x = self.tensors[x.op.inputIndexes[0]]
+        return x
+
+    def _computed(self, x: Tensor) -> Tensor:
+        """`x` times one, so that stock cannot merge what comes before with what comes after."""
+        one = self.constant(np.ones((), F32))
+        return self._emit("BinaryOp", t.BinaryOp(opType="MUL"), [x, one], [x.type], x.tag)[0]
 
     def _convert(self, x: Tensor, tag: str, result: Type) -> Tensor:
         return self._emit("ConvertTensor", t.TensorConvertInfo(source=x.tag, dest=tag), [x], [result], tag)[0]

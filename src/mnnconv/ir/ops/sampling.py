@@ -36,6 +36,7 @@ class Resize(Op):
 
     def infer(self, x: Value, target: Value) -> Type:
         require(x.dtype == F32 and x.rank > 2, "resizing needs a float image")
+        require(0 not in x.shape[2:], "an empty image has nothing to resize")
         require(target.shape == (x.rank - 2,), "resizing needs a size or a scale for each spatial axis")
         require(all(t is None or 0 < t < math.inf for t in target.items), "cannot resize to {}", list(target.items))
         return Type(F32, (*x.shape[:2], *map(self.output_size, x.shape[2:], target.items)))
@@ -93,6 +94,7 @@ class GridSample(Op):
 
     def infer(self, x: Value, grid: Value) -> Type:
         require(x.dtype == grid.dtype == F32 and x.rank == grid.rank == 4, "grid sampling needs 4-D floats")
+        require(0 not in x.shape[2:], "an empty image has nothing to sample")
         agree("the grid's last size and 2", grid.shape[3], 2)
         return Type(F32, (agree("the batch sizes", x.shape[0], grid.shape[0]), x.shape[1], *grid.shape[1:3]))
 

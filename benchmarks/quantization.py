@@ -2,6 +2,9 @@
 
 Classifiers are calibrated on `images/calibration` and scored on `images/evaluation` of the shared data, against their
 float selves. MiniLM is calibrated and scored on different sentences of Python's language reference.
+
+The cases `choices-NETWORK` change one default at a time. Defaults are chosen by them, so they never see the evaluation
+images: they give the SQNR on the calibration samples that the command holds back.
 """
 
 import functools
@@ -27,17 +30,22 @@ IMAGENET = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 #: The model, and the flags of `mnnconv quantize`; or of `mnnconv convert`, where they start with `convert`.
 CASES = {
     "mobilenet": ("mobilenet", ""),
-    "mobilenet-all": ("mobilenet", "--spare=0"),
     "mobilenet-95": ("mobilenet", "--min-agreement 0.95"),
-    "mobilenet-plain": ("mobilenet", "--spare=0 --equalize=0 --compensate=0 --bias-correction=0 --method minmax"),
     "resnet18": ("resnet18_pretrained", ""),
     "resnet50": ("resnet50_pretrained", ""),
     "minilm": ("minilm", ""),
-    "resnet18-fp16": ("resnet18_pretrained", "convert --fp16"),
     "resnet18-w8": ("resnet18_pretrained", "convert --weightQuantBits 8"),
-    "resnet18-w6": ("resnet18_pretrained", "convert --weightQuantBits 6"),
     "resnet18-w4": ("resnet18_pretrained", "convert --weightQuantBits 4"),
     "resnet18-w4-hqq": ("resnet18_pretrained", "convert --weightQuantBits 4 --weightQuantBlock 16 --hqq"),
+}
+CHOICES = (
+    "", "--method=minmax", "--method=percentile", "--method=kl",
+    "--equalize=0", "--bias-correction=0", "--compensate=0", "--spare=0",
+)  # fmt: skip
+#: The model, and flags that make it end in logits, whose noise shows in every sample.
+CHOSEN_ON = {
+    "choices-mobilenet": ("mobilenet", "--outputName MobilenetV1/Logits/SpatialSqueeze"),
+    "choices-resnet18": ("resnet18_pretrained", ""),
 }
 
 
@@ -134,6 +142,16 @@ def measure(case):
             print(f"  {engine}: {task.score(task.results(run), exact)}", flush=True)
 
 
+def compare_choices(case):
+    name, flags = CHOSEN_ON[case]
+    task = Classifier(name)
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = ["quantize", task.source, "-o", Path(folder) / "model.mnn", *task.data(folder), *flags.split()]
+        for choice in CHOICES:
+            (output,) = _command([*arguments, *choice.split()])[0]["outputs"]
+            print(f"{case}, {choice or 'defaults'}: {output['sqnr_db']:.1f} dB", flush=True)
+
+
 if __name__ == "__main__":
-    for chosen in sys.argv[1:] or CASES:
-        measure(chosen)
+    for chosen in sys.argv[1:] or [*CASES, *CHOSEN_ON]:
+        (compare_choices if chosen in CHOSEN_ON else measure)(chosen)

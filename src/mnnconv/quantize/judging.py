@@ -22,6 +22,7 @@ from mnnconv.schema.int8.choosing import REARRANGING
 
 _RIVALS = 4  # how many runners-up can take the lead
 _ROWS = 1000  # of margins, and of the changes in them, to forecast from
+_ERRORS = 1.645  # standard errors, for a one-sided confidence of 95%
 _TIMED_RUNS = 3
 
 
@@ -117,13 +118,13 @@ def _thinned(rows: np.ndarray, count: int) -> np.ndarray:
 def _forecast(margins: Sequence[np.ndarray], changes: Sequence[np.ndarray]) -> float | None:
     """A few dozen samples cannot tell 90% from 97%. But they do show how much the margins between scores move, and the
     float model's margins are known for every sample. So each change is tried on each margin, and the share of reversals
-    is raised by its standard error.
+    is raised to its upper confidence bound.
     """
     if len({rows.shape[1] for rows in (*margins, *changes)}) > 1:
         return None
     leads, moves = _thinned(np.concatenate(margins), _ROWS), _thinned(np.concatenate(changes), _ROWS)
     reversed_share = float((leads[:, None] + moves[None] < 0).any(2).mean())
-    return max(1 - reversed_share - math.sqrt(reversed_share / len(leads)), 0)
+    return max(1 - reversed_share - _ERRORS * math.sqrt(reversed_share / len(leads)), 0)
 
 
 class Judge:

@@ -6,6 +6,7 @@ from mnnconv.ir import Graph
 from mnnconv.passes import activations, algebra, cells, dense, fusion, layout, norms, quantized, shapes, windows
 from mnnconv.passes.driver import report, run
 from mnnconv.passes.names import source_of
+from mnnconv.passes.suppression import find_survivors
 
 __all__ = ["optimize", "source_of", "tidy"]
 
@@ -18,6 +19,7 @@ _TIDY = (
     *shapes.AFTER_LAYOUT,
     dense.pointwise_conv_to_dense,
     dense.unflatten_dense,
+    find_survivors,
 )
 
 

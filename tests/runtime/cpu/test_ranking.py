@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from mnnconv.ir import F32, ops
+from mnnconv.ir.ops.survivors import Survivors
 from mnnconv.runtime.cpu import CpuBackend
 from mnnconv.runtime.executor import Executor
 from tests.runtime.cpu.harness import trace
@@ -36,6 +37,24 @@ def test_suppression(backend, count, limit, iou, least):
     arrays = [boxes, scores, np.array(limit, np.int32), np.array(iou, F32), np.array(least, F32)]
     graph = trace(ops.NonMaxSuppression(), *arrays)
     np.testing.assert_array_equal(backend.routine(graph.nodes[0]).compute(*arrays), graph.eval(arrays)[0], strict=True)
+
+
+@pytest.mark.parametrize("count", [3, 70])
+def test_suppression_of_a_fixed_size(check, count):
+    check(Survivors(count, 0.3, -0.5), randn(50, 4), randn(50), tolerance=0)
+
+
+@pytest.mark.parametrize(("filler", "planned"), [(-1, True), (0, False)])
+def test_suppression_that_is_filled_up_is_part_of_the_plan(filler, planned):
+    def detect(boxes, scores):
+        rows = ops.NonMaxSuppression()(boxes, scores, 40, 0.3, 0.0)
+        filled = ops.Concat(0)(ops.Gather(1)(rows, 2), np.full(40, filler, np.int32))
+        return ops.Gather(0)(filled, np.arange(40, dtype=np.int32))
+
+    arrays, timings = [randn(1, 50, 4), randn(1, 1, 50)], []
+    graph = trace(detect, *arrays)
+    np.testing.assert_array_equal(Executor(graph, [CpuBackend()]).run(arrays, timings)[0], graph.eval(arrays)[0])
+    assert all(timing.backend == "cpu" for timing in timings) == planned
 
 
 def test_suppression_of_a_varying_number_of_boxes_runs_in_its_kernel():

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mnnconv.ir import I32, Node, ops
+from mnnconv.ir.ops.survivors import Survivors
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.runtime.cpu.script import Script
@@ -38,6 +39,13 @@ def top_k(node: Node, b: Builder) -> str:
     return "top k"
 
 
+def survivors(node: Node, b: Builder) -> str:
+    assert isinstance(node.op, Survivors)
+    boxes, scores = (dense(b, b[x]) for x in node.inputs)
+    _suppress(b, boxes, scores.split(0, 1, 1, scores.size), b.dense_output(node.output), node.op.iou, node.op.least)
+    return "suppress"
+
+
 def suppress(
     machine: Machine, run: Callable[[Script], None], boxes: np.ndarray, scores: np.ndarray, *scalars: np.ndarray
 ) -> np.ndarray:
@@ -47,21 +55,33 @@ def suppress(
     kept = np.empty((batch, classes, limit), I32)
     if kept.size:
         script = Script(machine)
-        script.call(
-            "suppress",
-            batch * classes,
-            scores.size * ELEMENT_COST,
-            scratch=BOX_BYTES * machine.padded(limit) + ENTRY_BYTES * count,
-            boxes=Tensor.of(np.ascontiguousarray(boxes)),
-            scores=Tensor.of(np.ascontiguousarray(scores)),
-            kept=Tensor.of(kept),
-            classes=classes,
-            count=count,
-            limit=limit,
-            iou=iou,
-            least=least,
+        _suppress(
+            script,
+            Tensor.of(np.ascontiguousarray(boxes)),
+            Tensor.of(np.ascontiguousarray(scores)),
+            Tensor.of(kept),
+            iou,
+            least,
         )
         run(script)
     rows = np.argwhere(kept >= 0).astype(I32, order="C")
     rows[:, 2] = kept[kept >= 0]
     return rows
+
+
+def _suppress(script: Script, boxes: Tensor, scores: Tensor, kept: Tensor, iou: float, least: float) -> None:
+    batch, classes, count = scores.shape
+    script.call(
+        "suppress",
+        batch * classes,
+        scores.size * ELEMENT_COST,
+        scratch=BOX_BYTES * script.machine.padded(kept.shape[-1]) + ENTRY_BYTES * count,
+        boxes=boxes,
+        scores=scores,
+        kept=kept,
+        classes=classes,
+        count=count,
+        limit=kept.shape[-1],
+        iou=iou,
+        least=least,
+    )

@@ -1,0 +1,29 @@
+"""Finding suppression of a fixed size in a file, so that a detector's whole tail can be planned ahead."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mnnconv.ir import Const, Node, Value, named, ops
+from mnnconv.ir.ops.survivors import Survivors
+from mnnconv.passes.driver import rule
+
+
+@rule(ops.Gather)
+def find_survivors(node: Node) -> Value | None:
+    """The reverse of `Survivors.expand`: the first `count` of the kept positions followed by -1s."""
+    match node.inputs:
+        case [Value(op=ops.Concat(), inputs=[kept, Const(fill)]), Const(first)] if kept.rank == 1:
+            if not (fill == -1).all() or not np.array_equal(first, np.arange(fill.size)):
+                return None
+        case _:
+            return None
+    match kept.op, kept.inputs:
+        case ops.Gather(axis=1), [Value(node=Node(op=ops.NonMaxSuppression(), name=name)) as rows, Const(column)]:
+            boxes, scores, *scalars = rows.inputs
+            count, iou, least = (x.items[0] for x in scalars)
+            known = None not in (iou, least, *boxes.shape, *scores.shape)
+            if known and column == 2 and count == fill.size and scores.shape[:2] == (1, 1):
+                with named(name):
+                    return Survivors(count, iou, least)(boxes.squeeze(0), scores.squeeze(0, 1))
+    return None

@@ -46,7 +46,7 @@ def partition(graph: Graph, backends: Sequence[Backend]) -> tuple[list[Piece], P
     homes: Homes = {}
     waiting: dict[Node, None] = {}
     for node in graph.nodes:
-        if any(x.node in waiting or not x.type.static for x in node.inputs):
+        if any(x.node in waiting or None in x.shape for x in node.inputs):
             waiting[node] = None
         else:
             homes[node] = assign(node, backends)

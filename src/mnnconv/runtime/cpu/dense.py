@@ -45,7 +45,7 @@ def linear(b: Builder, x: Tensor, w: Tensor, y: Tensor, post: Epilogue) -> str:
         work = b.machine.vectors(w.size) * PASS_COST
         b.call("dot", b.machine.vectors(y.size), work, x=adjacent(b, x), w=w, y=y, post=post.arguments(), **sizes)
         return "dot"
-    if y.pitch and strassen.suits(b.machine, math.prod(y.shape[:-1]), w):
+    if strassen.suits(b.machine, math.prod(y.shape[:-1]), w) and y.pitch:
         strassen.emit(b, x, w, y, post)
         return "strassen"
     gemm.multiply(b, adjacent(b, x), gemm.pack(b, w), y, post)

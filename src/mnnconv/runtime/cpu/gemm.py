@@ -62,11 +62,14 @@ class Panels:
 
     def fill(self, script: Script, w: Tensor, packed: Tensor, batch_rank: int = 0) -> None:
         """Pack `w`, which is [batch axes, depth axes, columns], as one matrix after the other."""
-        batch, depth = w.shape[:batch_rank], w.shape[batch_rank:-1]
-        row_strides = (0,) * len(batch) + _row_major(depth, 1)
-        matrix_strides = _row_major(batch, self.size) + (0,) * len(depth)
-        loops = merge_axes(w.shape[:-1], w.strides[:-1], row_strides, matrix_strides) or [[1, 0, 0, 0]]
-        loops.sort(key=lambda loop: abs(loop[1]))  # in the order of the source, so that it is a plain transpose
+        if w.rank == 2 and not batch_rank:
+            loops = [[self.depth, w.strides[0], 1, 0]]
+        else:
+            batch, depth = w.shape[:batch_rank], w.shape[batch_rank:-1]
+            row_strides = (0,) * len(batch) + _row_major(depth, 1)
+            matrix_strides = _row_major(batch, self.size) + (0,) * len(depth)
+            loops = merge_axes(w.shape[:-1], w.strides[:-1], row_strides, matrix_strides) or [[1, 0, 0, 0]]
+            loops.sort(key=lambda loop: abs(loop[1]))  # in the order of the source, so that it is a plain transpose
         rows, strides, count = nest(loops, "x_strides", "row_strides", "matrix_strides")
         per_panel = count // loops[0][0]
         script.call(
@@ -132,9 +135,9 @@ def multiply(
     """
     machine, layout, outer = script.machine, w.layout, y.rank - 1
     zeros = (0,) * outer
-    residual = post.residual.strides[:outer] if post.residual else zeros
+    residual = post.residual.strides if post.residual else zeros
     channels = (layout.columns, *zeros[1:]) if grouped else zeros
-    views = ((*w.strides, *zeros)[:outer], channels, y.strides[:outer], residual)
+    views = ((*w.strides, *zeros), channels, y.strides, residual)
 
     # The rows are the innermost axes that share a matrix and are evenly spaced in the output. The others repeat it.
     loops = merge_axes(y.shape[:outer], *views)
@@ -142,7 +145,7 @@ def multiply(
     cut = next(axis for axis in range(outer + 1) if math.prod(y.shape[axis:outer]) == rows)
     pixels, pixel_strides, _ = nest(merge_axes(x.shape[cut:outer], x.strides[cut:outer]), "x_pixel_strides")
     names = ("x_strides", "w_strides", "channel_strides", "y_strides", "residual_strides")
-    batch, strides, entries = nest(merge_axes(y.shape[:cut], x.strides[:cut], *(v[:cut] for v in views)), *names)
+    batch, strides, entries = nest(merge_axes(y.shape[:cut], x.strides, *views), *names)
 
     row_floats = min(layout.depth, max(1, x.buffer.size // 4 // (rows * entries)))  # windows overlap
     blocks, panels_first = blocking(layout, rows, entries, row_floats)

@@ -16,7 +16,9 @@ TRANSPOSED_COLUMNS = 64
 
 def nest(loops: Sequence[Sequence[int]], *names: str) -> tuple[dict[str, Any], dict[str, Any], int]:
     """From the result of `merge_axes`: a C `nest`, each view's strides under its name, and the number of rounds."""
-    extents, *strides = zip(*loops, strict=True) if loops else [()] * (1 + len(names))
+    if not loops:
+        return {"rank": 0}, {}, 1
+    extents, *strides = zip(*loops, strict=True)
     return {"rank": len(loops), "extent": extents}, dict(zip(names, strides, strict=True)), math.prod(extents)
 
 

@@ -102,7 +102,7 @@ def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Con
     x = expand.patches(b) if expand and not expand.is_pointwise else adjacent(b, (expand or conv).x)
     if expand:
         arguments |= _product(b, "expand", expand) | {"depth_offsets": gemm.depth_offsets(x, 3)}
-    taps = conv.w.split(-1).move(0, -1)
+    taps = conv.w.transpose((1, 2, 0))
     layout = gemm.Panels(machine, math.prod(conv.kernel), channels, machine.lanes)
     w = b.prepare([taps], "depthwise", layout.size, lambda script, data: layout.fill(script, taps, data))
     if project:
@@ -132,6 +132,7 @@ def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Con
 
 
 def _product(b: Builder, name: str, conv: Convolution) -> dict[str, Any]:
-    w, residual = gemm.pack(b, conv.w.move(0, -1)), conv.post.residual and pitched(b, conv.post.residual)
+    w = gemm.pack(b, conv.w.transpose((3, 0) if conv.kernel == (1, 1) else (1, 2, 3, 0)))
+    residual = conv.post.residual and pitched(b, conv.post.residual)
     post = conv.post.with_residual(residual).arguments()
     return {name: w.layout.arguments(w.data, streamed=False), f"{name}_post": post}

@@ -101,7 +101,7 @@ class Tensor:
         shape, strides, to = list(self.shape), list(self.strides), to % len(self.shape)
         shape.insert(to, shape.pop(axis))
         strides.insert(to, strides.pop(axis))
-        return self.view(shape, strides)
+        return Tensor(self.buffer, tuple(shape), tuple(strides), self.offset, self.itemsize)
 
     def slice(self, axis: int, start: int | None, end: int | None, step: int = 1) -> Tensor:
         kept = range(self.shape[axis])[start:end:step]
@@ -142,7 +142,7 @@ class Tensor:
 def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[list[int]]:
     """The fewest loops that visit several views of one shape in row-major order.
 
-    Each loop is its extent followed by its stride in each view. The innermost comes first.
+    Each loop is its extent followed by its stride in each view. The innermost comes first. Views may have more axes.
     """
     loops: list[list[int]] = []
     continued = None

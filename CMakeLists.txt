@@ -21,6 +21,11 @@ function(add_kernel_set name family)
   add_library(${name} OBJECT ${sources})
   target_compile_definitions(${name} PRIVATE KERNEL_SET=${name})
   target_compile_options(${name} PRIVATE -Wall -Wextra -Wno-unused-parameter -ffp-contract=fast -fno-math-errno ${ARGN})
+  # Parsing the intrinsics is a third of a build. A compiler cache saves more, but not with precompiled headers.
+  list(LENGTH sources count)
+  if(count GREATER 1 AND NOT name MATCHES portable AND NOT CMAKE_C_COMPILER_LAUNCHER)
+    target_precompile_headers(${name} PRIVATE ${CPU}/vector.h)
+  endif()
   target_sources(kernels PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()
 

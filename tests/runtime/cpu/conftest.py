@@ -19,8 +19,9 @@ def many_cores(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def servers():
-    servers = {build: remote.Server(build) for build in remote.BUILDS}
+def servers(tmp_path_factory, worker_id):
+    own = tmp_path_factory.getbasetemp()
+    servers = {build: remote.Server(build, own if worker_id == "master" else own.parent) for build in remote.BUILDS}
     yield servers
     for server in servers.values():
         server.close()

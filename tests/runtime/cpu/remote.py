@@ -5,12 +5,11 @@ so that the sanitizer sees any access beyond it.
 """
 
 import ctypes
-import functools
+import fcntl
 import platform
 import shutil
 import struct
 import subprocess
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -24,38 +23,42 @@ SANITIZERS = "-O1 -fsanitize=address,undefined -fno-sanitize=null,object-size -f
 CROSS = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64", "-DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc"]
 # The tools that a build needs, CMake's options, and what runs it.
 BUILDS = {
-    "sanitized": (["cmake"], [f"-DCMAKE_C_FLAGS={SANITIZERS}"], []),
+    "sanitized": (["cmake"], [f"-DCMAKE_C_FLAGS={SANITIZERS}", "-DLEFT_OUT=image"], []),
     "emulated": (
         ["cmake", "aarch64-linux-gnu-gcc", "qemu-aarch64"],
-        [*CROSS, "-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_EXE_LINKER_FLAGS=-static"],
+        [*CROSS, "-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_EXE_LINKER_FLAGS=-static", "-DLEFT_OUT=image|portable"],
         ["qemu-aarch64", "-cpu", "max"],
     ),
 }
 SPAN = 1 << 32  # temporaries are placed this far apart, so that an offset tells which one it is in
 
 
-@functools.cache
-def _build(name):
+def _build(name, folder):
+    """The command that starts a build. The processes of one test run share `folder`, and the first compiles."""
     tools, options, runner = BUILDS[name]
     if missing := [tool for tool in tools if not shutil.which(tool)]:
         pytest.skip(f"the {name} kernels need {', '.join(missing)}")
     if platform.system() != "Linux":
         pytest.skip(f"the {name} kernels are built on Linux only")
-    folder = tempfile.TemporaryDirectory()
-    subprocess.run(["cmake", "-S", Path(__file__).parent / "replay", "-B", folder.name, *options], check=True)
-    subprocess.run(["cmake", "--build", folder.name, "--parallel", "2"], check=True)
-    return folder, [*runner, Path(folder.name) / "replay"]
+    folder.mkdir(exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "replay").exists():
+            subprocess.run(["cmake", "-S", Path(__file__).parent / "replay", "-B", folder, *options], check=True)
+            subprocess.run(["cmake", "--build", folder, "--parallel", "2"], check=True)
+    return [*runner, folder / "replay"]
 
 
 class Server:
     """One process of a build. It is started again if a test has killed it."""
 
-    def __init__(self, build):
-        self._build, self._process = build, None
+    def __init__(self, build, folder):
+        self._build, self._folder, self._process = build, folder / build, None
 
     def start(self):
         if not self._process:
-            self._process = subprocess.Popen(_build(self._build)[1], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            command = _build(self._build, self._folder)
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def exchange(self, request, reply_size):
         self.start()

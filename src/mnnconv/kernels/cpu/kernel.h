@@ -12,8 +12,13 @@
 
 typedef ptrdiff_t isize;
 
+#if defined(__SANITIZE_ADDRESS__) /* one instrumented copy of a function checks as much as many, and compiles sooner */
+#define INLINE static inline
+#define UNROLL
+#else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
+#endif
 #define CACHE_LINE 64
 
 /* `pointer += step` as one addition. Left to itself, a compiler works out every address of an unrolled loop in advance

@@ -52,8 +52,10 @@ class Annotations:
         op = site.op
         if self.grids and _is_fence(op, inputs):
             return inputs[0]
-        if not self.grids or not self._runs_in_int8(op, inputs):
+        if not self.grids:
             return raising(site, *inputs)
+        if not self._runs_in_int8(op, inputs):
+            return raising(site, *inputs, *(_parameters(site) if _is_dense_of_integers(op, inputs) else ()))
         given = [self._input(index, x) for index, x in zip(_data(op), inputs, strict=False)]
         before, after = self.grids[op.inputIndexes[0]], self.grids[op.outputIndexes[0]]
         self.computed.update(op.outputIndexes)
@@ -128,6 +130,12 @@ def _data(op: t.Op) -> Sequence[int]:
 def _is_fence(op: t.Op, inputs: Sequence[Value]) -> bool:
     product = isinstance(op.main, t.BinaryOp) and op.main.opType == "MUL" and not op.main.activationType
     return product and len(inputs) == 2 and inputs[1].type == Type(F32, ()) and is_number(inputs[1], 1)
+
+
+def _is_dense_of_integers(op: t.Op, inputs: Sequence[Value]) -> bool:
+    """Reading its weights is most of a dense layer's work, so they stay integers even where it computes in float."""
+    convolves = op.type == "Convolution" and len(inputs) == 1 and inputs[0].shape[2:] == (1, 1)
+    return convolves and isinstance(op.main, t.Convolution2D) and packing.has_integers(op.main.quanParameter)
 
 
 def _parameters(site: Site) -> tuple[Value, Value]:

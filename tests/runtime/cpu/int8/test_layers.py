@@ -122,6 +122,13 @@ def test_residual_is_added_after_the_first_rounding(check, channels):
     assert kernels == ["int8 gemm", "int8 gemm", "int8 direct + add", "int8 gemm + add"]
 
 
+def test_one_row_of_floats_reads_int8_weights(check):
+    for w in (weights(37, 300), dequantize(random_bytes(256, 3).T, 0)):
+        outputs, depth = w.shape
+        kernels = check(lambda x, w=w, n=outputs: ops.Dense(ops.RELU)(x, w, bias(n)), randn(1, 1, depth))
+        assert kernels == ["dot with int8 weights"]
+
+
 def test_weights_for_float_layers_are_dequantized_once(check):
     """A float input, a scale for each input, and a transposed convolution all leave the layer in float."""
     by_input = ops.Dequantize(1)(random_bytes(6, 4), np.float32([1, 2, 3, 4]), np.zeros(4, np.int8))

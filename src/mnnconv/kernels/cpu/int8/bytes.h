@@ -5,6 +5,7 @@
 
    vdot(sum, x, w)       sum + the dot product of each lane's quads, exactly; from vinputs(quads) and vweights(quads)
    vwiden(p, n)          LANES bytes as integers, touching no memory beyond the first n
+   vwiden_weights(p)     the same for LANES weights
    vload_piece           `size` bytes, a constant, but at most n; the rest of the vector is undefined
    vstore_piece          at most n bytes of piece number `index`, where the vector is cut into pieces of `size`
    vnarrow(x, grid)      four vectors of floats as one of bytes: clipped, rounded half to even, plus the zero point
@@ -161,15 +162,15 @@ INLINE vb vnarrow(const vf x[4], const grid *g) {
 }
 
 #else
+#define ZIP(i) a[i], b[i], a[i + 1], b[i + 1], a[i + 2], b[i + 2], a[i + 3], b[i + 3]
+
 INLINE vb vhigher(vb a, vb b) { return ((vb)(a > b) & a) | ((vb)(a <= b) & b); }
 INLINE vb vzip_bytes(vb a, vb b, bool high) {
-  return high ? (vb){a[8], b[8], a[9], b[9], a[10], b[10], a[11], b[11], a[12], b[12], a[13], b[13], a[14], b[14], a[15], b[15]}
-              : (vb){a[0], b[0], a[1], b[1], a[2], b[2], a[3], b[3], a[4], b[4], a[5], b[5], a[6], b[6], a[7], b[7]};
+  return high ? (vb){ZIP(8), ZIP(12)} : (vb){ZIP(0), ZIP(4)};
 }
 INLINE vi vzip_pairs(vb first, vb second, bool high) {
   const vs a = (vs)first, b = (vs)second;
-  return (vi)(high ? (vs){a[4], b[4], a[5], b[5], a[6], b[6], a[7], b[7]}
-                   : (vs){a[0], b[0], a[1], b[1], a[2], b[2], a[3], b[3]});
+  return (vi)(high ? (vs){ZIP(4)} : (vs){ZIP(0)});
 }
 
 /* The product of two bytes fits in 16 bits. */
@@ -189,6 +190,16 @@ INLINE vb vnarrow(const vf x[4], const grid *g) {
   return __builtin_convertvector(whole, vb) + (byte)g->zero[0];
 }
 #endif
+
+INLINE vi vwiden_weights(const int8_t *p) {
+#if defined(VECTOR_AVX512)
+  return (vi)_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)p));
+#elif defined(VECTOR_AVX2)
+  return (vi)_mm256_cvtepi8_epi32(_mm_loadu_si64(p));
+#else
+  return (vi){p[0], p[1], p[2], p[3]};
+#endif
+}
 
 INLINE vb vload_bytes(const byte *p, isize n) { return vload_piece(p, BYTES, n); }
 INLINE void vstore_bytes(byte *p, vb v, isize n) { vstore_piece(p, v, 0, BYTES, n); }

@@ -17,11 +17,11 @@ KERNEL(int8_depthwise,
   void *y; spacing y_spacing; rounding last;
 );
 
-/* Up to BYTES channels of one line of output, which starts at element `y`. */
+/* Up to four vectors of channels of the line of output that starts at element `y`. */
 typedef struct {
   const int8_depthwise_arguments *p;
   const byte *const *lines;
-  isize channel, count, y;
+  isize channel, y;
   grid bounds;
 } strip;
 
@@ -40,7 +40,7 @@ INLINE void load_band(factor *inputs, const byte *const *lines, isize offset, is
   UNROLL for (int n = 0; n < vectors; n++) inputs[n] = vinputs(quads[n]);
 }
 
-INLINE void any_window(const strip *s, int vectors) {
+INLINE void any_window(const strip *s, isize count, int vectors) {
   const int8_depthwise_arguments *p = s->p;
   const byte *const padding[] = {p->padding, p->padding, p->padding, p->padding};
   for (isize output = 0; output < p->across.output; output++) {
@@ -51,24 +51,24 @@ INLINE void any_window(const strip *s, int vectors) {
       const bool inside = (size_t)at < (size_t)p->across.input;
       factor inputs[4];
       load_band(inputs, inside ? s->lines + 4 * p->depth_offsets[2 * k + 1] : padding,
-                inside ? at * p->x_spacing.pixel + s->channel : 0, s->count, 4, vectors);
+                inside ? at * p->x_spacing.pixel + s->channel : 0, count, 4, vectors);
       const int32_t *w = p->w + s->channel * p->depth + k * LANES;
       UNROLL for (int n = 0; n < vectors; n++)
         sum[n] = vdot(sum[n], inputs[n], vweights(vload_quads(w + n * p->depth * LANES)));
     }
     vf x[4];
     scale_tile(x, sum, &p->scales, s->channel, 1, vectors);
-    const isize y = s->y + output * p->y_spacing.pixel;
-    if (p->last.floats) store_floats(x, &p->last, (float *)p->y + y, 0, s->count, 1, vectors);
-    else store_bytes(x, &s->bounds, (byte *)p->y + y, 0, s->count, 1, vectors);
+    const isize y = s->y + s->channel + output * p->y_spacing.pixel;
+    if (p->last.floats) store_floats(x, &p->last, (float *)p->y + y, 0, count, 1, vectors);
+    else store_bytes(x, &s->bounds, (byte *)p->y + y, 0, count, 1, vectors);
   }
 }
 
 /* A round takes `stride` pixels. sum[j] belongs to the output that began j rounds ago, and the oldest is then done. */
-INLINE void slide(const strip *s, variant v) {
+INLINE void slide(const strip *s, isize count, variant v) {
   const int8_depthwise_arguments *p = s->p;
   const int bands = (v.size + 3) / 4, open = (v.size + v.stride - 1) / v.stride, depth = v.size * bands;
-  const isize input = p->across.input, x_step = p->x_spacing.pixel, y_step = p->y_spacing.pixel, count = s->count;
+  const isize input = p->across.input, x_step = p->x_spacing.pixel, y_step = p->y_spacing.pixel;
   const scaling scales = {p->scales.start + s->channel, p->scales.scale + s->channel, p->scales.offset + s->channel};
   const factor padding = vinputs(vsplat_quad(p->padding));
   const grid bounds = s->bounds;
@@ -80,7 +80,7 @@ INLINE void slide(const strip *s, variant v) {
     UNROLL for (int i = 0; i < depth * v.vectors; i++) held[i % depth][i / depth] = vweights(vload_quads(w + i * LANES));
 
   vi sum[MAX_SIZE][4] = {0};
-  byte *y = (byte *)p->y + s->y;
+  byte *y = (byte *)p->y + s->y + s->channel;
   for (isize at = -p->across.pad, output = 1 - open, end = p->across.output; output < end; output++) {
     UNROLL for (int j = open - 1; j > 0; j--)
       UNROLL for (int n = 0; n < v.vectors; n++) sum[j][n] = sum[j - 1][n];
@@ -104,21 +104,22 @@ INLINE void slide(const strip *s, variant v) {
   }
 }
 
-#define DEFINE_STRIP(size, stride)                                             \
-  static __attribute__((noinline)) void strip_##size##_##stride(strip *s) {    \
-    if (s->count > 3 * LANES) compute(s, (variant){size, stride, 4});          \
-    else if (s->count > LANES) compute(s, (variant){size, stride, 2});         \
-    else compute(s, (variant){size, stride, 1});                               \
-  }
-
-/* Leaves in `count` the channels that it has done. */
-INLINE void compute(strip *s, variant v) {
-  s->count = imin(s->count, v.vectors * LANES);
-  if (v.size) slide(s, v);
-  else any_window(s, v.vectors);
+INLINE isize compute(const strip *s, variant v) {
+  const isize count = v.vectors > 1 ? v.vectors * LANES : imin(LANES, s->p->channels - s->channel);
+  if (v.size) slide(s, count, v);
+  else any_window(s, count, v.vectors);
+  return count;
 }
 
-#define EACH_WINDOW(F) F(3, 1) F(3, 2) F(5, 1) F(5, 2)
+/* Gives the number of channels done. Only a single vector may be partly filled. */
+#define DEFINE_STRIP(size, stride)                                                         \
+  static __attribute__((noinline)) isize strip_##size##_##stride(const strip *s) {         \
+    const isize vectors = (s->p->channels - s->channel) / LANES;                           \
+    if (vectors >= 4) return compute(s, (variant){size, stride, 4});                       \
+    if (vectors >= 2 && size == 3) return compute(s, (variant){size, stride, 2});          \
+    return compute(s, (variant){size, stride, 1});                                         \
+  }
+#define EACH_WINDOW(F) F(3, 1) F(3, 2) F(5, 1)
 EACH_WINDOW(DEFINE_STRIP)
 DEFINE_STRIP(0, 0)
 
@@ -126,7 +127,7 @@ static void int8_depthwise(const int8_depthwise_arguments *p, isize begin, isize
   const window *down = &p->down, *across = &p->across;
   const isize height = round_up(down->size, 4);
   const bool plain = down->size == across->size && across->dilation == 1 && p->depth == across->size * height / 4;
-  void (*compute_strip)(strip *) = strip_0_0;
+  isize (*compute_strip)(const strip *) = strip_0_0;
 #define CHOOSE_STRIP(taps, step) \
   if (plain && !p->last.floats && across->size == taps && across->stride == step) compute_strip = strip_##taps##_##step;
   EACH_WINDOW(CHOOSE_STRIP)
@@ -140,10 +141,7 @@ static void int8_depthwise(const int8_depthwise_arguments *p, isize begin, isize
       const isize offset = image * p->x_spacing.image + (taps.origin + t * down->dilation) * p->x_spacing.line;
       lines[t] = t >= taps.first && t < taps.end ? p->x + offset : p->padding;
     }
-    for (s.channel = 0; s.channel < p->channels; s.channel += s.count) {
-      s.count = p->channels - s.channel;
-      s.y = image * p->y_spacing.image + line * p->y_spacing.line + s.channel;
-      compute_strip(&s);
-    }
+    s.y = image * p->y_spacing.image + line * p->y_spacing.line;
+    for (s.channel = 0; s.channel < p->channels;) s.channel += compute_strip(&s);
   }
 }

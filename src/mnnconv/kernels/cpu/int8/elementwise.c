@@ -11,7 +11,8 @@
    MULTIPLY    (a - a_zero) * (b - b_zero) * a_scale */
 KERNEL(int8_elementwise,
   walk shape; byte_operation op; mixture mix; const byte *table; rounding last;
-  const void *a; isize a_strides[MAX_RANK]; const byte *b; isize b_strides[MAX_RANK]; void *y; isize y_strides[MAX_RANK];
+  const void *a; isize a_strides[MAX_RANK]; const byte *b; isize b_strides[MAX_RANK];
+  void *y; isize y_strides[MAX_RANK];
 );
 
 typedef struct {
@@ -35,8 +36,8 @@ INLINE void strip(const operands *o, byte_operation op, isize a, isize b, isize 
   if (op != QUANTIZE) load_strip(first, (const byte *)o->a + a, n);
   if (op == MIX || op == MULTIPLY) load_strip(second, o->b + b, n);
   UNROLL for (int i = 0; i < 4; i++) {
-    const isize left = n - i * LANES;
-    if (op == QUANTIZE) x[i] = left > 0 ? vload_n((const float *)o->a + a + i * LANES, left) / o->mix.a_scale : vsplat(0);
+    const isize at = i * LANES;
+    if (op == QUANTIZE) x[i] = at < n ? vload_n((const float *)o->a + a + at, n - at) / o->mix.a_scale : vsplat(0);
     else if (op == DEQUANTIZE) x[i] = vfloat(first[i] - a_zero) * o->mix.a_scale;
     else if (op == MIX) x[i] = vmix(&o->mix, vfloat(first[i]), vfloat(second[i]));
     else x[i] = vfloat(first[i] - a_zero) * vfloat(second[i] - b_zero) * o->mix.a_scale;
@@ -45,7 +46,8 @@ INLINE void strip(const operands *o, byte_operation op, isize a, isize b, isize 
 }
 
 INLINE void compute_patch(const int8_elementwise_arguments *p, const patch *part, byte_operation op) {
-  const operands o = {p->mix, p->last, grid_for(&p->last), p->a, p->b, p->table, p->y};
+  operands o = {p->mix, p->last, grid_for(&p->last), p->a, p->b, p->table, p->y};
+  if (op == QUANTIZE || op == DEQUANTIZE) o.last.floats = op == DEQUANTIZE; /* as a constant */
   const isize columns = part->columns;
   isize a = patch_offset(part, &p->shape, p->a_strides), b = patch_offset(part, &p->shape, p->b_strides);
   isize y = patch_offset(part, &p->shape, p->y_strides);

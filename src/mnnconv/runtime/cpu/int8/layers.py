@@ -45,8 +45,9 @@ class _Sum:
     ending: Ending
 
 
-def step(flow: Flow, ending: Ending) -> Step:
-    total = None if is_depthwise(ending.nodes[0]) else _sum_after(flow, ending)
+def step(flow: Flow, node: Node) -> Step:
+    ending = Ending.of(flow, node)
+    total = None if is_depthwise(node) else _sum_after(flow, ending)
     return Step([*ending.nodes, *(total.nodes if total else ())], partial(_emit, ending, total))
 
 

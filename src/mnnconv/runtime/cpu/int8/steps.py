@@ -10,7 +10,7 @@ import numpy as np
 from mnnconv.ir import Const, Node, constant, ops
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.flow import Flow, Step
-from mnnconv.runtime.cpu.int8 import elementwise, layers, pooling
+from mnnconv.runtime.cpu.int8 import dot, elementwise, layers, pooling
 from mnnconv.runtime.cpu.int8.operands import Ending, is_bytes, is_rounding
 from mnnconv.runtime.cpu.int8.ops import Lookup, MaxPool
 from mnnconv.runtime.cpu.script import Script
@@ -39,24 +39,27 @@ def match(flow: Flow, node: Node) -> Step | None:
     if isinstance(node.op, Lookup | MaxPool):
         return Step([node], partial(elementwise.look_up if isinstance(node.op, Lookup) else pooling.maximum, node))
     step = _computation(node)
-    return step(flow, Ending.of(flow, node)) if step else None
+    return step(flow, node) if step else None
 
 
 def _quantize(flow: Flow, ending: Ending) -> Step:
     return Step(ending.nodes, partial(elementwise.quantize, flow, ending))
 
 
-def _computation(node: Node) -> Callable[[Flow, Ending], Step] | None:
+def _computation(node: Node) -> Callable[[Flow, Node], Step] | None:
     """What makes the step of a node that needs no floats from any Dequantize."""
     if not node.inputs or not is_bytes(node.inputs[0]):
-        return None
+        return dot.step if dot.can_dot(node) else None
     if layers.can_multiply(node):
         return layers.step
     if elementwise.can_combine(node):
-        return lambda flow, ending: Step(ending.nodes, partial(elementwise.combine, ending))
-    if pooling.can_average(node):
-        return lambda flow, ending: Step(ending.nodes, partial(pooling.average, ending))
-    return None
+        return partial(_with_ending, elementwise.combine)
+    return partial(_with_ending, pooling.average) if pooling.can_average(node) else None
+
+
+def _with_ending(emit: Callable[[Ending, Builder], str], flow: Flow, node: Node) -> Step:
+    ending = Ending.of(flow, node)
+    return Step(ending.nodes, partial(emit, ending))
 
 
 def _dequantize_once(node: Node, b: Builder) -> str:

@@ -38,6 +38,7 @@ def test_functions_of_one_byte_are_one_table(check):
     functions = [
         lambda x: x * ops.Unary("sigmoid")(x),
         lambda x: x * ops.RELU6(x + 3) / 6,
+        lambda x: x * rounded(ops.Unary("sigmoid")(x), -128, 1 / 256),
         lambda x: rounded(x, 1, 0.1),
     ]
     for function in functions:

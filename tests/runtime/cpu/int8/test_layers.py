@@ -127,6 +127,8 @@ def test_one_row_of_floats_reads_int8_weights(check):
         outputs, depth = w.shape
         kernels = check(lambda x, w=w, n=outputs: ops.Dense(ops.RELU)(x, w, bias(n)), randn(1, 1, depth))
         assert kernels == ["dot with int8 weights"]
+    assert check(lambda x: conv(x, 5, (1, 1)), randn(1, 257, 1, 1)) == ["dot with int8 weights"]
+    assert check(lambda x: conv(x, 5, (1, 1), 2, pads=((1, 0), (0, 0))), randn(1, 257, 1, 1)) == ["dot"]
 
 
 def test_weights_for_float_layers_are_dequantized_once(check):

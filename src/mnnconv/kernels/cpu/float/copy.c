@@ -69,11 +69,18 @@ void copy_plane(plane p, const float *x, float *y) {
   }
 }
 
+/* The compiler makes vectors of this. */
+static void interleave_bytes(const char *restrict even, const char *restrict odd, char *restrict y, isize count) {
+  for (isize i = 0; i < count; i++) y[2 * i] = even[i], y[2 * i + 1] = odd[i];
+}
+
 static void copy_bytes(plane p, const char *x, char *y) {
   if (p.y_column == 1 && p.x_column == 1)
     for (isize row = 0; row < p.rows; row++) memcpy(y + row * p.y_row, x + row * p.x_row, p.columns);
   else if (p.y_column == 1 && p.x_column == 0)
     for (isize row = 0; row < p.rows; row++) memset(y + row * p.y_row, x[row * p.x_row], p.columns);
+  else if (p.y_column == 1 && p.x_row == 1 && p.columns == 2 && p.y_row == 2)
+    interleave_bytes(x, x + p.x_column, y, p.rows);
   else copy_elements(p, x, y, 1);
 }
 

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 from functools import partial
 
+import numpy as np
+
 from mnnconv.ir import Const, Node, ops
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.dense import MIN_DOT_DEPTH
 from mnnconv.runtime.cpu.flow import Flow, Step
 from mnnconv.runtime.cpu.int8.weights import Weights
 from mnnconv.runtime.planning.layer import NO_CLIP
-from mnnconv.runtime.planning.views import adjacent, dense
+from mnnconv.runtime.planning.views import dense
 
 
 def can_dot(node: Node) -> bool:
-    """Its other inputs need no Dequantize, so that nothing is asked of one but the weights' integers."""
-    if not isinstance(node.op, ops.Dense):
+    """Also a convolution of one pixel. No Dequantize but that of the weights may be needed."""
+    if not isinstance(node.op, ops.Dense | ops.Conv):
         return False
     x, w, bias = node.inputs
-    weights, depth = Weights.of(w, 0), w.type.sizes[1]
-    one_row = x.type.size == depth >= MIN_DOT_DEPTH and not isinstance(x.op, ops.Dequantize)
-    return one_row and isinstance(bias, Const) and weights is not None and weights.symmetric
+    (_, depth, *kernel), weights = w.type.sizes, Weights.of(w, 0)
+    if weights is None or not weights.symmetric or isinstance(x.op, ops.Dequantize) or not isinstance(bias, Const):
+        return False
+    pointwise = isinstance(node.op, ops.Dense) or not np.any(node.op.explicit_pads(x.type.sizes[2:], kernel))
+    return pointwise and x.type.size == depth >= MIN_DOT_DEPTH
 
 
 def step(flow: Flow, node: Node) -> Step:
@@ -28,20 +32,20 @@ def step(flow: Flow, node: Node) -> Step:
 
 
 def _emit(node: Node, b: Builder) -> str:
-    assert isinstance(node.op, ops.Dense)
+    assert isinstance(node.op, ops.Dense | ops.Conv)
     x, w, bias = node.inputs
     integers, scale, _ = w.inputs
-    (outputs, depth), clip = w.type.sizes, node.op.act or NO_CLIP
+    (outputs, depth), clip = w.type.sizes[:2], node.op.act or NO_CLIP
     b.call(
         "int8_dot",
         outputs,
         outputs * b.machine.vectors(depth),
-        x=adjacent(b, b[x]),
+        x=dense(b, b[x]),
         w=dense(b, b[integers]),
         scale=dense(b, b[scale].broadcast((outputs,))),
         bias=dense(b, b[bias]),
         depth=depth,
-        y=b.output(node.output, range(x.rank)),
+        y=b.dense_output(node.output),
         low=clip.low,
         high=clip.high,
     )

@@ -72,8 +72,11 @@ def _compute(
     views = [x.broadcast(y.shape) for x in operands]
     views = [x if inner is None or x.strides[inner] == 1 else relaid(b, x, y.order) for x in views]
     tensors = dict(zip("ab", views, strict=False))
-    items, walk = walk_of(loops_of(y, views), [f"{name}_strides" for name in ("y", *tensors)])
+    loops = loops_of(y, views)
+    items, walk = walk_of(loops, [f"{name}_strides" for name in ("y", *tensors)])
     b.call("int8_elementwise", items, b.machine.vectors(y.size) * PASS_COST, op=op, y=y, **tensors, **settings, **walk)
-    for x in views:
+    # In place, a load would wait for the store of the row before, if whole vectors of that overlap it.
+    ragged = loops[1][0] > 1 and loops[0][0] % (4 * b.machine.lanes)
+    for x in () if ragged else views:
         if x.buffer.temporary and x.itemsize == y.itemsize and not y.buffer.overwrites:
             b.offer(x, y)

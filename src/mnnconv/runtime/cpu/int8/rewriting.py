@@ -11,10 +11,12 @@ from functools import partial
 
 import numpy as np
 
+from mnnconv import passes
 from mnnconv.ir import I8, U8, Const, Graph, Node, Value, ancestors, constant, ops, replay, rewrite
 from mnnconv.runtime.cpu.int8.operands import byte_type, is_bytes, is_rounding
 from mnnconv.runtime.cpu.int8.ops import Lookup, MaxPool
 from mnnconv.runtime.cpu.int8.pooling import can_pool
+from mnnconv.runtime.cpu.int8.spelling import respelled
 from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.schema.int8.choosing import REARRANGING, moves
 from mnnconv.schema.int8.grid import Grid
@@ -26,17 +28,29 @@ def in_bytes(graph: Graph, machine: Machine) -> Graph:
     """Every Quantize and Dequantize of an activation gets the kind of byte that the machine multiplies."""
     if not any(isinstance(node.op, ops.Quantize | ops.Dequantize) for node in graph.nodes):
         return graph
-    return rewrite(graph, partial(_rule, byte_type(machine)))
+    plain = rewrite(graph, _respelled)
+    if plain is not graph:  # a file may have rounded one tensor in both ways
+        plain = passes.tidy(plain)
+    return rewrite(plain, partial(_rule, byte_type(machine)))
+
+
+def _respelled(node: Node) -> Value | None:
+    y = respelled(node.outputs[0])
+    return y and _restated(y, I8, ops.Quantize())
+
+
+def _restated(y: Value, byte: np.dtype, quantize: Callable[[Value, Value, Value], Value]) -> Value:
+    """The result of a Quantize or a Dequantize, by way of one for the dtype `byte`."""
+    x, scale, zero = y.inputs
+    parameters = Const(np.float32(scale.items[0])), Const(_as(byte, np.array(zero.items[0], zero.dtype)))
+    if is_bytes(y):
+        return ops.Dequantize()(_converted(x, byte), *parameters)
+    return _converted(quantize(x, *parameters), y.dtype)
 
 
 def _rule(byte: np.dtype, node: Node) -> Value | None:
-    y = node.outputs[0]
-    if is_rounding(node) or is_bytes(y):
-        x, scale, zero = node.inputs
-        parameters = Const(np.float32(scale.items[0])), Const(_as(byte, np.array(zero.items[0], zero.dtype)))
-        if is_bytes(y):
-            return ops.Dequantize()(_converted(x, byte), *parameters)
-        return _converted(_hoisted(x, lambda source: _quantized(source, *parameters)), y.dtype)
+    if is_rounding(node) or is_bytes(node.outputs[0]):
+        return _restated(node.output, byte, lambda x, scale, zero: _hoisted(x, partial(_quantized, scale, zero)))
     data = node.inputs[node.op.data]
     if not data or not all(map(is_bytes, data)) or len({Grid.of(x) for x in data}) > 1:
         return None
@@ -82,11 +96,12 @@ def _looked_up(q: Value, table: np.ndarray) -> Value:
     return q if unchanged else Lookup()(q, table)
 
 
-def _quantized(x: Value, scale: Value, zero: Value) -> Value:
+def _quantized(scale: Value, zero: Value, x: Value) -> Value:
     """By a table, if `x` is made from one tensor of bytes by element-wise ops and single numbers."""
     y = ops.Quantize()(x, scale, zero)
     nodes = list(ancestors([x], lambda value: not _is_elementwise(value)))
-    inputs = {value for node in nodes for value in node.inputs if value.node not in nodes}
+    operands = (node.inputs[:1] if isinstance(node.op, Lookup) else node.inputs for node in nodes)
+    inputs = {value for values in operands for value in values if value.node not in nodes}
     tensors = [value for value in inputs if not (isinstance(value, Const) and value.array.size == 1)]
     if len(tensors) != 1 or (q := tensors[0]).dtype not in (I8, U8) or q.shape != x.shape or not y.node:
         return y
@@ -96,4 +111,6 @@ def _quantized(x: Value, scale: Value, zero: Value) -> Value:
 
 
 def _is_elementwise(x: Value) -> bool:
-    return is_bytes(x) or (x.op is not None and x.op.elementwise and x.dtype not in (I8, U8))
+    """Not so other ops that give bytes: a table can begin there."""
+    arithmetic = x.op is not None and x.op.elementwise and x.dtype not in (I8, U8)
+    return arithmetic or is_bytes(x) or isinstance(x.op, Lookup)

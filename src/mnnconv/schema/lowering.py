@@ -16,6 +16,7 @@ from mnnconv.schema.blobs import DATA_TYPES
 from mnnconv.schema.counts import Counts
 from mnnconv.schema.emitter import Emitter, Tensor
 from mnnconv.schema.ops import RULES
+from mnnconv.schema.ops.quantization import as_stored_bytes
 from mnnconv.schema.rules import Native, Target
 
 # Stock computes nothing in 8 bits; these ops only move or convert them.
@@ -170,7 +171,7 @@ def _lower(node: Node, target: Target) -> Value | Sequence[Value]:
         arrays = [x.array if isinstance(x, Const) else np.zeros(x.type.sizes, x.dtype) for x in inputs]
         return [Const(array) for array in op.compute(arrays)]
     if not isinstance(op, _TAKE_BYTES) and any(map(_is_bytes, inputs)):
-        widened = op.apply(*(x.astype(I32) if _is_bytes(x) else x for x in inputs))
+        widened = op.apply(*((as_stored_bytes(x) or x).astype(I32) if _is_bytes(x) else x for x in inputs))
         return [y.astype(result.dtype) for y, result in zip(widened, node.types, strict=True)]
     if type(op) in RULES.lowerings:
         return RULES.lowerings[type(op)](op, target, *inputs)

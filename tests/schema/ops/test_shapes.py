@@ -4,6 +4,7 @@ from typing import get_args
 import numpy as np
 import pytest
 
+from mnnconv import schema
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import BOOL, DTYPES, F32, I32, I64, INT_MAX, Const, build, ops
 from tests.schema.cases import check, graph_of, ints, round_trip
@@ -188,3 +189,11 @@ def test_non_zero(x):
 
 def test_wrapping_an_axis_that_a_session_first_sees_empty():
     check(lambda x: build.pad(x.slice(0, 0, -2), [(1, 0)], "wrap"), randn(4, 3), unknown=(0,))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_a_table_of_bytes_stays_bytes_in_the_file(dtype, tmp_path):
+    table, rows = ints(300, 100, low=0, high=255).astype(dtype), ints(5, low=0, high=299)
+    check(lambda rows: ops.Gather(0)(table, rows), rows)
+    schema.write(graph_of(lambda rows: ops.Gather(0)(table, rows), rows), tmp_path / "m.mnn", source="ONNX")
+    assert (tmp_path / "m.mnn").stat().st_size < 1.1 * table.nbytes

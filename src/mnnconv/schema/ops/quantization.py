@@ -7,7 +7,7 @@ from copy import copy
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import F32, I8, U8, Const, ShapeError, Type, Value, constant, ops
+from mnnconv.ir import F32, I8, U8, Const, ShapeError, Value, constant, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import sized, to_blob
 from mnnconv.schema.int8.grid import Grid
@@ -20,6 +20,13 @@ rules = Rules()
 
 # A quantized constant of this many elements is worth the ops that expand it when the file is loaded.
 _LARGE = 1024
+
+
+def as_stored_bytes(q: Value) -> Value | None:
+    """A large 8-bit constant in a form that does not fold, so that the file keeps its bytes and stock widens them."""
+    if not q.fixed or q.dtype not in (I8, U8) or (q.type.size or 0) < _LARGE:
+        return None
+    return Native("Const", to_blob(np.asarray(constant(q))), (q.type,))()
 
 
 def _along(op: ops.Quantize | ops.Dequantize, x: Value, parameter: Value) -> Value:
@@ -37,10 +44,9 @@ def lower_quantize(op: ops.Quantize, out: Target, x: Value, scale: Value, zero: 
 @rules.lowers(ops.Dequantize)
 def lower_dequantize(op: ops.Dequantize, out: Target, q: Value, scale: Value, zero: Value) -> Value:
     if q.fixed and scale.fixed and zero.fixed:
-        integers = np.asarray(constant(q))
-        if q.dtype not in (I8, U8) or integers.size < _LARGE:
+        if (stored := as_stored_bytes(q)) is None:
             return Const(constant(op(q, scale, zero)))
-        q = Native("Const", to_blob(integers), (Type.of(integers),))()  # a `Const` would fold
+        q = stored
     steps = q.astype(F32)
     if not isinstance(zero, Const) or zero.array.any():
         steps = steps - _along(op, q, zero)

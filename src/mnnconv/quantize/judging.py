@@ -23,7 +23,7 @@ from mnnconv.schema.int8.choosing import REARRANGING
 _RIVALS = 4  # how many runners-up can take the lead
 _ROWS = 1000  # of margins, and of the changes in them, to forecast from
 _ERRORS = 1.645  # standard errors, for a one-sided confidence of 95%
-_TIMED_RUNS = 3
+_LEAST_RUNS, _MOST_RUNS, _TIMED_SECONDS = 3, 30, 0.5
 
 
 @dataclass(frozen=True)
@@ -183,8 +183,10 @@ class Judge:
         return output.expected_agreement >= min(self.settings.min_agreement, resolved)
 
     def seconds(self, executor: Executor) -> float:
-        arrays, times = self.runner.samples[-1].read(), []
-        for _ in range(_TIMED_RUNS):
+        """The fastest of several runs, as the one that other work disturbed least."""
+        arrays = self.runner.samples[-1].read()
+        times: list[float] = []
+        while len(times) < _LEAST_RUNS or (len(times) < _MOST_RUNS and sum(times) < _TIMED_SECONDS):
             start = time.perf_counter()
             executor.run(arrays)
             times.append(time.perf_counter() - start)

@@ -112,3 +112,8 @@ def test_stock_takes_no_transpose_for_a_change_of_layout(shape, known):
 )
 def test_common_transposes_cost_no_extra_op(view, perm):
     assert not is_mistaken((None, 64, None, None), view, perm)
+
+
+@pytest.mark.parametrize(("mode", "sizes"), [("linear", [1, 2, 2, 2, 3]), ("cubic", [1, 2, 1, 5])])
+def test_a_resize_that_reads_each_cell_once_is_no_identity(mode, sizes):
+    check_op("Resize", randn(1, 2, *[4] * (len(sizes) - 2)), None, None, sizes, mode=mode)

@@ -89,7 +89,7 @@ def _along(op: ops.Resize, x: Value, axis: int, wanted: Value) -> Value:
     size = x.shape[axis]
     if size is not None and isinstance(wanted, Const):
         cells, weights = map(Const, op.taps(size, wanted.array.item()))
-        if np.array_equal(cells.array[weights.array != 0], np.arange(size)):
+        if cells.shape[0] == size and np.array_equal(cells.array[weights.array != 0], np.arange(size)):
             return x
     else:
         cells, weights = _taps(op, as_value(x.dim(axis)), wanted)  # type: ignore[assignment]

@@ -3,7 +3,8 @@
    An activation is a `byte`, with the sign that the dot product wants; weights are always signed. A quad is four
    bytes in one 32-bit lane.
 
-   vdot(sum, x, w)       sum + the dot product of each lane's quads, exactly; from vinputs(quads) and vweights(quads)
+   vdot_quads(sum, x, w) sum + the dot product of each lane's quads, exactly
+   vdot(sum, x, w)       one of PARTS steps towards that, from vinputs(quads, part) and vweights(quads, part)
    vwiden(p, n)          LANES bytes as integers, touching no memory beyond the first n
    vwiden_weights(p)     the same for LANES weights
    vload_piece           `size` bytes, a constant, but at most n; the rest of the vector is undefined
@@ -135,7 +136,6 @@ INLINE vb vzip_bytes(vb a, vb b, bool high) {
 INLINE vi vzip_pairs(vb a, vb b, bool high) {
   return (vi)(high ? X86(unpackhi_epi16, (native)a, (native)b) : X86(unpacklo_epi16, (native)a, (native)b));
 }
-INLINE vi vadd_products(vi sum, vs a, vs b) { return sum + (vi)X86(madd_epi16, (native)a, (native)b); }
 
 /* What is too low for 32 bits converts to the lowest integer, and the packs saturate. */
 INLINE vb vnarrow(const vf x[4], const grid *g) {
@@ -150,7 +150,6 @@ INLINE vb vnarrow(const vf x[4], const grid *g) {
 INLINE vb vhigher(vb a, vb b) { return vmaxq_s8(a, b); }
 INLINE vb vzip_bytes(vb a, vb b, bool high) { return high ? vzip2q_s8(a, b) : vzip1q_s8(a, b); }
 INLINE vi vzip_pairs(vb a, vb b, bool high) { return (vi)(high ? vzip2q_s16((vs)a, (vs)b) : vzip1q_s16((vs)a, (vs)b)); }
-INLINE vi vadd_products(vi sum, vs a, vs b) { return vpadalq_s16(sum, a * b); }
 
 INLINE vb vnarrow(const vf x[4], const grid *g) {
   int16x4_t whole[4];
@@ -171,13 +170,6 @@ INLINE vb vzip_bytes(vb a, vb b, bool high) {
 INLINE vi vzip_pairs(vb first, vb second, bool high) {
   const vs a = (vs)first, b = (vs)second;
   return (vi)(high ? (vs){ZIP(4)} : (vs){ZIP(0)});
-}
-
-/* The product of two bytes fits in 16 bits. */
-INLINE vi vadd_products(vi sum, vs a, vs b) {
-  typedef uint32_t vu __attribute__((vector_size(BYTES)));
-  const vi pairs = (vi)(a * b);
-  return sum + (pairs >> 16) + ((vi)((vu)pairs << 16) >> 16);
 }
 
 INLINE vb vnarrow(const vf x[4], const grid *g) {
@@ -212,13 +204,13 @@ INLINE void vinterleave(vb in[4], vi out[4]) {
     out[i] = vzip_pairs(vzip_bytes(in[0], in[1], i / 2), vzip_bytes(in[2], in[3], i / 2), i % 2);
 }
 
+/* The sums on x86 are in assembly, because GCC copies them around each intrinsic and then runs out of registers. */
 #if defined(VECTOR_DOT)
-typedef vi factor;
-INLINE factor vinputs(vi quads) { return quads; }
-INLINE factor vweights(vi quads) { return quads; }
+#define PARTS 1
+INLINE vi vinputs(vi quads, int part) { return quads; }
+INLINE vi vweights(vi quads, int part) { return quads; }
 
-/* In assembly on x86, because GCC copies the sum before and after each use of the intrinsic. */
-INLINE vi vdot(vi sum, factor x, factor w) {
+INLINE vi vdot(vi sum, vi x, vi w) {
 #if defined(VECTOR_AVX512)
   __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w));
 #elif defined(VECTOR_AVX2)
@@ -230,19 +222,34 @@ INLINE vi vdot(vi sum, factor x, factor w) {
 }
 
 #else
-/* Bytes are widened to 16 bits. x86's product of bytes is not used, as it saturates the sum of each pair. */
-typedef struct {
-  vs even, odd;
-} factor;
-
-INLINE factor vweights(vi quads) { return (factor){(vs)((vus)quads << 8) >> 8, (vs)quads >> 8}; }
-INLINE factor vinputs(vi quads) {
-  return (byte)-1 < 1 ? vweights(quads) : (factor){(vs)quads & 255, (vs)((vus)quads >> 8)};
+/* The even and the odd bytes, widened to 16 bits. x86's product of bytes would saturate the sum of each pair. */
+#define PARTS 2
+INLINE vi vweights(vi quads, int part) { return (vi)((vs)((vus)quads << (part ? 0 : 8)) >> 8); }
+INLINE vi vinputs(vi quads, int part) {
+  const bool is_signed = (byte)-1 < 1;
+  return is_signed ? vweights(quads, part) : (vi)((vus)quads >> 8 * part & 255);
 }
-INLINE vi vdot(vi sum, factor x, factor w) {
-  return (vi)vheld((vf)vadd_products(vadd_products(sum, x.even, w.even), x.odd, w.odd));
+
+/* The product of two bytes fits in 16 bits. */
+INLINE vi vdot(vi sum, vi x, vi w) {
+#if defined(X86)
+  vi pairs;
+  __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(pairs) : "v"(x), "v"(w));
+  return sum;
+#elif defined(VECTOR_NEON)
+  return vpadalq_s16(sum, (vs)x * (vs)w);
+#else
+  typedef uint32_t vu __attribute__((vector_size(BYTES)));
+  const vi products = (vi)((vs)x * (vs)w);
+  return sum + (products >> 16) + ((vi)((vu)products << 16) >> 16);
+#endif
 }
 #endif
+
+INLINE vi vdot_quads(vi sum, vi x, vi w) {
+  UNROLL for (int part = 0; part < PARTS; part++) sum = vdot(sum, vinputs(x, part), vweights(w, part));
+  return sum;
+}
 
 INLINE vb vtranslate(vb x, const byte *table) {
 #if defined(VECTOR_AVX512)

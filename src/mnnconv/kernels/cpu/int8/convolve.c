@@ -7,11 +7,7 @@
 #include "results.h"
 
 #define PANEL_VECTORS (REGISTERS / 8)
-#if defined(VECTOR_DOT)
 #define TILE_ROWS(vectors) ((vectors) == 1 ? 8 : 6)
-#else
-#define TILE_ROWS(vectors) 4
-#endif
 
 /* With a `residual`, a result is rounded as `first` says, and its steps are mixed with the residual's byte. That may
    be the output itself.
@@ -63,6 +59,15 @@ INLINE void finish_tile(const block *b, const vi *sum, isize row, int rows, int 
   store_bytes(x, &bounds, (byte *)p->y + offset, p->y_stride, b->columns, rows, vectors);
 }
 
+INLINE void step(vi *sum, const byte *const *x, isize offset, const int32_t *w, int part, int rows, int vectors) {
+  vi weights[PANEL_VECTORS];
+  UNROLL for (int n = 0; n < vectors; n++) weights[n] = vweights(vload_quads(w + n * LANES), part);
+  UNROLL for (int m = 0; m < rows; m++) {
+    const vi inputs = vinputs(vsplat_quad(x[m] + offset), part);
+    UNROLL for (int n = 0; n < vectors; n++) sum[m * vectors + n] = vdot(sum[m * vectors + n], inputs, weights[n]);
+  }
+}
+
 INLINE void tile(block *b, isize row, int rows, int vectors) {
   const int8_convolve_arguments *p = b->p;
   vi sum[MAX_TILE];
@@ -75,11 +80,10 @@ INLINE void tile(block *b, isize row, int rows, int vectors) {
   uintptr_t ahead = b->ahead;
   do {
     __builtin_prefetch((const void *)ahead, 0, 2);
-    factor weights[PANEL_VECTORS];
-    UNROLL for (int n = 0; n < vectors; n++) weights[n] = vweights(vload_quads(w + n * LANES));
-    UNROLL for (int m = 0; m < rows; m++) {
-      const factor inputs = vinputs(vsplat_quad(x[m] + *k));
-      UNROLL for (int n = 0; n < vectors; n++) sum[m * vectors + n] = vdot(sum[m * vectors + n], inputs, weights[n]);
+    const isize offset = *k;
+    UNROLL for (int part = 0; part < PARTS; part++) {
+      if (part) __asm__("" ::: "memory"); /* so that operands are loaded again, as no registers are left to keep them */
+      step(sum, x, offset, w, part, rows, vectors);
     }
     w += vectors * LANES;
     ahead += ahead_step;

@@ -31,13 +31,11 @@ typedef struct {
 } variant;
 
 /* The first `height` of a band's lines, at one offset. */
-INLINE void load_band(factor *inputs, const byte *const *lines, isize offset, isize count, int height, int vectors) {
+INLINE void load_band(vi quads[4], const byte *const *lines, isize offset, isize count, int height, int vectors) {
   vb bytes[4];
-  vi quads[4];
   UNROLL for (int i = 0; i < 4; i++)
     bytes[i] = i < height ? vload_piece(lines[i] + offset, vectors * LANES, count) : bytes[0];
   vinterleave(bytes, quads);
-  UNROLL for (int n = 0; n < vectors; n++) inputs[n] = vinputs(quads[n]);
 }
 
 INLINE void any_window(const strip *s, isize count, int vectors) {
@@ -49,12 +47,12 @@ INLINE void any_window(const strip *s, isize count, int vectors) {
     for (isize k = 0; k < p->depth; k++) {
       const isize at = output * p->across.stride - p->across.pad + p->depth_offsets[2 * k] * p->across.dilation;
       const bool inside = (size_t)at < (size_t)p->across.input;
-      factor inputs[4];
+      vi inputs[4];
       load_band(inputs, inside ? s->lines + 4 * p->depth_offsets[2 * k + 1] : padding,
                 inside ? at * p->x_spacing.pixel + s->channel : 0, count, 4, vectors);
       const int32_t *w = p->w + s->channel * p->depth + k * LANES;
       UNROLL for (int n = 0; n < vectors; n++)
-        sum[n] = vdot(sum[n], inputs[n], vweights(vload_quads(w + n * p->depth * LANES)));
+        sum[n] = vdot_quads(sum[n], inputs[n], vload_quads(w + n * p->depth * LANES));
     }
     vf x[4];
     scale_tile(x, sum, &p->scales, s->channel, 1, vectors);
@@ -69,15 +67,19 @@ INLINE void slide(const strip *s, isize count, variant v) {
   const int8_depthwise_arguments *p = s->p;
   const int bands = (v.size + 3) / 4, open = (v.size + v.stride - 1) / v.stride, depth = v.size * bands;
   const isize input = p->across.input, x_step = p->x_spacing.pixel, y_step = p->y_spacing.pixel;
-  const scaling scales = {p->scales.start + s->channel, p->scales.scale + s->channel, p->scales.offset + s->channel};
-  const factor padding = vinputs(vsplat_quad(p->padding));
+  const vi padding = vsplat_quad(p->padding);
   const grid bounds = s->bounds;
-  const int32_t *w = p->w + s->channel * depth;
+  scaling scales = p->scales;
+  const int32_t *w = p->w;
+  STEP(scales.start, s->channel);
+  STEP(scales.scale, s->channel);
+  STEP(scales.offset, s->channel);
+  STEP(w, s->channel * depth);
   const byte *lines[MAX_SIZE];
-  factor held[3][4];
   UNROLL for (int i = 0; i < v.size; i++) lines[i] = s->lines[i] + s->channel;
-  if (bands == 1)
-    UNROLL for (int i = 0; i < depth * v.vectors; i++) held[i % depth][i / depth] = vweights(vload_quads(w + i * LANES));
+  const bool hold = depth * v.vectors * PARTS <= REGISTERS / 2;
+  vi held[REGISTERS / 2];
+  UNROLL for (int i = 0; i < hold * depth * v.vectors; i++) held[i] = vload_quads(w + i * LANES);
 
   vi sum[MAX_SIZE][4] = {0};
   byte *y = (byte *)p->y + s->y + s->channel;
@@ -87,14 +89,14 @@ INLINE void slide(const strip *s, isize count, variant v) {
     start_tile(sum[0], &scales, 0, 1, v.vectors);
     UNROLL for (int phase = 0; phase < v.stride; phase++, at++)
       UNROLL for (int band = 0; band < bands; band++) {
-        factor inputs[4] = {padding, padding, padding, padding};
+        vi inputs[4] = {padding, padding, padding, padding};
         if (__builtin_expect((size_t)at < (size_t)input, 1))
           load_band(inputs, lines + 4 * band, at * x_step, count, v.size - 4 * band, v.vectors);
-        UNROLL for (int tap = phase; tap < v.size; tap += v.stride)
-          UNROLL for (int n = 0; n < v.vectors; n++) {
-            const int32_t *quads = w + (n * depth + tap * bands + band) * LANES;
+        UNROLL for (int n = 0; n < v.vectors; n++)
+          UNROLL for (int tap = phase; tap < v.size; tap += v.stride) {
+            const int i = n * depth + tap * bands + band;
             vi *total = &sum[tap / v.stride][n];
-            *total = vdot(*total, inputs[n], bands == 1 ? held[tap][n] : vweights(vload_quads(quads)));
+            *total = vdot_quads(*total, inputs[n], hold ? held[i] : vload_quads(w + i * LANES));
           }
       }
     if (output < 0) continue;
@@ -111,15 +113,16 @@ INLINE isize compute(const strip *s, variant v) {
   return count;
 }
 
-/* Gives the number of channels done. Only a single vector may be partly filled. */
+/* Gives the number of channels done. The sums of the larger window leave registers for two vectors only, and only
+   a single vector may be partly filled. */
 #define DEFINE_STRIP(size, stride)                                                         \
   static __attribute__((noinline)) isize strip_##size##_##stride(const strip *s) {         \
     const isize vectors = (s->p->channels - s->channel) / LANES;                           \
-    if (vectors >= 4) return compute(s, (variant){size, stride, 4});                       \
-    if (vectors >= 2 && size == 3) return compute(s, (variant){size, stride, 2});          \
+    if (vectors >= 4 && size != 5) return compute(s, (variant){size, stride, 4});          \
+    if (vectors >= 2 && size != 0) return compute(s, (variant){size, stride, 2});          \
     return compute(s, (variant){size, stride, 1});                                         \
   }
-#define EACH_WINDOW(F) F(3, 1) F(3, 2) F(5, 1)
+#define EACH_WINDOW(F) F(3, 1) F(3, 2) F(5, 1) F(5, 2)
 EACH_WINDOW(DEFINE_STRIP)
 DEFINE_STRIP(0, 0)
 

@@ -27,7 +27,8 @@ VARIANTS = {
     "image": {"memory": "image"},
     "half": {"precision": "half"},
 }
-ROUNDS, RUNS = 10, 30
+# Short turns, because the cost of a launch drifts with the host's other work.
+ROUNDS, RUNS = 60, 10
 
 
 def module(name):

@@ -43,8 +43,14 @@ def measure(shop: Workshop, trials: Sequence[Sequence[Launch]]) -> list[float]:
             spent += times[i] if math.isfinite(times[i]) else 0
     close = [i for i, seconds in enumerate(times) if seconds < min(CLOSE * min(times), LONG)]
     repeats = math.ceil(TURN / min(times))
-    for i in close * ROUNDS:
-        times[i] = min(times[i], _seconds(shop, bound[i], repeats))
+
+    def take_turns(order: list[int]) -> None:
+        for i in order:
+            times[i] = min(times[i], _seconds(shop, bound[i], repeats))
+
+    take_turns(close * ROUNDS)
+    if 0 in close and (winner := times.index(min(times))):  # among many equals, one was lucky
+        take_turns([0, winner] * 2 * ROUNDS)
     return times
 
 

@@ -145,7 +145,8 @@ class _Lowering:
         except UnsupportedError as error:
             self._refuse(error, node.name)
             outputs = (self.emitter.constant(np.zeros((), I32)),) * len(node.types)
-        self.tensors.update(zip(node.outputs, outputs, strict=True))
+        for y, tensor in zip(node.outputs, outputs, strict=True):
+            self.tensors[y], tensor.name = tensor, tensor.name or y.name
 
     def _replacement(self, node: Node) -> Sequence[Value]:
         if node not in self.replaced:

@@ -153,7 +153,9 @@ def test_int8_loses_without_a_fault_even_where_it_clips():
     for flags in [], ["--range", "-4,4"]:
         result = layers(source, *flags, code=1)
         assert (faults(result), result["first_divergence"]["cause"]) == ([], "quantization")
-    assert "middle" in layers(nets.onnx(HERE, nets.weights(4)), code=1)["first_divergence"]["source_nodes"]
+        assert list(statuses(result)) == list(nets.NAMES)
+    result = layers(nets.onnx(HERE, nets.weights(2)), "--reproducer", "bug", code=1)
+    assert (blame(result), result["reproducer"]["fails"]) == (("middle", "file"), True)
 
 
 @pytest.mark.parametrize(("build", "framework"), [(nets.onnx, "ONNX"), (nets.litert, "TFLITE")])
@@ -221,3 +223,15 @@ def test_an_mnn_file_can_be_the_source():
 )
 def test_wrong_usage(flags, words):
     assert mnnconv("verify", "net.mnn", *flags).failed(2, words)
+
+
+def test_an_old_int8_file_names_integers_where_its_source_has_floats(shared):
+    model, source = shared / "models/mnn/ultraface_slim_int8_2019.mnn", shared / "models/onnx/ultraface_slim.onnx"
+    result = mnnconv("verify", model, "--against", source, "--layers", "--json").json
+    assert [layer["status"] for layer in result["layers"][:3]] == ["rounding"] * 3
+
+
+@pytest.mark.parametrize("name", ["onnx/resnet8_qdq.onnx", "tflite/vww_int8.tflite", "caffe/mtcnn_rnet.caffemodel"])
+def test_real_models_pass_layer_by_layer(shared, name):
+    convert(shared / "models" / name, "net.mnn")
+    assert len(layers(shared / "models" / name, code=0)["layers"]) > 8

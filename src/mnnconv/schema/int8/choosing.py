@@ -129,8 +129,9 @@ class _Chooser:
                 result = self._layer(y.op, grid, *y.inputs)
             else:
                 result = self._arithmetic(y, grid) if y.op in _ARITHMETIC else None
-        if result is not None:
-            result.name = y.name
+        clips = [step for step in steps if isinstance(step.op, ops.Clip)]
+        if result is not None and clips == steps[: len(clips)]:
+            result.name = clips[-1].output.name if clips else y.name
         return result and self._again(steps, result)
 
     def _arithmetic(self, y: Value, grid: Grid) -> Value | None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from mnnconv.ir import Graph, Type, Value, specialize
+from mnnconv.ir import Graph, Node, Type, Value, specialize
 from mnnconv.ir.types import show
 from mnnconv.runtime import backends
 from mnnconv.runtime.branches import main_node
@@ -48,10 +49,12 @@ def compare(subject: Subject, original: Original, request: reproducing.Request |
     walk, ours = _prepare(subject, original)
     weights = None if subject.lenient else Weights(original.graph)
     trials: dict[Layer, Trial] = {}
+    seen: set[Node] = set()
     divergence = None
     for trial in walk.trials(ours):
         difference = weights.difference(trial.piece, trial.source) if weights else ""
-        layer = _layer(replace(trial, fault=True) if difference else trial, ours, walk.floor, subject.limit)
+        layer = _layer(replace(trial, fault=True) if difference else trial, ours, walk.floor, subject.limit, seen)
+        seen.update(trial.source.nodes)
         trials[layer] = trial
         if layer.status == "fault" and not divergence:
             divergence = Divergence(layer, *_blame(trial, difference, walk, original, subject.engine))
@@ -76,20 +79,23 @@ def _prepare(subject: Subject, original: Original) -> tuple[Walk, dict[Value, np
     chosen = backends.create(engine.backend, engine.threads, engine.opencl)
     results = Executor(Graph.positional(graph.inputs, claims), chosen).run(arrays)
     ours = dict(zip([*graph.inputs, *claims], [*arrays, *results], strict=True))
-    matches = {
-        y: found
-        for y, group in claims.items()
-        if (found := [m for claim in group if claim.name in theirs for m in claim.matches(theirs[claim.name], ours[y])])
-    }
+    matches: dict[Value, list[matching.Match]] = defaultdict(list)
+    for y, group in claims.items():
+        for claim in group:
+            for match in claim.matches(theirs[claim.name], y, ours[y].shape) if claim.name in theirs else ():
+                matches[y].append(match)
     noise = Noise.of(subject.path, 4 * pieces.HALF if engine.opencl.precision == "half" else pieces.SINGLE)
-    return Walk(graph, matches, chosen, noise, subject.limit if subject.lenient else min(subject.limit, FLOOR)), ours
+    return Walk(
+        graph, dict(matches), chosen, noise, subject.limit if subject.lenient else min(subject.limit, FLOOR)
+    ), ours
 
 
-def _layer(trial: Trial, ours: Mapping[Value, np.ndarray], floor: float, limit: float) -> Layer:
+def _layer(trial: Trial, ours: Mapping[Value, np.ndarray], floor: float, limit: float, seen: Container[Node]) -> Layer:
+    """Pieces overlap where the file lacks a tensor that several read. A layer is named after what is new in it."""
     match, own = trial.match, trial.error.rel_l2
     total = Distance.between(ours[trial.piece.result], match.expected).rel_l2
     status: Status = "fault" if trial.fault else "rounding" if own > floor else "inherited" if total > limit else "ok"
-    main = main_node(trial.source.nodes)
+    main = main_node([node for node in trial.source.nodes if node not in seen] or trial.source.nodes)
     return Layer(
         node=main.name or match.name,
         op=type(main.op).__name__,
@@ -114,6 +120,8 @@ def _blame(trial: Trial, difference: str, walk: Walk, original: Original, engine
         return "file", f"the file makes it {show(shape)}, and the source {show(trial.match.shape)}"
     if _misread(trial.source, trial.match, walk, original):
         return "translation", f"mnnconv reads it otherwise than {runtime} runs it: a bug in one of the two"
+    if quantized(trial.piece) and not quantized(trial.source):
+        return "file", "it is further off than its quantization explains: its weights differ, or its ranges fit badly"
     return "file", (
         "the file has other weights or parameters there than the source; "
         "it was made from another version of the model, or its converter changed them"
@@ -122,7 +130,7 @@ def _blame(trial: Trial, difference: str, walk: Walk, original: Original, engine
 
 def _misread(source: Piece, match: matching.Match, walk: Walk, original: Original) -> bool:
     result = source.run(reproducing.source_tensors(walk.settled, original), [])
-    as_stored = replace(match, dtype=match.value.dtype)
+    as_stored = replace(match, held=match.value, gains=None)
     return not walk.allows(source, as_stored, Distance.between(result, match.array))
 
 

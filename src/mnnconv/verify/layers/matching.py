@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,47 +15,69 @@ from mnnconv.passes import source_of
 from mnnconv.runtime.partition import heavy
 from mnnconv.verify.oracle import is_quantized
 
+# In a smaller channel, a fitted gain could stand in for a fault.
+_SMALLEST_CHANNEL = 16
+_REPEAT = re.compile(r"#\d+$")  # ends the names of the other ops that a node became
+
 
 @dataclass(frozen=True, eq=False)
 class Match:
-    """The file holds the source's `value`, which was `array` in its framework, transposed and reshaped to `shape`."""
+    """The file's `held` is the source's `value`, which was `array` in its framework, transposed and reshaped."""
 
     name: str
     value: Value
     array: np.ndarray
+    held: Value
     perm: Perm
     shape: tuple[int, ...]
-    dtype: np.dtype
+    #: A factor for each channel, where the file may hold them scaled. Quantizers do that to even out their ranges.
+    gains: np.ndarray | None = None
+
+    def fitted(self, result: np.ndarray | None) -> Match:
+        """With the gains that come nearest to a `result` of the file."""
+        if self.gains is None or result is None or result.shape != self.shape:
+            return self
+        theirs = np.asarray(constant(self._moved(Const(self.array))))
+        theirs = np.where(theirs < theirs.max(), theirs, 0)  # where it is clipped, as by a ReLU6, it tells nothing
+        axes = (0, *range(2, result.ndim))
+        product, square = ((x * theirs).sum(axes, float, keepdims=True) for x in (result, theirs))
+        return replace(self, gains=np.divide(product, square, out=np.ones_like(square), where=product > 0).astype(F32))
 
     @property
     def expected(self) -> np.ndarray:
         return np.asarray(constant(self.to_file(Const(self.array))))
 
     @property
-    def step(self) -> float | None:
-        """The distance between neighbouring values, if the source rounds this tensor."""
-        if not isinstance(self.value.op, ops.Quantize | ops.Dequantize):
-            return None
-        return float(np.max(np.asarray(constant(self.value.inputs[1])))) if self.dtype == F32 else 1.0
+    def step(self) -> float:
+        """The distance between neighbouring values, in the units of the file; 0 unless the source rounds them."""
+        return step_of(self.value) if self.held.dtype == F32 or not _rounds(self.value) else 1.0
+
+    def _moved(self, x: Value) -> Value:
+        x = _real(x, self.value) if self.held.dtype != self.value.dtype else x
+        return _shaped(x.transpose(self.perm), self.shape)
 
     def to_file(self, x: Value) -> Value:
-        if rounding := self._rounding:
-            x = ops.Dequantize(rounding.axis)(x.astype(self.value.dtype), *self.value.inputs[1:])
-        return _shaped(x.transpose(self.perm), self.shape).astype(self.dtype)
+        return _stored(self._moved(x) if self.gains is None else self._moved(x) * self.gains, self.held)
 
     def to_source(self, y: Value) -> Value:
+        y = _real(y, self.held) if self.held.dtype != self.value.dtype else y
+        y = y if self.gains is None else y / self.gains
         if self.shape != (moved := self.array.transpose(self.perm).shape):
             y = _shaped(y, moved)
-        y = y.transpose(inverse(self.perm))
-        if rounding := self._rounding:
-            y = rounding(y, *self.value.inputs[1:])
-        return y.astype(self.value.dtype)
+        return _stored(y.transpose(inverse(self.perm)), self.value)
 
-    @property
-    def _rounding(self) -> ops.Quantize | None:
-        """Where the source stores integers and the file names the numbers that they stand for."""
-        op = self.value.op
-        return op if isinstance(op, ops.Quantize) and self.dtype == F32 else None
+
+def _real(x: Value, like: Value) -> Value:
+    """One side may name the integers of a quantized tensor, and the other the numbers that they stand for."""
+    if isinstance(like.op, ops.Quantize):
+        return ops.Dequantize(like.op.axis)(x.astype(like.dtype), *like.inputs[1:])
+    return x
+
+
+def _stored(x: Value, like: Value) -> Value:
+    if isinstance(like.op, ops.Quantize) and x.dtype == F32:
+        return like.op(x, *like.inputs[1:])
+    return x.astype(like.dtype)
 
 
 def _shaped(x: Value, shape: tuple[int, ...]) -> Value:
@@ -69,18 +93,20 @@ class Claim:
     perm: Perm | None = None
     guess: bool = False
 
-    def matches(self, theirs: np.ndarray, ours: np.ndarray) -> list[Match]:
+    def matches(self, theirs: np.ndarray, held: Value, shape: tuple[int, ...]) -> list[Match]:
         """One for each layout that fits. Stock's converter moves the channels and keeps the name."""
         rank = theirs.ndim
         perms = [tuple(range(rank)), *([channels_first(rank), channels_last(rank)] if rank > 2 else [])]
         if self.perm is not None and len(self.perm) == rank:
             perms = [self.perm]
-        fitting = [perm for perm in perms if theirs.transpose(perm).shape == ours.shape]
-        if not fitting and theirs.size and theirs.squeeze().shape == ours.squeeze().shape:
+        fitting = [perm for perm in perms if theirs.transpose(perm).shape == shape]
+        if not fitting and theirs.size and theirs.squeeze().shape == tuple(n for n in shape if n != 1):
             fitting = perms[:1]
         if not fitting and not self.guess:
-            return [Match(self.name, self.value, theirs, perms[0], theirs.transpose(perms[0]).shape, ours.dtype)]
-        return [Match(self.name, self.value, theirs, perm, ours.shape, ours.dtype) for perm in fitting]
+            return [Match(self.name, self.value, theirs, held, perms[0], theirs.transpose(perms[0]).shape)]
+        exact = self.value.dtype != F32 or _rounds(self.value) or not self.guess
+        gains = None if exact or math.prod(shape[2:]) < _SMALLEST_CHANNEL else np.ones((), F32)
+        return [Match(self.name, self.value, theirs, held, perm, shape, gains) for perm in fitting]
 
 
 def claims(file: Graph, source: Graph) -> dict[Value, list[Claim]]:
@@ -92,32 +118,52 @@ def claims(file: Graph, source: Graph) -> dict[Value, list[Claim]]:
         name, perm = (y.name, None) if y.name in named else source_of(y.name)
         if name in named:
             found[y] = [Claim(name, named[name], perm)]
+    if is_quantized(file):
+        found = _past_integers(found, values)
+        found |= _guesses(values, found, source)
     for name, y in file.outputs.items():
         if (theirs := source.outputs.get(name)) and theirs.node:
             found[y] = [Claim(name, theirs, tuple(range(theirs.rank)))]
-    if is_quantized(source):
-        found = _guesses(values, source, {claim.value for group in found.values() for claim in group}) | found
-    return {y: found[y] for y in values if found.get(y)}
+    return {y: found[y] for y in values if y in found}
 
 
-def _guesses(values: Collection[Value], source: Graph, taken: Collection[Value]) -> dict[Value, list[Claim]]:
-    """A source's integer tensors leave no name in a file, but the ops that compute them do."""
+def _past_integers(found: Mapping[Value, list[Claim]], values: Sequence[Value]) -> dict[Value, list[Claim]]:
+    """Old int8 files give a float tensor's name to its integers, and keep no true scale for them."""
+    reals = {y.inputs[0]: y for y in reversed(values) if isinstance(y.op, ops.Dequantize)}
+    moved = {y for y, claims in found.items() if y in reals and claims[0].value.dtype == F32}
+    return {y: found[y] for y in found.keys() - moved} | {reals[y]: [replace(found[y][0], guess=True)] for y in moved}
+
+
+def _guesses(values: Collection[Value], named: Mapping[Value, list[Claim]], source: Graph) -> dict[Value, list[Claim]]:
+    """Tensors that the source rounds, or that a quantizer scales, leave no name in a file. The ops before them do."""
     readers: dict[Value, list[Node]] = defaultdict(list)
     for node in source.nodes:
         for x in node.inputs:
             readers[x].append(node)
     results = {node.name: node.output for node in source.nodes if not node.output.fixed}
-    ends = {y.node.name: y for y in values if y.node and y.node.name in results}
+    ends = {name: y for y in values if y.node and (name := _REPEAT.sub("", y.node.name)) in results}
+    starts = {y: results[name] for name, y in ends.items() if y not in named and y.dtype == F32}
+    if rounding := is_quantized(source):
+        starts |= {y: claims[0].value for y, claims in named.items() if isinstance(y.op, ops.Dequantize)}
+    taken = {claims[0].value for y, claims in named.items() if y not in starts} | set(source.results)
     found = {}
-    for name, y in ends.items():
-        chain = [x for x in _fused(results[name], readers, taken) if x.name]
-        rounded = [x for x in chain if isinstance(x.op, ops.Quantize | ops.Dequantize)]
-        found[y] = [Claim(x.name, x, guess=True) for x in rounded or chain]
+    for y, start in starts.items():
+        chain = [x for x in _fused(start, readers, taken) if x.name and (_rounds(x) or not rounding)]
+        if chain and (rounding or _rounds(y)):
+            found[y] = [Claim(x.name, x, guess=True) for x in chain]
     return found
 
 
+def step_of(x: Value) -> float:
+    return float(np.max(np.asarray(constant(x.inputs[1])))) if _rounds(x) and x.inputs[1].fixed else 0.0
+
+
+def _rounds(x: Value) -> bool:
+    return isinstance(x.op, ops.Quantize | ops.Dequantize)
+
+
 def _fused(x: Value, readers: Mapping[Value, list[Node]], taken: Collection[Value]) -> Iterator[Value]:
-    """The result of a source node, and what light ops make of it alone."""
+    """A value, and what light ops make of it alone."""
     while x not in taken:
         yield x
         after = readers[x]

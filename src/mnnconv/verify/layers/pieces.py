@@ -76,6 +76,7 @@ class Noise:
 
     floats: float
     weights: Mapping[str, float]
+    strength: float = 1.0  # at 0, it only leaves the activations float
 
     @staticmethod
     def of(path: Path, floats: float) -> Noise:
@@ -99,13 +100,18 @@ class Noise:
             if array.dtype != F32:
                 return array
             with np.errstate(over="ignore"):
-                return np.asarray(array * (1 + error * rng.standard_normal(array.shape, F32)))
+                return np.asarray(array * (1 + self.strength * error * rng.standard_normal(array.shape, F32)))
 
         def loosened(node: Node) -> Value | Sequence[Value] | None:
             if node.output.fixed:
                 return None
-            if isinstance(node.op, ops.Dequantize) and isinstance(node.inputs[0].op, ops.Quantize):
-                return _unclipped(node.inputs[0].inputs[0])
+            if (
+                isinstance(node.op, ops.Dequantize)
+                and isinstance(node.inputs[0].op, ops.Quantize)
+                and node.inputs[2].fixed
+            ):
+                y, zero = _unclipped(node.inputs[0].inputs[0]), np.asarray(constant(node.inputs[2]))
+                return ops.RELU(y) if (zero == np.iinfo(zero.dtype).min).all() else y  # the range stood for a ReLU
             weights = {x: np.asarray(constant(x)) for x in node.inputs if is_weights(x)}
             return node.op.apply(*(moved(weights[x], self._error(node, x)) if x in weights else x for x in node.inputs))
 

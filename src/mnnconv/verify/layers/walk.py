@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from mnnconv.ir import Graph, Value, ancestors, ops
 from mnnconv.runtime.backend import Backend
 from mnnconv.runtime.partition import heavy
 from mnnconv.verify import metrics
-from mnnconv.verify.layers.matching import Match
+from mnnconv.verify.layers.matching import Match, step_of
 from mnnconv.verify.layers.pieces import Distance, Noise, Piece
 
 # How many times the effect of one other rounding a layer's error may be. Errors and effects both scatter.
@@ -51,6 +51,7 @@ class Walk:
         self.graph, self.matches, self.backends, self.noise, self.floor = graph, matches, backends, noise, floor
         self.settled: dict[Value, Match] = {}
         self._sources: set[Value] = set()
+        self._doubts: dict[Value, float] = {}  # a tensor with fitted gains is only as sure as their fit
 
     def trials(self, ours: Mapping[Value, np.ndarray]) -> Iterator[Trial]:
         """`ours` are the inputs and the matched values in a run of the whole graph."""
@@ -63,20 +64,38 @@ class Walk:
             known[y] = trial.match.expected if fits else ours[y]
             self.settled[y] = trial.match
             self._sources.add(trial.match.value)
+            if trial.match.gains is not None and not trial.fault:
+                self._doubts[y] = trial.error.rel_l2
             yield trial
 
     def trial(self, y: Value, known: Mapping[Value, np.ndarray], backends: Sequence[Backend] | None = None) -> Trial:
         piece = Piece.ending_at(y, known)
         inputs = {x: known[x] for x in piece.reads}
         result = piece.run(inputs, self.backends if backends is None else backends)
-        errors = {match: Distance.between(result, match.expected) for match in self.matches[y]}
+        matches = self.matches[y]
+        if any(match.gains is not None for match in matches):
+            unclipped = piece.run(inputs, self.backends, replace(self.noise, strength=0))
+            matches = [match.fitted(unclipped) for match in matches]
+        errors = {match: Distance.between(result, match.expected) for match in matches}
         match = min(errors, key=errors.__getitem__)
         source, error = Piece.ending_at(match.value, self._sources), errors[match]
-        fault = not self.allows(source, match, error)
-        if fault and result is not None and error != Distance() and not quantized(source):
-            moved = Distance.between(piece.run(inputs, self.backends, self.noise), result)
-            fault = error.rel_l2 > _MARGIN * moved.rel_l2
-        return Trial(piece, inputs, source, match, error, fault)
+        explained = self.allows(source, match, error) or (
+            not quantized(source) and self._within_precision(piece, inputs, result, error)
+        )
+        return Trial(piece, inputs, source, match, error, not explained)
+
+    def _within_precision(
+        self, piece: Piece, inputs: Mapping[Value, np.ndarray], result: np.ndarray | None, error: Distance
+    ) -> bool:
+        """Whether the file's way of storing numbers may put it that far from the exact answer."""
+        if error == Distance():
+            return False
+        last_step = next(filter(None, (step_of(node.output) for node in reversed(piece.nodes))), 0)
+        if error.max_error <= _STEPS * last_step:
+            return True
+        moved = Distance.between(piece.run(inputs, self.backends, self.noise), result).rel_l2
+        weights = [self.noise.weights.get(name, 0) for name in piece.names]
+        return error.rel_l2 <= _MARGIN * max([moved, *weights, *(self._doubts.get(x, 0) for x in piece.reads)])
 
     def allows(self, source: Piece, match: Match, error: Distance) -> bool:
         """Whether the source's framework may itself be that far from the exact answer."""

@@ -55,7 +55,7 @@ class Annotations:
         if not self.grids:
             return raising(site, *inputs)
         if not self._runs_in_int8(op, inputs):
-            return raising(site, *inputs, *(_parameters(site) if _is_dense_of_integers(op, inputs) else ()))
+            return raising(site, *inputs, *(_parameters(site) if _keeps_integers(op, inputs) else ()))
         given = [self._input(index, x) for index, x in zip(_data(op), inputs, strict=False)]
         before, after = self.grids[op.inputIndexes[0]], self.grids[op.outputIndexes[0]]
         self.computed.update(op.outputIndexes)
@@ -132,10 +132,13 @@ def _is_fence(op: t.Op, inputs: Sequence[Value]) -> bool:
     return product and len(inputs) == 2 and inputs[1].type == Type(F32, ()) and is_number(inputs[1], 1)
 
 
-def _is_dense_of_integers(op: t.Op, inputs: Sequence[Value]) -> bool:
-    """Reading its weights is most of a dense layer's work, so they stay integers even where it computes in float."""
-    convolves = op.type == "Convolution" and len(inputs) == 1 and inputs[0].shape[2:] == (1, 1)
-    return convolves and isinstance(op.main, t.Convolution2D) and packing.has_integers(op.main.quanParameter)
+def _keeps_integers(op: t.Op, inputs: Sequence[Value]) -> bool:
+    """Of a layer that stock computes in float. A runtime can multiply integer weights by an input that is on a grid,
+    and reading them is most of a dense layer's work."""
+    if op.type not in _CONVOLUTIONS or len(inputs) != 1 or not isinstance(op.main, t.Convolution2D):
+        return False
+    (x,) = inputs
+    return packing.has_integers(op.main.quanParameter) and (isinstance(x.op, ops.Dequantize) or x.shape[2:] == (1, 1))
 
 
 def _parameters(site: Site) -> tuple[Value, Value]:

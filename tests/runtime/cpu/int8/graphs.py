@@ -48,6 +48,12 @@ def conv(x, outputs, kernel, stride=1, dilation=1, pads="same_upper", groups=1, 
     return op(x, weights(outputs, x.shape[1] // groups, *kernel, **integers), bias(outputs))
 
 
+def pool(kind, window, stride=1, dilation=1, pads="same_upper", **options):
+    count = len(window)
+    geometry = {"strides": (stride,) * count, "dilations": (dilation,) * count, "pads": pads}
+    return ops.Pool(kind=kind, window=window, **geometry, **options)
+
+
 def in_int8(function):
     return lambda *integers: quantize(function(*map(dequantize, integers)))
 

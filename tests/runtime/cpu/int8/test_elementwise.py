@@ -5,7 +5,17 @@ import pytest
 
 from mnnconv.ir import build, ops
 from tests.runtime.cpu.harness import interleaved
-from tests.runtime.cpu.int8.graphs import STEP, computing, conv, dequantize, in_int8, quantize, random_bytes, rounded
+from tests.runtime.cpu.int8.graphs import (
+    STEP,
+    computing,
+    conv,
+    dequantize,
+    in_int8,
+    pool,
+    quantize,
+    random_bytes,
+    rounded,
+)
 from tests.support import randn
 
 
@@ -46,12 +56,6 @@ def test_functions_of_one_byte_are_one_table(check):
             assert check(in_int8(function), q) == ["int8 table"]
     assert check(lambda q: quantize((q.astype(np.float32) - 128) * 0.02), every) == ["int8 table"]
     assert "dequantize" in check(in_int8(lambda x: x * np.float32([[1], [2]])), every)
-
-
-def pool(kind, window, stride=1, dilation=1, pads="same_upper", **options):
-    count = len(window)
-    geometry = {"strides": (stride,) * count, "dilations": (dilation,) * count, "pads": pads}
-    return ops.Pool(kind=kind, window=window, **geometry, **options)
 
 
 @pytest.mark.parametrize("kind", ["max", "average"])

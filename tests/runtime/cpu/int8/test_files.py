@@ -9,7 +9,7 @@ from mnnconv.ir import Const, build, ops
 from mnnconv.runtime.cpu import CpuBackend
 from mnnconv.runtime.executor import Executor
 from tests.runtime.cpu.harness import check, trace
-from tests.runtime.cpu.int8.graphs import bias, conv, rounded, weights
+from tests.runtime.cpu.int8.graphs import bias, conv, pool, rounded, weights
 from tests.support import assert_close, randn
 from tests.support.data import manifest, manifest_inputs
 
@@ -30,8 +30,7 @@ def test_rounding_that_a_file_spells_out_and_a_float_classifier(tmp_path):
     def network(x):
         x = rounded(conv(rounded(x), 8, (1, 1)))
         joined = rounded(build.concat([x, rounded(conv(x, 292, (1, 1)), 0, 2**-4)], 1), -3)
-        pool = ops.Pool(kind="max", window=(2, 2), strides=(2, 2), dilations=(1, 1), pads="same_upper")
-        return conv(ops.Reduce("mean", (2, 3), True)(pool(joined)), 10, (1, 1))
+        return conv(ops.Reduce("mean", (2, 3), True)(pool("max", (2, 2), 2)(joined)), 10, (1, 1))
 
     x = randn(1, 3, 4, 4)
     graph = trace(network, x)

@@ -13,7 +13,8 @@ import numpy as np
 from benchmarks import engines, networks
 from benchmarks.race import header, machine, race, row
 
-ROUNDS = 9
+ROUNDS = 15
+MEASURES = ("loading, ms", "to the first result, ms", "added memory, MB")
 IMAGE = np.random.default_rng(0).standard_normal((1, 224, 224, 3), np.float32)
 
 
@@ -47,7 +48,7 @@ def resident_megabytes():
 
 
 def load(engine, path):
-    """Loading is the time to the first result less that of a later run, as engines put off work until then."""
+    """The MEASURES. Engines put off work until the first run, so loading is the time to its end, less a later run."""
     if engine is engines.ours:
         import mnnconv.runtime.cpu
         import mnnconv.runtime.session  # noqa: F401
@@ -58,7 +59,8 @@ def load(engine, path):
     run({"input": IMAGE})
     first = time.perf_counter()
     run({"input": IMAGE})
-    return 1000 * ((first - start) - (time.perf_counter() - first)), resident_megabytes() - before
+    later = time.perf_counter() - first
+    return 1000 * (first - start - later), 1000 * (first - start), resident_megabytes() - before
 
 
 def main():
@@ -72,7 +74,7 @@ def main():
         times = race(exports, lambda name: {"input": images[name]}, tolerance=None)
     print(f"MobileNetV2, one thread, medians, {machine()}\n")
     header("", "mnnconv", "LiteRT", "ratio")
-    for i, measure in enumerate(["loading, ms", "added memory, MB"]):
+    for i, measure in enumerate(MEASURES):
         ours, theirs = (statistics.median(results[j][i] for results in rounds) for j in (0, 1))
         row(measure, ours, theirs, ours / theirs)
     print(f"\nA run takes {times['keras']:.2f} ms from Keras and {times['onnx']:.2f} ms from ONNX.")

@@ -82,14 +82,19 @@ def _serve(pipe, contender, inputs):
 def machine():
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
-    model = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
-    return f"{model}, {os.cpu_count()} cores"
+    facts = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    family = f" (family {facts['cpu family']})" if "cpu family" in facts else ""  # a virtual machine's name is vague
+    return f"{facts.get('model name', platform.machine())}{family}, {os.cpu_count()} cores"
+
+
+def number(value):
+    """With three significant digits, or as a whole number from 100 on."""
+    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
 def row(*cells):
-    """One line of a Markdown table. Floats get three significant digits."""
-    texts = (f"{cell:.0f}" if cell >= 100 else f"{cell:#.3g}" for cell in cells if isinstance(cell, float))
-    print("|", " | ".join(next(texts) if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
+    """One line of a Markdown table."""
+    print("|", " | ".join(number(cell) if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
 
 
 def header(*titles):

@@ -75,7 +75,7 @@ class Table:
         Table.named[cls.__name__] = cls
 
     def __init__(self, **present: Any) -> None:
-        vars(self).update(present)
+        self.__dict__ = present
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"

@@ -50,6 +50,11 @@ def partition(graph: Graph, backends: Sequence[Backend]) -> tuple[list[Piece], P
             waiting[node] = None
         else:
             homes[node] = assign(node, backends)
+    if waiting:  # integer weights wait with their layers
+        read = {x.node for node in homes for x in node.inputs}
+        weights = [node for node in homes if _unpacks(node) and node not in read]
+        homes = {node: home for node, home in homes.items() if node not in weights}
+        waiting = dict.fromkeys(weights) | waiting
     hybrid = backends and isinstance(backends[0], Accelerator)
     stages = _hybrid(homes, backends) if hybrid else _dequantizing_late(_staged(homes))
 
@@ -83,6 +88,10 @@ def _staged(homes: Homes, first: Backend | None = None) -> list[Stage]:
         stages[stage][1].append(node)
         stage_of[node] = stage
     return [stage for stage in stages if stage[1]]
+
+
+def _unpacks(node: Node) -> bool:
+    return isinstance(node.op, ops.Dequantize) and node.output.fixed
 
 
 def _dequantizing_late(stages: list[Stage]) -> list[Stage]:

@@ -65,6 +65,17 @@ def test_a_layer_after_a_numpy_op_still_gets_its_integers():
     assert {"numpy", "int8 gemm to float"} <= {timing.kernel for timing in timings}
 
 
+def test_so_does_a_layer_whose_shape_depends_on_values():
+    def network(x):
+        rows = ops.Gather(0)(x, ops.NonZero()(x.slice(1, 0, 1).reshape(-1)).reshape(-1))
+        return ops.Dense()(rounded(rows), weights(5, 8), bias(5))
+
+    x, timings = np.maximum(randn(9, 8), 0), []
+    graph = trace(network, x)
+    assert_close(*Executor(graph, [CpuBackend()]).run([x], timings), *graph.eval([x]), 0)
+    assert "int8 gemm to float" in [timing.kernel for timing in timings]
+
+
 def test_plans_share_packed_weights():
     w, offsets, backend = weights(5, 8), Const(bias(5)), CpuBackend()
     sizes = []

@@ -73,16 +73,16 @@ def test_depthwise(check):
     check(in_int8(lambda x: conv(x, 6, (3, 3), groups=6)), random_bytes(1, 6, 5, 7))
 
 
-@pytest.mark.parametrize("groups", [1, 4, 20])
-def test_weights_with_zero_points(check, groups):
+@pytest.mark.parametrize(("groups", "kernel"), [(1, (3, 3)), (4, (3, 3)), (20, (3, 3)), (20, (5, 2))], ids=str)
+def test_weights_with_zero_points(check, groups, kernel):
     for dtype, zero in ((np.uint8, 128), (np.uint8, 121), (np.uint8, 0), (np.int8, np.arange(20) * 13 - 128)):
 
         def layer(q, dtype=dtype, zero=zero):
-            y = conv(dequantize(q, -100), 20, (3, 3), groups=groups, dtype=dtype, zero=zero)
+            y = conv(dequantize(q, -100), 20, kernel, groups=groups, dtype=dtype, zero=zero)
             return quantize(y, scale=4 * STEP, dtype=dtype)
 
-        (kernel,) = computing(check(layer, random_bytes(1, 20, 5, 6, dtype=dtype)))
-        assert kernel.startswith("int8")
+        (step,) = computing(check(layer, random_bytes(1, 20, 5, 6, dtype=dtype)))
+        assert step.startswith("int8")
 
 
 def test_extreme_bytes_do_not_saturate(check):

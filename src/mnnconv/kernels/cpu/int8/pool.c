@@ -18,8 +18,8 @@ INLINE void highest(const byte *x, cells in, byte *y, isize n) {
 }
 
 INLINE void average(const int8_pool_arguments *p, const byte *x, cells in, float count, isize offset, isize n) {
-  vi total[4], cell[4];
-  UNROLL for (int v = 0; v < 4; v++) total[v] = (vi){0} - (int32_t)(imax(0, in.lines) * imax(0, in.columns) * p->x_zero);
+  const vi start = (vi){0} - (int32_t)(imax(0, in.lines) * imax(0, in.columns) * p->x_zero);
+  vi total[4] = {start, start, start, start}, cell[4];
   for (isize i = 0; i < in.lines; i++)
     for (isize j = 0; j < in.columns; j++) {
       load_strip(cell, x + i * in.line_stride + j * in.column_stride, n);
@@ -38,8 +38,9 @@ static void int8_pool(const int8_pool_arguments *p, isize begin, isize end, work
     for (isize column = 0; column < p->across.output; column++, offset += p->y_spacing.pixel) {
       const cells in = cells_under(&p->down, &p->across, &p->x_spacing, line, column);
       const byte *x = p->x + image * p->x_spacing.image + in.start;
-      if (!p->down_counts) EACH_STRIP(p->channels, highest(x + at, in, (byte *)p->y + offset + at, n));
-      else EACH_STRIP(p->channels, average(p, x + at, in, p->down_counts[line] * p->across_counts[column], offset + at, n));
+      const float count = p->down_counts ? p->down_counts[line] * p->across_counts[column] : 0;
+      if (p->down_counts) EACH_STRIP(p->channels, average(p, x + at, in, count, offset + at, n));
+      else EACH_STRIP(p->channels, highest(x + at, in, (byte *)p->y + offset + at, n));
     }
   }
 }

@@ -8,8 +8,8 @@
 /* Results are clipped. Unless they are to be `floats`, they count steps: they are rounded, and `zero` is added. */
 RECORD(rounding, float low, high; isize zero, floats;);
 
-/* Per channel: a sum begins at `start`, which takes away the input's zero point, and its result is sum * scale + offset.
-   Each may be read up to a vector beyond its end. */
+/* Per channel: a sum begins at `start`, which takes away the input's zero point, and its result is
+   sum * scale + offset. Each may be read up to a vector beyond its end. */
 RECORD(scaling, const int32_t *start; const float *scale, *offset;);
 
 /* (a - a_zero) * a_scale + (b - b_zero) * b_scale, for the integers a and b. `offset` is that where both are 0. */

@@ -21,12 +21,13 @@ def emit(b: Builder, conv: Convolution, w: Weights, y: Tensor, zero: np.ndarray,
     machine, (height, width) = b.machine, conv.kernel
     x = conv.x if conv.x.adjacent and conv.x.strides[2] >= 0 else relaid(b, conv.x)
     bands = math.ceil(height / QUAD)
-    layout, weights = w.pack(
+    layout, packed, _ = w.pack(
         b,
         "columns of taps",
         lambda steps: steps.reshape(1, channels, height, width).swapaxes(2, 3),
-        np.array(list(np.ndindex(width, bands))),
+        width * bands,
         lambda depth: Panels(machine, depth, channels, machine.lanes),
+        whole=True,
     )
     b.call(
         "int8_depthwise",
@@ -36,7 +37,8 @@ def emit(b: Builder, conv: Convolution, w: Weights, y: Tensor, zero: np.ndarray,
         padding=Tensor.of(np.full((x.shape[2] - 1) * x.strides[2] + max(channels, QUAD), zero)),
         down=conv.window(0),
         across=conv.window(1),
+        w=packed,
+        depth=layout.depth,
         **image_arguments(x, y),
-        **weights,
         **settings,
     )

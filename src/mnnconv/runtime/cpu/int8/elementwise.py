@@ -17,7 +17,7 @@ from mnnconv.runtime.planning.layer import NO_CLIP
 from mnnconv.runtime.planning.tensor import Tensor
 from mnnconv.runtime.planning.views import leading_order, relaid
 
-ADD, SUBTRACT, MULTIPLY = map(ops.Binary, ("add", "sub", "mul"))
+ADD, SUBTRACT, MULTIPLY = ops.Binary("add"), ops.Binary("sub"), ops.Binary("mul")
 
 
 def quantize(flow: Flow, ending: Ending, b: Builder) -> str:

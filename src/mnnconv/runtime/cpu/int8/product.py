@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def emit(b: Builder, x: Tensor, w: Weights, y: Tensor, groups: int, settings: di
         return steps.transpose(0, *(1 + axis for axis in order)).reshape(groups, columns, -1, run)
 
     form = ("quads", groups, bundle, order, run)
-    layout, weights = w.pack(b, form, arrange, offsets, lambda depth: gemm.Panels.of(machine, depth, columns))
+    layout, packed, places = w.pack(b, form, arrange, len(offsets), partial(gemm.Panels.of, machine, columns=columns))
 
     pixels, strides, rows = nest(merge_axes(x.shape[:outer], x.strides[:outer]) or [[1, 0]], "x_pixel_strides")
     row_quads = min(layout.depth, max(1, x.buffer.size // QUAD // (rows * groups)))  # windows overlap
@@ -56,8 +57,11 @@ def emit(b: Builder, x: Tensor, w: Weights, y: Tensor, groups: int, settings: di
         groups * max(rows, 4) * (layout.depth + 4) * machine.vectors(columns) / 2,
         scratch=8 * ROW_UNIT * math.ceil(units / blocks),
         x=x,
+        depth_offsets=Tensor.of(offsets[places].astype(np.int32)),
         pixels=pixels,
         x_group_stride=inputs * x.strides[-1],
+        w=packed,
+        depth=layout.depth,
         columns=columns,
         panel=layout.panel,
         streamed=not layout.stays_cached or groups > 1,
@@ -67,7 +71,6 @@ def emit(b: Builder, x: Tensor, w: Weights, y: Tensor, groups: int, settings: di
         rows=rows,
         row_blocks=blocks,
         panels_first=panels_first,
-        **weights,
         **strides,
         **settings,
     )

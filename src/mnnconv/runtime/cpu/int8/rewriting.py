@@ -22,6 +22,7 @@ from mnnconv.schema.int8.choosing import REARRANGING, moves
 from mnnconv.schema.int8.grid import Grid
 
 _EVERY_BYTE = np.arange(256, dtype=U8)
+_MAX_HOIST = 16  # ops that a Quantize moves past, which bounds the recursion
 
 
 def in_bytes(graph: Graph, machine: Machine) -> Graph:
@@ -79,19 +80,19 @@ def _converted(q: Value, dtype: np.dtype) -> Value:
     return _hoisted(q, lambda source: _looked_up(source, table))
 
 
-def _hoisted(x: Value, function: Callable[[Value], Value]) -> Value:
+def _hoisted(x: Value, function: Callable[[Value], Value], reach: int = _MAX_HOIST) -> Value:
     """An element-wise `function` of `x`, applied ahead of the ops that only arrange the elements of `x`."""
-    if not isinstance(x.op, (*REARRANGING, ops.Concat)) or x.uses > 1 or x.fixed:
+    if not reach or not isinstance(x.op, (*REARRANGING, ops.Concat)) or x.uses > 1:
         return function(x)
     data = x.inputs[x.op.data]
     if any(part.fixed for part in data):
         return function(x)
-    return x.op(*(_hoisted(part, function) for part in data), *x.inputs[len(data) :])
+    return x.op(*(_hoisted(part, function, reach - 1) for part in data), *x.inputs[len(data) :])
 
 
 def _looked_up(q: Value, table: np.ndarray) -> Value:
     if isinstance(q.op, Lookup):
-        q, table = q.inputs[0], q.op.eval(np.asarray(constant(q.inputs[1])), table)
+        q, table = q.inputs[0], table[np.asarray(constant(q.inputs[1])).view(U8)]
     unchanged = table.dtype == q.dtype and np.array_equal(table.view(U8), _EVERY_BYTE)
     return q if unchanged else Lookup()(q, table)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -51,28 +50,27 @@ class Weights:
         b: Builder,
         form: Hashable,
         arrange: Callable[[np.ndarray], np.ndarray],
-        offsets: np.ndarray,
+        depth: int,
         panels: Callable[[int], Panels],
-    ) -> tuple[Panels, dict[str, Any]]:
-        """The layout, which `panels` gives for a depth, and the kernel's `w`, `depth_offsets` and `depth`.
+        whole: bool = False,
+    ) -> tuple[Panels, Tensor, np.ndarray]:
+        """The layout, which `panels` gives for a depth; the packed weights; and which quad of the input each meets.
 
-        `arrange`, which `form` names, turns `steps` into [groups, columns, runs, the taps of a run]. Each run is cut
-        into quads, which have these `offsets`.
+        `arrange`, which `form` names, turns `steps` into [groups, columns, runs, the taps of a run]. The runs are cut
+        into `depth` quads in all, to which `_quads` may add some.
         """
 
         @cache
         def quads() -> tuple[np.ndarray, np.ndarray]:
-            return _quads(arrange(self.steps()))
+            return _quads(arrange(self.steps()), whole)
 
         def fill(script: Script, data: Tensor) -> None:
             layout.fill(script, Tensor.of(quads()[0]).move(1, -1), data, batch_rank=1)
 
-        if not self.symmetric:
-            offsets = offsets[quads()[1]]
-        layout = panels(len(offsets))
-        groups = self.integers.array.shape[self.axis] // layout.columns
-        data = b.prepare([b[self.integers], b[self.zero]], (form, self.axis), groups * layout.size, fill)
-        return layout, {"w": data, "depth_offsets": Tensor.of(offsets.astype(I32)), "depth": layout.depth}
+        places = np.arange(depth) if self.symmetric else quads()[1]
+        layout = panels(len(places))
+        size = self.integers.array.shape[self.axis] // layout.columns * layout.size
+        return layout, b.prepare([b[self.integers], b[self.zero]], (form, self.axis), size, fill), places
 
     def scaling(self, b: Builder, x: Bytes, bias: np.ndarray | float, step: float) -> dict[str, Tensor]:
         """A C `scaling` for results that count in steps of `step`."""
@@ -93,10 +91,11 @@ class Weights:
         return {name: data.slice(0, i * pitch, None) for i, name in enumerate(("start", "scale", "offset"))}
 
 
-def _quads(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _quads(runs: np.ndarray, whole: bool) -> tuple[np.ndarray, np.ndarray]:
     """[groups, columns, quads] as int32, and which quad of the input each meets.
 
-    Steps from a zero point may not fit in a byte. A quad that has such a one comes again, with what is left of it.
+    Steps from a zero point may not fit in a byte. A quad that has such a one comes again, with what is left of it;
+    if `whole`, all the others come again too.
     """
     *outer, length = runs.shape
     if length % QUAD:
@@ -106,8 +105,8 @@ def _quads(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     while left.dtype != I8 and left.size:
         parts.append(left.clip(-128, 127).astype(I8))
         left = left - parts[-1]
-        again = left.any((0, 1, 3))
+        again = left.any((0, 1, 3)) | (whole and left.any())
         left = left[:, :, again]
         places.append(places[-1][again])
-    whole = np.ascontiguousarray(np.concatenate(parts, 2) if parts else left)
-    return whole.view(I32)[..., 0], np.concatenate(places)
+    joined = np.ascontiguousarray(np.concatenate(parts, 2) if parts else left)
+    return joined.view(I32)[..., 0], np.concatenate(places)

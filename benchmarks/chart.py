@@ -23,7 +23,8 @@ def draw(title, panels):
         for i, name in enumerate(networks):
             longest = max(panel[name][engine] for panel in panels.values() for engine in COLOURS)
             parts += _group(left, TOP + GROUP * i, table[name], BARS / longest)
-    frame = f'viewBox="0 0 {width} {height}" width="{width}" role="img" font-family="sans-serif" fill="#1f2328"'
+    size = f'viewBox="0 0 {width} {height}" width="{width}" height="{height}"'
+    frame = f'{size} role="img" font-family="sans-serif" fill="#1f2328"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {frame}>', *parts, "</svg>\n"])
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -84,7 +85,8 @@ def total(dims: Iterable[Dim]) -> Dim:
 
 def agree(what: str, *dims: Dim) -> Dim:
     """The one size that `dims` must all be."""
-    sizes = {dim for dim in dims if dim is not None}
+    sizes: set[Any] = set(dims)
+    sizes.discard(None)
     if len(sizes) > 1:
         raise ShapeError(f"{what} differ: {' and '.join(map(str, sorted(sizes)))}")
     return sizes.pop() if sizes else None

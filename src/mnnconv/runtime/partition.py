@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
+from operator import attrgetter
 
 from mnnconv.ir import Composite, Const, Graph, Node, Value, ancestors, ops, replay, rewrite
 from mnnconv.runtime.accelerator import Accelerator
 from mnnconv.runtime.backend import Backend
+
+_shape = attrgetter("shape")
 
 Homes = dict[Node, Backend | None]
 Stage = tuple[Backend | None, list[Node]]
@@ -78,6 +81,8 @@ def computes(node: Node) -> bool:
 
 
 def _staged(homes: Homes, first: Backend | None = None) -> list[Stage]:
+    if len(backends := set(homes.values())) == 1:
+        return [(backends.pop(), list(homes))]
     stages: list[Stage] = [(first, [])] if first else []
     stage_of: dict[Node | None, int] = {}
     for node, backend in homes.items():
@@ -141,22 +146,21 @@ def _static(node: Node) -> bool:
 
 
 def assign(node: Node, backends: Sequence[Backend]) -> Backend | None:
-    if not all(all(t.shape) for t in (*node.types, *node.inputs)):  # a size is unknown, or zero
-        return None
-    return next((backend for backend in backends if backend.supports(node)), None)
+    if all(map(all, map(_shape, (*node.types, *node.inputs)))):  # no size is unknown, or zero
+        for backend in backends:
+            if backend.supports(node):
+                return backend
+    return None
 
 
 def _cut(nodes: Sequence[Node], makes: Sequence[Value], backend: Backend | None) -> Piece:
     inside = set(nodes)
-    used = [*(x for node in nodes for x in node.inputs), *makes]
-    mapping = {x: x if x.node is None else Value(x.type, x.name) for x in used if _crosses(x, inside)}
+    used = [x for node in nodes for x in node.inputs] + list(makes)
+    crossing = [x for x in used if x.node not in inside and not isinstance(x, Const)]
+    mapping = {x: x if x.node is None else Value(x.type, x.name) for x in crossing}
     reads, inputs = tuple(mapping), tuple(mapping.values())
     for x, stand_in in mapping.items():
         stand_in.partial = x.partial
     if inputs != reads:
         replay(nodes, mapping)
     return Piece(Graph.positional(inputs, [mapping.get(y, y) for y in makes]), reads, tuple(makes), backend)
-
-
-def _crosses(x: Value, inside: set[Node]) -> bool:
-    return not isinstance(x, Const) and x.node not in inside

@@ -48,7 +48,8 @@ class Windowed(Op):
 
     def _positions(self, sizes: Dims, kernel: Sequence[int], ceil: bool = False) -> Dims:
         result: list[Dim] = []
-        for axis, (n, stride, extent) in enumerate(zip(sizes, self.strides, self.extents(kernel), strict=True)):
+        for axis, n in enumerate(sizes):
+            stride, extent = self.strides[axis], (kernel[axis] - 1) * self.dilations[axis] + 1
             if n is None or isinstance(self.pads, str):
                 result.append(None if n is None else -(-n // stride))
                 continue

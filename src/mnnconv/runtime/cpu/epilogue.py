@@ -24,9 +24,12 @@ class Epilogue:
         """`channels` is the axis of the layer's output that the kernel sees last."""
         clip = layer.clip
         fields: dict[str, Any] = {"low": clip.low, "high": clip.high, "function": layer.function, "alpha": layer.alpha}
-        for name, value in zip(("bias", "slope", "scale", "shift"), (bias, layer.slope, *layer.affine), strict=False):
-            if value:
-                fields[name] = adjacent(b, b[value])
+        if bias:
+            fields["bias"] = adjacent(b, b[bias])
+        if layer.slope:
+            fields["slope"] = adjacent(b, b[layer.slope])
+        if layer.affine:
+            fields["scale"], fields["shift"] = (adjacent(b, b[value]) for value in layer.affine)
         if not layer.residual:
             return Epilogue(fields)
         return Epilogue(fields, adjacent(b, b[layer.residual].broadcast(layer.output.type.sizes).move(channels, -1)))

@@ -77,10 +77,11 @@ class Script:
         scratch = max((command.scratch for command in self.commands), default=0)
         calls = []
         for command in self.commands:
-            pointers = [
-                (position, _target(tensor.buffer), offsets.get(tensor.buffer, 0) + tensor.offset * tensor.itemsize)
-                for position, tensor in command.pointers
-            ]
+            pointers: list[tuple[int, Any, int]] = []
+            for position, tensor in command.pointers:
+                buffer = tensor.buffer
+                target = buffer.slot if buffer.array is None else buffer.array
+                pointers.append((position, target, offsets.get(buffer, 0) + tensor.offset * tensor.itemsize))
             space = (size, scratch if command.scratch else 0)
             calls.append(Call(command.kernel, command.arguments, pointers, command.items, command.tasks, *space))
         return calls, size + scratch * self.machine.threads
@@ -105,7 +106,3 @@ class Script:
                 lifetimes.append(Lifetime(buffer.size, born, last[buffer]))
         offsets, size = place(lifetimes, ALIGNMENT)
         return {buffer: offsets[index] for buffer, index in places.items()}, size
-
-
-def _target(buffer: Buffer) -> Any:
-    return buffer.slot if buffer.array is None else buffer.array

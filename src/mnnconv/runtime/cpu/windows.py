@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 from mnnconv.ir import ops
 from mnnconv.runtime.cpu.builder import Builder
@@ -39,7 +40,7 @@ class Convolution:
         assert isinstance(op, ops.Conv)
         source, weights, bias = layer.node.inputs
         x, w = x or b[source].move(1, -1), b[weights].move(1, -1)
-        pads = tuple([before for before, _ in op.explicit_pads(x.shape[1:-1], w.shape[1:-1])])
+        pads = tuple(map(itemgetter(0), op.explicit_pads(x.shape[1:-1], w.shape[1:-1])))
         batch, channels, *sizes = layer.output.type.sizes
         post = Epilogue.of(b, layer, bias, channels=1)
         return Convolution(x, w, (batch, *sizes, channels), op.strides, op.dilations, pads, op.groups, post)

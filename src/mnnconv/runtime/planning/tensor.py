@@ -145,14 +145,17 @@ def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[list[int]]
     Each loop is its extent followed by its stride in each view. The innermost comes first. Views may have more axes.
     """
     loops: list[list[int]] = []
-    continued = None
+    inner = 0  # the axis before, or any while there is none
     for axis in reversed(range(len(shape))):
         if (extent := shape[axis]) == 1:
             continue
-        steps = [view[axis] for view in strides]
-        if steps == continued:
+        loop, continues = [extent], bool(loops)
+        for view in strides:
+            loop.append(view[axis])
+            continues = continues and view[axis] == view[inner] * shape[inner]
+        if continues:
             loops[-1][0] *= extent
         else:
-            loops.append([extent, *steps])
-        continued = [step * extent for step in steps]
+            loops.append(loop)
+        inner = axis
     return loops

@@ -94,8 +94,8 @@ def supports(node: Node) -> bool:
     entry = ENTRIES.get(type(node.op))
     if entry is None or not {x.dtype for x in node.inputs[node.op.data]}.issubset(entry.dtypes):
         return False
-    shapes = [t.shape for t in (*node.inputs, *node.types)]
-    fits = max(map(len, shapes)) <= MAX_RANK and max(map(math.prod, shapes)) <= INT_MAX  # type: ignore[arg-type]
+    shapes = [x.type.sizes for x in node.inputs] + [t.sizes for t in node.types]
+    fits = max(map(len, shapes)) <= MAX_RANK and max(map(math.prod, shapes)) <= INT_MAX
     return fits and all(x.dtype in ANY or isinstance(x, Const) for x in node.inputs) and entry.condition(node)
 
 

@@ -39,7 +39,7 @@ def beside(model: PathLike, name: str) -> Path:
     In a cache, a model and its weights are both links into one store, which then is the model's folder too.
     """
     path = Path(model).parent / name
-    folders = os.path.realpath(Path(model).parent), Path(os.path.realpath(model)).parent
+    folders = Path(os.path.realpath(Path(model).parent)), Path(os.path.realpath(model)).parent
     if "\0" in name or not any(map(Path(os.path.realpath(path)).is_relative_to, folders)):
         raise InvalidModelError(f"the weight file {name!r} is outside the model's folder")
     if not os.path.isfile(path):  # noqa: PTH113, as Path.is_file raises for a name that is too long

@@ -59,11 +59,11 @@ class Windowed(Op):
             result.append(count - 1 if ceil and (count - 1) * stride >= n + before else count)
         return tuple(result)
 
-    def _taps(self, kernel: Sequence[int], counts: Sequence[int]) -> Iterator[tuple[tuple[int, ...], tuple]]:
-        """Each cell of the kernel, and the index of what it meets in a padded array at `counts` positions."""
+    def _taps(self, kernel: Sequence[int], counts: Sequence[int]) -> Iterator[tuple[tuple, tuple]]:
+        """The index of each cell of the kernel, and of what it meets in a padded array at `counts` positions."""
         for cell in itertools.product(*map(range, kernel)):
             axes = zip(cell, self.dilations, self.strides, counts, strict=True)
-            yield cell, (..., *(slice(k * d, k * d + (n - 1) * s + 1, s) for k, d, s, n in axes))
+            yield (..., *cell), (..., *(slice(k * d, k * d + (n - 1) * s + 1, s) for k, d, s, n in axes))
 
 
 def _padded(x: np.ndarray, pads: Sequence[tuple[int, int]], fill: float = 0) -> np.ndarray:
@@ -102,7 +102,7 @@ class Conv(Windowed):
         grouped = w.reshape(self.groups, -1, *w.shape[1:])
         y = np.zeros((batch, self.groups, grouped.shape[1], math.prod(counts)), F32)
         for cell, index in self._taps(kernel, counts):
-            tap = np.ascontiguousarray(grouped[:, :, :, *cell])
+            tap = np.ascontiguousarray(grouped[cell])
             seen = x[index].reshape(batch, self.groups, w.shape[1], y.shape[3])
             y += tap * seen if w.shape[1] == 1 else tap @ seen
         return _finish(y.reshape(batch, len(w), *counts), bias, self.act)
@@ -139,7 +139,7 @@ class ConvTranspose(Windowed):
         grouped = w.reshape(self.groups, -1, *w.shape[1:]).swapaxes(1, 2)
         x = x.reshape(batch, self.groups, len(w) // self.groups, math.prod(counts))
         for cell, index in self._taps(kernel, counts):
-            y[index] += (np.ascontiguousarray(grouped[:, :, :, *cell]) @ x).reshape(batch, len(bias), *counts)
+            y[index] += (np.ascontiguousarray(grouped[cell]) @ x).reshape(batch, len(bias), *counts)
         kept = (slice(before, n - after) for n, (before, after) in zip(y.shape[2:], self.pads, strict=True))
         return _finish(y[:, :, *kept], bias, self.act)
 

@@ -6,16 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from mnnconv.ir import BOOL, F32, I8, I32, Const, Node, ops
+from mnnconv.ir import BOOL, F32, I8, Const, Node, ops
 from mnnconv.runtime.opencl.builder import Builder
 from mnnconv.runtime.opencl.script import NO_CLIP, walk
+from mnnconv.runtime.planning.elementwise import along, elementwise_layer, operation_of
 from mnnconv.runtime.planning.flow import Flow, Step
-from mnnconv.runtime.planning.layer import Layer, follow, function_of
+from mnnconv.runtime.planning.layer import Layer
 from mnnconv.runtime.planning.tensor import Tensor
-from mnnconv.runtime.planning.views import leading_order, scalar
+from mnnconv.runtime.planning.views import leading_order
 
-_NAMES = {"min": "lower", "max": "higher"}
-_POWERS = {2.0: "square", -1.0: "reciprocal"}
+_NAMES = {"keep": "float", "min": "lower", "max": "higher"}
 
 
 def can_compute(node: Node) -> bool:
@@ -23,52 +23,15 @@ def can_compute(node: Node) -> bool:
 
 
 def elementwise(flow: Flow, node: Node) -> Step[Builder]:
-    match node.op, node.inputs:
-        case ops.Binary("pow"), [x, Const(power)] if power.size == 1 and power.item() in _POWERS:
-            layer = Layer([node], node.output, function=_POWERS[power.item()])
-        case ops.Clip() as clip, _:
-            layer = Layer([node], node.output, clip=clip)
-        case op, [x] if x.dtype == F32 and (function := function_of(op)):
-            layer = Layer([node], node.output, function=function[0], alpha=function[1])
-        case ops.Select(), _:
-            layer = Layer([node], node.output)
-        case _:
-            layer = follow(flow, node)
+    layer = elementwise_layer(flow, node)
     return Step(layer.nodes, partial(_emit, layer))
 
 
 def _emit(layer: Layer, b: Builder) -> str:
-    name, operands = _operation(layer, b)
+    name, operands = operation_of(layer, b)
     y = b.output(layer.output, leading_order(layer.output.type.sizes, operands))
-    b.compute(name, operands, y, layer.clip, layer.function, layer.alpha)
+    b.compute(_NAMES.get(name, name), operands, y, layer.clip, layer.function, layer.alpha)
     return layer.describe("element-wise")
-
-
-def _along(vector: Tensor, axis: int | None, rank: int) -> Tensor:
-    return vector if axis is None else vector.split(0, vector.size, *[1] * (rank - axis - 1))
-
-
-def _operation(layer: Layer, b: Builder) -> tuple[str, list[Tensor]]:
-    """The kernel's name for a layer's first node, and its operands."""
-    node, dtype = layer.node, layer.node.inputs[0].dtype
-    x, *others = (b[value] for value in node.inputs)
-    match node.op:
-        case ops.Select():
-            return "select", [x, *others]
-        case ops.PerChannel(axis) as op:
-            vectors = [_along(vector, axis, x.rank) for vector in others]
-            return "prelu" if isinstance(op, ops.PRelu) else "multiply_add", [x, *vectors]
-        case ops.Binary("pow") if layer.function != "identity" and not layer.stages:
-            return "float", [x]
-        case ops.Binary(kind):
-            return ("" if dtype == F32 else "int_") + _NAMES.get(kind, kind), [x, *others]
-        case ops.Unary("not"):
-            return "int_xor", [x, scalar(1 if dtype == BOOL else -1, I32)]
-        case ops.Unary("neg" | "square" as kind) if dtype != F32:
-            return "int_mul", [x, x if kind == "square" else scalar(-1, I32)]
-        case ops.Unary(kind) if dtype != F32:
-            return f"int_{kind}", [x]
-    return "float", [x]
 
 
 def cast(node: Node, b: Builder) -> str:
@@ -87,7 +50,7 @@ def quantization(node: Node, b: Builder) -> str:
     op, integers = node.op, node.inputs[2].dtype
     assert isinstance(op, ops.Quantize | ops.Dequantize)
     x, *parameters = (b[value] for value in node.inputs)
-    operands = [x, *(_along(parameter, op.axis, x.rank) for parameter in parameters)]
+    operands = [x, *(along(parameter, op.axis, x.rank) for parameter in parameters)]
     name, clip = "dequantize", NO_CLIP
     if isinstance(op, ops.Quantize):
         name, clip = "quantize", ops.Clip(np.iinfo(integers).min, np.iinfo(integers).max)

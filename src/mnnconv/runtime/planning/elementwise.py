@@ -25,6 +25,11 @@ def elementwise_layer(flow: Flow, node: Node) -> Layer:
     return follow(flow, node)
 
 
+def along(vector: Tensor, axis: int | None, rank: int) -> Tensor:
+    """A vector that broadcasts along one axis of a tensor of that rank. With no axis it is one number."""
+    return vector if axis is None else vector.split(0, vector.size, *[1] * (rank - axis - 1))
+
+
 def operation_of(layer: Layer, b: Views) -> tuple[str, list[Tensor]]:
     """The name of a layer's operation, and its operands. "keep" passes its one operand on."""
     node = layer.node
@@ -34,7 +39,7 @@ def operation_of(layer: Layer, b: Views) -> tuple[str, list[Tensor]]:
         case ops.Select():
             return "select", [x, *others]
         case ops.PerChannel(axis) as op:
-            vectors = [v.split(0, v.size, *[1] * (x.rank - axis - 1)) for v in others]
+            vectors = [along(vector, axis, x.rank) for vector in others]
             return "prelu" if isinstance(op, ops.PRelu) else "multiply_add", [x, *vectors]
         case ops.Binary("pow") if layer.function != "identity" and not layer.stages:
             return "keep", [x]

@@ -89,3 +89,8 @@ def test_wrong_files(tmp_path):
         path.write_bytes(content)
         with pytest.raises(InvalidModelError, match=words):
             Inputs([("left", path)]).make(graph)
+
+
+def test_a_guessed_scalar_is_announced(caplog):
+    Inputs(ranges={"given": (3, 3)}).make(passing(value("x", 2), value("min_size"), value("given")))
+    assert caplog.messages == ["input 'min_size' is taken to be 0.5; --range NAME:VALUE sets it"]

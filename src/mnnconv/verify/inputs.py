@@ -104,7 +104,10 @@ class Inputs:
         general = self.ranges.get("") if x.dtype.kind == "f" or len(graph.inputs) == 1 else None
         if bounds := self.ranges.get(x.name, general):
             return guessing.uniform(x.dtype, shape, bounds, rng)
-        return guessing.guess_values(graph, x, shape, floats, rng)
+        guess = guessing.guess_values(graph, x, shape, floats, rng)
+        if not shape:  # a scalar is a setting, and a wrong one can make a model do nothing, or run for hours
+            log.warning("input %r is taken to be %s; --range NAME:VALUE sets it", x.name, guess)
+        return guess
 
 
 def _is_image(path: Path) -> bool:

@@ -117,3 +117,8 @@ def test_common_transposes_cost_no_extra_op(view, perm):
 @pytest.mark.parametrize(("mode", "sizes"), [("linear", [1, 2, 2, 2, 3]), ("cubic", [1, 2, 1, 5])])
 def test_a_resize_that_reads_each_cell_once_is_no_identity(mode, sizes):
     check_op("Resize", randn(1, 2, *[4] * (len(sizes) - 2)), None, None, sizes, mode=mode)
+
+
+def test_a_transposed_convolution_of_an_empty_axis_gives_its_bias():
+    op, bias = ops.ConvTranspose(strides=(2,), dilations=(1,), pads=((0, 0),), output_pads=(0,)), randn(2)
+    assert op.eval(randn(1, 3, 0), randn(3, 2, 4), bias).tolist() == [[[b, b] for b in bias.tolist()]]

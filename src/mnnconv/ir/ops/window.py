@@ -63,7 +63,7 @@ class Windowed(Op):
         """The index of each cell of the kernel, and of what it meets in a padded array at `counts` positions."""
         for cell in itertools.product(*map(range, kernel)):
             axes = zip(cell, self.dilations, self.strides, counts, strict=True)
-            yield (..., *cell), (..., *(slice(k * d, k * d + (n - 1) * s + 1, s) for k, d, s, n in axes))
+            yield (..., *cell), (..., *(slice(k * d, k * d + n * s, s) for k, d, s, n in axes))
 
 
 def _padded(x: np.ndarray, pads: Sequence[tuple[int, int]], fill: float = 0) -> np.ndarray:

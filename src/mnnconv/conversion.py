@@ -13,6 +13,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mnnconv import passes, schema
 from mnnconv.errors import InvalidModelError, UnsupportedError, UsageError
 from mnnconv.files import PathLike, read_text
@@ -148,6 +150,7 @@ def _size(source: Path) -> int:
     return sum(file.stat().st_size for file in (source.rglob("*") if source.is_dir() else [source]) if file.is_file())
 
 
+@np.errstate(all="ignore")  # a model's NaNs and infinities pass through without warnings
 def write(recipe: Recipe, target: Path, change: Callable[[Graph], Graph] | None = None) -> Product:
     """Follow `recipe`. `change` is applied to the optimised graph; it is the place for compression."""
     framework = detect(recipe.source, recipe.framework)

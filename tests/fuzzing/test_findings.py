@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pytest
 
 import mnnconv
@@ -122,3 +123,18 @@ def test_a_resize_that_reads_each_cell_once_is_no_identity(mode, sizes):
 def test_a_transposed_convolution_of_an_empty_axis_gives_its_bias():
     op, bias = ops.ConvTranspose(strides=(2,), dilations=(1,), pads=((0, 0),), output_pads=(0,)), randn(2)
     assert op.eval(randn(1, 3, 0), randn(3, 2, 4), bias).tolist() == [[[b, b] for b in bias.tolist()]]
+
+
+def test_a_function_body_that_onnx_cannot_build_is_invalid():
+    with pytest.raises(InvalidModelError, match="do not fit the op"):
+        translated(single("Unpack", np.array(3), opset=29, bits=5)[0])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_signalling_nan_among_the_weights_causes_no_warning(tmp_path):
+    nan = np.array([0x7FA00000, 0], np.uint32).view(np.float32).reshape(2, 1, 1)
+    with saved(
+        parse("g (float[1,2,3,3] x) => (y) { c = Conv(x, w) y = Add(c, b) }", w=randn(2, 2, 1, 1), b=nan)
+    ) as path:
+        session = mnnconv.Session(mnnconv.convert(path, tmp_path / "model.mnn").path)
+    assert np.isnan(session.run({"x": randn(1, 2, 3, 3)})["y"]).all((0, 2, 3)).tolist() == [True, False]

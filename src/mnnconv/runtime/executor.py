@@ -54,7 +54,7 @@ class Executor:
     def plan(self, shapes: Sequence[tuple[int, ...]]) -> Plan:
         key = tuple(shapes)
         if (plan := self._plans.pop(key, None)) is None:
-            with collector_paused():
+            with collector_paused(), np.errstate(all="ignore"):
                 plan = Plan(self._specialized(key), self.backends, self._fallbacks)
         self._plans[key] = plan  # a dict keeps its order, so the first is the least recently used
         if len(self._plans) > MAX_PLANS:

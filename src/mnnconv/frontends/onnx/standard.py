@@ -86,7 +86,7 @@ def function_of(node: Node, opset: int, inputs: Sequence[Any], attributes: Mappi
 
 
 def _body(schema: Any, node: Node, opset: int, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> bytes:
-    from onnx import helper
+    from onnx import checker, helper, shape_inference
 
     versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
     version = max((v for v in versions if v <= opset), default=min(versions))
@@ -102,4 +102,7 @@ def _body(schema: Any, node: Node, opset: int, inputs: Sequence[Any], attributes
         helper.make_tensor_type_proto(code_of(x.dtype), x.shape).SerializeToString() if isinstance(x, Value) else b""
         for x in inputs
     ]
-    return schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
+    try:
+        return schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
+    except (RuntimeError, checker.ValidationError, shape_inference.InferenceError) as error:
+        raise InvalidModelError(f"its inputs or attributes do not fit the op: {error}") from None

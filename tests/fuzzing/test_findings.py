@@ -138,3 +138,12 @@ def test_a_signalling_nan_among_the_weights_causes_no_warning(tmp_path):
     ) as path:
         session = mnnconv.Session(mnnconv.convert(path, tmp_path / "model.mnn").path)
     assert np.isnan(session.run({"x": randn(1, 2, 3, 3)})["y"]).all((0, 2, 3)).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(("start", "suits_session"), [(0, True), (1, False)])
+def test_a_slice_that_is_empty_at_a_batch_of_one_needs_the_module_api(start, suits_session):
+    x = Value(Type(F32, (None, 2)), "x")
+    written = check_graph(
+        Graph([x], {"y": x * x, "z": ops.Reduce("sum", (0,))(x.slice(0, start, 3))}), {"x": randn(4, 2)}
+    )
+    assert suits_session == (not written.module_reasons)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -19,7 +19,7 @@ from mnnconv.schema import tables as t
 from mnnconv.schema.lowering import lower
 from mnnconv.schema.raising import check_indexes, raise_net
 from mnnconv.schema.rules import flipped
-from mnnconv.schema.session_api import module_reasons
+from mnnconv.schema.session_api import module_reasons, start_reasons
 
 Source = Literal["ONNX", "TF", "TFLITE", "CAFFE", "TORCH"]
 
@@ -72,7 +72,8 @@ def write(
     net.bizCode = biz_code
     net.extraInfo = t.ExtraInfo(version=VERSION, name=auth_code or None)
     set_metadata(net, metadata or {})
-    return save(net, path, external_weights=external_weights)
+    written = save(net, path, external_weights=external_weights)
+    return replace(written, module_reasons=written.module_reasons or start_reasons(graph))
 
 
 @collector_paused()
@@ -85,7 +86,8 @@ def read(path: PathLike) -> Model:
     formats = {
         net.tensorName[op.outputIndexes[0]]: op.main.dformat for op in net.oplists if isinstance(op.main, t.Input)
     }
-    return Model(graph, source, net.bizCode or "", version or "", get_metadata(net), module_reasons(net), formats, tags)
+    reasons = module_reasons(net) or start_reasons(graph)
+    return Model(graph, source, net.bizCode or "", version or "", get_metadata(net), reasons, formats, tags)
 
 
 def save(net: t.Net, path: PathLike, *, external_weights: bool | None = None) -> Written:

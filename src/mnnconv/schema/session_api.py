@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import suppress
 
+from mnnconv.ir import Graph, Node, ShapeError, Type, ops, specialize
 from mnnconv.schema import tables as t
 
 _MODULE_ONLY = {
@@ -52,6 +54,21 @@ def module_reasons(net: t.Net) -> tuple[str, ...]:
         if op.type == "Input" or (op.type not in READ_ONLY_SHAPES and not varying.isdisjoint(op.inputIndexes)):
             varying.update(op.outputIndexes)
     return tuple(f"{reason} (op {name!r})" for reason, name in reasons.items())
+
+
+def start_reasons(graph: Graph) -> tuple[str, ...]:
+    """A Session starts at a batch of one if no other size is unknown, and can crash if a tensor is then empty."""
+    if any(None in x.shape[1:] for x in graph.inputs) or not (cut := next(filter(_cuts_unknown, graph.nodes), None)):
+        return ()
+    types = [Type(x.dtype, tuple(1 if n is None else n for n in x.shape)) for x in graph.inputs]
+    with suppress(ShapeError):
+        if all(result.size != 0 for node in specialize(graph, types).nodes for result in node.types):
+            return ()
+    return (f"a slice that needs a batch of more than one (op {cut.name!r})",)
+
+
+def _cuts_unknown(node: Node) -> bool:
+    return isinstance(node.op, ops.Slice) and any(node.inputs[0].shape[axis] is None for axis in node.op.axes)
 
 
 def _padded(net: t.Net) -> set[int]:

@@ -47,17 +47,17 @@ def main():
     options = parser.parse_args()
     inputs = {"x": np.random.default_rng(1).standard_normal((options.steps, 1, options.features), np.float32)}
     print(f"Median ms, one thread, {machine()}.\n")
-    header("cells", "nodes", "merged nodes", "--optimizeLevel 0", "merged", "speed-up")
+    header("cells", "runtime", "nodes", "merged nodes", "--optimizeLevel 0", "merged", "speed-up")
     for form in ("in a loop", "unrolled"):
         source = network(options.steps, options.features, options.width, looped=form == "in a loop")
         graphs = [passes.optimize(source, level=level) for level in (0, 1)]
         with tempfile.TemporaryDirectory() as folder:
             files = [Path(folder) / f"level{level}.mnn" for level in (0, 1)]
             for graph, file in zip(graphs, files, strict=True):
-                schema.write(graph, file, source="TF")
-            times = race({file: (engines.ours, file, 1) for file in files}, inputs, seconds=options.seconds)
-        apart, merged = times.values()
-        row(form, *(len(list(graph.all_nodes())) for graph in graphs), apart, merged, apart / merged)
+                schema.write(graph, file, source="ONNX")
+            for name, engine in {"mnnconv": engines.ours, "stock MNN": engines.stock}.items():
+                apart, merged = race({f: (engine, f, 1) for f in files}, inputs, seconds=options.seconds).values()
+                row(form, name, *(len(list(graph.all_nodes())) for graph in graphs), apart, merged, apart / merged)
 
 
 if __name__ == "__main__":

@@ -112,26 +112,42 @@ INLINE void fill_taps(const sample_arguments *a, const bool packed, const int co
   }
 }
 
-/* The common case: a bilinear resize reads two rows, and gives no weight to a pixel outside the bounds. */
-INLINE void fill_resizing_taps(const sample_arguments *a, tap *taps, isize row, isize first, isize vectors) {
-  const uint8_t *upper = a->source + (a->row_y[row] >> FRACTION_BITS) * a->stride;
+INLINE isize chroma_row(const sample_arguments *a, isize y) { return a->chroma + y / 2 * a->stride; }
+
+/* The common case: a bilinear resize reads two rows, and gives no weight to a pixel outside the bounds. In a plane,
+   one word holds both of a row's taps. */
+INLINE void fill_resizing_taps(const sample_arguments *a, const bool packed, tap *taps, isize row, isize first,
+                               isize vectors) {
+  const isize y = a->row_y[row] >> FRACTION_BITS;
+  const uint8_t *upper = a->source + y * a->stride;
+  const uint8_t *pairs[2] = {a->source + chroma_row(a, y) * !packed, a->source + chroma_row(a, y + 1) * !packed};
   const vf down = fraction(a, a->row_y[row] + (vi){0});
   for (isize v = 0; v < vectors; v++) {
     const int32_t *at_x = a->column_x + first + v * LANES;
     UNROLL for (int t = 0; t < 4; t++) taps[t].weight[v] = share(t, fraction(a, load_positions(at_x)), down);
     UNROLL for (int i = 0; i < LANES; i++) {
-      const uint8_t *corner = upper + (at_x[i] >> FRACTION_BITS) * a->pixel;
-      UNROLL for (int t = 0; t < 4; t++)
+      const isize x = at_x[i] >> FRACTION_BITS;
+      const uint8_t *corner = upper + (packed ? x * a->pixel : x);
+      UNROLL for (int t = 0; t < 4; t += packed ? 1 : 2) {
         copy_word((int32_t *)&taps[t].pixel[v] + i, corner + t % 2 * a->pixel + t / 2 * a->stride);
+        if (!packed) copy_word((int32_t *)&taps[t].pair[v] + i, pairs[t / 2] + (x & ~1));
+      }
+    }
+  }
+  for (isize v = 0; v < vectors && !packed; v++) {
+    const vi odd = load_positions(a->column_x + first + v * LANES) >> FRACTION_BITS & 1;
+    UNROLL for (int t = 0; t < 4; t += 2) {
+      taps[t + 1].pixel[v] = taps[t].pixel[v] >> 8;
+      taps[t + 1].pair[v] = taps[t].pair[v] >> 16 * odd;
     }
   }
 }
 
 INLINE void sample_run(const sample_arguments *a, const bool packed, const int count, isize row, isize first) {
-  const isize vectors = imin(VECTORS, ceil_div(a->width - first, LANES));
-  const bool room_below = ((a->row_y[row] >> FRACTION_BITS) + 2) * a->stride + 4 <= a->bytes;
+  const isize vectors = imin(VECTORS, ceil_div(a->width - first, LANES)), lower = (a->row_y[row] >> FRACTION_BITS) + 1;
+  const bool room_below = (packed ? lower * a->stride : chroma_row(a, lower)) + a->stride + 4 <= a->bytes;
   tap taps[4];
-  if (packed && count == 4 && a->precision == FRACTION_BITS && room_below) fill_resizing_taps(a, taps, row, first, vectors);
+  if (count == 4 && a->precision == FRACTION_BITS && room_below) fill_resizing_taps(a, packed, taps, row, first, vectors);
   else fill_taps(a, packed, count, taps, row, first, vectors);
   for (isize v = 0, column = first; v < vectors; v++, column += LANES) {
     vf outside = vsplat(1), sum[4] = {0};

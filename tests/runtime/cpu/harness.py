@@ -20,7 +20,7 @@ def backend_for(build, isa, plan, monkeypatch, servers):
     elif build == "emulated":  # the arguments of a kernel are the same in every set
         servers[build].take_over(monkeypatch, {"float_portable": f"float_{floats}", "int8_portable": f"int8_{isa}"}.get)
     backend = CpuBackend(threads, "portable" if build == "emulated" else isa)
-    backend.machine = dataclasses.replace(backend.machine, isa=floats, cache=cache)
+    backend.machine = dataclasses.replace(backend.machine, isa=floats, cache=cache, dots_bytes=isa != floats)
     return backend
 
 

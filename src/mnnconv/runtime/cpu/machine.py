@@ -23,13 +23,15 @@ class Machine:
     threads: int
     cache: int  # one core's second-level cache, in bytes
     kernels: Mapping[str, calls.Kernel]
+    dots_bytes: bool = False  # whether the int8 kernels have a dot product
 
     @staticmethod
     def detect(threads: int = 1, isa: str | None = None) -> Machine:
         """This machine, with the instruction set that `isa` or else MNNCONV_ISA names, or else its fastest."""
         floats, integers = calls.chosen_isa("float", isa), calls.chosen_isa("int8", isa)
         cache = min(_cpu.second_level_cache() or DEFAULT_CACHE, MAX_CACHE)
-        return Machine(floats, threads, cache, calls.load(f"float_{floats}") | calls.load(f"int8_{integers}"))
+        kernels = calls.load(f"float_{floats}") | calls.load(f"int8_{integers}")
+        return Machine(floats, threads, cache, kernels, integers != floats)
 
     @property
     def lanes(self) -> int:

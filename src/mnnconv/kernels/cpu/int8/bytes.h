@@ -4,7 +4,7 @@
    bytes in one 32-bit lane.
 
    vdot_quads(sum, x, w) sum + the dot product of each lane's quads, exactly
-   vdot(sum, x, w)       one of PARTS steps towards that, from vinputs(quads, part) and vweights(quads, part)
+   vdot(sum, x, w)       the same with VECTOR_DOT; without, for two widened bytes in a lane, so a quad takes PARTS
    vwiden(p, n)          LANES bytes as integers, touching no memory beyond the first n
    vwiden_weights(p)     the same for LANES weights
    vload_piece           `size` bytes, a constant, but at most n; the rest of the vector is undefined
@@ -207,8 +207,6 @@ INLINE void vinterleave(vb in[4], vi out[4]) {
 /* The sums on x86 are in assembly, because GCC copies them around each intrinsic and then runs out of registers. */
 #if defined(VECTOR_DOT)
 #define PARTS 1
-INLINE vi vinputs(vi quads, int part) { return quads; }
-INLINE vi vweights(vi quads, int part) { return quads; }
 
 INLINE vi vdot(vi sum, vi x, vi w) {
 #if defined(VECTOR_AVX512)
@@ -221,16 +219,12 @@ INLINE vi vdot(vi sum, vi x, vi w) {
   return sum;
 }
 
-#else
-/* The even and the odd bytes, widened to 16 bits. x86's product of bytes would saturate the sum of each pair. */
-#define PARTS 2
-INLINE vi vweights(vi quads, int part) { return (vi)((vs)((vus)quads << (part ? 0 : 8)) >> 8); }
-INLINE vi vinputs(vi quads, int part) {
-  const bool is_signed = (byte)-1 < 1;
-  return is_signed ? vweights(quads, part) : (vi)((vus)quads >> 8 * part & 255);
-}
+INLINE vi vdot_quads(vi sum, vi x, vi w) { return vdot(sum, x, w); }
 
-/* The product of two bytes fits in 16 bits. */
+#else
+#define PARTS 2
+
+/* The product of two bytes fits in 16 bits. x86's own would saturate the sum of each pair. */
 INLINE vi vdot(vi sum, vi x, vi w) {
 #if defined(X86)
   vi pairs;
@@ -244,12 +238,17 @@ INLINE vi vdot(vi sum, vi x, vi w) {
   return sum + (products >> 16) + ((vi)((vu)products << 16) >> 16);
 #endif
 }
-#endif
+
+/* The even or the odd bytes, in 16 bits. */
+INLINE vi vpart(vi quads, bool odd, bool is_signed) {
+  return is_signed ? (vi)((vs)((vus)quads << 8 * !odd) >> 8) : (vi)((vus)quads >> 8 * odd & 255);
+}
 
 INLINE vi vdot_quads(vi sum, vi x, vi w) {
-  UNROLL for (int part = 0; part < PARTS; part++) sum = vdot(sum, vinputs(x, part), vweights(w, part));
+  UNROLL for (int odd = 0; odd < 2; odd++) sum = vdot(sum, vpart(x, odd, (byte)-1 < 1), vpart(w, odd, true));
   return sum;
 }
+#endif
 
 INLINE vb vtranslate(vb x, const byte *table) {
 #if defined(VECTOR_AVX512)

@@ -2,7 +2,9 @@
 
    A row is an output pixel. Its depth is a list of quads, each at an offset from the pixel's place in `x`, which
    already holds any padding. A quad may overhang what the layer reads, where its weights are zero. The weights of a
-   group are panels of `panel` columns, each stored as [depth][width] quads, as `matrix` in float/gemm.h describes. */
+   group are panels of `panel` columns, each stored as [depth][width] quads, as `matrix` in float/gemm.h describes.
+
+   For a set without a dot product, inputs and weights come widened, and a quad is two numbers of 16 bits. */
 #include "../loops.h"
 #include "results.h"
 
@@ -59,15 +61,6 @@ INLINE void finish_tile(const block *b, const vi *sum, isize row, int rows, int 
   store_bytes(x, &bounds, (byte *)p->y + offset, p->y_stride, b->columns, rows, vectors);
 }
 
-INLINE void step(vi *sum, const byte *const *x, isize offset, const int32_t *w, int part, int rows, int vectors) {
-  vi weights[PANEL_VECTORS];
-  UNROLL for (int n = 0; n < vectors; n++) weights[n] = vweights(vload_quads(w + n * LANES), part);
-  UNROLL for (int m = 0; m < rows; m++) {
-    const vi inputs = vinputs(vsplat_quad(x[m] + offset), part);
-    UNROLL for (int n = 0; n < vectors; n++) sum[m * vectors + n] = vdot(sum[m * vectors + n], inputs, weights[n]);
-  }
-}
-
 INLINE void tile(block *b, isize row, int rows, int vectors) {
   const int8_convolve_arguments *p = b->p;
   vi sum[MAX_TILE];
@@ -80,10 +73,11 @@ INLINE void tile(block *b, isize row, int rows, int vectors) {
   uintptr_t ahead = b->ahead;
   do {
     __builtin_prefetch((const void *)ahead, 0, 2);
-    const isize offset = *k;
-    UNROLL for (int part = 0; part < PARTS; part++) {
-      if (part) __asm__("" ::: "memory"); /* so that operands are loaded again, as no registers are left to keep them */
-      step(sum, x, offset, w, part, rows, vectors);
+    vi weights[PANEL_VECTORS];
+    UNROLL for (int n = 0; n < vectors; n++) weights[n] = vload_quads(w + n * LANES);
+    UNROLL for (int m = 0; m < rows; m++) {
+      const vi inputs = vsplat_quad(x[m] + *k);
+      UNROLL for (int n = 0; n < vectors; n++) sum[m * vectors + n] = vdot(sum[m * vectors + n], inputs, weights[n]);
     }
     w += vectors * LANES;
     ahead += ahead_step;
@@ -140,4 +134,13 @@ static void int8_convolve(const int8_convolve_arguments *p, isize begin, isize e
     b.ahead_step = fetch * imin(CACHE_LINE, ceil_div(vectors * BYTES, ceil_div(rows, TILE_ROWS(vectors))));
     tile_functions[vectors - 1](&b, rows);
   }
+}
+
+/* An item is a byte. The compiler makes vectors of this. */
+KERNEL(int8_widen, const byte *x; int16_t *y;);
+
+static void int8_widen(const int8_widen_arguments *p, isize begin, isize end, worker *self) {
+  const byte *restrict x = p->x;
+  int16_t *restrict y = p->y;
+  for (isize i = begin; i < end; i++) y[i] = x[i];
 }

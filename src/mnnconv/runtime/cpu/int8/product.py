@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,6 @@ from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.int8.weights import QUAD, Weights
 from mnnconv.runtime.cpu.loops import nest
 from mnnconv.runtime.planning.tensor import Tensor, merge_axes
-from mnnconv.runtime.planning.views import relaid
 
 ROW_UNIT = 24  # as in convolve.c
 
@@ -32,7 +30,6 @@ def emit(b: Builder, x: Tensor, w: Weights, y: Tensor, groups: int, settings: di
     window = x.slice(-1, 0, inputs).transpose(range(outer, x.rank))
     order = window.order
     run, offsets = _cover(window.transpose(order))
-    x = _with_room(b, x, -run % QUAD)
 
     def arrange(steps: np.ndarray) -> np.ndarray:
         steps = np.moveaxis(steps, 1, -1)
@@ -42,8 +39,12 @@ def emit(b: Builder, x: Tensor, w: Weights, y: Tensor, groups: int, settings: di
             steps = np.tile(steps, bundle) * own.reshape(len(steps), *[1] * (steps.ndim - 2), inputs)
         return steps.transpose(0, *(1 + axis for axis in order)).reshape(groups, columns, -1, run)
 
-    form = ("quads", groups, bundle, order, run)
-    layout, packed, places = w.pack(b, form, arrange, len(offsets), partial(gemm.Panels.of, machine, columns=columns))
+    form, panels = ("quads", groups, bundle, order, run), partial(gemm.Panels.of, machine, columns=columns)
+    layout, packed, places = w.pack(b, form, arrange, len(offsets), panels, wide=not machine.dots_bytes)
+    if machine.dots_bytes:
+        x, offsets = _with_room(b, x, -run % QUAD), offsets[places]
+    else:
+        x, offsets = _widened(b, x), np.add.outer(2 * offsets[places], [0, QUAD]).ravel()
 
     pixels, strides, rows = nest(merge_axes(x.shape[:outer], x.strides[:outer]) or [[1, 0]], "x_pixel_strides")
     row_quads = min(layout.depth, max(1, x.buffer.size // QUAD // (rows * groups)))  # windows overlap
@@ -57,7 +58,7 @@ def emit(b: Builder, x: Tensor, w: Weights, y: Tensor, groups: int, settings: di
         groups * max(rows, 4) * (layout.depth + 4) * machine.vectors(columns) / 2,
         scratch=8 * ROW_UNIT * math.ceil(units / blocks),
         x=x,
-        depth_offsets=Tensor.of(offsets[places].astype(np.int32)),
+        depth_offsets=Tensor.of(offsets.astype(np.int32)),
         pixels=pixels,
         x_group_stride=inputs * x.strides[-1],
         w=packed,
@@ -88,11 +89,25 @@ def _cover(window: Tensor) -> tuple[int, np.ndarray]:
     return run, offsets
 
 
+def _extent(x: Tensor) -> Tensor:
+    """Its buffer from the first byte that a view reads to the last."""
+    reaches = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
+    return x.view([1 + sum(map(abs, reaches))], [1], sum(min(reach, 0) for reach in reaches))
+
+
 def _with_room(b: Builder, x: Tensor, spare: int) -> Tensor:
     """The same view, in a buffer that goes on for `spare` bytes after it."""
-    last = x.offset + sum((size - 1) * max(stride, 0) for size, stride in zip(x.shape, x.strides, strict=True))
-    if last + spare < x.buffer.size:
+    extent = _extent(x)
+    if extent.offset + extent.size + spare <= x.buffer.size:
         return x
-    copy = relaid(b, Tensor(x.buffer, (x.buffer.size,), (1,), itemsize=1))
-    copy.buffer.size += spare
-    return replace(x, buffer=copy.buffer)
+    copy = Tensor.empty([extent.size + spare], itemsize=1)
+    b.copy(extent, copy.slice(0, 0, extent.size))
+    return copy.view(x.shape, x.strides, x.offset - extent.offset)
+
+
+def _widened(b: Builder, x: Tensor) -> Tensor:
+    """A view of the first byte of each element of a 16-bit copy, with room for a quad to overhang."""
+    extent = _extent(x)
+    copy = Tensor.empty([2 * (extent.size + QUAD - 1)], itemsize=1)
+    b.call("int8_widen", extent.size, b.machine.vectors(extent.size), x=extent, y=copy)
+    return copy.view(x.shape, [2 * stride for stride in x.strides], 2 * (x.offset - extent.offset))

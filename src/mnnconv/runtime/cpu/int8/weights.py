@@ -53,11 +53,12 @@ class Weights:
         depth: int,
         panels: Callable[[int], Panels],
         whole: bool = False,
+        wide: bool = False,
     ) -> tuple[Panels, Tensor, np.ndarray]:
         """The layout, which `panels` gives for a depth; the packed weights; and which quad of the input each meets.
 
         `arrange`, which `form` names, turns `steps` into [groups, columns, runs, the taps of a run]. The runs are cut
-        into `depth` quads in all, to which `_quads` may add some.
+        into `depth` quads in all, to which `_quads` may add some. If `wide`, each is stored as two pairs of int16.
         """
 
         @cache
@@ -65,10 +66,11 @@ class Weights:
             return _quads(arrange(self.steps()), whole)
 
         def fill(script: Script, data: Tensor) -> None:
-            layout.fill(script, Tensor.of(quads()[0]).move(1, -1), data, batch_rank=1)
+            words = (quads()[0].astype(np.int16) if wide else quads()[0]).view(I32)
+            layout.fill(script, Tensor.of(words).move(1, -1), data, batch_rank=1)
 
         places = np.arange(depth) if self.symmetric else quads()[1]
-        layout = panels(len(places))
+        layout = panels(len(places) * (1 + wide))
         size = self.integers.array.shape[self.axis] // layout.columns * layout.size
         return layout, b.prepare([b[self.integers], b[self.zero]], (form, self.axis), size, fill), places
 
@@ -92,7 +94,7 @@ class Weights:
 
 
 def _quads(runs: np.ndarray, whole: bool) -> tuple[np.ndarray, np.ndarray]:
-    """[groups, columns, quads] as int32, and which quad of the input each meets.
+    """[groups, columns, the bytes of the quads], and which quad of the input each meets.
 
     Steps from a zero point may not fit in a byte. A quad that has such a one comes again, with what is left of it;
     if `whole`, all the others come again too.
@@ -109,4 +111,4 @@ def _quads(runs: np.ndarray, whole: bool) -> tuple[np.ndarray, np.ndarray]:
         left = left[:, :, again]
         places.append(places[-1][again])
     joined = np.ascontiguousarray(np.concatenate(parts, 2) if parts else left)
-    return joined.view(I32)[..., 0], np.concatenate(places)
+    return joined.reshape(*outer[:2], -1), np.concatenate(places)

@@ -62,7 +62,7 @@ class Files:
             stage = "run"
             return Outcome(f"{mutant.framework}: {self._run(graph, mutant, np.random.default_rng(number))}")
         except (InvalidModelError, UnsupportedError) as error:
-            str(error)
+            str(error)  # the message can be made
             return Outcome(f"{mutant.framework}: refused at {stage}")
         except MemoryError as error:  # the commands report it, and exit with 4
             return Outcome(f"out of memory at {stage}, in {origin(error)}")

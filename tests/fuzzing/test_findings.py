@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 
 import mnnconv
@@ -54,6 +55,8 @@ def test_space_to_depth_gives_one_row_to_a_packed_layer_in_stock(height):
         ("NonMaxSuppression", [randn(1, 6, 4), randn(2, 1, 6), [3]], {}),
         ("Resize", [randn(1, 1, 0, 2), None, None, [1, 1, 2, 2]], {}),
         ("GridSample", [randn(1, 1, 0, 2), randn(1, 2, 2, 2)], {}),
+        ("LeakyRelu", [randn(2)], {"alpha": onnx.GraphProto()}),
+        ("Elu", [randn(2)], {"alpha": "1"}),
         ("MeanVarianceNormalization", [randn(2, 3, 4, 5)], {"axes": 0.5}),
     ],
 )

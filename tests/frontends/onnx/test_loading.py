@@ -208,7 +208,7 @@ class TestInvalid:
             ("[join] y = Concat <axis = 5> (x, x)", r"node 'join' \(Concat\): axis 5"),
             ("y = Concat(x, x)", "axis"),
             ('y = Add("", x)', "input 0 is missing"),
-            ("y = Transpose <perm = 0.5> (x)", "inputs or attributes are wrong"),
+            ("y = Transpose <perm = 0.5> (x)", "'perm' has the wrong type"),
             ("a, y = Relu(x)", "more outputs"),
             ("y = local.Again(x)", "calls itself"),
         ],

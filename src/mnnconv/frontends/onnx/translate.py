@@ -221,6 +221,7 @@ class Translator:
 def _translate(node: Node, opset: int, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Sequence[Any]:
     given = max((i + 1 for i, x in enumerate(inputs) if x is not None), default=0)
     translates.check_inputs(node.op, inputs[:given])
+    translates.check_attributes(node.op, attributes)
     used = max((i + 1 for i, name in enumerate(node.outputs) if name), default=0)
     opset = attributes.get("opset", opset)  # QLinearSoftmax says which Softmax it stands for
     result = translates.translate(

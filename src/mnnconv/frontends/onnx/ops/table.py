@@ -17,6 +17,13 @@ from mnnconv.ir import Value, constant
 
 T = TypeVar("T")
 
+#: What an attribute must be, by the annotation of the parameter that takes it.
+_ATTRIBUTE_KINDS: dict[str, Any] = {
+    **dict.fromkeys(("int", "float"), int | float),
+    **dict.fromkeys(("Ints", "Floats", "Sequence[int]", "Sequence[float]", "Sequence[str]"), tuple),
+    "str": str,
+}
+
 
 class Table(Registry):
     def check_inputs(self, name: str, inputs: Sequence[Any]) -> None:
@@ -27,6 +34,14 @@ class Table(Registry):
         for position, x in enumerate(inputs):
             if x is None and parameters and parameters[min(position, len(parameters) - 1)].annotation == "Value":
                 raise InvalidModelError(f"its input {position} is missing")
+
+    def check_attributes(self, name: str, attributes: Mapping[str, Any]) -> None:
+        """A file gives each attribute's type itself, so a graph or a text could reach an op in place of a number."""
+        parameters = self._translations[name].signature.parameters if name in self else {}
+        for key in attributes.keys() & parameters.keys():
+            kind = _ATTRIBUTE_KINDS.get(parameters[key].annotation.removesuffix(" | None"), object)
+            if not isinstance(attributes[key], kind):
+                raise InvalidModelError(f"attribute {key!r} has the wrong type")
 
 
 translates = Table()

@@ -16,7 +16,7 @@
    An item is one panel of one block of rows of one group, in that order from the innermost. With `panels_first` the
    first two change places. If `streamed`, each panel is prefetched while the one before is in use. */
 KERNEL(int8_convolve,
-  const byte *x; const int32_t *depth_offsets; nest pixels; isize x_pixel_strides[MAX_RANK], x_group_stride;
+  const byte *x; const isize *depth_offsets; nest pixels; isize x_pixel_strides[MAX_RANK], x_group_stride;
   const int32_t *w; isize depth, columns, panel, streamed; scaling scales;
   const byte *residual; isize residual_stride; rounding first; mixture mix;
   void *y; isize y_stride; rounding last; isize rows, row_blocks, panels_first;
@@ -68,7 +68,8 @@ INLINE void tile(block *b, isize row, int rows, int vectors) {
   const byte *x[8];
   UNROLL for (int m = 0; m < rows; m++) x[m] = b->x + b->row_offsets[row + m];
 
-  const int32_t *w = b->w, *k = p->depth_offsets, *end = k + p->depth;
+  const int32_t *w = b->w;
+  const isize *k = p->depth_offsets, *end = k + p->depth;
   const isize ahead_step = b->ahead_step;
   uintptr_t ahead = b->ahead;
   do {

@@ -58,7 +58,7 @@ def emit(b: Builder, x: Tensor, w: Weights, y: Tensor, groups: int, settings: di
         groups * max(rows, 4) * (layout.depth + 4) * machine.vectors(columns) / 2,
         scratch=8 * ROW_UNIT * math.ceil(units / blocks),
         x=x,
-        depth_offsets=Tensor.of(offsets.astype(np.int32)),
+        depth_offsets=Tensor.of(offsets.astype(np.intp)),
         pixels=pixels,
         x_group_stride=inputs * x.strides[-1],
         w=packed,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import pickle
 import re
@@ -94,7 +95,8 @@ class Mutator:
         places = list(slots(tree))
         for slot in rng.choices(places, [place.weight for place in places], k=rng.choice((1, 1, 1, 2, 2, 4))):
             donor = pickle.loads(rng.choice(list(self._donors[suffix, *slot.role])))
-            _edit(slot, donor, rng.choice([other for other in places if other.role == slot.role]).value, rng)
+            sibling = rng.choice([other for other in places if other.role == slot.role]).value
+            _edit(slot, donor, copy.deepcopy(sibling), rng)  # a copy, as it may hold the slot
         return FORMATS[suffix].build(tree)
 
 

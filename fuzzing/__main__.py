@@ -31,15 +31,18 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0, help="the number of the first case, which seeds it")
     parser.add_argument("--only", type=int, nargs="+", help="run the cases with these numbers")
     parser.add_argument("--sanitize", action="store_true", help="run the kernels under AddressSanitizer and UBSan too")
+    parser.add_argument("--kernels", type=Path, help="a folder that keeps the sanitized kernels for the next run")
     parser.add_argument("--seeds", type=Path, default=BUILD / "seeds.pickle", help="gathered from the tests if missing")
     parser.add_argument("--faults", type=Path, default=BUILD / "faults", help="where the models that fail are kept")
     options = parser.parse_args()
     logging.disable()
-    with tempfile.TemporaryDirectory(dir=MEMORY_DISK if MEMORY_DISK.is_dir() else None) as folder:
+    fastest = MEMORY_DISK if MEMORY_DISK.is_dir() else None  # it may not allow programs to run
+    with tempfile.TemporaryDirectory(dir=fastest) as folder, tempfile.TemporaryDirectory() as scratch:
         if options.what == "files":
             from fuzzing.files import Files
 
-            cases = Files(corpus.load(options.seeds), Path(folder), sanitize=options.sanitize)
+            kernels = options.kernels or Path(scratch)
+            cases = Files(corpus.load(options.seeds), Path(folder), kernels if options.sanitize else None)
         else:
             from fuzzing.graphs import Graphs
 

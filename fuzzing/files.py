@@ -30,13 +30,13 @@ MAX_ITERATIONS = 64
 
 
 class Files:
-    """With `sanitize`, each model that runs is run again by kernels that are built with sanitizers."""
+    """With `sanitized`, each model that runs is run again by kernels that are built with sanitizers in that folder."""
 
-    def __init__(self, seeds: Sequence[Seed], folder: Path, *, sanitize: bool) -> None:
+    def __init__(self, seeds: Sequence[Seed], folder: Path, sanitized: Path | None) -> None:
         self._mutator, self._folder = Mutator(seeds), folder
         for framework in conversion.FRONTENDS:  # imported once, for all workers
             conversion.frontend(framework)
-        self._server = remote.Server("sanitized") if sanitize else None
+        self._server = remote.Server("sanitized", sanitized) if sanitized else None
         if self._server:
             self._server.start()  # builds the kernels once, for all workers
             self._server.close()

@@ -96,8 +96,11 @@ def test_a_seed_survives_being_taken_apart(seeds, tmp_path):
         assert first == second
 
 
-def test_mutated_files_run_or_are_refused(seeds, tmp_path):
-    counts = fuzz("files", "--count", 1250, "--seeds", seeds, "--faults", tmp_path)
+def test_mutated_files_run_or_are_refused(seeds, tmp_path, tmp_path_factory, worker_id):
+    """The sanitized kernels are those that the tests of the CPU backend use, so they are built once."""
+    own = tmp_path_factory.getbasetemp()
+    kernels = own if worker_id == "master" else own.parent
+    counts = fuzz("files", "--count", 1250, "--seeds", seeds, "--faults", tmp_path, "--sanitize", "--kernels", kernels)
     assert counts.total() == 1250
     for framework in corpus.SUFFIXES:
         assert min(counts[f"{framework}: ran"], counts[f"{framework}: refused at conversion"]) >= 15

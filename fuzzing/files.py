@@ -56,7 +56,7 @@ class Files:
         path, stage = mutant.write(self._folder), "conversion"
         try:
             if mutant.framework != "MNN":
-                path = mnnconv.convert(path, self._folder / "converted.mnn").path
+                path = mnnconv.convert(path, self._folder / "converted.mnn", framework=mutant.framework).path
                 stage = "reading back"
             graph = schema.read(path).graph
             stage = "run"

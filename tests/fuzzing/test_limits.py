@@ -79,6 +79,21 @@ def test_a_cycle_in_a_tensorflow_graph_is_refused(tmp_path):
         mnnconv.convert(tmp_path / "cycle.pbtxt", tmp_path / "model.mnn")
 
 
+@pytest.mark.parametrize(
+    ("count", "error", "reason"), [(1 << 20, UnsupportedError, "limit is 65,536"), (9, InvalidModelError, "more axes")]
+)
+def test_a_list_of_axes_is_limited(tmp_path, count, error, reason):
+    """TensorFlow repeats the last number of a short list, so the file is tiny."""
+    axes = f"dtype: DT_INT32 tensor_shape {{ dim {{ size: {count} }} }} int_val: 0"
+    (tmp_path / "model.pbtxt").write_text(
+        'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }'
+        f'node {{ name: "axes" op: "Const" attr {{ key: "value" value {{ tensor {{ {axes} }} }} }} }}'
+        'node { name: "y" op: "ReverseV2" input: "x" input: "axes" }'
+    )
+    with pytest.raises(error, match=reason):
+        mnnconv.convert(tmp_path / "model.pbtxt", tmp_path / "model.mnn", shapes={"x": (2, 3)})
+
+
 def test_a_cycle_in_a_tflite_graph_is_refused():
     net = nets.Net()
     net.gives(net.op("ABS", net.op("ABS", nets.x(2))))

@@ -6,6 +6,9 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
 
 from mnnconv.errors import InvalidModelError, UnsupportedError
 from mnnconv.ir.types import INT_MAX, Dims, show
@@ -17,6 +20,8 @@ MAX_ELEMENTS = INT_MAX
 MAX_FOLDED = 1 << 26
 #: The ops that reading a file may take, beyond one for each of its bytes. Calls and unrolled loops multiply them.
 MAX_EXTRA_OPS = 100_000
+#: The numbers in a parameter such as a list of axes or of sizes.
+MAX_LISTED = 1 << 16
 #: Of one run of a loop.
 MAX_ITERATIONS = 1 << 20
 
@@ -35,6 +40,13 @@ def check_folded(elements: int, stored: int = 0) -> None:
     """Call this ahead of making `elements` numbers from a file's `stored` ones."""
     if elements - stored > MAX_FOLDED:
         raise UnsupportedError(f"computing a constant of {elements:,} elements; the limit is {MAX_FOLDED:,}")
+
+
+def listed(array: np.ndarray, what: str) -> list[Any]:
+    """The elements of a parameter as Python numbers."""
+    if array.size > MAX_LISTED:
+        raise UnsupportedError(f"{array.size:,} numbers for {what}; the limit is {MAX_LISTED:,}")
+    return array.ravel().tolist()
 
 
 @contextmanager

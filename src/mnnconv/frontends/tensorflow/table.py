@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.registry import Registry
-from mnnconv.ir import Value, constant
+from mnnconv.ir import Value, constant, limits
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ def numbers(x: Value, what: str) -> list[Any]:
     array = constant(x)
     if array is None:
         raise UnsupportedError(f"{what} must be known at conversion")
-    return array.ravel().tolist()
+    return limits.listed(array, what)
 
 
 def number(x: Value, what: str) -> Any:

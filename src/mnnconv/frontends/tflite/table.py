@@ -11,7 +11,7 @@ import numpy as np
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.registry import Registry
-from mnnconv.ir import F32, Value, ops
+from mnnconv.ir import F32, Value, limits, ops
 
 # These choose among LiteRT's integer kernels, all of which approximate the same real result.
 translates = Registry(ignores=("asymmetric_quantize_inputs", "pot_scale_int16", "quantized_bias_type"))
@@ -46,7 +46,7 @@ def linear(x: Value, w: Value, bias: Value | None = None) -> Value:
 
 def known(x: Value, what: str) -> tuple[int, ...]:
     """The elements of a parameter that must be settled at conversion."""
-    items = x.items if (x.type.size or 0) <= 1 << 16 else (None,)
+    items = x.items if (x.type.size or 0) <= limits.MAX_LISTED else (None,)
     if None in items:
         raise UnsupportedError(f"{what} known only at run time")
     return items

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from mnnconv.errors import InvalidModelError, UnsupportedError
 from mnnconv.frontends.registry import Function, Registry
-from mnnconv.ir import Value, constant
+from mnnconv.ir import Value, constant, limits
 
 T = TypeVar("T")
 
@@ -73,7 +73,7 @@ def known(x: Value | Sequence[Any], what: str) -> tuple[Any, ...]:
     array = constant(x)
     if array is None:
         raise UnsupportedError(f"{what} must be constant")
-    return tuple(array.ravel().tolist())
+    return tuple(limits.listed(array, what))
 
 
 def option(what: str, value: Any, choices: Mapping[Any, T]) -> T:

@@ -225,6 +225,7 @@ def mirror_pad(x: Value, paddings: Value, *, mode: str) -> Value:
 
 
 def _flipped(x: Value, axes: Sequence[int]) -> Value:
+    require(len(axes) <= x.rank, "it reverses more axes than there are")
     return functools.reduce(lambda y, axis: y.slice(axis, step=-1), axes, x)
 
 

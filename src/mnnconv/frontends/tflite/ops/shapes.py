@@ -126,6 +126,7 @@ def strided_slice(
 
 @translates("REVERSE_V2")
 def reverse(x: Value, axes: Value) -> Value:
+    require((axes.type.size or 0) <= x.rank, "it reverses more axes than there are")
     for axis in known(axes, "axes that are"):
         x = x.slice(axis, step=-1)
     return x

@@ -104,6 +104,35 @@ def test_stock_takes_no_transpose_for_a_change_of_layout(shape, known):
     check_graph(Graph([x], outputs), {"x": randn(*shape)})
 
 
+def pointwise(x):
+    channels = x.shape[1]
+    return ops.Conv(strides=(1, 1), dilations=(1, 1), pads=((0, 0), (0, 0)))(
+        x, randn(channels, channels, 1, 1), randn(channels)
+    )
+
+
+REARRANGED = {
+    "across an unknown batch": ((None, 4, 3, 2), lambda x: pointwise(x).reshape(-1, 1, 1, 4).transpose((1, 3, 0, 2))),
+    "twice, after": (
+        (None, 4, 4, 4),
+        lambda x: pointwise(x).reshape(-1, 2, 4).transpose((2, 0, 1)).reshape(-1, 32, 2).transpose((1, 0, 2)),
+    ),
+    "twice, before": (
+        (1, 2, 8, 2),
+        lambda x: pointwise(
+            x.reshape(4, 2, 4).transpose((2, 0, 1)).reshape(8, 1, 2, 2).transpose((1, 2, 3, 0)).reshape(4, 2, 4, 1)
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", REARRANGED)
+def test_nor_a_transpose_among_reshapes_and_other_transposes(case):
+    shape, function = REARRANGED[case]
+    x = Value(Type(F32, shape), "x")
+    check_graph(Graph([x], {"y": function(x)}), {"x": randn(1, *shape[1:])})
+
+
 @pytest.mark.parametrize(
     ("view", "perm"),
     [

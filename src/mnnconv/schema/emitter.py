@@ -84,10 +84,8 @@ class Emitter:
             return (self._convert(first, "NC4HW4" if first.type.dtype == F32 else "NCHW", op.results[0]),)
         laid = _settle(op.layouts, inputs)
         inputs = [self.retagged(x, tag) for x, tag in zip(inputs, laid + ["NCHW"] * len(inputs), strict=False)]
-        if isinstance(op.table, t.Permute):
-            source = self._viewed(inputs[0])
-            if source.tag == "NC4HW4" and is_mistaken(source.type.shape, inputs[0].type.shape, tuple(op.table.dims)):
-                inputs = [self._computed(inputs[0])]
+        if isinstance(op.table, t.Permute) and self._mistaken_after_unpacking(inputs[0], op.table):
+            inputs = [self._computed(inputs[0])]
         tag = op.gives or (max(inputs[: len(laid)], key=lambda x: x.rank).tag if laid else "NCHW")
         return self._emit(op.type, op.table, inputs, op.results, tag)
 
@@ -100,8 +98,8 @@ class Emitter:
             return x
         if {x.tag, tag} == {"NHWC", "NC4HW4"}:
             return self.retagged(self.retagged(x, "NCHW"), tag)
-        if tag == "NC4HW4" and isinstance(table := (source := self._viewed(x)).op.main, t.Permute):
-            x = self._computed(x) if is_mistaken(x.type.shape, source.type.shape, inverse(table.dims)) else x
+        if tag == "NC4HW4" and self._mistaken_before_packing(x):
+            x = self._computed(x)
         if "NHWC" not in (x.tag, tag) or x.rank == 2:
             return self._convert(x, tag, x.type)
         row = Type(x.type.dtype, (1, x.type.size))
@@ -131,6 +129,24 @@ class Emitter:
         while x.op.type in _VIEWS:
             x = self.tensors[x.op.inputIndexes[0]]
         return x
+
+    def _transposed(self, x: Tensor) -> Tensor | None:
+        """The tensor that `x` is a transpose of, reshapes aside."""
+        op = self._viewed(x).op
+        return self._viewed(self.tensors[op.inputIndexes[0]]) if isinstance(op.main, t.Permute) else None
+
+    def _mistaken_after_unpacking(self, x: Tensor, table: t.Permute) -> bool:
+        """Stock merges a row of transposes into one that we do not work out, so a row is always broken up."""
+        if earlier := self._transposed(x):
+            return earlier.tag == "NC4HW4"
+        source = self._viewed(x)
+        return source.tag == "NC4HW4" and is_mistaken(source.type.shape, x.type.shape, tuple(table.dims))
+
+    def _mistaken_before_packing(self, x: Tensor) -> bool:
+        source, earlier = self._viewed(x), self._transposed(x)
+        if not earlier or not isinstance(table := source.op.main, t.Permute):
+            return False
+        return bool(self._transposed(earlier)) or is_mistaken(x.type.shape, source.type.shape, inverse(table.dims))
 
     def _computed(self, x: Tensor) -> Tensor:
         """`x` times one, so that stock cannot merge what comes before with what comes after."""

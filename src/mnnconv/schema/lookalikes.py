@@ -24,13 +24,27 @@ def is_mistaken(packed: Dims, view: Dims, perm: Perm) -> bool:
     if view.count(None) > _MAX_UNKNOWN:
         return True
     telling = {1, 2, 3, *filter(None, (*packed, *view))}
+    if packed.count(None) == view.count(None) == 1:  # a reshape may have moved data across the unknown axis
+        telling |= {max(n * _known(packed) // _known(view), 1) for n in telling}
     for sizes in itertools.product(*(telling if n is None else [n] for n in view)):
-        batch = sizes[0] if packed[0] is view[0] is None else packed[0]
-        channels = sizes[1] if packed[1] is None and view[:2] == packed[:2] else packed[1]
+        wanted = _roles(packed, view, sizes)
         for roles in _misread(sizes, perm):
-            if all(n in (None, m) for n, m in zip((batch, channels, product(packed[2:])), roles, strict=True)):
+            if all(n in (None, m) for n, m in zip(wanted, roles, strict=True)):
                 return True
     return False
+
+
+def _known(dims: Dims) -> int:
+    return math.prod(filter(None, dims))
+
+
+def _roles(packed: Dims, view: Dims, sizes: Sequence[int]) -> Dims:
+    """The packed tensor's (batch, channels, area) when `view` has these sizes."""
+    if packed.count(None) == 1:
+        packed = tuple(math.prod(sizes) // _known(packed) if n is None else n for n in packed)
+    batch = sizes[0] if packed[0] is view[0] is None else packed[0]
+    channels = sizes[1] if packed[1] is None and view[:2] == packed[:2] else packed[1]
+    return batch, channels, product(packed[2:])
 
 
 def _misread(sizes: Sequence[int], perm: Perm) -> list[tuple[int, int, int]]:

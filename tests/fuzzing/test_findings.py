@@ -113,6 +113,18 @@ def pointwise(x):
 
 REARRANGED = {
     "across an unknown batch": ((None, 4, 3, 2), lambda x: pointwise(x).reshape(-1, 1, 1, 4).transpose((1, 3, 0, 2))),
+    "around a batch of one": (
+        (None, 2, 3, 4),
+        lambda x: pointwise(x.reshape(-1, 6, 2, 2).transpose((3, 1, 0, 2)).reshape(-1, 12, 2, 1)),
+    ),
+    "a batch as large as two axes": (
+        (None, 8, 3, 2),
+        lambda x: pointwise(x).reshape(-1, 2, 2, 2, 6).transpose((4, 2, 3, 0, 1)),
+    ),
+    "a slice across channels": (
+        (1, 2, 2, 3),
+        lambda x: pointwise(pointwise(x).reshape(3, 2, 2).slice(1, 0, 1).reshape(1, 2, 1, 3)),
+    ),
     "twice, after": (
         (None, 4, 4, 4),
         lambda x: pointwise(x).reshape(-1, 2, 4).transpose((2, 0, 1)).reshape(-1, 32, 2).transpose((1, 0, 2)),
@@ -127,10 +139,11 @@ REARRANGED = {
 
 
 @pytest.mark.parametrize("case", REARRANGED)
-def test_nor_a_transpose_among_reshapes_and_other_transposes(case):
+def test_stock_merges_no_chain_of_rearrangements_wrongly(case):
     shape, function = REARRANGED[case]
     x = Value(Type(F32, shape), "x")
-    check_graph(Graph([x], {"y": function(x)}), {"x": randn(1, *shape[1:])})
+    for batch in shape[:1] if shape[0] else (1, 4):
+        check_graph(Graph([x], {"y": function(x)}), {"x": randn(batch, *shape[1:])})
 
 
 @pytest.mark.parametrize(

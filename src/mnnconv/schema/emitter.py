@@ -144,6 +144,9 @@ class Emitter:
 
     def _mistaken_before_packing(self, x: Tensor) -> bool:
         source, earlier = self._viewed(x), self._transposed(x)
+        if source.op.type == "StridedSlice":  # it may copy whole packs, though a reshape has cut across them
+            whole = self.tensors[source.op.inputIndexes[0]]
+            return (origin := self._viewed(whole)).tag == "NC4HW4" and origin.type.shape != whole.type.shape
         if not earlier or not isinstance(table := source.op.main, t.Permute):
             return False
         return bool(self._transposed(earlier)) or is_mistaken(x.type.shape, source.type.shape, inverse(table.dims))

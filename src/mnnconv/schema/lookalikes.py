@@ -25,10 +25,12 @@ def is_mistaken(packed: Dims, view: Dims, perm: Perm) -> bool:
         return True
     telling = {1, 2, 3, *filter(None, (*packed, *view))}
     if packed.count(None) == view.count(None) == 1:  # a reshape may have moved data across the unknown axis
+        telling |= {_known(view[start:end]) for start, end in itertools.combinations(range(len(view) + 1), 2)}
         telling |= {max(n * _known(packed) // _known(view), 1) for n in telling}
     for sizes in itertools.product(*(telling if n is None else [n] for n in view)):
         wanted = _roles(packed, view, sizes)
-        for roles in _misread(sizes, perm):
+        # Whether axes on either side of one of size 1 move as one depends on the direction, so both are tried.
+        for roles in (*_misread(sizes, perm), *_misread(*_without_units(sizes, perm))):
             if all(n in (None, m) for n, m in zip(wanted, roles, strict=True)):
                 return True
     return False
@@ -45,6 +47,11 @@ def _roles(packed: Dims, view: Dims, sizes: Sequence[int]) -> Dims:
     batch = sizes[0] if packed[0] is view[0] is None else packed[0]
     channels = sizes[1] if packed[1] is None and view[:2] == packed[:2] else packed[1]
     return batch, channels, product(packed[2:])
+
+
+def _without_units(sizes: Sequence[int], perm: Perm) -> tuple[list[int], Perm]:
+    kept = [axis for axis, n in enumerate(sizes) if n != 1]
+    return [sizes[axis] for axis in kept], tuple(kept.index(axis) for axis in perm if axis in kept)
 
 
 def _misread(sizes: Sequence[int], perm: Perm) -> list[tuple[int, int, int]]:

@@ -22,7 +22,7 @@ import numpy as np
 import mnnconv
 from benchmarks import networks
 from mnnconv import image
-from mnnconv.verify.stock import Stock
+from mnnconv.stock.client import Stock
 
 IMAGES = Path(os.environ.get("MNNCONV_SHARED", Path(__file__).parents[2] / "shared")) / "images"
 IMAGENET = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)

@@ -16,7 +16,7 @@ from fuzzing.builder import Builder, Rejected, Tensor
 from fuzzing.steps import STEPS
 from fuzzing.worker import Outcome
 from mnnconv.errors import UnsupportedError
-from mnnconv.verify.stock import Stock
+from mnnconv.stock.client import Stock
 
 TOLERANCE = 1e-3
 # An output may be the small difference of numbers near 1. This is the least that its elements count as.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -62,3 +63,9 @@ def _where(names: list[str], shown: int = 5) -> str:
         return ""
     more = f" and {len(names) - shown} more" if len(names) > shown else ""
     return f" (node{'s' if len(names) > 1 else ''} {', '.join(map(repr, names[:shown]))}{more})"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name."""
+    close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)
+    return f"; did you mean {close[0]!r}?" if close else ""

@@ -11,7 +11,7 @@ from mnnconv.errors import InvalidModelError, UnsupportedError
 from mnnconv.ir import F32, Graph, Type, Value, ops
 from mnnconv.schema import codec
 from mnnconv.schema import tables as t
-from mnnconv.schema.lookalikes import is_mistaken
+from mnnconv.schema.transpose_guard import is_mistaken
 from tests.frontends.onnx.models import Fixed, check, check_op, parse, saved, single, translated
 from tests.frontends.tflite import nets
 from tests.support import check_graph, randn

@@ -7,7 +7,7 @@ import mnnconv
 from mnnconv import schema
 from mnnconv.errors import CheckError, UnsupportedError, UsageError
 from mnnconv.ir import F32, I32, Const, Graph, Type, Value, branch, build, named, ops
-from mnnconv.quantize import drift, ranges, rounding
+from mnnconv.quantize import bias_correction, ranges, rounding
 from mnnconv.quantize.placement import readers_of
 from mnnconv.quantize.quantizer import quantize
 from mnnconv.quantize.settings import METHODS, Quantization
@@ -130,8 +130,8 @@ def test_bias_correction_removes_a_shift(run):
 def test_drift_counts_only_where_the_activation_passes_it():
     exact = randn(1, 20000, 2) - np.float32(1.5)
     hidden = np.where(exact < -1, np.float32(0.5), np.float32(0))
-    np.testing.assert_allclose(drift.shift(ops.RELU, exact, exact + hidden), 0)
-    np.testing.assert_allclose(drift.shift(ops.RELU, exact, exact + hidden - 0.05), 0.05, rtol=0.1)
+    np.testing.assert_allclose(bias_correction.shift(ops.RELU, exact, exact + hidden), 0)
+    np.testing.assert_allclose(bias_correction.shift(ops.RELU, exact, exact + hidden - 0.05), 0.05, rtol=0.1)
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_drift_counts_only_where_the_activation_passes_it():
 )
 def test_what_gates_a_layer(after, gate):
     graph = graph_of(lambda x: after(x, layer("a", x, 4, act=None)))
-    assert drift.gate(graph.nodes[0], readers_of(graph)) == gate
+    assert bias_correction.gate(graph.nodes[0], readers_of(graph)) == gate
 
 
 @pytest.mark.parametrize(("groups", "count"), [(1, 100), (3, 9), (1, 1300)])

@@ -10,7 +10,7 @@ from mnnconv.ir import F32, I64, Const, Graph, Type, Value, branch, build, loop,
 from mnnconv.schema import tables as t
 from mnnconv.schema.json import from_json, to_json
 from mnnconv.schema.tables.base import Array, Scalar, Union, Vector, fields
-from mnnconv.verify.stock import Stock
+from mnnconv.stock.client import Stock
 from tests.schema.cases import graph_of, round_trip
 from tests.support import check_file, randn
 

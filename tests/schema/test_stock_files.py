@@ -13,7 +13,7 @@ from mnnconv.errors import UnsupportedError
 from mnnconv.ir import F32, I32
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES, to_blob
-from mnnconv.verify.stock import Stock
+from mnnconv.stock.client import Stock
 from tests.schema.cases import ints
 from tests.support import assert_close, manifest, manifest_inputs, randn, stock
 

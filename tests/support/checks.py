@@ -14,7 +14,7 @@ BACKENDS = ("reference", "cpu")
 @functools.cache
 def stock():
     """One stock MNN process for all tests."""
-    from mnnconv.verify.stock import Stock
+    from mnnconv.stock.client import Stock
 
     stack = ExitStack()
     atexit.register(stack.close)

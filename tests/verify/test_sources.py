@@ -8,7 +8,7 @@ from mnnconv import InvalidModelError
 from mnnconv.frontends.selection import Selection
 from mnnconv.frontends.tensorflow import saved
 from mnnconv.verify import sources
-from mnnconv.verify.sources import apart
+from mnnconv.verify.sources import worker
 from tests.support.commands import save_onnx
 
 X = np.float32([-1, 4])
@@ -28,7 +28,7 @@ def test_onnx_inputs_take_the_declared_dtype(tmp_path):
 def test_a_framework_fails_in_one_line(tmp_path):
     path = save_onnx(tmp_path / "m.onnx", "net (float[2] x) => (float[2] y) { y = my.Unknown(x) }")
     with pytest.raises(sources.SourceError, match=r"^onnxruntime could not run .*m\.onnx: [^\n]*$"):
-        apart.call(sources.run, "ONNX", path, {"x": X}, ["y"], Selection())
+        worker.call(sources.run, "ONNX", path, {"x": X}, ["y"], Selection())
 
 
 def _noisy(framework, path, crashes):
@@ -41,9 +41,9 @@ def _noisy(framework, path, crashes):
 
 def test_a_framework_prints_nothing_and_its_crash_is_an_error(tmp_path, capfd):
     with pytest.raises(sources.SourceError, match=r"LiteRT could not run .*: it crashed \(Killed") as raised:
-        apart.call(_noisy, "TFLITE", tmp_path, True)
+        worker.call(_noisy, "TFLITE", tmp_path, True)
     assert raised.value.exit_code == 4
-    assert apart.call(_noisy, "TFLITE", tmp_path, False) == "TFLITE"
+    assert worker.call(_noisy, "TFLITE", tmp_path, False) == "TFLITE"
     assert tuple(capfd.readouterr()) == ("", "")
 
 

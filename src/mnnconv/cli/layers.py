@@ -11,7 +11,7 @@ from mnnconv.cli import units
 from mnnconv.cli.terminal import Cell, Styled, Terminal
 
 if TYPE_CHECKING:
-    from mnnconv.verify.layers.findings import Divergence, Layer, Layers, Reproducer
+    from mnnconv.verify.layers.findings import Divergence, LayerComparison, Layers, Reproducer
 
 _COLOURS = {"ok": "green", "inherited": "bright_black", "rounding": "yellow", "fault": "red"}
 _NAMES_SHOWN = 6
@@ -24,7 +24,7 @@ def show(terminal: Terminal, found: Layers) -> None:
     terminal.line()
 
 
-def _row(layer: Layer) -> list[Cell]:
+def _row(layer: LayerComparison) -> list[Cell]:
     errors = map(units.error, (layer.own_rel_l2, layer.rel_l2))
     return [Styled(layer.status, _COLOURS[layer.status]), *errors, layer.op, units.shape(layer.shape), layer.node]
 

@@ -16,14 +16,14 @@ import click
 
 from mnnconv.cli.parsing import Command, Option, Parsed, Switch
 from mnnconv.cli.terminal import Terminal
+from mnnconv.data.preprocessing import FORMATS, Images
 from mnnconv.errors import UsageError
 from mnnconv.pipeline import settings
-from mnnconv.verify.preprocessing import FORMATS, Images
 
 if TYPE_CHECKING:
+    from mnnconv.bench.timing import Engine
+    from mnnconv.data.inputs import Inputs
     from mnnconv.verify.check import Check
-    from mnnconv.verify.inputs import Inputs
-    from mnnconv.verify.timing import Engine
 
 Values = SimpleNamespace
 Action = Callable[[Values, Terminal], int | None]
@@ -125,7 +125,7 @@ def input_options(*, shapes: bool = True) -> list[Option]:
 
 
 def inputs(values: Values) -> Inputs:
-    from mnnconv.verify.inputs import Inputs
+    from mnnconv.data.inputs import Inputs
 
     check_preprocessing(values)
     return Inputs(values.files, dict(values.ranges), merged(values.shapes), values.seed, images(values))
@@ -178,8 +178,8 @@ def engine_options() -> list[Option]:
 
 
 def engine(values: Values) -> Engine:
+    from mnnconv.bench.timing import Engine
     from mnnconv.runtime.opencl.settings import Settings
-    from mnnconv.verify.timing import Engine
 
     chosen = {name: getattr(values, name) for name in ("device", "precision", "memory", "tuning")}
     return Engine(values.backend, values.threads, Settings(**chosen, fallback=not values.no_fallback))

@@ -11,16 +11,16 @@ from mnnconv import __version__, report, schema
 from mnnconv.cli import reports, units
 from mnnconv.cli.terminal import Terminal
 from mnnconv.inspection import listing
-from mnnconv.inspection.listing import Layer
+from mnnconv.inspection.listing import LayerSummary
+from mnnconv.metrics.comparison import FLOAT_REL_L2
 from mnnconv.report import Measure, Page, Scale
 from mnnconv.schema.packing import MAX_HALF
-from mnnconv.verify.metrics import FLOAT_REL_L2
 
 if TYPE_CHECKING:
+    from mnnconv.bench.timing import Benchmark
     from mnnconv.inspection.survey import Survey
     from mnnconv.quantize.report import Report as Quantized
     from mnnconv.verify.check import Report as Checked
-    from mnnconv.verify.timing import Benchmark
 
 _MAGNITUDES = Scale(1, MAX_HALF, logarithmic=True)
 _DECIBELS = Scale(60, 10)
@@ -49,16 +49,16 @@ def write(terminal: Terminal, page: Page, path: Path) -> None:
     terminal.line(f"Wrote the report {path}")
 
 
-def _each(layers: Sequence[Layer], field: str) -> dict[int, Any]:
+def _each(layers: Sequence[LayerSummary], field: str) -> dict[int, Any]:
     return {position: value for position, layer in enumerate(layers) if (value := getattr(layer, field))}
 
 
-def _layers(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> list[Layer]:
+def _layers(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> list[LayerSummary]:
     graph = schema.read(path).graph
     return listing.layers(listing.at_shapes(graph, shapes) if shapes else graph)
 
 
-def _finder(layers: Sequence[Layer]) -> Callable[[Iterable[str]], int | None]:
+def _finder(layers: Sequence[LayerSummary]) -> Callable[[Iterable[str]], int | None]:
     """It gives the layer that stands for some ops of the file: the one with the most work, else the last."""
     named: dict[str, list[int]] = {}
     for position, layer in enumerate(layers):
@@ -174,7 +174,7 @@ def verified(path: Path, checked: Checked) -> Page:
 
 def quantized(path: Path, result: Quantized) -> Page:
     """A model that missed its target was not written, so its layers are listed with no graph."""
-    layers = _layers(path, {}) if result.passed else [Layer(x.name, x.op, (), "") for x in result.layers]
+    layers = _layers(path, {}) if result.passed else [LayerSummary(x.name, x.op, (), "") for x in result.layers]
     find = _finder(layers)
     placed = _known((find([layer.name]), layer) for layer in result.layers)
     agreements = [output.agreement for output in result.outputs if output.agreement is not None]

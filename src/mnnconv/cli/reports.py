@@ -11,8 +11,8 @@ from mnnconv.cli.junit import Case
 from mnnconv.cli.terminal import Cell, Styled, Terminal, verdict
 
 if TYPE_CHECKING:
+    from mnnconv.metrics.comparison import Comparison, Tolerance
     from mnnconv.verify.check import Gate, Report
-    from mnnconv.verify.metrics import Comparison, Tolerance
 
 
 def show(terminal: Terminal, report: Report) -> None:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mnnconv.errors import UsageError
+from mnnconv.errors import UsageError, suggestion
 from mnnconv.ir.types import Dims, show
 
 
@@ -42,9 +41,3 @@ class Selection:
         if self.batch is not None and declared and declared[0] is None:
             return (self.batch, *declared[1:])
         return declared
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name."""
-    close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)
-    return f"; did you mean {close[0]!r}?" if close else ""

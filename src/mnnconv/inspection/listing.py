@@ -11,7 +11,7 @@ from mnnconv.runtime.backend import flops
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerSummary:
     """`flops` and `bytes` are None where a size is unknown. A shared weight counts for its first reader."""
 
     name: str
@@ -40,27 +40,29 @@ def at_shapes(graph: Graph, shapes: Mapping[str, Dims]) -> Graph:
         raise UsageError(f"the model cannot run at these shapes: {error}") from None
 
 
-def layers(graph: Graph) -> list[Layer]:
+def layers(graph: Graph) -> list[LayerSummary]:
     """The ops of subgraphs too, each once however often it runs. Inputs and outputs are layers as well.
 
     Rounding to 8 bits and back is no layer: it is the `dtype` of the layer before it.
     """
     listing = _Listing()
     for x in graph.inputs:
-        listing.append(Layer(x.name, "Input", x.shape, x.dtype.name, bytes=size_in_bytes([x]), tensor=x.name), [x])
+        listing.append(
+            LayerSummary(x.name, "Input", x.shape, x.dtype.name, bytes=size_in_bytes([x]), tensor=x.name), [x]
+        )
     listing.extend(graph)
     for name, y in graph.outputs.items():
-        listing.append(Layer(name, "Output", y.shape, y.dtype.name, sources=listing.sources([y])), [])
+        listing.append(LayerSummary(name, "Output", y.shape, y.dtype.name, sources=listing.sources([y])), [])
     return listing.layers
 
 
 class _Listing:
     def __init__(self) -> None:
-        self.layers: list[Layer] = []
+        self.layers: list[LayerSummary] = []
         self._makers: dict[Value, int] = {}
         self._counted: set[Const] = set()
 
-    def append(self, layer: Layer, results: Sequence[Value]) -> None:
+    def append(self, layer: LayerSummary, results: Sequence[Value]) -> None:
         self._makers.update(dict.fromkeys(results, len(self.layers)))
         self.layers.append(layer)
 
@@ -82,11 +84,11 @@ class _Listing:
                 self._makers.update(dict.fromkeys(subgraph.inputs, position))
                 self.extend(subgraph)
 
-    def _layer(self, node: Node, stored: Sequence[Value]) -> Layer:
+    def _layer(self, node: Node, stored: Sequence[Value]) -> LayerSummary:
         weights = set(_weights(node)) - self._counted
         self._counted |= weights
         static = all(x.type.static for x in (*node.inputs, *node.outputs)) and not node.op.subgraphs
-        return Layer(
+        return LayerSummary(
             node.name,
             op_name(node),
             stored[0].shape,
@@ -124,12 +126,12 @@ def size_in_bytes(values: Sequence[Value]) -> int | None:
     return sum((x.type.size or 0) * x.dtype.itemsize for x in values)
 
 
-def is_sized(listed: Sequence[Layer]) -> bool:
+def is_sized(listed: Sequence[LayerSummary]) -> bool:
     """Whether every size of the inputs is known."""
     return not any(layer.op == "Input" and None in layer.shape for layer in listed)
 
 
-def peak_bytes(listed: Sequence[Layer]) -> int:
+def peak_bytes(listed: Sequence[LayerSummary]) -> int:
     """The most bytes of results alive at once, if the layers run in order and none works in place. Unknown is 0."""
     last_reader = {source: position for position, layer in enumerate(listed) for source in layer.sources}
     alive = peak = 0

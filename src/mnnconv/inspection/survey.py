@@ -13,7 +13,7 @@ from mnnconv.inspection import advice
 from mnnconv.inspection.advice import Advice
 from mnnconv.inspection.backends import TARGETS
 from mnnconv.inspection.files import Storage, storage, stored_size
-from mnnconv.inspection.listing import Layer, at_shapes, is_sized, layers, peak_bytes
+from mnnconv.inspection.listing import LayerSummary, at_shapes, is_sized, layers, peak_bytes
 from mnnconv.inspection.placement import Placement, place
 from mnnconv.inspection.snippet import snippet
 from mnnconv.ir import Graph
@@ -28,7 +28,7 @@ class Totals:
     flops: int | None
 
     @staticmethod
-    def of(listed: Sequence[Layer]) -> Totals:
+    def of(listed: Sequence[LayerSummary]) -> Totals:
         flops = [layer.flops for layer in listed]
         total = None if None in flops else sum(filter(None, flops))
         return Totals(len(listed), sum(layer.parameters for layer in listed), total)
@@ -44,7 +44,7 @@ class Survey:
     #: Whether `layers` are counted for one sample, because the batch is the only size that is open.
     one_sample: bool
     #: With the inputs and the outputs.
-    layers: Sequence[Layer]
+    layers: Sequence[LayerSummary]
     storage: Storage
     #: One for each mode of the target's backend.
     placements: Sequence[Placement]
@@ -54,7 +54,7 @@ class Survey:
     snippet: str | None
 
     @property
-    def ops(self) -> list[Layer]:
+    def ops(self) -> list[LayerSummary]:
         return [layer for layer in self.layers if not layer.is_end]
 
     @property
@@ -75,7 +75,7 @@ class Survey:
     @property
     def op_types(self) -> dict[str, Totals]:
         """The commonest first."""
-        kinds: dict[str, list[Layer]] = {}
+        kinds: dict[str, list[LayerSummary]] = {}
         for layer in self.ops:
             kinds.setdefault(layer.op, []).append(layer)
         return {op: Totals.of(members) for op, members in sorted(kinds.items(), key=lambda kind: -len(kind[1]))}

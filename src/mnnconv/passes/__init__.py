@@ -6,7 +6,7 @@ from mnnconv.ir import Graph
 from mnnconv.passes import activations, algebra, cells, dense, fusion, layout, norms, quantized, shapes, windows
 from mnnconv.passes.driver import report, run
 from mnnconv.passes.names import source_of
-from mnnconv.passes.suppression import find_survivors
+from mnnconv.passes.suppression import fuse_fixed_size_nms
 
 __all__ = ["optimize", "source_of", "tidy"]
 
@@ -19,7 +19,7 @@ _TIDY = (
     *shapes.AFTER_LAYOUT,
     dense.pointwise_conv_to_dense,
     dense.unflatten_dense,
-    find_survivors,
+    fuse_fixed_size_nms,
 )
 
 

@@ -10,17 +10,17 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from mnnconv.bench.timing import Engine
 from mnnconv.conversion import Recipe
-from mnnconv.errors import InvalidModelError, UsageError
+from mnnconv.data.inputs import Inputs
+from mnnconv.errors import InvalidModelError, UsageError, suggestion
 from mnnconv.files import read_text
-from mnnconv.frontends.selection import Selection, suggestion
+from mnnconv.frontends.selection import Selection
 from mnnconv.pipeline import settings
 from mnnconv.pipeline.job import Job
 from mnnconv.quantize.settings import Compression, Images, Quantization
 from mnnconv.verify.check import Check
-from mnnconv.verify.inputs import Inputs
 from mnnconv.verify.oracle import Source
-from mnnconv.verify.timing import Engine
 
 Reader = Callable[[Any], Any]
 

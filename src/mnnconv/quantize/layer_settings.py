@@ -10,9 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mnnconv.errors import InvalidModelError, UnsupportedError, UsageError
+from mnnconv.errors import InvalidModelError, UnsupportedError, UsageError, suggestion
 from mnnconv.files import read_text, writing
-from mnnconv.frontends.selection import suggestion
 from mnnconv.quantize.settings import Compression
 from mnnconv.schema import tables as t
 from mnnconv.schema.model import VERSION

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from mnnconv.ir import F32, Const, Graph, Node, Value, ops
-from mnnconv.schema.int8.choosing import REARRANGING, moves
+from mnnconv.schema.int8.op_selection import REARRANGING, moves
 
 Readers = Mapping[Value, list[Node | None]]
 

@@ -10,17 +10,17 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from mnnconv import conversion
-from mnnconv.errors import UnsupportedError, UsageError
-from mnnconv.frontends.selection import suggestion
+from mnnconv.data.samples import Sample, find_samples, spread
+from mnnconv.errors import UnsupportedError, UsageError, suggestion
 from mnnconv.inspection import op_name, stored_size
 from mnnconv.ir import Graph, Node, Value, ops
-from mnnconv.quantize import data, fitting, ranges
-from mnnconv.quantize.building import build
-from mnnconv.quantize.equalizing import equalize
-from mnnconv.quantize.judging import Judge, Verdict
+from mnnconv.quantize import ranges, reconstruction
+from mnnconv.quantize.accuracy import Judge, Verdict
+from mnnconv.quantize.equalization import equalize
+from mnnconv.quantize.inference import Runner, specialized
 from mnnconv.quantize.placement import Placement, is_layer, place
+from mnnconv.quantize.qdq import build
 from mnnconv.quantize.report import LayerReport, Report, decibels
-from mnnconv.quantize.running import Runner, specialized
 from mnnconv.quantize.sensitivity import Probe
 from mnnconv.quantize.settings import Quantization
 from mnnconv.runtime.backend import flops
@@ -53,7 +53,7 @@ def quantize(graph: Graph, settings: Quantization) -> tuple[Graph, Report]:
     """`graph` is an optimised float graph."""
     _check(graph, settings)
     with tempfile.TemporaryDirectory(prefix="mnnconv-") as folder:
-        found = data.find(settings.data, graph, settings.images, settings.samples, Path(folder))
+        found = find_samples(settings.data, graph, settings.images, settings.samples, Path(folder))
         calibration, judged = _split(found.samples, graph, settings, Path(folder))
         runner = Runner(calibration, settings.threads)
         judge = Judge(graph, replace(runner, samples=judged), runner, settings, Path(folder))
@@ -105,11 +105,11 @@ def _skipped(graph: Graph, patterns: Sequence[str]) -> set[Node]:
 
 
 def _split(
-    samples: list[data.Sample], graph: Graph, settings: Quantization, scratch: Path
-) -> tuple[list[data.Sample], list[data.Sample]]:
+    samples: list[Sample], graph: Graph, settings: Quantization, scratch: Path
+) -> tuple[list[Sample], list[Sample]]:
     """The samples to calibrate on, and those to judge on."""
     if settings.validation:
-        return samples, data.find(settings.validation, graph, settings.images, None, scratch).samples
+        return samples, find_samples(settings.validation, graph, settings.images, None, scratch).samples
     if len(samples) < _FEWEST_TO_SPLIT:
         if settings.has_target:
             raise UsageError(
@@ -119,7 +119,7 @@ def _split(
         log.warning("with fewer than %d samples, ranges are rough and the report is optimistic", _FEWEST_TO_SPLIT)
         return samples, samples
     share = _HELD_BACK_FOR_TARGET if settings.has_target else _HELD_BACK
-    held = dict.fromkeys(data.spread(samples, min(round(share * len(samples)), _MOST_HELD_BACK)))
+    held = dict.fromkeys(spread(samples, min(round(share * len(samples)), _MOST_HELD_BACK)))
     return [sample for sample in samples if sample not in held], list(held)
 
 
@@ -129,7 +129,7 @@ class _Trial:
 
     floats: Mapping[Node, str]
     placement: Placement
-    fit: fitting.Fit
+    fit: reconstruction.Fit
     graph: Graph
     size: int
     verdict: Verdict
@@ -186,7 +186,7 @@ class _Search:
             log.info("Trying %d layers in float", len(floats))
         placement = place(self.graph, floats)
         grids = self._grids(placement)
-        fit = fitting.fit(self.graph, placement, grids, self.runner, self.settings)
+        fit = reconstruction.fit(self.graph, placement, grids, self.runner, self.settings)
         graph = build(self.graph, placement, grids, fit.layers)
         verdict = self.judge.judge(graph)
         return _Trial(floats, placement, fit, graph, stored_size(self.judge.path), verdict)

@@ -9,8 +9,8 @@ import numpy as np
 
 from mnnconv.errors import UsageError
 from mnnconv.ir import Graph, Op, Value, named, ops
+from mnnconv.quantize.inference import Runner
 from mnnconv.quantize.placement import Placement, Readers, readers_of
-from mnnconv.quantize.running import Runner
 from mnnconv.quantize.settings import Quantization
 from mnnconv.schema.int8.grid import Grid
 

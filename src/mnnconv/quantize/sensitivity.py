@@ -12,14 +12,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from mnnconv.data.samples import spread
 from mnnconv.ir import F32, Graph, Node, Value, ops
-from mnnconv.quantize.building import build
-from mnnconv.quantize.data import spread
-from mnnconv.quantize.fitting import Fitted
+from mnnconv.quantize.inference import Runner, counted
 from mnnconv.quantize.placement import Placement
-from mnnconv.quantize.running import Runner, counted
-from mnnconv.schema.int8.choosing import REARRANGING
+from mnnconv.quantize.qdq import build
+from mnnconv.quantize.reconstruction import Fitted
 from mnnconv.schema.int8.grid import Grid
+from mnnconv.schema.int8.op_selection import REARRANGING
 
 #: A rounded tensor, or a node whose weights are rounded.
 Source = Value | Node

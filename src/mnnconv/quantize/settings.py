@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mnnconv.data.preprocessing import FORMATS, Images
 from mnnconv.errors import UsageError
-from mnnconv.verify.preprocessing import FORMATS, Images
 
 __all__ = ["FORMATS", "METHODS", "Compression", "Images", "Quantization"]
 

@@ -8,9 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mnnconv.errors import InvalidModelError, UsageError
+from mnnconv.errors import InvalidModelError, UsageError, suggestion
 from mnnconv.files import read_text
-from mnnconv.frontends.selection import suggestion
 from mnnconv.quantize.settings import Images, Quantization
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from mnnconv.inspection.listing import Layer
+from mnnconv.inspection.listing import LayerSummary
 
 #: A text, alone or with the name of its colour on a terminal.
 Cell = str | tuple[str, str]
@@ -51,7 +51,7 @@ class Page:
     figures: Mapping[str, str]
     #: What a reader must not miss.
     findings: Sequence[str] = ()
-    layers: Sequence[Layer]
+    layers: Sequence[LayerSummary]
     #: The first colours the page when it opens.
     measures: Sequence[Measure]
     #: Columns of words, by their titles.

@@ -17,8 +17,8 @@ from mnnconv.errors import UnsupportedError
 from mnnconv.ir import F32, I32, INT_MAX, Type, inverse
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES, MAX_RANK, to_blob
-from mnnconv.schema.lookalikes import is_mistaken
 from mnnconv.schema.rules import CHOICES, Layout, Native
+from mnnconv.schema.transpose_guard import is_mistaken
 
 # Constants up to this many elements are shared by content.
 _SMALL = 64
@@ -31,7 +31,7 @@ _HELPING = {
 
 
 @dataclass(eq=False)
-class Tensor:
+class FileTensor:
     index: int
     type: Type
     tag: str
@@ -46,12 +46,12 @@ class Tensor:
 class Emitter:
     def __init__(self) -> None:
         self.ops: list[t.Op] = []
-        self.tensors: list[Tensor] = []
+        self.tensors: list[FileTensor] = []
         self.origin = ""  # the node that the next ops stand for
-        self._made: dict[Any, tuple[Tensor, ...]] = {}
-        self._edges: dict[Tensor, str] = {}
+        self._made: dict[Any, tuple[FileTensor, ...]] = {}
+        self._edges: dict[FileTensor, str] = {}
 
-    def input(self, name: str, type: Type, tag: str) -> Tensor:
+    def input(self, name: str, type: Type, tag: str) -> FileTensor:
         dims = [-1 if n is None else n for n in type.shape]
         self.origin = name
         (tensor,) = self._append(
@@ -60,7 +60,7 @@ class Emitter:
         self._edges[tensor] = name
         return tensor
 
-    def output(self, name: str, tensor: Tensor) -> Tensor:
+    def output(self, name: str, tensor: FileTensor) -> FileTensor:
         """A tensor has one name, so one that is already an input or an output is copied."""
         if self._edges.get(tensor) != name:
             if name in self._edges.values():
@@ -70,7 +70,7 @@ class Emitter:
             self._edges[tensor] = name
         return tensor
 
-    def constant(self, array: np.ndarray) -> Tensor:
+    def constant(self, array: np.ndarray) -> FileTensor:
         if array.size > _SMALL:
             return self._append("Const", to_blob(array), (), [Type.of(array)], "NCHW")[0]
         key = array.dtype, array.shape, array.tobytes()
@@ -78,7 +78,7 @@ class Emitter:
             self._made[key] = self._append("Const", to_blob(array), (), [Type.of(array)], "NCHW")
         return self._made[key][0]
 
-    def native(self, op: Native, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    def native(self, op: Native, inputs: Sequence[FileTensor]) -> tuple[FileTensor, ...]:
         first = inputs[0] if inputs else None
         if first and first.tag == "NHWC" and isinstance(op.table, t.Permute) and op.table.dims == (0, 3, 1, 2):
             return (self._convert(first, "NC4HW4" if first.type.dtype == F32 else "NCHW", op.results[0]),)
@@ -89,7 +89,7 @@ class Emitter:
         tag = op.gives or (max(inputs[: len(laid)], key=lambda x: x.rank).tag if laid else "NCHW")
         return self._emit(op.type, op.table, inputs, op.results, tag)
 
-    def retagged(self, x: Tensor, tag: str) -> Tensor:
+    def retagged(self, x: FileTensor, tag: str) -> FileTensor:
         """The same dims and elements under another tag.
 
         Converting to or from NHWC moves the channels, except in a matrix, so the tensor passes through that form.
@@ -124,25 +124,25 @@ class Emitter:
                 chosen[tensor] = names.claim(tensor.name or f"{tensor.op.name}/{tensor.op.type}")
         return [chosen[tensor] for tensor in self.tensors]
 
-    def _viewed(self, x: Tensor) -> Tensor:
+    def _viewed(self, x: FileTensor) -> FileTensor:
         """The tensor that `x` only reshapes or retags."""
         while x.op.type in _VIEWS:
             x = self.tensors[x.op.inputIndexes[0]]
         return x
 
-    def _transposed(self, x: Tensor) -> Tensor | None:
+    def _transposed(self, x: FileTensor) -> FileTensor | None:
         """The tensor that `x` is a transpose of, reshapes aside."""
         op = self._viewed(x).op
         return self._viewed(self.tensors[op.inputIndexes[0]]) if isinstance(op.main, t.Permute) else None
 
-    def _mistaken_after_unpacking(self, x: Tensor, table: t.Permute) -> bool:
+    def _mistaken_after_unpacking(self, x: FileTensor, table: t.Permute) -> bool:
         """Stock merges a row of transposes into one that we do not work out, so a row is always broken up."""
         if earlier := self._transposed(x):
             return earlier.tag == "NC4HW4"
         source = self._viewed(x)
         return source.tag == "NC4HW4" and is_mistaken(source.type.shape, x.type.shape, tuple(table.dims))
 
-    def _mistaken_before_packing(self, x: Tensor) -> bool:
+    def _mistaken_before_packing(self, x: FileTensor) -> bool:
         source, earlier = self._viewed(x), self._transposed(x)
         if source.op.type == "StridedSlice":  # it may copy whole packs, though a reshape has cut across them
             whole = self.tensors[source.op.inputIndexes[0]]
@@ -151,17 +151,17 @@ class Emitter:
             return False
         return bool(self._transposed(earlier)) or is_mistaken(x.type.shape, source.type.shape, inverse(table.dims))
 
-    def _computed(self, x: Tensor) -> Tensor:
+    def _computed(self, x: FileTensor) -> FileTensor:
         """`x` times one, so that stock cannot merge what comes before with what comes after."""
         one = self.constant(np.ones((), F32))
         return self._emit("BinaryOp", t.BinaryOp(opType="MUL"), [x, one], [x.type], x.tag)[0]
 
-    def _convert(self, x: Tensor, tag: str, result: Type) -> Tensor:
+    def _convert(self, x: FileTensor, tag: str, result: Type) -> FileTensor:
         return self._emit("ConvertTensor", t.TensorConvertInfo(source=x.tag, dest=tag), [x], [result], tag)[0]
 
     def _emit(
-        self, kind: str, table: t.Table | None, inputs: Sequence[Tensor], results: Sequence[Type], tag: str
-    ) -> tuple[Tensor, ...]:
+        self, kind: str, table: t.Table | None, inputs: Sequence[FileTensor], results: Sequence[Type], tag: str
+    ) -> tuple[FileTensor, ...]:
         """Add an op, unless the same one is there already."""
         values = vars(table).values() if table else ()
         if any(isinstance(value, np.ndarray | t.Table) for value in values):
@@ -172,15 +172,15 @@ class Emitter:
         return self._made[key]
 
     def _append(
-        self, kind: str, table: t.Table | None, inputs: Sequence[Tensor], results: Sequence[Type], tag: str
-    ) -> tuple[Tensor, ...]:
+        self, kind: str, table: t.Table | None, inputs: Sequence[FileTensor], results: Sequence[Type], tag: str
+    ) -> tuple[FileTensor, ...]:
         for result in results:
             if len(result.shape) > MAX_RANK or (result.size or 0) > INT_MAX:
                 raise UnsupportedError(f"a tensor of more than {MAX_RANK} axes or {INT_MAX:,} elements")
         indexes = list(range(len(self.tensors), len(self.tensors) + len(results)))
         op = t.Op(type=kind, main=table, name=self.origin, outputIndexes=indexes, defaultDimentionFormat="NCHW")
         op.inputIndexes = [x.index for x in inputs]
-        outputs = tuple(Tensor(index, result, tag, op) for index, result in zip(indexes, results, strict=True))
+        outputs = tuple(FileTensor(index, result, tag, op) for index, result in zip(indexes, results, strict=True))
         self.ops.append(op)
         self.tensors += outputs
         return outputs
@@ -190,7 +190,7 @@ def _claim_to_name(op: t.Op) -> tuple[int, int]:
     return -1 if op.type == "Input" else _HELPING.get(op.type, 0), -max(op.outputIndexes, default=0)
 
 
-def _settle(layouts: Sequence[Layout], inputs: Sequence[Tensor]) -> list[str]:
+def _settle(layouts: Sequence[Layout], inputs: Sequence[FileTensor]) -> list[str]:
     """The tag for each input that has a layout. Inputs that are broadcast from a lower rank stay plain."""
     pairs = list(zip(inputs, layouts, strict=False))
     rank = max((x.rank for x, layout in pairs if layout in CHOICES), default=0)

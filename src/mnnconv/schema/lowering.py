@@ -14,7 +14,7 @@ from mnnconv.schema import int8
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES
 from mnnconv.schema.counts import Counts
-from mnnconv.schema.emitter import Emitter, Tensor
+from mnnconv.schema.emitter import Emitter, FileTensor
 from mnnconv.schema.ops import RULES
 from mnnconv.schema.ops.quantization import as_stored_bytes
 from mnnconv.schema.rules import Native, Target
@@ -62,14 +62,14 @@ class _Lowering:
         self.uses = graph.use_counts()
         self.counts = Counts()
         self.emitter = Emitter()
-        self.tensors: dict[Value, Tensor] = {}
+        self.tensors: dict[Value, FileTensor] = {}
         self.replaced: dict[Node, Sequence[Value]] = {}
 
     def run(self, *, channels_last: bool, packed_inputs: Collection[str] = (), prefix: str = "") -> t.SubGraphProto:
         """A subgraph has a `prefix`, after which its inputs and outputs are named."""
         graph, emitter = self.graph, self.emitter
         images = {node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Windowed)}
-        inputs: dict[Value, Tensor] = {}
+        inputs: dict[Value, FileTensor] = {}
         for i, x in enumerate(graph.inputs):
             tag = "NHWC" if channels_last and x.rank > 2 and x not in images else "NCHW"
             tag = "NC4HW4" if x.name in packed_inputs else tag
@@ -88,7 +88,7 @@ class _Lowering:
         indexes = [x.index for x in inputs.values()]
         return t.SubGraphProto(inputs=indexes, outputs=outputs, tensors=emitter.finish(), nodes=emitter.ops)
 
-    def _result(self, y: Value, channels_last: bool, *, declared: bool) -> Tensor:
+    def _result(self, y: Value, channels_last: bool, *, declared: bool) -> FileTensor:
         """With `declared`, an int64 or a bool goes through a cast that records its type."""
         if channels_last and y.rank > 2 and not isinstance(y.op, ops.Windowed):
             tensor = self.emitter.retagged(self._tensor(_as_conversion(y)), "NHWC")
@@ -96,7 +96,7 @@ class _Lowering:
             tensor = self.emitter.retagged(self._tensor(y), "NCHW")
         return self._cast(tensor, y.dtype) if declared and y.dtype in (I64, BOOL) else tensor
 
-    def _cast(self, x: Tensor, dtype: np.dtype) -> Tensor:
+    def _cast(self, x: FileTensor, dtype: np.dtype) -> FileTensor:
         table = t.CastParam(srcT="DT_INT32", dstT=DATA_TYPES[dtype])
         return self.emitter.native(Native("Cast", table, (x.type,), ("unpacked",)), [x])[0]
 
@@ -107,7 +107,7 @@ class _Lowering:
         self.file.subgraphs.append(lowered)
         return lowered
 
-    def _tensor(self, wanted: Value) -> Tensor:
+    def _tensor(self, wanted: Value) -> FileTensor:
         """Emit whatever `wanted` depends on, without recursion."""
         stack = [wanted]
         while stack:
@@ -126,7 +126,7 @@ class _Lowering:
                 tensor.name = tensor.name or x.name
         return self._ready(wanted, wanted.name)
 
-    def _ready(self, x: Value, reader: str) -> Tensor:
+    def _ready(self, x: Value, reader: str) -> FileTensor:
         if x not in self.tensors and isinstance(x, Const):
             self.emitter.origin = x.name
             try:

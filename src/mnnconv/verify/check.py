@@ -12,17 +12,21 @@ from typing import Literal
 import numpy as np
 
 from mnnconv import schema
+from mnnconv.bench import timing
+from mnnconv.data import testdir
+from mnnconv.data.inputs import Inputs
+from mnnconv.data.reference import Reference
 from mnnconv.errors import CheckError, UsageError
 from mnnconv.inspection import stored_size
 from mnnconv.ir.types import Type, show
+from mnnconv.metrics import comparison
+from mnnconv.metrics.comparison import Comparison, Tolerance
 from mnnconv.runtime.session import Session
-from mnnconv.verify import hints, metrics, oracle, testdir, timing
-from mnnconv.verify.inputs import Inputs
-from mnnconv.verify.layers import comparing, reproducing
+from mnnconv.stock.client import Stock, StockError
+from mnnconv.verify import hints, oracle
+from mnnconv.verify.layers import divergence
 from mnnconv.verify.layers.findings import Layers
-from mnnconv.verify.metrics import Comparison, Tolerance
-from mnnconv.verify.reference import Reference
-from mnnconv.verify.stock import Stock, StockError
+from mnnconv.verify.layers.reproducer import Request
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +57,7 @@ class Check:
     max_seconds: float | None = None
     save_reference: Path | None = None
     layers: bool = False
-    reproducer: reproducing.Request | None = None
+    reproducer: Request | None = None
 
 
 @dataclass(frozen=True)
@@ -121,7 +125,7 @@ def verify(path: Path, check: Check) -> Report:
         if check.layers and check.source:
             original = oracle.Original.of(model, check.source, reference.inputs)
             report = replace(report, layers=_layers(path, original, feeds, report, check))
-        if not report.passed and tolerance.rel_l2 == metrics.FLOAT_REL_L2 and oracle.is_quantized(model.graph):
+        if not report.passed and tolerance.rel_l2 == comparison.FLOAT_REL_L2 and oracle.is_quantized(model.graph):
             log.warning("the model is quantized and its source is not; --max-rel-l2 sets the loss that you accept")
     if check.max_seconds is not None:
         log.info("Timing the model")
@@ -157,13 +161,13 @@ def _fitting(session: Session, feeds: Arrays) -> Arrays:
 def _tolerance(check: Check, reference: Reference) -> Tolerance:
     if check.testdir:
         return Tolerance(check.max_rel_l2, check.max_mse, check.max_peak)
-    default = metrics.QUANTIZED_REL_L2 if reference.quantized or check.lossy else metrics.FLOAT_REL_L2
+    default = comparison.QUANTIZED_REL_L2 if reference.quantized or check.lossy else comparison.FLOAT_REL_L2
     return Tolerance(default if check.max_rel_l2 is None else check.max_rel_l2, check.max_mse)
 
 
 def _compared(results: Arrays, reference: Reference, tolerance: Tolerance) -> tuple[Comparison, ...]:
     return tuple(
-        metrics.compare(name, results.get(name), reference.expected(name, results.get(name)), tolerance)
+        comparison.compare(name, results.get(name), reference.expected(name, results.get(name)), tolerance)
         for name in reference.outputs
     )
 
@@ -185,17 +189,17 @@ def _hints(session: Session, feeds: Arrays, reference: Reference, tolerance: Tol
 
 def _is_near(output: Comparison) -> bool:
     """No mistake in preprocessing does so little harm."""
-    return output.rel_l2 is not None and output.rel_l2 < metrics.FLOAT_REL_L2
+    return output.rel_l2 is not None and output.rel_l2 < comparison.FLOAT_REL_L2
 
 
 def _layers(path: Path, original: oracle.Original, feeds: Arrays, report: Report, check: Check) -> Layers:
     """A reproducer is verified in turn, as a piece may behave otherwise alone or with other weights."""
     if check.reproducer and original.framework == "MNN":
         raise UsageError("--reproducer needs a source in a framework's format, and not an .mnn file")
-    limit = metrics.FLOAT_REL_L2 if report.tolerance is None else report.tolerance.rel_l2 or 0
+    limit = comparison.FLOAT_REL_L2 if report.tolerance is None else report.tolerance.rel_l2 or 0
     lenient = report.passed and check.max_rel_l2 is not None
-    subject = comparing.Subject(path, feeds, check.engine, limit, report.runs[0].passed, lenient)
-    found = comparing.compare(subject, original, check.reproducer)
+    subject = divergence.Subject(path, feeds, check.engine, limit, report.runs[0].passed, lenient)
+    found = divergence.compare(subject, original, check.reproducer)
     if piece := found.reproducer:
         again = Check(
             oracle.Source(piece.source), inputs=Inputs([("", piece.inputs)]), engine=check.engine, layers=True

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from mnnconv.ir import channels_first, channels_last
-from mnnconv.verify.metrics import FLOAT_REL_L2
+from mnnconv.metrics.comparison import FLOAT_REL_L2
 
 Arrays = Mapping[str, np.ndarray]
 

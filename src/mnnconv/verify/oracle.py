@@ -13,6 +13,9 @@ from pathlib import Path
 import numpy as np
 
 from mnnconv import conversion, schema
+from mnnconv.data.inputs import Inputs
+from mnnconv.data.reference import Reference
+from mnnconv.data.synthetic import FLOAT_RANGES, Bounds
 from mnnconv.errors import CheckError, InvalidModelError, UnsupportedError, UsageError
 from mnnconv.frontends.detect import detect
 from mnnconv.frontends.selection import Selection
@@ -22,10 +25,7 @@ from mnnconv.runtime import backends
 from mnnconv.runtime.executor import Executor
 from mnnconv.runtime.feeds import arrange
 from mnnconv.verify import sources
-from mnnconv.verify.guessing import FLOAT_RANGES, Bounds
-from mnnconv.verify.inputs import Inputs
-from mnnconv.verify.reference import Reference
-from mnnconv.verify.sources import apart
+from mnnconv.verify.sources import worker
 
 log = logging.getLogger(__name__)
 
@@ -206,7 +206,7 @@ def _run(path: Path, framework: str, feeds: Arrays, names: Sequence[str], select
             results = Executor(graph, backends.create()).run(arrange(graph.inputs, feeds))
             return "mnnconv", dict(zip(graph.outputs, results, strict=True))
     log.info("Running %s in %s", path, sources.RUNTIMES[framework])
-    run = sources.run if framework == "MNN" else partial(apart.call, sources.run)  # stock is always apart
+    run = sources.run if framework == "MNN" else partial(worker.call, sources.run)  # stock is always apart
     return sources.RUNTIMES[framework], run(framework, path, feeds, names, selection)
 
 

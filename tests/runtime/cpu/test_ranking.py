@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from mnnconv.ir import F32, ops
-from mnnconv.ir.ops.survivors import Survivors
+from mnnconv.ir.ops.fixed_nms import FixedSizeNMS
 from mnnconv.runtime.cpu import CpuBackend
 from mnnconv.runtime.executor import Executor
 from tests.runtime.cpu.harness import trace
@@ -41,7 +41,7 @@ def test_suppression(backend, count, limit, iou, least):
 
 @pytest.mark.parametrize("count", [3, 70])
 def test_suppression_of_a_fixed_size(check, count):
-    check(Survivors(count, 0.3, -0.5), randn(50, 4), randn(50), tolerance=0)
+    check(FixedSizeNMS(count, 0.3, -0.5), randn(50, 4), randn(50), tolerance=0)
 
 
 @pytest.mark.parametrize(("filler", "planned"), [(-1, True), (0, False)])

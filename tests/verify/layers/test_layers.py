@@ -9,7 +9,7 @@ from mnnconv.frontends.detect import detect
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import constant, ops, rewrite
 from mnnconv.runtime.executor import Executor
-from mnnconv.verify.stock import Stock
+from mnnconv.stock.client import Stock
 from tests.support import randn
 from tests.support.commands import mnnconv, save_onnx
 from tests.verify.layers import nets

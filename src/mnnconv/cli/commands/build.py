@@ -41,7 +41,7 @@ def command(values: Values, terminal: Terminal) -> int:
       source = "models/detector.onnx"
       max_size = "5MB"
     """
-    from mnnconv.frontends.selection import suggestion
+    from mnnconv.errors import suggestion
     from mnnconv.pipeline import manifest
     from mnnconv.pipeline.build import build
     from mnnconv.runtime.cpu import usable_cores

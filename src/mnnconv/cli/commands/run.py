@@ -39,8 +39,8 @@ def command(values: Values, terminal: Terminal) -> None:
       mnnconv run model.mnn --input ids=ids.npy --input mask=mask.npy -o outputs.npz
     """
     from mnnconv import schema
+    from mnnconv.data import arrays
     from mnnconv.inspection import require_mnn
-    from mnnconv.verify import arrays
 
     feeds = options.inputs(values).make(schema.read(require_mnn(values.model)).graph)
     if feeds and not values.files and not values.ranges:

@@ -41,11 +41,11 @@ def command(values: Values, terminal: Terminal) -> int:
       mnnconv verify model.mnn --against model.pb --input image.npy --save-reference model.npz
       mnnconv verify model.mnn --reference model.npz --max-size 5MB --max-latency 20ms
     """
+    from mnnconv.data.reference import is_reference
     from mnnconv.inspection import require_mnn
     from mnnconv.verify.check import verify
-    from mnnconv.verify.layers.reproducing import Request
+    from mnnconv.verify.layers.reproducer import Request
     from mnnconv.verify.oracle import Source
-    from mnnconv.verify.reference import is_reference
 
     if values.against and not values.reference and is_reference(values.against):
         values.against, values.reference = None, values.against

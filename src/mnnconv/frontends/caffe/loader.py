@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from mnnconv import files
 from mnnconv.errors import InvalidModelError, UsageError
 from mnnconv.frontends.caffe import layers, weights
-from mnnconv.frontends.caffe.net import DATA_LAYERS, Blob, Layer, Net
+from mnnconv.frontends.caffe.net import DATA_LAYERS, Blob, CaffeLayer, Net
 from mnnconv.frontends.caffe.pairing import locate
 from mnnconv.frontends.caffe.prototxt import field
 from mnnconv.frontends.registry import Findings
@@ -82,7 +82,7 @@ class _Loader:
                 log.warning("the outputs also need the input %s", _listed(x.name for x in own))
         return [*(self.values[blob] for blob in self.cuts), *own]
 
-    def _translate(self, layer: Layer) -> None:
+    def _translate(self, layer: CaffeLayer) -> None:
         fed = layer in self.net.sources
         blobs = weights.Blobs(self.arrays.get(layer, []), self.origin)
         results = layers.translate(layer, [self.values[blob] for blob in layer.bottoms], blobs, fed=fed)
@@ -95,7 +95,7 @@ class _Loader:
             value.name = value.name or self.net.labels.get(top, "")
             self.values.setdefault(top, value)
 
-    def _input_shape(self, layer: Layer, top: Blob, name: str, declared: Dims) -> Dims:
+    def _input_shape(self, layer: CaffeLayer, top: Blob, name: str, declared: Dims) -> Dims:
         guessed = layer.type in DATA_LAYERS or not any(declared)
         if guessed and name in self.selection.shapes:
             return self.selection.shapes[name]

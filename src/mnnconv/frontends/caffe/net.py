@@ -8,10 +8,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from mnnconv import files
-from mnnconv.errors import InvalidModelError, Problem, UnsupportedError
+from mnnconv.errors import InvalidModelError, Problem, UnsupportedError, suggestion
 from mnnconv.frontends.caffe import prototxt
 from mnnconv.frontends.caffe.prototxt import Block, field
-from mnnconv.frontends.selection import suggestion
 
 #: Layers that read a data set. Their first top is the network's input, and the others are labels.
 DATA_LAYERS = ("AnnotatedData", "Data", "HDF5Data", "ImageData", "MemoryData", "WindowData")
@@ -66,7 +65,7 @@ class Blob:
 
 
 @dataclass(eq=False)
-class Layer:
+class CaffeLayer:
     name: str
     type: str
     bottoms: list[Blob]
@@ -117,7 +116,7 @@ class Net:
         named = {self.labels.get(top, f"{top.name}_output"): top for top in ends if top not in read | truths}
         return dict(sorted(named.items()))
 
-    def needed(self, blobs: Iterable[Blob], given: Collection[Blob]) -> list[Layer]:
+    def needed(self, blobs: Iterable[Blob], given: Collection[Blob]) -> list[CaffeLayer]:
         """The layers that compute `blobs` from those that are `given`, in order."""
         wanted, layers = set(blobs).difference(given), []
         for layer in reversed(self.layers):
@@ -162,7 +161,7 @@ def _included(block: Block, state: State) -> bool:
     return not any(rule.holds(state) for rule in field(block, "exclude", Sequence[Rule], []))
 
 
-def _wire(blocks: Iterable[Block]) -> list[Layer]:
+def _wire(blocks: Iterable[Block]) -> list[CaffeLayer]:
     latest: dict[str, Blob] = {}
     layers = []
     for block in blocks:
@@ -176,6 +175,6 @@ def _wire(blocks: Iterable[Block]) -> list[Layer]:
         tops = [Blob(top) for top in field(block, "top", Sequence[str], [])]
         fields = {key: block[key] for key in block if key not in _WIRING_FIELDS and key not in _TRAINING_FIELDS}
         shared = [field(spec, "name", str, "") for spec in field(block, "param", Sequence[dict], [])]
-        layers.append(Layer(name, kind, [latest[bottom] for bottom in bottoms], tops, fields, shared))
+        layers.append(CaffeLayer(name, kind, [latest[bottom] for bottom in bottoms], tops, fields, shared))
         latest.update((top.name, top) for top in tops)
     return layers

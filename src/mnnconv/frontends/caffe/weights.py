@@ -12,15 +12,15 @@ import numpy as np
 
 from mnnconv import files
 from mnnconv.errors import InvalidModelError
-from mnnconv.frontends.caffe.net import Layer
+from mnnconv.frontends.caffe.net import CaffeLayer
 from mnnconv.frontends.protos import Messages
 from mnnconv.ir import F32, Dim, Type
 from mnnconv.ir.types import show
 
 # Packed floats have the wire form of bytes. Describing them so hands them to NumPy in one piece.
 MESSAGES = Messages("""
-message NetParameter { repeated V1Layer layers = 2; repeated Layer layer = 100; }
-message Layer { string name = 1; string type = 2; repeated Blob blobs = 7; }
+message NetParameter { repeated V1Layer layers = 2; repeated CaffeLayer layer = 100; }
+message CaffeLayer { string name = 1; string type = 2; repeated Blob blobs = 7; }
 message V1Layer { V0Layer layer = 1; string name = 4; repeated Blob blobs = 6; }
 message V0Layer { string name = 1; repeated Blob blobs = 50; }
 message Shape { repeated int64 dim = 1; }
@@ -64,7 +64,7 @@ def _array(blob: Any, owner: str) -> np.ndarray:
     return values.reshape(shape)
 
 
-def assign(layers: Iterable[Layer], weights: Weights) -> dict[Layer, list[np.ndarray]]:
+def assign(layers: Iterable[CaffeLayer], weights: Weights) -> dict[CaffeLayer, list[np.ndarray]]:
     """Layers find their blobs by their own name, in order if it repeats, or else by the names of shared weights."""
     left = {name: iter(lists) for name, lists in weights.items()}
     found = {layer: next(left.get(layer.name, iter(())), []) for layer in layers if layer.type != "Input"}

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mnnconv import files
-from mnnconv.errors import InvalidModelError, UsageError
-from mnnconv.frontends.selection import suggestion
+from mnnconv.errors import InvalidModelError, UsageError, suggestion
 from mnnconv.frontends.tensorflow.frames import structured
 from mnnconv.frontends.tensorflow.messages import MESSAGES, array_of, shape_of, type_name
 from mnnconv.frontends.tensorflow.nodes import Function, Node, Ref

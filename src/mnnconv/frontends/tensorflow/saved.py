@@ -11,7 +11,7 @@ from typing import Any
 
 from mnnconv import files
 from mnnconv.errors import InvalidModelError, MnnconvError, Problem, UnsupportedError, UsageError
-from mnnconv.frontends.chatter import quiet
+from mnnconv.frontends.output_capture import quiet
 from mnnconv.frontends.tensorflow import graphdef
 from mnnconv.frontends.tensorflow.messages import MESSAGES
 from mnnconv.frontends.tensorflow.nodes import Ref

@@ -15,7 +15,7 @@ from mnnconv.errors import InvalidModelError, MnnconvError, Problem, Unsupported
 from mnnconv.frontends.selection import Selection
 from mnnconv.frontends.tensorflow.frames import structured
 from mnnconv.frontends.tensorflow.graphdef import OUTPUT_NAMES, Model
-from mnnconv.frontends.tensorflow.guessing import declared_dtype, declared_shape, guessed_shape
+from mnnconv.frontends.tensorflow.input_types import declared_dtype, declared_shape, guessed_shape
 from mnnconv.frontends.tensorflow.messages import dtype_of
 from mnnconv.frontends.tensorflow.nodes import CALLS, CONDITIONALS, LOOPS, PLACEHOLDERS, Function, Node, Ref
 from mnnconv.frontends.tensorflow.pruning import parameters_read

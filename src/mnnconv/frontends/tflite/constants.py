@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.frontends.tflite.model import ABSENT, Blocks, Level, Sparsity, Subgraph, Tensor
+from mnnconv.frontends.tflite.model import ABSENT, Blocks, Level, Sparsity, Subgraph, TFLiteTensor
 from mnnconv.ir import F32, I32, I64
 from mnnconv.ir.types import require
 
@@ -18,7 +18,7 @@ _WIDER = {"INT16": I32, "UINT16": I32, "UINT32": I64, "UINT64": I64}
 _MAX_SPARSE = 1 << 24
 
 
-def array_of(tensor: Tensor, graph: Subgraph) -> np.ndarray:
+def array_of(tensor: TFLiteTensor, graph: Subgraph) -> np.ndarray:
     """Integers stay as they are stored, in a dtype of the IR, unless they are scaled by blocks."""
     array = _stored(tensor)
     if tensor.blocks:
@@ -26,7 +26,7 @@ def array_of(tensor: Tensor, graph: Subgraph) -> np.ndarray:
     return array.astype(_WIDER.get(tensor.type, array.dtype), copy=False)
 
 
-def _stored(tensor: Tensor) -> np.ndarray:
+def _stored(tensor: TFLiteTensor) -> np.ndarray:
     require(min(tensor.shape, default=0) >= 0, f"the constant {tensor.name!r} has no shape")
     data = np.zeros(0, np.uint8) if tensor.data is None else tensor.data
     elements, size = _elements(data, tensor.type), math.prod(tensor.shape)

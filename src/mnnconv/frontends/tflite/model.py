@@ -59,7 +59,7 @@ class Sparsity:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TFLiteTensor:
     name: str
     type: str
     shape: tuple[int, ...]
@@ -87,7 +87,7 @@ class Operator:
 class Subgraph:
     """Tensors have distinct names. Operators are in the order in which they run."""
 
-    tensors: tuple[Tensor, ...]
+    tensors: tuple[TFLiteTensor, ...]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     operators: tuple[Operator, ...]

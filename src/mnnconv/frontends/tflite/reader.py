@@ -29,7 +29,7 @@ from mnnconv.frontends.tflite.model import (
     Quantization,
     Sparsity,
     Subgraph,
-    Tensor,
+    TFLiteTensor,
 )
 from mnnconv.ir.limits import MAX_RANK
 
@@ -165,7 +165,7 @@ class _Reader:
         inputs, outputs = self.indices(table.InputsAsNumpy(), count), self.indices(table.OutputsAsNumpy(), count)
         return Subgraph(tuple(tensors), inputs, outputs, tuple(operators))
 
-    def tensor(self, table: Any, name: str, count: int) -> Tensor:
+    def tensor(self, table: Any, name: str, count: int) -> TFLiteTensor:
         shape = self.indices(table.ShapeAsNumpy(), 1 << 31, -1)
         signature = self.indices(table.ShapeSignatureAsNumpy(), 1 << 31, -1) or shape
         _expect(max(len(shape), len(signature)) <= MAX_RANK)
@@ -176,7 +176,7 @@ class _Reader:
         unreadable = "weights in a separate file" if self.newer_fields(table) else ""
         if details and (details != _BLOCKWISE or len(self.vtable(SimpleNamespace(_tab=parameters.Details()))) > 3):
             unreadable = "a quantization scheme that is neither affine nor by blocks along the last axis"
-        return Tensor(
+        return TFLiteTensor(
             name=name,
             type=kind,
             shape=shape,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.frontends.tflite.model import Quantization, Tensor
+from mnnconv.frontends.tflite.model import Quantization, TFLiteTensor
 from mnnconv.ir import BOOL, F32, I8, I32, I64, U8, Const, Value, constant, inverse, ops
 
 _DTYPES = {"INT64": I64, "INT32": I32, "INT8": I8, "UINT8": U8, "BOOL": BOOL}
@@ -22,21 +22,21 @@ class Complex(NamedTuple):
     imag: Value
 
 
-def edge_dtype(tensor: Tensor) -> np.dtype:
+def edge_dtype(tensor: TFLiteTensor) -> np.dtype:
     """The dtype of a tensor as an input or an output of the model."""
     if tensor.type not in _DTYPES:
         raise UnsupportedError(f"tensors of type {tensor.type.lower()} are not supported")
     return _DTYPES[tensor.type]
 
 
-def inner_dtype(tensor: Tensor) -> np.dtype:
+def inner_dtype(tensor: TFLiteTensor) -> np.dtype:
     """A variable's handle is a number, and quantized 16-bit integers are whole floats."""
     if tensor.type == "INT16" and tensor.quantization:
         return F32
     return I32 if tensor.type == "RESOURCE" else edge_dtype(tensor)
 
 
-def stored(tensor: Tensor, result: Value) -> Value:
+def stored(tensor: TFLiteTensor, result: Value) -> Value:
     """What `tensor` holds when an op gives `result` for it."""
     dtype, quantization = inner_dtype(tensor), tensor.quantization
     if quantization and result.dtype == F32:
@@ -48,7 +48,7 @@ def stored(tensor: Tensor, result: Value) -> Value:
     return result.astype(dtype)
 
 
-def real(tensor: Tensor, x: Value) -> Value:
+def real(tensor: TFLiteTensor, x: Value) -> Value:
     """The numbers that the stored `x` stands for. Weights stay 8-bit integers; a bias becomes floats."""
     quantization = tensor.quantization
     if quantization is None or tensor.blocks:
@@ -65,7 +65,7 @@ def _zero(quantization: Quantization) -> np.ndarray:
     return quantization.zero.astype(F32)
 
 
-def hybrid(tensor: Tensor, weights: Const) -> Value:
+def hybrid(tensor: TFLiteTensor, weights: Const) -> Value:
     """The weights of an op with float activations. They are symmetric int8, even where an early file says uint8."""
     assert tensor.quantization
     symmetric = replace(tensor.quantization, zero=np.zeros_like(tensor.quantization.zero))

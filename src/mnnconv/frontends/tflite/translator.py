@@ -14,7 +14,7 @@ from mnnconv.errors import InvalidModelError, UnsupportedError
 from mnnconv.frontends.registry import Findings
 from mnnconv.frontends.tflite import storage
 from mnnconv.frontends.tflite.constants import array_of
-from mnnconv.frontends.tflite.model import ABSENT, Model, Operator, Subgraph, Tensor
+from mnnconv.frontends.tflite.model import ABSENT, Model, Operator, Subgraph, TFLiteTensor
 from mnnconv.frontends.tflite.storage import Complex
 from mnnconv.frontends.tflite.table import translates
 from mnnconv.ir import F32, I32, I64, Const, Type, Value, build
@@ -145,7 +145,7 @@ class _Frame:
         source, target = self.tensors[operator.inputs[0]], self.tensors[operator.outputs[0]]
         return source.type == target.type and source.quantization != target.quantization
 
-    def _apply(self, operator: Operator, inputs: list[Any], outputs: Sequence[Tensor]) -> Sequence[Any]:
+    def _apply(self, operator: Operator, inputs: list[Any], outputs: Sequence[TFLiteTensor]) -> Sequence[Any]:
         if operator.kind not in _COMPLEX and any(isinstance(x, Complex) for x in inputs):
             if operator.kind not in _COPYING:
                 raise UnsupportedError(f"{operator.kind}: complex numbers are not supported")

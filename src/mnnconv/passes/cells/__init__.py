@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mnnconv.ir import Graph, ops
-from mnnconv.passes.cells import chains, counting, loops, sequences, steps
+from mnnconv.passes.cells import chains, loops, sequences, steps, trip_count
 from mnnconv.passes.driver import Rule, report, run
 
-_LOOPS = (counting.count_trips, counting.stack_writes, loops.loop_to_sequence)
+_LOOPS = (trip_count.count_trips, trip_count.stack_writes, loops.loop_to_sequence)
 
 
 def merge(graph: Graph, simplify: Sequence[Rule]) -> Graph:

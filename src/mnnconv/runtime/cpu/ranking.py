@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mnnconv.ir import I32, Node, ops
-from mnnconv.ir.ops.survivors import Survivors
+from mnnconv.ir.ops.fixed_nms import FixedSizeNMS
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.runtime.cpu.script import Script
@@ -39,8 +39,8 @@ def top_k(node: Node, b: Builder) -> str:
     return "top k"
 
 
-def survivors(node: Node, b: Builder) -> str:
-    assert isinstance(node.op, Survivors)
+def fixed_size_nms(node: Node, b: Builder) -> str:
+    assert isinstance(node.op, FixedSizeNMS)
     boxes, scores = (dense(b, b[x]) for x in node.inputs)
     _suppress(b, boxes, scores.split(0, 1, 1, scores.size), b.dense_output(node.output), node.op.iou, node.op.least)
     return "suppress"

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from mnnconv.ir import BOOL, F32, I8, I32, INT_MAX, U8, Const, Node, Op, ops
-from mnnconv.ir.ops.survivors import Survivors
+from mnnconv.ir.ops.fixed_nms import FixedSizeNMS
 from mnnconv.runtime.cpu import attention, dense, images, int8, ranking, reduction, separable
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.convolution import convolution
@@ -63,7 +63,7 @@ ENTRIES: dict[type[Op], Entry] = {
     ops.Reduce: Entry(alone(reduction.reduce), FLOATS),
     ops.ArgReduce: Entry(alone(reduction.arg_reduce), FLOATS),
     ops.TopK: Entry(alone(ranking.top_k), FLOATS),
-    Survivors: Entry(alone(ranking.survivors), FLOATS),
+    FixedSizeNMS: Entry(alone(ranking.fixed_size_nms), FLOATS),
     ops.Softmax: Entry(alone(reduction.softmax), FLOATS),
     ops.LayerNorm: Entry(alone(reduction.layer_norm), FLOATS),
     ops.GroupNorm: Entry(reduction.group_norm, FLOATS),

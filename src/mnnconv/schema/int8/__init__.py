@@ -4,8 +4,8 @@ Stock decides from those which ops run in int8, and lends annotations to neighbo
 the ops that stock computes rightly in int8, and `annotate` fences them in. To read, `Annotations` does as stock.
 """
 
-from mnnconv.schema.int8.annotating import annotate
-from mnnconv.schema.int8.choosing import islands
-from mnnconv.schema.int8.reading import Annotations
+from mnnconv.schema.int8.annotations import annotate
+from mnnconv.schema.int8.op_selection import islands
+from mnnconv.schema.int8.propagation import Annotations
 
 __all__ = ["Annotations", "annotate", "islands"]

@@ -10,6 +10,7 @@ from mnnconv.schema.ops import (
     control,
     convolution,
     detection,
+    fixed_nms,
     indexing,
     linear,
     normalization,
@@ -22,7 +23,6 @@ from mnnconv.schema.ops import (
     sampling,
     shape,
     slicing,
-    survivors,
 )
 
 _MODULES = (
@@ -44,6 +44,6 @@ _MODULES = (
     sampling,
     shape,
     slicing,
-    survivors,
+    fixed_nms,
 )
 RULES = functools.reduce(operator.or_, (module.rules for module in _MODULES))

@@ -11,7 +11,7 @@ from mnnconv.ir import F32, I8, U8, Const, ShapeError, Value, constant, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import sized, to_blob
 from mnnconv.schema.int8.grid import Grid
-from mnnconv.schema.int8.reading import rounded_layer
+from mnnconv.schema.int8.propagation import rounded_layer
 from mnnconv.schema.ops.convolution import raise_conv
 from mnnconv.schema.rules import Native, Rules, Site, Target
 from mnnconv.schema.weights import Int8Weights, load_integers, shaped

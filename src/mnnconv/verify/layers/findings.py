@@ -12,7 +12,7 @@ Cause = Literal["file", "translation", "backend", "rounding", "quantization"]
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerComparison:
     """The piece of a file between tensors that its source has too. An error is None if shapes or NaNs differ."""
 
     node: str  # the chief one of `source_nodes`
@@ -28,7 +28,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Divergence:
-    layer: Layer
+    layer: LayerComparison
     cause: Cause
     explanation: str
 
@@ -47,7 +47,7 @@ class Reproducer:
 class Layers:
     """`layers` are in an order in which they can run."""
 
-    layers: tuple[Layer, ...]
+    layers: tuple[LayerComparison, ...]
     first_divergence: Divergence | None = None
     reproducer: Reproducer | None = None
 

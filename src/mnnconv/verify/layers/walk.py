@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mnnconv.ir import Graph, Value, ancestors, ops
+from mnnconv.metrics import comparison
 from mnnconv.runtime.backend import Backend
 from mnnconv.runtime.partition import heavy
-from mnnconv.verify import metrics
-from mnnconv.verify.layers.matching import Match, step_of
+from mnnconv.verify.layers.counterparts import Match, step_of
 from mnnconv.verify.layers.pieces import Distance, Noise, Piece
 
 # How many times the effect of one other rounding a layer's error may be. Errors and effects both scatter.
@@ -106,7 +106,7 @@ class Walk:
         roundings = sum(isinstance(node.op, ops.Quantize) for node in source.nodes)
         if match.step and error.max_error <= _STEPS * match.step * max(roundings, 1):
             return True
-        return not (match.step and roundings == 1) and error.rel_l2 <= metrics.QUANTIZED_REL_L2
+        return not (match.step and roundings == 1) and error.rel_l2 <= comparison.QUANTIZED_REL_L2
 
     def _only_shares_a_name(self, trial: Trial, known: dict[Value, np.ndarray]) -> bool:
         """A converter may give a source's name to other numbers. What follows then does better on the file's own."""

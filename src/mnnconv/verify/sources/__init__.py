@@ -18,7 +18,7 @@ import numpy as np
 
 from mnnconv.errors import MnnconvError, UsageError
 from mnnconv.frontends.selection import Selection
-from mnnconv.verify.sources.cutting import Cut
+from mnnconv.verify.sources.subgraph import Cut
 
 _MODULES = {"ONNX": "onnx", "TF": "tensorflow", "TFLITE": "tflite", "CAFFE": "caffe", "MNN": "mnn"}
 _PACKAGES = {"TF": "tensorflow", "TFLITE": "ai_edge_litert", "CAFFE": "cv2"}
@@ -54,7 +54,7 @@ def _missing(package: str, extra: str, reason: str) -> UsageError:
 def run(
     framework: str, path: Path, inputs: Mapping[str, np.ndarray], outputs: Sequence[str], selection: Selection
 ) -> dict[str, np.ndarray]:
-    """Run a source model in this process. `apart.call` runs it in another."""
+    """Run a source model in this process. `worker.call` runs it in another."""
     with _source(framework, path, "run") as source:
         return source.run(path, inputs, outputs, selection)
 

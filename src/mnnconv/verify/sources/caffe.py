@@ -15,12 +15,12 @@ import numpy as np
 from mnnconv import files
 from mnnconv.errors import UsageError
 from mnnconv.frontends.caffe import prototxt, weights
-from mnnconv.frontends.caffe.net import Blob, Layer, Net
+from mnnconv.frontends.caffe.net import Blob, CaffeLayer, Net
 from mnnconv.frontends.caffe.pairing import locate
 from mnnconv.frontends.caffe.prototxt import Block, Quoted, field
 from mnnconv.frontends.selection import Selection
 from mnnconv.verify.sources import SourceError, require
-from mnnconv.verify.sources.cutting import OUTPUT, Cut
+from mnnconv.verify.sources.subgraph import OUTPUT, Cut
 
 _TYPES = {
     "DepthwiseConv": "ConvolutionDepthwise",
@@ -119,7 +119,7 @@ def _layer(name: str, kind: str, bottoms: list[Quoted], tops: list[Quoted]) -> B
     return {"name": [Quoted(name)], "type": [Quoted(kind)], "bottom": bottoms, "top": tops}
 
 
-def _check_weights(layers: Sequence[Layer], model: Path | None) -> None:
+def _check_weights(layers: Sequence[CaffeLayer], model: Path | None) -> None:
     """OpenCV crashes on a layer that lacks its weights."""
     stored = weights.read(model) if model else {}
     for layer in layers:
@@ -144,7 +144,7 @@ def _cut(net: Net, fed: Mapping[Blob, np.ndarray], outputs: Sequence[Blob]) -> B
     return root | {"layer": layers}
 
 
-def _parameters(source: Layer, kind: str) -> Block:
+def _parameters(source: CaffeLayer, kind: str) -> Block:
     defaults = _DEFAULTS.get(kind, {})
     blocks = {}
     for name in {*defaults, *(key for key in source.fields if key.endswith("_param"))}:

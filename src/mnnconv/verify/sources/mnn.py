@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mnnconv.frontends.selection import Selection
-from mnnconv.verify.stock import Stock
+from mnnconv.stock.client import Stock
 
 
 def run(

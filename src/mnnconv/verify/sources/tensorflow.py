@@ -14,7 +14,7 @@ from mnnconv.frontends.tensorflow import graphdef, saved
 from mnnconv.frontends.tensorflow.nodes import Ref
 from mnnconv.frontends.tensorflow.signature import inference_value
 from mnnconv.verify.sources import require
-from mnnconv.verify.sources.cutting import OUTPUT, Cut
+from mnnconv.verify.sources.subgraph import OUTPUT, Cut
 
 
 def run(

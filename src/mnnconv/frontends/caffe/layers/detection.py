@@ -15,7 +15,7 @@ from mnnconv.frontends.caffe.layers.table import layer
 from mnnconv.frontends.recipes.regions import LOWEST
 from mnnconv.ir import F32, I32, Const, Value, as_value, build, constant, ops
 from mnnconv.ir.limits import check_folded
-from mnnconv.ir.ops.survivors import Survivors
+from mnnconv.ir.ops.fixed_nms import FixedSizeNMS
 from mnnconv.ir.types import require
 
 _take = ops.Gather(0, negative=False)
@@ -185,8 +185,8 @@ def _suppress(boxes: Value, scores: Value, labels: Sequence[int], nms: Suppressi
     solid = build.concat([low, ops.Binary("max")(low, high)], 2)  # a box that is inside out overlaps nothing
     # Ranks stand in for the scores, so that equal scores keep their order.
     ranks = ops.Binary("gt")(scores, least).astype(F32).reshape(-1, top) * np.arange(top, 0, -1, dtype=F32)
-    survivors = Survivors(slots, nms.nms_threshold, 0.0)
-    kept = [survivors(_take(solid, i), _take(ranks, i)) for i in range(images * classes)]
+    suppress = FixedSizeNMS(slots, nms.nms_threshold, 0.0)
+    kept = [suppress(_take(solid, i), _take(ranks, i)) for i in range(images * classes)]
     chosen = build.stack(kept, 0)
     places = ops.Binary("max")(chosen, 0) + top * np.arange(len(kept), dtype=I32)[:, None]
     scores = ops.Select()(ops.Binary("ge")(chosen, 0), _take(scores.reshape(-1), places), LOWEST)

@@ -13,7 +13,7 @@ from typing import Any
 
 from mnnconv.errors import Problem, UnsupportedError
 from mnnconv.frontends.caffe import prototxt
-from mnnconv.frontends.caffe.net import Layer, Phase
+from mnnconv.frontends.caffe.net import CaffeLayer, Phase
 from mnnconv.frontends.caffe.weights import Blobs
 from mnnconv.frontends.registry import Function, Registry
 from mnnconv.ir import Value
@@ -47,7 +47,7 @@ def supported_ops() -> list[str]:
     return _registry.names()
 
 
-def check(source: Layer) -> None:
+def check(source: CaffeLayer) -> None:
     """All that can be said of a layer without its bottoms."""
     _registry.check(source.type, ())
     others = [key for key in source.fields if key not in _blocks[source.type] and key != "phase"]
@@ -59,7 +59,7 @@ def check(source: Layer) -> None:
         raise UnsupportedError([Problem(f"{source.type}: 'phase: TRAIN' keeps it in training mode")])
 
 
-def translate(source: Layer, bottoms: Sequence[Value], blobs: Blobs, *, fed: bool = False) -> list[Value]:
+def translate(source: CaffeLayer, bottoms: Sequence[Value], blobs: Blobs, *, fed: bool = False) -> list[Value]:
     """A value for each top."""
     arguments = prototxt.arguments(_parameters(source), _functions[source.type])
     result = _registry.translate(source.type, bottoms, arguments, blobs=blobs, tops=len(source.tops), fed=fed)
@@ -69,6 +69,6 @@ def translate(source: Layer, bottoms: Sequence[Value], blobs: Blobs, *, fed: boo
     return values
 
 
-def _parameters(source: Layer) -> prototxt.Block:
+def _parameters(source: CaffeLayer) -> prototxt.Block:
     blocks = (prototxt.field(source.fields, name, dict, {}) for name in _blocks[source.type])
     return {key: values for block in blocks for key, values in block.items()}

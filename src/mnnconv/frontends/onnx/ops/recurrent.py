@@ -60,7 +60,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Layer:
+class RecurrentWeights:
     """A layer's tensors in the IR's arrangement, with both biases [D, gates * H]."""
 
     op: ops.Recurrent
@@ -139,7 +139,7 @@ def _layer(
     direction: str = "forward",
     hidden_size: int | None = None,
     layout: int = 0,
-) -> Layer:
+) -> RecurrentWeights:
     """`usual` names the activations of one direction of the IR's op."""
     backward, batch_first = option("direction", direction, _DIRECTIONS), option("layout", layout, {0: False, 1: True})
     usual = [*usual] * len(backward)
@@ -156,7 +156,7 @@ def _layer(
     biases = build.split(bias or build.full([len(backward), 2 * op.gates * size], 0), 1, [op.gates * size] * 2)
     if isinstance(lengths, Const) and set(lengths.items) == {x.shape[0]}:
         lengths = None
-    return Layer(op, cell, backward, batch_first, x, w, r, biases, initial, lengths and lengths.astype(I32))
+    return RecurrentWeights(op, cell, backward, batch_first, x, w, r, biases, initial, lengths and lengths.astype(I32))
 
 
 @translates("RNN")

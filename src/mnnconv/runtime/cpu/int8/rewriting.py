@@ -18,8 +18,8 @@ from mnnconv.runtime.cpu.int8.ops import Lookup, MaxPool
 from mnnconv.runtime.cpu.int8.pooling import can_pool
 from mnnconv.runtime.cpu.int8.spelling import respelled
 from mnnconv.runtime.cpu.machine import Machine
-from mnnconv.schema.int8.choosing import REARRANGING, moves
 from mnnconv.schema.int8.grid import Grid
+from mnnconv.schema.int8.op_selection import REARRANGING, moves
 
 _EVERY_BYTE = np.arange(256, dtype=U8)
 _MAX_HOIST = 16  # ops that a Quantize moves past, which bounds the recursion

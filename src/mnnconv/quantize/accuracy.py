@@ -14,11 +14,11 @@ from mnnconv import schema
 from mnnconv.errors import UsageError
 from mnnconv.inspection import stored_size
 from mnnconv.ir import F32, Graph, Value, ops
+from mnnconv.quantize.inference import Runner, counted, run
 from mnnconv.quantize.report import OutputReport, decibels
-from mnnconv.quantize.running import Runner, counted, run
 from mnnconv.quantize.settings import Quantization
 from mnnconv.runtime.executor import Executor
-from mnnconv.schema.int8.choosing import REARRANGING
+from mnnconv.schema.int8.op_selection import REARRANGING
 
 _RIVALS = 4  # how many runners-up can take the lead
 _ROWS = 1000  # of margins, and of the changes in them, to forecast from

@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
+from mnnconv.data.reference import Reference
 from mnnconv.errors import InvalidModelError, UnsupportedError
-from mnnconv.verify.reference import Reference
 
 HEADER = {"version": 1, "origin": "LiteRT", "quantized": True, "inputs": ["a/b:0"], "outputs": ["file"]}
 

@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 
 from mnnconv import schema
+from mnnconv.data.inputs import Inputs
 from mnnconv.runtime.backend import Timing
 from mnnconv.runtime.opencl.settings import Settings
 from mnnconv.runtime.session import Session
-from mnnconv.verify.inputs import Inputs
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mnnconv.errors import MnnconvError
-from mnnconv.verify.child import Child, Ended
+from mnnconv.isolation import Child, Ended
 from mnnconv.verify.sources import RUNTIMES, SourceError, check_installed
 
 log = logging.getLogger(__name__)

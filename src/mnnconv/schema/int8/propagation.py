@@ -10,8 +10,8 @@ from mnnconv.ir import F32, Const, Type, Value, ops
 from mnnconv.schema import packing
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import sized
-from mnnconv.schema.int8.choosing import REARRANGING
 from mnnconv.schema.int8.grid import Grid
+from mnnconv.schema.int8.op_selection import REARRANGING
 from mnnconv.schema.rules import Site, is_number
 from mnnconv.schema.weights import Int8Weights, load_integers
 

@@ -15,7 +15,7 @@ from mnnconv.ir.value import Const, Value
 
 
 @dataclass(frozen=True)
-class Survivors(Composite):
+class FixedSizeNMS(Composite):
     """(boxes [n,4], scores [n]): the positions that `NonMaxSuppression` keeps, then -1s, `count` in all."""
 
     count: int

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mnnconv.verify.metrics import Tolerance, compare
+from mnnconv.metrics.comparison import Tolerance, compare
 
 
 def compared(actual, expected, **limits):

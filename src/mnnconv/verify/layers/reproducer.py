@@ -10,14 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from mnnconv import conversion, schema
+from mnnconv.data import arrays
 from mnnconv.ir import Graph, ShapeError, Type, Value
-from mnnconv.verify import arrays, sources
+from mnnconv.verify import sources
+from mnnconv.verify.layers.counterparts import Match
 from mnnconv.verify.layers.findings import Reproducer
-from mnnconv.verify.layers.matching import Match
 from mnnconv.verify.layers.walk import Trial
 from mnnconv.verify.oracle import Original
-from mnnconv.verify.sources import apart
-from mnnconv.verify.sources.cutting import OUTPUT, STEM, Cut
+from mnnconv.verify.sources import worker
+from mnnconv.verify.sources.subgraph import OUTPUT, STEM, Cut
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ def write(request: Request, trial: Trial, settled: Mapping[Value, Match], origin
     offered = {names[x]: known[x] for x in (*trial.source.reads, *names)}
     types = {name: Type.of(array) for name, array in offered.items()}
     cut = Cut(types, trial.match.name, original.selection, request.folder, request.random_weights)
-    source = apart.call(sources.extract, original.framework, original.path, cut)
+    source = worker.call(sources.extract, original.framework, original.path, cut)
     found = Reproducer(request.folder / f"{STEM}.mnn", source, request.folder / f"{STEM}.npz")
     taken = conversion.write(conversion.Recipe(source), found.model).inputs
     inputs = {old: Value(types[old], new) for old, new in cut.renamed.items() if new in taken}

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from mnnconv.ir import F32, Graph, Node, Value, constant, named, ops, replay
+from mnnconv.quantize.inference import Runner
 from mnnconv.quantize.placement import Placement, Readers, is_layer, place, readers_of
-from mnnconv.quantize.running import Runner
 from mnnconv.schema.rules import is_number
 
 # Room for other data to reach further in a channel than the samples did.

@@ -13,14 +13,13 @@ from pathlib import Path
 import numpy as np
 
 from mnnconv import image
-from mnnconv.errors import UsageError
-from mnnconv.frontends.selection import suggestion
+from mnnconv.data import arrays, synthetic
+from mnnconv.data.images import Preprocessor
+from mnnconv.data.preprocessing import Images
+from mnnconv.errors import UsageError, suggestion
 from mnnconv.ir import INT_MAX, Dims, Graph, ShapeError, Type, Value, specialize
 from mnnconv.ir.types import show
 from mnnconv.runtime.feeds import arrange
-from mnnconv.verify import arrays, guessing
-from mnnconv.verify.pictures import Preprocessor
-from mnnconv.verify.preprocessing import Images
 
 log = logging.getLogger(__name__)
 
@@ -37,14 +36,14 @@ class Inputs:
     seed: int = 0
     images: Images = field(default_factory=Images)  # how an image among `files` becomes an array
 
-    def make(self, graph: Graph, floats: guessing.Bounds = guessing.FLOAT_RANGES[0]) -> dict[str, np.ndarray]:
+    def make(self, graph: Graph, floats: synthetic.Bounds = synthetic.FLOAT_RANGES[0]) -> dict[str, np.ndarray]:
         """An array for each input of `graph`, in its dtype. `floats` is the range of those that have none."""
         inputs = {x.name: x for x in graph.inputs}
         given = self._load(inputs)
         given = dict(zip(given, arrange([inputs[name] for name in given], given), strict=True))
         for name in filter(None, self.ranges):
             _resolve(name, inputs)
-        shapes = guessing.guess_shapes(graph, self._known_shapes(inputs, given))
+        shapes = synthetic.guess_shapes(graph, self._known_shapes(inputs, given))
         return {n: given[n] if n in given else self._random(graph, x, shapes[n], floats) for n, x in inputs.items()}
 
     def narrow(self, graph: Graph) -> Graph:
@@ -54,7 +53,7 @@ class Inputs:
             return graph
         types = [Type(x.dtype, known.get(x.name, x.shape)) for x in graph.inputs]
         with suppress(ShapeError):
-            return specialize(graph, [Type(t.dtype, guessing.borrowed(t.shape, [*known.values()])) for t in types])
+            return specialize(graph, [Type(t.dtype, synthetic.borrowed(t.shape, [*known.values()])) for t in types])
         try:
             return specialize(graph, types)
         except ShapeError as error:
@@ -96,15 +95,15 @@ class Inputs:
             known[x.name] = tuple(a if b is None else b for a, b in pairs)
         return known
 
-    def _random(self, graph: Graph, x: Value, shape: tuple[int, ...], floats: guessing.Bounds) -> np.ndarray:
+    def _random(self, graph: Graph, x: Value, shape: tuple[int, ...], floats: synthetic.Bounds) -> np.ndarray:
         """Each input has its own stream, so that giving one does not change the others."""
         if math.prod(shape) > INT_MAX:
             raise UsageError(f"input {x.name!r} would be {show(shape)}, which is too large for MNN")
         rng = np.random.default_rng([self.seed, zlib.crc32(x.name.encode(errors="replace"))])
         general = self.ranges.get("") if x.dtype.kind == "f" or len(graph.inputs) == 1 else None
         if bounds := self.ranges.get(x.name, general):
-            return guessing.uniform(x.dtype, shape, bounds, rng)
-        guess = guessing.guess_values(graph, x, shape, floats, rng)
+            return synthetic.uniform(x.dtype, shape, bounds, rng)
+        guess = synthetic.guess_values(graph, x, shape, floats, rng)
         if not shape:  # a scalar is a setting, and a wrong one can make a model do nothing, or run for hours
             log.warning("input %r is taken to be %s; --range NAME:VALUE sets it", x.name, guess)
         return guess

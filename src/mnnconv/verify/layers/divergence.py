@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mnnconv.bench.timing import Engine
 from mnnconv.ir import Graph, Node, Type, Value, specialize
 from mnnconv.ir.types import show
 from mnnconv.runtime import backends
@@ -18,13 +19,12 @@ from mnnconv.runtime.branches import main_node
 from mnnconv.runtime.executor import Executor
 from mnnconv.runtime.feeds import arrange
 from mnnconv.verify import sources
-from mnnconv.verify.layers import matching, pieces, reproducing
-from mnnconv.verify.layers.findings import Cause, Divergence, Layer, Layers, Status
+from mnnconv.verify.layers import counterparts, pieces, reproducer
+from mnnconv.verify.layers.findings import Cause, Divergence, LayerComparison, Layers, Status
 from mnnconv.verify.layers.pieces import Distance, Noise, Piece
 from mnnconv.verify.layers.walk import Trial, Walk, quantized
 from mnnconv.verify.layers.weights import Weights
 from mnnconv.verify.oracle import Original
-from mnnconv.verify.timing import Engine
 
 log = logging.getLogger(__name__)
 
@@ -45,10 +45,10 @@ class Subject:
     lenient: bool
 
 
-def compare(subject: Subject, original: Original, request: reproducing.Request | None = None) -> Layers:
+def compare(subject: Subject, original: Original, request: reproducer.Request | None = None) -> Layers:
     walk, ours = _prepare(subject, original)
     weights = None if subject.lenient else Weights(original.graph)
-    trials: dict[Layer, Trial] = {}
+    trials: dict[LayerComparison, Trial] = {}
     seen: set[Node] = set()
     divergence = None
     for trial in walk.trials(ours):
@@ -64,7 +64,7 @@ def compare(subject: Subject, original: Original, request: reproducing.Request |
     if not (divergence and request):
         return Layers(tuple(trials), divergence)
     return Layers(
-        tuple(trials), divergence, reproducing.write(request, trials[divergence.layer], walk.settled, original)
+        tuple(trials), divergence, reproducer.write(request, trials[divergence.layer], walk.settled, original)
     )
 
 
@@ -72,14 +72,14 @@ def _prepare(subject: Subject, original: Original) -> tuple[Walk, dict[Value, np
     """Run both models whole. The arrays are the file's."""
     arrays = arrange(original.model.graph.inputs, subject.feeds)
     graph = specialize(original.model.graph, [Type.of(array) for array in arrays])
-    claims = matching.claims(graph, original.graph)
+    claims = counterparts.claims(graph, original.graph)
     theirs = original.run([*dict.fromkeys(claim.name for group in claims.values() for claim in group)])
     log.info("Comparing %d layers", len(claims))
     engine = subject.engine
     chosen = backends.create(engine.backend, engine.threads, engine.opencl)
     results = Executor(Graph.positional(graph.inputs, claims), chosen).run(arrays)
     ours = dict(zip([*graph.inputs, *claims], [*arrays, *results], strict=True))
-    matches: dict[Value, list[matching.Match]] = defaultdict(list)
+    matches: dict[Value, list[counterparts.Match]] = defaultdict(list)
     for y, group in claims.items():
         for claim in group:
             for match in claim.matches(theirs[claim.name], y, ours[y].shape) if claim.name in theirs else ():
@@ -90,13 +90,15 @@ def _prepare(subject: Subject, original: Original) -> tuple[Walk, dict[Value, np
     ), ours
 
 
-def _layer(trial: Trial, ours: Mapping[Value, np.ndarray], floor: float, limit: float, seen: Container[Node]) -> Layer:
+def _layer(
+    trial: Trial, ours: Mapping[Value, np.ndarray], floor: float, limit: float, seen: Container[Node]
+) -> LayerComparison:
     """Pieces overlap where the file lacks a tensor that several read. A layer is named after what is new in it."""
     match, own = trial.match, trial.error.rel_l2
     total = Distance.between(ours[trial.piece.result], match.expected).rel_l2
     status: Status = "fault" if trial.fault else "rounding" if own > floor else "inherited" if total > limit else "ok"
     main = main_node([node for node in trial.source.nodes if node not in seen] or trial.source.nodes)
-    return Layer(
+    return LayerComparison(
         node=main.name or match.name,
         op=type(main.op).__name__,
         source_nodes=trial.source.names,
@@ -128,13 +130,13 @@ def _blame(trial: Trial, difference: str, walk: Walk, original: Original, engine
     )
 
 
-def _misread(source: Piece, match: matching.Match, walk: Walk, original: Original) -> bool:
-    result = source.run(reproducing.source_tensors(walk.settled, original), [])
+def _misread(source: Piece, match: counterparts.Match, walk: Walk, original: Original) -> bool:
+    result = source.run(reproducer.source_tensors(walk.settled, original), [])
     as_stored = replace(match, held=match.value, gains=None)
     return not walk.allows(source, as_stored, Distance.between(result, match.array))
 
 
-def _accumulation(layers: Sequence[Layer], limit: float, lossy: bool) -> Divergence | None:
+def _accumulation(layers: Sequence[LayerComparison], limit: float, lossy: bool) -> Divergence | None:
     """Where the error of the whole run first passes the limit."""
     first = next((layer for layer in layers if layer.rel_l2 is None or layer.rel_l2 > limit), None)
     if first is None:

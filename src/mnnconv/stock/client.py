@@ -12,9 +12,9 @@ import numpy as np
 
 from mnnconv.errors import CheckError, UsageError
 from mnnconv.files import PathLike, reading
-from mnnconv.verify.child import Child, Ended
+from mnnconv.isolation import Child, Ended
 
-_CHILD = Path(__file__).with_name("stock_child.py")
+_CHILD = Path(__file__).with_name("server.py")
 _SHOWN_LINES = 3
 
 

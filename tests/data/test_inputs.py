@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from mnnconv.data.inputs import Inputs
 from mnnconv.errors import InvalidModelError, UsageError
 from mnnconv.ir import BOOL, F32, I64, U8, Graph, Type, Value, ops
-from mnnconv.verify.inputs import Inputs
 from tests.support import randn
 
 

@@ -18,10 +18,10 @@ def quiet() -> Iterator[None]:
     sys.stdout.flush()
     sys.stderr.flush()
     saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
-    with tempfile.TemporaryFile() as chatter:
+    with tempfile.TemporaryFile() as captured:
         try:
             for descriptor in saved:
-                os.dup2(chatter.fileno(), descriptor)
+                os.dup2(captured.fileno(), descriptor)
             yield
         finally:
             sys.stdout.flush()
@@ -29,6 +29,6 @@ def quiet() -> Iterator[None]:
             for descriptor, original in saved.items():
                 os.dup2(original, descriptor)
                 os.close(original)
-            chatter.seek(0)
-            if text := chatter.read().decode(errors="replace").strip():
+            captured.seek(0)
+            if text := captured.read().decode(errors="replace").strip():
                 log.debug("%s", text)

@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from mnnconv.errors import InvalidModelError
+from mnnconv.data.reference import Reference
+from mnnconv.errors import InvalidModelError, suggestion
 from mnnconv.files import read_text
-from mnnconv.frontends.selection import suggestion
 from mnnconv.ir import INT_MAX, Dims, Graph, Value
 from mnnconv.ir.types import show
-from mnnconv.verify.reference import Reference
 
 
 def read(folder: Path, graph: Graph) -> Reference:

@@ -11,9 +11,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from mnnconv.data.samples import Sample
 from mnnconv.errors import UsageError
 from mnnconv.ir import Graph, ShapeError, Type, Value, replay
-from mnnconv.quantize.data import Sample
 from mnnconv.runtime import backends
 from mnnconv.runtime.executor import Executor
 

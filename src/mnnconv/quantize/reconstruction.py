@@ -13,11 +13,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from mnnconv.data.samples import spread
 from mnnconv.ir import F32, Const, Graph, Node, Value, constant, ops
-from mnnconv.quantize import drift, rounding
-from mnnconv.quantize.data import spread
+from mnnconv.quantize import bias_correction, rounding
+from mnnconv.quantize.inference import Runner, counted, specialized
 from mnnconv.quantize.placement import Placement, is_layer, readers_of
-from mnnconv.quantize.running import Runner, counted, specialized
 from mnnconv.quantize.settings import Quantization
 from mnnconv.schema.int8.grid import Grid
 from mnnconv.schema.weights import Int8Weights
@@ -125,7 +125,7 @@ class _Fitter:
 
     def _as_needed(self, y: Value, arrays: Arrays) -> Arrays:
         """A range leaves out on purpose what the activation after it would drop, so that is no noise."""
-        if y.node is None or drift.gate(y.node, self.readers) not in (None, ops.RELU):
+        if y.node is None or bias_correction.gate(y.node, self.readers) not in (None, ops.RELU):
             return arrays
         grid = self.grids[y]
         return [np.maximum(array, (grid.low - grid.zero) * grid.scale) for array in arrays[:_JUDGED]]
@@ -185,9 +185,9 @@ class _Fitter:
         if not settings.bias_correction:
             return Fitted(weights)
         lone = (plain + offset).reshape(-1)
-        if (gate := drift.gate(node, self.readers)) is None:
+        if (gate := bias_correction.gate(node, self.readers)) is None:
             return Fitted(weights, lone, lone)
-        return Fitted(weights, lone + drift.shift(gate, results, seen @ restored.mT + (plain + offset)), lone)
+        return Fitted(weights, lone + bias_correction.shift(gate, results, seen @ restored.mT + (plain + offset)), lone)
 
 
 def _patches(layer: Node, arrays: Sequence[np.ndarray], count: int, rng: np.random.Generator) -> Arrays:

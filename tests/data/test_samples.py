@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from mnnconv.data.samples import find_samples
 from mnnconv.errors import InvalidModelError, UsageError
 from mnnconv.ir import F32, I64, U8, Graph, Type, Value
-from mnnconv.quantize import data
 from mnnconv.quantize.settings import Images
 from tests.support import randn
 from tests.support.commands import save_testdir
@@ -16,7 +16,7 @@ from tests.support.commands import save_testdir
 def find(tmp_path_factory):
     def run(path, *types, limit=None, **images):
         inputs = [Value(t if isinstance(t, Type) else Type(F32, t), name) for t, name in zip(types, "ab", strict=False)]
-        return data.find(path, Graph(inputs, {}), Images(**images), limit, tmp_path_factory.mktemp("scratch"))
+        return find_samples(path, Graph(inputs, {}), Images(**images), limit, tmp_path_factory.mktemp("scratch"))
 
     return run
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import to_blob
-from mnnconv.schema.int8.choosing import ENTER, LEAVE, RESULT
+from mnnconv.schema.int8.op_selection import ENTER, LEAVE, RESULT
 
 _COMPUTING = frozenset({"Convolution", "ConvolutionDepthwise", "BinaryOp"})
 # Ops that lend no annotation, and stay in float unless every tensor that they touch has one.

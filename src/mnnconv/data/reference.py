@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
+from mnnconv.data import arrays
 from mnnconv.errors import CheckError, InvalidModelError, UnsupportedError
-from mnnconv.verify import arrays
 
 VERSION = 1
 _HEADER = "mnnconv_reference"

@@ -6,7 +6,7 @@ import pytest
 from mnnconv import schema
 from mnnconv.errors import InvalidModelError, UsageError
 from mnnconv.ir import F32, I64, Const, Graph, Type, Value, loop, ops
-from mnnconv.verify.stock import Stock, StockError
+from mnnconv.stock.client import Stock, StockError
 from tests.support import assert_close, randn, stock
 
 X = randn(2, 3)

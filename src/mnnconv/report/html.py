@@ -15,7 +15,7 @@ from string import Template
 from typing import Any
 
 from mnnconv.files import PathLike, writing
-from mnnconv.inspection.listing import Layer
+from mnnconv.inspection.listing import LayerSummary
 from mnnconv.report import layout
 from mnnconv.report.content import Measure, Page, Scale
 
@@ -62,7 +62,7 @@ def _content(page: Page) -> dict[str, Any]:
     }
 
 
-def _measure(measure: Measure, layers: Sequence[Layer]) -> dict[str, Any]:
+def _measure(measure: Measure, layers: Sequence[LayerSummary]) -> dict[str, Any]:
     values, total = measure.values, sum(measure.values.values())
     scale = measure.scale or Scale(0, max(values.values()))
     sign = -1 if scale.hot < scale.cold else 1

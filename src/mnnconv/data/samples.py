@@ -17,14 +17,14 @@ from typing import TypeVar
 import numpy as np
 
 from mnnconv import image
+from mnnconv.data import arrays, testdir
+from mnnconv.data.images import Preprocessor
+from mnnconv.data.preprocessing import Images
 from mnnconv.errors import InvalidModelError, UsageError
 from mnnconv.files import reading
 from mnnconv.ir import Graph, Value
 from mnnconv.ir.types import show
-from mnnconv.quantize.settings import Images
 from mnnconv.runtime.feeds import arrange
-from mnnconv.verify import arrays, testdir
-from mnnconv.verify.pictures import Preprocessor
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class Data:
     skipped: int = 0
 
 
-def find(path: Path, graph: Graph, images: Images, limit: int | None, scratch: Path) -> Data:
+def find_samples(path: Path, graph: Graph, images: Images, limit: int | None, scratch: Path) -> Data:
     """At most `limit` samples, spread evenly over all that there are. `scratch` must outlive them."""
     if not graph.inputs:
         raise UsageError("the model has no inputs, so there is nothing to calibrate")

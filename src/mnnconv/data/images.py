@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from mnnconv import image
+from mnnconv.data.preprocessing import Images
 from mnnconv.errors import UsageError
 from mnnconv.ir import F32, Value
 from mnnconv.ir.types import show
-from mnnconv.verify.preprocessing import Images
 
 log = logging.getLogger(__name__)
 

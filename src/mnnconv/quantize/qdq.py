@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from mnnconv.ir import Graph, Node, Value, as_value, named, replay
-from mnnconv.quantize.fitting import Fitted
 from mnnconv.quantize.placement import Placement, is_layer
+from mnnconv.quantize.reconstruction import Fitted
 from mnnconv.schema.int8.grid import Grid
 
 

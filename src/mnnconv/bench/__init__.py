@@ -1,0 +1,1 @@
+"""Time a model: loading, latency and the profile of its layers."""

@@ -1,0 +1,1 @@
+"""How far one result is from another: the one measure that `verify` and `quantize` share."""

@@ -1,0 +1,1 @@
+"""Stock MNN as users run it, in a child process."""

@@ -9,7 +9,7 @@ from mnnconv.cli import stock_flags
 from mnnconv.cli.commands.convert import mnnconvert as command
 from mnnconv.frontends import onnx as onnx_frontend
 from mnnconv.frontends.selection import Selection
-from mnnconv.verify import sources
+from mnnconv.verification import sources
 from tests.support import assert_close, randn, stock
 from tests.support.commands import mnnconv, mnnconvert, save_dense, save_onnx, save_testdir
 

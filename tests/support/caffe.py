@@ -7,8 +7,8 @@ import numpy as np
 
 from benchmarks import caffe_weights
 from mnnconv.frontends.selection import Selection
-from mnnconv.verify.sources import SourceError
-from mnnconv.verify.sources import caffe as opencv
+from mnnconv.verification.sources import SourceError
+from mnnconv.verification.sources import caffe as opencv
 from tests.support import assert_close, check_model, randn
 
 

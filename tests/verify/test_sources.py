@@ -7,8 +7,8 @@ import pytest
 from mnnconv import InvalidModelError
 from mnnconv.frontends.selection import Selection
 from mnnconv.frontends.tensorflow import saved
-from mnnconv.verify import sources
-from mnnconv.verify.sources import worker
+from mnnconv.verification import sources
+from mnnconv.verification.sources import worker
 from tests.support.commands import save_onnx
 
 X = np.float32([-1, 4])

@@ -11,7 +11,7 @@ from mnnconv.cli import units
 from mnnconv.cli.terminal import Cell, Styled, Terminal
 
 if TYPE_CHECKING:
-    from mnnconv.verify.layers.findings import Divergence, LayerComparison, Layers, Reproducer
+    from mnnconv.verification.layers.findings import Divergence, LayerComparison, Layers, Reproducer
 
 _COLOURS = {"ok": "green", "inherited": "bright_black", "rounding": "yellow", "fault": "red"}
 _NAMES_SHOWN = 6

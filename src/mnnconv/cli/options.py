@@ -21,9 +21,9 @@ from mnnconv.errors import UsageError
 from mnnconv.pipeline import settings
 
 if TYPE_CHECKING:
-    from mnnconv.bench.timing import Engine
+    from mnnconv.benchmark.timing import Engine
     from mnnconv.data.inputs import Inputs
-    from mnnconv.verify.check import Check
+    from mnnconv.verification.check import Check
 
 Values = SimpleNamespace
 Action = Callable[[Values, Terminal], int | None]
@@ -178,7 +178,7 @@ def engine_options() -> list[Option]:
 
 
 def engine(values: Values) -> Engine:
-    from mnnconv.bench.timing import Engine
+    from mnnconv.benchmark.timing import Engine
     from mnnconv.runtime.opencl.settings import Settings
 
     chosen = {name: getattr(values, name) for name in ("device", "precision", "memory", "tuning")}
@@ -216,7 +216,7 @@ def gate_options() -> list[Option]:
 
 def check(values: Values) -> Check:
     """The limits of a check, yet with nothing to compare with."""
-    from mnnconv.verify.check import Check
+    from mnnconv.verification.check import Check
 
     return Check(
         inputs=inputs(values),

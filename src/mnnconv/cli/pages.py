@@ -17,10 +17,10 @@ from mnnconv.report import Measure, Page, Scale
 from mnnconv.schema.packing import MAX_HALF
 
 if TYPE_CHECKING:
-    from mnnconv.bench.timing import Benchmark
+    from mnnconv.benchmark.timing import Benchmark
     from mnnconv.inspection.survey import Survey
     from mnnconv.quantize.report import Report as Quantized
-    from mnnconv.verify.check import Report as Checked
+    from mnnconv.verification.check import Report as Checked
 
 _MAGNITUDES = Scale(1, MAX_HALF, logarithmic=True)
 _DECIBELS = Scale(60, 10)

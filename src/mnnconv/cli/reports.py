@@ -12,7 +12,7 @@ from mnnconv.cli.terminal import Cell, Styled, Terminal, verdict
 
 if TYPE_CHECKING:
     from mnnconv.metrics.comparison import Comparison, Tolerance
-    from mnnconv.verify.check import Gate, Report
+    from mnnconv.verification.check import Gate, Report
 
 
 def show(terminal: Terminal, report: Report) -> None:

@@ -20,7 +20,7 @@ from mnnconv.quantize.compression import CompressionReport, compress
 from mnnconv.quantize.report import Report as QuantizationReport
 from mnnconv.quantize.settings import Compression, Quantization
 from mnnconv.schema.external import weight_path
-from mnnconv.verify.check import Check, Report, verify
+from mnnconv.verification.check import Check, Report, verify
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from mnnconv.bench.timing import Engine
+from mnnconv.benchmark.timing import Engine
 from mnnconv.conversion import Recipe
 from mnnconv.data.inputs import Inputs
 from mnnconv.errors import InvalidModelError, UsageError, suggestion
@@ -19,8 +19,8 @@ from mnnconv.frontends.selection import Selection
 from mnnconv.pipeline import settings
 from mnnconv.pipeline.job import Job
 from mnnconv.quantize.settings import Compression, Images, Quantization
-from mnnconv.verify.check import Check
-from mnnconv.verify.oracle import Source
+from mnnconv.verification.check import Check
+from mnnconv.verification.oracle import Source
 
 Reader = Callable[[Any], Any]
 

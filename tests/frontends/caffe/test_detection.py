@@ -3,7 +3,7 @@ import pytest
 
 import mnnconv
 from mnnconv.frontends.selection import Selection
-from mnnconv.verify.sources import caffe as opencv
+from mnnconv.verification.sources import caffe as opencv
 from tests.support import assert_close, check_model, randn, stock
 from tests.support.caffe import check, layer, write
 

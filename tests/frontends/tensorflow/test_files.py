@@ -15,7 +15,7 @@ from mnnconv.frontends.selection import Selection
 from mnnconv.frontends.tensorflow import load, supported_ops
 from mnnconv.frontends.tensorflow.graphdef import OUTPUT_NAMES
 from mnnconv.frontends.tensorflow.ops import TABLES
-from mnnconv.verify import sources
+from mnnconv.verification import sources
 from tests.frontends.tensorflow.nets import raw, v1
 from tests.support import check_model
 

@@ -1,7 +1,7 @@
 import pytest
 
 from mnnconv.frontends.selection import Selection
-from mnnconv.verify import sources
+from mnnconv.verification import sources
 from tests.frontends.tensorflow.nets import check_selected
 from tests.support import manifest, manifest_inputs
 

@@ -12,7 +12,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 from mnnconv.errors import InvalidModelError, UnsupportedError, UsageError
 from mnnconv.frontends.selection import Selection
 from mnnconv.frontends.tensorflow import load
-from mnnconv.verify import sources
+from mnnconv.verification import sources
 from tests.frontends.tensorflow.nets import kinds, v1
 from tests.support import assert_close, check_model, randn
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 from mnnconv.errors import UnsupportedError, UsageError
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import F32, I32, U8, Type
-from mnnconv.verify import sources
+from mnnconv.verification import sources
 from tests.frontends.tensorflow.nets import check_selected, kinds, raw, v1
 from tests.support import check_model, randn
 

@@ -8,7 +8,7 @@ from mnnconv import passes
 from mnnconv.frontends import tflite
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import ops
-from mnnconv.verify.sources.tflite import run
+from mnnconv.verification.sources.tflite import run
 from tests.support import check_model, randn
 
 layers = tf.keras.layers

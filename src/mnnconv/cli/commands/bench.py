@@ -12,7 +12,7 @@ from mnnconv.cli.terminal import Terminal
 from mnnconv.errors import CheckError
 
 if TYPE_CHECKING:
-    from mnnconv.bench.timing import Benchmark
+    from mnnconv.benchmark.timing import Benchmark
     from mnnconv.runtime.backend import Timing
 
 
@@ -36,9 +36,9 @@ def command(values: Values, terminal: Terminal) -> int:
       mnnconv bench model.mnn --threads 4 --profile
       mnnconv bench model.mnn --inputShape ids:1,128 --max-latency 20ms
     """
-    from mnnconv.bench.timing import benchmark
+    from mnnconv.benchmark.timing import benchmark
     from mnnconv.inspection import require_mnn
-    from mnnconv.verify.check import Gate, Report, size_gates
+    from mnnconv.verification.check import Gate, Report, size_gates
 
     path, engine, inputs = require_mnn(values.model), options.engine(values), options.inputs(values)
     profiled = values.profile or values.html is not None

@@ -15,7 +15,7 @@ from mnnconv.errors import CheckError, UsageError
 
 if TYPE_CHECKING:
     from mnnconv.pipeline.build import Result
-    from mnnconv.verify.check import Report
+    from mnnconv.verification.check import Report
 
 _STATUS = {
     "built": Styled("built", "green"),

@@ -20,7 +20,7 @@ from mnnconv.quantize.settings import Compression
 if TYPE_CHECKING:
     from mnnconv.conversion import Recipe
     from mnnconv.pipeline.job import Outcome
-    from mnnconv.verify.check import Check, Report
+    from mnnconv.verification.check import Check, Report
 
 _LEVEL = click.IntRange(0, 2)
 _PARAMS = [
@@ -221,7 +221,7 @@ def _compression(values: Values) -> Compression:
 
 
 def _checks(values: Values, source: Path) -> list[Check]:
-    from mnnconv.verify.oracle import Source
+    from mnnconv.verification.oracle import Source
 
     check = options.check(values)
     check = replace(check, inputs=replace(check.inputs, shapes={}))  # the file has them by then
@@ -234,7 +234,7 @@ def _checks(values: Values, source: Path) -> list[Check]:
 
 
 def _examine(values: Values, terminal: Terminal, source: Path, _: Path) -> tuple[dict[str, Any], list[Report]]:
-    from mnnconv.verify.check import verify
+    from mnnconv.verification.check import verify
 
     if not _recipe(values, source).is_plain or _compression(values).wanted:
         raise UsageError("these flags change the model, so name the output with -o")

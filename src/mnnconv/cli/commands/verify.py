@@ -43,9 +43,9 @@ def command(values: Values, terminal: Terminal) -> int:
     """
     from mnnconv.data.reference import is_reference
     from mnnconv.inspection import require_mnn
-    from mnnconv.verify.check import verify
-    from mnnconv.verify.layers.reproducer import Request
-    from mnnconv.verify.oracle import Source
+    from mnnconv.verification.check import verify
+    from mnnconv.verification.layers.reproducer import Request
+    from mnnconv.verification.oracle import Source
 
     if values.against and not values.reference and is_reference(values.against):
         values.against, values.reference = None, values.against

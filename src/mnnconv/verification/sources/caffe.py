@@ -19,8 +19,8 @@ from mnnconv.frontends.caffe.net import Blob, CaffeLayer, Net
 from mnnconv.frontends.caffe.pairing import locate
 from mnnconv.frontends.caffe.prototxt import Block, Quoted, field
 from mnnconv.frontends.selection import Selection
-from mnnconv.verify.sources import SourceError, require
-from mnnconv.verify.sources.subgraph import OUTPUT, Cut
+from mnnconv.verification.sources import SourceError, require
+from mnnconv.verification.sources.subgraph import OUTPUT, Cut
 
 _TYPES = {
     "DepthwiseConv": "ConvolutionDepthwise",

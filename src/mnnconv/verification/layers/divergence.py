@@ -11,20 +11,20 @@ from pathlib import Path
 
 import numpy as np
 
-from mnnconv.bench.timing import Engine
+from mnnconv.benchmark.timing import Engine
 from mnnconv.ir import Graph, Node, Type, Value, specialize
 from mnnconv.ir.types import show
 from mnnconv.runtime import backends
 from mnnconv.runtime.branches import main_node
 from mnnconv.runtime.executor import Executor
 from mnnconv.runtime.feeds import arrange
-from mnnconv.verify import sources
-from mnnconv.verify.layers import counterparts, pieces, reproducer
-from mnnconv.verify.layers.findings import Cause, Divergence, LayerComparison, Layers, Status
-from mnnconv.verify.layers.pieces import Distance, Noise, Piece
-from mnnconv.verify.layers.walk import Trial, Walk, quantized
-from mnnconv.verify.layers.weights import Weights
-from mnnconv.verify.oracle import Original
+from mnnconv.verification import sources
+from mnnconv.verification.layers import counterparts, pieces, reproducer
+from mnnconv.verification.layers.findings import Cause, Divergence, LayerComparison, Layers, Status
+from mnnconv.verification.layers.pieces import Distance, Noise, Piece
+from mnnconv.verification.layers.walk import Trial, Walk, quantized
+from mnnconv.verification.layers.weights import Weights
+from mnnconv.verification.oracle import Original
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mnnconv import passes
 from mnnconv.ir import Graph, Node, Value, constant
-from mnnconv.verify.layers.pieces import Piece, is_weights
+from mnnconv.verification.layers.pieces import Piece, is_weights
 
 # Two arrays are versions of one if this share of their numbers are equal. Compression leaves few so.
 _SHARE = 0.9

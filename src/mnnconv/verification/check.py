@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from mnnconv import schema
-from mnnconv.bench import timing
+from mnnconv.benchmark import timing
 from mnnconv.data import testdir
 from mnnconv.data.inputs import Inputs
 from mnnconv.data.reference import Reference
@@ -23,10 +23,10 @@ from mnnconv.metrics import comparison
 from mnnconv.metrics.comparison import Comparison, Tolerance
 from mnnconv.runtime.session import Session
 from mnnconv.stock.client import Stock, StockError
-from mnnconv.verify import hints, oracle
-from mnnconv.verify.layers import divergence
-from mnnconv.verify.layers.findings import Layers
-from mnnconv.verify.layers.reproducer import Request
+from mnnconv.verification import hints, oracle
+from mnnconv.verification.layers import divergence
+from mnnconv.verification.layers.findings import Layers
+from mnnconv.verification.layers.reproducer import Request
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 
 from mnnconv.errors import MnnconvError
 from mnnconv.isolation import Child, Ended
-from mnnconv.verify.sources import RUNTIMES, SourceError, check_installed
+from mnnconv.verification.sources import RUNTIMES, SourceError, check_installed
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ import numpy as np
 from mnnconv.ir import F32, Const, Graph, Node, Perm, Value, channels_first, channels_last, constant, inverse, ops
 from mnnconv.passes import source_of
 from mnnconv.runtime.partition import heavy
-from mnnconv.verify.oracle import is_quantized
+from mnnconv.verification.oracle import is_quantized
 
 # In a smaller channel, a fitted gain could stand in for a fault.
 _SMALLEST_CHANNEL = 16

@@ -18,7 +18,7 @@ import numpy as np
 
 from mnnconv.errors import MnnconvError, UsageError
 from mnnconv.frontends.selection import Selection
-from mnnconv.verify.sources.subgraph import Cut
+from mnnconv.verification.sources.subgraph import Cut
 
 _MODULES = {"ONNX": "onnx", "TF": "tensorflow", "TFLITE": "tflite", "CAFFE": "caffe", "MNN": "mnn"}
 _PACKAGES = {"TF": "tensorflow", "TFLITE": "ai_edge_litert", "CAFFE": "cv2"}

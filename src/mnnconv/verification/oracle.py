@@ -24,8 +24,8 @@ from mnnconv.ir.types import show
 from mnnconv.runtime import backends
 from mnnconv.runtime.executor import Executor
 from mnnconv.runtime.feeds import arrange
-from mnnconv.verify import sources
-from mnnconv.verify.sources import worker
+from mnnconv.verification import sources
+from mnnconv.verification.sources import worker
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from mnnconv.frontends.selection import Selection
 from mnnconv.frontends.tensorflow import graphdef, saved
 from mnnconv.frontends.tensorflow.nodes import Ref
 from mnnconv.frontends.tensorflow.signature import inference_value
-from mnnconv.verify.sources import require
-from mnnconv.verify.sources.subgraph import OUTPUT, Cut
+from mnnconv.verification.sources import require
+from mnnconv.verification.sources.subgraph import OUTPUT, Cut
 
 
 def run(

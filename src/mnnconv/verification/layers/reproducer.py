@@ -12,13 +12,13 @@ import numpy as np
 from mnnconv import conversion, schema
 from mnnconv.data import arrays
 from mnnconv.ir import Graph, ShapeError, Type, Value
-from mnnconv.verify import sources
-from mnnconv.verify.layers.counterparts import Match
-from mnnconv.verify.layers.findings import Reproducer
-from mnnconv.verify.layers.walk import Trial
-from mnnconv.verify.oracle import Original
-from mnnconv.verify.sources import worker
-from mnnconv.verify.sources.subgraph import OUTPUT, STEM, Cut
+from mnnconv.verification import sources
+from mnnconv.verification.layers.counterparts import Match
+from mnnconv.verification.layers.findings import Reproducer
+from mnnconv.verification.layers.walk import Trial
+from mnnconv.verification.oracle import Original
+from mnnconv.verification.sources import worker
+from mnnconv.verification.sources.subgraph import OUTPUT, STEM, Cut
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from mnnconv.ir import Graph, Value, ancestors, ops
 from mnnconv.metrics import comparison
 from mnnconv.runtime.backend import Backend
 from mnnconv.runtime.partition import heavy
-from mnnconv.verify.layers.counterparts import Match, step_of
-from mnnconv.verify.layers.pieces import Distance, Noise, Piece
+from mnnconv.verification.layers.counterparts import Match, step_of
+from mnnconv.verification.layers.pieces import Distance, Noise, Piece
 
 # How many times the effect of one other rounding a layer's error may be. Errors and effects both scatter.
 _MARGIN = 3

@@ -1,0 +1,47 @@
+"""What a user can choose about a session. It imports no NumPy, so the command line can declare flags from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Literal, get_args
+
+from mnnconv.errors import UsageError
+from mnnconv.files import PathLike
+
+BackendName = Literal["cpu", "opencl", "reference"]
+Precision = Literal["float", "half"]
+MemoryKind = Literal["auto", "buffer", "image"]
+Tuning = Literal["none", "fast", "wide"]
+
+CHOICES: dict[str, tuple[str, ...]] = {
+    "backend": get_args(BackendName),
+    "precision": get_args(Precision),
+    "memory": get_args(MemoryKind),
+    "tuning": get_args(Tuning),
+}
+_FOR_EVERY_BACKEND = ("backend", "threads")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionOptions:
+    """The arguments of `Session` after the path, which its docstring describes."""
+
+    backend: BackendName = "cpu"
+    threads: int = 1
+    device: int | str | None = None
+    precision: Precision = "float"
+    memory: MemoryKind = "auto"
+    tuning: Tuning = "fast"
+    fallback: bool = True
+    cache: PathLike | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise UsageError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
+        if not isinstance(self.threads, int) or self.threads < 1:
+            raise UsageError(f"threads must be a positive integer, not {self.threads!r}")
+        if self.backend != "opencl":
+            for option in fields(self):
+                if option.name not in _FOR_EVERY_BACKEND and getattr(self, option.name) != option.default:
+                    raise UsageError(f"{option.name} applies only to the opencl backend, not to {self.backend}")

@@ -18,6 +18,7 @@ from mnnconv import schema
 from mnnconv.data.inputs import Inputs
 from mnnconv.runtime.backend import Timing
 from mnnconv.runtime.opencl.settings import Settings
+from mnnconv.runtime.options import SessionOptions
 from mnnconv.runtime.session import Session
 
 log = logging.getLogger(__name__)
@@ -35,8 +36,12 @@ class Engine:
     threads: int = 1
     opencl: Settings = field(default_factory=Settings)
 
+    @property
+    def options(self) -> SessionOptions:
+        return SessionOptions(**{"backend": self.backend, "threads": self.threads, **vars(self.opencl)})
+
     def load(self, path: Path) -> Session:
-        return Session(path, backend=self.backend, threads=self.threads, **vars(self.opencl))
+        return Session(path, **vars(self.options))
 
     def device(self) -> str | None:
         """The name of the OpenCL device that it takes."""

@@ -16,6 +16,7 @@ from mnnconv.errors import UsageError
 from mnnconv.ir import Graph, ShapeError, Type, Value, replay
 from mnnconv.runtime import backends
 from mnnconv.runtime.executor import Executor
+from mnnconv.runtime.options import SessionOptions
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ class Runner:
 
     def executor(self, graph: Graph) -> Executor:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return Executor(graph, backends.create("cpu", self.threads or min(cores, _MAX_THREADS)))
+        return Executor(graph, backends.create(SessionOptions(threads=self.threads or min(cores, _MAX_THREADS))))
 
     def stream(self, graph: Graph, tensors: Sequence[Value], doing: str = "") -> Iterator[list[np.ndarray]]:
         """The arrays of `tensors` for each sample."""

@@ -21,7 +21,7 @@ from mnnconv.runtime import backends
 from mnnconv.runtime.backend import Timing
 from mnnconv.runtime.branches import Branch, Callback
 from mnnconv.runtime.executor import Executor, Fallbacks
-from mnnconv.runtime.opencl.settings import Settings
+from mnnconv.runtime.options import BackendName, MemoryKind, Precision, SessionOptions, Tuning
 
 
 @dataclass(frozen=True)
@@ -50,20 +50,27 @@ class Session:
     def __init__(
         self,
         path: PathLike,
-        backend: str = "cpu",
+        backend: BackendName = "cpu",
         threads: int = 1,
         *,
         device: int | str | None = None,
-        precision: str = "float",
-        memory: str = "auto",
-        tuning: str = "fast",
+        precision: Precision = "float",
+        memory: MemoryKind = "auto",
+        tuning: Tuning = "fast",
         fallback: bool = True,
         cache: PathLike | None = None,
     ) -> None:
-        settings = Settings(
-            device=device, precision=precision, memory=memory, tuning=tuning, fallback=fallback, cache=cache
+        options = SessionOptions(
+            backend=backend,
+            threads=threads,
+            device=device,
+            precision=precision,
+            memory=memory,
+            tuning=tuning,
+            fallback=fallback,
+            cache=cache,
         )
-        chosen = backends.create(backend, threads, settings)
+        chosen = backends.create(options)
         graph = schema.read(path).graph
         self._whole = Branch(graph, partial(Executor, backends=chosen, fallbacks=Fallbacks(fallback)))
         self._lock = threading.Lock()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from mnnconv.errors import UsageError
-from mnnconv.runtime.opencl.settings import Settings
+from mnnconv.runtime.options import SessionOptions
 from tests.runtime.cpu import harness
 
 CACHES = Path(__file__).parents[3] / "build" / "opencl"
@@ -42,7 +42,7 @@ def backends(device):
     @functools.cache
     def backend(kind, precision="float"):
         staging, units, memory = KINDS[kind]
-        result = OpenClBackend(Settings(tuning="none", memory=memory, precision=precision))
+        result = OpenClBackend(SessionOptions(backend="opencl", tuning="none", memory=memory, precision=precision))
         result.shop.device = dataclasses.replace(device, fast_local_memory=staging, units=units)
         return result
 

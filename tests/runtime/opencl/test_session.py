@@ -23,7 +23,7 @@ pytest.importorskip("pyopencl")
 from mnnconv.runtime.opencl import backend, commands, compiler, devices, sources, tuning
 from mnnconv.runtime.opencl.cache import Cache
 from mnnconv.runtime.opencl.choices import Choices
-from mnnconv.runtime.opencl.settings import Settings
+from mnnconv.runtime.options import SessionOptions
 
 FEEDS = {"x": randn(3, 8)}
 
@@ -176,15 +176,25 @@ def test_only_wide_tuning_tries_every_way_of_a_slow_layer(backends, monkeypatch,
 @pytest.mark.parametrize(("name", "images"), [("QUALCOMM Adreno(TM) 740", True), ("Mali-G78", False)])
 def test_phones_get_the_memory_that_suits_them(device, monkeypatch, work, name, images):
     monkeypatch.setattr(devices, "listed", lambda: [dataclasses.replace(device, name=name)])
-    assert backend.OpenClBackend(Settings()).shop.images == images
-    assert backend.OpenClBackend(Settings(memory="buffer" if images else "image")).shop.images != images
+    assert (
+        backend.OpenClBackend(
+            SessionOptions(
+                backend="opencl",
+            )
+        ).shop.images
+        == images
+    )
+    assert (
+        backend.OpenClBackend(SessionOptions(backend="opencl", memory="buffer" if images else "image")).shop.images
+        != images
+    )
     assert work == set()
 
 
 @pytest.mark.parametrize(("seconds", "images"), [([2, 1], True), ([1, 1], False)])
 def test_other_devices_get_the_memory_that_measures_faster(tmp_path, monkeypatch, seconds, images):
     monkeypatch.setattr(tuning, "measure", lambda shop, trials: [seconds[shop.images]])
-    assert backend.OpenClBackend(Settings(cache=tmp_path)).shop.images == images
+    assert backend.OpenClBackend(SessionOptions(backend="opencl", cache=tmp_path)).shop.images == images
 
 
 def test_a_tensor_over_the_limit_of_images_is_read_as_a_buffer(backends, monkeypatch):

@@ -10,8 +10,8 @@ from mnnconv.runtime.opencl.builder import Builder
 from mnnconv.runtime.opencl.memory import Place
 from mnnconv.runtime.opencl.program import FAULT, Block, OpenClProgram, Span
 from mnnconv.runtime.opencl.script import Script
-from mnnconv.runtime.opencl.settings import Settings
 from mnnconv.runtime.opencl.workshop import Workshop
+from mnnconv.runtime.options import SessionOptions
 from mnnconv.runtime.planning.flow import Flow
 from mnnconv.runtime.planning.tensor import Tensor
 
@@ -25,11 +25,11 @@ class OpenClBackend:
 
     name = "opencl"
 
-    def __init__(self, settings: Settings) -> None:
-        self.device = devices.choose(devices.listed(), settings.device)
+    def __init__(self, options: SessionOptions) -> None:
+        self.device = devices.choose(devices.listed(), options.device)
         with devices.reported(self.device):
-            self.shop = Workshop(self.device, settings)
-            if settings.memory == "auto":
+            self.shop = Workshop(self.device, options)
+            if options.memory == "auto":
                 self.shop.images = _prefers_images(self.shop)
 
     def supports(self, node: Node) -> bool:

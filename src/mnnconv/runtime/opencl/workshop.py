@@ -12,20 +12,20 @@ from mnnconv.runtime.opencl.choices import Choices
 from mnnconv.runtime.opencl.compiler import Compiler
 from mnnconv.runtime.opencl.devices import Device, cl, context
 from mnnconv.runtime.opencl.memory import Memory, Pool
-from mnnconv.runtime.opencl.settings import Settings
+from mnnconv.runtime.options import SessionOptions
 
 
 class Workshop:
-    def __init__(self, device: Device, settings: Settings) -> None:
-        if settings.memory == "image" and not device.largest_image:
+    def __init__(self, device: Device, options: SessionOptions) -> None:
+        if options.memory == "image" and not device.largest_image:
             raise UsageError(f"{device.name} has no image memory; use buffer or auto")
         self.device = device
-        self.tuning = settings.tuning
-        self.real = 2 if settings.precision == "half" else 4  # the bytes of a stored float
-        self.images = settings.memory == "image"
+        self.tuning = options.tuning
+        self.real = 2 if options.precision == "half" else 4  # the bytes of a stored float
+        self.images = options.memory == "image"
         self.queue = cl.CommandQueue(context(device))
         self.timed_queue = cl.CommandQueue(context(device), properties=cl.command_queue_properties.PROFILING_ENABLE)
-        cache = Cache(settings.cache, (device.platform, device.name, device.version, device.driver, str(device.units)))
+        cache = Cache(options.cache, (device.platform, device.name, device.version, device.driver, str(device.units)))
         self.compiler = Compiler(device, cache)
         self.choices = Choices(cache)
         self.pool = Pool(device)

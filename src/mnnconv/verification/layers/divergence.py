@@ -76,7 +76,7 @@ def _prepare(subject: Subject, original: Original) -> tuple[Walk, dict[Value, np
     theirs = original.run([*dict.fromkeys(claim.name for group in claims.values() for claim in group)])
     log.info("Comparing %d layers", len(claims))
     engine = subject.engine
-    chosen = backends.create(engine.backend, engine.threads, engine.opencl)
+    chosen = backends.create(engine.options)
     results = Executor(Graph.positional(graph.inputs, claims), chosen).run(arrays)
     ours = dict(zip([*graph.inputs, *claims], [*arrays, *results], strict=True))
     matches: dict[Value, list[counterparts.Match]] = defaultdict(list)

@@ -4,13 +4,17 @@ BIN := .venv/bin
 NATIVE := CMakeLists.txt $(shell find src -name '*.c' -o -name '*.h' -o -name '*.pyx' -o -name '*.pxd')
 DEMO := build/demo
 
-.PHONY: demo test lint benchmark fuzz clean
+.PHONY: demo stock test lint benchmark fuzz clean
 
 demo: .venv/installed
 	$(BIN)/python examples/train_shapes.py $(DEMO)
 	$(BIN)/mnnconv convert $(DEMO)/shapes.onnx -o $(DEMO)/shapes.mnn
 	$(BIN)/mnnconv verify $(DEMO)/shapes.mnn --against $(DEMO)/shapes.onnx
 	$(BIN)/mnnconv bench $(DEMO)/shapes.mnn --profile
+
+# Stock MNN's Arm wheel under QEMU, and its older releases. The tests that need them skip without this.
+stock: | $(BIN)/pip
+	$(BIN)/python scripts/setup_stock.py
 
 test: .venv/development
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(TESTS)

@@ -19,12 +19,16 @@ class Ended(Exception):
 
 
 class Child:
-    """It starts on first use, and again after it has ended. `printed` is what it printed during the last request."""
+    """It starts on first use, and again after it has ended. `printed` is what it printed during the last request.
 
-    def __init__(self, arguments: Sequence[str], timeout: float) -> None:
+    `python` is the command of another Python, which keeps its own import path.
+    """
+
+    def __init__(self, arguments: Sequence[str], timeout: float, python: Sequence[str] = ()) -> None:
         self.timeout = timeout
         self.printed = ""
         self._arguments = arguments
+        self._python = python
         self._running: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
 
     def __enter__(self) -> Self:
@@ -53,6 +57,8 @@ class Child:
             reply = pickle.load(replies)
             answered = True
         except (OSError, EOFError, pickle.UnpicklingError):
+            with suppress(OSError):
+                requests.close()  # a process that garbled its reply is still waiting for requests
             code = process.wait()
             raise Ended(f"it gave no answer in {self.timeout:g} s" if expired.is_set() else _ending(code)) from None
         finally:
@@ -72,8 +78,10 @@ class Child:
 
     def _start(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
         log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it lives as long as the process
-        command = [sys.executable, "-P", *self._arguments]
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        command = [*(self._python or [sys.executable, "-P"]), *self._arguments]
+        environment = dict(os.environ)
+        if not self._python:
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         return subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, env=environment
         ), log

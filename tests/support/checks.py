@@ -1,24 +1,12 @@
-import atexit
-import functools
 import tempfile
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
 import mnnconv
+from tests.support.targets import stock
 
 BACKENDS = ("reference", "cpu")
-
-
-@functools.cache
-def stock():
-    """One stock MNN process for all tests."""
-    from mnnconv.stock.client import Stock
-
-    stack = ExitStack()
-    atexit.register(stack.close)
-    return stack.enter_context(Stock())
 
 
 def assert_close(actual, expected, tolerance=1e-4, label=""):

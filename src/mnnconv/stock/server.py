@@ -1,7 +1,8 @@
 """The process in which stock MNN runs, so that its crashes and prints stay out of ours.
 
-It is a script, and imports nothing of mnnconv. Requests are pickled (function, arguments) pairs on standard input;
-each reply is a pickled (succeeded, result or message) pair on what was standard output.
+It is a script for any Python from 3.9 on, with NumPy 1 or 2, and imports nothing of mnnconv. Requests are pickled
+(function, arguments) pairs on standard input; each reply is a pickled (succeeded, result or message) pair on what was
+standard output. Both hold built-in types only, because NumPy 1 cannot unpickle the arrays of NumPy 2.
 """
 
 from __future__ import annotations
@@ -10,37 +11,106 @@ import ctypes
 import functools
 import os
 import pickle
+import platform
 import sys
+import tempfile
+import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
-#: A path and what tells its versions apart. The last file stays loaded, so it is resized as in an application.
+#: Each array as its dtype, shape and bytes.
+Packed = dict[str, tuple[str, tuple[int, ...], bytes]]
+#: A path, its inode and its change time, so that a replaced file is loaded again.
 File = tuple[str, int, int]
+#: Stock's `ScheduleConfig`.
+Config = dict[str, int]
+
+_PICKLE_PROTOCOL = 4
+_CPU = 0
 
 
 class Failure(Exception):
     pass
 
 
-@functools.lru_cache(maxsize=1)
-def _load(file: File) -> tuple[Any, dict[str, Any]]:
-    import MNN
-
-    try:
-        module = MNN.nn.load_module_from_file(file[0], [], [], shape_mutable=True)
-    except SystemError:
-        raise Failure("it cannot load the file") from None
-    return module, module.get_info()
+def packed(arrays: Arrays) -> Packed:
+    return {name: (array.dtype.str, array.shape, array.tobytes()) for name, array in arrays.items()}
 
 
-@functools.lru_cache(maxsize=1)
-def _open_session(file: File) -> tuple[Any, Any]:
-    import MNN
+def unpacked(arrays: Packed) -> Arrays:
+    return {name: np.frombuffer(data, dtype).reshape(shape).copy() for name, (dtype, shape, data) in arrays.items()}
 
-    net = MNN.Interpreter(file[0])
-    return net, net.createSession({"numThread": 1})
+
+class ModuleRunner:
+    """A file loaded through stock's Module API."""
+
+    def __init__(self, config: Config, path: str, outputs: tuple[str, ...] = ()) -> None:
+        import MNN
+
+        self._runtime = MNN.nn.create_runtime_manager((config,))
+        try:
+            self._module = MNN.nn.load_module_from_file(
+                path, [], list(outputs), runtime_manager=self._runtime, shape_mutable=True
+            )
+        except SystemError:
+            raise Failure("it cannot load the file") from None
+        info = self._module.get_info()
+        self.inputs = dict(zip(info["inputNames"], info["inputs"]))  # noqa: B905 - Python 3.9 has no `strict`
+        self.outputs: list[str] = info["outputNames"]
+
+    def run(self, inputs: Arrays) -> Arrays:
+        from MNN import expr
+
+        _require_inputs(self.inputs, inputs)
+        fed = []
+        for name, declared in self.inputs.items():
+            variable = _variable(inputs[name], declared)
+            fed.append(expr.convert(variable, expr.NC4HW4) if declared.data_format == expr.NC4HW4 else variable)
+        results = self._module.forward(fed)
+        if len(results) != len(self.outputs):
+            raise Failure("it computed no outputs")
+        return {name: _read(results[index]) for index, name in enumerate(self.outputs)}
+
+
+class SessionRunner:
+    """A file loaded through stock's Session API."""
+
+    def __init__(self, config: Config, path: str, outputs: tuple[str, ...] = ()) -> None:
+        import MNN
+
+        declared = ModuleRunner({"backend": _CPU}, path)  # the Session API does not tell the order of the outputs
+        self._inputs, self._outputs = declared.inputs, outputs or declared.outputs
+        del declared
+        self._net = MNN.Interpreter(path)
+        self._session = self._net.createSession({**config, "saveTensors": tuple(outputs)})
+
+    def run(self, inputs: Arrays) -> Arrays:
+        import MNN
+
+        _require_inputs(self._inputs, inputs)
+        net, session = self._net, self._session
+        tensors = {name: tensor for name, tensor in net.getSessionInputAll(session).items() if name in self._inputs}
+        for name, tensor in tensors.items():
+            net.resizeTensor(tensor, inputs[name].shape)
+        net.resizeSession(session)
+        for name, tensor in tensors.items():
+            if inputs[name].size:
+                variable = _variable(inputs[name], self._inputs[name])
+                tensor.copyFrom(MNN.Tensor(variable))
+        if code := net.runSession(session):
+            raise Failure(f"its Session API gave the error code {code}")
+        return {name: _read_tensor(net.getSessionOutput(session, name)) for name in self._outputs}
+
+
+_RUNNERS: dict[str, Any] = {"module": ModuleRunner, "session": SessionRunner}
+
+
+def _require_inputs(declared: dict[str, Any], inputs: Arrays) -> None:
+    if missing := [name for name in declared if name not in inputs]:
+        raise Failure(f"no value was given for the input {missing[0]!r}")
 
 
 def _variable(array: np.ndarray, declared: Any) -> Any:
@@ -70,45 +140,6 @@ def _read(variable: Any) -> np.ndarray:
     return np.array(variable.read())  # a copy: the view dies with the variable
 
 
-def _declared_inputs(info: dict[str, Any], inputs: Arrays) -> dict[str, Any]:
-    if missing := [name for name in info["inputNames"] if name not in inputs]:
-        raise Failure(f"no value was given for the input {missing[0]!r}")
-    return dict(zip(info["inputNames"], info["inputs"], strict=True))
-
-
-def module(file: File, inputs: Arrays) -> Arrays:
-    from MNN import expr
-
-    net, info = _load(file)
-    fed = []
-    for name, declared in _declared_inputs(info, inputs).items():
-        variable = _variable(inputs[name], declared)
-        fed.append(expr.convert(variable, expr.NC4HW4) if declared.data_format == expr.NC4HW4 else variable)
-    outputs = net.forward(fed)
-    if len(outputs) != len(info["outputNames"]):
-        raise Failure("it computed no outputs")
-    return dict(zip(info["outputNames"], map(_read, outputs), strict=True))
-
-
-def session(file: File, inputs: Arrays) -> Arrays:
-    import MNN
-
-    info = _load(file)[1]  # the Session API does not tell the order of the outputs
-    declared = _declared_inputs(info, inputs)
-    net, run = _open_session(file)
-    tensors = {name: tensor for name, tensor in net.getSessionInputAll(run).items() if name in declared}
-    for name, tensor in tensors.items():
-        net.resizeTensor(tensor, inputs[name].shape)
-    net.resizeSession(run)
-    for name, tensor in tensors.items():
-        if inputs[name].size:
-            variable = _variable(inputs[name], declared[name])
-            tensor.copyFrom(MNN.Tensor(variable))
-    if code := net.runSession(run):
-        raise Failure(f"its Session API gave the error code {code}")
-    return {name: _read_tensor(net.getSessionOutput(run, name)) for name in info["outputNames"]}
-
-
 def _read_tensor(tensor: Any) -> np.ndarray:
     import MNN
     from MNN import expr
@@ -123,6 +154,61 @@ def _read_tensor(tensor: Any) -> np.ndarray:
     return _read(host)
 
 
+@functools.lru_cache(maxsize=1)
+def _runner(config: tuple[tuple[str, int], ...], file: File, api: str, outputs: tuple[str, ...]) -> Any:
+    """The last file stays loaded, so that it is resized between runs as in an application."""
+    return _RUNNERS[api](dict(config), file[0], outputs)
+
+
+def run(config: Config, file: File, inputs: Packed, api: str, outputs: tuple[str, ...]) -> Packed:
+    return packed(_runner(tuple(config.items()), file, api, outputs).run(unpacked(inputs)))
+
+
+def measure(
+    config: Config, file: File, inputs: Packed, api: str, warmup: int, runs: int, seconds: float
+) -> dict[str, Any]:
+    _runner.cache_clear()
+    arrays = unpacked(inputs)
+    start = time.perf_counter()
+    runner = _RUNNERS[api](config, file[0])
+    loaded = time.perf_counter()
+    runner.run(arrays)
+    first_run = time.perf_counter() - loaded
+    for _ in range(warmup):
+        runner.run(arrays)
+    wall: list[float] = []
+    processor: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(wall) < runs or time.perf_counter() < deadline:
+        processor_start, wall_start = time.process_time(), time.perf_counter()
+        runner.run(arrays)
+        wall.append(time.perf_counter() - wall_start)
+        processor.append(time.process_time() - processor_start)
+    return {"load": loaded - start, "first_run": first_run, "runs": wall, "processor": processor}
+
+
+def probe(config: Config) -> dict[str, Any]:
+    """Stock falls back to the CPU and to float32 without an error, so try the settings on a file of one addition."""
+    import MNN
+    from MNN import expr
+
+    x = expr.placeholder([8], expr.NCHW, expr.float)
+    y = x + x
+    x.name, y.name = "x", "y"
+    with tempfile.TemporaryDirectory() as folder:
+        path = str(Path(folder) / "probe.mnn")
+        expr.save([y], path, False)
+        _, (has_backend,) = MNN.Interpreter.createRuntime((config,))
+        almost_one = np.full(8, 1 + 2**-16, np.float32)  # float16 rounds it to 1
+        float16 = has_backend and ModuleRunner(config, path).run({"x": almost_one})["y"][0] == 2
+    return {
+        "version": MNN.version(),
+        "machine": platform.machine(),
+        "has_backend": has_backend,
+        "float16": bool(float16),
+    }
+
+
 def tool(name: str, arguments: list[str]) -> None:
     """Call the binding itself: the console scripts around it install an SDK and report their use."""
     import _tools
@@ -133,7 +219,7 @@ def tool(name: str, arguments: list[str]) -> None:
 def main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    functions: dict[str, Any] = {"module": module, "session": session, "tool": tool}
+    functions: dict[str, Any] = {"run": run, "measure": measure, "probe": probe, "tool": tool}
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         function, arguments = pickle.load(sys.stdin.buffer)
         try:
@@ -142,7 +228,7 @@ def main() -> None:
             reply = False, str(error)
         if os.name == "posix":
             ctypes.CDLL(None).fflush(None)
-        pickle.dump(reply, replies)
+        pickle.dump(reply, replies, _PICKLE_PROTOCOL)
         replies.flush()
 
 

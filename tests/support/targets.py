@@ -1,0 +1,33 @@
+"""The builds of stock MNN that users run, each in one process for all tests. `make stock` sets them up."""
+
+import atexit
+import functools
+
+import pytest
+
+from mnnconv.stock.client import Stock
+from mnnconv.stock.settings import StockSettings
+from scripts.setup_stock import CORES, OLDER_RELEASES, launcher
+
+__all__ = ["CORES", "OLDER_RELEASES", "settings", "stock"]
+
+
+def settings(build=None, precision="high", **others):
+    """`build` is an Arm core or an older release; by default it is the installed wheel. Skips if it is not set up."""
+    if build is None:
+        return StockSettings(precision=precision, **others)
+    if not launcher(build).exists():
+        pytest.skip(f"stock MNN for {build} is not set up; run `make stock`")
+    return StockSettings(python=(str(launcher(build)),), precision=precision, **others)
+
+
+def stock(build=None, precision="high", **others):
+    """The process for a target, such as `stock()`, `stock("3.0.0")` or `stock("neoverse-n1", "low")`."""
+    return _process(settings(build, precision, **others))
+
+
+@functools.cache
+def _process(settings):
+    process = Stock(settings)
+    atexit.register(process.close)
+    return process

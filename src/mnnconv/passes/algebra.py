@@ -6,8 +6,7 @@ import math
 
 import numpy as np
 
-from mnnconv.ir import F32, Const, Node, Value, ops
-from mnnconv.passes import sizes
+from mnnconv.ir import F32, Const, Node, Value, ops, sizes
 from mnnconv.passes.driver import rule
 from mnnconv.passes.operands import uniform, with_constant
 

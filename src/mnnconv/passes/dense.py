@@ -6,8 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from mnnconv.ir import F32, Const, Node, Value, inverse, named, ops
-from mnnconv.passes import sizes
+from mnnconv.ir import F32, Const, Node, Value, inverse, named, ops, sizes
 from mnnconv.passes.driver import rule
 from mnnconv.passes.operands import RESHAPES, moves_data
 from mnnconv.passes.quantized import rearranged

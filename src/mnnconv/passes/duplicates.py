@@ -6,8 +6,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from mnnconv.ir import Const, Node, Value, ops
-from mnnconv.passes import sizes
+from mnnconv.ir import Const, Node, Value, ops, sizes
 
 # A constant up to this size is told apart by all its bytes, a larger one first by as many samples.
 SAMPLES = 64

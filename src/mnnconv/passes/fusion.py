@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mnnconv.ir import F32, Const, Node, Value, constant, named, ops
-from mnnconv.passes import sizes
+from mnnconv.ir import F32, Const, Node, Value, constant, named, ops, sizes
 from mnnconv.passes.algebra import clip_of_clip
 from mnnconv.passes.driver import rule
 from mnnconv.passes.operands import RESHAPES, varying_axes, with_constant

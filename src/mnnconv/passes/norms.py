@@ -5,9 +5,8 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass
 
-from mnnconv.ir import Node, Value, inverse, ops
+from mnnconv.ir import Node, Value, inverse, ops, sizes
 from mnnconv.ir.types import product
-from mnnconv.passes import sizes
 from mnnconv.passes.driver import rule
 from mnnconv.passes.operands import RESHAPES
 from mnnconv.passes.polynomials import ONE, Monomial, Polynomial, cone, equals, expand, monomial, multiple, scaled

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mnnconv.ir import BOOL, F32, I32, I64, INT_MAX, Const, Node, Value, ops
-from mnnconv.passes import sizes
+from mnnconv.ir import BOOL, F32, I32, I64, INT_MAX, Const, Node, Value, ops, sizes
 from mnnconv.passes.driver import rule
 from mnnconv.passes.operands import RESHAPES, moves_data
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mnnconv.ir import Node, Perm, Value, build, inverse, ops
-from mnnconv.passes import sizes
+from mnnconv.ir import Node, Perm, Value, build, inverse, ops, sizes
 from mnnconv.passes.operands import moves_data
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mnnconv.ir import Node, Value, build, named, ops
-from mnnconv.passes import sizes
+from mnnconv.ir import Node, Value, build, named, ops, sizes
 from mnnconv.passes.cells.steps import initial_state
 from mnnconv.passes.driver import rule
 from mnnconv.passes.operands import RESHAPES

@@ -6,8 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mnnconv.ir import F32, Const, Node, Value, build, ops
-from mnnconv.passes import sizes
+from mnnconv.ir import F32, Const, Node, Value, build, ops, sizes
 from mnnconv.passes.driver import rule
 from mnnconv.passes.operands import RESHAPES
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import importlib
 import json
 import logging
 import re
@@ -18,17 +17,16 @@ import numpy as np
 from mnnconv import passes, schema
 from mnnconv.errors import InvalidModelError, UnsupportedError, UsageError
 from mnnconv.files import PathLike, read_text
-from mnnconv.frontends.detect import TITLES, detect
+from mnnconv.frontends.detect import detect
+from mnnconv.frontends.formats import FORMATS, is_channels_last
 from mnnconv.frontends.selection import Selection
-from mnnconv.ir import Graph, Type, Value, ancestors, channels_first, limits, ops, replay, specialize
+from mnnconv.ir import Graph, Type, Value, ancestors, channels_first, ops, replay, specialize
 from mnnconv.ir.types import show
 from mnnconv.schema import tables
 from mnnconv.schema.json import from_json
 
 log = logging.getLogger(__name__)
 
-FRONTENDS = {"ONNX": "onnx", "TF": "tensorflow", "TFLITE": "tflite", "CAFFE": "caffe"}
-CHANNELS_LAST = ("TF", "TFLITE")
 # How often a shared weight may be copied so that each reader gets a fast kernel, by `--optimizePrefer`.
 _WEIGHT_COPIES = (4, 1, 100)
 
@@ -132,22 +130,13 @@ def check_distinct(source: Path, target: Path) -> None:
         raise UsageError(f"the output would replace the source, {source}; choose another name")
 
 
-def frontend(framework: str) -> Any:
-    return importlib.import_module(f"mnnconv.frontends.{FRONTENDS[framework]}")
-
-
 def load(source: Path, framework: str, selection: Selection) -> Graph:
     """The literal graph of a source model, or of an `.mnn` file."""
     if framework == "JSON":
         raise UsageError(f"{source} is MNN JSON; turn it into an .mnn file first, with `mnnconv convert`")
     if framework == "MNN":
         return _select(schema.read(source).graph, selection)
-    with limits.allowance(_size(source)):
-        return frontend(framework).load(source, selection)
-
-
-def _size(source: Path) -> int:
-    return sum(file.stat().st_size for file in (source.rglob("*") if source.is_dir() else [source]) if file.is_file())
+    return FORMATS[framework].load(source, selection)
 
 
 @np.errstate(all="ignore")  # a model's NaNs and infinities pass through without warnings
@@ -215,7 +204,7 @@ def _check(recipe: Recipe, framework: str) -> None:
     if recipe.selection.batch is not None and recipe.selection.batch < 1:
         raise UsageError(f"the batch size must be 1 or more, not {recipe.selection.batch}")
     if recipe.selection.prototxt and framework != "CAFFE":
-        log.warning("the prototxt is not used: %s is in %s format", recipe.source, TITLES[framework])
+        log.warning("the prototxt is not used: %s is in %s format", recipe.source, FORMATS[framework].title)
 
 
 def _read(recipe: Recipe, framework: str) -> tuple[Graph, dict[str, Any]]:
@@ -299,12 +288,12 @@ def _check_shapes(graph: Graph, recipe: Recipe) -> None:
 def _pack_inputs(graph: Graph, source: str) -> tuple[Graph, list[str]]:
     """Let the caller hand over, in MNN's own N,C,H,W layout, each image that only image ops read."""
     layout = ops.Transpose(channels_first(4))
-    wanted = (lambda op: op == layout) if source in CHANNELS_LAST else (lambda op: isinstance(op, ops.Windowed))
+    wanted = (lambda op: op == layout) if is_channels_last(source) else (lambda op: isinstance(op, ops.Windowed))
     unfit = {*graph.results, *(x for node in graph.nodes if not wanted(node.op) for x in node.inputs)}
     packed = [x for x in graph.inputs if x.rank == 4 and x.dtype.kind == "f" and x not in unfit]
     if not packed:
         log.warning("the inputs keep their format: none goes straight into a convolution or a pooling")
-    if source in CHANNELS_LAST:
+    if is_channels_last(source):
         inputs = {x: Value(x.transpose(layout.perm).type, x.name) for x in packed}
         mapping = {node.output: inputs[node.inputs[0]] for node in graph.nodes if node.inputs[0] in inputs}
         replay([node for node in graph.nodes if node.inputs[0] not in inputs], mapping)

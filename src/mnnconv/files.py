@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import io
 import os
 import secrets
 import stat
@@ -15,13 +15,12 @@ from mnnconv.errors import InvalidModelError
 
 PathLike = str | os.PathLike[str]
 
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# What editors save in: Unicode, or Windows' code page for Chinese, Japanese, Cyrillic or Western text. A wider choice
+# makes short files ambiguous.
+_ENCODINGS = (
+    "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32",
+    "gb18030", "cp932", "cp1251", "cp1252",
+)  # fmt: skip
 
 
 @contextmanager
@@ -47,6 +46,27 @@ def beside(model: PathLike, name: str) -> Path:
     return path
 
 
+def weight_path(model: PathLike) -> Path:
+    """Where MNN keeps the external weights of a model."""
+    return Path(os.fspath(model) + ".weight")
+
+
+def files_under(path: Path) -> list[Path]:
+    """The file at `path`, or the files in that folder that are not hidden. Links are followed, each folder once."""
+    if not path.is_dir():
+        return [path] if path.is_file() else []
+    found, seen = [], set()
+    for parent, folders, names in os.walk(path, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(file for file in found if file.is_file())
+
+
 def read_bytes(path: PathLike) -> bytes:
     with reading(path) as file:
         return file.read()
@@ -57,14 +77,11 @@ def read_text(path: PathLike) -> str:
 
 
 def decode_text(data: bytes) -> str:
-    """Text as editors save it: UTF-8, -16 or -32, with or without a byte-order mark, with any line ending.
+    """Text in the encoding that it was saved in, with any line ending."""
+    import chardet  # here, as most commands read no text
 
-    Bytes of a legacy encoding, usually in a comment, become U+FFFD.
-    """
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and data[:2].count(0) == 1:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    return data.decode(encoding, "replace").replace("\r\n", "\n").replace("\r", "\n")
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    return io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8", "replace").read()
 
 
 @contextmanager

@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 
 from benchmarks import caffe_weights
+from mnnconv.frontends.caffe import oracle as opencv
+from mnnconv.frontends.oracles import SourceError
 from mnnconv.frontends.selection import Selection
-from mnnconv.verification.sources import SourceError
-from mnnconv.verification.sources import caffe as opencv
 from tests.support import assert_close, check_model, randn
 
 

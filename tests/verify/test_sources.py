@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from mnnconv import InvalidModelError
+from mnnconv.frontends.oracles import SourceError
 from mnnconv.frontends.selection import Selection
 from mnnconv.frontends.tensorflow import saved
 from mnnconv.verification import sources
@@ -27,7 +28,7 @@ def test_onnx_inputs_take_the_declared_dtype(tmp_path):
 
 def test_a_framework_fails_in_one_line(tmp_path):
     path = save_onnx(tmp_path / "m.onnx", "net (float[2] x) => (float[2] y) { y = my.Unknown(x) }")
-    with pytest.raises(sources.SourceError, match=r"^onnxruntime could not run .*m\.onnx: [^\n]*$"):
+    with pytest.raises(SourceError, match=r"^onnxruntime could not run .*m\.onnx: [^\n]*$"):
         worker.call(sources.run, "ONNX", path, {"x": X}, ["y"], Selection())
 
 
@@ -40,7 +41,7 @@ def _noisy(framework, path, crashes):
 
 
 def test_a_framework_prints_nothing_and_its_crash_is_an_error(tmp_path, capfd):
-    with pytest.raises(sources.SourceError, match=r"LiteRT could not run .*: it crashed \(Killed") as raised:
+    with pytest.raises(SourceError, match=r"LiteRT could not run .*: it crashed \(Killed") as raised:
         worker.call(_noisy, "TFLITE", tmp_path, True)
     assert raised.value.exit_code == 4
     assert worker.call(_noisy, "TFLITE", tmp_path, False) == "TFLITE"

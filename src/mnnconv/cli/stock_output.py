@@ -44,13 +44,13 @@ def info(terminal: Terminal, path: Path) -> dict[str, Any]:
 
 
 def list_ops(terminal: Terminal, framework: str | None) -> None:
-    from mnnconv.conversion import FRONTENDS, frontend
-    from mnnconv.frontends.detect import framework_named
+    from mnnconv.frontends.formats import FORMATS, format_named
 
-    chosen = [framework_named(framework)] if framework else list(FRONTENDS)
-    if chosen[0] not in FRONTENDS:
-        raise UsageError(f"--OP lists the ops of {', '.join(FRONTENDS)}")
-    ops = {name: list(frontend(name).supported_ops()) for name in chosen}
+    frontends = [record for record in FORMATS.values() if record.package]
+    chosen = [format_named(framework)] if framework else frontends
+    if chosen[0] not in frontends:
+        raise UsageError(f"--OP lists the ops of {', '.join(record.key for record in frontends)}")
+    ops = {record.key: record.supported_ops() for record in chosen}
     for name, supported in ops.items():
         if len(ops) > 1:
             terminal.line(f"{name}:")

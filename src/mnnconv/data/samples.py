@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import logging
-import os
 import shutil
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,7 +20,7 @@ from mnnconv.data import arrays, testdir
 from mnnconv.data.images import Preprocessor
 from mnnconv.data.preprocessing import Images
 from mnnconv.errors import InvalidModelError, UsageError
-from mnnconv.files import reading
+from mnnconv.files import files_under, reading
 from mnnconv.ir import Graph, Value
 from mnnconv.ir.types import show
 from mnnconv.runtime.feeds import arrange
@@ -64,7 +63,7 @@ def find_samples(path: Path, graph: Graph, images: Images, limit: int | None, sc
         raise UsageError("the model has no inputs, so there is nothing to calibrate")
     if not path.exists():
         raise InvalidModelError(f"cannot read {path}: there is no such file or folder")
-    files = sorted(_files(path)) if path.is_dir() else [path]
+    files = files_under(path) if path.is_dir() else [path]
     folders = [file.parent for file in files if file.name == "input.json"]
     stacks = [file for file in files if file.suffix.lower() in _ARRAYS]
     if folders:
@@ -88,16 +87,6 @@ def spread(items: Sequence[T], limit: int | None) -> list[T]:
     """Not the first ones: data is often sorted by class."""
     count = min(limit or len(items), len(items))
     return [items[(2 * i + 1) * len(items) // (2 * count)] for i in range(count)]
-
-
-def _files(folder: Path) -> Iterator[Path]:
-    """Everything under `folder` that is not hidden. Links are followed, each folder once."""
-    seen = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        first = (real := os.path.realpath(parent)) not in seen
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if first and not name.startswith("."))
-        yield from (file for name in names if first and name[0] != "." and (file := Path(parent, name)).is_file())
 
 
 def _pictures(

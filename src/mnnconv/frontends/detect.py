@@ -7,63 +7,28 @@ import struct
 import zipfile
 from pathlib import Path
 
-from mnnconv.errors import InvalidModelError, UnsupportedError, UsageError
+from mnnconv.errors import InvalidModelError
 from mnnconv.files import PathLike, decode_text, reading
+from mnnconv.frontends.formats import EXPORT_FROM_PYTORCH, FORMATS, format_named
 
-TITLES = {
-    "ONNX": "ONNX",
-    "TF": "TensorFlow",
-    "TFLITE": "TFLite",
-    "CAFFE": "Caffe",
-    "MNN": "MNN",
-    "JSON": "MNN JSON",
-}
-
-_SPELLINGS = {"TENSORFLOW": "TF", "KERAS": "TF", "LITERT": "TFLITE"}
-_SUFFIXES = {
-    ".onnx": "ONNX",
-    ".pb": "TF",
-    ".pbtxt": "TF",
-    ".h5": "TF",
-    ".keras": "TF",
-    ".tflite": "TFLITE",
-    ".lite": "TFLITE",
-    ".caffemodel": "CAFFE",
-    ".mnn": "MNN",
-    ".json": "JSON",
-}
+_SUFFIXES = {suffix: record.key for record in FORMATS.values() for suffix in record.suffixes}
 _HEAD = 1 << 16
 
-_EXPORT = "export it with torch.onnx.export, and convert the .onnx file"
 _UNPACK = "unpack it, and name the model inside"
 _FREEZE = "export a SavedModel or a frozen graph, and convert that"
 
-# Protobuf has no magic number, but writers put fields in order, so each message opens in its own way.
-_LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
-_NAME = rb"[^\x00-\x1f]*?"
-_NET_NAME = rb"(\x0a[\x00-\x7f]" + _NAME + rb")?"
-_SIGNATURES = [
-    (rb"....TFL3", "TFLITE"),
-    (rb"\x89HDF\r\n", "TF"),
-    (rb"\x08\x01\x12" + _LENGTH + rb"\x0a", "TF"),  # SavedModel: schema version 1, then a MetaGraphDef
-    (rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "ONNX"),  # ir_version, then the producer or the graph
-    (rb"\x0a" + _LENGTH + rb"\x0a" + _LENGTH + _NAME + rb"\x12[\x01-\x7f][A-Za-z_]", "TF"),  # a node's name and op
-    (_NET_NAME + rb"(\x28[\0\1])?\xa2\x06" + _LENGTH + rb"\x0a", "CAFFE"),  # the net's name, then a layer
-    (_NET_NAME + rb"\x12" + _LENGTH + rb"[\x12\x1a\x22]", "CAFFE"),  # or a V1 layer
-    (_NET_NAME + rb"\x1a[\x01-\x7f]" + _NAME + rb"(\x42.\x0a|\x20.{4,12}\xa2\x06)", "CAFFE"),  # or an input
-]
-_STRANGERS = [
+_NON_MODELS = [
     (rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd|.{257}ustar", "an archive", _UNPACK),
-    (rb"\x80[\x02-\x05][\x8a\x95c}(\]]", "a pickle, such as a PyTorch checkpoint", _EXPORT),
-    (rb'....\0\0\0\0\{"', "a safetensors file, which has weights but no graph", _EXPORT),
-    (rb"....ET\d\d", "an ExecuTorch program", _EXPORT),
+    (rb"\x80[\x02-\x05][\x8a\x95c}(\]]", "a pickle, such as a PyTorch checkpoint", EXPORT_FROM_PYTORCH),
+    (rb'....\0\0\0\0\{"', "a safetensors file, which has weights but no graph", EXPORT_FROM_PYTORCH),
+    (rb"....ET\d\d", "an ExecuTorch program", EXPORT_FROM_PYTORCH),
     (rb"GGUF", "a GGUF file", "export the original model to ONNX, and convert that"),
     (rb"....ORTM", "in onnxruntime's own format", "convert the .onnx file that it was made from"),
     (rb"\x93NUMPY", "a NumPy array", "name the model here"),
     (rb"\x89PNG|\xff\xd8\xff", "an image", "name the model here"),
     (rb"\0+\Z", "filled with zeros, as an unfinished download can be", "download or export it again"),
 ]
-_TEXT_STRANGERS = [
+_TEXT_NON_MODELS = [
     (r"\Aversion https://git-lfs", "a Git LFS pointer", "run `git lfs pull` to fetch the model itself"),
     (r"\A/annex/objects/", "a git-annex pointer", "run `git annex get` to fetch the model itself"),
     (r"(?i)\A<(!doctype html|html|head|body|meta|!--)", "an HTML page", "download the file itself, by its raw link"),
@@ -77,27 +42,17 @@ _TEXT_STRANGERS = [
 ]
 
 
-def framework_named(name: str) -> str:
-    """The key of `TITLES` for a name as a user writes it."""
-    key = _SPELLINGS.get(name.upper(), name.upper())
-    if key in ("TORCH", "PYTORCH"):
-        raise UnsupportedError(f"PyTorch models are not read directly; {_EXPORT}")
-    if key not in TITLES:
-        raise UsageError(f"unknown framework {name!r}; it must be one of {', '.join(TITLES)}")
-    return key
-
-
 def detect(path: PathLike, claimed: str | None = None) -> str:
-    """The framework of a model, as a key of `TITLES`. What the user `claimed` must not contradict the content.
+    """The framework of a model, as a key of `FORMATS`. What the user `claimed` must not contradict the content.
 
     Only the head of the file is read, so damage further on is for the frontend to find.
     """
     path = Path(path)
-    claimed = framework_named(claimed) if claimed else None
+    claimed = format_named(claimed).key if claimed else None
     found = _of_folder(path) if path.is_dir() else _of_file(path)
     if found and claimed and found != claimed:
         raise InvalidModelError(
-            f"{path} is in {TITLES[found]} format, not {TITLES[claimed]}; use -f {found}, or leave -f out"
+            f"{path} is in {FORMATS[found].title} format, not {FORMATS[claimed].title}; use -f {found}, or leave -f out"
         )
     framework = found or claimed or _SUFFIXES.get(path.suffix.lower())
     if framework is None:
@@ -107,7 +62,7 @@ def detect(path: PathLike, claimed: str | None = None) -> str:
     return framework
 
 
-def _stranger(path: Path, what: str, cure: str) -> InvalidModelError:
+def _not_a_model(path: Path, what: str, cure: str) -> InvalidModelError:
     return InvalidModelError(f"{path} is not a model that can be read: it is {what}; {cure}")
 
 
@@ -115,10 +70,10 @@ def _of_folder(path: Path) -> str:
     if any((path / name).exists() for name in ("saved_model.pb", "saved_model.pbtxt", "model.weights.h5")):
         return "TF"
     if (path / "checkpoint").exists():
-        raise _stranger(path, "a TensorFlow checkpoint", _FREEZE)
+        raise _not_a_model(path, "a TensorFlow checkpoint", _FREEZE)
     models = _models_among(sorted(file.name for file in path.glob("*")))
     cure = f"name a file, such as {path / models[0]}" if models else "name the model's file"
-    raise _stranger(path, "a folder with no saved_model.pb", cure)
+    raise _not_a_model(path, "a folder with no saved_model.pb", cure)
 
 
 def _models_among(names: list[str]) -> list[str]:
@@ -127,7 +82,7 @@ def _models_among(names: list[str]) -> list[str]:
 
 def _of_file(path: Path) -> str | None:
     if path.exists() and not path.is_file():
-        raise _stranger(path, "a pipe or a device", "save the model to a file first")
+        raise _not_a_model(path, "a pipe or a device", "save the model to a file first")
     with reading(path) as file:
         head = file.read(_HEAD)
     if not head:
@@ -135,14 +90,14 @@ def _of_file(path: Path) -> str | None:
     if head.startswith(b"PK\x03\x04"):
         return _of_zip(path)
     if path.suffix in (".meta", ".index", ".ckpt") and not head.startswith(b"\x80"):
-        raise _stranger(path, "part of a TensorFlow checkpoint", _FREEZE)
-    if found := next((name for pattern, name in _SIGNATURES if re.match(pattern, head, re.DOTALL)), None):
+        raise _not_a_model(path, "part of a TensorFlow checkpoint", _FREEZE)
+    if found := next((record.key for record in FORMATS.values() if record.matches(head)), None):
         return found
     if _is_flatbuffer(head) and not head[4:8].isalnum():  # MNN alone has no file identifier
         return "MNN"
-    for pattern, what, cure in _STRANGERS:
+    for pattern, what, cure in _NON_MODELS:
         if re.match(pattern, head, re.DOTALL):
-            raise _stranger(path, what, cure)
+            raise _not_a_model(path, what, cure)
     text = decode_text(head).strip()
     return None if re.search(r"[\x00-\x08\x0e-\x1a]", text) else _of_text(path, text, whole=len(head) < _HEAD)
 
@@ -163,21 +118,21 @@ def _of_zip(path: Path) -> str:
         with reading(path) as file, zipfile.ZipFile(file) as archive:
             names = archive.namelist()
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
-        raise _stranger(path, "a zip archive that is damaged or cut short", "download it again") from None
+        raise _not_a_model(path, "a zip archive that is damaged or cut short", "download it again") from None
     if "config.json" in names and any(name.startswith("model.weights.") for name in names):
         return "TF"
     if any(name.endswith(("data.pkl", "models/model.json")) for name in names):
-        raise _stranger(path, "a PyTorch checkpoint", _EXPORT)
+        raise _not_a_model(path, "a PyTorch checkpoint", EXPORT_FROM_PYTORCH)
     models = _models_among(names)
-    raise _stranger(path, "a zip archive", f"unpack it, and name {models[0]!r} from it" if models else _UNPACK)
+    raise _not_a_model(path, "a zip archive", f"unpack it, and name {models[0]!r} from it" if models else _UNPACK)
 
 
 def _of_text(path: Path, text: str, *, whole: bool) -> str | None:
     if text.startswith("{") and '"oplists"' in text:
         return "JSON"
-    for pattern, what, cure in _TEXT_STRANGERS:
+    for pattern, what, cure in _TEXT_NON_MODELS:
         if re.search(pattern, text):
-            raise _stranger(path, what, cure)
+            raise _not_a_model(path, what, cure)
     if text.startswith("{") and (not whole or "oplists" in text):
         return "JSON"
     if re.search(r"(?m)^[ \t]*(node|meta_graphs|library)\s*:?\s*[{<]", text):
@@ -185,7 +140,7 @@ def _of_text(path: Path, text: str, *, whole: bool) -> str | None:
     if re.search(r"\blayers?\s*:?\s*\{", text):
         if path.suffix.lower() == ".prototxt":
             return "CAFFE"
-        raise _stranger(path, "a Caffe prototxt", "name the .caffemodel here, and this file with --prototxt")
+        raise _not_a_model(path, "a Caffe prototxt", "name the .caffemodel here, and this file with --prototxt")
     if text.isprintable() or "\ufffd" not in text:
-        raise _stranger(path, f"text that begins {text[:60]!r}", "download or export the model again")
+        raise _not_a_model(path, f"text that begins {text[:60]!r}", "download or export the model again")
     return None

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from mnnconv import schema
 from mnnconv.errors import InvalidModelError
-from mnnconv.files import reading
-from mnnconv.frontends.detect import TITLES, detect
+from mnnconv.files import reading, weight_path
+from mnnconv.frontends.detect import detect
+from mnnconv.frontends.formats import FORMATS
 from mnnconv.ir import Type
 from mnnconv.schema import packing, tables
-from mnnconv.schema.external import weight_path
 from mnnconv.schema.model import get_metadata
 from mnnconv.schema.raising import input_type, output_indexes
 
@@ -51,7 +51,7 @@ def require_mnn(path: Path) -> Path:
     framework = detect(path)
     if framework != "MNN":
         raise InvalidModelError(
-            f"{path} is in {TITLES[framework]} format, not MNN; convert it first with `mnnconv convert`"
+            f"{path} is in {FORMATS[framework].title} format, not MNN; convert it first with `mnnconv convert`"
         )
     return path
 

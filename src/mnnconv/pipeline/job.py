@@ -12,14 +12,13 @@ from pathlib import Path
 
 from mnnconv import conversion
 from mnnconv.errors import InvalidModelError
-from mnnconv.files import staged
+from mnnconv.files import staged, weight_path
 from mnnconv.frontends.detect import detect
 from mnnconv.inspection import stored_size
 from mnnconv.quantize import quantizer
 from mnnconv.quantize.compression import CompressionReport, compress
 from mnnconv.quantize.report import Report as QuantizationReport
 from mnnconv.quantize.settings import Compression, Quantization
-from mnnconv.schema.external import weight_path
 from mnnconv.verification.check import Check, Report, verify
 
 

@@ -7,22 +7,18 @@ from __future__ import annotations
 
 import hashlib
 import json
-import mmap
 import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from mnnconv import __version__, conversion
+from mnnconv import __version__
 from mnnconv.errors import MnnconvError
-from mnnconv.files import read_text, reading, writing
+from mnnconv.files import files_under, read_text, weight_path, writing
 from mnnconv.frontends.detect import detect
+from mnnconv.frontends.formats import FORMATS
 from mnnconv.pipeline.job import Job
-from mnnconv.schema.external import weight_path
-
-_LOCATION = rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])"
 
 
 def stamp_path(job: Job) -> Path:
@@ -58,13 +54,7 @@ def _stamp(job: Job, inputs: str) -> dict[str, object]:
 def _read_by(job: Job) -> Iterator[Path]:
     source, selection = job.recipe.source, job.recipe.selection
     framework = detect(source, job.recipe.framework)
-    yield source.parent if source.name in ("saved_model.pb", "saved_model.pbtxt") else source
-    if framework == "CAFFE":
-        yield from filter(None, conversion.caffe_files(source, selection))
-    elif framework == "MNN":
-        yield weight_path(source)
-    elif framework == "ONNX":
-        yield from _external_data(source)
+    yield from FORMATS[framework].files_read(source, selection)
     yield from filter(None, [job.compression.params_file])
     if job.quantization:
         yield from filter(None, (job.quantization.data, job.quantization.validation))
@@ -73,22 +63,11 @@ def _read_by(job: Job) -> Iterator[Path]:
         yield from (path for _, path in check.inputs.files)
 
 
-def _external_data(model: Path) -> list[Path]:
-    """The files that an ONNX model's tensors name. Looking for each `location` key spares parsing the model."""
-    names = set()
-    with reading(model) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        for start, length in [(m.end(), m[1]) for m in re.finditer(_LOCATION, data)]:
-            size = sum((byte & 0x7F) << 7 * position for position, byte in enumerate(length))
-            names.add(os.fsdecode(data[start : start + size]))
-    inside = [path for path in map(Path, sorted(names)) if not path.is_absolute() and ".." not in path.parts]
-    return [model.parent / path for path in inside if (model.parent / path).is_file()]
-
-
 def _digests(paths: Iterable[Path]) -> list[str]:
     """A folder stands for the files in it. A file that cannot be read has no digest."""
     digests = []
     for path in paths:
-        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+        for file in files_under(path):
             with suppress(OSError), file.open("rb") as content:
                 digests.append(hashlib.file_digest(content, "sha256").hexdigest())
     return digests

@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from mnnconv import schema
+from mnnconv.files import weight_path
 from mnnconv.inspection import stored_size
 from mnnconv.quantize import layer_settings
 from mnnconv.quantize.layer_settings import Key
 from mnnconv.quantize.settings import Compression
 from mnnconv.schema import int8, packing
 from mnnconv.schema import tables as t
-from mnnconv.schema.external import weight_path
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 
 from mnnconv.errors import InvalidModelError
-from mnnconv.files import PathLike, beside, reading
+from mnnconv.files import PathLike, beside, reading, weight_path
 from mnnconv.memory import allocate
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import PAYLOADS
@@ -23,10 +23,6 @@ CHECKSUM_KEY = "mnnconv.weights"
 _LEAST_BYTES = 4096
 
 Part = tuple[t.Table, str]
-
-
-def weight_path(model: PathLike) -> Path:
-    return Path(os.fspath(model) + ".weight")
 
 
 def read_whole(path: PathLike) -> memoryview:

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from mnnconv.errors import InvalidModelError
-from mnnconv.files import PathLike, staged, writing
+from mnnconv.files import PathLike, staged, weight_path, writing
 from mnnconv.ir import Graph
 from mnnconv.memory import collector_paused
 from mnnconv.schema import codec, external
@@ -102,7 +102,7 @@ def save(net: t.Net, path: PathLike, *, external_weights: bool | None = None) ->
         with writing(path) as file:
             file.write(codec.encode(net))
         return Written(module_reasons(net))
-    with staged(path) as model, writing(external.weight_path(path)) as weights, writing(model) as file:
+    with staged(path) as model, writing(weight_path(path)) as weights, writing(model) as file:
         set_metadata(net, {**get_metadata(net), external.CHECKSUM_KEY: external.store(net, weights)})
         file.write(codec.encode(net))
     return Written(module_reasons(net), external_weights=True)

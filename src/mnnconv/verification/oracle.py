@@ -18,6 +18,7 @@ from mnnconv.data.reference import Reference
 from mnnconv.data.synthetic import FLOAT_RANGES, Bounds
 from mnnconv.errors import CheckError, InvalidModelError, UnsupportedError, UsageError
 from mnnconv.frontends.detect import detect
+from mnnconv.frontends.formats import is_channels_last
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import Graph, Value, channels_first, channels_last, ops
 from mnnconv.ir.types import show
@@ -123,7 +124,7 @@ def record(model: schema.Model, source: Source, inputs: Inputs) -> Reference:
 def _transposed_inputs(model: schema.Model) -> list[str]:
     """Without `keepInputFormat`, an image of an N,H,W,C framework enters the file as N,C,H,W."""
     packed = [x.name for x in model.graph.inputs if x.rank == 4 and model.formats.get(x.name) == "NC4HW4"]
-    return packed if model.source in conversion.CHANNELS_LAST else []
+    return packed if is_channels_last(model.source) else []
 
 
 def in_source_layout(model: schema.Model, feeds: Mapping[str, np.ndarray]) -> Arrays:
@@ -205,9 +206,9 @@ def _run(path: Path, framework: str, feeds: Arrays, names: Sequence[str], select
             graph = conversion.load(path, framework, replace(selection, shapes={}))
             results = Executor(graph, backends.create()).run(arrange(graph.inputs, feeds))
             return "mnnconv", dict(zip(graph.outputs, results, strict=True))
-    log.info("Running %s in %s", path, sources.RUNTIMES[framework])
-    run = sources.run if framework == "MNN" else partial(worker.call, sources.run)  # stock is always apart
-    return sources.RUNTIMES[framework], run(framework, path, feeds, names, selection)
+    log.info("Running %s in %s", path, sources.oracle_of(framework).runtime)
+    run = sources.run if framework == "MNN" else partial(worker.call, sources.run)  # stock has its own process
+    return sources.oracle_of(framework).runtime, run(framework, path, feeds, names, selection)
 
 
 def _flaw(array: np.ndarray) -> str:

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import mnnconv
+from mnnconv.frontends.caffe import oracle as opencv
 from mnnconv.frontends.selection import Selection
-from mnnconv.verification.sources import caffe as opencv
 from tests.support import assert_close, check_model, randn, stock
 from tests.support.caffe import check, layer, write
 

@@ -7,9 +7,9 @@ import mnnconv
 from benchmarks import caffe_weights
 from mnnconv.errors import InvalidModelError, UnsupportedError, UsageError
 from mnnconv.frontends.caffe import load, supported_ops
+from mnnconv.frontends.caffe import oracle as opencv
 from mnnconv.frontends.protos import Messages
 from mnnconv.frontends.selection import Selection
-from mnnconv.verification.sources import caffe as opencv
 from tests.support import assert_close, check_file, check_model, randn
 from tests.support.caffe import check, layer, write
 

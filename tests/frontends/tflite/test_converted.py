@@ -7,8 +7,8 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 from mnnconv import passes
 from mnnconv.frontends import tflite
 from mnnconv.frontends.selection import Selection
+from mnnconv.frontends.tflite.oracle import run
 from mnnconv.ir import ops
-from mnnconv.verification.sources.tflite import run
 from tests.support import check_model, randn
 
 layers = tf.keras.layers

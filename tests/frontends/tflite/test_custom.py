@@ -8,7 +8,7 @@ from flatbuffers import flexbuffers
 
 from mnnconv.errors import InvalidModelError, UnsupportedError
 from mnnconv.frontends.selection import Selection
-from mnnconv.verification.sources.tflite import run
+from mnnconv.frontends.tflite.oracle import run
 from tests.frontends.tflite.nets import Net, T, check, fed, single, x
 from tests.support import randn
 

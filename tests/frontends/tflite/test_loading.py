@@ -8,7 +8,7 @@ import pytest
 from mnnconv.errors import InvalidModelError, UnsupportedError, UsageError
 from mnnconv.frontends import tflite
 from mnnconv.frontends.selection import Selection
-from mnnconv.verification.sources.tflite import run
+from mnnconv.frontends.tflite.oracle import run
 from tests.frontends.tflite.nets import TANH, Net, T, fed, options, single, x
 from tests.frontends.tflite.test_control import counting_loop
 from tests.frontends.tflite.test_storage import sparse

@@ -1,6 +1,14 @@
 """Caffe: a .prototxt for the layers and their parameters, and a .caffemodel for their weights."""
 
+from pathlib import Path
+
 from mnnconv.frontends.caffe.layers import supported_ops
 from mnnconv.frontends.caffe.loader import load
+from mnnconv.frontends.caffe.pairing import locate
+from mnnconv.frontends.selection import Selection
 
-__all__ = ["load", "supported_ops"]
+__all__ = ["files_read", "load", "supported_ops"]
+
+
+def files_read(path: Path, selection: Selection) -> list[Path]:
+    return [file for file in locate(path, selection.prototxt) if file]

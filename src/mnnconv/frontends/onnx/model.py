@@ -139,7 +139,7 @@ class Model:
 def read(path: PathLike) -> Model:
     proto = MESSAGES["Model"]()
     try:
-        with _contents(path) as data:
+        with contents(path) as data:
             proto.ParseFromString(data)
     except DecodeError:
         raise InvalidModelError(f"{os.fspath(path)} is damaged or cut short; download or export it again") from None
@@ -154,7 +154,7 @@ def read(path: PathLike) -> Model:
 
 
 @contextmanager
-def _contents(path: PathLike) -> Iterator[Any]:
+def contents(path: PathLike) -> Iterator[Any]:
     """Mapped where the file allows it, which spares a copy of the whole model."""
     with reading(path) as file:
         try:

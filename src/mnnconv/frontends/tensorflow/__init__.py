@@ -14,7 +14,7 @@ from mnnconv.frontends.tensorflow.signature import Signature
 from mnnconv.frontends.tensorflow.table import plain
 from mnnconv.ir import Const, Graph, Value
 
-__all__ = ["load", "supported_ops"]
+__all__ = ["files_read", "load", "supported_ops"]
 
 
 def load(path: Path, selection: Selection) -> Graph:
@@ -23,6 +23,11 @@ def load(path: Path, selection: Selection) -> Graph:
         return _translate(model, selection)
     except RecursionError:
         raise UnsupportedError("functions that call themselves, or are nested too deeply") from None
+
+
+def files_read(path: Path, selection: Selection) -> list[Path]:
+    """A SavedModel is its whole folder, whether that or its `saved_model.pb` is named."""
+    return [path.parent if path.is_file() and saved.is_saved_model_file(path) else path]
 
 
 def supported_ops() -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from mnnconv import files
 from mnnconv.errors import InvalidModelError, UsageError, suggestion
+from mnnconv.frontends.formats import TENSORFLOW
 from mnnconv.frontends.tensorflow.frames import structured
 from mnnconv.frontends.tensorflow.messages import MESSAGES, array_of, shape_of, type_name
 from mnnconv.frontends.tensorflow.nodes import Function, Node, Ref
@@ -63,8 +64,10 @@ class Model:
 
 def is_text(path: Path) -> bool:
     with files.reading(path) as file:
-        head = files.decode_text(file.read(1 << 16))
-    return re.match(r"(\s|#[^\n]*\n)*(node|versions?|library)\s*[:{<]", head) is not None
+        head = file.read(1 << 16)
+    if TENSORFLOW.matches(head):
+        return False
+    return re.match(r"(\s|#[^\n]*\n)*(node|versions?|library)\s*[:{<]", files.decode_text(head)) is not None
 
 
 def read(path: Path) -> Model:

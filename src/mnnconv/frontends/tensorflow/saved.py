@@ -22,7 +22,7 @@ _ASSIGNMENTS = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"
 
 
 def needs_tensorflow(path: Path) -> bool:
-    return path.is_dir() or _is_keras(path) or _is_saved_model_file(path)
+    return path.is_dir() or _is_keras(path) or is_saved_model_file(path)
 
 
 def _head(path: Path) -> bytes:
@@ -34,7 +34,7 @@ def _is_keras(path: Path) -> bool:
     return (path / "model.weights.h5").exists() if path.is_dir() else _head(path).startswith(_KERAS_MAGIC)
 
 
-def _is_saved_model_file(path: Path) -> bool:
+def is_saved_model_file(path: Path) -> bool:
     """By its first field, the schema version: a frozen graph may well be named saved_model.pb."""
     return _head(path).startswith((b"\x08\x01\x12", b"saved_model_schema_version"))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from pathlib import Path
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.files import PathLike
@@ -14,13 +15,17 @@ from mnnconv.frontends.tflite.storage import edge_dtype
 from mnnconv.frontends.tflite.translator import Translator
 from mnnconv.ir import F32, Graph, Type, Value
 
-__all__ = ["load", "supported_ops"]
+__all__ = ["files_read", "load", "supported_ops"]
 
 log = logging.getLogger(__name__)
 
 
 def supported_ops() -> list[str]:
     return translates.names()
+
+
+def files_read(path: Path, selection: Selection) -> list[Path]:
+    return [path]
 
 
 def load(path: PathLike, selection: Selection) -> Graph:

@@ -115,7 +115,7 @@ def _blame(trial: Trial, difference: str, walk: Walk, original: Original, engine
     """Three answers are held to the framework's: the backend's, the file's by NumPy, and our reading of the source."""
     if difference:
         return "file", difference
-    runtime = sources.RUNTIMES[original.framework]
+    runtime = sources.oracle_of(original.framework).runtime
     if engine.backend != "reference" and not walk.trial(trial.piece.result, trial.inputs, []).fault:
         return "backend", f"the file is right, and the {engine.backend} backend computes it wrongly: a bug in mnnconv"
     if (shape := getattr(trial.piece.run(trial.inputs, []), "shape", trial.match.shape)) != trial.match.shape:

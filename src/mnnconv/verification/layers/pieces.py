@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from mnnconv import schema
+from mnnconv.frontends.subgraph import MAX_PARAMETER
 from mnnconv.ir import F32, Graph, Node, ShapeError, Type, Value, ancestors, constant, ops, replay, rewrite
 from mnnconv.runtime.backend import Backend
 from mnnconv.runtime.executor import Executor
 from mnnconv.schema import packing
 from mnnconv.schema import tables as t
-from mnnconv.verification.sources.subgraph import MAX_PARAMETER
 
 # Relative errors of one number. That of float32 allows for the several roundings of a kernel.
 SINGLE, HALF, BYTE = 2.0**-20, 2.0**-12, 2.0**-7

@@ -11,6 +11,7 @@ import numpy as np
 
 from mnnconv import conversion, schema
 from mnnconv.data import arrays
+from mnnconv.frontends.subgraph import OUTPUT, STEM, Cut
 from mnnconv.ir import Graph, ShapeError, Type, Value
 from mnnconv.verification import sources
 from mnnconv.verification.layers.counterparts import Match
@@ -18,7 +19,6 @@ from mnnconv.verification.layers.findings import Reproducer
 from mnnconv.verification.layers.walk import Trial
 from mnnconv.verification.oracle import Original
 from mnnconv.verification.sources import worker
-from mnnconv.verification.sources.subgraph import OUTPUT, STEM, Cut
 
 log = logging.getLogger(__name__)
 

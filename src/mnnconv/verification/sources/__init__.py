@@ -1,14 +1,8 @@
-"""The oracles: one module for each framework, which runs a source model in that framework's own runtime.
-
-Each has `run(path, inputs, outputs, selection) -> dict[str, ndarray]`. Arrays are keyed by the names that the
-frontend gives, in the source's layout. `inputs` and `outputs` may name inner tensors. Each also has `extract`,
-which `cutting` describes.
-"""
+"""Running a source model in the oracle that its format names."""
 
 from __future__ import annotations
 
 import importlib
-import importlib.util
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,38 +11,17 @@ from typing import Any
 import numpy as np
 
 from mnnconv.errors import MnnconvError, UsageError
+from mnnconv.frontends.formats import FORMATS
+from mnnconv.frontends.oracles import Oracle, SourceError
 from mnnconv.frontends.selection import Selection
-from mnnconv.verification.sources.subgraph import Cut
-
-_MODULES = {"ONNX": "onnx", "TF": "tensorflow", "TFLITE": "tflite", "CAFFE": "caffe", "MNN": "mnn"}
-_PACKAGES = {"TF": "tensorflow", "TFLITE": "ai_edge_litert", "CAFFE": "cv2"}
-RUNTIMES = {"ONNX": "onnxruntime", "TF": "TensorFlow", "TFLITE": "LiteRT", "CAFFE": "OpenCV", "MNN": "stock MNN"}
+from mnnconv.frontends.subgraph import Cut
 
 
-class SourceError(MnnconvError):
-    """The source framework itself could not run the model, so there is nothing to compare with."""
-
-    exit_code = 4
-
-
-def check_installed(framework: str) -> None:
-    """Without importing it."""
-    if framework in _PACKAGES and importlib.util.find_spec(_PACKAGES[framework]) is None:
-        raise _missing(_PACKAGES[framework], _MODULES[framework], "it is not installed")
-
-
-def require(module: str, extra: str) -> Any:
-    """Import a framework that one of the package's extras provides."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise _missing(module.partition(".")[0], extra, str(error)) from None
-
-
-def _missing(package: str, extra: str, reason: str) -> UsageError:
-    return UsageError(
-        f"running the source model needs {package} ({reason}); install it with: pip install 'mnnconv[{extra}]'"
-    )
+def oracle_of(framework: str) -> Oracle:
+    record = FORMATS[framework]
+    if record.oracle is None:
+        raise UsageError(f"a model in {record.title} cannot be run as a source; convert it to .mnn first")
+    return record.oracle
 
 
 def run(
@@ -68,13 +41,12 @@ def extract(framework: str, path: Path, cut: Cut) -> Path:
 @contextmanager
 def _source(framework: str, path: Path, verb: str) -> Iterator[Any]:
     """The framework's module. Whatever it raises becomes one line."""
-    if framework not in _MODULES:
-        raise UsageError(f"{path} cannot be run as a source; convert it to .mnn first")
-    source = importlib.import_module(f"{__name__}.{_MODULES[framework]}")
+    oracle = oracle_of(framework)
+    source = importlib.import_module(oracle.module)
     try:
         yield source
     except MnnconvError:
         raise
     except Exception as error:  # each framework has exception types of its own
         reason = " ".join(str(error).split())[:600] or type(error).__name__
-        raise SourceError(f"{RUNTIMES[framework]} could not {verb} {path}: {reason}") from error
+        raise SourceError(f"{oracle.runtime} could not {verb} {path}: {reason}") from error

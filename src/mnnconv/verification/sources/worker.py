@@ -17,8 +17,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mnnconv.errors import MnnconvError
+from mnnconv.frontends.oracles import SourceError
 from mnnconv.isolation import Child, Ended
-from mnnconv.verification.sources import RUNTIMES, SourceError, check_installed
+from mnnconv.verification.sources import oracle_of
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +30,14 @@ _TIMEOUT = 3600
 
 def call(function: Callable[..., T], framework: str, path: Path, *arguments: Any) -> T:
     """`function(framework, path, *arguments)`, from a function of `sources`."""
-    check_installed(framework)
+    oracle = oracle_of(framework)
+    oracle.check_installed()
     child, lock = _child(os.getpid())
     with lock:
         try:
             failure, result = child.ask((Path.cwd(), function, (framework, path, *arguments)))
         except Ended as error:
-            raise SourceError(f"{RUNTIMES[framework]} could not run {path}: {error}") from None
+            raise SourceError(f"{oracle.runtime} could not run {path}: {error}") from None
         finally:
             if printed := child.printed.strip():
                 log.debug("%s", printed)

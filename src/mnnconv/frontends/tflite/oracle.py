@@ -12,11 +12,11 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from mnnconv.files import read_bytes
+from mnnconv.frontends.oracles import require
 from mnnconv.frontends.selection import Selection
+from mnnconv.frontends.subgraph import OUTPUT, Cut
 from mnnconv.frontends.tflite.model import Subgraph
 from mnnconv.frontends.tflite.reader import read
-from mnnconv.verification.sources import require
-from mnnconv.verification.sources.subgraph import OUTPUT, Cut
 
 _WEIGHTS = {"FLOAT32": np.float32, "FLOAT16": np.float16, "INT8": np.int8, "UINT8": np.uint8}
 _CALLS = ("IF", "STABLEHLO_COMPOSITE", "WHILE")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from mnnconv.frontends.selection import Selection
-from mnnconv.verification.sources.tflite import run
+from mnnconv.frontends.tflite.oracle import run
 from tests.frontends.tflite.nets import Net, T, options, x
 from tests.support import assert_close, randn
 

@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 from onnx import numpy_helper
 
 from mnnconv.frontends.selection import Selection
-from mnnconv.verification.sources.subgraph import OUTPUT, Cut
+from mnnconv.frontends.subgraph import OUTPUT, Cut
 
 _FIRST_FREE_INITIALIZERS = 4  # before this IR version, every initializer had to be an input as well
 

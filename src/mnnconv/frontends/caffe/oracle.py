@@ -18,9 +18,9 @@ from mnnconv.frontends.caffe import prototxt, weights
 from mnnconv.frontends.caffe.net import Blob, CaffeLayer, Net
 from mnnconv.frontends.caffe.pairing import locate
 from mnnconv.frontends.caffe.prototxt import Block, Quoted, field
+from mnnconv.frontends.oracles import SourceError, require
 from mnnconv.frontends.selection import Selection
-from mnnconv.verification.sources import SourceError, require
-from mnnconv.verification.sources.subgraph import OUTPUT, Cut
+from mnnconv.frontends.subgraph import OUTPUT, Cut
 
 _TYPES = {
     "DepthwiseConv": "ConvolutionDepthwise",

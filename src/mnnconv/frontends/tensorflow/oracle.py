@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from mnnconv import files
+from mnnconv.frontends.oracles import require
 from mnnconv.frontends.selection import Selection
+from mnnconv.frontends.subgraph import OUTPUT, Cut
 from mnnconv.frontends.tensorflow import graphdef, saved
 from mnnconv.frontends.tensorflow.nodes import Ref
 from mnnconv.frontends.tensorflow.signature import inference_value
-from mnnconv.verification.sources import require
-from mnnconv.verification.sources.subgraph import OUTPUT, Cut
 
 
 def run(

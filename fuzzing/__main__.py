@@ -2,6 +2,7 @@
 
 python -m fuzzing files --count 100000 --sanitize
 python -m fuzzing graphs --count 2000
+python -m fuzzing graphs --count 5000 --parameters
 python -m fuzzing files --only 4711
 """
 
@@ -30,6 +31,7 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=1000, help="how many cases")
     parser.add_argument("--first", type=int, default=0, help="the number of the first case, which seeds it")
     parser.add_argument("--only", type=int, nargs="+", help="run the cases with these numbers")
+    parser.add_argument("--parameters", action="store_true", help="give every graph run-time parameters")
     parser.add_argument("--sanitize", action="store_true", help="run the kernels under AddressSanitizer and UBSan too")
     parser.add_argument("--kernels", type=Path, help="a folder that keeps the sanitized kernels for the next run")
     parser.add_argument("--seeds", type=Path, default=BUILD / "seeds.pickle", help="gathered from the tests if missing")
@@ -46,7 +48,7 @@ def main() -> int:
         else:
             from fuzzing.graphs import Graphs
 
-            cases = Graphs(Path(folder))
+            cases = Graphs(Path(folder), options.parameters)
         return _run(cases, options.only or range(options.first, options.first + options.count), options.faults)
 
 

@@ -67,7 +67,7 @@ class Builder:
         self.inputs: list[Tensor] = []
         self.tensors: list[Tensor] = []  # those that later nodes may pick
         self.nodes: list[onnx.NodeProto] = []
-        self._constants: list[onnx.TensorProto] = []
+        self._constants: dict[str, list[onnx.TensorProto]] = {}  # by the name of the node that reads them
 
     def random(self, *shape: int, scale: float = 1.0) -> np.ndarray:
         return np.asarray(self._numbers.uniform(-scale, scale, shape), np.float32)
@@ -108,11 +108,12 @@ class Builder:
         if not all(map(_tame, results)):
             raise Rejected
         self.nodes.append(node)
-        self._constants += constants
+        self._constants[node.name] = constants
         return results[0] if outputs == 1 else results
 
     def model(self, outputs: Sequence[Tensor]) -> onnx.ModelProto:
-        return self._model(self.nodes, self.inputs, [y.name for y in outputs], self._constants)
+        constants = [constant for node in self.nodes for constant in self._constants[node.name]]
+        return self._model(self.nodes, self.inputs, [y.name for y in outputs], constants)
 
     def _model(self, nodes, inputs, outputs, constants) -> onnx.ModelProto:
         results = [onnx.ValueInfoProto(name=name) for name in outputs]

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -12,8 +11,8 @@ import numpy as np
 import onnx
 
 import mnnconv
+from fuzzing import parameters, steps
 from fuzzing.builder import Builder, Rejected, Tensor
-from fuzzing.steps import STEPS
 from fuzzing.worker import Outcome
 from mnnconv.errors import UnsupportedError
 from mnnconv.stock.client import Stock
@@ -26,38 +25,64 @@ SIZES = ((1, 1, 2, 3), (1, 2, 3, 4, 6, 8, 16, 19), *[(1, 2, 4, 5, 6, 7, 8, 12)] 
 Arrays = Mapping[str, np.ndarray]
 
 
-def draw(number: int) -> tuple[Builder, list[Tensor]]:
-    """Graph `number`, and its outputs. In half of the graphs the input has sizes that differ between two runs."""
+def draw(number: int, with_parameters: bool = False) -> tuple[Builder, list[Tensor]]:
+    """Graph `number`, and its outputs.
+
+    In the odd graphs the first input has sizes that differ between the two runs. Every third graph, or with
+    `with_parameters` every one, has run-time parameters: sizes, scales, pads, repeats or bounds among its inputs.
+    """
     b = Builder(rng := Random(number))
-    shape = [rng.choice(sizes) for sizes in SIZES[: rng.choice((2, 3, 3, 4, 4, 4, 4, 5))]]
-    other = [n + rng.choice((0, 1, 4)) * (number % 2) * (axis != 1 or len(shape) < 4) for axis, n in enumerate(shape)]
-    arrays = [b.random(*sizes, scale=2) for sizes in (shape, other)]
-    b.tensors.append(b.input([np.round(x * 4) / 4 for x in arrays] if rng.random() < 0.3 else arrays))
+    b.tensors.append(_first_input(b, dynamic=number % 2 == 1))
     wanted = rng.randint(3, 12)
-    for _ in range(200):
-        with suppress(Rejected):
-            made = rng.choice(STEPS)(b)
-            b.tensors += made if isinstance(made, list) else [made]
-        if len(b.tensors) > wanted:
-            break
+    if with_parameters or number % 3 == 2:
+        _grow(b, steps.STEPS, rng.randrange(wanted))
+        _grow(b, parameters.STEPS, len(b.tensors))
+        _grow(b, steps.STEPS + parameters.STEPS, wanted)
+    else:
+        _grow(b, steps.STEPS, wanted)
     read = {name for node in b.nodes for name in node.input}
     return b, [y for y in b.tensors[1:] if y.name not in read or y is b.tensors[-1] or rng.random() < 0.1]
 
 
+def _first_input(b: Builder, dynamic: bool) -> Tensor:
+    rank = b.rng.choice((2, 3, 3, 4, 4, 4, 4, 5))
+    shape = [b.rng.choice(sizes) for sizes in SIZES[:rank]]
+    second_shape = [n + b.rng.choice((0, 1, 4)) if dynamic else n for n in shape]
+    if rank >= 4:
+        second_shape[1] = shape[1]  # an image keeps its channels
+    arrays = [b.random(*sizes, scale=2) for sizes in (shape, second_shape)]
+    with_ties = b.rng.random() < 0.3
+    return b.input([np.round(x * 4) / 4 for x in arrays] if with_ties else arrays)
+
+
+def _grow(b: Builder, choices: Sequence[steps.Step], count: int) -> None:
+    """Take random steps until the graph has computed `count` tensors. A step that is rejected leaves nothing."""
+    for _ in range(200):
+        if len(b.tensors) > count:
+            return
+        inputs, nodes = len(b.inputs), len(b.nodes)
+        try:
+            made = b.rng.choice(choices)(b)
+            b.tensors += made if isinstance(made, list) else [made]
+        except Rejected:
+            del b.inputs[inputs:], b.nodes[nodes:]
+
+
 class Graphs:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, with_parameters: bool = False) -> None:
         self._folder, self._stock = folder, Stock(timeout=120)
+        self._with_parameters = with_parameters
 
     def prepare(self) -> None:
         """Stock starts on first use."""
 
     def save(self, number: int, folder: Path) -> Path:
-        b, outputs = draw(number)
+        b, outputs = draw(number, self._with_parameters)
         onnx.save(b.model(outputs), path := folder / f"graph{number}.onnx")
         return path
 
     def __call__(self, number: int) -> Outcome:
-        b, outputs = draw(number)
+        b, outputs = draw(number, self._with_parameters)
         onnx.save(model := b.model(outputs), source := self._folder / "model.onnx")
         try:
             converted = mnnconv.convert(source, self._folder / "model.mnn", optimize_level=min(number % 5, 1))
@@ -84,7 +109,8 @@ def _flaw(actual: np.ndarray, expected: np.ndarray) -> str:
         return f"has shape {actual.shape}, not {expected.shape}"
     error = np.linalg.norm(actual.astype(float) - expected)
     size = max(np.linalg.norm(expected.astype(float)), LEAST_MAGNITUDE * expected.size**0.5)
-    return "" if error <= TOLERANCE * size * (expected.dtype.kind == "f") else f"is off by {error / size:.2g}"
+    allowed = TOLERANCE * size if expected.dtype.kind == "f" else 0
+    return "" if error <= allowed else f"is off by {error / size:.2g}"
 
 
 def _outline(model: onnx.ModelProto) -> onnx.GraphProto:

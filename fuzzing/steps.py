@@ -13,7 +13,9 @@ from onnx import TensorProto, helper
 
 from fuzzing.builder import Builder, Rejected, Tensor
 
-STEPS: list[Callable[[Builder], Tensor | list[Tensor]]] = []
+Step = Callable[[Builder], Tensor | list[Tensor]]
+
+STEPS: list[Step] = []
 FAR = 2**63 - 1
 ACTIVATIONS = (
     "Relu", "Relu", "Relu", "Clip", "Clip", "PRelu", "LeakyRelu", "Elu", "Celu", "Selu", "Sigmoid", "HardSigmoid",
@@ -22,9 +24,11 @@ ACTIVATIONS = (
 )  # fmt: skip
 
 
-def step(weight: int = 1):
+def step(weight: int = 1, into: list[Step] = STEPS):
+    """Register a step. It is drawn in proportion to its `weight`."""
+
     def register(function):
-        STEPS.extend([function] * weight)
+        into.extend([function] * weight)
         return function
 
     return register
@@ -34,15 +38,15 @@ def _image(b: Builder) -> Tensor:
     return b.pick(lambda x: x.rank >= 3 and x.shape[1])
 
 
-def _any(b: Builder, rank: int = 1) -> Tensor:
+def any_tensor(b: Builder, rank: int = 1) -> Tensor:
     return b.pick(lambda x: x.rank >= rank, b.rng.choice(("f", "f", "fi", "fib")))
 
 
-def _axis(b: Builder, x: Tensor) -> int:
+def random_axis(b: Builder, x: Tensor) -> int:
     return b.rng.randrange(-x.rank, x.rank)
 
 
-def _axes(b: Builder, x: Tensor) -> list[int]:
+def random_axes(b: Builder, x: Tensor) -> list[int]:
     return [axis - b.rng.choice((0, x.rank)) for axis in b.rng.sample(range(x.rank), b.rng.randint(1, x.rank))]
 
 
@@ -81,7 +85,7 @@ def convolution(b):
     w = b.random(*sides, *fields["kernel_shape"], scale=(channels // group * math.prod(fields["kernel_shape"])) ** -0.5)
     if transposed and "pads" in fields:
         fields["output_padding"] = [b.rng.randrange(stride) for stride in fields["strides"]]
-    bias = [b.random(outputs)] * b.rng.randrange(2)
+    bias = b.rng.choice(([], [b.random(outputs)]))
     return b("ConvTranspose" if transposed else "Conv", x, w, *bias, group=group, **fields)
 
 
@@ -152,7 +156,7 @@ def spelled_out(b):
             return b("Div", b("Mul", x, b("Clip", b("Add", x, 3.0), 0.0, b.rng.choice((6.0, 5.0)))), 6.0)
         case 2:
             return b("Mul", b("Mul", x, b("Add", b("Erf", b("Div", x, b.rng.choice((2**0.5, 1.5)))), 1.0)), 0.5)
-    axes = _axes(b, x)
+    axes = random_axes(b, x)
     centred = b("Sub", x, b("ReduceMean", x, axes))
     variance = b("ReduceMean", b("Pow", centred, 2.0), b.rng.choice((axes, axes, [-1])))
     return b("Div", centred, b("Sqrt", b("Add", variance, 0.02)))
@@ -182,15 +186,15 @@ def reduction(b):
         b.pick(lambda x: x.rank),
         b.rng.choice(["Mean", "Mean", "Sum", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSumExp"]),
     )
-    return b(f"Reduce{op}", b("Tanh", x) if op == "Prod" else x, _axes(b, x), keepdims=b.rng.randrange(2))
+    return b(f"Reduce{op}", b("Tanh", x) if op == "Prod" else x, random_axes(b, x), keepdims=b.rng.randrange(2))
 
 
 @step(2)
 def along_an_axis(b):
     x, op = b.pick(lambda x: x.rank), b.rng.choice(("Softmax", "Softmax", "LogSoftmax", "CumSum"))
     if op == "CumSum":
-        return b(op, x, _axis(b, x), exclusive=b.rng.randrange(2), reverse=b.rng.randrange(2))
-    return b(op, x, axis=_axis(b, x))
+        return b(op, x, random_axis(b, x), exclusive=b.rng.randrange(2), reverse=b.rng.randrange(2))
+    return b(op, x, axis=random_axis(b, x))
 
 
 @step(3)
@@ -201,9 +205,9 @@ def jump(b):
             return b(b.rng.choice(("Floor", "Ceil", "Round", "Sign")), x)
         case 1:
             op = b.rng.choice(("ArgMax", "ArgMin"))
-            return b(op, x, axis=_axis(b, x), keepdims=flag, select_last_index=b.rng.randrange(2))
+            return b(op, x, axis=random_axis(b, x), keepdims=flag, select_last_index=b.rng.randrange(2))
         case 2:
-            axis = _axis(b, x)
+            axis = random_axis(b, x)
             return b("TopK", x, [b.rng.randint(1, x.least[axis])], axis=axis, largest=flag, outputs=2)
         case 3:
             return b("Cast", x, to=b.rng.choice((TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)))
@@ -225,14 +229,14 @@ def discrete(b):
 
 @step(4)
 def transpose(b):
-    x = _any(b, 2)
+    x = any_tensor(b, 2)
     first, last = [0, x.rank - 1, *range(1, x.rank - 1)], [0, *range(2, x.rank), 1]
     return b("Transpose", x, perm=b.rng.choice((first, last, b.rng.sample(range(x.rank), x.rank))))
 
 
 @step(4)
 def reshape(b):
-    x = _any(b)
+    x = any_tensor(b)
     axis = b.rng.randrange(x.rank)
     match b.rng.randrange(6):
         case 0:
@@ -250,8 +254,8 @@ def reshape(b):
 
 @step()
 def sizes(b):
-    x = _any(b)
-    size = b("Gather", b("Shape", x), _axis(b, x))
+    x = any_tensor(b)
+    size = b("Gather", b("Shape", x), random_axis(b, x))
     match b.rng.randrange(4):
         case 0:
             return b("Range", 0, size, b.rng.choice((1, 2)))
@@ -259,15 +263,15 @@ def sizes(b):
             return b("Div", b.pick(), b("Cast", size, to=TensorProto.FLOAT))
         case 2:
             return b("Expand", b.pick(), b("Shape", x))
-    return b("Slice", x, [0], b("Unsqueeze", b("Div", b("Add", size, 1), 2), [0]), [_axis(b, x)])
+    return b("Slice", x, [0], b("Unsqueeze", b("Div", b("Add", size, 1), 2), [0]), [random_axis(b, x)])
 
 
 @step(3)
 def cut(b):
-    x = _any(b)
+    x = any_tensor(b)
     if b.rng.random() < 0.3:
-        return b("Split", x, axis=_axis(b, x), num_outputs=2, outputs=2)
-    axes = _axes(b, x)[:2]
+        return b("Split", x, axis=random_axis(b, x), num_outputs=2, outputs=2)
+    axes = random_axes(b, x)[:2]
     ways = ((0, FAR, 2), (1, FAR, 1), (0, -1, 1), (-2, FAR, 1), (1, 4, 1), (-1, -FAR, -1), (5, 0, -2), (0, 1, 1))
     starts, ends, steps = zip(*b.rng.choices(ways, k=len(axes)), strict=True)
     return b("Slice", x, starts, ends, axes, steps)
@@ -275,7 +279,7 @@ def cut(b):
 
 @step(3)
 def join(b):
-    x = _any(b)
+    x = any_tensor(b)
     axis = b.rng.randrange(x.rank)
     if b.rng.random() < 0.25:
         return b("Tile", x, b.rng.choices((1, 1, 2, 3), k=x.rank))
@@ -289,15 +293,15 @@ def join(b):
 @step(2)
 def pad(b):
     x, mode = b.pick(lambda x: x.rank, "fi"), b.rng.choice(("constant", "constant", "reflect", "edge", "wrap"))
-    axes = list(range(2, x.rank)) if x.rank > 2 and b.rng.random() < 0.5 else _axes(b, x)
+    axes = list(range(2, x.rank)) if x.rank > 2 and b.rng.random() < 0.5 else random_axes(b, x)
     widths = [b.rng.randint(-(mode == "constant"), min(2, x.least[axis] - 1)) for axis in axes * 2]
     return b("Pad", x, widths, x.dtype.type(b.rng.choice((0, 0, 2))), axes, mode=mode)
 
 
 @step(3)
 def index(b):
-    x = _any(b)
-    axis, shape = _axis(b, x), b.rng.choice(((), (1,), (3,), (2, 2)))
+    x = any_tensor(b)
+    axis, shape = random_axis(b, x), b.rng.choice(((), (1,), (3,), (2, 2)))
     size = x.least[axis]
     match b.rng.randrange(6):
         case 0:
@@ -312,23 +316,22 @@ def index(b):
     return b("Gather", x, b.integers(-size, size, *shape), axis=axis)
 
 
+def resize_attributes(b: Builder) -> dict[str, str]:
+    mode = b.rng.choice(("nearest", "nearest", "linear", "linear", "cubic"))
+    coordinates = b.rng.choice(("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"))
+    if (mode, coordinates) == ("nearest", "align_corners"):
+        raise Rejected  # positions that are meant to be whole are rounded first, to either side
+    rounding = b.rng.choice(("floor", "ceil", "round_prefer_floor", "round_prefer_ceil"))
+    return {"mode": mode, "coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+
+
 @step(2)
 def resize(b):
-    x, mode = b.pick(lambda x: x.rank in (3, 4)), b.rng.choice(("nearest", "linear", "linear", "cubic"))
-    fields = {
-        "coordinate_transformation_mode": b.rng.choice(
-            ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel")
-        ),
-        "nearest_mode": b.rng.choice(("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")),
-    }
-    if mode == "nearest" and fields["coordinate_transformation_mode"] == "align_corners":
-        raise Rejected  # positions that are meant to be whole are rounded first, to either side
-    if mode == "nearest" or b.rng.random() < 0.5:
-        return b(
-            "Resize", x, None, [1.0, 1.0, *b.rng.choices((0.5, 1.0, 2.0, 2.0, 4.0), k=x.rank - 2)], mode=mode, **fields
-        )
+    x, attributes = b.pick(lambda x: x.rank in (3, 4)), resize_attributes(b)
+    if attributes["mode"] == "nearest" or b.rng.random() < 0.5:
+        return b("Resize", x, None, [1.0, 1.0, *b.rng.choices((0.5, 1.0, 2.0, 2.0, 4.0), k=x.rank - 2)], **attributes)
     target = b("Concat", b("Shape", x, end=2), b.integers(1, 12, x.rank - 2), axis=0)
-    return b("Resize", x, None, None, target, mode=mode, **fields)
+    return b("Resize", x, None, None, target, **attributes)
 
 
 @step()

@@ -9,7 +9,7 @@ import pytest
 
 import mnnconv
 from mnnconv import schema
-from mnnconv.errors import UnsupportedError
+from mnnconv.errors import UnsupportedError, UsageError
 from mnnconv.ir import F32, I32
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES, to_blob
@@ -130,6 +130,18 @@ class Net:
             t.Net(oplists=self.ops, tensorName=self.names, outputName=names, subgraphs=subgraphs), folder / "m.mnn"
         )
         return folder / "m.mnn"
+
+
+def test_squeeze_without_axes_fails_where_its_rank_would_be_wrong(tmp_path):
+    net, x = Net(tag="NHWC"), randn(2, 1, 3)
+    squeezed = net("Squeeze", t.SqueezeParam(), net.input(x))
+    net.ops[0].main.dims = (-1, 1, 3)
+    path = net.save(tmp_path, [squeezed])
+    assert_as_in_stock(path, {"t0": x})
+    with pytest.raises(UsageError, match="node 't1': a squeeze without axes"):
+        mnnconv.Session(path).run({"t0": x[:1]})
+    reshaped = net("Reshape", t.Reshape(dims=(-1, 3)), squeezed)
+    assert_as_in_stock(net.save(tmp_path, [reshaped]), {"t0": x[:1]})
 
 
 def i32(value):

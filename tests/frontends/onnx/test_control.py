@@ -154,7 +154,7 @@ def test_ranks_that_agree_again_keep_both_branches():
 
 def test_output_rank_follows_the_declaration_with_a_notice(caplog):
     check(squeezing("y = Relu(s)", "float[2,3]"), {"x": randn(2, 3, 1)})
-    assert "right only for those that give the outputs their declared ranks" in caplog.text
+    assert "other ranks than the declared ones are an error" in caplog.text
 
 
 def test_output_of_unknown_rank_needs_fixed_sizes():

@@ -1,7 +1,8 @@
 """Values whose rank depends on a condition, such as PyTorch's `x.squeeze(1)` on an axis of unknown size.
 
 The IR knows every rank, so such a value cannot leave an If. Instead the rest of the graph moves into both branches.
-Mostly it is valid in only one: onnxruntime would fail in the other, so no run that gives an answer takes it.
+Usually it is valid in only one, and onnxruntime would fail in the other. Only the valid one is kept then, with an
+assertion that the run takes it.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import BOOL, Const, ShapeError, Value, branch
+from mnnconv.ir import BOOL, Const, ShapeError, Value, branch, ops
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ class Fork(Exception):
     """Raised in place of results that differ in rank. Each arm gives them for one side, or forks again."""
 
     def __init__(self, condition: Value, then: Arm, otherwise: Arm) -> None:
-        self.condition = condition
+        self.condition = condition.reshape().astype(BOOL)
         self.arms = (then, otherwise)
         self.node = ""
 
@@ -30,7 +31,7 @@ class Fork(Exception):
         return "the rank of a result depends on the inputs; if their sizes decide it, fix those with --inputShape"
 
 
-class _Dead(Exception):
+class _InvalidArm(Exception):
     def __init__(self, side: int, reason: str) -> None:
         self.side = side
         self.reason = reason
@@ -48,7 +49,7 @@ def choose(condition: Value, then: Arm, otherwise: Arm) -> list[Any]:
         try:
             results = arms[side]()
         except ShapeError as error:
-            raise _Dead(side, str(error)) from None
+            raise _InvalidArm(side, str(error)) from None
         except Fork:
             raise Fork(condition, then, otherwise) from None
         forms.append([_form(y) for y in results])
@@ -58,11 +59,29 @@ def choose(condition: Value, then: Arm, otherwise: Arm) -> list[Any]:
 
     try:
         flat = iter(branch(condition, lambda: trace(0), lambda: trace(1)))
-    except _Dead as dead:
-        results = arms[1 - dead.side]()
-        log.warning("one side of a condition cannot run, so the other is always taken: %s", dead.reason)
-        return results
+    except _InvalidArm as invalid:
+        results = arms[1 - invalid.side]()
+        log.warning("one side of a condition cannot run, so inputs that take it are an error: %s", invalid.reason)
+        return only_on_side(results, condition, 1 - invalid.side, "the inputs take a branch that cannot run")
     return [[next(flat) for _ in form] if isinstance(form, list) else next(flat) for form in forms[0]]
+
+
+def only_on_side(results: list[Any], condition: Value, side: int, message: str) -> list[Any]:
+    """The results of one arm, which fail with `message` in a run that takes the other. Side 0 is the true one.
+
+    Constants stay constant, as later nodes may need them so, unless there is no other result to hold the assertion.
+    """
+    taken = condition if side == 0 else ops.Unary("not")(condition)
+    all_constant = all(isinstance(y, Const) for y in results)
+
+    def asserted(y: Any) -> Any:
+        if isinstance(y, list):
+            return [asserted(item) for item in y]
+        if isinstance(y, Value) and (all_constant or not isinstance(y, Const)):
+            return ops.Assert(message)(y, taken)
+        return y
+
+    return [asserted(y) for y in results]
 
 
 def _form(result: Any) -> Any:

@@ -10,15 +10,17 @@ from typing import Any
 
 from mnnconv.errors import InvalidModelError, MnnconvError, Problem, UnsupportedError, UsageError
 from mnnconv.files import PathLike
-from mnnconv.frontends.onnx.forks import Fork
+from mnnconv.frontends.onnx.forks import Fork, only_on_side
 from mnnconv.frontends.onnx.model import Body, Declared, Model, read
 from mnnconv.frontends.onnx.standard import check_model_opset
 from mnnconv.frontends.onnx.tensors import code_of, dtype_of
 from mnnconv.frontends.onnx.translate import FAILED, Incomplete, Translator
 from mnnconv.frontends.selection import Selection
-from mnnconv.ir import F32, Graph, ShapeError, Type, Value
+from mnnconv.ir import F32, Graph, ShapeError, Type, Value, named
 
 log = logging.getLogger(__name__)
+
+_OTHER_RANKS = "these inputs give an output another rank than its declared one; convert for them with --inputShape"
 
 
 def load(path: PathLike, selection: Selection | None = None) -> Graph:
@@ -104,8 +106,8 @@ def _results(translator: Translator, graph: Body, inputs: Mapping[str, Any], out
         results = [] if None in shapes else _arm_with_ranks(fork, [len(shape or ()) for shape in shapes])
         if results:
             log.warning(
-                "the rank of the result of node %r depends on the inputs; the converted model is right only for "
-                "those that give the outputs their declared ranks",
+                "the rank of the result of node %r depends on the inputs; those that would give the outputs other "
+                "ranks than the declared ones are an error",
                 fork.node,
             )
         else:
@@ -115,7 +117,7 @@ def _results(translator: Translator, graph: Body, inputs: Mapping[str, Any], out
 
 def _arm_with_ranks(fork: Fork, ranks: Sequence[int]) -> list[Any]:
     """The outputs on the first side that gives them these ranks; none if no side does."""
-    for arm in fork.arms:
+    for side, arm in enumerate(fork.arms):
         try:
             results = arm()
         except Fork as inner:
@@ -123,7 +125,8 @@ def _arm_with_ranks(fork: Fork, ranks: Sequence[int]) -> list[Any]:
         except (Incomplete, ShapeError):
             continue
         if [y.rank if isinstance(y, Value) else None for y in results] == ranks:
-            return results
+            with named(fork.node):
+                return only_on_side(results, fork.condition, side, _OTHER_RANKS)
     return []
 
 

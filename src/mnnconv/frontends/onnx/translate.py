@@ -16,7 +16,7 @@ from mnnconv.frontends.onnx.model import Body, Function, Model, Node, Reference,
 from mnnconv.frontends.onnx.ops import translates
 from mnnconv.frontends.onnx.ops.table import UnknownOption
 from mnnconv.frontends.registry import Findings
-from mnnconv.ir import Value
+from mnnconv.ir import Value, named
 
 # Each fork translates the rest of its graph twice, so their number bounds the work.
 MAX_FORKS = 64
@@ -140,7 +140,8 @@ class Translator:
             return self._run(nodes[1:], own, outputs, cut)
 
         try:
-            return choose(fork.condition, *(partial(rest, arm) for arm in fork.arms))
+            with named(scope.label(nodes[0])):
+                return choose(fork.condition, *(partial(rest, arm) for arm in fork.arms))
         except Fork as wider:
             wider.node = fork.node or nodes[0].name
             raise

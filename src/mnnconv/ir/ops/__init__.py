@@ -2,6 +2,7 @@
 
 from mnnconv.ir.ops.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
 from mnnconv.ir.ops.boxes import NonMaxSuppression
+from mnnconv.ir.ops.checks import Assert
 from mnnconv.ir.ops.control import Control, If, Loop
 from mnnconv.ir.ops.elementwise import (
     COMPARISONS,
@@ -52,6 +53,7 @@ __all__ = [
     "RELU6",
     "RNN",
     "ArgReduce",
+    "Assert",
     "BatchToSpace",
     "Binary",
     "BinaryKind",

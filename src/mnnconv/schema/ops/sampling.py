@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import F32, I32, Const, Value, as_value, build, ops
+from mnnconv.ir import F32, I32, Const, Value, as_value, branch, build, channels_first, ops, sizes
 from mnnconv.schema import tables as t
 from mnnconv.schema.rules import PACKED, Rules, Site, Target, choose, flipped
 
@@ -57,6 +57,8 @@ def _interp(op: ops.Resize, x: Value, target: Value) -> t.Interp | None:
     for size, wanted in zip(x.shape[2:], target.items, strict=True):
         if wanted is None or (size is None and (isinstance(wanted, int) or op.coordinates == "align_corners")):
             return None
+        if size is None and not (wanted.is_integer() or (1 / wanted).is_integer()):
+            return None  # its rounding has no short period, so the sizes that are tried say nothing of larger ones
         trials += [(n, wanted) for n in ([size] if size else _TRIED_SIZES) if op.output_size(n, wanted)]
     for coordinates, kind in itertools.product([op.coordinates, *_COORDINATES], (_NEAREST, _ROUNDED)):
         raised = _resize(_table(kind, coordinates))
@@ -149,21 +151,29 @@ def _scaled(x: Value, *scales: float) -> Value:
 @rules.raises("Interp", "Interp3D")
 def raise_interp(site: Site, x: Value, given: Value | None = None) -> Value:
     table, rank = site.table(t.Interp), x.rank
+    op = _resize(table)
 
     def resize(x: Value) -> Value:
         if given is None:
-            sizes = [table.outputDepth, table.outputHeight, table.outputWidth][-max(rank - 2, 2) :][: rank - 2]
+            counts = [table.outputDepth, table.outputHeight, table.outputWidth][-max(rank - 2, 2) :][: rank - 2]
             scales = [table.depthScale, table.heightScale, table.widthScale][-max(rank - 2, 2) :][: rank - 2]
-            return _resize(table)(x, Const(sizes) if all(sizes) else _scaled(x, *scales))
+            return op(x, Const(counts) if all(counts) else _scaled(x, *scales))
         if len(given.items) != rank:
-            return _resize(table)(x, given.astype(I32))
-        first = 1 if site.tags[0] == "NHWC" else 2
-        kept = [given.items[axis] for axis in (0, rank - 1 if first == 1 else 1)]
-        if given.dtype == F32 and any(scale not in (1, None) for scale in kept):
-            raise UnsupportedError("resizing the batch or the channels")
-        return _resize(table)(x, given.slice(0, first, first + rank - 2))
+            return op(x, given.astype(I32))
+        target = build.take(given, channels_first(4)) if site.tags[0] == "NHWC" and rank == 4 else given
+        for axis in (0, 1):
+            x = _resize_leading_axis(op, x, axis, build.take(target, axis))
+        return op(x, target.slice(0, 2))
 
     return site.channels_first(x, resize)
+
+
+def _resize_leading_axis(op: ops.Resize, x: Value, axis: int, wanted: Value) -> Value:
+    """Stock's converter writes ONNX's sizes or scales for all axes, so the batch and the channels can change too."""
+    if sizes.items(wanted) == (sizes.dims(x)[axis],):
+        return x
+    kept = ops.Binary("eq")(wanted, 1.0 if wanted.dtype == F32 else x.dim(axis))
+    return branch(kept, lambda: [x], lambda: [_along(op, x, axis, wanted)])[0]
 
 
 @rules.raises("Resize")
@@ -180,8 +190,8 @@ def lower_grid_sample(op: ops.GridSample, out: Target, x: Value, grid: Value) ->
     if op.padding == "reflection":
         return replace(op, padding="border")(x, 1.0 - ops.Unary("abs")((grid + 1.0) % 4.0 - 2.0))
     if op.mode == "nearest":
-        sizes = build.vector(x.dim(3), x.dim(2)).astype(F32)
-        low, span = (0.0, sizes - 1.0) if op.align_corners else (-0.5, sizes)
+        lengths = build.vector(x.dim(3), x.dim(2)).astype(F32)
+        low, span = (0.0, lengths - 1.0) if op.align_corners else (-0.5, lengths)
         cells = ops.Unary("round")((grid + 1.0) / 2.0 * span + low)
         grid = (cells - low) / ops.Binary("max")(span, 1.0) * 2.0 - 1.0
     mode = "NEAREST" if op.mode == "nearest" else "BILINEAR"

@@ -6,9 +6,12 @@ from mnnconv.ir import F32, I32, Const, Value, as_value, build, channels_first, 
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import from_blob
 from mnnconv.schema.idioms import is_size, reshaped
+from mnnconv.schema.ops.checks import as_assertion
 from mnnconv.schema.rules import ANY, Native, Rules, Site, Target, choose, integers, transposed
 
 rules = Rules()
+
+_NO_OTHER_UNIT_AXIS = ops.Assert("a squeeze without axes meets a dynamic size of 1, which changes its result's rank")
 
 
 @rules.raises("Const", "TrainableParam")
@@ -56,7 +59,7 @@ def raise_size(site: Site, x: Value) -> Value:
 @rules.lowers(ops.Reshape)
 def lower_reshape(op: ops.Reshape, out: Target, x: Value, shape: Value) -> Value:
     if not out.type.shape:
-        return out("Squeeze", t.SqueezeParam(), x)  # an empty list of dims cannot be stored
+        return x.squeeze(*range(x.rank))  # an empty list of dims cannot be stored
     dims = shape.items
     if None not in dims and not (op.allow_zero and 0 in dims):
         return out("Reshape", t.Reshape(dims=dims), x)
@@ -66,10 +69,14 @@ def lower_reshape(op: ops.Reshape, out: Target, x: Value, shape: Value) -> Value
 @rules.raises("Reshape")
 def raise_reshape(site: Site, x: Value, shape: Value | None = None) -> Value:
     """A 0 copies the input's size, unless the shape is a tensor tagged NHWC."""
+    if shape and (assertion := as_assertion(x, shape)):
+        return assertion
     table = site.table(t.Reshape)
     order = table.dimType if site.op.main else "NHWC"
     literal = shape is not None and site.tags[1] == "NHWC"
     target = Const(list(table.dims)) if shape is None else shape.reshape(-1)
+    if x.op == _NO_OTHER_UNIT_AXIS and None not in target.items and 0 not in target.items:
+        x = x.inputs[0]  # this reshape gives the same result whichever axes the squeeze dropped
     if site.tags[0] != "NC4HW4" or order != "NHWC" or x.rank != 4:
         return reshaped(x, target, allow_zero=literal)
     if shape is None:
@@ -99,12 +106,26 @@ def raise_squeeze(site: Site, x: Value, given: Value | None = None) -> Value:
     axes = site.table(t.SqueezeParam).squeezeDims or (integers(given, "axes") if given else ())
     if site.op.type == "Unsqueeze":
         y = x.unsqueeze(*axes)
+    elif axes:
+        y = x.squeeze(*axes)
     else:
-        # With no axes every 1 goes. A size that is unknown is taken for a 1 only if all the others are.
-        every = all(n in (1, None) for n in x.shape) and x.shape.count(None) == x.rank
-        y = x.squeeze(*(axes or (i for i, n in enumerate(x.shape) if n == 1 or every)))
+        return _squeeze_unit_axes(site, x)
     undone = {type(x.op), type(y.op)} == {ops.Squeeze, ops.Unsqueeze} and vars(x.op) == vars(y.op)
     return x.inputs[0] if undone else y
+
+
+def _squeeze_unit_axes(site: Site, x: Value) -> Value:
+    """Ranks are static, so this must decide whether the dynamic sizes are 1. A run fails where that was wrong.
+
+    They are taken to be 1 if the op may be a reshape to a scalar, which files of the NCHW format write this way.
+    """
+    may_be_scalar = set(x.shape) <= {1, None} and site.op.defaultDimentionFormat == "NCHW"
+    if may_be_scalar or set(x.shape) == {None}:
+        return x.squeeze(*range(x.rank))
+    y = x.squeeze(*(axis for axis, size in enumerate(x.shape) if size == 1))
+    if y.type.static:
+        return y
+    return _NO_OTHER_UNIT_AXIS(y, build.reduce("min", ops.Binary("ne")(ops.Shape()(y), 1)))
 
 
 @rules.raises("ExpandDims")

@@ -11,7 +11,8 @@ import numpy as np
 
 from mnnconv.frontends.onnx.ops.shape import entries
 from mnnconv.frontends.onnx.ops.table import along, option, translates
-from mnnconv.ir import F32, I32, Const, Value, as_value, build, inverse, normal_axis, ops
+from mnnconv.ir import F32, I32, I64, Const, Value, as_value, build, inverse, normal_axis, ops
+from mnnconv.ir import sizes as symbolic
 from mnnconv.ir.ops import Binary, Select, Unary
 from mnnconv.ir.types import require
 
@@ -50,16 +51,26 @@ class Method:
     ceil_to_shrink: bool = False  # opset 10's rounding
 
     def apply(self, x: Value, targets: dict[int, Target]) -> Value:
-        y = x.astype(F32)
-        if self._is_plain(list(targets.values())) and targets:
-            y = self._whole(y, targets)
-        else:
-            for axis, target in targets.items():
+        wide_integers = x.dtype in (I32, I64) and self.mode == "nearest"  # float32 would round them
+        joint = {} if wide_integers else self._joint(targets)
+        y = x if wide_integers else x.astype(F32)
+        for axis, target in targets.items():
+            if axis not in joint:
                 y = self._axis(y, axis, target)
+        if joint:
+            y = self._whole(y, joint)
         if x.dtype != F32 and self.mode == "cubic":
             y = ops.Clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)(y)
         rounds = self.mode == "cubic" or self.antialias
         return (Unary("round")(y) if rounds and x.dtype != F32 else y).astype(x.dtype)
+
+    def _joint(self, targets: dict[int, Target]) -> dict[int, Target]:
+        """The axes that one op of the IR resizes. It is fast on two, so of more the batch and the channels go alone."""
+        joint = dict(targets)
+        for axis in (0, 1):
+            if len(joint) > 2:
+                joint.pop(axis, None)
+        return joint if self._is_plain(list(joint.values())) else {}
 
     def _is_plain(self, targets: Sequence[Target]) -> bool:
         enlarges = all(isinstance(t.scale, Const) and t.scale.array >= 1 for t in targets)
@@ -111,8 +122,8 @@ class Method:
                 return cells / scale
             case "align_corners":
                 return cells * (size - 1) / gaps
-            case "tf_half_pixel":
-                return (cells + 0.5) / scale
+            case "tf_half_pixel":  # onnxruntime leaves an axis of scale 1 as it is
+                return Select()(Binary("eq")(scale, 1), cells, (cells + 0.5) / scale)
             case "pytorch_half_pixel":
                 return Select()(several, centred, 0)
             case "half_pixel_symmetric":
@@ -165,28 +176,6 @@ def _keeping_aspect(x: Value, targets: dict[int, Target], policy: str) -> dict[i
     scale = build.reduce(kind, build.stack([t.scale for t in targets.values()], 0))
     counts = {axis: (as_value(x.dim(axis)).astype(F32) * scale + 0.5).astype(I32) for axis in targets}
     return {axis: Target(count, scale, "both") for axis, count in counts.items()}
-
-
-def _source(vector: Value, index: int) -> tuple[Value, int] | None:
-    """The tensor and the axis whose size an element of a shape is a copy of."""
-    while not isinstance(vector.op, ops.Shape):
-        op = vector.op
-        if isinstance(op, ops.Cast) and op.dtype.kind == "i":
-            vector = vector.inputs[0]
-            continue
-        if op is None or not op.copies or not all(x.type.static for x in vector.inputs):
-            return None
-        data, parameters = vector.inputs[op.data], vector.inputs[op.data.stop :] if op.data.stop else ()
-        if not all(isinstance(x, Const) for x in parameters):
-            return None
-        starts = np.cumsum([0, *(x.type.size for x in data)])
-        labels = [
-            start + np.arange(x.type.size or 0).reshape(x.type.sizes) for start, x in zip(starts, data, strict=False)
-        ]
-        label = op.eval(*labels, *(np.array(x.items).reshape(x.type.sizes) for x in parameters)).ravel()[index]
-        part = int(np.searchsorted(starts, label, "right")) - 1
-        vector, index = data[part], int(label - starts[part])
-    return vector.inputs[0], index
 
 
 def _given(x: Value | None) -> Value | None:
@@ -249,16 +238,15 @@ def _cropped(targets: dict[int, Target], roi: Sequence[Any]) -> dict[int, Target
 
 
 def _resized(method: Method, x: Value, targets: dict[int, Target]) -> Value:
-    """Leaves out the axes that keep their size.
+    """Leaves out the axes that are proven to keep their size."""
+    changed = {axis: target for axis, target in targets.items() if not _keeps_size(x, axis, target)}
+    return method.apply(x, changed) if changed else x
 
-    An image's batch and channels are taken to keep theirs where only the run can tell. A reshape then checks it.
-    """
-    changed = {axis: t for axis, t in targets.items() if t.scale.items != (1,) and _source(t.count, 0) != (x, axis)}
-    unsure = [axis for axis, t in changed.items() if axis < 2 < x.rank and t.scale.items == (None,)]
-    if x.rank == 4 and 3 not in changed and 2 in changed and 1 in unsure:
-        unsure.remove(1)  # N,H,W,C
-    y = method.apply(x, {axis: t for axis, t in changed.items() if axis not in unsure})
-    return y.reshape(*(changed[axis].count if axis in unsure else 0 for axis in range(x.rank))) if unsure else y
+
+def _keeps_size(x: Value, axis: int, target: Target) -> bool:
+    if target.given == "count" and symbolic.items(target.count) == (symbolic.dims(x)[axis],):
+        return True
+    return target.scale.items == (1,)
 
 
 @translates("Upsample")

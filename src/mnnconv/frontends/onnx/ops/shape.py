@@ -181,7 +181,9 @@ def _backward(start: Any, end: Any, size: Any) -> tuple[Any, Any]:
     """Going down, ONNX moves a start before the first element onto it, and onnxruntime takes any extreme as open."""
     if isinstance(start, Value) or start < -1:
         start = Binary("max")(start, -size)
-    return start, -INT_MAX if isinstance(end, int) and end == INT_MAX else end
+    if isinstance(end, Value):
+        return start, Select()(Binary("eq")(end, INT_MAX), -INT_MAX, end)
+    return start, -INT_MAX if end == INT_MAX else end
 
 
 @translates("Pad")

@@ -12,8 +12,7 @@ from mnnconv.errors import CheckError, InvalidModelError, MnnconvError, Unsuppor
 
 if TYPE_CHECKING:
     from mnnconv import image
-    from mnnconv.conversion import convert
-    from mnnconv.pipeline.quantizing import quantize_model
+    from mnnconv.pipeline.api import bench, convert, quantize_model, verify
     from mnnconv.runtime.interpreter import Interpreter
     from mnnconv.runtime.session import Session
 
@@ -27,17 +26,21 @@ __all__ = [
     "Session",
     "UnsupportedError",
     "UsageError",
+    "bench",
     "convert",
     "image",
     "quantize_model",
+    "verify",
 ]
 
 # Imported on first use, so that `mnnconv --help` loads neither NumPy nor a framework.
 _HOMES = {
     "Interpreter": "runtime.interpreter",
     "Session": "runtime.session",
-    "convert": "conversion",
-    "quantize_model": "pipeline.quantizing",
+    "bench": "pipeline.api",
+    "convert": "pipeline.api",
+    "quantize_model": "pipeline.api",
+    "verify": "pipeline.api",
 }
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from mnnconv import passes, schema
 from mnnconv.errors import InvalidModelError, UnsupportedError, UsageError
-from mnnconv.files import PathLike, read_text
+from mnnconv.files import read_text
 from mnnconv.frontends.detect import detect
 from mnnconv.frontends.formats import FORMATS, is_channels_last
 from mnnconv.frontends.selection import Selection
@@ -29,15 +29,6 @@ log = logging.getLogger(__name__)
 
 # How often a shared weight may be copied so that each reader gets a fast kernel, by `--optimizePrefer`.
 _WEIGHT_COPIES = (4, 1, 100)
-
-
-@dataclass(frozen=True)
-class Conversion:
-    """What `convert` wrote. `module_reasons` says why stock MNN needs its Module API for the file, if it does."""
-
-    path: Path
-    framework: str
-    module_reasons: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -89,39 +80,6 @@ class Choices:
             return Choices(tuple(map(str, inputs)), tuple(map(str, outputs)), str(prototxt))
         except (ValueError, TypeError, RecursionError):
             return Choices()
-
-
-def convert(
-    source: PathLike,
-    target: PathLike,
-    *,
-    framework: str | None = None,
-    prototxt: PathLike | None = None,
-    inputs: Sequence[str] = (),
-    outputs: Sequence[str] = (),
-    shapes: Mapping[str, Sequence[int | None]] | None = None,
-    batch: int | None = None,
-    optimize_level: int = 1,
-    biz_code: str = "",
-    external_weights: bool | None = None,
-) -> Conversion:
-    """Convert the model at `source` and write it to `target`. A failure leaves `target` as it was.
-
-    `inputs` and `outputs` cut the graph at any tensors. `shapes` fixes the shapes of inputs, and `batch` their first
-    size where it is unknown. Weights go to `<target>.weight` if `external_weights`, or by default past 2 GB.
-    """
-    fixed = {name: tuple(None if d is None or d < 0 else d for d in shape) for name, shape in (shapes or {}).items()}
-    selection = Selection(_names(inputs), _names(outputs), fixed, batch, Path(prototxt) if prototxt else None)
-    recipe = Recipe(
-        Path(source), framework, selection, optimize_level, biz_code=biz_code or None, external_weights=external_weights
-    )
-    check_distinct(recipe.source, Path(target))
-    product = write(recipe, Path(target))
-    return Conversion(Path(target), product.framework, product.module_reasons)
-
-
-def _names(names: Sequence[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
 
 
 def check_distinct(source: Path, target: Path) -> None:
@@ -199,10 +157,6 @@ def _relabel(recipe: Recipe, target: Path) -> Product:
 
 
 def _check(recipe: Recipe, framework: str) -> None:
-    if recipe.optimize_level not in (0, 1, 2):
-        raise UsageError(f"the optimisation level must be 0, 1 or 2, not {recipe.optimize_level!r}")
-    if recipe.selection.batch is not None and recipe.selection.batch < 1:
-        raise UsageError(f"the batch size must be 1 or more, not {recipe.selection.batch}")
     if recipe.selection.prototxt and framework != "CAFFE":
         log.warning("the prototxt is not used: %s is in %s format", recipe.source, FORMATS[framework].title)
 

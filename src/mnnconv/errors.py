@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 __all__ = ["CheckError", "InvalidModelError", "MnnconvError", "UnsupportedError", "UsageError"]
 
@@ -16,9 +17,13 @@ class MnnconvError(Exception):
 
 
 class CheckError(MnnconvError):
-    """A comparison, an accuracy target or a gate was not met."""
+    """A comparison, an accuracy target or a gate was not met. `report` has the figures, if any were measured."""
 
     exit_code = 1
+
+    def __init__(self, message: str, report: Any = None) -> None:
+        super().__init__(message)
+        self.report = report
 
 
 class UsageError(MnnconvError, ValueError):

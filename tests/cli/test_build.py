@@ -112,7 +112,7 @@ def test_a_crash_fails_one_model_only(monkeypatch):
         ("[[model]]\nbatch = 1", 2, "model 1 has no source"),
         ('[[model]]\nsource = "a"\nmax_sise = 1', 2, "did you mean 'max_size'?"),
         ('[[model]]\nsource = "a"\nverify = "no"', 2, "model 1, verify: it must be true or false"),
-        ('[[model]]\nsource = "a"\nquantize = { mean = 1 }', 2, "quantize: it needs data"),
+        ('[[model]]\nsource = "a"\nquantize = { mean = 1 }', 2, "model 1: quantization needs data"),
         ('[[model]]\nsource = "a"\nweight_quant_bits = 9', 2, "2 to 8 bits"),
         ('[[model]]\nsource = "a.onnx"\n[[model]]\nsource = "a.pb"', 2, "two models would be written to a.mnn"),
     ],

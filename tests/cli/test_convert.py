@@ -156,13 +156,13 @@ def test_a_full_disk(source, monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (["--stock"], "need --verify"),
-        (["--max-mse", "0"], "need --verify"),
+        (["--stock"], "needs --verify"),
+        (["--max-mse", "0"], "needs --verify"),
         (["--input", "x.npy"], "--verify"),
         (["--save-reference", "r.npz"], "needs --verify"),
         (["--modelFile", "other.onnx"], "unexpected argument"),
         (["--inputShape", "image:1,a"], "NAME:1,3,224,224"),
-        (["--optimizeLevel", "3"], "0<=x<=2"),
+        (["--optimizeLevel", "3"], "from 0 to 2"),
         (["-f", "ONXX"], "unknown framework"),
     ],
 )

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from mnnconv import Session, schema
-from mnnconv.cli import stock_flags
 from mnnconv.cli.commands.convert import mnnconvert as command
+from mnnconv.cli.stock_flags import StockFlags
 from mnnconv.frontends import onnx as onnx_frontend
 from mnnconv.frontends.selection import Selection
 from mnnconv.verification import sources
@@ -65,14 +65,15 @@ def test_wrong_flags(source, flags, words):
     assert not Path("net.mnn").exists()
 
 
-@pytest.mark.parametrize("flag", stock_flags.FLAGS, ids=lambda flag: flag.name)
-def test_a_flag_with_no_use_is_never_silent(model, flag):
+@pytest.mark.parametrize("option", StockFlags.declared.values(), ids=StockFlags.declared)
+def test_a_flag_with_no_use_is_never_silent(model, option):
+    (flag,) = option.flags
     values = {"--convertMatmulToConv": "0", "--weightQuantScaleBit": "16", "--targetVersion": "1.2"}
-    ran = mnnconvert(*CONVERT[:-1], "out.mnn", flag.name, values.get(flag.name, "1"))
-    if flag.refused:
-        assert ran.failed(4, flag.name, flag.reason)
+    ran = mnnconvert(*CONVERT[:-1], "out.mnn", flag, values.get(flag, "1"))
+    if flag in ("--customOpLibs", "--forTraining", "--targetVersion"):
+        assert ran.failed(4, flag, option.help)
     else:
-        assert ran.err == f"note: {flag.name} changes nothing: {flag.reason}\n"
+        assert ran.err == f"note: {flag} changes nothing: {option.help}\n"
         assert Path("out.mnn").read_bytes() == model.read_bytes()
 
 

@@ -20,4 +20,3 @@ def test_the_documented_example(tmp_path):
 
     images = Images(mean=(127.5,), scale=(0.00784,))
     assert classifier.quantization == Quantization(data=tmp_path / "photos", images=images, min_agreement=0.95)
-    assert classifier.checks[0].source is None

@@ -43,11 +43,12 @@ class Switch(Option):
 
 
 class Parsed(click.ParamType):
-    """A value that one of `pipeline.settings` reads."""
+    """A value that an option's own parser reads."""
 
-    def __init__(self, parse: Callable[[str], Any], name: str) -> None:
+    name = "value"
+
+    def __init__(self, parse: Callable[[str], Any]) -> None:
         self.parse = parse
-        self.name = name
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
@@ -77,6 +78,7 @@ class Command(click.Command):
         for param in self.get_params(ctx):
             if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
                 sections.setdefault(getattr(param, "section", "Output"), []).append((record[0].strip(), record[1]))
+        sections["Output"] = sections.pop("Output")  # it comes last
         for title, records in sections.items():
             with formatter.section(title):
                 formatter.write_dl(records)

@@ -1,81 +1,67 @@
-"""The flags of stock's converter that mnnconv has no use for. Each gets a note, or is refused with the reason."""
+"""The flags of stock's converter that mnnconv has no use for. Each gets a note, or is refused with the reason.
+
+The help of each is that reason, and its default is the value that asks for what mnnconv does anyway.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
-
-import click
-
-from mnnconv.cli.options import Values
-from mnnconv.cli.parsing import Option, Parsed, Switch
+from mnnconv.cli.command import HIDDEN
 from mnnconv.cli.terminal import Terminal
-from mnnconv.errors import UnsupportedError, UsageError
+from mnnconv.errors import UnsupportedError
+from mnnconv.pipeline.options import parsers
+from mnnconv.pipeline.options.base import Options
+from mnnconv.pipeline.options.kinds import Switch, Text, Value
 
 FORMAT_VERSION = "3.6.1"
 
-
-@dataclass(frozen=True)
-class Flag:
-    """`type` is None for a switch. A value for which `idle` holds asks for what mnnconv does anyway."""
-
-    name: str
-    reason: str
-    type: click.ParamType | None = None
-    idle: Callable[[Any], bool] = lambda value: not value
-    refused: bool = False
-
-    def option(self) -> Option:
-        if self.type is None:
-            return Switch([self.name, self.key], hidden=True, default=None)
-        return Option([self.name, self.key], hidden=True, type=self.type, default=None)
-
-    @property
-    def key(self) -> str:
-        return self.name.removeprefix("--").lower()
-
-
-def _release(text: str) -> tuple[int, ...]:
-    try:
-        return tuple(map(int, text.split(".")))
-    except ValueError:
-        raise UsageError(f"{text!r} is not a release of MNN, such as 3.6") from None
-
-
 _FUSION = "attention is fused when mnnconv loads a file, and is written as ordinary ops"
-FLAGS = [
-    Flag("--alignDenormalizedValue", "weights are stored as the source has them"),
-    Flag("--allowCustomOp", "an op that mnnconv does not know is always an error"),
-    Flag("--benchmarkModel", "the weights are always written"),
-    Flag("--convertMatmulToConv", "the form of each matrix product is chosen for it", idle=bool),
-    Flag("--detectSparseSpeedUp", "weights are stored dense"),
-    Flag("--groupConvNative", "each grouped convolution is written in a form that stock MNN computes rightly"),
-    Flag("--splitBlockQuant", "a convolution is never split by its blocks"),
-    Flag("--testconfig", "the check runs on the CPU, in float32", click.STRING),
-    Flag("--transformerFuse", _FUSION),
-    Flag("--transformerFuseC4", _FUSION),
-    Flag("--useGeluApproximation", "GELU keeps the form that the source gives it"),
-    Flag("--useOriginRNNImpl", "each recurrent layer is written in a form that stock MNN computes rightly"),
-    Flag("--weightQuantScaleBit", "scales are stored in 32 bits", click.Choice([16, 32]), lambda bits: bits == 32),
-    Flag("--customOpLibs", "custom TorchScript ops cannot be loaded; export to ONNX", click.STRING, refused=True),
-    Flag("--forTraining", "mnnconv writes models for inference only", refused=True),
-    Flag(
+
+
+class _Noted(Options, section=HIDDEN):
+    align_denormalized_value: Switch = Switch("--alignDenormalizedValue", "weights are stored as the source has them")
+    allow_custom_op: Switch = Switch("--allowCustomOp", "an op that mnnconv does not know is always an error")
+    benchmark_model: Switch = Switch("--benchmarkModel", "the weights are always written")
+    convert_matmul_to_conv: Switch = Switch(
+        "--convertMatmulToConv", "the form of each matrix product is chosen for it", default=True
+    )
+    detect_sparse_speed_up: Switch = Switch("--detectSparseSpeedUp", "weights are stored dense")
+    group_conv_native: Switch = Switch(
+        "--groupConvNative", "each grouped convolution is written in a form that stock MNN computes rightly"
+    )
+    split_block_quant: Switch = Switch("--splitBlockQuant", "a convolution is never split by its blocks")
+    testconfig: Text[str] = Text("--testconfig", "the check runs on the CPU, in float32", default="")
+    transformer_fuse: Switch = Switch("--transformerFuse", _FUSION)
+    transformer_fuse_c4: Switch = Switch("--transformerFuseC4", _FUSION)
+    use_gelu_approximation: Switch = Switch("--useGeluApproximation", "GELU keeps the form that the source gives it")
+    use_origin_rnn_impl: Switch = Switch(
+        "--useOriginRNNImpl", "each recurrent layer is written in a form that stock MNN computes rightly"
+    )
+    weight_quant_scale_bit: Text[str] = Text(
+        "--weightQuantScaleBit", "scales are stored in 32 bits", choices=("16", "32"), default="32"
+    )
+
+
+class _Refused(Options, section=HIDDEN):
+    custom_op_libs: Text[str] = Text(
+        "--customOpLibs", "custom TorchScript ops cannot be loaded; export to ONNX", default=""
+    )
+    for_training: Switch = Switch("--forTraining", "mnnconv writes models for inference only")
+
+
+class StockFlags(_Noted, _Refused, section=HIDDEN):
+    target_version: Value[tuple[int, ...] | None] = Value(
         "--targetVersion",
         f"files are checked against MNN {FORMAT_VERSION} only; leave the flag out, and test the file in the older "
         "release with `mnnconv verify --stock`",
-        Parsed(_release, "release"),
-        lambda release: release >= (3, 6),
-        refused=True,
-    ),
-]
+        parsers.release,
+    )
 
-
-def review(values: Values, terminal: Terminal) -> None:
-    for flag in FLAGS:
-        value = getattr(values, flag.key)
-        if value is None or flag.idle(value):
-            continue
-        if flag.refused:
-            raise UnsupportedError(f"{flag.name} is not supported: {flag.reason}")
-        terminal.notice(f"{flag.name} changes nothing: {flag.reason}")
+    def review_stock_flags(self, terminal: Terminal) -> None:
+        if self.target_version and self.target_version < (3, 6):
+            raise UnsupportedError(f"--targetVersion is not supported: {StockFlags.target_version.help}")
+        for key, option in _Refused.declared.items():
+            if self.changed(key):
+                raise UnsupportedError(f"{self.spelling(key)} is not supported: {option.help}")
+        for key, option in _Noted.declared.items():
+            if self.changed(key):
+                terminal.notice(f"{self.spelling(key)} changes nothing: {option.help}")

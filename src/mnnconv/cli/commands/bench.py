@@ -1,73 +1,57 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import click
-
-from mnnconv.cli import options, reports, units
+from mnnconv.cli import reports, units
+from mnnconv.cli.command import JunitOptions, ModelArgument, html_option, takes
 from mnnconv.cli.junit import Case
-from mnnconv.cli.options import POSITIVE, Values, option
 from mnnconv.cli.terminal import Terminal
 from mnnconv.errors import CheckError
+from mnnconv.pipeline.options.kinds import NewFile
+from mnnconv.pipeline.options.tasks import BenchOptions
 
 if TYPE_CHECKING:
     from mnnconv.benchmark.timing import Benchmark
     from mnnconv.runtime.backend import Timing
 
 
-@options.command(
-    options.model_argument(),
-    *options.section(
-        "Measuring",
-        option("-n --runs", "How many runs to time; by default, a second's worth.", type=POSITIVE, metavar="N"),
-        option("--warmup", "Untimed runs first; 3 by default.", type=click.IntRange(min=0), default=3, metavar="N"),
-        option("--profile", "Also time each op.", is_flag=True),
-    ),
-    *options.engine_options(),
-    *options.input_options(),
-    *options.gate_options(),
-    options.html("with the graph coloured by time"),
-)
-def command(values: Values, terminal: Terminal) -> int:
+class Arguments(ModelArgument, BenchOptions, JunitOptions):
+    html: NewFile[Path | None] = html_option("with the graph coloured by time")
+
+
+@takes(Arguments)
+def command(options: Arguments, terminal: Terminal) -> int:
     """Measure load time, latency and memory, on this machine and in mnnconv's runtime.
 
     \b
       mnnconv bench model.mnn --threads 4 --profile
       mnnconv bench model.mnn --inputShape ids:1,128 --max-latency 20ms
     """
-    from mnnconv.benchmark.timing import benchmark
-    from mnnconv.inspection import require_mnn
-    from mnnconv.verification.check import Gate, Report, size_gates
-
-    path, engine, inputs = require_mnn(values.model), options.engine(values), options.inputs(values)
-    profiled = values.profile or values.html is not None
-    result = benchmark(path, engine, inputs, runs=values.runs, warmup=values.warmup, profiled=profiled)
-    gates = size_gates(path, values.max_size)
-    if values.max_latency:
-        gates += (Gate("latency", result.latency.median, values.max_latency),)
-    report = Report(gates=gates)
-    if values.profile and result.steps:
+    path = options.model
+    result, report = options.measure(path, profiled=options.html is not None)
+    if options.profile and result.steps:
         _show_profile(terminal, result.steps)
-    terminal.facts({"model": str(path), **_facts(result, values)})
+    terminal.facts({"model": str(path), **_facts(result, options)})
     reports.show(terminal, report)
-    if values.html:
+    if options.html:
         from mnnconv.cli import pages
 
-        pages.write(terminal, pages.benchmarked(path, result, report), values.html)
+        pages.write(terminal, pages.benchmarked(path, result, report), options.html)
     checks = {key: value for key, value in reports.document(report).items() if key in ("passed", "gates", "failures")}
     cases = [Case(str(path), "bench", output=f"median {units.duration(result.latency.median)}")]
-    terminal.result({**_document(result, values), **checks}, [*cases, *reports.cases(str(path), report)])
+    terminal.result({**_document(result, options), **checks}, [*cases, *reports.cases(str(path), report)])
     return 0 if report.passed else CheckError.exit_code
 
 
-def _facts(result: Benchmark, values: Values) -> dict[str, str]:
+def _facts(result: Benchmark, options: Arguments) -> dict[str, str]:
     latency = result.latency
     spread = {"fastest": latency.fastest, "p90": latency.p90, "p99": latency.p99}
     tail = ", ".join(f"{name} {units.duration(seconds)}" for name, seconds in spread.items())
     return {
         "inputs": units.shapes(result.input_shapes),
-        "backend": f"{values.backend}, {result.device or units.plural(values.threads, 'thread')}",
+        "backend": f"{options.backend}, {result.device or units.plural(options.threads or 1, 'thread')}",
         "load": units.duration(result.load),
         "first run": units.duration(result.first_run),
         **{f"{state} start": units.duration(seconds) for state, seconds in result.starts.items()},
@@ -98,23 +82,23 @@ def _cost(steps: Sequence[Timing], total: float) -> list[str]:
     return [f"{seconds * 1e3:.3f}", f"{seconds / (total or 1):.1%}", rate]
 
 
-def _document(result: Benchmark, values: Values) -> dict[str, Any]:
+def _document(result: Benchmark, options: Arguments) -> dict[str, Any]:
     latency = result.latency
     times = {"load": result.load, "first_run": result.first_run, "median": latency.median, "min": latency.fastest}
     times |= {"mean": latency.mean, "p90": latency.p90, "p99": latency.p99}
     times |= {f"{state}_start": seconds for state, seconds in result.starts.items()}
     document = {
-        "model": values.model,
-        "backend": values.backend,
+        "model": options.model,
+        "backend": options.backend,
         "device": result.device,
-        "threads": values.threads,
+        "threads": options.threads or 1,
         "inputs": [{"name": name, "shape": shape} for name, shape in result.input_shapes.items()],
         "runs": latency.runs,
         **{f"{name}_ms": seconds * 1e3 for name, seconds in times.items()},
         "runs_per_second": 1 / latency.mean,
         "peak_memory_bytes": result.peak_memory,
     }
-    return document | {"profile": [_step(step) for step in result.steps]} if values.profile else document
+    return document | {"profile": [_step(step) for step in result.steps]} if options.profile else document
 
 
 def _step(step: Timing) -> dict[str, Any]:

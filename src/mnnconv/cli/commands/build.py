@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import click
-
-from mnnconv.cli import options, reports, units
+from mnnconv.cli import reports, units
+from mnnconv.cli.command import JunitOptions, takes
 from mnnconv.cli.junit import Case
-from mnnconv.cli.options import NEW_FILE, PATH, POSITIVE, Values, option
 from mnnconv.cli.terminal import Cell, Styled, Terminal
 from mnnconv.errors import CheckError, UsageError
+from mnnconv.pipeline.options.kinds import File, Flag, Integer, Words
 
 if TYPE_CHECKING:
     from mnnconv.pipeline.build import Result
@@ -24,14 +23,15 @@ _STATUS = {
 }
 
 
-@options.command(
-    click.Argument(["manifest"], type=PATH, metavar="MODELS.toml"),
-    click.Argument(["names"], nargs=-1, metavar="[NAME]..."),
-    option("-j --jobs", "How many models to build at once; by default, one a core.", type=POSITIVE, metavar="N"),
-    option("--force", "Build the models that have not changed, too.", is_flag=True),
-    option("--junit", "Write the checks as JUnit XML.", type=NEW_FILE),
-)
-def command(values: Values, terminal: Terminal) -> int:
+class Arguments(JunitOptions, section="Options"):
+    manifest: File[Path] = File("MODELS.toml", required=True)
+    names: Words = Words("[NAME]...")
+    jobs: Integer[int | None] = Integer("-j --jobs", "How many models to build at once; by default, one a core.")
+    force: Flag = Flag("--force", "Build the models that have not changed, too.")
+
+
+@takes(Arguments)
+def command(options: Arguments, terminal: Terminal) -> int:
     """Convert, quantize and verify the models that a TOML file lists, or those named. It exits 1 if any fails.
 
     \b
@@ -46,13 +46,13 @@ def command(values: Values, terminal: Terminal) -> int:
     from mnnconv.pipeline.build import build
     from mnnconv.runtime.cpu import usable_cores
 
-    jobs = manifest.load(values.manifest)
-    for name in values.names:
+    jobs = manifest.load(options.manifest)
+    for name in options.names:
         if name not in jobs:
-            raise UsageError(f"{values.manifest} has no model {name!r}{suggestion(name, jobs)}")
-    jobs = {name: job for name, job in jobs.items() if name in (values.names or jobs)}
+            raise UsageError(f"{options.manifest} has no model {name!r}{suggestion(name, jobs)}")
+    jobs = {name: job for name, job in jobs.items() if name in (options.names or jobs)}
     finished = {}
-    for result in build(jobs, workers=values.jobs or usable_cores(), force=values.force):
+    for result in build(jobs, workers=options.jobs or usable_cores(), force=options.force):
         finished[result.name] = result
         for notice in result.notices:
             terminal.notice(f"{result.name}: {notice}")

@@ -2,14 +2,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from mnnconv.cli import options, units
-from mnnconv.cli.options import Values
+from mnnconv.cli import units
+from mnnconv.cli.command import CommandOptions, takes
 from mnnconv.cli.terminal import Terminal
 from mnnconv.errors import UsageError
 
 
-@options.command(no_args_is_help=False)
-def command(values: Values, terminal: Terminal) -> None:
+@takes(CommandOptions, no_args_is_help=False)
+def command(options: CommandOptions, terminal: Terminal) -> None:
     """List the CPU's features and the OpenCL devices.
 
     \b

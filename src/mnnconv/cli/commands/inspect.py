@@ -3,14 +3,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import click
-
-from mnnconv.cli import options, reports, units
-from mnnconv.cli.options import Values, option
+from mnnconv.cli import reports, units
+from mnnconv.cli.command import CommandOptions, ModelArgument, html_option, takes
 from mnnconv.cli.terminal import Styled, Terminal
 from mnnconv.errors import UsageError
+from mnnconv.pipeline.options.inputs import ShapedInputOptions
+from mnnconv.pipeline.options.kinds import Flag, NewFile, Text
 
 if TYPE_CHECKING:
     from mnnconv.inspection.placement import Fallback, Placement
@@ -21,21 +22,18 @@ _CAVEAT = "This is read from the op lists of stock MNN 3.6.1, not run on a devic
 _NAMES_SHOWN = 3
 
 
-@options.command(
-    options.model_argument(),
-    *options.section(
-        "What to show",
-        option("--ops", "List every op, with its name and shape.", is_flag=True),
-        option(
-            "--target",
-            "Say which ops stock MNN would send back to the CPU there, and what suits a GPU badly.",
-            type=click.Choice(_TARGETS, case_sensitive=False),
-        ),
-    ),
-    *options.input_options(),
-    options.html("with the graph and a table of its layers"),
-)
-def command(values: Values, terminal: Terminal) -> None:
+class Arguments(ModelArgument, ShapedInputOptions, CommandOptions, section="What to show"):
+    ops: Flag = Flag("--ops", "List every op, with its name and shape.")
+    target: Text[str | None] = Text(
+        "--target",
+        "Say which ops stock MNN would send back to the CPU there, and what suits a GPU badly.",
+        choices=_TARGETS,
+    )
+    html: NewFile[Path | None] = html_option("with the graph and a table of its layers")
+
+
+@takes(Arguments)
+def command(options: Arguments, terminal: Terminal) -> None:
     """Show the inputs, outputs, ops and memory of an .mnn file, and how to load it in stock MNN.
 
     --inputShape settles the shapes and FLOPs of a dynamic model. With --input or --range the model is also run, to
@@ -45,7 +43,7 @@ def command(values: Values, terminal: Terminal) -> None:
       mnnconv inspect model.mnn --ops --inputShape image:1,3,224,224
       mnnconv inspect model.mnn --target opencl --image photo.jpg --mean 127.5 --std 127.5
     """
-    found = _survey(values)
+    found = _survey(options)
     terminal.facts(_facts(found))
     terminal.line()
     document = _document(found)
@@ -53,9 +51,9 @@ def command(values: Values, terminal: Terminal) -> None:
     rows = [[role, t["name"], t["dtype"], units.shape(t["shape"]), t["format"]] for role, t in tensors]
     terminal.table(["", "name", "type", "shape", "layout"], rows)
     terminal.line()
-    (_show_ops if values.ops else _show_op_types)(terminal, found)
+    (_show_ops if options.ops else _show_op_types)(terminal, found)
     for placement in found.placements:
-        _show_placement(terminal, placement, every=values.ops)
+        _show_placement(terminal, placement, every=options.ops)
     if found.placements:
         terminal.line()
         terminal.line(_CAVEAT)
@@ -63,37 +61,37 @@ def command(values: Values, terminal: Terminal) -> None:
         terminal.line()
         terminal.line(Styled(f"{advice.topic}: ", "yellow"), advice.text)
         if advice.layers:
-            terminal.line("  ", _some(advice.layers, every=values.ops))
-    if found.snippet and not values.target:
+            terminal.line("  ", _some(advice.layers, every=options.ops))
+    if found.snippet and not options.target:
         terminal.line()
         terminal.line(Styled("# To run it in stock MNN:", "bright_black"))
         for line in found.snippet.splitlines():
             terminal.line(line)
     if not found.snippet:
         terminal.notice("no usual sizes fit the inputs; with --inputShape, a snippet shows how to run the model")
-    if values.html:
+    if options.html:
         from mnnconv.cli import pages
 
         outcomes = [f"{placement.backend}: {_outcome(placement)}. {_CAVEAT}" for placement in found.placements]
-        pages.write(terminal, pages.inspected(found, _costs(found), outcomes), values.html)
+        pages.write(terminal, pages.inspected(found, _costs(found), outcomes), options.html)
     terminal.result(document)
 
 
-def _survey(values: Values) -> Survey:
+def _survey(options: Arguments) -> Survey:
     from mnnconv import schema
     from mnnconv.inspection import require_mnn
     from mnnconv.inspection.listing import at_shapes
     from mnnconv.inspection.survey import survey
 
-    model, inputs = schema.read(require_mnn(values.model)), options.inputs(values)
-    if values.files or values.ranges:
+    model, inputs = schema.read(require_mnn(options.model)), options.shaped_inputs()
+    if inputs.files or inputs.ranges:
         data = inputs.make(model.graph)
         graph = at_shapes(model.graph, {name: array.shape for name, array in data.items()})
-        return survey(values.model, model, graph, values.target, data, measure=True)
+        return survey(options.model, model, graph, options.target, data, measure=True)
     graph, examples = inputs.narrow(model.graph), None
     with suppress(UsageError):  # if no usual sizes fit, only the snippet is lost
         examples = inputs.make(model.graph)
-    return survey(values.model, model, graph, values.target, examples, measure=False)
+    return survey(options.model, model, graph, options.target, examples, measure=False)
 
 
 def _facts(found: Survey) -> dict[str, str]:

@@ -1,21 +1,25 @@
 from __future__ import annotations
 
+from pathlib import Path
+
 import click
 
 from mnnconv import __version__
-from mnnconv.cli import options
+from mnnconv.cli.command import CommandOptions, takes
 from mnnconv.cli.commands.quantize import quantize
-from mnnconv.cli.options import PATH, Values
 from mnnconv.cli.terminal import Terminal
+from mnnconv.pipeline.options.kinds import File, NewFile
+
+
+class Arguments(CommandOptions):
+    model: File[Path] = File("FLOAT.mnn", required=True)
+    output: NewFile[Path] = NewFile("INT8.mnn", required=True)
+    config: File[Path] = File("CONFIG.json", required=True)
 
 
 @click.version_option(__version__, "-v", "--version", message="mnnconv %(version)s")
-@options.command(
-    click.Argument(["model"], type=PATH, metavar="FLOAT.mnn"),
-    click.Argument(["target"], type=PATH, metavar="INT8.mnn"),
-    click.Argument(["config"], type=PATH, metavar="CONFIG.json"),
-)
-def command(values: Values, terminal: Terminal) -> None:
+@takes(Arguments)
+def command(options: Arguments, terminal: Terminal) -> None:
     """Quantize a model to int8, with the command line and the configuration of stock MNN's quantizer.
 
     \b
@@ -26,6 +30,6 @@ def command(values: Values, terminal: Terminal) -> None:
     from mnnconv.pipeline.job import Job
     from mnnconv.quantize import stock_config
 
-    settings = stock_config.read(values.config)
-    quantize(Job(Recipe(values.model), values.target, quantization=settings), terminal)
+    settings = stock_config.read(options.config)
+    quantize(Job(Recipe(options.model), options.output, quantization=settings), terminal)
     terminal.line("Quantize model done!")  # stock's last line, which scripts look for

@@ -3,16 +3,13 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import click
-
-from mnnconv.cli import options, units
+from mnnconv.cli import units
+from mnnconv.cli.command import JunitOptions, html_option, takes
 from mnnconv.cli.junit import Case
-from mnnconv.cli.options import NAMES, NEW_FILE, PATH, POSITIVE, SHARE, Values, option, section, switch
-from mnnconv.cli.parsing import Parsed
 from mnnconv.cli.terminal import Terminal
 from mnnconv.errors import CheckError, UsageError
-from mnnconv.pipeline import settings
-from mnnconv.quantize.settings import METHODS, Quantization
+from mnnconv.pipeline.options.kinds import File, NewFile
+from mnnconv.pipeline.options.tasks import QuantizeOptions
 
 if TYPE_CHECKING:
     from mnnconv.pipeline.job import Job
@@ -22,76 +19,23 @@ _WORST = 5
 _REASONS = {"skipped": "skipped", "sensitive": "very sensitive", "target": "for the target"}
 
 
-@options.command(
-    click.Argument(["model"], type=PATH),
-    *section(
-        "Files",
-        option("-o --output target", "The file to write; by default <model>_int8.mnn.", type=PATH),
-        option("--data", "A folder of images or samples, or an .npy or .npz file.", type=PATH, required=True),
-        option("--samples", "Use at most N samples, spread over the data.", type=POSITIVE, metavar="N"),
-        option("--validation", "Samples to judge on; by default some of the data are held back.", type=PATH),
-    ),
-    *options.image_options(),
-    *section(
-        "Accuracy",
-        option("--min-agreement", "Keep layers in float until top-1 agrees this often, as in 0.95.", type=SHARE),
-        option("--min-sqnr", "The same for each output's signal-to-noise ratio.", type=Parsed(settings.number, "dB")),
-        option("--skip", "Layers to leave in float: names or patterns, with commas.", type=NAMES, multiple=True),
-    ),
-    *section(
-        "Method",
-        option(
-            "--method",
-            f"How ranges are chosen; {METHODS[0]} by default.",
-            type=click.Choice(METHODS, case_sensitive=False),
-            default=METHODS[0],
-        ),
-        switch("--equalize", "With 0, do not even out the channels' ranges.", default=True),
-        switch("--bias-correction", "With 0, keep the biases.", default=True),
-        switch("--compensate", "With 0, round each weight to the nearest.", default=True),
-        switch("--spare", "With 0, quantize even the few layers that make most of the error.", default=True),
-        option("-t --threads", "How many threads compute; by default one for each core.", type=POSITIVE, metavar="N"),
-    ),
-    *section(
-        "The source model",
-        option("-f --framework", "ONNX, TF, TFLITE, CAFFE or MNN; detected by default.", metavar="NAME"),
-        option("--prototxt", "A Caffe model's network, if it is not beside the weights.", type=PATH),
-        option("--inputName inputs", "Start at these tensors.", aliases=("--input-name",), type=NAMES, multiple=True),
-        options.output_name("End at these tensors."),
-        options.input_shape("Fix an input's shape, as in image:1,224,224,3."),
-    ),
-    *section("Output", option("--junit", "Write the accuracy target as JUnit XML.", type=NEW_FILE)),
-    options.html("with the graph coloured by each layer's noise"),
-    stray="name the output with -o and the samples with --data",
-)
-def command(values: Values, terminal: Terminal) -> int:
+class Arguments(QuantizeOptions, JunitOptions, section="Files"):
+    model: File[Path] = File("MODEL", required=True)
+    output: NewFile[Path | None] = NewFile("-o --output", "The file to write; by default <model>_int8.mnn.")
+    html: NewFile[Path | None] = html_option("with the graph coloured by each layer's noise")
+
+
+@takes(Arguments, stray="name the output with -o and the samples with --data")
+def command(options: Arguments, terminal: Terminal) -> int:
     """Quantize a model to int8, calibrated on your data. It exits 1 if an accuracy target cannot be met.
 
     \b
       mnnconv quantize model.onnx -o int8.mnn --data photos --mean 127.5 --std 127.5
       mnnconv quantize model.mnn -o int8.mnn --data samples.npz --min-agreement 0.95
     """
-    from mnnconv.conversion import Recipe
-    from mnnconv.frontends.selection import Selection
-    from mnnconv.pipeline.job import Job
-
-    ends = options.joined(values.inputs), options.joined(values.outputs)
-    recipe = Recipe(
-        values.model, values.framework, Selection(*ends, options.merged(values.shapes), None, values.prototxt)
-    )
-    source = values.model.absolute()
-    target = values.target or source.parent / f"{source.stem}_int8.mnn"
-    return quantize(Job(recipe, target, quantization=_settings(values)), terminal, values.html)
-
-
-def _settings(values: Values) -> Quantization:
-    chosen = ("data", "samples", "validation", "method", "min_agreement", "min_sqnr", "threads")
-    switches = ("equalize", "bias_correction", "compensate", "spare")
-    return Quantization(
-        images=options.images(values),
-        skip=options.joined(values.skip),
-        **{name: getattr(values, name) for name in (*chosen, *switches)},
-    )
+    source = options.model.absolute()
+    target = options.output or source.parent / f"{source.stem}_int8.mnn"
+    return quantize(options.job(options.model, target), terminal, options.html)
 
 
 def quantize(job: Job, terminal: Terminal, html: Path | None = None) -> int:

@@ -5,11 +5,14 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mnnconv.cli import options, reports, units
-from mnnconv.cli.options import NEW_FILE, PATH, POSITIVE, Values, option
+from mnnconv.cli import reports, units
+from mnnconv.cli.command import CommandOptions, ModelArgument, takes
 from mnnconv.cli.terminal import Terminal
 from mnnconv.errors import UsageError
 from mnnconv.files import read_text
+from mnnconv.pipeline.options.engine import EngineOptions
+from mnnconv.pipeline.options.inputs import ShapedInputOptions
+from mnnconv.pipeline.options.kinds import File, Integer, NewFile
 
 if TYPE_CHECKING:
     import numpy as np
@@ -19,19 +22,16 @@ _LABELLED_TOP = 5
 _JSON_VALUES = 4096
 
 
-@options.command(
-    options.model_argument(),
-    *options.input_options(),
-    *options.engine_options(),
-    *options.section(
-        "Output",
-        option("-o --output", "Save the outputs as an .npz file, or the only one as an .npy file.", type=NEW_FILE),
-        option("--top", "List the N largest values of each output, with their positions.", type=POSITIVE, metavar="N"),
-        option("--labels", "A text file that names the classes, one on each line, for --top.", type=PATH),
-    ),
-    stray="name an input with --input",
-)
-def command(values: Values, terminal: Terminal) -> None:
+class Arguments(ModelArgument, ShapedInputOptions, EngineOptions, CommandOptions, section="Output"):
+    output: NewFile[Path | None] = NewFile(
+        "-o --output", "Save the outputs as an .npz file, or the only one as an .npy file."
+    )
+    top: Integer[int | None] = Integer("--top", "List the N largest values of each output, with their positions.")
+    labels: File[Path | None] = File("--labels", "A text file that names the classes, one on each line, for --top.")
+
+
+@takes(Arguments, stray="name an input with --input")
+def command(options: Arguments, terminal: Terminal) -> None:
     """Run an .mnn file, and show or save its outputs.
 
     \b
@@ -42,14 +42,15 @@ def command(values: Values, terminal: Terminal) -> None:
     from mnnconv.data import arrays
     from mnnconv.inspection import require_mnn
 
-    feeds = options.inputs(values).make(schema.read(require_mnn(values.model)).graph)
-    if feeds and not values.files and not values.ranges:
+    inputs = options.shaped_inputs()
+    feeds = inputs.make(schema.read(require_mnn(options.model)).graph)
+    if feeds and not inputs.files and not inputs.ranges:
         terminal.notice("the inputs are random; --input FILE supplies your own")
-    outputs = options.engine(values).load(values.model).run(feeds)
-    labels = _labels(values.labels, outputs.values()) if values.labels else []
-    top = values.top or (_LABELLED_TOP if labels else None)
-    if values.output:
-        arrays.save(values.output, outputs)
+    outputs = options.engine().load(options.model).run(feeds)
+    labels = _labels(options.labels, outputs.values()) if options.labels else []
+    top = options.top or (_LABELLED_TOP if labels else None)
+    if options.output:
+        arrays.save(options.output, outputs)
     summaries = [_summary(name, array, top, labels) for name, array in outputs.items()]
     rows = [_row(summary, array) for summary, array in zip(summaries, outputs.values(), strict=True)]
     terminal.table(["output", "type", "shape", ">min", ">max", ">mean", "values"], rows)
@@ -57,10 +58,10 @@ def command(values: Values, terminal: Terminal) -> None:
         terminal.line()
         ranks = [[str(item["index"]), _figure(item["value"]), item.get("label", "")] for item in summary["top"]]
         terminal.table([">index", ">" + summary["name"], ""], ranks)
-    if values.output:
-        terminal.line(f"Saved {units.plural(len(outputs), 'output')} as {values.output}")
-    inputs = reports.tensors(feeds)
-    terminal.result({"model": values.model, "inputs": inputs, "outputs": _finite(summaries), "saved": values.output})
+    if options.output:
+        terminal.line(f"Saved {units.plural(len(outputs), 'output')} as {options.output}")
+    fed = reports.tensors(feeds)
+    terminal.result({"model": options.model, "inputs": fed, "outputs": _finite(summaries), "saved": options.output})
 
 
 def _labels(path: Path, outputs: Collection[np.ndarray]) -> list[str]:

@@ -1,7 +1,4 @@
-"""Settings as people write them, on a command line or in a file. Each parser raises `UsageError`.
-
-It imports nothing heavy, as the command line's help needs it.
-"""
+"""Parsers of values as people write them: sizes, durations, shapes and ranges. Each raises `UsageError`."""
 
 from __future__ import annotations
 
@@ -71,6 +68,21 @@ def numbers(text: str) -> tuple[float, ...]:
 
 def share(text: str) -> float:
     return number(text[:-1]) / 100 if text.endswith("%") else number(text)
+
+
+def crop(text: str) -> tuple[float, float]:
+    """The shares of the height and of the width. One number stands for both."""
+    shares = [share(part.strip()) for part in text.split(",")]
+    if len(shares) > 2:
+        raise UsageError(f"{text!r} is not a share, such as 0.875, or one for the height and one for the width")
+    return shares[0], shares[-1]
+
+
+def release(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(int, text.split(".")))
+    except ValueError:
+        raise UsageError(f"{text!r} is not a release of MNN, such as 3.6") from None
 
 
 def names(text: str) -> tuple[str, ...]:

@@ -1,0 +1,162 @@
+"""The Python functions of the commands. Their keywords are the options of `mnnconv.pipeline.options`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar
+
+from mnnconv.errors import CheckError, UsageError
+from mnnconv.files import PathLike
+from mnnconv.inspection import require_mnn
+from mnnconv.pipeline.job import Outcome, run
+from mnnconv.pipeline.options.base import Options
+from mnnconv.pipeline.options.tasks import BenchOptions, ConvertOptions, QuantizeOptions, VerifyOptions
+
+if TYPE_CHECKING:
+    from mnnconv.benchmark.timing import Benchmark
+    from mnnconv.quantize.compression import CompressionReport
+    from mnnconv.quantize.report import Report as QuantizationReport
+    from mnnconv.verification.check import Report
+
+Keywords = ParamSpec("Keywords")
+Result = TypeVar("Result", covariant=True)
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What `convert` wrote. `module_reasons` says why stock MNN needs its Module API for the file, if it does."""
+
+    path: Path
+    framework: str
+    module_reasons: tuple[str, ...]
+    #: In bytes, with the external weights.
+    size: int
+    checks: tuple[Report, ...]
+    compression: CompressionReport | None
+    quantization: QuantizationReport | None
+
+
+class _Writes(Protocol[Keywords, Result]):
+    def __call__(self, source: PathLike, target: PathLike, *_: Keywords.args, **options: Keywords.kwargs) -> Result: ...
+
+
+class _Verifies(Protocol[Keywords]):
+    def __call__(
+        self, model: PathLike, source: PathLike | None = None, *_: Keywords.args, **options: Keywords.kwargs
+    ) -> Report: ...
+
+
+class _Times(Protocol[Keywords]):
+    def __call__(self, model: PathLike, *_: Keywords.args, **options: Keywords.kwargs) -> Benchmark: ...
+
+
+def _with_keywords(group: Any, function: Any) -> Any:
+    """List the options of `group` in the signature of `function`, for `help` and for editors."""
+    signature = inspect.signature(function)
+    *files, _ = signature.parameters.values()
+    keywords = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in group.keywords]
+    function.__signature__ = signature.replace(parameters=[*files, *keywords])
+    return function
+
+
+# Type checkers see each function with the keywords of its group's constructor in place of `**options`.
+def _writes(group: Callable[Keywords, Options]) -> Callable[[Callable[..., Result]], _Writes[Keywords, Result]]:
+    return functools.partial(_with_keywords, group)
+
+
+def _verifies(group: Callable[Keywords, Options]) -> Callable[[Callable[..., Report]], _Verifies[Keywords]]:
+    return functools.partial(_with_keywords, group)
+
+
+def _times(group: Callable[Keywords, Options]) -> Callable[[Callable[..., Benchmark]], _Times[Keywords]]:
+    return functools.partial(_with_keywords, group)
+
+
+@_writes(ConvertOptions)
+def convert(source: PathLike, target: PathLike, **options: Any) -> Conversion:
+    """Convert the model at `source` and write it to `target`. The options are the keys of `models.toml`.
+
+    A check that fails raises `CheckError`. Any failure leaves `target` as it was.
+    """
+    outcome = _passed(run(ConvertOptions(**options).job(Path(source), Path(target))))
+    return Conversion(
+        outcome.target,
+        outcome.product.framework,
+        outcome.product.module_reasons,
+        outcome.size,
+        outcome.reports,
+        outcome.compression,
+        outcome.quantization,
+    )
+
+
+@_writes(QuantizeOptions)
+def quantize_model(source: PathLike, target: PathLike, **options: Any) -> QuantizationReport:
+    """Write the model at `source`, an `.mnn` file or any that `convert` takes, to `target` in int8.
+
+    `data` is a folder of images, which go in as `(pixel - mean) / std`, or `.npy` or `.npz` samples. A missed
+    target raises `CheckError`. Any failure leaves `target` as it was.
+    """
+    report = _passed(run(QuantizeOptions(**options).job(Path(source), Path(target)))).quantization
+    assert report
+    return report
+
+
+@_verifies(VerifyOptions)
+def verify(model: PathLike, source: PathLike | None = None, **options: Any) -> Report:
+    """Compare the `.mnn` file `model` with its `source`, a `reference` or a `testdir`.
+
+    A check that fails raises `CheckError`, whose `report` has the figures.
+    """
+    from mnnconv.verification import check
+
+    if source is not None:
+        if options.get("against") is not None:
+            raise UsageError("against is another name for source; give only one")
+        options["against"] = source
+    wanted = VerifyOptions(**options).check(Path(model))
+    report = check.verify(require_mnn(Path(model)), wanted)
+    _require([report])
+    return report
+
+
+@_times(BenchOptions)
+def bench(model: PathLike, **options: Any) -> Benchmark:
+    """Measure the load time, the latency and the memory of the `.mnn` file `model`, on this machine.
+
+    A size or a latency above its limit raises `CheckError`.
+    """
+    result, gates = BenchOptions(**options).measure(Path(model))
+    _require([gates])
+    return result
+
+
+def _passed(outcome: Outcome) -> Outcome:
+    if outcome.quantization and not outcome.quantization.passed:
+        message = f"the accuracy target cannot be met: {outcome.quantization.failure}"
+        raise CheckError(message, report=outcome.quantization)
+    _require(outcome.reports)
+    return outcome
+
+
+def _require(reports: Sequence[Report]) -> None:
+    for report in reports:
+        if not report.passed:
+            raise CheckError(f"a check failed: {'; '.join(_failures(report))}", report=report)
+
+
+def _failures(report: Report) -> Iterator[str]:
+    for runtime in report.runs:
+        if runtime.failure:
+            yield f"{runtime.runtime}: {runtime.failure}"
+        yield from (f"{y.name!r} in {runtime.runtime}: {y.failure}" for y in runtime.outputs if not y.passed)
+    if report.layers and not report.layers.passed:
+        yield "an inner layer diverges"
+    for gate in report.gates:
+        if not gate.passed:
+            unit = "bytes" if gate.name == "size" else "s"
+            yield f"the {gate.name} is {gate.value:.10g} {unit}, above {gate.limit:.10g}"

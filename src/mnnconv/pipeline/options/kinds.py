@@ -1,0 +1,256 @@
+"""The types of options. Each reads its value from a word of the command line, and from TOML or Python.
+
+A type argument is the type that the code reads: `Integer[int]` with a default, and `Integer[int | None]` without.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, TypeVar
+
+from mnnconv.errors import UsageError
+from mnnconv.files import PathLike
+from mnnconv.pipeline.options import parsers
+from mnnconv.pipeline.options.base import Option, Options
+from mnnconv.pipeline.options.parsers import Dims
+
+T = TypeVar("T")
+Group = TypeVar("Group", bound=Options)
+_Range = float | Sequence[float] | str
+
+_LARGEST = 2**31 - 1
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's scalars and arrays as Python's numbers and lists."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _of_type(value: Any, kind: type, what: str) -> Any:
+    if type(_plain(value)) is not kind:
+        raise UsageError(f"it must be {what}, not {value!r}")
+    return _plain(value)
+
+
+def _path(value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike) or "\0" in os.fspath(value):
+        raise UsageError(f"it must be a path, not {value!r}")
+    return Path(os.path.expanduser(value))  # noqa: PTH111, as Path.expanduser raises for an unknown user
+
+
+def _text(value: Any) -> str:
+    """A number or a list of numbers as it would stand on the command line. None is an open size."""
+    value = _plain(value)
+    items = value if isinstance(value, Sequence) and not isinstance(value, str) else [value]
+    return ",".join("?" if item is None else str(item) for item in items)
+
+
+def _by_name(value: Any) -> Mapping[str, Any]:
+    """A table by input name. A value alone gets the name "", which stands for the only input."""
+    return value if isinstance(value, Mapping) else {"": value}
+
+
+class Switch(Option[bool | None, bool]):
+    """True or false. On the command line it is true alone, and may take a value, as stock's switches do."""
+
+    default = False
+
+    def read(self, value: Any) -> bool:
+        return _of_type(value, bool, "true or false")
+
+
+class Flag(Switch):
+    """A switch that takes no value on the command line, where it gives the opposite of its default."""
+
+
+class Integer(Option[int | None, T]):
+    metavar = "N"
+
+    def __init__(self, flags: str, help: str, *, least: int = 1, most: int = _LARGEST, **details: Any) -> None:
+        super().__init__(flags, help, **details)
+        self.least, self.most = least, most
+
+    def parse(self, text: str) -> int:
+        try:
+            value = int(text)
+        except ValueError:
+            raise UsageError(f"{text!r} is not an integer") from None
+        return self.read(value)
+
+    def read(self, value: Any) -> int:
+        value = _of_type(value, int, "an integer")
+        if value < self.least and self.most == _LARGEST:
+            raise UsageError(f"it must be {self.least} or more, not {value}")
+        if not self.least <= value <= self.most:
+            raise UsageError(f"it must be from {self.least} to {self.most}, not {value}")
+        return value
+
+
+class Text(Option[str | None, T]):
+    """Any text, or one of `choices` in any case."""
+
+    metavar = "TEXT"
+
+    def __init__(self, flags: str, help: str = "", *, choices: Sequence[str] = (), **details: Any) -> None:
+        self.metavar = f"[{'|'.join(choices)}]" if choices else self.metavar
+        super().__init__(flags, help, **details)
+        self.choices = choices
+
+    def parse(self, text: str) -> str:
+        if not self.choices:
+            return text
+        if text.lower() not in self.choices:
+            raise UsageError(f"{text!r} is not one of {', '.join(self.choices)}")
+        return text.lower()
+
+    def read(self, value: Any) -> str:
+        return self.parse(_of_type(value, str, "a string"))
+
+
+class Value(Option[float | str | Sequence[float] | None, T]):
+    """What `parser` makes of the text. In TOML and Python, a number or a list of numbers may stand for the text."""
+
+    def __init__(self, flags: str, help: str, parser: Callable[[str], Any], **details: Any) -> None:
+        super().__init__(flags, help, **details)
+        self.parser = parser
+
+    def parse(self, text: str) -> Any:
+        return self.parser(text)
+
+    def read(self, value: Any) -> Any:
+        return self.parser(_text(value))
+
+
+class File(Option[PathLike | None, T]):
+    """A file or a folder that is read."""
+
+    metavar = "PATH"
+
+    def parse(self, text: str) -> Path:
+        return _path(text)
+
+    def read(self, value: Any) -> Path:
+        return _path(value)
+
+    def relative_to(self, value: Path, folder: Path) -> Path:
+        return folder / value
+
+    def files_read(self, value: Path) -> Sequence[Path]:
+        return [value]
+
+
+class NewFile(File[T]):
+    """A file or a folder that is written."""
+
+    metavar = "FILE"
+
+    def files_read(self, value: Path) -> Sequence[Path]:
+        return ()
+
+    def files_written(self, value: Path) -> Sequence[Path]:
+        return [value]
+
+
+class Names(Option[str | Sequence[str] | None, tuple[str, ...]]):
+    """A list of names, or one text with commas between them."""
+
+    metavar, repeats, default = "NAMES", True, ()
+
+    def parse(self, text: str) -> tuple[str, ...]:
+        return parsers.names(text)
+
+    def read(self, value: Any) -> tuple[str, ...]:
+        if isinstance(value, str):
+            return self.combine([self.parse(value)])
+        names = value if isinstance(value, Sequence) else [value]
+        return self.combine([[_of_type(name, str, "a name") for name in names]])
+
+    def combine(self, values: Sequence[Sequence[str]]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for names in values for name in names))
+
+
+class Words(Names):
+    """Names that are each one word of the command line, and may hold commas."""
+
+    def parse(self, text: str) -> tuple[str, ...]:
+        return (text,)
+
+
+class _ByInput(Option[T, Mapping[str, Any]]):
+    repeats = True
+    default: Any = MappingProxyType({})
+
+    def combine(self, values: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        return {name: item for value in values for name, item in value.items()}
+
+
+class Shapes(_ByInput[Mapping[str, Sequence[int | None] | str] | Sequence[int | None] | str | None]):
+    metavar = "NAME:SIZES"
+
+    def parse(self, text: str) -> dict[str, Dims]:
+        return parsers.shapes(text)
+
+    def read(self, value: Any) -> dict[str, Dims]:
+        if isinstance(value, str):
+            return self.parse(value)
+        return {name: parsers.dims(_text(sizes)) for name, sizes in _by_name(value).items()}
+
+
+class Ranges(_ByInput[Mapping[str, _Range] | _Range | None]):
+    metavar = "[NAME:]LOW,HIGH"
+
+    def parse(self, text: str) -> dict[str, tuple[float, float]]:
+        return dict([parsers.value_range(text)])
+
+    def read(self, value: Any) -> dict[str, tuple[float, float]]:
+        if isinstance(value, str):
+            return self.parse(value)
+        return {name: parsers.value_range(_text(bounds))[1] for name, bounds in _by_name(value).items()}
+
+
+_NamedFiles = tuple[tuple[str, Path], ...]
+
+
+class InputFiles(Option[Mapping[str, PathLike] | PathLike | None, _NamedFiles]):
+    """Files, each with the name of its input."""
+
+    metavar, repeats, default = "[NAME=]FILE", True, ()
+
+    def parse(self, text: str) -> tuple[str, Path]:
+        return parsers.input_file(text)
+
+    def read(self, value: Any) -> _NamedFiles:
+        return tuple((name, _path(path)) for name, path in _by_name(value).items())
+
+    def combine(self, values: Sequence[tuple[str, Path]]) -> _NamedFiles:
+        return tuple(values)
+
+    def relative_to(self, value: _NamedFiles, folder: Path) -> _NamedFiles:
+        return tuple((name, folder / path) for name, path in value)
+
+    def files_read(self, value: _NamedFiles) -> Sequence[Path]:
+        return [path for _, path in value]
+
+
+class Table(Option[Mapping[str, Any] | bool | None, Group | None]):
+    """A group of options under one key, which has no flag. `false` stands for no table, to override a default."""
+
+    def __init__(self, group: type[Group], help: str) -> None:
+        super().__init__("", help)
+        self.group = group
+
+    def read(self, value: Any) -> Group | None:
+        if value is False:
+            return None
+        if not isinstance(value, Mapping):
+            raise UsageError(f"it must be a table, not {value!r}")
+        return self.group.of(self.group.read_table(value))
+
+    def relative_to(self, value: Group | None, folder: Path) -> Group | None:
+        return value and value.relative_to(folder)
+
+    def files_read(self, value: Group | None) -> Sequence[Path]:
+        return [path for _, path in value.files_read()] if value else ()

@@ -1,0 +1,142 @@
+"""All the options of converting, quantizing, verifying and timing a model, and the work that they ask for."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mnnconv.errors import UsageError
+from mnnconv.pipeline.options.checks import CheckOptions, ComparisonOptions, GateOptions
+from mnnconv.pipeline.options.compression import CompressionOptions
+from mnnconv.pipeline.options.engine import EngineOptions
+from mnnconv.pipeline.options.inputs import InputOptions, ShapedInputOptions
+from mnnconv.pipeline.options.kinds import File, Flag, Integer, Names, NewFile, Table
+from mnnconv.pipeline.options.model import ModelOptions, SourceOptions
+from mnnconv.pipeline.options.quantization import QuantizationOptions
+
+if TYPE_CHECKING:
+    from mnnconv.benchmark.timing import Benchmark
+    from mnnconv.pipeline.job import Job
+    from mnnconv.verification.check import Check, Report
+
+
+class ConvertOptions(ModelOptions, CompressionOptions, CheckOptions, InputOptions, section="Checks"):
+    verify: Flag = Flag("--verify", "Compare with the source, and write nothing unless every check passes.")
+    quantize: Table[QuantizationOptions] = Table(QuantizationOptions, "Make the model int8.")
+
+    def job(self, source: Path, target: Path) -> Job:
+        from mnnconv.pipeline.job import Job
+
+        quantization = self.quantize.quantization() if self.quantize else None
+        return Job(self.recipe(source), target, self.checks(source), self.compression(), quantization)
+
+    def checks(self, source: Path) -> list[Check]:
+        """A `reference` stands in for the source. A `testdir` is a check of its own."""
+        from mnnconv.verification.oracle import Source
+
+        self._check_usage()
+        limits = self.limits(self.model_inputs())
+        checks = []
+        if self.reference:
+            checks.append(replace(limits, reference=self.reference))
+        elif self.verify:
+            checks.append(replace(limits, source=Source(source, self.framework, self.prototxt)))
+        if self.testdir:
+            rest = replace(limits, max_bytes=None, max_seconds=None, save_reference=None) if checks else limits
+            checks.append(replace(rest, testdir=self.testdir))
+        if not checks and (self.max_size or self.max_latency):
+            checks.append(limits)
+        return checks
+
+    def _check_usage(self) -> None:
+        """An option that shapes a check must not suggest that one was made."""
+        verify = self.spelling("verify")
+        if self.save_reference and not self.verify:
+            raise UsageError(f"{self.spelling('save_reference')} needs {verify}")
+        if not (self.verify or self.reference or self.testdir):
+            for name in self.changed(*ComparisonOptions.declared):
+                raise UsageError(f"{name} needs {verify}, {self.spelling('reference')} or {self.spelling('testdir')}")
+        if not (self.verify or self.max_latency):
+            for name in self.changed("input", "image", "range"):
+                raise UsageError(f"{name} gives the values for {verify}, and does not name the model or change it")
+
+
+class QuantizeOptions(QuantizationOptions, ModelOptions, CompressionOptions):
+    def job(self, source: Path, target: Path) -> Job:
+        from mnnconv.pipeline.job import Job
+
+        return Job(self.recipe(source), target, (), self.compression(), self.quantization())
+
+
+class VerifyOptions(SourceOptions, CheckOptions, ShapedInputOptions, section="Finding the cause"):
+    against: File[Path | None] = File(
+        "-a --against", "The source model, which its own framework runs.", metavar="SOURCE", section="Files"
+    )
+    output_name: Names = Names(
+        "--outputName", "Compare these outputs only, separated by commas.", aliases="--output-name", section="Checks"
+    )
+    layers: Flag = Flag("--layers", "Compare the inner tensors too, and name the first layer that diverges.")
+    reproducer: NewFile[Path | None] = NewFile(
+        "--reproducer", "Write that layer as a tiny model with its inputs.", metavar="FOLDER"
+    )
+    random_weights: Flag = Flag("--random-weights", "Give the reproducer random weights in place of the model's.")
+
+    outputs: Names = output_name.synonym()
+
+    def check(self, model: Path) -> Check:
+        from mnnconv.data.reference import is_reference
+        from mnnconv.verification.layers.reproducer import Request
+        from mnnconv.verification.oracle import Source
+
+        against, reference = self.against, self.reference
+        if against and not reference and is_reference(against):
+            against, reference = None, against
+        self._check_usage(model, against)
+        return replace(
+            self.limits(self.shaped_inputs()),
+            source=Source(against, self.framework, self.prototxt, self.output_name) if against else None,
+            reference=reference,
+            testdir=self.testdir,
+            layers=self.layers or self.reproducer is not None,
+            reproducer=Request(self.reproducer, self.random_weights) if self.reproducer else None,
+        )
+
+    def _check_usage(self, model: Path, source: Path | None) -> None:
+        against, reference, testdir = map(self.spelling, ("against", "reference", "testdir"))
+        chosen = self.changed("against", "reference", "testdir")
+        if len(chosen) > 1:
+            raise UsageError(f"give only one of {' and '.join(chosen)}")
+        if not chosen and (self.changed(*ComparisonOptions.declared) or not self.changed(*GateOptions.declared)):
+            raise UsageError(f"say what to compare with: {against} SOURCE, {reference} FILE or {testdir} FOLDER")
+        if not source:
+            unused = self.changed("framework", "prototxt", "output_name", "save_reference", "layers", "reproducer")
+            if chosen:  # a stored reference brings its own inputs
+                unused += self.changed("input", "image", "range", "input_shape", "seed")
+            if unused:
+                raise UsageError(f"{unused[0]} applies only with {against} SOURCE")
+        reproducer = self.spelling("reproducer")
+        if self.random_weights and not self.reproducer:
+            raise UsageError(f"{self.spelling('random_weights')} applies only with {reproducer} FOLDER")
+        for path in filter(None, (model, source)):
+            if self.reproducer and path.stem == "reproducer" and path.resolve().parent == self.reproducer.resolve():
+                raise UsageError(f"{reproducer} would replace {path}, which is also read; choose another folder")
+
+
+class BenchOptions(EngineOptions, ShapedInputOptions, GateOptions, section="Measuring"):
+    runs: Integer[int | None] = Integer("-n --runs", "How many runs to time; by default, a second's worth.")
+    warmup: Integer[int] = Integer("--warmup", "Untimed runs first; 3 by default.", least=0, default=3)
+    profile: Flag = Flag("--profile", "Also time each op.")
+
+    def measure(self, model: Path, *, profiled: bool = False) -> tuple[Benchmark, Report]:
+        """The figures, and the gates that they are held to. `profiled` times each op even without `profile`."""
+        from mnnconv.benchmark.timing import benchmark
+        from mnnconv.inspection import require_mnn
+        from mnnconv.verification.check import Gate, Report, size_gates
+
+        path, engine, inputs = require_mnn(model), self.engine(), self.shaped_inputs()
+        result = benchmark(path, engine, inputs, runs=self.runs, warmup=self.warmup, profiled=profiled or self.profile)
+        gates = size_gates(path, self.max_size)
+        if self.max_latency:
+            gates += (Gate("latency", result.latency.median, self.max_latency),)
+        return result, Report(gates=gates)

@@ -35,9 +35,17 @@ def show(terminal: Terminal, report: Report) -> None:
 
 
 def _show_outputs(terminal: Terminal, report: Report) -> None:
-    several = len(report.runs) > 1
-    rows = [[*[run.runtime] * several, *_row(output)] for run in report.runs for output in run.outputs]
-    terminal.table([*["runtime"] * several, "output", "shape", ">MSE", ">max error", ">rel L2", ">cosine", ""], rows)
+    header = ["output", "shape", ">MSE", ">max error", ">rel L2", ">cosine", ""]
+    rows = [_row(output) for run in report.runs for output in run.outputs]
+    parts = [output.part for run in report.runs for output in run.outputs]
+    if any(parts):
+        header.append("worst part")
+        rows = [[*row, part] for row, part in zip(rows, parts, strict=True)]
+    if len(report.runs) > 1:
+        runtimes = [run.runtime for run in report.runs for _ in run.outputs]
+        header.insert(0, "runtime")
+        rows = [[runtime, *row] for runtime, row in zip(runtimes, rows, strict=True)]
+    terminal.table(header, rows)
 
 
 def _row(output: Comparison) -> list[Cell]:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from mnnconv.ir.types import show
+from mnnconv.metrics.meter import ErrorMeter, PartError
+from mnnconv.metrics.parts import Partition
 
 FLOAT_REL_L2 = 1e-3
 # Two correct int8 engines round differently, and a step of 1/255 spreads through the layers after it.
 QUANTIZED_REL_L2 = 5e-2
-_SMALLEST_PEAK = 1e-4
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,10 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`failure` is empty if the output passes. The figures are None where they cannot be computed."""
+    """`failure` is empty if the output passes. The figures are None where they cannot be computed.
+
+    `rel_l2` is that of the worst `part`, which is empty for the whole output. The other figures are of the whole.
+    """
 
     name: str
     shape: tuple[int, ...] | None = None
@@ -35,13 +40,21 @@ class Comparison:
     rel_l2: float | None = None
     cosine: float | None = None
     failure: str = ""
+    part: str = ""
 
     @property
     def passed(self) -> bool:
         return not self.failure
 
 
-def compare(name: str, actual: np.ndarray | None, expected: np.ndarray | None, tolerance: Tolerance) -> Comparison:
+def compare(
+    name: str,
+    actual: np.ndarray | None,
+    expected: np.ndarray | None,
+    tolerance: Tolerance,
+    partition: Partition | None = None,
+    quantized: bool = False,
+) -> Comparison:
     """A NaN always fails. An infinity passes where the expected value is the same one, as in a mask."""
     if actual is None:
         return Comparison(name, failure="the output is missing from the model")
@@ -49,10 +62,19 @@ def compare(name: str, actual: np.ndarray | None, expected: np.ndarray | None, t
         return Comparison(name, actual.shape, failure="the output is missing from the source")
     if failure := _incomparable(actual, expected):
         return Comparison(name, actual.shape, failure=failure)
-    finite = np.isfinite(expected)
-    wanted = expected[finite].astype(np.float64)
-    result = _measure(name, actual[finite].astype(np.float64), wanted)
-    return replace(result, shape=actual.shape, failure=_excess(result, np.abs(wanted).max(initial=0), tolerance))
+    meter = ErrorMeter(quantized)
+    meter.add(actual, expected, partition)
+    worst, mse = meter.worst(), meter.whole.rms_error**2
+    return Comparison(
+        name,
+        actual.shape,
+        mse=mse,
+        max_error=float(meter.whole.max_error),
+        rel_l2=worst.rel_l2,
+        cosine=_cosine(actual, expected),
+        failure="; ".join(_excesses(meter.errors(), mse, tolerance)),
+        part=worst.part,
+    )
 
 
 def _incomparable(actual: np.ndarray, expected: np.ndarray) -> str:
@@ -68,23 +90,24 @@ def _incomparable(actual: np.ndarray, expected: np.ndarray) -> str:
     return ""
 
 
-def _measure(name: str, actual: np.ndarray, expected: np.ndarray) -> Comparison:
-    """Against all zeros no error is relative to anything, so the root mean square stands in."""
-    error = actual - expected
-    mse = float(error @ error) / max(error.size, 1)
+def _cosine(actual: np.ndarray, expected: np.ndarray) -> float:
+    finite = np.isfinite(expected)
+    actual, expected = actual[finite].astype(float), expected[finite].astype(float)
     norm, actual_norm = math.sqrt(expected @ expected), math.sqrt(actual @ actual)
-    rel_l2 = math.sqrt(error @ error) / norm if norm else math.sqrt(mse)
-    cosine = float(actual @ expected) / (norm * actual_norm) if norm and actual_norm else float(norm == actual_norm)
-    return Comparison(name, None, mse, float(np.abs(error).max(initial=0)), rel_l2, min(cosine, 1.0))
+    if not (norm and actual_norm):
+        return float(norm == actual_norm)
+    return min(float(actual @ expected) / (norm * actual_norm), 1.0)
 
 
-def _excess(result: Comparison, largest: float, tolerance: Tolerance) -> str:
-    peak = (result.max_error or 0) / max(largest, _SMALLEST_PEAK)
+def _excesses(errors: Sequence[PartError], mse: float, tolerance: Tolerance) -> Iterator[str]:
+    by_norm = max(errors, key=lambda error: error.rel_l2)
+    by_peak = max(errors, key=lambda error: error.peak_error)
     gates = [
-        ("relative L2", result.rel_l2 or 0, tolerance.rel_l2),
-        ("MSE", result.mse or 0, tolerance.mse),
-        ("largest error over largest value", peak, tolerance.peak),
+        ("relative L2", by_norm.rel_l2, tolerance.rel_l2, by_norm.part),
+        ("MSE", mse, tolerance.mse, ""),
+        ("largest error over largest value", by_peak.peak_error, tolerance.peak, by_peak.part),
     ]
-    return "; ".join(
-        f"{what} {value:.2e} is above {limit:g}" for what, value, limit in gates if limit is not None and value > limit
-    )
+    for measure, value, limit, part in gates:
+        if limit is not None and value > limit:
+            where = f" in its part {part}" if part else ""
+            yield f"{measure} {value:.2e} is above {limit:g}{where}"

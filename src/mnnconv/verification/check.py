@@ -21,6 +21,7 @@ from mnnconv.inspection import stored_size
 from mnnconv.ir.types import Type, show
 from mnnconv.metrics import comparison
 from mnnconv.metrics.comparison import Comparison, Tolerance
+from mnnconv.metrics.parts import OutputParts, Partition
 from mnnconv.runtime.session import Session
 from mnnconv.stock.client import Stock, StockError
 from mnnconv.verification import hints, oracle
@@ -105,6 +106,20 @@ class Report:
         return max((c.rel_l2 for run in self.runs for c in run.outputs if c.rel_l2 is not None), default=None)
 
 
+@dataclass(frozen=True)
+class _Expected:
+    reference: Reference
+    tolerance: Tolerance
+    partitions: Mapping[str, Partition]
+
+    def compare(self, results: Arrays) -> tuple[Comparison, ...]:
+        return tuple(self._compare(name, results.get(name)) for name in self.reference.outputs)
+
+    def _compare(self, name: str, actual: np.ndarray | None) -> Comparison:
+        expected, partition = self.reference.expected(name, actual), self.partitions.get(name)
+        return comparison.compare(name, actual, expected, self.tolerance, partition, self.reference.quantized)
+
+
 def verify(path: Path, check: Check) -> Report:
     """A failed check is in the report; an exception means that the check could not be made."""
     gates = size_gates(path, check.max_bytes)
@@ -118,10 +133,13 @@ def verify(path: Path, check: Check) -> Report:
     report = Report(input_shapes={name: array.shape for name, array in feeds.items()})
     if reference:
         tolerance = _tolerance(check, reference)
-        runs = [Run("mnnconv", _compared(session.run(_fitting(session, feeds)), reference, tolerance))]
-        runs += _stock_runs(path, model, feeds, reference, tolerance) if check.stock else []
+        results = session.run(_fitting(session, feeds))
+        partitions = OutputParts(model.graph).at([feeds[x.name].shape for x in model.graph.inputs])
+        expected = _Expected(reference, tolerance, partitions)
+        runs = [Run("mnnconv", expected.compare(results))]
+        runs += _stock_runs(path, model, feeds, expected) if check.stock else []
         report = replace(report, origin=reference.origin, tolerance=tolerance, runs=tuple(runs))
-        report = replace(report, hints=tuple(_hints(session, feeds, reference, tolerance, runs[0])))
+        report = replace(report, hints=tuple(_hints(session, feeds, expected, runs[0])))
         if check.layers and check.source:
             original = oracle.Original.of(model, check.source, reference.inputs)
             report = replace(report, layers=_layers(path, original, feeds, report, check))
@@ -165,17 +183,10 @@ def _tolerance(check: Check, reference: Reference) -> Tolerance:
     return Tolerance(default if check.max_rel_l2 is None else check.max_rel_l2, check.max_mse)
 
 
-def _compared(results: Arrays, reference: Reference, tolerance: Tolerance) -> tuple[Comparison, ...]:
-    return tuple(
-        comparison.compare(name, results.get(name), reference.expected(name, results.get(name)), tolerance)
-        for name in reference.outputs
-    )
-
-
-def _hints(session: Session, feeds: Arrays, reference: Reference, tolerance: Tolerance, run: Run) -> Iterator[str]:
+def _hints(session: Session, feeds: Arrays, expected: _Expected, run: Run) -> Iterator[str]:
     def passes(changed: Arrays) -> bool:
         with suppress(UsageError):
-            return all(output.passed for output in _compared(session.run(changed), reference, tolerance))
+            return all(output.passed for output in expected.compare(session.run(changed)))
         return False
 
     yield from hints.reshaped(feeds)
@@ -183,7 +194,7 @@ def _hints(session: Session, feeds: Arrays, reference: Reference, tolerance: Tol
     if wrong:
         results = session.run(feeds)
         for name in wrong:
-            yield from hints.misplaced(name, results.get(name), reference.outputs[name])
+            yield from hints.misplaced(name, results.get(name), expected.reference.outputs[name])
         yield from hints.cures(feeds, passes)
 
 
@@ -208,14 +219,12 @@ def _layers(path: Path, original: oracle.Original, feeds: Arrays, report: Report
     return found
 
 
-def _stock_runs(
-    path: Path, model: schema.Model, feeds: Arrays, reference: Reference, tolerance: Tolerance
-) -> Iterator[Run]:
+def _stock_runs(path: Path, model: schema.Model, feeds: Arrays, expected: _Expected) -> Iterator[Run]:
     """Through each API that can run the file, as an app may use either."""
     log.info("Running the model in stock MNN")
     with Stock() as stock:
         for api in _APIS[: 1 if model.module_reasons else 2]:
             try:
-                yield Run(f"stock {api}", _compared(stock.run(path, feeds, api=api), reference, tolerance))
+                yield Run(f"stock {api}", expected.compare(stock.run(path, feeds, api=api)))
             except StockError as error:
                 yield Run(f"stock {api}", failure=str(error))

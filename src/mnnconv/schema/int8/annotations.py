@@ -13,7 +13,9 @@ import numpy as np
 
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import to_blob
-from mnnconv.schema.int8.op_selection import ENTER, LEAVE, RESULT
+from mnnconv.schema.int8.grid import Grid
+from mnnconv.schema.int8.layers import describe
+from mnnconv.schema.int8.markers import ENTER, LEAVE, RESULT
 
 _COMPUTING = frozenset({"Convolution", "ConvolutionDepthwise", "BinaryOp"})
 # Ops that lend no annotation, and stay in float unless every tensor that they touch has one.
@@ -62,6 +64,11 @@ class _Annotator:
             while op.type not in (ENTER, *_COMPUTING):
                 self.infos[op.inputIndexes[0]] = info
                 op = self.makers[op.inputIndexes[0]]
+            if isinstance(op.main, t.Convolution2D):
+                before, after = Grid.read(self.infos[op.inputIndexes[0]]), Grid.read(info)
+                assert before
+                assert after
+                describe(op.main, before, after)
         elif op.type not in (LEAVE, "Shape", *_COMPUTING) and op.inputIndexes and op.inputIndexes[0] in self.infos:
             infos = [self.infos[index] for index in op.inputIndexes if index in self.infos]
             widest = t.TensorQuantInfo(**vars(infos[0]))

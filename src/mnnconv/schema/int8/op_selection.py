@@ -7,23 +7,17 @@ written as float arithmetic, because an annotation rounds a tensor only for the 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import numpy as np
-
-from mnnconv.ir import F32, I8, Const, Graph, Node, Value, build, constant, named, ops, replay
+from mnnconv.ir import F32, Const, Graph, Node, Value, named, ops, replay
 from mnnconv.schema import tables as t
 from mnnconv.schema.int8.grid import Grid
+from mnnconv.schema.int8.layers import int8_layer
+from mnnconv.schema.int8.markers import ENTER, LEAVE, RESULT, marked
 from mnnconv.schema.rules import ANY, Native, is_number
-from mnnconv.schema.weights import Int8Weights
-
-#: A float tensor enters an island; the result of an int8 op gets its grid; an int8 tensor is read as floats.
-ENTER, RESULT, LEAVE = "Enter", "Result", "Leave"
 
 REARRANGING = (ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Transpose)
 _ARITHMETIC = (ops.Binary("add"), ops.Binary("sub"), ops.Binary("mul"))
-# Stock's depthwise kernel puts this in place of any smaller scale, and adds the bias in int32.
-_LEAST_DEPTHWISE_SCALE, _MAX_DEPTHWISE_BIAS = 1.001e-6, 2.0**30
 
 
 @dataclass(frozen=True)
@@ -34,10 +28,11 @@ class _Held:
     grid: Grid
 
 
-def islands(graph: Graph, weight_copies: int) -> Graph:
+def islands(graph: Graph, weight_copies: int, *, zero_points: bool = True) -> Graph:
+    """Without `zero_points`, layers whose weights have one stay in float."""
     if not any(isinstance(node.op, ops.Quantize) for node in graph.nodes):
         return graph
-    chooser = _Chooser(graph, weight_copies)
+    chooser = _Chooser(graph, weight_copies, zero_points)
     for node in graph.nodes:
         with named(node.name):
             chooser.visit(node)
@@ -47,9 +42,10 @@ def islands(graph: Graph, weight_copies: int) -> Graph:
 class _Chooser:
     """Each value gets a plain form and, if it can, one inside an island. Only the forms that are read get written."""
 
-    def __init__(self, graph: Graph, weight_copies: int) -> None:
+    def __init__(self, graph: Graph, weight_copies: int, zero_points: bool) -> None:
         self.uses = graph.use_counts()
         self.weight_copies = weight_copies
+        self.zero_points = zero_points
         self.plain: dict[Value, Value] = {}
         self.held: dict[Value, _Held] = {}
         #: The floats that a Quantize gives when it is undone, where they need no arithmetic.
@@ -73,7 +69,7 @@ class _Chooser:
         if x in self.held and self.held[x].grid == grid:
             inside, self.rounded[q] = self.held[x].value, self.plain.get(x, x)
         elif computed := self._computed(x, grid):
-            inside, self.rounded[q] = computed, _marker(LEAVE, computed, grid)
+            inside, self.rounded[q] = computed, marked(LEAVE, computed, grid)
         else:
             inside = self._entered(x, grid)
         self.held[q] = _Held(inside, grid)
@@ -86,7 +82,7 @@ class _Chooser:
             if q in self.rounded:
                 self.plain[y] = self.rounded[q]
         else:
-            self.held[y] = _Held(_marker(ENTER, self.plain.get(y, y), grid), grid)
+            self.held[y] = _Held(marked(ENTER, self.plain.get(y, y), grid), grid)
 
     def _move(self, node: Node, y: Value) -> None:
         count = len(node.inputs) if isinstance(node.op, ops.Concat) else 1
@@ -101,7 +97,7 @@ class _Chooser:
     def _entered(self, x: Value, grid: Grid) -> Value:
         """Entering early moves bytes in place of floats, and lets a graph's input carry the annotation itself."""
         source, steps = self._before(x, REARRANGING)
-        return self._again(steps, _marker(ENTER, self.plain.get(source, source), grid))
+        return self._again(steps, marked(ENTER, self.plain.get(source, source), grid))
 
     def _before(self, x: Value, kinds: tuple[type, ...]) -> tuple[Value, list[Node]]:
         """The tensor from which ops of these kinds, with no other reader, lead to `x`; and those ops in order."""
@@ -145,30 +141,13 @@ class _Chooser:
         result = y.op(self.held[a].value, self.held[b].value)
         if grid.low == grid.zero:
             result = Native("ReLU", t.Relu(), (y.type,), ANY)(result)
-        return _marker(RESULT, result, grid)
+        return marked(RESULT, result, grid)
 
     def _layer(self, op: ops.Conv | ops.Dense, grid: Grid, x: Value, w: Value, bias: Value) -> Value | None:
         if not bias.fixed or not w.fixed or self.uses[w] > self.weight_copies or w.rank > 4:
             return None
-        weights, offsets, held = Int8Weights.of(w, w.dim(0)), np.asarray(constant(bias)), self.held[x]
-        groups = op.groups if isinstance(op, ops.Conv) else 1
-        depthwise = groups > 1 and w.dim(1) == 1
-        if weights is None or (depthwise and weights.zero.any()):  # that kernel ignores a zero point
-            return None
-        if depthwise:
-            weights, groups = _safe_for_depthwise(weights, offsets, held.grid, grid), 1
-        # The range does the clipping. The flags say the same to a backend that computes in float.
-        act = op.act if op.act == ops.RELU6 else ops.RELU
-        op = replace(op, act=act if grid.low == grid.zero else None)
-        if groups == 1:
-            return _marker(RESULT, op(held.value, weights.value(w.type.sizes), offsets), grid)
-        assert isinstance(op, ops.Conv)
-        return _by_groups(op, grid, held.value, weights, w.type.sizes, offsets)
-
-
-def _marker(kind: str, x: Value, grid: Grid) -> Value:
-    with named(""):
-        return Native(kind, grid.table(), (x.type,), ANY)(x)
+        held = self.held[x]
+        return int8_layer(op, held.value, w, bias, held.grid, grid, zero_points=self.zero_points)
 
 
 def moves(node: Node) -> bool:
@@ -182,22 +161,3 @@ def moves(node: Node) -> bool:
         case ops.Slice(steps=steps):
             return min(steps) > 0
     return isinstance(node.op, (*REARRANGING, ops.Concat))
-
-
-def _by_groups(
-    op: ops.Conv, grid: Grid, x: Value, weights: Int8Weights, shape: tuple[int, ...], bias: np.ndarray
-) -> Value:
-    """Stock's int8 kernel knows no groups."""
-    arrays = (np.split(array, op.groups) for array in (weights.integers, weights.scale, weights.zero, bias))
-    results = []
-    for part, integers, scale, zero, offsets in zip(build.split(x, 1, [shape[1]] * op.groups), *arrays, strict=True):
-        w = Int8Weights(integers, scale, zero).value((len(scale), *shape[1:]))
-        results.append(_marker(RESULT, replace(op, groups=1)(part, w, offsets), grid))
-    return build.concat(results, 1)
-
-
-def _safe_for_depthwise(weights: Int8Weights, bias: np.ndarray, before: Grid, after: Grid) -> Int8Weights:
-    """Coarser steps for the channels whose weights are so small that the kernel would mistake or overflow them."""
-    reach = (np.abs(bias) + abs(after.zero) * after.scale) / before.scale
-    scale = np.maximum(weights.scale, np.maximum(reach / _MAX_DEPTHWISE_BIAS, _LEAST_DEPTHWISE_SCALE))
-    return Int8Weights(np.rint(weights.integers * (weights.scale / scale)[:, None]).astype(I8), scale, weights.zero)

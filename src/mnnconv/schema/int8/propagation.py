@@ -6,11 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from mnnconv.ir import F32, Const, Type, Value, ops
+import numpy as np
+
+from mnnconv.ir import F32, Const, Type, Value, constant, ops
 from mnnconv.schema import packing
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import sized
+from mnnconv.schema.int8.accumulator import bias_as_read
 from mnnconv.schema.int8.grid import Grid
+from mnnconv.schema.int8.layers import without_padding
 from mnnconv.schema.int8.op_selection import REARRANGING
 from mnnconv.schema.rules import Site, is_number
 from mnnconv.schema.weights import Int8Weights, load_integers
@@ -62,9 +66,10 @@ class Annotations:
         if op.type == "ReLU" and before.low >= before.zero:
             return given[0]
         if op.type in _MOVING:
-            return raising(site, *given, *inputs[len(given) :])
+            moved = raising(site, *given, *inputs[len(given) :])
+            return (without_padding(moved) or moved) if op.type == "StridedSlice" else moved
         if op.type in _CONVOLUTIONS:
-            return rounded_layer(raising(site, given[0], *_parameters(site)), before, after)
+            return rounded_layer(raising(site, given[0], *_int8_parameters(site, before, after)), before, after)
         given = [_direct(x, self.grids[index]) for x, index in zip(given, op.inputIndexes, strict=False)]
         result = raising(site, *given, *inputs[len(given) :])
         if op.type == "Interp" and before.whole != after.whole:  # it keeps the integers, whatever they then mean
@@ -146,3 +151,12 @@ def _parameters(site: Site) -> tuple[Value, Value]:
     common = table.common or t.Convolution2DCommon()
     weights = load_integers(table, common.outputCount, (common.kernelY, common.kernelX))
     return weights, Const(sized(table.bias, common.outputCount))
+
+
+def _int8_parameters(site: Site, before: Grid, after: Grid) -> tuple[Value, Value]:
+    """A depthwise layer without `symmetricQuan` is from mnnconv 0.1.0, which wrote the bias as it is."""
+    w, bias = _parameters(site)
+    shifted = site.op.type == "ConvolutionDepthwise" and site.table(t.Convolution2D).symmetricQuan
+    if shifted and (weights := Int8Weights.of(w, w.dim(0))):
+        return w, Const(bias_as_read(np.asarray(constant(bias)), weights.scale, before, after))
+    return w, bias

@@ -1,0 +1,129 @@
+"""Convolutions and dense layers, in the form that stock's int8 kernels compute rightly on every core."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from mnnconv.ir import F32, Const, Value, build, constant, named, ops
+from mnnconv.schema import tables as t
+from mnnconv.schema.int8 import accumulator
+from mnnconv.schema.int8.grid import Grid
+from mnnconv.schema.int8.markers import RESULT, marked
+from mnnconv.schema.weights import Int8Weights
+
+# The i8mm kernel takes output channels in blocks of 8 and positions in pairs. From MNN 3.2.0 at the latest it stores
+# the wrong register where a last position without a partner meets a last block of at most 4 channels.
+_BLOCK = 8
+
+
+def int8_layer(
+    op: ops.Conv | ops.Dense, x: Value, w: Value, bias: Value, before: Grid, after: Grid, *, zero_points: bool
+) -> Value | None:
+    """The layer from `x` on the grid `before` to a result on `after`, or None if it must be computed in float.
+
+    `zero_points` says whether the target's kernel takes weights that have one. The depthwise kernel never does.
+    """
+    groups = op.groups if isinstance(op, ops.Conv) else 1
+    depthwise = groups > 1 and w.dim(1) == 1
+    weights, offsets = Int8Weights.of(w, w.dim(0)), np.asarray(constant(bias))
+    if weights is None or (weights.zero.any() and (depthwise or not zero_points)):
+        return None
+    if (weights := accumulator.fitted(weights, offsets, before, after)) is None:
+        return None
+    # The range does the clipping. The flags say the same to a backend that computes in float.
+    act = op.act if op.act == ops.RELU6 else ops.RELU
+    op = replace(op, act=act if after.low == after.zero else None)
+    shape = w.type.sizes
+    if isinstance(op, ops.Dense):
+        return _dense(op, x, weights, offsets, after)
+    if depthwise:
+        offsets = accumulator.bias_to_write(offsets, weights.scale, before, after)
+        return marked(RESULT, op(x, weights.value(shape), offsets), after)
+    # The kernel knows no groups.
+    parts = build.split(x, 1, [shape[1]] * groups) if groups > 1 else [x]
+    results = []
+    for part, rows in zip(parts, np.split(np.arange(shape[0]), groups), strict=True):
+        results.append(_convolution(replace(op, groups=1), part, _rows(weights, rows), shape[1:], offsets[rows], after))
+    return build.concat(results, 1)
+
+
+def _dense(op: ops.Dense, x: Value, weights: Int8Weights, bias: np.ndarray, after: Grid) -> Value:
+    outputs, inputs = weights.integers.shape
+    if not _meets_i8mm_fault(x.shape[:-1], outputs):
+        return marked(RESULT, op(x, weights.value((outputs, inputs)), bias), after)
+    conv = ops.Conv(strides=(1, 1), dilations=(1, 1), pads=((0, 0), (0, 0)), act=op.act)
+    y = _convolution(conv, x.reshape(-1, inputs, 1, 1), weights, (inputs, 1, 1), bias, after)
+    leading = x.shape[:-1]
+    if leading.count(None) > 1:
+        return y.reshape(ops.Shape()(x).slice(0, 0, x.rank - 1), outputs)
+    return y.reshape(*(-1 if n is None else n for n in leading), outputs)
+
+
+def _convolution(
+    op: ops.Conv, x: Value, weights: Int8Weights, filter_shape: tuple[int, ...], bias: np.ndarray, after: Grid
+) -> Value:
+    """Where the i8mm kernel would go wrong, channels of zeros fill its last block and are then cut off."""
+    outputs = len(bias)
+    y = op(x, weights.value((outputs, *filter_shape)), bias)
+    if not _meets_i8mm_fault((y.shape[0], *y.shape[2:]), outputs):
+        return marked(RESULT, y, after)
+    extra = (0, -outputs % _BLOCK)
+    padded = Int8Weights(
+        np.pad(weights.integers, (extra, (0, 0))), np.pad(weights.scale, extra, "edge"), np.pad(weights.zero, extra)
+    )
+    y = op(x, padded.value((len(padded.scale), *filter_shape)), np.pad(bias, extra))
+    return marked(RESULT, y, after).slice(1, 0, outputs)
+
+
+def _meets_i8mm_fault(positions: tuple[int | None, ...], outputs: int) -> bool:
+    may_be_odd = all(n is None or n % 2 for n in positions)
+    return may_be_odd and 1 <= outputs % _BLOCK <= _BLOCK // 2
+
+
+def _rows(weights: Int8Weights, rows: np.ndarray | slice) -> Int8Weights:
+    return Int8Weights(weights.integers[rows], weights.scale[rows], weights.zero[rows])
+
+
+def without_padding(y: Value) -> Value | None:
+    """Given a raised slice that cuts off the channels that `_convolution` adds, the layer without them."""
+    if y.op != ops.Slice((1,), (1,)) or y.inputs[1].items != (0,) or (outputs := y.shape[1]) is None:
+        return None
+    whole = y.inputs[0]
+    dense = isinstance(whole.op, ops.Reshape) and whole.shape[2:] == (1, 1)
+    rounded = whole.inputs[0] if dense else whole
+    if rounded.op != ops.Dequantize() or rounded.inputs[0].op != ops.Quantize():
+        return None
+    layer, *parameters = rounded.inputs[0].inputs
+    if layer.node is None or not isinstance(layer.op, ops.Dense if dense else ops.Conv):
+        return None
+    x, w, bias = layer.inputs
+    if getattr(layer.op, "groups", 1) > 1 or w.shape[0] != whole.shape[1] or not isinstance(bias, Const):
+        return None
+    weights = Int8Weights.of(w, w.dim(0))
+    if weights is None or not outputs or weights.integers[outputs:].any():
+        return None
+    with named(layer.node.name):
+        kept = _rows(weights, slice(outputs)).value((outputs, *w.type.sizes[1:]))
+        result = ops.Quantize()(layer.op(x, kept, bias.array[:outputs]), *parameters)
+        result = ops.Dequantize()(result, *rounded.inputs[1:])
+        return result.reshape(-1, outputs, 1, 1) if dense else result
+
+
+def describe(table: t.Convolution2D, before: Grid, after: Grid) -> None:
+    """Repeat the annotations in a layer's own table, where older releases need them.
+
+    Up to 3.2.3 a layer without `symmetricQuan` crashes, and up to 3.2.2 so does one with external weights and no
+    `scaleIn`. From 3.1.4 to 3.2.3 the kernel takes a channel's lowest weight for its offset, so it is stored as that.
+    """
+    table.symmetricQuan = t.QuantizedFloatParam(
+        zeroPoint=before.zero, outputZeroPoint=after.zero, clampMin=after.low, clampMax=after.high
+    )
+    packed = table.quanParameter
+    assert packed
+    packed.scaleIn, packed.scaleOut = before.scale, after.scale
+    if packed.readType and packed.aMin < 0:
+        lowest, scale = np.asarray(packed.alpha, float).reshape(-1, 2).T
+        packed.alpha = np.stack([lowest - packed.aMin * scale, scale], 1).astype(F32).reshape(-1)
+        packed.aMin = 1  # a positive one is not subtracted

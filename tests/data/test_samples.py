@@ -40,6 +40,24 @@ def test_a_folder_as_people_keep_it(tmp_path, find, caplog):
     assert "skipped 2 stray" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("photos", "stray", "options", "pictures"),
+    [
+        (3, np.arange(3), {}, True),
+        (3, randn(1, 3, 4, 4), {}, True),
+        (12, randn(50, 3, 4, 4), {"mean": (0,)}, True),
+        (2, randn(50, 3, 4, 4), {"mean": (0,)}, False),
+    ],
+)
+def test_a_stray_file_does_not_displace_the_data(tmp_path, find, photos, stray, options, pictures):
+    for number in range(photos):
+        Image.new("RGB", (4, 4), number).save(tmp_path / f"{number}.png")
+    np.save(tmp_path / "stray.npy", stray)
+    found = find(tmp_path, (1, 3, 4, 4), **options)
+    expected = (True, photos, 1) if pictures else (False, len(stray), photos)
+    assert (found.pictures, len(found.samples), found.skipped) == expected
+
+
 def test_an_image_is_turned_upright_and_cropped(tmp_path, find):
     exif = Image.Exif()
     exif[0x0112] = 6

@@ -31,3 +31,36 @@ def test_a_cut_file_is_one_clear_error(tmp_path, kept):
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(InvalidModelError, match="as an image"):
         read(path)
+
+
+@pytest.mark.parametrize("scale", [1 / 255, 1])
+def test_floats_of_a_usual_range_keep_their_levels(tmp_path, scale):
+    Image.fromarray(np.float32(RAMP * float(scale))).save(tmp_path / "a.tiff")
+    np.testing.assert_array_equal(read(tmp_path / "a.tiff"), RGB)
+
+
+@pytest.mark.parametrize(
+    ("name", "levels", "words"),
+    [
+        ("12.png", RAMP.astype(np.uint16) << 4, "14 or fewer of its 16 bits"),
+        ("14.tiff", RAMP.astype(np.uint16) << 6, "14 or fewer of its 16 bits"),
+        ("wide.tiff", RAMP.astype(np.int32) << 16, "no usual range"),
+        ("signed.tiff", np.float32(RAMP / 115 - 1), "span -1 to 1"),
+        ("radiance.tiff", np.float32(RAMP / 23), "span 0 to 10"),
+        ("nan.tiff", np.float32(RAMP * np.nan), "no usual range"),
+    ],
+)
+def test_pixels_of_a_doubtful_range_are_refused(tmp_path, name, levels, words):
+    Image.fromarray(levels).save(tmp_path / name)
+    with pytest.raises(InvalidModelError, match=words):
+        read(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tiff"])
+def test_colours_of_16_bits_are_read_and_those_of_12_refused(tmp_path, name):
+    cv2 = pytest.importorskip("cv2")
+    cv2.imwrite(str(tmp_path / name), RGB.astype(np.uint16) * 257)
+    np.testing.assert_array_equal(read(tmp_path / name), RGB)
+    cv2.imwrite(str(tmp_path / name), RGB.astype(np.uint16) << 4)
+    with pytest.raises(InvalidModelError, match="14 or fewer"):
+        read(tmp_path / name)

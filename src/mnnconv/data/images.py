@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,8 +12,6 @@ from mnnconv.data.preprocessing import Images
 from mnnconv.errors import UsageError
 from mnnconv.ir import F32, Value
 from mnnconv.ir.types import show
-
-log = logging.getLogger(__name__)
 
 _CHANNELS = {"grey": 1, "rgb": 3, "rgba": 4, "bgr": 3, "bgra": 4}
 
@@ -29,11 +26,10 @@ class Preprocessor:
         self.format = settings.format or next(name for name, count in _CHANNELS.items() if count == channels)
         if _CHANNELS[self.format] != channels:
             raise UsageError(f"{self._described()}, which has no room for {self.format} images")
-        if {len(settings.mean), len(settings.scale)} - {1, channels}:
+        self.mean, self.scale = settings.mean or (0.0,), settings.scale or (1.0,)
+        if {len(self.mean), len(self.scale)} - {1, channels}:
             raise UsageError(f"the mean and the scale need one number, or one for each of the {channels} channels")
         self.size = self._size(declared)
-        if self.x.dtype == F32 and (tuple(settings.mean), tuple(settings.scale)) == (Images.mean, Images.scale):
-            log.warning("pixels go in as 0 to 255; if the model expects them normalised, give --mean and --std")
 
     def __call__(self, file: Path) -> dict[str, np.ndarray]:
         settings, alpha = self.settings, _CHANNELS[self.format] == 4
@@ -45,8 +41,8 @@ class Preprocessor:
             target=self.format,
             size=self.size,
             crop=((pixels.shape[1] - width) // 2, (pixels.shape[0] - height) // 2, width, height),
-            mean=settings.mean if len(settings.mean) > 1 else settings.mean[0],
-            scale=settings.scale if len(settings.scale) > 1 else settings.scale[0],
+            mean=self.mean if len(self.mean) > 1 else self.mean[0],
+            scale=self.scale if len(self.scale) > 1 else self.scale[0],
             layout=self.layout,
         )
         if self.x.dtype != F32:

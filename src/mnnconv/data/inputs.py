@@ -82,6 +82,8 @@ class Inputs:
         if not settings.size and x.shape[1:].count(None) > 1:
             height, width = image.read(path).shape[:2]
             settings = replace(settings, size=(height, width))
+        if x.dtype.kind == "f" and not settings.is_stated:
+            log.warning("pixels go in as 0 to 255; if the model expects them normalised, give --mean and --std")
         return Preprocessor([x], settings)(path)[x.name]
 
     def _known_shapes(self, inputs: Mapping[str, Value], given: Mapping[str, np.ndarray]) -> dict[str, Dims]:

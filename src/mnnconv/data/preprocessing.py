@@ -14,8 +14,9 @@ FORMATS = ("rgb", "bgr", "grey", "rgba", "bgra")
 class Images:
     """How an image becomes an input: `(pixel - mean) * scale`, with one number or one for each channel."""
 
-    mean: Sequence[float] = (0.0,)
-    scale: Sequence[float] = (1.0,)
+    #: None where the user did not state it, which leaves the pixels as they are.
+    mean: Sequence[float] | None = None
+    scale: Sequence[float] | None = None
     #: One of `FORMATS`; by default RGB, or grey for an input with one channel.
     format: str | None = None
     #: Height and width, where the model leaves them open.
@@ -30,5 +31,10 @@ class Images:
             raise UsageError("the share of an image to keep must be above 0, up to 1")
         if self.size is not None and min(self.size) <= 0:
             raise UsageError("an image's height and width must be positive")
-        if not all(self.scale):
+        if not all(self.scale or ()):
             raise UsageError("an image's scale cannot be 0")
+
+    @property
+    def is_stated(self) -> bool:
+        """Whether the user said how pixels are normalised."""
+        return bool(self.mean or self.scale)

@@ -6,7 +6,7 @@ import logging
 import shutil
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -19,8 +19,9 @@ from mnnconv import image
 from mnnconv.data import arrays, testdir
 from mnnconv.data.images import Preprocessor
 from mnnconv.data.preprocessing import Images
-from mnnconv.errors import InvalidModelError, UsageError
+from mnnconv.errors import InvalidModelError, MnnconvError, UsageError
 from mnnconv.files import files_under, reading
+from mnnconv.image.decoding import is_image
 from mnnconv.ir import Graph, Value
 from mnnconv.ir.types import show
 from mnnconv.runtime.feeds import arrange
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _ARRAYS = (".npy", ".npz")
+_MEANT_IMAGES = 10
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Data:
     samples: list[Sample]
     #: How many files of a folder were of no use.
     skipped: int = 0
+    #: Whether each sample is an image file, which its `origin` names.
+    pictures: bool = False
 
 
 def find_samples(path: Path, graph: Graph, images: Images, limit: int | None, scratch: Path) -> Data:
@@ -64,23 +68,43 @@ def find_samples(path: Path, graph: Graph, images: Images, limit: int | None, sc
     if not path.exists():
         raise InvalidModelError(f"cannot read {path}: there is no such file or folder")
     files = files_under(path) if path.is_dir() else [path]
+    data = _choose(path, files, graph, images, limit, scratch)
+    if not data.pictures and images != Images():
+        log.warning("the image options change nothing: the samples in %s are used as they are", path)
+    if not data.samples:
+        raise UsageError(f"{path} holds no samples")
+    if data.skipped:
+        log.warning("skipped %d stray or unreadable file%s in %s", data.skipped, "s" if data.skipped > 1 else "", path)
+    return replace(data, samples=spread(data.samples, limit))
+
+
+def _choose(path: Path, files: Sequence[Path], graph: Graph, images: Images, limit: int | None, scratch: Path) -> Data:
+    """A folder may mix kinds of files. The kind that gives the most samples is used, and the others are strays.
+
+    Images also win if there are enough of them and their preprocessing is stated, which shows that they are meant.
+    """
     folders = [file.parent for file in files if file.name == "input.json"]
     stacks = [file for file in files if file.suffix.lower() in _ARRAYS]
-    if folders:
+    if not folders and not stacks:
+        return _pictures(path, files, graph, images, limit)
+    stacked: list[Sample] = []
+    unusable: list[MnnconvError] = []
+    for file in stacks:
+        try:
+            stacked += _stacked(file, graph.inputs, scratch)
+        except (UsageError, InvalidModelError) as error:
+            unusable.append(error)
+    takes_images = len(graph.inputs) == 1 and graph.inputs[0].rank in (3, 4)
+    pictures = sum(map(is_image, files)) if takes_images else 0
+    from_arrays = len(stacked) + len(unusable)
+    if pictures > max(from_arrays, len(folders)) or (images.is_stated and pictures >= _MEANT_IMAGES):
+        return _pictures(path, files, graph, images, limit)
+    if len(folders) >= from_arrays:
         samples = [Sample(str(one), graph.inputs, partial(testdir.read_inputs, one, graph)) for one in folders]
-        skipped = sum(set(folders).isdisjoint(file.parents) for file in files)
-    elif stacks:
-        samples = [sample for file in stacks for sample in _stacked(file, graph.inputs, scratch)]
-        skipped = len(files) - len(stacks)
-    else:
-        samples, skipped = _pictures(path, files, graph, images, limit)
-    if (folders or stacks) and images != Images():
-        log.warning("the image options change nothing: the samples in %s are used as they are", path)
-    if not samples:
-        raise UsageError(f"{path} holds no samples")
-    if skipped:
-        log.warning("skipped %d stray or unreadable file%s in %s", skipped, "s" * (skipped > 1), path)
-    return Data(spread(samples, limit), skipped)
+        return Data(samples, sum(set(folders).isdisjoint(file.parents) for file in files))
+    if unusable:
+        raise unusable[0]
+    return Data(stacked, len(files) - len(stacks))
 
 
 def spread(items: Sequence[T], limit: int | None) -> list[T]:
@@ -89,9 +113,7 @@ def spread(items: Sequence[T], limit: int | None) -> list[T]:
     return [items[(2 * i + 1) * len(items) // (2 * count)] for i in range(count)]
 
 
-def _pictures(
-    path: Path, files: Sequence[Path], graph: Graph, images: Images, limit: int | None
-) -> tuple[list[Sample], int]:
+def _pictures(path: Path, files: Sequence[Path], graph: Graph, images: Images, limit: int | None) -> Data:
     """The files that decode, whatever their names. With a limit, only as many are tried as it takes."""
     order = dict.fromkeys([*spread(files, limit), *files])
     good: list[Path] = []
@@ -103,11 +125,14 @@ def _pictures(
             image.read(file)
             good.append(file)
         except InvalidModelError as error:
-            skipped, reason = skipped + 1, str(error)
+            skipped += 1
+            if is_image(file) or skipped == 1:  # why an image was refused says more than that a stray file is none
+                reason = str(error)
     if not good:
         raise UsageError(f"{path} holds no images and no .npy or .npz samples: {reason}")
     prepare = Preprocessor(graph.inputs, images)
-    return [Sample(str(file), graph.inputs, partial(prepare, file)) for file in sorted(good)], skipped
+    samples = [Sample(str(file), graph.inputs, partial(prepare, file)) for file in sorted(good)]
+    return Data(samples, skipped, pictures=True)
 
 
 def _stacked(file: Path, inputs: Sequence[Value], scratch: Path) -> list[Sample]:

@@ -91,8 +91,8 @@ class _Config:
         # Stock reads up to four numbers, and ignores those that the format has no channel for.
         channels = 1 if format == "grey" else len(format)
         return Images(
-            mean=self._list("mean", float, Images.mean)[:channels],
-            scale=self._list("normal", float, Images.scale)[:channels],
+            mean=self._list("mean", float, ())[:channels] or None,
+            scale=self._list("normal", float, ())[:channels] or None,
             format=format,
             size=self._size(),
             crop=(self._get("center_crop_h", float, 1.0), self._get("center_crop_w", float, 1.0)),

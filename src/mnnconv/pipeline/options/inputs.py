@@ -51,8 +51,8 @@ class ImageOptions(Options, section="Images go in as (pixel - mean) / std, with 
         if self.mean and scale and 0 < max(self.mean) < 1 and max(scale) > 1:
             raise UsageError(f"{mean} and {std} are for pixels from 0 to 255, so multiply both by 255")
         return Images(
-            mean=self.mean or Images.mean,
-            scale=scale or Images.scale,
+            mean=self.mean,
+            scale=scale,
             format=self.format,
             size=self.size,
             crop=self.crop,

@@ -1,4 +1,4 @@
-"""A Python process that answers pickled requests, for native code that may crash, hang or print."""
+"""Running code in another process, because it may crash, hang or print."""
 
 from __future__ import annotations
 
@@ -9,9 +9,16 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import IO, Any, Self, cast
+from pathlib import Path
+from typing import IO, Any, Self, TypeVar, cast
+
+from mnnconv.errors import MnnconvError
+
+T = TypeVar("T")
+
+_GRACE_SECONDS = 2
 
 
 class Ended(Exception):
@@ -19,8 +26,9 @@ class Ended(Exception):
 
 
 class Child:
-    """It starts on first use, and again after it has ended. `printed` is what it printed during the last request.
+    """A Python process that answers pickled requests. It starts on first use, and again after it has ended.
 
+    `printed` is what it printed during the last request.
     `python` is the command of another Python, which keeps its own import path.
     """
 
@@ -76,6 +84,14 @@ class Child:
             with suppress(OSError), process, log:
                 pass
 
+    def terminate(self) -> None:
+        """From another thread: end the request under way. The process gets a moment to clean up."""
+        if running := self._running:
+            running[0].terminate()
+            with suppress(subprocess.TimeoutExpired):
+                running[0].wait(_GRACE_SECONDS)
+            running[0].kill()
+
     def _start(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
         log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it lives as long as the process
         command = [*(self._python or [sys.executable, "-P"]), *self._arguments]
@@ -87,5 +103,40 @@ class Child:
         ), log
 
 
+class Worker(Child):
+    """A child that calls mnnconv's own functions, in the caller's working directory."""
+
+    def __init__(self, timeout: float = threading.TIMEOUT_MAX) -> None:
+        super().__init__(["-m", __name__], timeout)
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """An `MnnconvError` of the function is raised here. Any other failure ends the process."""
+        failure, result = self.ask((Path.cwd(), function, arguments))
+        if failure:
+            raise failure
+        return result
+
+
 def _ending(code: int) -> str:
     return f"it crashed ({signal.strsignal(-code)})" if code < 0 else f"it exited with status {code}"
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # it unwinds, so that temporary files are removed
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+        folder, function, arguments = pickle.load(sys.stdin.buffer)
+        os.chdir(folder)
+        reply: tuple[MnnconvError | None, Any]
+        try:
+            reply = None, function(*arguments)
+        except MnnconvError as error:
+            reply = error, None
+        sys.stdout.flush()
+        pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,4 +1,3 @@
-import multiprocessing
 import os
 import shutil
 from pathlib import Path
@@ -35,13 +34,6 @@ def statuses(*arguments):
     return {model["name"]: model["status"] for model in mnnconv("build", *arguments, "--json").json["models"]}
 
 
-@pytest.fixture
-def _forked(monkeypatch):
-    """Workers that inherit this process's imports and patches."""
-    context = multiprocessing.get_context("fork")
-    monkeypatch.setattr(multiprocessing, "get_context", lambda _: context)
-
-
 def test_it_carries_on_past_failures_and_ends_with_a_table():
     Path("project/模型 a").mkdir(parents=True)
     save_net(Path("project/模型 a/net.onnx"))
@@ -64,8 +56,6 @@ def test_it_carries_on_past_failures_and_ends_with_a_table():
     assert mnnconv("build", "moved/models.toml", "nett").failed(2, "did you mean 'net'?")
 
 
-@pytest.mark.usefixtures("_forked")
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_any_change_builds_again():
     def save(seed):
         Path("dense.data").unlink(missing_ok=True)
@@ -89,13 +79,15 @@ def test_any_change_builds_again():
     assert statuses(manifest, "--force") == {"dense": "built"}
 
 
-@pytest.mark.usefixtures("_forked")
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_crash_fails_one_model_only(monkeypatch):
     from mnnconv.pipeline import build
 
-    run = build.run
-    monkeypatch.setattr(build, "run", lambda job: os._exit(9) if job.target.stem == "a" else run(job))
+    call = build.Worker.call
+
+    def crashing(worker, function, name, *arguments):
+        return call(worker, os._exit, 9) if name == "a" else call(worker, function, name, *arguments)
+
+    monkeypatch.setattr(build.Worker, "call", crashing)
     save_dense(Path("dense.onnx"))
     text = '[defaults]\nsource = "dense.onnx"\nverify = false\n[[model]]\nname = "a"\n[[model]]\nname = "b"'
     Path("models.toml").write_text(text)
@@ -122,8 +114,6 @@ def test_a_wrong_manifest_builds_nothing(text, code, words):
     assert mnnconv("build", "models.toml").failed(code, "models.toml", words)
 
 
-@pytest.mark.usefixtures("_forked")
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_it_quantizes_and_follows_the_data():
     save_dense(Path("dense.onnx"))
     np.save("data.npy", randn(40, 64))

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import logging
-import multiprocessing
-import signal
-import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 from dataclasses import dataclass, replace
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
-from typing import cast
 
 from mnnconv.errors import MnnconvError
 from mnnconv.inspection import stored_size
+from mnnconv.isolation import Ended, Worker
 from mnnconv.pipeline import stamps
 from mnnconv.pipeline.job import Job, Outcome, run
 
 log = logging.getLogger(__name__)
+
+#: A job with its name and its fingerprint.
+Task = tuple[str, Job, str]
 
 
 @dataclass(frozen=True)
@@ -57,49 +56,33 @@ def build(jobs: Mapping[str, Job], *, workers: int, force: bool = False) -> Iter
     yield from _in_parallel([(n, jobs[n], f) for n, f in fingerprints.items() if n in timed], 1)
 
 
-def _in_parallel(waiting: list[tuple[str, Job, str]], workers: int) -> Iterator[Result]:
-    context = multiprocessing.get_context("spawn")
-    running: dict[Connection, tuple[BaseProcess, float]] = {}
+def _in_parallel(tasks: Sequence[Task], count: int) -> Iterator[Result]:
+    running: dict[str, Worker] = {}
+
+    def attempt(name: str, job: Job, fingerprint: str) -> Result:
+        started = time.perf_counter()
+        with Worker() as worker:
+            running[name] = worker
+            log.info("Building %s", ", ".join(running.copy()))
+            try:
+                result = worker.call(_work, name, job, fingerprint)
+            except Ended as error:
+                result = Result(name, error=f"its process died, perhaps for lack of memory: {error}")
+            del running[name]
+        if printed := worker.printed.strip():
+            log.debug("%s", printed)
+        return replace(result, seconds=time.perf_counter() - started)
+
+    pool = ThreadPoolExecutor(count)
+    futures = [pool.submit(attempt, *task) for task in tasks]
     try:
-        while waiting or running:
-            while waiting and len(running) < workers:
-                task = waiting.pop(0)
-                receiver, sender = context.Pipe(duplex=False)
-                process = context.Process(target=_work, args=(sender, *task), name=task[0])
-                _start(process)
-                sender.close()
-                running[receiver] = process, time.perf_counter()
-            log.info("Building %s", ", ".join(process.name for process, _ in running.values()))
-            for ready in cast("list[Connection]", wait(list(running))):
-                yield _collect(ready, *running.pop(ready))
+        yield from (future.result() for future in as_completed(futures))
     finally:
-        for worker, _ in running.values():
-            worker.terminate()
-        for worker, _ in running.values():
-            worker.join(2)
-            worker.kill()
-
-
-def _start(process: BaseProcess) -> None:
-    """Ctrl-C is for the parent, which answers it with SIGTERM. A child ignores it from birth, by inheritance."""
-    previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
-    try:
-        process.start()
-    finally:
-        signal.signal(signal.SIGINT, previous)
-
-
-def _collect(receiver: Connection, process: BaseProcess, started: float) -> Result:
-    with receiver:
-        try:
-            result = receiver.recv()
-        except EOFError:
-            process.join()
-            code = process.exitcode or 0
-            ending = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-            result = Result(process.name, error=f"its process died ({ending}), perhaps for lack of memory")
-    process.join()
-    return replace(result, seconds=time.perf_counter() - started)
+        started = [future for future in futures if not future.cancel()]
+        while wait(started, timeout=0.05).not_done:  # more than once, as a process may be just starting
+            for worker in running.copy().values():
+                worker.terminate()
+        pool.shutdown()
 
 
 class _Notices(logging.Handler):
@@ -111,8 +94,7 @@ class _Notices(logging.Handler):
         self.messages[record.getMessage()] = None
 
 
-def _work(sender: Connection, name: str, job: Job, fingerprint: str) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # it unwinds, so that the draft is removed
+def _work(name: str, job: Job, fingerprint: str) -> Result:
     notices = _Notices()
     logger = logging.getLogger("mnnconv")
     logger.addHandler(notices)
@@ -126,4 +108,4 @@ def _work(sender: Connection, name: str, job: Job, fingerprint: str) -> None:
         result = Result(name, error=str(error))
     except Exception as error:
         result = Result(name, error=f"{type(error).__name__}: {error}")
-    sender.send(replace(result, notices=tuple(notices.messages)))
+    return replace(result, notices=tuple(notices.messages))

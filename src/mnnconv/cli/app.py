@@ -42,7 +42,7 @@ def execute(program: str, module: str, attribute: str, arguments: list[str]) -> 
             return terminal.fail("terminated", 128 + signal.SIGTERM)
         except Exception as error:
             if terminal.debug:
-                sys.excepthook(type(error), error, error.__traceback__)
+                terminal.traceback(error)
             failure = _explained(error)
             return terminal.fail(str(failure), failure.exit_code, getattr(failure, "problems", ()))
 

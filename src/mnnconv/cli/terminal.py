@@ -121,6 +121,13 @@ class Terminal(logging.Handler):
     def error(self, message: str) -> None:
         self._write(sys.stderr, [Styled("error: ", "red"), message], multiline=True)
 
+    def traceback(self, error: BaseException) -> None:
+        """Every line after the first is indented, so that no name in a message can start one."""
+        import traceback
+
+        text = "".join(traceback.format_exception(error)).rstrip()
+        self._write(sys.stderr, [text.replace("\n", "\n  ")], multiline=True)
+
     def fail(self, message: str, code: int, problems: Iterable[Problem] = ()) -> int:
         """End a command that has no result."""
         self.error(message)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import fcntl
+import glob
 import io
 import os
 import secrets
-import stat
+import shutil
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -37,7 +40,7 @@ def beside(model: PathLike, name: str) -> Path:
 
     In a cache, a model and its weights are both links into one store, which then is the model's folder too.
     """
-    path = Path(model).parent / name
+    path = Path(model).parent / native_path(name)
     folders = Path(os.path.realpath(Path(model).parent)), Path(os.path.realpath(model)).parent
     if "\0" in name or not any(map(Path(os.path.realpath(path)).is_relative_to, folders)):
         raise InvalidModelError(f"the weight file {name!r} is outside the model's folder")
@@ -47,8 +50,18 @@ def beside(model: PathLike, name: str) -> Path:
 
 
 def weight_path(model: PathLike) -> Path:
-    """Where MNN keeps the external weights of a model."""
-    return Path(os.fspath(model) + ".weight")
+    """Where MNN keeps the external weights of a model. Those of a linked model may lie beside its target."""
+    named = Path(f"{os.fspath(model)}.weight")
+    if os.path.islink(model) and not named.exists():  # noqa: PTH114
+        return Path(f"{os.path.realpath(model)}.weight")
+    return named
+
+
+def native_path(text: str) -> Path:
+    """The path that a model or a settings file names. Names on disk are UTF-8, even under an ASCII locale."""
+    if sys.getfilesystemencoding() == "ascii":
+        return Path(os.fsdecode(text.encode("utf-8", "surrogateescape")))
+    return Path(text)
 
 
 def files_under(path: Path) -> list[Path]:
@@ -85,26 +98,64 @@ def decode_text(data: bytes) -> str:
 
 
 @contextmanager
-def staged(path: PathLike) -> Iterator[Path]:
-    """A temporary path that replaces `path` if the block succeeds, and is removed if it does not.
+def _locked(folder: Path) -> Iterator[bool]:
+    """Hold a folder's advisory lock, which ends with the process. It gives False where that cannot be had."""
+    with ExitStack() as stack:
+        try:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_NONBLOCK)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            held = True
+        except OSError:
+            held = False
+        yield held
 
-    A link is written through, and a replaced file keeps its permissions.
+
+@contextmanager
+def draft_of(path: PathLike) -> Iterator[Path]:
+    """Where to write the next version of `path`: in a hidden folder beside it, which is removed after the block.
+
+    The folder is locked while it is in use. Those that are not were left by killed processes, and are removed too.
     """
     target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".{target.name[:64]}.{secrets.token_hex(4)}.tmp")
+    prefix = f".{target.name[:48]}."
+    folder = target.with_name(f"{prefix}{secrets.token_hex(4)}.tmp")
     try:
         if target.exists() and not target.is_file():
             raise InvalidModelError(f"cannot write {os.fspath(path)}: it is not a regular file")
         target.parent.mkdir(parents=True, exist_ok=True)
-        yield temporary
-        if target.exists():
-            temporary.chmod(stat.S_IMODE(target.stat().st_mode))
-        temporary.replace(target)
+        _remove_stale_drafts(target.parent, prefix)
+        folder.mkdir()
+        with _locked(folder):
+            yield folder / target.name
     except OSError as error:
         raise InvalidModelError(f"cannot write {os.fspath(path)}: {error.strerror or error}") from None
     finally:
-        with suppress(OSError):
-            temporary.unlink()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_stale_drafts(folder: Path, prefix: str) -> None:
+    for entry in folder.glob(f"{glob.escape(prefix)}{'[0-9a-f]' * 8}.tmp*"):
+        with _locked(entry) as abandoned, suppress(OSError):
+            if abandoned and entry.is_dir():
+                shutil.rmtree(entry)
+            elif abandoned:
+                entry.unlink()
+
+
+def replace_file(draft: Path, target: Path) -> None:
+    """Rename `draft` to `target`, which keeps its permissions."""
+    if target.exists():
+        shutil.copymode(target, draft)
+    draft.replace(target)
+
+
+@contextmanager
+def staged(path: PathLike) -> Iterator[Path]:
+    """A temporary path that replaces `path` if the block succeeds. A link is written through."""
+    with draft_of(path) as draft:
+        yield draft
+        replace_file(draft, Path(os.path.realpath(path)))
 
 
 @contextmanager

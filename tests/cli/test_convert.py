@@ -101,7 +101,7 @@ def test_ctrl_c_cannot_part_a_model_from_its_weights(monkeypatch):
 
     def interrupted(path, target):
         replace(path, target)
-        if Path(target).name == "net.mnn.weight":
+        if Path(target) == Path("net.mnn").absolute():
             signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(Path, "replace", interrupted)

@@ -17,29 +17,40 @@ _HEAD = 1 << 16
 _UNPACK = "unpack it, and name the model inside"
 _FREEZE = "export a SavedModel or a frozen graph, and convert that"
 
-_NON_MODELS = [
-    (rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd|.{257}ustar", "an archive", _UNPACK),
+# Each row is a pattern for the start of a file, what the file then is, and what to do about it.
+_FOREIGN_MODELS = [
     (rb"\x80[\x02-\x05][\x8a\x95c}(\]]", "a pickle, such as a PyTorch checkpoint", EXPORT_FROM_PYTORCH),
     (rb'....\0\0\0\0\{"', "a safetensors file, which has weights but no graph", EXPORT_FROM_PYTORCH),
     (rb"....ET\d\d", "an ExecuTorch program", EXPORT_FROM_PYTORCH),
     (rb"GGUF", "a GGUF file", "export the original model to ONNX, and convert that"),
     (rb"....ORTM", "in onnxruntime's own format", "convert the .onnx file that it was made from"),
+]
+_OTHER_FILES = [
+    (rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd|.{257}ustar", "an archive", _UNPACK),
     (rb"\x93NUMPY", "a NumPy array", "name the model here"),
     (rb"\x89PNG|\xff\xd8\xff", "an image", "name the model here"),
     (rb"\0+\Z", "filled with zeros, as an unfinished download can be", "download or export it again"),
 ]
-_TEXT_NON_MODELS = [
-    (r"\Aversion https://git-lfs", "a Git LFS pointer", "run `git lfs pull` to fetch the model itself"),
-    (r"\A/annex/objects/", "a git-annex pointer", "run `git annex get` to fetch the model itself"),
-    (r"(?i)\A<(!doctype html|html|head|body|meta|!--)", "an HTML page", "download the file itself, by its raw link"),
+_FOREIGN_TEXT_MODELS = [
     (r"(?s)\A<\?xml.*<net ", "an OpenVINO model", "convert the ONNX or TensorFlow model that it was made from"),
-    (r"\A<", "an XML or HTML document, such as a server's error page", "download the model again"),
     (r"\A7767517\s", "an ncnn model", "convert the model that it was made from"),
     (r'(?s)\A\{.*"modelTopology"', "a TensorFlow.js model", "convert the SavedModel that it was made from"),
     (r'\A\{\s*("module": "keras|"class_name")', "a Keras description without weights", "name the .keras or .h5 file"),
     (r"\Air_version\s*:", "an ONNX model as text", "save it in binary with onnx.save"),
     (r"\Amodel_checkpoint_path\s*:", "a TensorFlow checkpoint", _FREEZE),
 ]
+_OTHER_TEXTS = [
+    (r"\Aversion https://git-lfs", "a Git LFS pointer", "run `git lfs pull` to fetch the model itself"),
+    (r"\A/annex/objects/", "a git-annex pointer", "run `git annex get` to fetch the model itself"),
+    (r"(?i)\A<(!doctype html|html|head|body|meta|!--)", "an HTML page", "download the file itself, by its raw link"),
+    (r"\A<", "an XML or HTML document, such as a server's error page", "download the model again"),
+]
+
+
+class ForeignModelError(InvalidModelError):
+    """The file holds a model or a part of one, but not in a form that can be read. `what` names the form."""
+
+    what = ""
 
 
 def detect(path: PathLike, claimed: str | None = None) -> str:
@@ -66,6 +77,12 @@ def _not_a_model(path: Path, what: str, cure: str) -> InvalidModelError:
     return InvalidModelError(f"{path} is not a model that can be read: it is {what}; {cure}")
 
 
+def _foreign_model(path: Path, what: str, cure: str) -> ForeignModelError:
+    error = ForeignModelError(str(_not_a_model(path, what, cure)))
+    error.what = what
+    return error
+
+
 def _of_folder(path: Path) -> str:
     if any((path / name).exists() for name in ("saved_model.pb", "saved_model.pbtxt", "model.weights.h5")):
         return "TF"
@@ -90,14 +107,15 @@ def _of_file(path: Path) -> str | None:
     if head.startswith(b"PK\x03\x04"):
         return _of_zip(path)
     if path.suffix in (".meta", ".index", ".ckpt") and not head.startswith(b"\x80"):
-        raise _not_a_model(path, "part of a TensorFlow checkpoint", _FREEZE)
+        raise _foreign_model(path, "part of a TensorFlow checkpoint", _FREEZE)
     if found := next((record.key for record in FORMATS.values() if record.matches(head)), None):
         return found
     if _is_flatbuffer(head) and not head[4:8].isalnum():  # MNN alone has no file identifier
         return "MNN"
-    for pattern, what, cure in _NON_MODELS:
-        if re.match(pattern, head, re.DOTALL):
-            raise _not_a_model(path, what, cure)
+    for table, failure in (_FOREIGN_MODELS, _foreign_model), (_OTHER_FILES, _not_a_model):
+        for pattern, what, cure in table:
+            if re.match(pattern, head, re.DOTALL):
+                raise failure(path, what, cure)
     text = decode_text(head).strip()
     return None if re.search(r"[\x00-\x08\x0e-\x1a]", text) else _of_text(path, text, whole=len(head) < _HEAD)
 
@@ -122,7 +140,7 @@ def _of_zip(path: Path) -> str:
     if "config.json" in names and any(name.startswith("model.weights.") for name in names):
         return "TF"
     if any(name.endswith(("data.pkl", "models/model.json")) for name in names):
-        raise _not_a_model(path, "a PyTorch checkpoint", EXPORT_FROM_PYTORCH)
+        raise _foreign_model(path, "a PyTorch checkpoint", EXPORT_FROM_PYTORCH)
     models = _models_among(names)
     raise _not_a_model(path, "a zip archive", f"unpack it, and name {models[0]!r} from it" if models else _UNPACK)
 
@@ -130,9 +148,10 @@ def _of_zip(path: Path) -> str:
 def _of_text(path: Path, text: str, *, whole: bool) -> str | None:
     if text.startswith("{") and '"oplists"' in text:
         return "JSON"
-    for pattern, what, cure in _TEXT_NON_MODELS:
-        if re.search(pattern, text):
-            raise _not_a_model(path, what, cure)
+    for table, failure in (_FOREIGN_TEXT_MODELS, _foreign_model), (_OTHER_TEXTS, _not_a_model):
+        for pattern, what, cure in table:
+            if re.search(pattern, text):
+                raise failure(path, what, cure)
     if text.startswith("{") and (not whole or "oplists" in text):
         return "JSON"
     if re.search(r"(?m)^[ \t]*(node|meta_graphs|library)\s*:?\s*[{<]", text):
@@ -140,7 +159,7 @@ def _of_text(path: Path, text: str, *, whole: bool) -> str | None:
     if re.search(r"\blayers?\s*:?\s*\{", text):
         if path.suffix.lower() == ".prototxt":
             return "CAFFE"
-        raise _not_a_model(path, "a Caffe prototxt", "name the .caffemodel here, and this file with --prototxt")
+        raise _foreign_model(path, "a Caffe prototxt", "name the .caffemodel here, and this file with --prototxt")
     if text.isprintable() or "\ufffd" not in text:
         raise _not_a_model(path, f"text that begins {text[:60]!r}", "download or export the model again")
     return None

@@ -58,12 +58,14 @@ def store(net: t.Net, file: BinaryIO) -> str:
 
 def load(net: t.Net, model: PathLike, checksum: str | None) -> None:
     """Put the external arrays of `net` back in its tables, as views of the weight file."""
+    weights = weight_path(model)
+    holder = weights.with_suffix("")  # the model, or the file that it links to
     files: dict[Path, memoryview] = {}
     for op in _ops(net):
         external: Sequence[int] = getattr(op.main, "external", ())
         if len(external) < 2:
             continue
-        path = beside(model, op.externalPath or weight_path(model).name)
+        path = beside(holder, op.externalPath or weights.name)
         if path not in files:
             files[path] = data = read_whole(path)
             if checksum not in (None, _checksum(len(data), zlib.crc32(data) if checksum else 0)):

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from mnnconv.errors import InvalidModelError
-from mnnconv.files import PathLike, staged, weight_path, writing
+from mnnconv.files import PathLike, weight_path, writing
 from mnnconv.ir import Graph
 from mnnconv.memory import collector_paused
 from mnnconv.schema import codec, external
@@ -20,6 +20,7 @@ from mnnconv.schema.lowering import lower
 from mnnconv.schema.raising import check_indexes, raise_net
 from mnnconv.schema.rules import flipped
 from mnnconv.schema.session_api import module_reasons, start_reasons
+from mnnconv.staging import last_whole, staged_model
 
 Source = Literal["ONNX", "TF", "TFLITE", "CAFFE", "TORCH"]
 
@@ -93,8 +94,7 @@ def read(path: PathLike) -> Model:
 def save(net: t.Net, path: PathLike, *, external_weights: bool | None = None) -> Written:
     """Write tables as they are. External weights are taken out of `net`.
 
-    Two files cannot be replaced in one step. Both are complete before either is renamed, and the model holds the
-    weights' checksum, so that `load` notices a pair that does not belong together.
+    The model holds the checksum of external weights, so that `load` notices a pair that does not belong together.
     """
     if external_weights is None:
         external_weights = codec.measure(net)[0] > codec.MAX_BYTES
@@ -102,7 +102,7 @@ def save(net: t.Net, path: PathLike, *, external_weights: bool | None = None) ->
         with writing(path) as file:
             file.write(codec.encode(net))
         return Written(module_reasons(net))
-    with staged(path) as model, writing(weight_path(path)) as weights, writing(model) as file:
+    with staged_model(path) as model, writing(weight_path(model)) as weights, writing(model) as file:
         set_metadata(net, {**get_metadata(net), external.CHECKSUM_KEY: external.store(net, weights)})
         file.write(codec.encode(net))
     return Written(module_reasons(net), external_weights=True)
@@ -110,6 +110,7 @@ def save(net: t.Net, path: PathLike, *, external_weights: bool | None = None) ->
 
 def load(path: PathLike, *, weights: bool = True) -> t.Net:
     """The tables of a file. With `weights`, the external ones are put back in them."""
+    path = last_whole(path)
     data = external.read_whole(path)
     with _about(path):
         net = codec.decode(data)

@@ -38,6 +38,11 @@ class named:
         _origin.reset(self._token)
 
 
+def current_name() -> str:
+    """The name that a node made now would get."""
+    return _origin.get()
+
+
 @dataclass(frozen=True)
 class Op:
     """Fields are the attributes. Axes are never negative. Images are N,C,H,W."""

@@ -13,7 +13,7 @@ __all__ = ["optimize", "source_of", "tidy"]
 _SIMPLIFY = (*shapes.RULES, *algebra.RULES, *quantized.RULES, dense.matmul_to_dense, dense.unflatten_dense)
 _FINISH = (*_SIMPLIFY, *shapes.AFTER_LAYOUT, dense.permute_dense_weights, windows.fold_space_to_batch)
 _RECOGNISE = (*_SIMPLIFY, *activations.RULES, norms.find_normalisation)
-_FUSE = (*fusion.RULES, windows.fold_pad, norms.ungroup_channels)
+_FUSE = (windows.fold_pad, norms.ungroup_channels)
 _TIDY = (
     *shapes.RULES,
     *shapes.AFTER_LAYOUT,
@@ -23,14 +23,18 @@ _TIDY = (
 )
 
 
-def optimize(graph: Graph, *, level: int = 1) -> Graph:
-    """The graph to write to a file. Level 0 folds, removes duplicates and settles the layout, but fuses nothing."""
+def optimize(graph: Graph, *, level: int = 1, keep_float16: bool = True) -> Graph:
+    """The graph to write to a file. Level 0 folds, removes duplicates and settles the layout, but fuses nothing.
+
+    Without `keep_float16`, scales fold into float16 weights too, which suits weights that are to be rounded anew.
+    """
     graph = run(graph, _SIMPLIFY)
     if level:
         graph = cells.merge(run(graph, _RECOGNISE), _SIMPLIFY)
     settled = layout.settle(graph)
     report("layout", graph, settled)
-    return run(settled, (*_FINISH, *_FUSE) if level else _FINISH)
+    folds = fusion.RULES_KEEPING_FLOAT16 if keep_float16 else fusion.RULES
+    return run(settled, (*_FINISH, *folds, *_FUSE) if level else _FINISH)
 
 
 def tidy(graph: Graph) -> Graph:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mnnconv.ir import F32, Const, Node, Value, constant, named, ops, sizes
+from mnnconv.ir.packed import MIN_PACKED_SIZE, PackedWeights, fits_float16, is_blocked
 from mnnconv.passes.algebra import clip_of_clip
 from mnnconv.passes.driver import rule
 from mnnconv.passes.operands import RESHAPES, varying_axes, with_constant
@@ -66,16 +67,26 @@ def _parameters(y: Value) -> tuple[Value, np.ndarray | float, np.ndarray | float
 
 @rule(ops.Binary, ops.Unary, ops.ChannelAffine)
 def fold_affine(node: Node) -> Value | None:
+    return _fold(node, keep_float16=False)
+
+
+@rule(ops.Binary, ops.Unary, ops.ChannelAffine)
+def fold_affine_keeping_float16(node: Node) -> Value | None:
+    """A scale stays out of float16 weights, which it would turn into float32 ones of twice the size."""
+    return _fold(node, keep_float16=True)
+
+
+def _fold(node: Node, *, keep_float16: bool) -> Value | None:
     affine = affine_of(node.output)
     if affine is None:
         return None
-    folded = _folded(affine)
+    folded = _folded(affine, keep_float16)
     if folded is None and isinstance(node.op, ops.Binary) and affine.x.rank == 4 and affine.axes == [1]:
         return ops.ChannelAffine(1)(affine.x, affine.scale.ravel(), affine.bias.ravel())
     return folded
 
 
-def _folded(affine: Affine) -> Value | None:
+def _folded(affine: Affine, keep_float16: bool) -> Value | None:
     """`affine` as part of the op that computes its input."""
     x = affine.x
     if x.uses > 1 or x.node is None or x.fixed:
@@ -83,16 +94,16 @@ def _folded(affine: Affine) -> Value | None:
     with named(x.node.name):
         match x.op:
             case ops.Conv(act=None) | ops.ConvTranspose(act=None) | ops.Dense(act=None) as layer:
-                return _into_layer(layer, affine)
+                return _into_layer(layer, affine, keep_float16)
             case ops.LayerNorm() as norm:
                 return _into_layer_norm(norm, affine)
             case ops.Reshape() | ops.Squeeze() | ops.Unsqueeze() as reshape:
-                ahead = _ahead_of_reshape(affine)
+                ahead = _ahead_of_reshape(affine, keep_float16)
                 return ahead and reshape(ahead, *x.inputs[1:])
-    return _into_affine(affine)
+    return _into_affine(affine, keep_float16)
 
 
-def _into_layer(layer: ops.Conv | ops.ConvTranspose | ops.Dense, affine: Affine) -> Value | None:
+def _into_layer(layer: ops.Conv | ops.ConvTranspose | ops.Dense, affine: Affine, keep_float16: bool) -> Value | None:
     """layer(x, w, b) * s + t == layer(x, w * s, b * s + t)"""
     vectors = affine.vectors(affine.x.rank - 1 if isinstance(layer, ops.Dense) else 1)
     x, w, b = affine.x.inputs
@@ -101,7 +112,13 @@ def _into_layer(layer: ops.Conv | ops.ConvTranspose | ops.Dense, affine: Affine)
         return None
     scale, shift = vectors
     weights = w if (scale == 1).all() else _scaled(layer, w, scale.astype(F32))
-    return weights and layer(x, weights, bias * scale + shift)
+    if weights is None or (keep_float16 and _is_float16(w) and not _is_float16(weights)):
+        return None
+    return layer(x, weights, bias * scale + shift)
+
+
+def _is_float16(w: Value) -> bool:
+    return isinstance(w, Const) and w.array.size >= MIN_PACKED_SIZE and fits_float16(w.array)
 
 
 def _scaled(layer: ops.Conv | ops.ConvTranspose | ops.Dense, w: Value, scale: np.ndarray) -> Value | None:
@@ -111,9 +128,11 @@ def _scaled(layer: ops.Conv | ops.ConvTranspose | ops.Dense, w: Value, scale: np
             return Const(array * factors.reshape(*factors.shape, *[1] * (w.rank - 2)))
         case Const(array), _:
             return Const(array * scale.reshape(-1, *[1] * (w.rank - 1)))
-        case Value(op=ops.Dequantize(None | 0), inputs=[q, Const(steps), Const(zero)]), ops.Conv() | ops.Dense():
+        case Value(op=ops.Dequantize(None | 0, bits), inputs=[q, Const(steps), Const(zero)]), ops.Conv() | ops.Dense():
             if (scale > 0).all():
-                return ops.Dequantize(0)(q, steps * scale, np.broadcast_to(zero, scale.shape).copy())
+                return ops.Dequantize(0, bits)(q, steps * scale, np.broadcast_to(zero, scale.shape).copy())
+        case _, ops.Conv() | ops.Dense() if is_blocked(w) and (packed := PackedWeights.of(w)):
+            return packed.scaled(scale).value()
     return None
 
 
@@ -128,28 +147,29 @@ def _into_layer_norm(norm: ops.LayerNorm, affine: Affine) -> Value | None:
     return norm(x, gamma * scale, beta * scale + bias)
 
 
-def _into_affine(outer: Affine) -> Value | None:
+def _into_affine(outer: Affine, keep_float16: bool) -> Value | None:
     """(x * a + b) * s + t == x * (a * s) + (b * s + t), where that is per channel."""
     inner = affine_of(outer.x)
     if inner is None or len(axes := {*inner.axes, *outer.axes}) != 1:
         return None
     merged = Affine(inner.x, inner.scale * outer.scale, inner.bias * outer.scale + outer.bias)
-    return _folded(merged) or ops.ChannelAffine(*axes)(inner.x, merged.scale.ravel(), merged.bias.ravel())
+    return _folded(merged, keep_float16) or ops.ChannelAffine(*axes)(inner.x, merged.scale.ravel(), merged.bias.ravel())
 
 
-def _ahead_of_reshape(affine: Affine) -> Value | None:
+def _ahead_of_reshape(affine: Affine, keep_float16: bool) -> Value | None:
     """`affine` on the input of the reshape before it, where it folds there, or its axes are one axis there."""
     source, shape = affine.x.inputs[0], sizes.dims(affine.x)
     if isinstance(source.op, RESHAPES):
         return None
     if not affine.axes:
-        return _folded(Affine(source, *(p.reshape([1] * source.rank) for p in (affine.scale, affine.bias))))
+        scale, bias = (p.reshape([1] * source.rank) for p in (affine.scale, affine.bias))
+        return _folded(Affine(source, scale, bias), keep_float16)
     for before, after in sizes.runs(sizes.dims(source), shape):
         if len(before) == 1 and set(affine.axes) <= set(after) and all(isinstance(shape[i], int) for i in after):
             spread = [affine.x.shape[axis] or 1 if axis in after else 1 for axis in range(len(shape))]
             along = [-1 if axis in before else 1 for axis in range(source.rank)]
             moved = Affine(source, *(np.broadcast_to(p, spread).reshape(along) for p in (affine.scale, affine.bias)))
-            if (folded := _folded(moved)) or not isinstance(source.op, ops.GroupNorm):
+            if (folded := _folded(moved, keep_float16)) or not isinstance(source.op, ops.GroupNorm):
                 return folded
             return ops.ChannelAffine(*before)(source, moved.scale.ravel(), moved.bias.ravel())
     return None
@@ -184,3 +204,4 @@ def fold_clip(node: Node) -> Value | None:
 
 
 RULES = (fold_affine, fold_quantized_bias, fold_clip)
+RULES_KEEPING_FLOAT16 = (fold_affine_keeping_float16, fold_quantized_bias, fold_clip)

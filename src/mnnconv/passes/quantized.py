@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from mnnconv.ir import I8, U8, Const, Node, Value, ops, sizes
+from mnnconv.ir.packed import MOVES, PackedWeights, is_blocked
 from mnnconv.passes.driver import rule
 from mnnconv.passes.operands import RESHAPES
 
@@ -15,6 +16,8 @@ def rearranged(w: Value, op: ops.Transpose | ops.Reshape | ops.Squeeze | ops.Uns
     """`op` applied to the integers under a Dequantize, if its channel axis survives."""
     if not isinstance(w.op, ops.Dequantize):
         return None
+    if is_blocked(w):
+        return _repacked(op(w, *shape))
     (q, scale, zero), axis = w.inputs, w.op.axis
     moved = op(q, *shape)
     if axis is None:
@@ -22,13 +25,27 @@ def rearranged(w: Value, op: ops.Transpose | ops.Reshape | ops.Squeeze | ops.Uns
     if isinstance(op, ops.Transpose):
         return replace(w.op, axis=op.perm.index(axis))(moved, scale, zero)
     if q.shape[axis] == 1:
-        return ops.Dequantize()(moved, scale.reshape(), zero.reshape())
+        return replace(w.op, axis=None)(moved, scale.reshape(), zero.reshape())
     for before, after in sizes.runs(sizes.dims(q), sizes.dims(moved)):
         if axis in before and len(after) == 1:
             # The new axis merges the channels with others, each element of which repeats their parameters.
             index = np.indices([q.type.sizes[each] for each in before])[before.index(axis)].ravel()
             return replace(w.op, axis=after[0])(moved, *(ops.Gather(0)(v, index) for v in (scale, zero)))
     return None
+
+
+def _repacked(y: Value) -> Value | None:
+    """Blocked weights that were moved, under one Dequantize again, unless that takes more scales."""
+    if y.op is None or not isinstance(y.op, MOVES) or not (packed := PackedWeights.of(y)):
+        return None
+    scales = sum(np.prod(x.inputs[1].type.sizes) for x in y.inputs[y.op.data])
+    return packed.value() if packed.scale.size <= scales else None
+
+
+@rule(ops.Slice, ops.Concat, ops.Gather)
+def cut_or_join_blocks(node: Node) -> Value | None:
+    """As when a model splits or merges the weights of attention's three projections."""
+    return _repacked(node.output) if all(map(is_blocked, node.inputs[node.op.data])) else None
 
 
 @rule(ops.Transpose, *RESHAPES)
@@ -54,4 +71,4 @@ def drop_requantize(node: Node) -> Value | None:
     return None
 
 
-RULES = (rearrange_integers, drop_requantize)
+RULES = (rearrange_integers, cut_or_join_blocks, drop_requantize)

@@ -11,6 +11,7 @@ import numpy as np
 from mnnconv import passes
 from mnnconv.errors import Problem, UnsupportedError
 from mnnconv.ir import Graph, Node, Type, Value, specialize
+from mnnconv.ir.packed import unpack_weights
 from mnnconv.memory import collector_paused
 from mnnconv.runtime.accelerator import Accelerator, QueuedProgram
 from mnnconv.runtime.backend import Backend, Helper, Program, Timing
@@ -46,7 +47,7 @@ class Executor:
     """
 
     def __init__(self, graph: Graph, backends: Sequence[Backend], fallbacks: Fallbacks | None = None) -> None:
-        self.graph = graph
+        self.graph = unpack_weights(graph)
         self.backends = backends
         self._fallbacks = fallbacks or Fallbacks()
         self._plans: dict[tuple[tuple[int, ...], ...], Plan] = {}

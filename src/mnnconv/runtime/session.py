@@ -16,6 +16,7 @@ from mnnconv import schema
 from mnnconv.errors import UsageError
 from mnnconv.files import PathLike
 from mnnconv.ir import ShapeError
+from mnnconv.ir.packed import unpack_weights
 from mnnconv.ir.types import show
 from mnnconv.runtime import backends
 from mnnconv.runtime.backend import Timing
@@ -71,7 +72,7 @@ class Session:
             cache=cache,
         )
         chosen = backends.create(options)
-        graph = schema.read(path).graph
+        graph = unpack_weights(schema.read(path).graph)
         self._whole = Branch(graph, partial(Executor, backends=chosen, fallbacks=Fallbacks(fallback)))
         self._lock = threading.Lock()
         self.inputs = {x.name: TensorInfo(x.dtype, x.shape) for x in graph.inputs}

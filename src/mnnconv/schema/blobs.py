@@ -9,6 +9,7 @@ import numpy as np
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import BOOL, F32, I8, I32, I64, U8, ShapeError, ops
+from mnnconv.ir.packed import MIN_PACKED_SIZE, fits_float16
 from mnnconv.schema import tables as t
 from mnnconv.schema.rules import choose, flipped
 
@@ -39,6 +40,9 @@ def computed_dtype(dtype: np.dtype) -> np.dtype:
 
 
 def to_blob(array: np.ndarray) -> t.Blob:
+    """Large floats that float16 holds exactly are stored so."""
+    if array.size >= MIN_PACKED_SIZE and fits_float16(array):
+        return t.Blob(dims=list(array.shape), dataType="DT_HALF", uint8s=array.astype("<f2").reshape(-1).view(U8))
     if array.dtype not in DATA_TYPES:
         raise UnsupportedError(f"a constant of type {array.dtype}")
     if array.dtype in (I64, BOOL):

@@ -17,6 +17,7 @@ from mnnconv.schema.counts import Counts
 from mnnconv.schema.emitter import Emitter, FileTensor
 from mnnconv.schema.ops import RULES
 from mnnconv.schema.ops.quantization import as_stored_bytes
+from mnnconv.schema.packed_constants import is_byte_lookup, lower_packed
 from mnnconv.schema.rules import Native, Target
 
 # Stock computes nothing in 8 bits; these ops only move or convert them.
@@ -171,7 +172,9 @@ def _lower(node: Node, target: Target) -> Value | Sequence[Value]:
     if any(x.type.size == 0 for x in inputs) and all(isinstance(x, Const) or _is_empty(x) for x in inputs):
         arrays = [x.array if isinstance(x, Const) else np.zeros(x.type.sizes, x.dtype) for x in inputs]
         return [Const(array) for array in op.compute(arrays)]
-    if not isinstance(op, _TAKE_BYTES) and any(map(_is_bytes, inputs)):
+    if (unpacked := lower_packed(node)) is not None:
+        return unpacked
+    if not isinstance(op, _TAKE_BYTES) and not is_byte_lookup(node) and any(map(_is_bytes, inputs)):
         widened = op.apply(*((as_stored_bytes(x) or x).astype(I32) if _is_bytes(x) else x for x in inputs))
         return [y.astype(result.dtype) for y, result in zip(widened, node.types, strict=True)]
     if type(op) in RULES.lowerings:

@@ -9,6 +9,7 @@ import numpy as np
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import F32, I8, U8
+from mnnconv.ir.packed import fits_float16
 from mnnconv.ir.types import require
 from mnnconv.schema import tables as t
 
@@ -26,6 +27,8 @@ class Groups:
     scale: np.ndarray
     offset: np.ndarray | None = None
     bits: int = 8
+    #: Whether the scales and the offsets are stored in float16, if they fit. Older releases of stock cannot read that.
+    half_scales: bool = False
 
     def floats(self) -> np.ndarray:
         weights = self.integers * self.scale.astype(F32)[:, None]
@@ -39,18 +42,51 @@ def pack_halves(weights: np.ndarray) -> t.IDSTQuan:
 def pack(groups: Groups) -> t.IDSTQuan:
     """The dense form, with the full table of values that stock's fast kernels expect."""
     half, wide = 1 << (groups.bits - 1), max(groups.integers.shape) > 0xFFFF
-    indexes = groups.integers.reshape(-1).view(U8) + np.uint8(half)
-    if groups.bits < 8:
-        indexes = np.packbits(np.unpackbits(indexes[:, None], axis=1)[:, 8 - groups.bits :])
+    indexes = _join_fields(groups.integers.reshape(-1).view(U8) + np.uint8(half), groups.bits)
     dims = np.array(groups.integers.shape, "<u4" if wide else "<u2")
     parts = [np.array([2], U8), dims, np.array([2 * half % 256], U8), np.arange(-half, half).astype(I8), indexes]
     table = t.IDSTQuan(type=DENSE, quantScale=1.0, aMaxOrBits=groups.bits, shapeInt32=wide)
     table.buffer = np.concatenate([part.view(I8) for part in parts])
-    table.alpha = groups.scale.astype(F32)
+    alpha = groups.scale.astype(F32)
     if groups.offset is not None:
-        table.alpha = np.stack([groups.offset - half * groups.scale, groups.scale], 1).astype(F32).reshape(-1)
-        table.aMin, table.readType = -half, len(groups.scale)
+        # A pair is the lowest weight and the scale; or, with a positive `aMin`, the offset and the scale.
+        as_offset = groups.half_scales and fits_float16(groups.offset)
+        first = groups.offset if as_offset else groups.offset - half * groups.scale
+        alpha = np.stack([first, groups.scale], 1).astype(F32).reshape(-1)
+        table.aMin, table.readType = 1 if as_offset else -half, len(groups.scale)
+    if groups.half_scales and fits_float16(alpha):
+        table.scaleStorage, table.alphaFp16 = "FP16", alpha.astype("<f2").view("<u2")
+    else:
+        table.alpha = alpha
     return table
+
+
+def _join_fields(numbers: np.ndarray, bits: int) -> np.ndarray:
+    """Numbers of a few bits each as one stream, high bit first. Eight numbers fill `bits` bytes."""
+    if bits == 8:
+        return numbers
+    octets = np.pad(numbers, (0, -numbers.size % 8)).reshape(-1, 8)
+    data = np.zeros((len(octets), bits), U8)
+    for i in range(8):
+        byte, used = divmod(i * bits, 8)
+        data[:, byte] |= octets[:, i] << (8 - bits) >> used
+        if used + bits > 8:
+            data[:, byte + 1] |= octets[:, i] << (16 - bits - used)
+    return data.reshape(-1)[: -(-numbers.size * bits // 8)]
+
+
+def _split_fields(data: np.ndarray, count: int, bits: int) -> np.ndarray:
+    """The inverse of `_join_fields`."""
+    if bits == 8:
+        return data
+    rows = np.pad(data, (0, -data.size % bits)).reshape(-1, bits)
+    octets = np.empty((len(rows), 8), U8)
+    for i in range(8):
+        byte, used = divmod(i * bits, 8)
+        octets[:, i] = rows[:, byte] << used >> (8 - bits)
+        if used + bits > 8:
+            octets[:, i] |= rows[:, byte + 1] >> (16 - bits - used)
+    return octets.reshape(-1)[:count]
 
 
 def unpack_floats(table: t.IDSTQuan) -> np.ndarray:
@@ -79,12 +115,19 @@ def unpack(table: t.IDSTQuan) -> Groups:
     alpha = _alpha(table) * np.float32(1 if early else table.quantScale)
     lowest, scale = alpha.reshape(-1, 2).T if table.readType or early else (None, alpha)
     offset = None if lowest is None else lowest - min(table.aMin or -128, 0) * scale
+
+    def groups(integers: np.ndarray, index_bits: int) -> Groups:
+        """A short table of values may hold integers that are wider than its indices."""
+        largest = max(int(integers.max(initial=0)), -1 - int(integers.min(initial=0)))
+        bits = max(index_bits, largest.bit_length() + 1, 2)
+        return Groups(integers.reshape(len(scale), -1), scale, offset, bits, table.scaleStorage == "FP16")
+
     if table.type == RAW:
-        return Groups(_buffer(table).view(I8).reshape(len(scale), -1), scale, offset)
+        return groups(_buffer(table).view(I8), 8)
     stream = _Stream(_buffer(table))
     count = math.prod(stream.take(stream.number(), "<u4" if table.shapeInt32 else "<u2").tolist())
     if table.type == DENSE:
-        return Groups(stream.values(count)[0].reshape(len(scale), -1), scale, offset)
+        return groups(*stream.values(count))
     require(count <= max(_MAX_SPARSE, 1000 * stream.data.size), "its sparse weights are too many")
     entries = stream.number("<u4")
     positions = np.cumsum(stream.fields(entries, stream.number()), dtype=np.int64)
@@ -94,7 +137,7 @@ def unpack(table: t.IDSTQuan) -> Groups:
         steps = np.rint(np.divide(-lowest, scale, out=np.zeros_like(scale), where=scale > 1e-6))
         integers[:] = np.clip(steps - (1 << (bits - 1)), -128, 127)[:, None]
     integers.reshape(-1)[positions] = values
-    return Groups(integers, scale, offset)
+    return groups(integers, bits)
 
 
 def _buffer(table: t.IDSTQuan) -> np.ndarray:
@@ -125,10 +168,7 @@ class _Stream:
     def fields(self, count: int, bits: int) -> np.ndarray:
         """Numbers of a few bits each, high bit first, padded to a byte at the end."""
         require(1 <= bits <= 8, f"its compressed weights have fields of {bits} bits")
-        data = self.take(-(-count * bits // 8))
-        if bits == 8:
-            return data
-        return np.packbits(np.unpackbits(data, count=count * bits).reshape(count, bits), axis=1)[:, 0] >> (8 - bits)
+        return _split_fields(self.take(-(-count * bits // 8)), count, bits)
 
     def values(self, count: int) -> tuple[np.ndarray, int]:
         """A table of integers, then indices into it. Gives the integers, and the width of an index."""

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from mnnconv.ir import F32, I8, I32, U8, Const, ShapeError, Value, constant, ops
+from mnnconv.ir import F32, I8, I32, U8, Const, ShapeError, Value, ancestors, constant, ops
+from mnnconv.ir.op import current_name
+from mnnconv.ir.packed import MIN_PACKED_SIZE, PackedWeights, fits_float16, run_length
 from mnnconv.schema import packing
 from mnnconv.schema import tables as t
 
+log = logging.getLogger(__name__)
+
+#: The kernels of stock's low-memory mode take blocks of a multiple of this many input channels.
+BLOCK_MULTIPLE = 16
+# Fewer weights than this save no more in float16 than their table costs.
+_MIN_HALVES = 32
 _REARRANGING = (ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Transpose, ops.Slice)
 
 
@@ -30,6 +39,8 @@ class Int8Weights:
             steps.append((weights.op, [constant(x) for x in weights.inputs[1:]]))
             weights = weights.inputs[0]
         if not isinstance(op := weights.op, ops.Dequantize) or not weights.fixed or not weights.type.size:
+            return None
+        if op.block is not None:
             return None
         q, scale, zero = (np.asarray(constant(x)) for x in weights.inputs)
         if q.dtype not in (I8, U8):
@@ -53,9 +64,9 @@ class Int8Weights:
     def floats(self) -> np.ndarray:
         return (self.integers - self.zero[:, None].astype(F32)) * self.scale[:, None].astype(F32)
 
-    def value(self, shape: tuple[int, ...]) -> Value:
+    def value(self, shape: tuple[int, ...], bits: int = 8) -> Value:
         """The weights in a shape whose first axis is the rows."""
-        return ops.Dequantize(0)(self.integers.reshape(shape), self.scale.astype(F32), self.zero)
+        return ops.Dequantize(0, bits)(self.integers.reshape(shape), self.scale.astype(F32), self.zero)
 
 
 def signed(integers: np.ndarray) -> np.ndarray:
@@ -63,35 +74,88 @@ def signed(integers: np.ndarray) -> np.ndarray:
     return np.asarray(integers ^ np.uint8(128)).view(I8) if integers.dtype == U8 else integers
 
 
-def store_weights(common: t.Convolution2DCommon, weights: Value, bias: Value) -> t.Convolution2D:
-    """The table for weights and a bias that depend on constants alone."""
+def store_weights(common: t.Convolution2DCommon, weights: Value, bias: Value, *, transposed: bool) -> t.Convolution2D:
+    """The table for weights and a bias that depend on constants alone. `transposed` is for a deconvolution."""
     table = t.Convolution2D(common=common, bias=constant(bias))
-    if (found := Int8Weights.of(weights, common.outputCount)) is None:
-        table.weight = constant(weights)
-    else:
-        offset = -found.zero.astype(float) * found.scale if found.zero.any() else None
-        table.quanParameter = packing.pack(packing.Groups(found.integers, found.scale, offset))
+    packed = PackedWeights.of(weights)
+    if packed and (groups := as_groups(packed, common.outputCount, transposed=transposed)):
+        table.quanParameter = packing.pack(groups)
+        return table
+    floats = np.asarray(constant(weights))
+    if floats.size >= _MIN_HALVES and fits_float16(floats):
+        table.quanParameter = packing.pack_halves(floats)
+        return table
+    if comes_from_integers(weights):
+        log.warning(
+            "the integer weights of %r are stored as float32: an MNN file cannot hold their scales", current_name()
+        )
+    table.weight = floats
     return table
 
 
+def comes_from_integers(weights: Value) -> bool:
+    """Whether they are computed from enough packed integers for their size to matter."""
+    sources = (node.inputs[0] for node in ancestors([weights]) if isinstance(node.op, ops.Dequantize))
+    return sum(q.type.size or 0 for q in sources if q.dtype in (I8, U8)) >= MIN_PACKED_SIZE
+
+
+def as_groups(weights: PackedWeights, outputs: int, *, transposed: bool = False) -> packing.Groups | None:
+    """The weights as equal runs that each have a scale, a whole number for each output; None if stock cannot."""
+    shape, block = weights.shape, weights.block
+    # A run covers the last axes, as far as one block spans them, and a part of the axis before those.
+    partial = max((axis for axis in range(len(shape)) if block[axis] < shape[axis]), default=0)
+    run = (*[1] * partial, math.gcd(block[partial], shape[partial]), *shape[partial + 1 :])
+    runs, size = weights.with_block(run), weights.integers.size
+    parameters = np.stack([runs.scale.ravel(), runs.offset.ravel()], 1)
+    length = math.gcd(math.prod(run) * run_length(parameters, 0), size // outputs)
+    if length < size // outputs:
+        # Stock always expands a deconvolution's weights to floats, so there only the cost of the scales counts.
+        unit = BLOCK_MULTIPLE * math.prod(shape[2:])
+        if length < BLOCK_MULTIPLE // 2 if transposed else length % unit:
+            return None
+    scale, offset = parameters[np.arange(0, size, length) // math.prod(run)].T
+    integers = weights.integers.reshape(-1, length)
+    # On Arm cores with sdot, the low-memory mode overruns a buffer with 4-bit rows of an odd number of quads.
+    overruns = weights.bits == 4 and math.prod(shape[2:]) == 1 and shape[1] % 8 == 4
+    bits = 5 if overruns else weights.bits
+    return packing.Groups(integers, scale, None if weights.symmetric else offset, bits, weights.half_scales)
+
+
 def load_weights(table: t.Convolution2D, leading: int, kernel: tuple[int, int]) -> Value:
-    """The weights as floats of shape [leading, the rest, *kernel]."""
-    data = table.weight
-    if table.quanParameter is not None and (data is None or not data.size):
-        data = packing.unpack_floats(table.quanParameter)
-    return Const(shaped(data, leading, kernel))
+    """The weights in the shape [leading, the rest, *kernel]. Integers stay packed."""
+    stored, data = table.quanParameter, table.weight
+    if stored is None or (data is not None and data.size):
+        return Const(shaped(data, leading, kernel))
+    if not packing.has_integers(stored) or (stored.index is not None and stored.index.size):
+        return Const(shaped(packing.unpack_floats(stored), leading, kernel))
+    return _blocked(packing.unpack(stored), leading, kernel)
+
+
+def _blocked(groups: packing.Groups, leading: int, kernel: tuple[int, int]) -> Value:
+    integers = shaped(groups.integers, leading, kernel)
+    count, length = groups.integers.shape
+    block: tuple[int, ...]
+    if count % leading == 0 and length % math.prod(kernel) == 0:
+        shape, block = integers.shape, (1, length // math.prod(kernel), *kernel)
+    else:
+        shape, block = (count, length), (1, length)
+    grid = ops.Dequantize.count_blocks(shape, block)
+    scale = groups.scale.reshape(grid)
+    offset = np.zeros_like(scale) if groups.offset is None else groups.offset.reshape(grid)
+    packed = PackedWeights(integers.reshape(shape), scale, offset, block, groups.bits, groups.half_scales)
+    return packed.value().reshape(*integers.shape)
 
 
 def load_integers(table: t.Convolution2D, leading: int, kernel: tuple[int, int]) -> Value:
-    """As `load_weights`, but as dequantized int8 where each output channel has one scale and a whole zero point."""
+    """As `load_weights`, but in the form that int8 ops take where each output has one scale and a whole zero point."""
     assert table.quanParameter
     groups = packing.unpack(table.quanParameter)
     shape = shaped(groups.integers, leading, kernel).shape
     zero = np.zeros(len(groups.scale)) if groups.offset is None else -groups.offset / groups.scale
     whole = np.clip(np.rint(zero), -128, 127)
     if len(zero) != leading or not (np.abs(zero - whole) < 1e-3).all():
-        return Const(groups.floats().reshape(shape))
-    return Int8Weights(groups.integers, groups.scale, whole.astype(I8)).value(shape)
+        return _blocked(groups, leading, kernel)
+    return Int8Weights(groups.integers, groups.scale, whole.astype(I8)).value(shape, groups.bits)
 
 
 def shaped(data: np.ndarray | None, leading: int, kernel: tuple[int, int]) -> np.ndarray:

@@ -21,6 +21,7 @@ from mnnconv.frontends.detect import detect
 from mnnconv.frontends.formats import is_channels_last
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import Graph, Value, channels_first, channels_last, ops
+from mnnconv.ir.packed import is_blocked
 from mnnconv.ir.types import show
 from mnnconv.runtime import backends
 from mnnconv.runtime.executor import Executor
@@ -181,7 +182,9 @@ def _load(path: Path, framework: str, selection: Selection) -> Graph:
 
 
 def is_quantized(graph: Graph) -> bool:
-    return any(isinstance(node.op, ops.Quantize | ops.Dequantize) for node in graph.all_nodes())
+    """Blocked weights do not count: every engine expands them to the same floats."""
+    conversions = (node for node in graph.all_nodes() if isinstance(node.op, ops.Quantize | ops.Dequantize))
+    return not all(is_blocked(node.output) for node in conversions)
 
 
 @contextmanager

@@ -35,7 +35,7 @@ NARROW: dict[str, tuple[np.dtype, int, int]] = {
     "uint16": (I32, 0, 2**16 - 1),
     "uint32": (I64, 0, 2**32 - 1),
 }
-_PACKED_BITS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4}
+PACKED_BITS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4}
 #: Where a tensor's numbers are if they are not raw bytes. Those of every other type are in `int32_data`.
 _FIELDS = {"float32": "float_data", "float64": "double_data", "int64": "int64_data", "uint32": "uint64_data"}
 _EXTERNAL = 1
@@ -90,9 +90,9 @@ def read_sparse(sparse: Any, model: Path) -> Const:
 
 def _stored(tensor: Any, kind: str, model: Path) -> np.ndarray:
     """The tensor's words: its numbers, or unsigned integers that hold their bits."""
-    word = U8 if kind in (*_PACKED_BITS, "bool") else np.dtype("<u2" if kind in ("float16", "bfloat16") else kind)
+    word = U8 if kind in (*PACKED_BITS, "bool") else np.dtype("<u2" if kind in ("float16", "bfloat16") else kind)
     if tensor.data_location == _EXTERNAL:
-        bits = math.prod(tensor.dims) * _PACKED_BITS.get(kind, 8 * word.itemsize)
+        bits = math.prod(tensor.dims) * PACKED_BITS.get(kind, 8 * word.itemsize)
         return np.frombuffer(_external_bytes(tensor, -(-bits // 8), model), word)
     if tensor.HasField("raw_data"):
         return np.frombuffer(tensor.raw_data, word)
@@ -101,7 +101,7 @@ def _stored(tensor: Any, kind: str, model: Path) -> np.ndarray:
 
 
 def _decoded(words: np.ndarray, kind: str, count: int) -> np.ndarray:
-    if bits := _PACKED_BITS.get(kind):
+    if bits := PACKED_BITS.get(kind):
         # The first of a byte's numbers is in its low bits. Each is moved to the top, so that its sign extends.
         at_top = words[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.int8).view(U8)
         return (at_top.view(NARROW[kind][0]) >> (8 - bits)).ravel()[:count]

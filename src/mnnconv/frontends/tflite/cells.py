@@ -46,7 +46,7 @@ class Gate:
 
 
 def _joined(gates: Sequence[Gate]) -> tuple[Value, Value, Value]:
-    w, r, bias = zip(*((folded(g.w), folded(g.r), folded(g.bias)) for g in gates), strict=True)
+    w, r, bias = zip(*((g.w, g.r, folded(g.bias)) for g in gates), strict=True)
     return build.concat(w, 0), build.concat(r, 0), build.concat(bias, 0)
 
 
@@ -113,7 +113,7 @@ class LstmCell:
         return steps is None or start + steps > self.cell_clip
 
     def project(self, x: Value) -> Value:
-        w = build.concat([folded(gate.w) for gate in self.gates], 0)
+        w = build.concat([gate.w for gate in self.gates], 0)
         biases = [folded(gate.bias) if gate.norm is None else build.full(gate.bias.dims(), 0) for gate in self.gates]
         return linear(x, w, build.concat(biases, 0))
 
@@ -133,7 +133,7 @@ class LstmCell:
 
     @cached_property
     def _recurrent_weights(self) -> Value:
-        return build.concat([folded(gate.r) for gate in self.gates], 0)
+        return build.concat([gate.r for gate in self.gates], 0)
 
 
 Cell = RnnCell | LstmCell

@@ -8,7 +8,7 @@ import numpy as np
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.tflite.model import ABSENT, Blocks, Level, Sparsity, Subgraph, TFLiteTensor
-from mnnconv.ir import F32, I32, I64
+from mnnconv.ir import F32, I32, I64, Const, Value, ops
 from mnnconv.ir.types import require
 
 _PLAIN = {"FLOAT16", "FLOAT32", "FLOAT64", "BOOL"} | {f"{u}INT{bits}" for u in ("", "U") for bits in (8, 16, 32, 64)}
@@ -18,12 +18,19 @@ _WIDER = {"INT16": I32, "UINT16": I32, "UINT32": I64, "UINT64": I64}
 _MAX_SPARSE = 1 << 24
 
 
-def array_of(tensor: TFLiteTensor, graph: Subgraph) -> np.ndarray:
-    """Integers stay as they are stored, in a dtype of the IR, unless they are scaled by blocks."""
+def constant_of(tensor: TFLiteTensor, graph: Subgraph) -> Value:
+    """Integers stay as they are stored, in a dtype of the IR. Those that are scaled by blocks come dequantized."""
     array = _stored(tensor)
-    if tensor.blocks:
-        return _unblocked(array, tensor.blocks, graph)
-    return array.astype(_WIDER.get(tensor.type, array.dtype), copy=False)
+    if tensor.blocks is None:
+        return Const(array.astype(_WIDER.get(tensor.type, array.dtype), copy=False), tensor.name)
+    weights = _dequantized(array, bits_of(tensor), tensor.blocks, graph)
+    weights.name = tensor.name
+    return weights
+
+
+def bits_of(tensor: TFLiteTensor) -> int:
+    """The width of integers that are held in bytes."""
+    return _PACKED[tensor.type][0] if tensor.type in _PACKED else 8
 
 
 def _stored(tensor: TFLiteTensor) -> np.ndarray:
@@ -53,11 +60,15 @@ def _elements(data: np.ndarray, kind: str) -> np.ndarray:
     return np.require(data[: data.size - data.size % dtype.itemsize].view(dtype), requirements="A")
 
 
-def _unblocked(array: np.ndarray, blocks: Blocks, graph: Subgraph) -> np.ndarray:
-    scales = _stored(graph.tensors[blocks.scales]).astype(F32).reshape(-1, 1)
-    require(array.size == scales.size * blocks.size, "the scales do not fit the blocks of the weights")
-    zeros = 0 if blocks.zeros == ABSENT else _stored(graph.tensors[blocks.zeros]).astype(F32).reshape(scales.shape)
-    return ((array.reshape(-1, blocks.size).astype(F32) - zeros) * scales).reshape(array.shape)
+def _dequantized(array: np.ndarray, bits: int, blocks: Blocks, graph: Subgraph) -> Value:
+    scale = _stored(graph.tensors[blocks.scales]).astype(F32).reshape(-1, 1)
+    require(array.size == scale.size * blocks.size, "the scales do not fit the blocks of the weights")
+    require(array.dtype.kind in "iu" and array.itemsize == 1, "weights in blocks must be integers of up to 8 bits")
+    offset = np.zeros((), F32)
+    if blocks.zeros != ABSENT:
+        offset = -_stored(graph.tensors[blocks.zeros]).astype(F32).reshape(scale.shape) * scale
+    op = ops.Dequantize(bits=bits, block=(1, blocks.size))
+    return op(array.reshape(-1, blocks.size), scale, array.dtype.type(0), offset).reshape(*array.shape)
 
 
 def _densified(elements: np.ndarray, shape: tuple[int, ...], sparsity: Sparsity) -> np.ndarray:

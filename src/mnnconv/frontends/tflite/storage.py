@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
+from mnnconv.frontends.tflite.constants import bits_of
 from mnnconv.frontends.tflite.model import Quantization, TFLiteTensor
-from mnnconv.ir import BOOL, F32, I8, I32, I64, U8, Const, Value, constant, inverse, ops
+from mnnconv.ir import BOOL, F32, I8, I32, I64, U8, Const, Value, constant, ops
 
 _DTYPES = {"INT64": I64, "INT32": I32, "INT8": I8, "UINT8": U8, "BOOL": BOOL}
 _DTYPES |= dict.fromkeys(("FLOAT32", "FLOAT16", "BFLOAT16", "FLOAT64"), F32)
@@ -49,13 +50,13 @@ def stored(tensor: TFLiteTensor, result: Value) -> Value:
 
 
 def real(tensor: TFLiteTensor, x: Value) -> Value:
-    """The numbers that the stored `x` stands for. Weights stay 8-bit integers; a bias becomes floats."""
+    """The numbers that the stored `x` stands for. Weights stay integers; a bias becomes floats."""
     quantization = tensor.quantization
     if quantization is None or tensor.blocks:
         return x
     if x.dtype == F32:
         return (x - _zero(quantization)) * quantization.scale
-    y = ops.Dequantize(quantization.axis)(x, quantization.scale, quantization.zero.astype(x.dtype))
+    y = ops.Dequantize(quantization.axis, bits_of(tensor))(x, quantization.scale, quantization.zero.astype(x.dtype))
     return y if x.dtype in (I8, U8) else folded(y)
 
 
@@ -82,5 +83,6 @@ def transposed(w: Value, perm: tuple[int, ...]) -> Value:
     """Weights in another order. Quantized ones are rearranged as integers, so they still lie under Dequantize."""
     match w:
         case Value(op=ops.Dequantize() as op, inputs=[Const() as integers, scale, zero]):
-            return op.permuted(inverse(perm))(integers.transpose(perm), scale, zero)
+            axis = None if op.axis is None else perm.index(op.axis)
+            return replace(op, axis=axis)(integers.transpose(perm), scale, zero)
     return w.transpose(perm)

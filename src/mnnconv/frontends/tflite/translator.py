@@ -13,7 +13,7 @@ import numpy as np
 from mnnconv.errors import InvalidModelError, UnsupportedError
 from mnnconv.frontends.registry import Findings
 from mnnconv.frontends.tflite import storage
-from mnnconv.frontends.tflite.constants import array_of
+from mnnconv.frontends.tflite.constants import constant_of
 from mnnconv.frontends.tflite.model import ABSENT, Model, Operator, Subgraph, TFLiteTensor
 from mnnconv.frontends.tflite.storage import Complex
 from mnnconv.frontends.tflite.table import translates
@@ -45,7 +45,7 @@ class Translator:
         self.handles: dict[object, int] = {}
         self.variables: dict[int, Value] = {}
         self._active: list[int] = []
-        self._constants: dict[tuple[int, int], Const] = {}
+        self._constants: dict[tuple[int, int], Value] = {}
         self._warned = False
 
     def subgraph(self, number: int) -> Subgraph:
@@ -73,11 +73,11 @@ class Translator:
             raise UnsupportedError(self.findings.problems or "a complex output")
         return [frame.stored(index) for index in outputs]
 
-    def constant(self, number: int, index: int) -> Const:
+    def constant(self, number: int, index: int) -> Value:
         """Decoded once, however often a loop's body is traced."""
         if (number, index) not in self._constants:
             graph = self.model.subgraphs[number]
-            self._constants[number, index] = Const(array_of(graph.tensors[index], graph), graph.tensors[index].name)
+            self._constants[number, index] = constant_of(graph.tensors[index], graph)
         return self._constants[number, index]
 
     def warn_of_state(self) -> None:

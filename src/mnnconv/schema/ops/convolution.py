@@ -10,8 +10,10 @@ import numpy as np
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import INT_MAX, Const, ShapeError, Value, build, ops
+from mnnconv.ir.packed import PackedWeights, is_blocked
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import sized
+from mnnconv.schema.idioms import same
 from mnnconv.schema.ops.linear import as_dense
 from mnnconv.schema.ops.windows import check_window, padded_for_same, settled_pads
 from mnnconv.schema.rules import PACKED, Rules, Site, Target
@@ -29,8 +31,8 @@ def lower_conv(op: ops.Conv, out: Target, x: Value, w: Value, bias: Value) -> Va
         return op.act(replace(op, act=None)(x, w, bias))
     pads = settled_pads(op, x.shape[2:], kernel)
     # Stock's SAME does not stop a negative amount of padding at zero.
-    same = op.pads == "same_upper" and all(s - e < 2 for s, e in zip(op.strides, op.extents(kernel), strict=True))
-    if pads is None and not (same and len(kernel) <= 2):
+    fits_same = op.pads == "same_upper" and all(s - e < 2 for s, e in zip(op.strides, op.extents(kernel), strict=True))
+    if pads is None and not (fits_same and len(kernel) <= 2):
         return replace(op, pads=((0, 0),) * len(kernel))(padded_for_same(op, x, kernel), w, bias)
     op = replace(op, pads=pads or op.pads)
     if len(kernel) > 2:
@@ -43,7 +45,8 @@ def lower_conv(op: ops.Conv, out: Target, x: Value, w: Value, bias: Value) -> Va
     depthwise = per_group == 1 and op.groups > 1
     if op.groups > 1 and not depthwise and len(kernel) == 1:  # stock's grouped form crashes on rank 3
         return _planar(op, x, w, bias)
-    if op.groups > 1 and not depthwise and not out.embeds(w, bias):
+    # In its low-memory mode, stock gives every group the first one's integers.
+    if op.groups > 1 and not depthwise and (not out.embeds(w, bias) or PackedWeights.of(w)):
         return _by_groups(op, x, w, bias)
     common = _common(op, kernel, per_group * op.groups, outputs)
     return _native("ConvolutionDepthwise" if depthwise else "Convolution", out, common, x, w, bias)
@@ -73,7 +76,7 @@ def lower_deconv(op: ops.ConvTranspose, out: Target, x: Value, w: Value, bias: V
 
 def _native(kind: str, out: Target, common: t.Convolution2DCommon, x: Value, w: Value, bias: Value) -> Value:
     if out.embeds(w, bias):
-        return out(kind, store_weights(common, w, bias), x, layouts=PACKED)
+        return out(kind, store_weights(common, w, bias, transposed=kind.startswith("Deconvolution")), x, layouts=PACKED)
     return out(kind, t.Convolution2D(common=common), x, w if w.rank == 4 else w.unsqueeze(3), bias, layouts=PACKED)
 
 
@@ -107,6 +110,21 @@ def _by_groups(op: Convolution, x: Value, w: Value, bias: Value) -> Value:
     inputs = w.dim(0) if isinstance(op, ops.ConvTranspose) else w.dim(1) * op.groups
     groups = zip(pieces(x, 1, inputs), pieces(w, 0, w.dim(0)), pieces(bias, 0, bias.dim(0)), strict=True)
     return build.concat([replace(op, groups=1)(*group) for group in groups], 1)
+
+
+def as_grouped(parts: Sequence[Value]) -> Value | None:
+    """The one convolution that `_by_groups` split for its packed weights, if `parts` are the results of its groups."""
+    op = parts[0].op
+    if len(parts) < 2 or not isinstance(op, ops.Conv) or op.groups > 1 or any(y.op != op for y in parts):
+        return None
+    slices, weights, biases = zip(*(y.inputs for y in parts), strict=True)
+    if not isinstance(slices[0].op, ops.Slice) or not all(is_blocked(w) and w.type == weights[0].type for w in weights):
+        return None
+    x, width = slices[0].inputs[0], weights[0].dim(1)
+    if x.shape[1] != width * len(parts) or not all(map(same, slices, build.split(x, 1, [width] * len(parts)))):
+        return None
+    joined = PackedWeights.of(build.concat(weights, 0))
+    return replace(op, groups=len(parts))(x, joined.value(), build.concat(biases, 0)) if joined else None
 
 
 def _by_planes(op: Convolution, x: Value, w: Value, bias: Value, depth: int, stride: int) -> Value:

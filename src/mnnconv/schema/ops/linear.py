@@ -6,9 +6,11 @@ import itertools
 from typing import cast
 
 from mnnconv.ir import Dims, Value, build, named, ops
+from mnnconv.ir.packed import PackedWeights
 from mnnconv.schema import tables as t
 from mnnconv.schema.idioms import same, unreshaped
 from mnnconv.schema.rules import Rules, Site, Target
+from mnnconv.schema.weights import BLOCK_MULTIPLE, as_groups, comes_from_integers
 
 rules = Rules()
 
@@ -18,7 +20,9 @@ _UNIT = {"strides": (1, 1), "dilations": (1, 1), "pads": ((0, 0), (0, 0))}
 @rules.lowers(ops.Dense)
 def lower_dense(op: ops.Dense, out: Target, x: Value, w: Value, bias: Value) -> Value:
     outputs = w.dim(0)
-    if not out.embeds(w, bias) or not w.type.size:
+    if out.embeds(w, bias) and (padded := _with_whole_blocks(op, x, w, bias)):
+        return padded
+    if not _as_convolution(out, w, bias):
         y = ops.MatMul(transpose_b=True)(x.unsqueeze(0) if x.rank == 1 else x, w) + bias
         y = y.squeeze(0) if x.rank == 1 else y
         return op.act(y) if op.act else y
@@ -26,7 +30,7 @@ def lower_dense(op: ops.Dense, out: Target, x: Value, w: Value, bias: Value) -> 
     between = x.node if isinstance(x.op, ops.Unary | ops.Clip | ops.LeakyRelu) and out.sole(x) else None
     inner = x.inputs[0] if between else x
     first = inner.node if isinstance(inner.op, ops.Dense) and out.sole(inner) else None
-    if first and out.embeds(*first.inputs[1:]) and first.inputs[1].type.size:
+    if first and _as_convolution(out, *first.inputs[1:]):
         x = first.inputs[0]
         with named(first.name):
             columns = _convolve(cast("ops.Dense", first.op), _columns(x, first.inputs[1]), *first.inputs[1:])
@@ -39,6 +43,24 @@ def lower_dense(op: ops.Dense, out: Target, x: Value, w: Value, bias: Value) -> 
     if leading.count(None) > 1:
         return y.reshape(ops.Shape()(x).slice(0, 0, x.rank - 1), outputs)
     return y.reshape(*([-1] if len(leading) == 1 else [-1 if n is None else n for n in leading]), outputs)
+
+
+def _as_convolution(out: Target, w: Value, bias: Value) -> bool:
+    """Packed weights that a convolution's table cannot hold keep their size as an operand of MatMul."""
+    if not out.embeds(w, bias) or not w.type.size:
+        return False
+    if packed := PackedWeights.of(w):
+        return as_groups(packed, w.dim(0)) is not None
+    return not comes_from_integers(w)
+
+
+def _with_whole_blocks(op: ops.Dense, x: Value, w: Value, bias: Value) -> Value | None:
+    """A table's blocks are equal, so a short last block is filled up, and meets zeros."""
+    packed = PackedWeights.of(w)
+    if packed is None or packed.block[1] % BLOCK_MULTIPLE or not (missing := -w.dim(1) % packed.block[1]):
+        return None
+    widths = [(0, 0)] * (x.rank - 1) + [(0, missing)]
+    return op(build.pad(x, widths), packed.with_block((1, packed.block[1])).padded().value(), bias)
 
 
 def _columns(x: Value, w: Value) -> Value:

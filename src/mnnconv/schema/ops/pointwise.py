@@ -9,6 +9,7 @@ from mnnconv.ir import BOOL, F32, I8, I32, U8, Value, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES, computed_dtype, declared_dtype
 from mnnconv.schema.idioms import as_bool
+from mnnconv.schema.packed_constants import as_packed
 from mnnconv.schema.rules import ANY, Rules, Site, Target, choose, flipped
 
 rules = Rules()
@@ -168,6 +169,8 @@ def lower_cast(op: ops.Cast, out: Target, x: Value) -> Value:
 @rules.raises("Cast")
 def raise_cast(site: Site, x: Value) -> Value:
     dtype = declared_dtype(site.table(t.CastParam).dstT)
+    if dtype == F32 and (packed := as_packed(x)):
+        return packed
     return as_bool(x) if dtype == BOOL else x.astype(computed_dtype(dtype))
 
 

@@ -11,8 +11,15 @@ import numpy as np
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.onnx.ops import activations, recurrent, windows
 from mnnconv.frontends.onnx.ops.linear import gemm, matmul
-from mnnconv.frontends.onnx.ops.quantization import dequantize, dequantize_bias, dynamic_quantize, quantize
+from mnnconv.frontends.onnx.ops.quantization import (
+    dequantize,
+    dequantize_bias,
+    dequantize_blocks,
+    dynamic_quantize,
+    quantize,
+)
 from mnnconv.frontends.onnx.ops.table import forwarding, option, translates
+from mnnconv.frontends.onnx.tensors import PACKED_BITS, Widened
 from mnnconv.ir import U8, Const, Value, build, channels_first, channels_last, ops
 from mnnconv.ir.ops import Binary, Unary
 
@@ -154,15 +161,39 @@ def matmul_n_bits(
     """The weights are [N, K], in blocks along K, with the first of a byte's numbers in its low bits."""
     if groups:
         raise UnsupportedError("g_idx is not supported")
-    shifts = np.array(option("bits", bits, {2: (0, 2, 4, 6), 4: (0, 4), 8: (0,)}), U8)
-
-    def unpacked(x: Value, count: int) -> Value:
-        if not isinstance(x, Const):
-            raise UnsupportedError("the weights and their zero points must be constant")
-        numbers = (x.array[..., None] >> shifts) & (2**bits - 1) if x.dtype == U8 else x.array
-        return Const(numbers.reshape(N, -1)[:, :count])
-
-    zeros = unpacked(zeros, -(-K // block_size)) if zeros else Const(2 ** (bits - 1))
-    w = dequantize(unpacked(packed, K), scales.reshape(N, -1), zeros, axis=1, block_size=block_size)
+    q = _unpacked(packed.reshape(N, -1), bits, K)
+    zeros = _unpacked(zeros.reshape(N, -1), bits, -(-K // block_size)) if zeros else Const(np.uint8(2 ** (bits - 1)))
+    w = dequantize_blocks(q, scales.reshape(N, -1), zeros, axis=1, block_size=block_size, bits=bits)
     y = matmul(a, w.transpose((1, 0)))
     return y + bias if bias else y
+
+
+@translates("com.microsoft.GatherBlockQuantized")
+def gather_block_quantized(
+    data: Value,
+    indices: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    *,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+    block_size: int = 128,
+    bits: int = 4,
+) -> Value:
+    """Data of type uint8 is packed along its last axis, and its default zero point is the middle of its range."""
+    if isinstance(data, Widened):
+        bits, zeros = PACKED_BITS.get(data.source, 8), zeros or Const(data.dtype.type(0))
+    else:
+        data = _unpacked(data, bits)
+        zeros = _unpacked(zeros, bits, scales.dim(-1)) if zeros else Const(np.uint8(2 ** (bits - 1)))
+    table = dequantize_blocks(data, scales, zeros, axis=quantize_axis, block_size=block_size, bits=bits)
+    return build.take(table, indices, gather_axis)
+
+
+def _unpacked(x: Value, bits: int, count: int | None = None) -> Value:
+    """The first `count` numbers along the last axis. Bytes hold several, the first in their low bits."""
+    shifts = np.array(option("bits", bits, {2: (0, 2, 4, 6), 4: (0, 4), 8: (0,)}), U8)
+    if not isinstance(x, Const):
+        raise UnsupportedError("the weights and their zero points must be constant")
+    numbers = (x.array[..., None] >> shifts) & (2**bits - 1) if x.dtype == U8 else x.array
+    return Const(numbers.reshape(*x.array.shape[:-1], -1)[..., :count])

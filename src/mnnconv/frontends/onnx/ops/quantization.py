@@ -1,6 +1,7 @@
 """Quantized ops, as Dequantize and Quantize around float ones.
 
-The IR's two ops take constant scales, for a tensor or along an axis. Other forms are written out as arithmetic.
+The IR's two ops take constant scales: for a tensor, along an axis, or for blocks of weights. Other forms are
+written out as arithmetic.
 """
 
 from __future__ import annotations
@@ -12,10 +13,11 @@ import numpy as np
 from mnnconv.frontends.onnx.ops.linear import matmul
 from mnnconv.frontends.onnx.ops.table import along, forwarding, translates
 from mnnconv.frontends.onnx.ops.windows import conv
-from mnnconv.frontends.onnx.tensors import NARROW, Widened, dtype_of, type_name
+from mnnconv.frontends.onnx.tensors import NARROW, PACKED_BITS, Widened, dtype_of, type_name
 from mnnconv.ir import F32, I32, U8, Const, Value, build, normal_axis, ops
 from mnnconv.ir.ops import Binary, Select, Unary
 from mnnconv.ir.ops.reduction import limits
+from mnnconv.ir.types import require
 
 ONE = Const(np.array(1, F32))
 
@@ -63,10 +65,24 @@ def quantize(
 @translates("DequantizeLinear", "com.microsoft.DequantizeLinear", ignores=("output_dtype",))
 def dequantize(q: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0) -> Value:
     zero = zero or Const(np.zeros((), q.dtype))
+    bits = PACKED_BITS.get(q.source, 8) if isinstance(q, Widened) else 8
+    if block_size and q.dtype.itemsize == 1 and all(isinstance(x, Const) for x in (q, scale, zero)):
+        return dequantize_blocks(q, scale, zero, axis=axis, block_size=block_size, bits=bits)
     found = _affine(q, scale, zero, axis, block_size)
     if found and (q.dtype.itemsize == 1 or q.fixed):
-        return ops.Dequantize(found[0])(q, *found[1:])
+        return ops.Dequantize(found[0], bits)(q, *found[1:])
     return (q.astype(F32) - _spread(zero, q, axis, block_size)) * _spread(scale, q, axis, block_size)
+
+
+def dequantize_blocks(q: Value, scale: Value, zero: Value, *, axis: int, block_size: int, bits: int) -> Value:
+    """Constant weights with a scale for each run of `block_size` along `axis`. A zero point may be a float."""
+    require(block_size > 0, "the block size must be positive")
+    blocked = normal_axis(axis, q.rank)
+    op = ops.Dequantize(bits=bits, block=tuple(block_size if i == blocked else 1 for i in range(q.rank)))
+    scale, zero = (x.reshape() if x.type.size == 1 else x for x in (scale, zero))
+    if zero.dtype == F32:
+        return op(q, scale, q.dtype.type(0), -zero * scale)
+    return op(q, scale, zero, np.float32(0))
 
 
 @translates("DynamicQuantizeLinear")

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from mnnconv.frontends.caffe import load
+import mnnconv
+from mnnconv.frontends.caffe import load, oracle
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import ops
-from tests.support import randn
+from tests.support import assert_close, check_file, commands, randn
 from tests.support.caffe import check, layer, write
 
 T, N, H = 4, 2, 3
@@ -47,6 +48,30 @@ def test_recurrent_layer(tmp_path, kind, full, markers):
     parameters = f"recurrent_param {{ num_output: {H} expose_hidden: {full} }}"
     text = layer(kind, parameters, " ".join(inputs), " ".join(outputs))
     check(tmp_path, text, inputs, lambda *a: recurrence(kind, inputs, *a[len(inputs) :])[: len(outputs)], outputs)
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "RNN"])
+def test_one_step_a_call_carries_its_state(tmp_path, kind):
+    """Calls that feed the state back give what Caffe gives for the whole sequence."""
+    sequence = {"x": randn(T, N, 5), "cont": np.float32(MARKERS["restarted"])}
+    calls = [{name: x[t : t + 1] for name, x in sequence.items()} for t in range(T)]
+    model, weights = write(tmp_path, layer(kind, f"recurrent_param {{ num_output: {H} }}", "x cont"), calls[0])
+    path = mnnconv.convert(model, tmp_path / "m.mnn").path
+    session = mnnconv.Session(path)
+    states = {name: np.zeros((1, N, H), np.float32) for name in (["y/h", "y/c"] if kind == "LSTM" else ["y/h"])}
+    assert list(session.inputs) == ["x", "cont", *states]
+    for feeds, expected in zip(calls, recurrence(kind, sequence, *weights["y"])[0], strict=True):
+        results = session.run(feeds | states)
+        assert_close(results["y"][0], expected)
+        check_file(path, feeds | states, oracle.run(model, feeds | states, list(results), Selection()))
+        states = {name: results[f"{name}/next"] for name in states}
+    assert commands.mnnconv("verify", path, model).code == 0
+
+
+def test_the_oracle_runs_a_sequence(tmp_path):
+    inputs = {"x": randn(T, N, 5), "cont": np.float32(MARKERS["restarted"]), "static": randn(N, 2)}
+    model, weights = write(tmp_path, layer("LSTM", f"recurrent_param {{ num_output: {H} }}", "x cont static"), inputs)
+    assert_close(oracle.run(model, inputs, ["y"], Selection())["y"], recurrence("LSTM", inputs, *weights["y"])[0])
 
 
 def test_known_markers_leave_the_native_op_alone(tmp_path):

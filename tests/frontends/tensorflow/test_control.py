@@ -5,9 +5,12 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework import function
 
-from mnnconv.errors import UnsupportedError
+import mnnconv
+from mnnconv.errors import UnsupportedError, UsageError
 from mnnconv.ir import Const, ops
+from mnnconv.stock.client import StockError
 from tests.frontends.tensorflow.nets import kinds, raw, v1
+from tests.support import stock
 
 
 def loops_of(graph):
@@ -194,14 +197,38 @@ def test_a_stack_of_items_of_different_shapes_is_refused(flow):
 
 
 @pytest.mark.parametrize("dropout", [v1.nn.dropout, tf.nn.dropout])
-def test_dropout_drops_nothing(static, dropout, caplog):
-    x, rate = static.floats(3, 4), v1.placeholder(tf.float32, name="rate")
-    static.expect(dropout(x, rate=rate), dropout(x, rate=0.4), tf.nn.experimental.stateless_dropout(x, 0.3, [1, 2]))
-    graph = static.load()
-    assert graph.inputs[1].shape == ()
-    for y in graph.eval([static.feeds["x"], np.float32(0.25)]):
-        np.testing.assert_allclose(y, static.feeds["x"], rtol=1e-6)
-    assert caplog.text.count("as at inference") == 3
+def test_dropout_runs_only_at_a_rate_of_zero(static, dropout, tmp_path):
+    x, rate = static.floats(3, 4), static.given(0.0, name="rate")
+    static.expect(dropout(x, rate=rate))
+    static.check()
+    path = mnnconv.convert(static.path, tmp_path / "m.mnn").path
+    active = static.feeds | {"rate": np.float32(0.25)}
+    with pytest.raises(UsageError, match=r"node 'dropout/.*a dropout that is active"):
+        mnnconv.Session(path).run(active)
+    with pytest.raises(StockError):
+        stock().run(path, active)
+
+
+def test_a_rate_without_a_shape_is_a_scalar(static):
+    static.expect(tf.nn.dropout(static.floats(3, 4), rate=v1.placeholder(tf.float32, name="rate")))
+    assert static.load().inputs[1].shape == ()
+
+
+def test_dropout_that_is_always_active_is_refused(static, tmp_path):
+    x = static.floats(3, 4)
+    static.expect(v1.nn.dropout(x, rate=0.4), tf.nn.experimental.stateless_dropout(x, 0.3, [1, 2]))
+    with pytest.raises(UnsupportedError, match="a dropout that is active") as caught:
+        mnnconv.convert(static.save(), tmp_path / "m.mnn")
+    assert len(caught.value.problems) == 2
+
+
+def test_dropout_in_a_branch_fails_only_when_that_is_taken(static, tmp_path):
+    x, training = static.floats(3, 4), static.given(False, name="training")
+    static.expect(tf.cond(training, lambda: tf.nn.dropout(x, 0.5), lambda: x * 2))
+    static.check()
+    path = mnnconv.convert(static.path, tmp_path / "m.mnn", outputs=static.outputs).path
+    with pytest.raises(UsageError, match="a dropout that is active"):
+        mnnconv.Session(path).run(static.feeds | {"training": True})
 
 
 def test_other_uses_of_random_numbers_are_refused(static):

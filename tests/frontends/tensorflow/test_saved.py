@@ -108,6 +108,19 @@ def test_a_saved_model_of_tf1(tmp_path, resource):
     check_model(tmp_path / "saved", {"features": randn(3, 2)}, {"scores": randn(3, 2) * [2, 3]})
 
 
+@pytest.mark.parametrize("resource", [False, True])
+def test_a_saved_model_of_tf1_that_keeps_state_is_refused(tmp_path, resource):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, total = v1.placeholder(tf.float32, (2,)), v1.Variable([0.0, 0.0], use_resource=resource)
+        following = total + x
+        with tf.control_dependencies([v1.assign(total, following)]):
+            y = tf.identity(following)
+        session.run(v1.global_variables_initializer())
+        v1.saved_model.simple_save(session, str(tmp_path / "saved"), {"x": x}, {"y": y})
+    with pytest.raises(UnsupportedError, match="changes a variable"):
+        load(tmp_path / "saved", Selection())
+
+
 def test_saved_models_that_have_no_one_answer(tmp_path):
     module = Scaler()
     tf.saved_model.save(module, tmp_path / "two", {"a": module.scale, "b": module.accumulate})

@@ -7,10 +7,12 @@ from collections.abc import Iterable
 
 from mnnconv import files
 from mnnconv.errors import InvalidModelError, UsageError
+from mnnconv.frontends import state
 from mnnconv.frontends.caffe import layers, weights
 from mnnconv.frontends.caffe.net import DATA_LAYERS, Blob, CaffeLayer, Net
 from mnnconv.frontends.caffe.pairing import locate
 from mnnconv.frontends.caffe.prototxt import field
+from mnnconv.frontends.caffe.unrolling import state_names
 from mnnconv.frontends.registry import Findings
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import F32, Dim, Dims, Graph, Type, Value
@@ -22,8 +24,9 @@ def load(path: files.PathLike, selection: Selection) -> Graph:
     """`path` is the .caffemodel or the .prototxt."""
     prototxt, model = locate(path, selection.prototxt)
     net = Net(prototxt)
-    selection.check_names(net.names)
-    outputs = {name: net.names[name] for name in selection.outputs} or _default_outputs(net)
+    states = [name for layer in net.layers for name in state_names(layer)]
+    selection.check_names([*net.names, *states, *map(state.next_name, states)])
+    outputs = {name: net.names[name] for name in selection.outputs if name in net.names} or _default_outputs(net)
     origin = model.name if model else f"the folder of {prototxt.name}, with no .caffemodel,"
     return _Loader(net, weights.read(model) if model else {}, origin, selection).graph(outputs)
 
@@ -47,7 +50,8 @@ class _Loader:
         self.arrays = weights.assign(net.layers, stored)
         self.origin = origin
         self.selection = selection
-        self.cuts = {net.names[name]: name for name in selection.inputs}
+        self.cuts = {net.names[name]: name for name in selection.inputs if name in net.names}
+        self.carried: dict[Value, Value] = {}  # the inputs for recurrent states, each with its next value
         self.values: dict[Blob, Value] = {
             blob: Value(Type(F32, selection.shapes[name]), name)
             for blob, name in self.cuts.items()
@@ -66,8 +70,11 @@ class _Loader:
         findings.check()
         results = {name: self.values[blob] for name, blob in outputs.items()}
         inputs = self._inputs(outputs.values(), Graph((), results))
-        self.selection.check_shapes_used([x.name for x in inputs])
-        return Graph(inputs, results)
+        uses = Graph((), results).use_counts()
+        carried = {x: y for x, y in self.carried.items() if uses[x]}
+        state.announce([x.name for x in carried])
+        self.selection.check_shapes_used([x.name for x in (*inputs, *carried)])
+        return Graph([*inputs, *carried], results | {state.next_name(x.name): y for x, y in carried.items()})
 
     def _inputs(self, outputs: Iterable[Blob], graph: Graph) -> list[Value]:
         """Those that were named, then any of the net's own that the outputs still need."""
@@ -85,7 +92,13 @@ class _Loader:
     def _translate(self, layer: CaffeLayer) -> None:
         fed = layer in self.net.sources
         blobs = weights.Blobs(self.arrays.get(layer, []), self.origin)
-        results = layers.translate(layer, [self.values[blob] for blob in layer.bottoms], blobs, fed=fed)
+        carried: list[tuple[Value, Value]] = []
+        results = layers.translate(
+            layer, [self.values[blob] for blob in layer.bottoms], blobs, fed=fed, carried=carried
+        )
+        for name, (x, following) in zip(state_names(layer), carried, strict=False):
+            x.name = name
+            self.carried[x] = following
         for top, value in zip(layer.tops, results, strict=True):
             if fed:
                 name = self.cuts.get(top, top.name)

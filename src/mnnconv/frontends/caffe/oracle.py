@@ -7,7 +7,7 @@ prototxt is explicit; where it would compute something else, there is no compari
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +18,10 @@ from mnnconv.frontends.caffe import prototxt, weights
 from mnnconv.frontends.caffe.net import Blob, CaffeLayer, Net
 from mnnconv.frontends.caffe.pairing import locate
 from mnnconv.frontends.caffe.prototxt import Block, Quoted, field
+from mnnconv.frontends.caffe.unrolling import STATES, Unroller, state_names
 from mnnconv.frontends.oracles import SourceError, require
 from mnnconv.frontends.selection import Selection
+from mnnconv.frontends.state import next_name
 from mnnconv.frontends.subgraph import OUTPUT, Cut
 
 _TYPES = {
@@ -66,15 +68,20 @@ def run(
         )
     definition, model = locate(path, selection.prototxt)
     net = Net(definition)
-    Selection(inputs=list(inputs)).check_names(net.names)
-    known = net.outputs() | net.names
+    stored = weights.read(model) if model else {}
+    fed_states, next_states = _expose_states(net, inputs)
+    Selection(inputs=list(inputs)).check_names(net.names | fed_states)
+    known = net.outputs() | net.names | next_states
     wanted = {name: known[name] for name in outputs if name in known}
     if not wanted:
         return {}
-    fed = {net.names[name]: np.ascontiguousarray(array, np.float32) for name, array in inputs.items()}
-    text = prototxt.text(_cut(net, fed, list(wanted.values()))).encode()
-    _check_weights(net.needed(wanted.values(), given=fed), model)
-    buffers = [np.frombuffer(files.read_bytes(model), np.uint8)] if model else []
+    fed = {(net.names | fed_states)[name]: np.ascontiguousarray(array, np.float32) for name, array in inputs.items()}
+    unroller = Unroller(weights.assign(net.layers, stored), fed)
+    text = prototxt.text(_cut(net, fed, list(wanted.values()), unroller)).encode()
+    _check_weights(net.needed(wanted.values(), given=fed), stored)
+    # Protobuf messages that follow one another are read as one.
+    blobs = (files.read_bytes(model) if model else b"") + _caffemodel(unroller.weights)
+    buffers = [np.frombuffer(blobs, np.uint8)] if blobs else []
     runner = cv2.dnn.readNetFromCaffe(np.frombuffer(text, np.uint8), *buffers)
     runner.enableFusion(False)
     runner.enableWinograd(False)
@@ -119,15 +126,36 @@ def _layer(name: str, kind: str, bottoms: list[Quoted], tops: list[Quoted]) -> B
     return {"name": [Quoted(name)], "type": [Quoted(kind)], "bottom": bottoms, "top": tops}
 
 
-def _check_weights(layers: Sequence[CaffeLayer], model: Path | None) -> None:
+def _expose_states(net: Net, inputs: Collection[str]) -> tuple[dict[str, Blob], dict[str, Blob]]:
+    """Give a recurrent layer whose states are among the inputs the bottoms and tops of `expose_hidden`."""
+    fed, following = {}, {}
+    for layer in net.layers:
+        names = state_names(layer)
+        if names and all(name in inputs for name in names):
+            for name in names:
+                fed[name], following[next_name(name)] = Blob(name), Blob(next_name(name))
+                layer.bottoms.append(fed[name])
+                layer.tops.append(following[next_name(name)])
+    return fed, following
+
+
+def _caffemodel(layers: Mapping[str, Sequence[np.ndarray]]) -> bytes:
+    message = weights.MESSAGES["NetParameter"]()
+    for name, arrays in layers.items():
+        blobs = message.layer.add(name=name).blobs
+        for array in arrays:
+            blobs.add(data=[array.astype("<f4").tobytes()], shape={"dim": array.shape})
+    return bytes(message.SerializeToString())
+
+
+def _check_weights(layers: Sequence[CaffeLayer], stored: weights.Weights) -> None:
     """OpenCV crashes on a layer that lacks its weights."""
-    stored = weights.read(model) if model else {}
     for layer in layers:
         if _TYPES.get(layer.type, layer.type) in _WEIGHTED and layer.name not in stored:
             raise SourceError(f"OpenCV cannot run the layer {layer.name!r}, since no weights have its name")
 
 
-def _cut(net: Net, fed: Mapping[Blob, np.ndarray], outputs: Sequence[Blob]) -> Block:
+def _cut(net: Net, fed: Mapping[Blob, np.ndarray], outputs: Sequence[Blob], unroller: Unroller) -> Block:
     names = {blob: Quoted(f"input/{i}") for i, blob in enumerate(fed)}
     root = _inputs(list(names.values()), [x.shape for x in fed.values()])
     layers = []
@@ -135,10 +163,14 @@ def _cut(net: Net, fed: Mapping[Blob, np.ndarray], outputs: Sequence[Blob]) -> B
         if source in net.sources:
             missing = [top.name for top in source.tops if top not in fed]
             raise UsageError(f"the source model also needs the input {', '.join(map(repr, missing))}")
-        tops = [Quoted(f"blob/{i}/{j}") for j in range(len(source.tops))]
-        kind = _TYPES.get(source.type, source.type)
-        parameters = _parameters(source, kind)
-        layers.append(_layer(source.name, kind, [names[x] for x in source.bottoms], tops) | parameters)
+        bottoms = [names[x] for x in source.bottoms]
+        if source.type in STATES:
+            steps, tops = unroller.unroll(source, bottoms)
+            layers += steps
+        else:
+            tops = [Quoted(f"blob/{i}/{j}") for j in range(len(source.tops))]
+            kind = _TYPES.get(source.type, source.type)
+            layers.append(_layer(source.name, kind, bottoms, tops) | _parameters(source, kind))
         names = dict(zip(source.tops, tops, strict=True)) | names
     layers += [_layer(f"output/{i}", "Identity", [names[y]], [Quoted(f"output/{i}")]) for i, y in enumerate(outputs)]
     return root | {"layer": layers}

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from mnnconv.ir import F32, Value, build, ops
+from mnnconv.ir import F32, Value, build, ops, sizes
 from mnnconv.ir.types import require
 
 _TERM = r"[A-Za-z]*(\.\.\.)?[A-Za-z]*"
@@ -82,18 +82,31 @@ def _contract(a: _Term, b: _Term, kept: Collection[str]) -> _Term:
     if not inner or a.value.dtype != F32:
         labels = tuple(dict.fromkeys(a.labels + b.labels))
         return _Term(a.ordered(labels) * b.ordered(labels), labels).summed(kept)
+    if len(inner) > 1:
+        a = _with_equal_sizes(a, b, inner)
     batch = [label for label in a.labels if label in b.labels and label in kept]
     rows, columns = [x for x in a.labels if x not in b.labels], [x for x in b.labels if x not in a.labels]
     if not batch and rows:  # as for a dense layer, the rows' axes need not be merged
         left, keep = _matrix(a, rows[:-1], rows[-1:], inner), len(rows)
-        sizes = b.sizes(columns)
+        dims = b.sizes(columns)
     else:
         left, keep = _matrix(a, batch, rows, inner), len(batch)
-        sizes = a.sizes(rows) + b.sizes(columns)
+        dims = a.sizes(rows) + b.sizes(columns)
     product = ops.MatMul()(left, _matrix(b, batch, inner, columns))
-    if len(columns) != 1 or product.rank != keep + len(sizes) or not rows:
-        product = product.reshape(*[0] * keep, *sizes)
+    if len(columns) != 1 or product.rank != keep + len(dims) or not rows:
+        product = product.reshape(*[0] * keep, *dims)
     return _Term(product, (*batch, *rows, *columns))
+
+
+def _with_equal_sizes(a: _Term, b: _Term, labels: Sequence[str]) -> _Term:
+    """Once these axes are merged, a product cannot tell sizes of [1, n] from [n, 1], which broadcast."""
+    x = a.value
+    for label in labels:
+        own, other = (sizes.dims(term.value)[term.labels.index(label)] for term in (a, b))
+        if own != other and not (isinstance(own, int) and isinstance(other, int)):
+            equal = ops.Binary("eq")(*a.sizes([label]), *b.sizes([label]))
+            x = ops.Assert(f"the sizes of the axis {label!r} differ; broadcasting one needs static sizes")(x, equal)
+    return _Term(x, a.labels)
 
 
 def _matrix(term: _Term, batch: Sequence[str], rows: Sequence[str], columns: Sequence[str]) -> Value:

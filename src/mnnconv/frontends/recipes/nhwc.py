@@ -5,6 +5,7 @@ Weights are taken in the IR's order. Strides, dilations and windows have one ent
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.recipes.strided import entries
-from mnnconv.ir import F32, I32, Const, Op, Operand, Value, build, channels_first, channels_last, ops
+from mnnconv.ir import F32, I32, Const, Dim, Op, Operand, Value, as_value, build, channels_first, channels_last, ops
 from mnnconv.ir.types import require
 
 #: "SAME", "VALID", or (before, after) for each spatial axis.
@@ -99,7 +100,8 @@ def conv_transpose(
     )
     y = wrap(op, x, w, np.zeros(per_group * groups, F32) if bias is None else bias)
     for axis, start, end in slices:
-        y = y.slice(axis, start, end)
+        reaches = ops.Binary("le")(end, y.dim(axis))
+        y = y.slice(axis, start, ops.Assert("its output is larger than its input can fill")(end, reaches))
     return y
 
 
@@ -133,27 +135,33 @@ def resize(
     y = wrap(op, x.astype(F32), size.astype(I32))
     if mode == "linear":
         return y
-    if None not in (*x.shape[1:-1], *y.shape[1:-1]):
-        axes = list(zip(x.shape[1:-1], y.shape[1:-1], strict=True))
-        cells = [_nearest_cells(op, *sizes) for sizes in axes]
-        if x.dtype != F32 or any(not _same_cells(op, c, *sizes) for c, sizes in zip(cells, axes, strict=True)):
-            for axis, chosen in enumerate(cells, 1):
-                x = build.take(x, chosen, axis)
-            return x
-    return y.astype(x.dtype)
+    counts = entries(size.astype(I32))
+    cells = [_nearest_cells(op, x.dim(axis), count) for axis, count in enumerate(counts, 1)]
+    if x.dtype == F32 and all(map(functools.partial(_picks, op), cells, x.shape[1:])):
+        return y
+    for axis, chosen in enumerate(cells, 1):
+        x = ops.Gather(axis, negative=False)(x, chosen)
+    return x
 
 
-def _nearest_cells(op: ops.Resize, size: Any, count: Any) -> np.ndarray:
+def _nearest_cells(op: ops.Resize, size: int | Value, count: int | Value) -> Value:
     """TensorFlow multiplies by size / count where the IR divides by its inverse; on a tie the two can round apart."""
-    require(count <= 1 << 20, f"cannot resize to {count} cells")
-    corners = op.coordinates == "align_corners"
-    scale = F32.type(size - 1) / F32.type(count - 1) if corners and count > 1 else F32.type(size) / F32.type(count)
-    at = (np.arange(count, dtype=F32) + F32.type(0.5 if op.coordinates == "tf_half_pixel" else 0)) * scale
-    return np.minimum(np.floor(at.astype(np.float64) + (0.5 if corners else 0)), size - 1).astype(I32)
+    require(isinstance(count, Value) or count <= 1 << 20, "cannot resize to {} cells", count)
+    old, new, at = as_value(size).astype(F32), as_value(count).astype(F32), build.arange(count, F32)
+    if op.coordinates == "align_corners":
+        at = at * ((old - 1) / ops.Binary("max")(new - 1, 1))
+        below = ops.Unary("floor")(at)
+        at = below + ops.Binary("ge")(at - below, 0.5).astype(F32)
+    else:
+        at = (at + 0.5 if op.coordinates == "tf_half_pixel" else at) * (old / new)
+    return ops.Binary("min")(at, old - 1).astype(I32)
 
 
-def _same_cells(op: ops.Resize, cells: np.ndarray, size: Any, count: Any) -> bool:
-    return np.array_equal(cells, op.taps(size, count)[0].ravel())
+def _picks(op: ops.Resize, cells: Value, size: Dim) -> bool:
+    """Whether `op` is known to read these cells of an axis."""
+    if size is None or not isinstance(cells, Const):
+        return False
+    return np.array_equal(cells.array, op.taps(size, len(cells.array))[0].ravel())
 
 
 def local_response_norm(x: Value, *, radius: int, bias: float, alpha: float, beta: float) -> Value:

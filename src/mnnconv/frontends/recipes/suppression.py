@@ -39,6 +39,8 @@ def best_of_classes(
     with zeros, and the number of real ones.
     """
     require(boxes.rank == 3 and scores.rank == 2, "bad boxes or scores")
+    if boxes.shape[1] is None:
+        boxes = ops.Broadcast()(boxes, build.vector(1, scores.dim(1), 1))
     shared = boxes.shape[1] == 1  # otherwise each class passes for an image of its own
     boxes, scores = boxes.transpose((1, 0, 2)), scores.transpose((1, 0)).unsqueeze(0 if shared else 1)
     rows = ops.NonMaxSuppression()(boxes, scores, *_scalars(per_class, iou, least))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +18,13 @@ from mnnconv.frontends.tensorflow.nodes import Ref
 
 _SAVED_MODELS = ("saved_model.pb", "saved_model.pbtxt")
 _KERAS_MAGIC = (b"PK\x03\x04", b"\x89HDF")
-_ASSIGNMENTS = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
+_ASSIGNMENTS = frozenset({
+    "Assign", "AssignAdd", "AssignSub", "AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp",
+    "ResourceScatterUpdate", "ResourceScatterAdd", "ResourceScatterNdUpdate", "ResourceScatterNdAdd",
+    "ResourceStridedSliceAssign", "ScatterUpdate", "ScatterAdd", "ScatterNdUpdate", "StridedSliceAssign",
+})  # fmt: skip
+_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+_STATEFUL = "the model changes a variable when it runs; make that state an input and an output"
 
 
 def needs_tensorflow(path: Path) -> bool:
@@ -85,15 +91,36 @@ class OldSavedModel:
         kept = [ref.node for ref in (*inputs.values(), *outputs.values())]
         with v1.Session(graph=tf.Graph()) as session:
             v1.saved_model.load(session, self.tags, self.folder, clear_devices=True)
+            _check_stateless_v1([session.graph.get_operation_by_name(ref.node) for ref in outputs.values()])
             return v1.graph_util.convert_variables_to_constants(session, session.graph_def, kept), inputs, outputs
 
 
 def _check_stateless(graph: Any) -> None:
     """Freezing would keep the first value of a variable that each call changes."""
     nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
-    reason = "the model changes a variable when it runs; make that state an input and an output"
-    if problems := [Problem(reason, node.name) for node in nodes if node.op in _ASSIGNMENTS]:
+    if problems := [Problem(_STATEFUL, node.name) for node in nodes if node.op in _ASSIGNMENTS]:
         raise UnsupportedError(problems)
+
+
+def _check_stateless_v1(outputs: Sequence[Any]) -> None:
+    """Refuses an assignment that the outputs wait for, to a variable that they read.
+
+    A TF 1 graph also holds its training, whose assignments are in a branch or are not waited for.
+    """
+    read = _ancestors(outputs, lambda op: [x.op for x in op.inputs])
+    run = _ancestors(outputs, lambda op: [*(x.op for x in op.inputs), *op.control_inputs])
+    variables = {op for op in read if op.type in _VARIABLES}  # in a branch, an assignment reads a Switch instead
+    if assignments := [op for op in run if op.type in _ASSIGNMENTS and op.inputs[0].op in variables]:
+        raise UnsupportedError(Problem(_STATEFUL, op.name) for op in assignments)
+
+
+def _ancestors(operations: Sequence[Any], before: Callable[[Any], list[Any]]) -> dict[Any, None]:
+    found, pending = dict.fromkeys(operations), list(operations)
+    for operation in pending:
+        fresh = [op for op in dict.fromkeys(before(operation)) if op not in found]
+        found.update(dict.fromkeys(fresh))
+        pending += fresh
+    return found
 
 
 def read(path: Path) -> graphdef.Model:

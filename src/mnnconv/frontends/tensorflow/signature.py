@@ -33,13 +33,17 @@ _EFFECTS = re.compile(
     r"|Assign.*|(Resource)?Apply.*|.*Initiali[sz].*|MakeIterator|.*CloseV\d|Queue(Enqueue|Size).*|MergeV2Checkpoints"
 )
 # The usual names of inputs that only set the mode, with their types and their values at inference.
-_MODES = {"bool": (r"train|phase", np.False_), "float": (r"keep_?prob", np.float32(1))}
+_MODES = (
+    ("bool", r"train|phase", np.False_),
+    ("float", r"keep_?prob", np.float32(1)),
+    ("float", r"drop(out)?_?rate", np.float32(0)),
+)
 
 
 def inference_value(name: str, dtype: str) -> np.generic | None:
     """What a scalar input is at inference, if its name says that it only sets the mode."""
-    pattern, value = _MODES.get(dtype, ("", None))
-    return value if re.search(pattern, name, re.IGNORECASE) else None
+    matches = (value for kind, pattern, value in _MODES if kind == dtype and re.search(pattern, name, re.IGNORECASE))
+    return next(matches, None)
 
 
 class Signature:

@@ -15,13 +15,17 @@ from mnnconv.ir.value import Value
 
 @dataclass(frozen=True)
 class Assert(Op):
-    """(x, bool scalar): `x` if the condition holds. Otherwise the run fails with `message`, in stock MNN too."""
+    """(x, bool scalar): `x` if the condition holds. Otherwise the run fails with `message`, in stock MNN too.
+
+    One that always fails stays in the graph, as a branch may hold it. Outside a branch it cannot be written.
+    """
 
     message: str
 
+    folds = False
+
     def infer(self, x: Value, condition: Value) -> Type:
         require(condition.type == Type(BOOL, ()), "a condition must be a bool scalar")
-        require(condition.items != (False,), self.message)
         return x.type
 
     def eval(self, x: np.ndarray, condition: np.ndarray) -> np.ndarray:

@@ -11,10 +11,12 @@ import numpy as np
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import limits
 from mnnconv.ir.graph import Graph
-from mnnconv.ir.op import Op
+from mnnconv.ir.op import Op, named
+from mnnconv.ir.ops.checks import Assert
+from mnnconv.ir.ops.elementwise import Unary
 from mnnconv.ir.rewrite import inline
 from mnnconv.ir.types import BOOL, I32, Type, require
-from mnnconv.ir.value import Const, Value
+from mnnconv.ir.value import Const, Node, Value
 
 Runner = Callable[[Graph, Sequence[np.ndarray]], Sequence[np.ndarray]]
 
@@ -50,7 +52,15 @@ class If(Control):
     def shortcut(self, condition: Value, *arguments: Value) -> list[Value] | None:
         if isinstance(condition, Const):
             return inline(self.then if condition.array else self.otherwise, arguments)
-        return None
+        then_fails, otherwise_fails = map(_failing_assertion, self.subgraphs)
+        failing = then_fails or otherwise_fails
+        if failing is None or (then_fails and otherwise_fails):
+            return None
+        # Only one branch can give an answer, so the If becomes an assertion that the run takes it.
+        results = inline(self.otherwise if then_fails else self.then, arguments)
+        with named(failing.name):
+            taken = Unary("not")(condition) if then_fails else condition
+            return [failing.op(y, taken) for y in results]
 
     @property
     def subgraphs(self) -> tuple[Graph, ...]:
@@ -59,6 +69,12 @@ class If(Control):
     def map_subgraphs(self, change: Callable[[Graph], Graph]) -> Op:
         changed = If(change(self.then), change(self.otherwise))
         return self if changed == self else changed
+
+
+def _failing_assertion(graph: Graph) -> Node | None:
+    return next(
+        (node for node in graph.nodes if isinstance(node.op, Assert) and node.inputs[1].items == (False,)), None
+    )
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from mnnconv.errors import UnsupportedError
 from mnnconv.ir import I32, Value, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.idioms import same, was_bool
@@ -18,6 +19,8 @@ _NAME = re.compile(r"assertion: (.*?)(#\d+)?", re.DOTALL)
 @rules.lowers(ops.Assert)
 def lower_assert(op: ops.Assert, out: Target, x: Value, condition: Value) -> Value:
     """A reshape of `x` to its own shape, in which every size grows by one if the condition is false."""
+    if condition.items == (False,):
+        raise UnsupportedError(op.message)
     if x.rank == 0:
         return op(x.unsqueeze(0), condition).squeeze(0)
     shape = ops.Shape()(x) + ops.Unary("not")(condition).astype(I32)

@@ -1,7 +1,8 @@
 """How a layer reaches its function.
 
 The function's positional parameters are the bottoms. Its keywords are the fields of the layer's parameter block, with
-Caffe's defaults; it may also ask for `blobs` (its weights), `tops` (how many) and `fed` (is it the net's input?).
+Caffe's defaults; it may also ask for `blobs` (its weights), `tops` (how many), `fed` (is it the net's input?) and
+`carried` (a list to which it adds the states that it keeps between calls).
 """
 
 from __future__ import annotations
@@ -59,10 +60,13 @@ def check(source: CaffeLayer) -> None:
         raise UnsupportedError([Problem(f"{source.type}: 'phase: TRAIN' keeps it in training mode")])
 
 
-def translate(source: CaffeLayer, bottoms: Sequence[Value], blobs: Blobs, *, fed: bool = False) -> list[Value]:
+def translate(
+    source: CaffeLayer, bottoms: Sequence[Value], blobs: Blobs, *, fed: bool = False, carried: list[Any] | None = None
+) -> list[Value]:
     """A value for each top."""
     arguments = prototxt.arguments(_parameters(source), _functions[source.type])
-    result = _registry.translate(source.type, bottoms, arguments, blobs=blobs, tops=len(source.tops), fed=fed)
+    context = {"blobs": blobs, "tops": len(source.tops), "fed": fed, "carried": [] if carried is None else carried}
+    result = _registry.translate(source.type, bottoms, arguments, **context)
     blobs.check_all_taken()
     values = [result] if isinstance(result, Value) else list(result)
     require(len(values) == len(source.tops), f"it has {len(source.tops)} tops for {len(values)} results")

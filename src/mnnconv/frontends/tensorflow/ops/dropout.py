@@ -1,27 +1,25 @@
 """Dropout that training has left in a graph, spelled out over uniform noise.
 
-The mask is replaced by its mean, the probability of keeping, which cancels the scaling that goes with it. That is
-dropout at inference, and exactly the source's answer when the graph is fed a rate of 0.
+A dropout gives a fixed answer only at a rate of 0, where it is the identity. So it becomes an assertion of that rate.
 """
 
 from __future__ import annotations
 
-import logging
 from dataclasses import dataclass
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.registry import Registry
 from mnnconv.frontends.tensorflow.messages import dtype_of
-from mnnconv.frontends.tensorflow.ops.lists import same
-from mnnconv.frontends.tensorflow.pruning import Step
 from mnnconv.frontends.tensorflow.table import RESTATED, Symbolic, translates
 from mnnconv.ir import F32, Const, Value, ops
-
-log = logging.getLogger(__name__)
 
 on_noise, on_masks = Registry(ignores=RESTATED), Registry(ignores=RESTATED)
 
 _OTHER_USE = "random numbers are supported only as the mask of a dropout"
+_ACTIVE = (
+    "a dropout that is active gives random results; export the model for inference, or feed it a rate of 0 "
+    "(--inputName makes a constant rate an input)"
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,6 @@ class Noise(Symbolic):
     ops = on_noise
     what = "the random numbers of RandomUniform, which only a dropout may use"
 
-    node: str
     low: Value | None = None
 
 
@@ -42,14 +39,13 @@ class Mask(Symbolic):
     ops = on_masks
     what = Noise.what
 
-    node: str
     keep: Value
 
 
 @translates("RandomUniform", ignores=["seed", "seed2", "dtype"])
 @translates("StatelessRandomUniform", "StatelessRandomUniformV2", ignores=["Tseed", "dtype"])
-def uniform(shape: Value, *seeds: None, step: Step) -> Noise:
-    return Noise(step.node.name)
+def uniform(shape: Value, *seeds: None) -> Noise:
+    return Noise()
 
 
 def _operands(a: Noise | Value, b: Noise | Value) -> tuple[Noise, Value]:
@@ -74,7 +70,7 @@ def shift(a: Noise | Value, b: Noise | Value) -> Noise:
         return noise
     if noise.low is not None:
         raise UnsupportedError(_OTHER_USE)
-    return Noise(noise.node, offset)
+    return Noise(offset)
 
 
 @on_noise("Floor")
@@ -82,7 +78,7 @@ def floor(noise: Noise) -> Mask:
     """TF 1: x / keep * floor(keep + noise)"""
     if noise.low is None or (isinstance(noise.low, Const) and not 0 < noise.low.array <= 1):
         raise UnsupportedError(_OTHER_USE)
-    return Mask(noise.node, noise.low)
+    return Mask(noise.low)
 
 
 @on_noise("GreaterEqual")
@@ -90,7 +86,7 @@ def threshold(noise: Noise | Value, rate: Noise | Value) -> Mask:
     """TF 2: x / (1 - rate) where noise >= rate"""
     if not isinstance(noise, Noise) or noise.low is not None:
         raise UnsupportedError(_OTHER_USE)
-    return Mask(noise.node, 1 - _operands(noise, rate)[1])
+    return Mask(1 - _operands(noise, rate)[1])
 
 
 @on_masks("Cast", ignores=["Truncate"])
@@ -118,8 +114,4 @@ def select(mask: Mask | Value, x: Mask | Value, zeros: Mask | Value) -> Value:
 
 
 def _undropped(x: Value, mask: Mask) -> Value:
-    if mask.keep.items != (1,):
-        log.warning("the dropout at %r is converted as at inference, where it drops nothing", mask.node)
-    if x.op == ops.Binary("div") and same(x.inputs[1], mask.keep):
-        return x.inputs[0]
-    return x * mask.keep
+    return ops.Assert(_ACTIVE)(x, ops.Binary("eq")(mask.keep, 1.0))

@@ -126,7 +126,11 @@ def conv_transpose(
     groups = 1
     if len(sizes) == x.rank:
         channels = sizes[1 if layout.first else -1]
-        groups = channels // per_group if isinstance(channels, int) else 1
+        if isinstance(channels, int):
+            groups = channels // per_group
+        elif not depthwise:
+            ungrouped = ops.Binary("eq")(channels, per_group)
+            x = ops.Assert("a grouped transposed convolution needs a constant number of channels")(x, ungrouped)
         sizes = sizes[2:] if layout.first else sizes[1:-1]
     if depthwise:
         w, groups = w.reshape(*kernel, 1, per_group * last), per_group

@@ -67,7 +67,9 @@ def sparse_segment_mean(x: Value, indices: Value, ids: Value) -> Value:
 @translates("Bincount")
 def bincount(x: Value, size: Value, weights: Value) -> Value:
     """Empty weights count 1 each. Numbers from `size` on are dropped."""
-    weights = build.full(x.dims(), 1, weights.dtype) if weights.type.size == 0 else weights
+    x, weights = x.reshape(-1), weights.reshape(-1)
+    if not weights.type.size:  # they are empty, or only a run can tell
+        weights = build.concat([weights, build.full(x.dims(), 1, weights.dtype)], 0).slice(0, 0, x.dim(0))
     return lookups.segment_reduce("add", weights, ops.Select()(ops.Binary("lt")(x, size), x, -1), size)
 
 

@@ -65,7 +65,7 @@ def test_one_step_a_call_carries_its_state(tmp_path, kind):
         assert_close(results["y"][0], expected)
         check_file(path, feeds | states, oracle.run(model, feeds | states, list(results), Selection()))
         states = {name: results[f"{name}/next"] for name in states}
-    assert commands.mnnconv("verify", path, model).code == 0
+    assert commands.mnnconv("verify", path, "--against", model).code == 0
 
 
 def test_the_oracle_runs_a_sequence(tmp_path):

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 import mnnconv
-from mnnconv import conversion
+from mnnconv import loader
 from mnnconv.errors import MnnconvError
 from mnnconv.frontends.detect import detect
 from mnnconv.frontends.selection import Selection
@@ -112,7 +112,7 @@ def _chosen(seeds: list[Seed]) -> Iterator[Seed]:
             if sum(map(len, seed.files.values())) > MAX_BYTES:
                 continue
             with suppress(MnnconvError):
-                graph = conversion.load(seed.write(Path(folder)), seed.framework, Selection())
+                graph = loader.load_graph(seed.write(Path(folder)), seed.framework, Selection())
                 nodes = list(graph.all_nodes())
                 ops = frozenset((type(node.op), getattr(node.op, "kind", "")) for node in nodes)
                 key = seed.framework, ops, len(nodes), all(x.type.static for x in graph.inputs)

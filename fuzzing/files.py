@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,8 +16,9 @@ import mnnconv
 from fuzzing.corpus import Seed
 from fuzzing.mutation import LARGE, SMALL, Mutator
 from fuzzing.worker import Outcome, origin
-from mnnconv import conversion, schema
+from mnnconv import schema
 from mnnconv.errors import InvalidModelError, UnsupportedError
+from mnnconv.frontends.formats import FORMATS
 from mnnconv.ir import Graph, Value, limits
 from mnnconv.runtime.backend import flops
 from mnnconv.runtime.cpu import CpuBackend, instruction_sets
@@ -34,8 +36,9 @@ class Files:
 
     def __init__(self, seeds: Sequence[Seed], folder: Path, sanitized: Path | None) -> None:
         self._mutator, self._folder = Mutator(seeds), folder
-        for framework in conversion.FRONTENDS:  # imported once, for all workers
-            conversion.frontend(framework)
+        for record in FORMATS.values():
+            if record.package:
+                importlib.import_module(record.package)  # once, for all workers
         self._server = remote.Server("sanitized", sanitized) if sanitized else None
         if self._server:
             self._server.start()  # builds the kernels once, for all workers

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import mnnconv
-from mnnconv.conversion import Choices, prototxt_digest
+from mnnconv.schema.provenance import Provenance, prototxt_digest
 from tests.support.commands import save_net
 
 
@@ -38,11 +38,11 @@ def test_the_source_is_never_replaced(source, tmp_path):
         mnnconv.convert(source, tmp_path / "link.mnn")
 
 
-def test_choices_come_back_and_foreign_metadata_is_harmless():
-    choices = Choices(("a,b", "输入:0"), (), "0123")
-    assert Choices.from_metadata(choices.as_metadata()) == choices
-    assert Choices().as_metadata() == {}
-    assert Choices.from_metadata({"mnnconv.inputs": "[", "mnnconv.outputs": "7"}) == Choices()
+def test_provenance_comes_back_and_foreign_metadata_is_harmless():
+    provenance = Provenance(("a,b", "输入:0"), (), "0123")
+    assert Provenance.from_metadata(provenance.as_metadata()) == provenance
+    assert Provenance().as_metadata() == {}
+    assert Provenance.from_metadata({"mnnconv.inputs": "[", "mnnconv.outputs": "7"}) == Provenance()
 
 
 def test_a_prototxts_digest_ignores_how_it_was_saved(tmp_path):

@@ -12,7 +12,7 @@ import pytest
 import mnnconv
 from fuzzing import corpus
 from fuzzing.formats import FORMATS
-from mnnconv import conversion
+from mnnconv import loader
 from mnnconv.frontends.selection import Selection
 from mnnconv.frontends.tensorflow.messages import MESSAGES
 from tests.frontends.onnx.models import parse
@@ -91,7 +91,7 @@ def test_a_seed_survives_being_taken_apart(seeds, tmp_path):
         files = {suffix: FORMATS[suffix].build(FORMATS[suffix].parse(data)) for suffix, data in seed.files.items()}
         rebuilt = corpus.Seed(seed.framework, files, {})
         first, second = (
-            str(conversion.load(each.write(tmp_path), seed.framework, Selection())) for each in (seed, rebuilt)
+            str(loader.load_graph(each.write(tmp_path), seed.framework, Selection())) for each in (seed, rebuilt)
         )
         assert first == second
 

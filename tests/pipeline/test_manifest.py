@@ -11,11 +11,11 @@ def test_the_documented_example(tmp_path):
     detector, keywords, classifier = manifest.load(tmp_path / "models.toml").values()
 
     assert detector.target == tmp_path / "dist" / "detector.mnn"
-    assert detector.recipe.selection.shapes == {"image": (1, 3, 320, 320)}
+    assert detector.conversion.selection.shapes == {"image": (1, 3, 320, 320)}
     (check,) = detector.checks
     assert (check.source.path, check.stock, check.max_bytes) == (tmp_path / "models/detector.onnx", True, 5_000_000)
 
-    assert keywords.recipe.selection.outputs == ("labels_softmax",)
+    assert keywords.conversion.selection.outputs == ("labels_softmax",)
     assert (keywords.checks[0].source, keywords.checks[0].reference) == (None, tmp_path / "models/kws.npz")
 
     images = Images(mean=(127.5,), scale=(0.00784,))

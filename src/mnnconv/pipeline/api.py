@@ -85,8 +85,8 @@ def convert(source: PathLike, target: PathLike, **options: Any) -> Conversion:
     outcome = _passed(run(ConvertOptions(**options).job(Path(source), Path(target))))
     return Conversion(
         outcome.target,
-        outcome.product.framework,
-        outcome.product.module_reasons,
+        outcome.framework,
+        outcome.signature.module_reasons,
         outcome.size,
         outcome.reports,
         outcome.compression,

@@ -1,34 +1,41 @@
-"""One model from its source to a published file. Nothing is published unless every check passes."""
+"""One model from its source to a published file: load, optimise, shrink, write, check, publish."""
 
 from __future__ import annotations
 
-import signal
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from mnnconv import conversion
-from mnnconv.errors import InvalidModelError
-from mnnconv.files import staged, weight_path
+import numpy as np
+
+from mnnconv.errors import UsageError
+from mnnconv.files import weight_path
 from mnnconv.frontends.detect import detect
 from mnnconv.inspection import stored_size
-from mnnconv.quantize import quantizer
+from mnnconv.pipeline import stages
+from mnnconv.pipeline.stages import ConversionSettings, Signature
 from mnnconv.quantize.compression import CompressionReport, compress
+from mnnconv.quantize.quantizer import quantize
 from mnnconv.quantize.report import Report as QuantizationReport
 from mnnconv.quantize.settings import Compression, Quantization
+from mnnconv.staging import staged_model
 from mnnconv.verification.check import Check, Report, verify
 
 
 @dataclass(frozen=True)
 class Job:
-    recipe: conversion.Recipe
+    source: Path
     target: Path
-    checks: Sequence[Check] = ()
-    compression: Compression = field(default_factory=Compression)
+    conversion: ConversionSettings = field(default_factory=ConversionSettings)
     quantization: Quantization | None = None
+    compression: Compression = field(default_factory=Compression)
+    checks: Sequence[Check] = ()
+
+    @property
+    def shrinks(self) -> bool:
+        return self.quantization is not None or self.compression.wanted
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,8 @@ class Outcome:
     """The file is at `target` only if `passed`. `size` counts its external `weights` too."""
 
     target: Path
-    product: conversion.Product
+    framework: str
+    signature: Signature
     size: int
     weights: Path | None
     reports: tuple[Report, ...]
@@ -54,61 +62,47 @@ class _Rejected(Exception):
 
 
 def run(job: Job) -> Outcome:
-    start = time.perf_counter()
-    framework = detect(job.recipe.source, job.recipe.framework)
-    conversion.check_distinct(job.recipe.source, job.target)
-    with suppress(_Rejected), _staging(job.target, keep_weights=framework == "JSON") as draft:
-        product, quantization = (
-            quantizer.write(job.recipe, draft, job.quantization)
-            if job.quantization
-            else (conversion.write(job.recipe, draft), None)
-        )
-        compression = compress(draft, job.compression) if job.compression.wanted else None
-        lossy = job.compression.wanted or job.quantization is not None
-        reports = tuple(verify(draft, replace(check, lossy=lossy)) for check in job.checks)
-        weights = weight_path(job.target) if weight_path(draft).exists() else None
-        seconds = time.perf_counter() - start
-        outcome = Outcome(job.target, product, stored_size(draft), weights, reports, seconds, quantization, compression)
+    """The model is written once, as a draft. That replaces `job.target` only if every check passes."""
+    framework = detect(job.source, job.conversion.framework)
+    _check_distinct(job.source, job.target, framework)
+    with suppress(_Rejected), staged_model(job.target, keep_weights=framework == "JSON") as draft:
+        outcome = _write_and_check(job, framework, draft)
         if not outcome.passed:
             raise _Rejected
     return outcome
 
 
-@contextmanager
-def _staging(target: Path, *, keep_weights: bool) -> Iterator[Path]:
-    """A path for a draft. If the block succeeds, the draft and its weights replace `target` and its weights.
+@np.errstate(all="ignore")  # a model's NaNs and infinities pass through without warnings
+def _write_and_check(job: Job, framework: str, draft: Path) -> Outcome:
+    start = time.perf_counter()
+    settings, quantization, compression = job.conversion, None, None
+    if framework in ("MNN", "JSON") and settings.keeps_ops and not job.quantization:
+        signature = stages.copy(job.source, framework, draft, settings)
+    else:
+        model = stages.load(job.source, framework, settings)
+        model = stages.optimize(model, settings, keep_float16=not job.shrinks)
+        if job.quantization:
+            graph, quantization = quantize(model.graph, job.quantization)
+            model = replace(model, graph=graph)
+        signature = stages.write(model, draft, settings)
+    if job.compression.wanted:
+        compression = compress(draft, job.compression)
+    size = stored_size(draft)
+    reports = tuple(verify(draft, replace(check, lossy=job.shrinks)) for check in job.checks)
+    return Outcome(
+        target=job.target,
+        framework=framework,
+        signature=signature,
+        size=size,
+        weights=weight_path(job.target) if weight_path(draft).exists() else None,
+        reports=reports,
+        seconds=time.perf_counter() - start,
+        quantization=quantization and replace(quantization, int8_bytes=size),
+        compression=compression,
+    )
 
-    If the draft has none, the old model's are removed, unless `keep_weights`: JSON may still refer to them.
-    """
-    with ExitStack() as last, staged(target) as draft:
-        try:
-            draft.touch(exist_ok=False)  # an unwritable folder is found before the work, not after it
-            draft.unlink()
-            yield draft
-            last.enter_context(_uninterrupted())
-            if weight_path(draft).exists():
-                weight_path(draft).replace(weight_path(target))
-            elif not keep_weights:
-                last.callback(weight_path(target).unlink, missing_ok=True)
-        except InvalidModelError as error:
-            raise InvalidModelError(str(error).replace(str(draft), str(target))) from None
-        finally:
-            with suppress(OSError):
-                weight_path(draft).unlink()
 
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Hold back Ctrl-C and termination, so that they cannot fall between the renaming of two files."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    received: list[int] = []
-    handlers = {s: signal.signal(s, lambda number, _: received.append(number)) for s in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        for pending in received:
-            signal.raise_signal(pending)
+def _check_distinct(source: Path, target: Path, framework: str) -> None:
+    """Only an `.mnn` file may be converted onto itself."""
+    if source.is_file() and target.is_file() and source.samefile(target) and framework != "MNN":
+        raise UsageError(f"the output would replace the source, {source}; choose another name")

@@ -52,8 +52,8 @@ def _stamp(job: Job, inputs: str) -> dict[str, object]:
 
 
 def _read_by(job: Job) -> Iterator[Path]:
-    source, selection = job.recipe.source, job.recipe.selection
-    framework = detect(source, job.recipe.framework)
+    source, selection = job.source, job.conversion.selection
+    framework = detect(source, job.conversion.framework)
     yield from FORMATS[framework].files_read(source, selection)
     yield from filter(None, [job.compression.params_file])
     if job.quantization:

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from mnnconv import conversion
 from mnnconv.data.samples import Sample, find_samples, spread
 from mnnconv.errors import UnsupportedError, UsageError, suggestion
 from mnnconv.inspection import op_name, stored_size
 from mnnconv.ir import Graph, Node, Value, ops
+from mnnconv.ir.packed import unpack_weights
 from mnnconv.quantize import ranges, reconstruction
 from mnnconv.quantize.accuracy import Judge, Verdict
 from mnnconv.quantize.equalization import equalize
@@ -36,21 +36,9 @@ _SPARED_WORK, _SPARED_WEIGHTS = 0.15, 0.01
 _POOR_DECIBELS = 10.0
 
 
-def write(recipe: conversion.Recipe, target: Path, settings: Quantization) -> tuple[conversion.Product, Report]:
-    """Convert as `recipe` says, and quantize on the way. The file is written even if it misses a target."""
-    reports: list[Report] = []
-
-    def change(graph: Graph) -> Graph:
-        graph, report = quantize(graph, settings)
-        reports.append(report)
-        return graph
-
-    product = conversion.write(recipe, target, change)
-    return product, replace(reports[0], int8_bytes=stored_size(target))
-
-
 def quantize(graph: Graph, settings: Quantization) -> tuple[Graph, Report]:
     """`graph` is an optimised float graph."""
+    graph = unpack_weights(graph)
     _check(graph, settings)
     with tempfile.TemporaryDirectory(prefix="mnnconv-") as folder:
         found = find_samples(settings.data, graph, settings.images, settings.samples, Path(folder))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mnnconv import conversion, schema
+from mnnconv import loader, schema
 from mnnconv.data.inputs import Inputs
 from mnnconv.data.reference import Reference
 from mnnconv.data.synthetic import FLOAT_RANGES, Bounds
@@ -26,6 +26,7 @@ from mnnconv.ir.types import show
 from mnnconv.runtime import backends
 from mnnconv.runtime.executor import Executor
 from mnnconv.runtime.feeds import arrange
+from mnnconv.schema.provenance import Provenance, prototxt_digest
 from mnnconv.verification import sources
 from mnnconv.verification.sources import worker
 
@@ -139,19 +140,19 @@ def in_model_layout(model: schema.Model, feeds: Mapping[str, np.ndarray]) -> Arr
 
 
 def _selection(model: schema.Model, source: Source, framework: str, feeds: Arrays) -> Selection:
-    choices = conversion.Choices.from_metadata(model.metadata)
+    provenance = Provenance.from_metadata(model.metadata)
     prototxt = source.prototxt
-    if framework == "CAFFE" and choices.prototxt:
-        prototxt = prototxt or _remembered_prototxt(source.path, choices.prototxt)
+    if framework == "CAFFE" and provenance.prototxt:
+        prototxt = prototxt or _remembered_prototxt(source.path, provenance.prototxt)
     shapes = {name: array.shape for name, array in feeds.items()}
-    return Selection(choices.inputs, source.outputs or choices.outputs, shapes, prototxt=prototxt)
+    return Selection(provenance.inputs, source.outputs or provenance.outputs, shapes, prototxt=prototxt)
 
 
 def _remembered_prototxt(weights: Path, digest: str) -> Path | None:
     for folder in weights.parent, Path():
         for path in sorted(folder.glob("*.proto*t*")):
             with suppress(InvalidModelError):
-                if conversion.prototxt_digest(path) == digest:
+                if prototxt_digest(path) == digest:
                     return path
     log.warning("the prototxt that the model was converted with is not beside %s; --prototxt names it", weights)
     return None
@@ -176,9 +177,9 @@ def _interface(path: Path, framework: str, selection: Selection, feeds: Arrays) 
 def _load(path: Path, framework: str, selection: Selection) -> Graph:
     """At the model's input shapes, which the source may need; failing that, at its own."""
     try:
-        return conversion.load(path, framework, selection)
+        return loader.load_graph(path, framework, selection)
     except (UsageError, InvalidModelError):
-        return conversion.load(path, framework, replace(selection, shapes={}))
+        return loader.load_graph(path, framework, replace(selection, shapes={}))
 
 
 def is_quantized(graph: Graph) -> bool:
@@ -206,7 +207,7 @@ def _run(path: Path, framework: str, feeds: Arrays, names: Sequence[str], select
         feeds = in_model_layout(model, feeds)
         whole = feeds.keys() == model.formats.keys() and set(selection.outputs) <= model.graph.outputs.keys()
         if not whole or importlib.util.find_spec("MNN") is None:
-            graph = conversion.load(path, framework, replace(selection, shapes={}))
+            graph = loader.load_graph(path, framework, replace(selection, shapes={}))
             results = Executor(graph, backends.create()).run(arrange(graph.inputs, feeds))
             return "mnnconv", dict(zip(graph.outputs, results, strict=True))
     log.info("Running %s in %s", path, sources.oracle_of(framework).runtime)

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mnnconv import conversion, convert, quantize_model
+from mnnconv import convert, loader, quantize_model
 from mnnconv.frontends.detect import detect
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import constant, ops, rewrite
@@ -48,7 +48,7 @@ def blame(result):
 
 
 def weights_of(path):
-    graph = conversion.load(Path(path), detect(Path(path)), Selection())
+    graph = loader.load_graph(Path(path), detect(Path(path)), Selection())
     return [constant(node.inputs[1]) for node in graph.nodes if isinstance(node.op, ops.Conv)]
 
 
@@ -197,12 +197,12 @@ def test_a_wrong_kernel_is_blamed_on_the_backend(monkeypatch):
 
 
 def test_a_wrong_reading_is_blamed_on_the_translation(monkeypatch):
-    load = conversion.load
+    load = loader.load_graph
 
     def misread(node):
         return ops.Unary("abs")(node.inputs[0]) if node.name == "a" else None
 
-    monkeypatch.setattr(conversion, "load", lambda *arguments: rewrite(load(*arguments), misread))
+    monkeypatch.setattr(loader, "load_graph", lambda *arguments: rewrite(load(*arguments), misread))
     result = layers(converted(nets.onnx), "--reproducer", "bug", "--random-weights", code=1)
     assert (blame(result), result["reproducer"]["fails"]) == (("a", "translation"), True)
 

@@ -109,7 +109,7 @@ def _document(result: Result, target: Path) -> dict[str, Any]:
         "output": None if result.status == "failed" else target,
         "size_bytes": result.size,
         "seconds": result.seconds,
-        "module_reasons": result.outcome.product.module_reasons if result.outcome else None,
+        "module_reasons": result.outcome.signature.module_reasons if result.outcome else None,
         "failures": _failures(result),
         "quantization": result.outcome.quantization if result.outcome else None,
         "compression": result.outcome.compression if result.outcome else None,

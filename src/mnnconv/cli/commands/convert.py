@@ -115,12 +115,12 @@ def _examine(job: Job, terminal: Terminal) -> tuple[dict[str, Any], list[Report]
     """Check an `.mnn` file as it stands."""
     from mnnconv.verification.check import verify
 
-    if not job.recipe.is_plain or job.compression.wanted:
+    if job.shrinks or not job.conversion.changes_nothing:
         raise UsageError("these flags change the model, so name the output with -o")
-    found = [verify(job.recipe.source, check) for check in job.checks]
+    found = [verify(job.source, check) for check in job.checks]
     for report in found:
         reports.show(terminal, report)
-    return {"source": job.recipe.source, "framework": "MNN"}, found
+    return {"source": job.source, "framework": "MNN"}, found
 
 
 def _write(job: Job, terminal: Terminal) -> tuple[dict[str, Any], list[Report]]:
@@ -133,20 +133,20 @@ def _write(job: Job, terminal: Terminal) -> tuple[dict[str, Any], list[Report]]:
         _show_written(terminal, outcome)
     else:
         terminal.error(f"a check failed, so {job.target} was not written")
-    return {"source": job.recipe.source, **_document(outcome)}, list(outcome.reports)
+    return {"source": job.source, **_document(outcome)}, list(outcome.reports)
 
 
 def _document(outcome: Outcome) -> dict[str, Any]:
-    product = outcome.product
+    signature = outcome.signature
     return {
-        "framework": product.framework,
+        "framework": outcome.framework,
         "output": outcome.target if outcome.passed else None,
         "weights": outcome.weights if outcome.passed else None,
         "size_bytes": outcome.size,
         "seconds": outcome.seconds,
-        "inputs": reports.tensors(product.inputs),
-        "outputs": reports.tensors(product.outputs),
-        "module_reasons": product.module_reasons,
+        "inputs": reports.tensors(signature.inputs),
+        "outputs": reports.tensors(signature.outputs),
+        "module_reasons": signature.module_reasons,
         "compression": outcome.compression,
     }
 
@@ -155,9 +155,9 @@ def _show_written(terminal: Terminal, outcome: Outcome) -> None:
     files = f"{outcome.target} and {outcome.weights}" if outcome.weights else outcome.target
     terminal.line(f"Wrote {files} ({units.size(outcome.size)}) in {units.duration(outcome.seconds)}")
     if not outcome.reports:
-        sides = {"  input": outcome.product.inputs, "  output": outcome.product.outputs}
+        sides = {"  input": outcome.signature.inputs, "  output": outcome.signature.outputs}
         terminal.table([], [[role, name, str(kind)] for role, side in sides.items() for name, kind in side.items()])
-    if reasons := "; ".join(outcome.product.module_reasons):
+    if reasons := "; ".join(outcome.signature.module_reasons):
         terminal.notice(f"load this file with stock MNN's Module API; a Session cannot run it: {reasons}")
 
 

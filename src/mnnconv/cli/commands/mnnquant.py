@@ -26,10 +26,9 @@ def command(options: Arguments, terminal: Terminal) -> None:
       mnnquant float.mnn int8.mnn config.json
       {"path": "photos", "format": "RGB", "mean": [127.5, 127.5, 127.5], "normal": [0.00784, 0.00784, 0.00784]}
     """
-    from mnnconv.conversion import Recipe
     from mnnconv.pipeline.job import Job
     from mnnconv.quantize import stock_config
 
     settings = stock_config.read(options.config)
-    quantize(Job(Recipe(options.model), options.output, quantization=settings), terminal)
+    quantize(Job(options.model, options.output, quantization=settings), terminal)
     terminal.line("Quantize model done!")  # stock's last line, which scripts look for

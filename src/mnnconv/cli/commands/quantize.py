@@ -41,7 +41,7 @@ def command(options: Arguments, terminal: Terminal) -> int:
 def quantize(job: Job, terminal: Terminal, html: Path | None = None) -> int:
     from mnnconv.pipeline.job import run
 
-    if job.target.is_file() and job.recipe.source.is_file() and job.target.samefile(job.recipe.source):
+    if job.target.is_file() and job.source.is_file() and job.target.samefile(job.source):
         raise UsageError(f"the output would replace the float model, {job.target}; choose another name")
     outcome = run(job)
     report = outcome.quantization
@@ -57,9 +57,7 @@ def quantize(job: Job, terminal: Terminal, html: Path | None = None) -> int:
 
         pages.write(terminal, pages.quantized(job.target, report), html)
     case = Case(str(job.target), "quantize", seconds=outcome.seconds, failure=report.failure)
-    terminal.result(
-        {"source": job.recipe.source, "output": written, "seconds": outcome.seconds, **vars(report)}, [case]
-    )
+    terminal.result({"source": job.source, "output": written, "seconds": outcome.seconds, **vars(report)}, [case])
     return 0 if report.passed else CheckError.exit_code
 
 

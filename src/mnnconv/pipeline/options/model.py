@@ -10,7 +10,7 @@ from mnnconv.pipeline.options.base import Options
 from mnnconv.pipeline.options.kinds import File, Integer, Names, Shapes, Switch, Text
 
 if TYPE_CHECKING:
-    from mnnconv.conversion import Recipe
+    from mnnconv.pipeline.stages import ConversionSettings
 
 
 class SourceOptions(Options, section="Files"):
@@ -63,16 +63,15 @@ class ModelOptions(SourceOptions, section="The graph"):
     shapes: Shapes = input_shape.synonym()
     external_weights: Switch = save_external_data.synonym()
 
-    def recipe(self, source: Path) -> Recipe:
-        from mnnconv.conversion import Recipe
+    def conversion(self) -> ConversionSettings:
         from mnnconv.frontends.selection import Selection
+        from mnnconv.pipeline.stages import ConversionSettings
 
         shapes = parsers.input_config(self.input_config_file) if self.input_config_file else {}
         shapes.update(self.input_shape)
-        return Recipe(
-            source,
-            self.framework,
-            Selection(self.input_name, self.output_name, shapes, self.batch, self.prototxt),
+        return ConversionSettings(
+            framework=self.framework,
+            selection=Selection(self.input_name, self.output_name, shapes, self.batch, self.prototxt),
             optimize_level=self.optimize_level,
             optimize_prefer=self.optimize_prefer,
             keep_input_format=self.keep_input_format,

@@ -29,7 +29,7 @@ class ConvertOptions(ModelOptions, CompressionOptions, CheckOptions, InputOption
         from mnnconv.pipeline.job import Job
 
         quantization = self.quantize.quantization() if self.quantize else None
-        return Job(self.recipe(source), target, self.checks(source), self.compression(), quantization)
+        return Job(source, target, self.conversion(), quantization, self.compression(), self.checks(source))
 
     def checks(self, source: Path) -> list[Check]:
         """A `reference` stands in for the source. A `testdir` is a check of its own."""
@@ -66,7 +66,7 @@ class QuantizeOptions(QuantizationOptions, ModelOptions, CompressionOptions):
     def job(self, source: Path, target: Path) -> Job:
         from mnnconv.pipeline.job import Job
 
-        return Job(self.recipe(source), target, (), self.compression(), self.quantization())
+        return Job(source, target, self.conversion(), self.quantization(), self.compression())
 
 
 class VerifyOptions(SourceOptions, CheckOptions, ShapedInputOptions, section="Finding the cause"):

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from mnnconv import conversion, schema
+from mnnconv import loader, passes, schema
 from mnnconv.data import arrays
+from mnnconv.frontends.selection import Selection
 from mnnconv.frontends.subgraph import OUTPUT, STEM, Cut
 from mnnconv.ir import Graph, ShapeError, Type, Value
 from mnnconv.verification import sources
@@ -43,7 +44,9 @@ def write(request: Request, trial: Trial, settled: Mapping[Value, Match], origin
     cut = Cut(types, trial.match.name, original.selection, request.folder, request.random_weights)
     source = worker.call(sources.extract, original.framework, original.path, cut)
     found = Reproducer(request.folder / f"{STEM}.mnn", source, request.folder / f"{STEM}.npz")
-    taken = conversion.write(conversion.Recipe(source), found.model).inputs
+    converted = loader.load_model(source, original.framework, Selection())
+    schema.write(passes.optimize(converted.graph), found.model, source=converted.origin, metadata=converted.metadata)
+    taken = {x.name for x in converted.graph.inputs}
     inputs = {old: Value(types[old], new) for old, new in cut.renamed.items() if new in taken}
     arrays.save(found.inputs, {x.name: offered[name] for name, x in inputs.items()})
     if not request.random_weights and (result := _from_file(trial, inputs, settled, original)):

@@ -1,0 +1,155 @@
+"""The stages that take a model from its source to a file: load, optimise and write; or copy, for new labels alone."""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from mnnconv import loader, passes, schema
+from mnnconv.errors import InvalidModelError, UnsupportedError, UsageError
+from mnnconv.frontends.formats import FORMATS, is_channels_last
+from mnnconv.frontends.selection import Selection
+from mnnconv.ir import Graph, Type
+from mnnconv.ir.types import show
+from mnnconv.loader import LoadedModel
+from mnnconv.passes.input_format import pack_inputs
+from mnnconv.schema import tables
+from mnnconv.schema.json import from_json
+
+log = logging.getLogger(__name__)
+
+# How often a shared weight may be copied so that each reader gets a fast kernel, by `optimize_prefer`.
+_WEIGHT_COPIES = (4, 1, 100)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConversionSettings:
+    """How a source is read, optimised and labelled. A `biz_code` of None keeps that of an `.mnn` source."""
+
+    framework: str | None = None
+    selection: Selection = field(default_factory=Selection)
+    optimize_level: int = 1
+    optimize_prefer: int = 0
+    keep_input_format: bool = True
+    static: bool = False
+    biz_code: str | None = None
+    auth_code: str = ""
+    #: None puts the weights in a file of their own only if they must be.
+    external_weights: bool | None = None
+
+    @property
+    def changes_nothing(self) -> bool:
+        """Whether an `.mnn` source would stay as it is."""
+        return self.keeps_ops and self.biz_code is None and not self.auth_code and not self.external_weights
+
+    @property
+    def keeps_ops(self) -> bool:
+        """Whether an `.mnn` source at most gets new labels, or its weights moved. Level 2 optimises it again."""
+        others = replace(self, framework=None, optimize_level=1, biz_code=None, auth_code="", external_weights=None)
+        return self.optimize_level < 2 and others == ConversionSettings()
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What an app needs to know to run a written file."""
+
+    #: Why stock MNN needs its Module API for it; empty if a Session can run it too.
+    module_reasons: tuple[str, ...] = ()
+    inputs: Mapping[str, Type] = field(default_factory=dict)
+    outputs: Mapping[str, Type] = field(default_factory=dict)
+
+
+def load(source: Path, framework: str, settings: ConversionSettings) -> LoadedModel:
+    log.info("Reading %s", source)
+    if settings.selection.prototxt and framework != "CAFFE":
+        log.warning("the prototxt is not used: %s is in %s format", source, FORMATS[framework].title)
+    if framework == "JSON":
+        with _encoded(source) as binary:
+            model = loader.load_model(binary, "MNN", settings.selection)
+    else:
+        model = loader.load_model(source, framework, settings.selection)
+    _check_shapes(model.graph, settings)
+    return model
+
+
+def _check_shapes(graph: Graph, settings: ConversionSettings) -> None:
+    batch = settings.selection.batch
+    if batch is not None and not any(x.shape[:1] == (batch,) for x in graph.inputs):
+        log.warning("the batch size %d is not used: the model fixes its own; --inputShape overrides that", batch)
+    for x in graph.inputs:
+        if settings.static and not x.type.static:
+            raise UsageError(
+                f"a static model needs every size, but input {x.name!r} is {show(x.shape)}; "
+                "give them with --inputShape or --inputConfigFile"
+            )
+
+
+def optimize(model: LoadedModel, settings: ConversionSettings, *, keep_float16: bool) -> LoadedModel:
+    log.info("Optimising %d nodes", len(model.graph.nodes))
+    graph = passes.optimize(model.graph, level=settings.optimize_level, keep_float16=keep_float16)
+    if settings.keep_input_format:
+        return replace(model, graph=graph)
+    graph, packed = pack_inputs(graph, channels_last=is_channels_last(model.origin))
+    if not packed:
+        log.warning("the inputs keep their format: none goes straight into a convolution or a pooling")
+    return replace(model, graph=graph, packed_inputs=packed)
+
+
+def write(model: LoadedModel, target: Path, settings: ConversionSettings) -> Signature:
+    log.info("Writing %d nodes", len(model.graph.nodes))
+    written = schema.write(
+        model.graph,
+        target,
+        source=model.origin,
+        biz_code=model.biz_code if settings.biz_code is None else settings.biz_code,
+        auth_code=settings.auth_code,
+        metadata=model.metadata,
+        packed_inputs=model.packed_inputs,
+        external_weights=settings.external_weights,
+        weight_copies=_WEIGHT_COPIES[settings.optimize_prefer],
+    )
+    return _signature(written, model.graph)
+
+
+def copy(source: Path, framework: str, target: Path, settings: ConversionSettings) -> Signature:
+    """Write the tables of an `.mnn` file or of its JSON as they stand, with new labels. Its ops need not be known."""
+    log.info("Copying %s", source)
+    if framework == "MNN":
+        written = _relabel(source, target, settings)
+    elif settings.changes_nothing:  # this needs no weight file, which the JSON may refer to
+        written = from_json(source, target)
+    else:
+        with _encoded(source) as binary:
+            written = _relabel(binary, target, settings)
+    with suppress(UnsupportedError, InvalidModelError):  # the types are known only if the ops can be read
+        return _signature(written, schema.read(target).graph)
+    return Signature(written.module_reasons)
+
+
+def _relabel(source: Path, target: Path, settings: ConversionSettings) -> schema.Written:
+    net = schema.load(source)
+    if settings.biz_code is not None:
+        net.bizCode = settings.biz_code
+    if settings.auth_code:
+        net.extraInfo = net.extraInfo or tables.ExtraInfo()
+        net.extraInfo.name = settings.auth_code
+    return schema.save(net, target, external_weights=settings.external_weights)
+
+
+@contextmanager
+def _encoded(json_file: Path) -> Iterator[Path]:
+    """The `.mnn` file that a JSON file describes, in a temporary folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        binary = Path(folder) / f"{json_file.stem}.mnn"
+        from_json(json_file, binary)
+        yield binary
+
+
+def _signature(written: schema.Written, graph: Graph) -> Signature:
+    inputs = {x.name: x.type for x in graph.inputs}
+    outputs = {name: y.type for name, y in graph.outputs.items()}
+    return Signature(written.module_reasons, inputs, outputs)

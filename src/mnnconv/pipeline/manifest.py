@@ -5,6 +5,7 @@ Paths are relative to the file. The keys are the options of `mnnconv convert`.
 
 from __future__ import annotations
 
+import logging
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,6 +18,11 @@ from mnnconv.pipeline.options.checks import ComparisonOptions
 from mnnconv.pipeline.options.inputs import InputOptions
 from mnnconv.pipeline.options.kinds import File, NewFile, Text
 from mnnconv.pipeline.options.tasks import ConvertOptions
+
+log = logging.getLogger(__name__)
+
+# Keys that say one thing in two ways, so that a model's own replaces the other in `[defaults]`.
+_ALTERNATIVES = ({"std", "scale"}, {"input", "image"}, {"reference", "testdir"})
 
 
 class Entry(ConvertOptions):
@@ -51,13 +57,17 @@ def _jobs(document: Mapping[str, Any], folder: Path) -> dict[str, Job]:
     defaults = _read(document.get("defaults", {}), "[defaults]")
     jobs: dict[str, Job] = {}
     for number, table in enumerate(tables, 1):
-        stated = defaults | _read(table, f"model {number}")
+        own = _read(table, f"model {number}")
+        stated = _over_defaults(own, defaults)
         if "source" not in stated:
             raise UsageError(f"model {number} has no source")
         try:
-            name, job = _job(Entry.of(_applicable(stated)).relative_to(folder))
+            applicable = _applicable(stated)
+            name, job = _job(Entry.of(applicable).relative_to(folder))
         except UsageError as error:
             raise UsageError(f"model {number}: {error}") from None
+        if unused := [key for key in own if key not in applicable]:
+            log.warning("%s: its checks have no use for %s", name, ", ".join(unused))
         if any(other.target.resolve() == job.target.resolve() for other in jobs.values()):
             raise UsageError(f"two models would be written to {job.target}; give model {number} a name or an output")
         if name in jobs:
@@ -73,6 +83,11 @@ def _read(table: Any, where: str) -> dict[str, Any]:
         return Entry.read_table(table)
     except UsageError as error:
         raise UsageError(f"{where}, {error}") from None
+
+
+def _over_defaults(own: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    replaced = {key for keys in _ALTERNATIVES if not keys.isdisjoint(own) for key in keys}
+    return {key: value for key, value in defaults.items() if key not in replaced} | dict(own)
 
 
 def _applicable(stated: Mapping[str, Any]) -> dict[str, Any]:

@@ -49,8 +49,19 @@ def _text(value: Any) -> str:
 
 
 def _by_name(value: Any) -> Mapping[str, Any]:
-    """A table by input name. A value alone gets the name "", which stands for the only input."""
-    return value if isinstance(value, Mapping) else {"": value}
+    """A table by input name. A value alone gets the name "", which stands for the only input.
+
+    TOML reads the unquoted key `input.1`, as PyTorch names an input, as a table in a table. It is joined again.
+    """
+    if not isinstance(value, Mapping):
+        return {"": value}
+    named: dict[str, Any] = {}
+    for name, item in value.items():
+        if isinstance(item, Mapping):
+            named |= {f"{name}.{rest}": inner for rest, inner in _by_name(item).items()}
+        else:
+            named[name] = item
+    return named
 
 
 class Switch(Option[bool | None, bool]):

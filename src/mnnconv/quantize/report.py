@@ -18,9 +18,10 @@ def decibels(noise: float) -> float:
 
 @dataclass(frozen=True)
 class OutputReport:
-    """An output of the int8 model against the float model's."""
+    """An output of a quantized model against the float model's."""
 
     name: str
+    #: Both are those of the output's worst part, which `part` names.
     sqnr_db: float
     rel_l2: float
     #: The mean over the samples.
@@ -29,6 +30,13 @@ class OutputReport:
     agreement: float | None = None
     #: A cautious forecast of the agreement on other data, made only for an agreement target.
     expected_agreement: float | None = None
+    #: As in `[:, 4:84] (from 'scores')`; empty for the whole output.
+    part: str = ""
+
+    @property
+    def subject(self) -> str:
+        """The output and its worst part, for a message."""
+        return f"{self.name!r} {self.part}".rstrip()
 
 
 @dataclass(frozen=True)

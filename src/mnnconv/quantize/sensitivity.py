@@ -14,6 +14,8 @@ import numpy as np
 
 from mnnconv.data.samples import spread
 from mnnconv.ir import F32, Graph, Node, Value, ops
+from mnnconv.metrics.meter import ErrorMeter
+from mnnconv.metrics.parts import OutputParts
 from mnnconv.quantize.inference import Runner, counted
 from mnnconv.quantize.placement import Placement
 from mnnconv.quantize.qdq import build
@@ -37,6 +39,8 @@ class Probe:
         self.runner = replace(runner, samples=spread(runner.samples, _SAMPLES))
         self.exact = list(self.runner.stream(self.graph, self.graph.results))
         self.signal = np.array([_power(arrays) for arrays in zip(*self.exact, strict=True)])
+        parts = OutputParts(self.graph)
+        self.partitions = [parts.at([array.shape for array in sample.read()]) for sample in self.runner.samples]
         #: Noise power over signal power at the outputs, for each source that was measured alone.
         self.noise: dict[Source, float] = {}
         self.needs: dict[Source, set[Node]] = defaultdict(set)
@@ -46,12 +50,15 @@ class Probe:
         self.needs.update({node: {node} for node in placement.weighted})
 
     def _measure(self, tensors: Sequence[Value], layers: Mapping[Node, Fitted]) -> float:
+        """The relative noise power of the worst output, or part of one, with only these roundings in place."""
         graph = build(self.graph, self.placement, {x: self.grids[x] for x in tensors}, layers)
-        noise = np.zeros(len(graph.outputs))
-        for exact, actual in zip(self.exact, self.runner.stream(graph, graph.results), strict=True):
-            for i, (a, b) in enumerate(zip(exact, actual, strict=True)):
-                noise[i] += np.square(_finite(a) - (_finite(b) if a.shape == b.shape else 0)).sum()
-        return float((noise / self.signal).max())
+        meters = {name: ErrorMeter() for name in self.graph.outputs}
+        results = self.runner.stream(graph, graph.results)
+        for exact, actual, partitions in zip(self.exact, results, self.partitions, strict=True):
+            for (name, meter), expected, array in zip(meters.items(), exact, actual, strict=True):
+                meter.add(np.nan_to_num(array), expected, partitions.get(name))
+        wholes = (meter.whole.noise / signal for meter, signal in zip(meters.values(), self.signal, strict=True))
+        return float(max(*wholes, *(meter.worst().rel_l2 ** 2 for meter in meters.values())))
 
     def dominant(self) -> list[Value]:
         """The few tensors that make much of the noise, worst first. Only a noisy half is searched further."""

@@ -58,7 +58,7 @@ def lower_gru(
         first = bias.slice(0, d, d + 1)
         for start, end in ((0, 2 * size), (2 * size, 3 * size)):
             parameters += [kernel.slice(1, start, end), first.slice(1, start, end)]
-        parameters.append(other.slice(0, d, d + 1))
+        parameters.append(_recurrent_bias(op, other.slice(0, d, d + 1), size))
     table = t.RNNParam(
         numUnits=size, isBidirectionalRNN=directions == 2, linearBeforeReset=op.linear_before_reset, keepAllOutputs=True
     )
@@ -66,6 +66,11 @@ def lower_gru(
     if directions == 2:  # stock's last backward state is garbage
         last = build.concat([build.take(y, -1).slice(0, 0, 1), build.take(y, 0).slice(0, 1, 2)], 0)
     return y, last
+
+
+def _recurrent_bias(op: ops.GRU, bias: Value, size: int) -> Value:
+    """Without `linear_before_reset`, MNN up to 3.2.1 reads the third part at the place of a ninth."""
+    return bias if op.linear_before_reset else ops.Tile()(bias, [1, 3])
 
 
 @rules.raises("RNNSequenceGRU")
@@ -77,7 +82,7 @@ def raise_gru(site: Site, x: Value, *rest: Value) -> tuple[Value, ...]:
     directions = [rest[i : i + 5] for i in range(0, count, 5)]
     kernel = build.stack([build.concat([d[0], d[2]], 1).transpose((1, 0)) for d in directions], 0)
     bias = build.concat([build.concat([d[1].reshape(1, -1), d[3].reshape(1, -1)], 1) for d in directions], 0)
-    other = build.concat([d[4].reshape(1, -1) for d in directions], 0)
+    other = build.concat([d[4].reshape(1, -1).slice(1, 0, 3 * size) for d in directions], 0)
     w, r = kernel.slice(2, 0, -size), kernel.slice(2, -size)
     h = rest[count] if len(rest) > count else _zero_state(x, r)
     y, last = ops.GRU(table.linearBeforeReset).apply(x, w, r, bias, other, h)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mnnconv.ir import I32, INT_MAX, Value, as_value, build, normal_axis, ops
+from mnnconv.schema import spare_lanes
 from mnnconv.schema import tables as t
 from mnnconv.schema.idioms import is_size
 from mnnconv.schema.rules import ANY, Native, Rules, Site, Target, choose, flipped, integers, is_number
@@ -207,9 +208,20 @@ def lower_pad(op: ops.Pad, out: Target, x: Value, widths: Value, fill: Value) ->
         for axis, (before, after) in pairs.items():
             x = ops.Gather(axis, negative=False)(x, _padded_cells(op.mode, x.dim(axis), before, after))
         return x
+    if zeros and 1 in pairs and not _is(pairs[1][1], 0) and spare_lanes.may_be_nonzero(x):
+        before, after = pairs.pop(1)
+        x = build.concat([x, _zero_channels(x, after)], 1)
+        return build.pad(x, [(before, 0) if axis == 1 else pairs.get(axis, (0, 0)) for axis in range(x.rank)])
     every = build.vector(*(n for axis in range(x.rank) for n in pairs.get(axis, (0, 0)))).reshape(x.rank, 2)
     filled = [fill] if op.mode == "constant" and not zeros else []
     return out("Padding", t.PadParam(mode=_PAD_MODES[op.mode]), x, every, *filled, layouts=ANY)
+
+
+def _zero_channels(x: Value, count: Any) -> Value:
+    """`count` channels of zeros to join to `x`, in a form that does not fold into a large constant."""
+    batch, _, *plane = x.dims()
+    zero, shape = as_value(0).astype(x.dtype), build.vector(batch, count, *plane)
+    return Native("BroadcastTo", None, (ops.Broadcast().infer(zero, shape),))(zero, shape)
 
 
 def _is_native(mode: ops.PadMode, size: int | None, widths: tuple[Any, Any]) -> bool:

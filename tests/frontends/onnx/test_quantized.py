@@ -64,15 +64,17 @@ def test_dynamic_quantization(network):
 
 
 @pytest.mark.parametrize("per_channel", [False, True])
-def test_dynamically_quantized_lstm(tmp_path, per_channel):
+@pytest.mark.parametrize("lengths", [False, True])
+def test_dynamically_quantized_lstm(tmp_path, per_channel, lengths):
     from onnxruntime import quantization
 
-    text = (
-        'g (float[t,2,6] x) => (float[t,2,2,4] y) { y = LSTM <hidden_size = 4, direction = "bidirectional"> (x, w, r) }'
-    )
-    onnx.save(parse(text, w=randn(2, 16, 6) / 2, r=randn(2, 16, 4) / 2), tmp_path / "float.onnx")
-    quantization.quantize_dynamic(tmp_path / "float.onnx", tmp_path / "int8.onnx", per_channel=per_channel)
-    check(tmp_path / "int8.onnx", {"x": randn(3, 2, 6)}, tolerance=ONE_STEP)
+    text = f"""g (float[t,3,6] x {", int32[3] n" if lengths else ""}) => (float[t,2,3,4] y, float[2,3,4] h) {{
+        y, h = LSTM <hidden_size = 4, direction = "bidirectional"> (x, w, r, b {", n" if lengths else ""})
+    }}"""
+    onnx.save(parse(text, w=randn(2, 16, 6) / 2, r=randn(2, 16, 4), b=randn(2, 32)), tmp_path / "float.onnx")
+    settings = {"per_channel": per_channel, "reduce_range": True}  # without VNNI, onnxruntime's 8-bit sums saturate
+    quantization.quantize_dynamic(tmp_path / "float.onnx", tmp_path / "int8.onnx", **settings)
+    check(tmp_path / "int8.onnx", {"x": randn(5, 3, 6)} | ({"n": np.int32([4, 1, 2])} if lengths else {}))
 
 
 @pytest.mark.parametrize("kind", ["int16", "uint16", "int4", "uint4"])

@@ -9,9 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mnnconv.frontends.tflite.integer_lstm import IntegerLstm
 from mnnconv.frontends.tflite.storage import folded
 from mnnconv.frontends.tflite.table import TANH, activate, linear
-from mnnconv.ir import Value, build, constant, ops
+from mnnconv.ir import Dim, Value, build, constant, ops
+
+# The order in which a file lists the gates.
+_ADMIT, _FORGET, _CANDIDATE, _EMIT = range(4)
 
 
 class Native(NamedTuple):
@@ -19,6 +23,14 @@ class Native(NamedTuple):
 
     op: ops.Recurrent
     weights: tuple[Value, Value, Value]
+
+
+class Recurrence(NamedTuple):
+    """What a recurrent op gives: its outputs, the last value of each state [B,H], and the length of its sequence."""
+
+    outputs: list[Value]
+    states: list[Value]
+    steps: Dim
 
 
 def _activate(x: Value, activation: int) -> Value:
@@ -86,6 +98,7 @@ class LstmCell:
     activation: int
     cell_clip: float
     projection_clip: float
+    integer: IntegerLstm | None = None
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -97,7 +110,7 @@ class LstmCell:
 
     def native(self, steps: int | None) -> Native | None:
         plain = self.activation == TANH and self.projection is None and all(gate.plain for gate in self.gates)
-        if not plain or self._may_clip(steps):
+        if not plain or self.integer or self._may_clip(steps):
             return None
         # 1 - sigmoid(x) = sigmoid(-x)
         admit = self.admit or Gate(*(-x for x in _joined([self.forget])))
@@ -115,21 +128,33 @@ class LstmCell:
     def project(self, x: Value) -> Value:
         w = build.concat([gate.w for gate in self.gates], 0)
         biases = [folded(gate.bias) if gate.norm is None else build.full(gate.bias.dims(), 0) for gate in self.gates]
-        return linear(x, w, build.concat(biases, 0))
+        return self._saturated(linear(x, w, build.concat(biases, 0)))
+
+    def _saturated(self, sums: Value) -> Value:
+        gates = [_FORGET, _CANDIDATE, _EMIT, _ADMIT][: len(self.gates)]
+        return self.integer.saturated_sums(sums, gates) if self.integer else sums
 
     def step(self, projected: Value, h: Value, c: Value) -> list[Value]:
         gates, sigmoid = self.gates, ops.Unary("sigmoid")
         r = self._recurrent_weights
         past = linear(h, r) if r.rank == 2 else ops.Tile()(h, [1, len(gates)]) * r
-        sums = build.split(projected + past, 1, [self.forget.w.dim(0)] * len(gates))
+        sums = build.split(self._saturated(projected + past), 1, [self.forget.w.dim(0)] * len(gates))
         forget = sigmoid(_finish(self.forget, sums[0], c))
         admit = sigmoid(_finish(self.admit, sums[3], c)) if self.admit else 1.0 - forget
         candidate = _activate(_finish(self.candidate, sums[1], c), self.activation)
         c = _clip(forget * c + admit * candidate, self.cell_clip)
-        h = sigmoid(_finish(self.emit, sums[2], c)) * _activate(c, self.activation)
-        if self.projection is not None:
-            h = _clip(linear(h, self.projection, self.projection_bias), self.projection_clip)
-        return [h, c]
+        if self.integer and not 0 < self.cell_clip <= self.integer.cell_limit:
+            c = _clip(c, self.integer.cell_limit)
+        hidden = sigmoid(_finish(self.emit, sums[2], c)) * _activate(c, self.activation)
+        return [self._output(hidden), c]
+
+    def _output(self, hidden: Value) -> Value:
+        if self.projection is None:
+            return self.integer.unprojected(hidden) if self.integer else hidden
+        if self.integer is None:
+            return _clip(linear(hidden, self.projection, self.projection_bias), self.projection_clip)
+        projected = linear(self.integer.before_projection(hidden), self.projection, self.projection_bias)
+        return self.integer.after_projection(projected, self.projection_clip)
 
     @cached_property
     def _recurrent_weights(self) -> Value:

@@ -13,6 +13,13 @@ from mnnconv.ir import Dims
 
 #: The index of an optional input that is left out.
 ABSENT = -1
+#: The positions of the states among the inputs of each recurrent op. It updates them in place.
+RECURRENT = {
+    **dict.fromkeys(("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM"), (18, 19)),
+    **dict.fromkeys(("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN"), (4,)),
+    "BIDIRECTIONAL_SEQUENCE_LSTM": (35, 36, 37, 38),
+    "BIDIRECTIONAL_SEQUENCE_RNN": (4, 8),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +88,11 @@ class Operator:
     outputs: tuple[int, ...]
     options: Mapping[str, Any] = field(default_factory=dict)
     custom: bytes = b""
+    intermediates: tuple[int, ...] = ()  # tensors that only give the scales of an integer kernel's inner results
+
+    @property
+    def states(self) -> list[int]:
+        return [self.inputs[position] for position in RECURRENT.get(self.kind, ()) if position < len(self.inputs)]
 
 
 @dataclass(frozen=True)
@@ -96,12 +108,19 @@ class Subgraph:
     def indices(self) -> dict[str, int]:
         return {tensor.name: index for index, tensor in enumerate(self.tensors)}
 
+    @cached_property
+    def states(self) -> dict[str, int]:
+        """By name, the tensors that LiteRT keeps from one call to the next, and that the caller does not feed."""
+        updated = [index for operator in self.operators for index in operator.states if index != ABSENT]
+        return {self.tensors[i].name: i for i in updated if self.tensors[i].variable and i not in self.inputs}
+
     def between(self, inputs: Collection[int], outputs: Iterable[int]) -> tuple[list[int], set[int]]:
         """The positions of the operators that lead from `inputs` to `outputs`, and every tensor that is needed."""
         needed, positions = set(outputs), []
         for position in reversed(range(len(self.operators))):
             operator = self.operators[position]
-            if any(index in needed and index not in inputs for index in operator.outputs):
+            updates = any(index in needed and self.tensors[index].variable for index in operator.states)
+            if updates or any(index in needed and index not in inputs for index in operator.outputs):
                 positions.append(position)
                 needed.update(operator.inputs)
         return positions[::-1], needed

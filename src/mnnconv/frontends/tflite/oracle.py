@@ -14,8 +14,9 @@ from flatbuffers import flexbuffers
 from mnnconv.files import read_bytes
 from mnnconv.frontends.oracles import require
 from mnnconv.frontends.selection import Selection
+from mnnconv.frontends.state import next_name
 from mnnconv.frontends.subgraph import OUTPUT, Cut
-from mnnconv.frontends.tflite.model import Subgraph
+from mnnconv.frontends.tflite.model import Subgraph, TFLiteTensor
 from mnnconv.frontends.tflite.reader import read
 
 _WEIGHTS = {"FLOAT32": np.float32, "FLOAT16": np.float16, "INT8": np.int8, "UINT8": np.uint8}
@@ -25,10 +26,11 @@ _CALLS = ("IF", "STABLEHLO_COMPOSITE", "WHILE")
 def run(
     path: Path, inputs: Mapping[str, np.ndarray], outputs: Sequence[str], selection: Selection
 ) -> dict[str, np.ndarray]:
-    """Each call starts from a fresh interpreter, so recurrent state starts from zeros."""
+    """Each call starts from a fresh interpreter, so a recurrent state that is not fed starts from zeros."""
     litert = require("ai_edge_litert.interpreter", "tflite")
     graph = read(path).subgraphs[0]
-    fed = {graph.indices[name]: array for name, array in inputs.items()}
+    fed = {graph.indices[name]: array for name, array in inputs.items() if name not in graph.states}
+    states = {name: index for name, index in graph.states.items() if name in inputs}
     wanted = {name: graph.indices[name] for name in outputs if name in graph.indices}
     detections = [op for op in graph.operators if op.kind == "TFLite_Detection_PostProcess"]
     detections = [op for op in detections if not set(op.outputs).isdisjoint(wanted.values())]
@@ -37,7 +39,9 @@ def run(
     if set(fed) == set(graph.inputs) and set(taken) <= set(graph.outputs):
         interpreter = litert.Interpreter(model_path=str(path))
     else:
-        interpreter = litert.Interpreter(model_content=_packed(_cut(path, graph, list(fed), taken)))
+        interpreter = litert.Interpreter(
+            model_content=_packed(_cut(path, graph, list(fed), [*taken, *states.values()]))
+        )
     dtypes = {detail["index"]: detail["dtype"] for detail in interpreter.get_input_details()}
     for index, array in fed.items():
         if array.shape != graph.tensors[index].shape:
@@ -45,12 +49,31 @@ def run(
     interpreter.allocate_tensors()
     for index, array in fed.items():
         interpreter.set_tensor(index, np.asarray(array, dtypes[index], order="C"))
+    for name, index in states.items():
+        _set_state(interpreter, index, graph.tensors[index], inputs[name])
     interpreter.invoke()
 
     results = {index: _fetch(interpreter, index) for index in taken}
     for op in detections:
         _clear_unused_rows([results[index] for index in op.outputs], flexbuffers.Loads(op.custom))
-    return {name: results[index] for name, index in wanted.items()}
+    following = {next_name(name): _state(interpreter, index, graph.tensors[index]) for name, index in states.items()}
+    return {name: results[index] for name, index in wanted.items()} | following
+
+
+def _set_state(interpreter: Any, index: int, tensor: TFLiteTensor, reals: np.ndarray) -> None:
+    held = interpreter.get_tensor(index)
+    if grid := tensor.quantization:
+        limits = np.iinfo(held.dtype)
+        reals = np.clip(np.rint(reals / grid.scale) + grid.zero, limits.min, limits.max)
+    interpreter.set_tensor(index, reals.astype(held.dtype).reshape(held.shape))
+
+
+def _state(interpreter: Any, index: int, tensor: TFLiteTensor) -> np.ndarray:
+    """As real numbers, with a row for each sequence of the batch."""
+    held = interpreter.get_tensor(index).astype(np.float32)
+    grid = tensor.quantization
+    reals = (held - grid.zero.astype(np.float32)) * grid.scale if grid else held
+    return reals.reshape(-1, reals.shape[-1])
 
 
 def extract(path: Path, cut: Cut) -> Path:

@@ -236,7 +236,8 @@ class _Reader:
         self.spend(custom.size)
         inputs = self.indices(table.InputsAsNumpy(), count, ABSENT)
         outputs = self.indices(table.OutputsAsNumpy(), count)
-        return Operator(self.kinds[table.OpcodeIndex()], inputs, outputs, options, custom.tobytes())
+        intermediates = self.indices(table.IntermediatesAsNumpy(), count)
+        return Operator(self.kinds[table.OpcodeIndex()], inputs, outputs, options, custom.tobytes(), intermediates)
 
     def options(self, kinds: dict[int, str], kind: int, position: Any) -> dict[str, Any]:
         """Every field, by its name in the schema. One that the schema lacks goes by its number, so it is refused."""

@@ -1,8 +1,8 @@
 """The table of translations, and what they share.
 
 A translation takes the op's inputs as real numbers, None for one left out, and its options by their names in the
-schema. It may also ask for `count` (of outputs), `dtype` (of the first), `custom` (a custom op's encoded options)
-and `translator`.
+schema. It may also ask for `count` (of outputs), `dtype` (of the first), `custom` (a custom op's encoded options),
+`integer` (an LSTM's integer arithmetic, or None) and `translator`.
 """
 
 from __future__ import annotations

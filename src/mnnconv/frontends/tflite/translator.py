@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -13,14 +12,14 @@ import numpy as np
 from mnnconv.errors import InvalidModelError, UnsupportedError
 from mnnconv.frontends.registry import Findings
 from mnnconv.frontends.tflite import storage
+from mnnconv.frontends.tflite.cells import Recurrence
 from mnnconv.frontends.tflite.constants import constant_of
-from mnnconv.frontends.tflite.model import ABSENT, Model, Operator, Subgraph, TFLiteTensor
+from mnnconv.frontends.tflite.integer_lstm import IntegerLstm
+from mnnconv.frontends.tflite.model import ABSENT, RECURRENT, Model, Operator, Subgraph, TFLiteTensor
 from mnnconv.frontends.tflite.storage import Complex
 from mnnconv.frontends.tflite.table import translates
 from mnnconv.ir import F32, I32, I64, Const, Type, Value, build
 from mnnconv.ir.types import require
-
-log = logging.getLogger(__name__)
 
 MAX_NESTING = 16
 
@@ -29,11 +28,8 @@ _RAW = {"CAST", "IF", "RANK", "SHAPE", "STABLEHLO_COMPOSITE", "WHILE"}
 #: Ops that copy elements of their first input, and take no notice of its scale.
 _COPYING = {"EXPAND_DIMS", "GATHER", "GATHER_ND", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TILE", "TRANSPOSE"}
 _COMPLEX = {"COMPLEX_ABS", "IMAG", "REAL"}
-_RECURRENT = {
-    f"{form}{cell}" for form in ("", "UNIDIRECTIONAL_SEQUENCE_", "BIDIRECTIONAL_SEQUENCE_") for cell in ("LSTM", "RNN")
-}
 #: Ops that can pair integer weights with float activations.
-_HYBRID = {"CONV_2D", "DEPTHWISE_CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED", *_RECURRENT}
+_HYBRID = {"CONV_2D", "DEPTHWISE_CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED", *RECURRENT}
 
 
 class Translator:
@@ -44,9 +40,11 @@ class Translator:
         self.findings = Findings()
         self.handles: dict[object, int] = {}
         self.variables: dict[int, Value] = {}
+        #: The real numbers in the main graph's variable tensors, as the recurrent ops so far have left them.
+        self.states: dict[int, Value] = {}
+        self.takes_single_steps = False  # whether a recurrent op has a sequence of one step
         self._active: list[int] = []
         self._constants: dict[tuple[int, int], Value] = {}
-        self._warned = False
 
     def subgraph(self, number: int) -> Subgraph:
         require(0 <= number < len(self.model.subgraphs), f"there is no subgraph {number}")
@@ -80,14 +78,6 @@ class Translator:
             self._constants[number, index] = constant_of(graph.tensors[index], graph)
         return self._constants[number, index]
 
-    def warn_of_state(self) -> None:
-        if not self._warned:
-            log.warning(
-                "LiteRT keeps this model's recurrent state from one call to the next. The converted model starts "
-                "every run from zeros, as LiteRT does after reset_all_variables()."
-            )
-        self._warned = True
-
 
 class _Frame:
     """The tensors of one use of a subgraph."""
@@ -99,7 +89,7 @@ class _Frame:
         self.values: dict[int, Any] = dict(inputs)
         self.reals: dict[int, Value] = {}
         self.lost: set[int] = set()  # results of unsupported nodes for which nothing can stand in
-        self.spent: set[int] = set()  # variable tensors that an op has updated in place
+        self.states = translator.states if number == 0 else {}
 
     def step(self, operator: Operator) -> None:
         findings = self.translator.findings
@@ -136,8 +126,6 @@ class _Frame:
                     self._write(index, result, raw)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise InvalidModelError(f"its inputs or options do not fit it ({error})") from error
-        if operator.kind in _RECURRENT:
-            self.spent.update(index for index in operator.inputs if index != ABSENT and self.tensors[index].variable)
 
     def _rescales_by_copying(self, operator: Operator) -> bool:
         if operator.kind not in _COPYING or not operator.inputs or not operator.outputs:
@@ -153,15 +141,25 @@ class _Frame:
         context = {"count": len(outputs), "custom": operator.custom, "translator": self.translator}
         if operator.kind == "CAST":
             context["dtype"] = storage.edge_dtype(outputs[0])
+        if operator.kind.endswith("LSTM") and not operator.options.get("kernel_type"):
+            context["integer"] = IntegerLstm.of(operator, self.tensors)
         result = translates.translate(operator.kind, inputs, operator.options, **context)
+        if isinstance(result, Recurrence):
+            pairs = zip(operator.states, result.states, strict=True)
+            self.states.update((index, y) for index, y in pairs if self.tensors[index].variable)
+            self.translator.takes_single_steps |= result.steps == 1
+            return result.outputs
         return [result] if isinstance(result, Value | Complex) else result
 
     def _operand(self, index: int, operator: Operator, raw: bool) -> Any:
         if index == ABSENT:
             return None
         tensor = self.tensors[index]
-        if tensor.variable and index not in self.values and index not in self.spent:
-            self.translator.warn_of_state()
+        if index in self.states and not raw:
+            return self.states[index]
+        if tensor.variable and index not in self.values and index not in self.states:
+            if self.number != 0:
+                raise UnsupportedError("a recurrent state that is kept inside a loop, a branch or a composite op")
             return build.full(tensor.shape, 0, F32 if tensor.quantization else storage.inner_dtype(tensor))
         x = self.stored(index)
         if raw or tensor.quantization is None:
@@ -177,8 +175,8 @@ class _Frame:
 
     def stored(self, index: int) -> Any:
         tensor = self.tensors[index]
-        if index in self.spent:
-            raise UnsupportedError(f"reading the state {tensor.name!r} after a recurrent op has updated it")
+        if index in self.states:
+            return storage.stored(tensor, self.states[index])
         if index in self.values:
             return self.values[index]
         if tensor.unreadable:

@@ -132,7 +132,7 @@ def dynamic_matmul(a: Value, b: Value, b_scale: Value, b_zero: Value | None = No
 @translates("com.microsoft.DynamicQuantizeLSTM")
 @forwarding(recurrent.lstm)
 def dynamic_lstm(x: Value, w: Value, r: Value, *rest: Any, **attributes: Any) -> tuple[Value, ...]:
-    """Only the weights are quantized here: onnxruntime also rounds the input and each state to bytes."""
+    """onnxruntime rounds the input and each hidden state to bytes, so this is a loop."""
     *others, w_scale, w_zero, r_scale, r_zero = rest
 
     def weights(q: Value, scale: Value, zero: Value) -> Value:
@@ -140,7 +140,7 @@ def dynamic_lstm(x: Value, w: Value, r: Value, *rest: Any, **attributes: Any) ->
         return dequantize(q, scale, zero).transpose((0, 2, 1))
 
     w, r = weights(w, w_scale, w_zero), weights(r, r_scale, r_zero)
-    return recurrent.lstm(x, w, r, *others, **attributes)
+    return recurrent.rounding_lstm(lambda v: dequantize(*dynamic_quantize(v)), x, w, r, *others, **attributes)
 
 
 # `accuracy_level` permits a coarser product; ours is in float32.

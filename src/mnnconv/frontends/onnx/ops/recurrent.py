@@ -11,7 +11,7 @@ from mnnconv.frontends.onnx.ops import activations as functions
 from mnnconv.frontends.onnx.ops.table import forwarding, known_size, option, translates
 from mnnconv.frontends.recipes import lookups
 from mnnconv.frontends.recipes.recurrence import recur
-from mnnconv.ir import I32, Const, Value, build, ops
+from mnnconv.ir import F32, I32, Const, Value, build, ops
 from mnnconv.ir.ops import Binary, Select, Unary
 from mnnconv.ir.types import require
 
@@ -32,6 +32,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
     "affine": (functions.affine, (1.0, 0.0)),
     "scaledtanh": (functions.scaled_tanh, (1.0, 1.0)),
 }
+_LSTM_ACTIVATIONS = ("sigmoid", "tanh", "tanh")
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 
@@ -81,14 +82,14 @@ class RecurrentWeights:
         runs = []
         for d, backward in enumerate(self.backward):
             parameters = (v.slice(0, d, d + 1) for v in (self.w, self.r, *biases, *self.states))
-            y, *finals = self.op.apply(self._reversed(self.x) if backward else self.x, *parameters)
+            y, *finals = self.op.apply(self.reversed(self.x) if backward else self.x, *parameters)
             y = y.squeeze(1)
             if self.lengths is not None:
                 running = Binary("lt")(build.arange(y.dim(0)).unsqueeze(1), self.lengths)
                 y = Select()(running.unsqueeze(2), y, 0)
                 last = lookups.gather(y.transpose((1, 0, 2)), Binary("max")(self.lengths - 1, 0), 1, 1)
                 finals = [last.unsqueeze(0)]
-            runs.append([self._reversed(y) if backward else y, *(final.squeeze(0) for final in finals)])
+            runs.append([self.reversed(y) if backward else y, *(final.squeeze(0) for final in finals)])
         return _joined(runs)
 
     def looped(self, step: Callable[..., Sequence[Value]]) -> tuple[Value, ...]:
@@ -100,10 +101,12 @@ class RecurrentWeights:
             )
             cell = functools.partial(step, d, r, recurrent_bias)
             y, *finals = recur(cell, _dense(self.x, w, bias), states, backward=backward, lengths=self.lengths)
-            if self.lengths is not None:
-                finals = [Select()(Binary("gt")(self.lengths, 0).unsqueeze(1), final, 0) for final in finals]
-            runs.append([y, *finals])
+            runs.append([y, *map(self.zero_if_empty, finals)])
         return _joined(runs)
+
+    def zero_if_empty(self, final: Value) -> Value:
+        """The last state of a sequence of no steps is zero, not its initial one."""
+        return final if self.lengths is None else Select()(Binary("gt")(self.lengths, 0).unsqueeze(1), final, 0)
 
     def laid_out(self, results: Sequence[Value]) -> tuple[Value, ...]:
         y, *finals = results
@@ -111,7 +114,7 @@ class RecurrentWeights:
             return y.transpose((2, 0, 1, 3)), *(state.transpose((1, 0, 2)) for state in finals)
         return y, *finals
 
-    def _reversed(self, x: Value) -> Value:
+    def reversed(self, x: Value) -> Value:
         if self.lengths is None:
             return x.slice(0, step=-1)
         return lookups.reverse_sequence(x, self.lengths, seq_axis=0, batch_axis=1)
@@ -205,6 +208,21 @@ def gru(
     return layer.laid_out(layer.native() if layer.cell.usual else layer.looped(step))
 
 
+def _lstm_step(
+    cell: Cell, peepholes: Value | None, coupled: bool, d: int, r: Value, bias: Value, x: Value, h: Value, c: Value
+) -> list[Value]:
+    size = r.dim(1)
+
+    def gate(z: Value, position: int, state: Value) -> Value:
+        peephole = peepholes and build.take(peepholes, d).slice(0, position * size, (position + 1) * size)
+        return cell.activate(3 * d, z + peephole * state if peephole else z)
+
+    admit, emit, forget, candidate = build.split(x + _dense(h, r, bias), 1, [size] * 4)
+    admit = gate(admit, 0, c)
+    c = (1 - admit if coupled else gate(forget, 2, c)) * c + admit * cell.activate(3 * d + 1, candidate)
+    return [gate(emit, 1, c) * cell.activations[3 * d + 2](c), c]  # the cell state is not clipped
+
+
 @translates("LSTM")
 @forwarding(_layer)
 def lstm(
@@ -220,23 +238,56 @@ def lstm(
     input_forget: int = 0,
     **attributes: Any,
 ) -> tuple[Value, ...]:
-    layer = _layer(ops.LSTM(), ["sigmoid", "tanh", "tanh"], (x, w, r, bias, lengths), [h, c], **attributes)
-    activate, size = layer.cell.activate, r.dim(2)
+    layer = _layer(ops.LSTM(), _LSTM_ACTIVATIONS, (x, w, r, bias, lengths), [h, c], **attributes)
     if isinstance(peepholes, Const) and not peepholes.array.any():
         peepholes = None
-
-    def step(d: int, r: Value, bias: Value, x: Value, h: Value, c: Value) -> list[Value]:
-        def gate(z: Value, position: int, state: Value) -> Value:
-            peephole = peepholes and build.take(peepholes, d).slice(0, position * size, (position + 1) * size)
-            return activate(3 * d, z + peephole * state if peephole else z)
-
-        admit, emit, forget, candidate = build.split(x + _dense(h, r, bias), 1, [size] * 4)
-        admit = gate(admit, 0, c)
-        c = (1 - admit if input_forget else gate(forget, 2, c)) * c + admit * activate(3 * d + 1, candidate)
-        return [gate(emit, 1, c) * layer.cell.activations[3 * d + 2](c), c]  # the cell state is not clipped
-
+    step = functools.partial(_lstm_step, layer.cell, peepholes, bool(input_forget))
     if not layer.cell.usual or input_forget or peepholes:
         return layer.laid_out(layer.looped(step))
     results = layer.native()
     # Of sequences that end early, only a loop can give the last cell state. It is dropped unless that is read.
     return layer.laid_out(results if layer.lengths is None else (*results, layer.looped(step)[2]))
+
+
+def rounding_lstm(
+    rounded: Activation,
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None = None,
+    lengths: Value | None = None,
+    h: Value | None = None,
+    c: Value | None = None,
+    peepholes: Value | None = None,
+    *,
+    input_forget: int = 0,
+    **attributes: Any,
+) -> tuple[Value, ...]:
+    """An LSTM whose products read `rounded` of the whole input, and of each step's hidden states.
+
+    Rounding spans the batch, so this lines the sequences up as onnxruntime does: a backward one is reversed within its
+    length, and the hidden state of one that has ended counts as zero.
+    """
+    layer = _layer(ops.LSTM(), _LSTM_ACTIVATIONS, (x, w, r, bias, lengths), [h, c], **attributes)
+    x, lengths = layer.x, layer.lengths
+    times = build.arange(x.dim(0)).unsqueeze(1)
+    if lengths is not None:
+        x = Select()(Binary("lt")(times, build.reduce("max", lengths)).unsqueeze(2), x, 0)
+    x = rounded(x)
+
+    def step(d: int, r: Value, bias: Value, projected: Value, h: Value, c: Value) -> list[Value]:
+        if lengths is not None:
+            projected, h = projected.slice(1, 1), h * projected.slice(1, 0, 1)
+        return _lstm_step(layer.cell, peepholes, bool(input_forget), d, r, bias, projected, rounded(h), c)
+
+    runs = []
+    for d, backward in enumerate(layer.backward):
+        w, r, bias, recurrent_bias, *states = (
+            build.take(v, d) for v in (layer.w, layer.r, *layer.biases, *layer.states)
+        )
+        projected = _dense(layer.reversed(x) if backward else x, w, bias)
+        if lengths is not None:  # a first column tells each step whether the one before it ran
+            projected = build.concat([Binary("le")(times, lengths).astype(F32).unsqueeze(2), projected], 2)
+        y, *finals = recur(functools.partial(step, d, r, recurrent_bias), projected, states, lengths=lengths)
+        runs.append([layer.reversed(y) if backward else y, *map(layer.zero_if_empty, finals)])
+    return layer.laid_out(_joined(runs))

@@ -7,7 +7,8 @@ from typing import Any
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.recipes.recurrence import recur
-from mnnconv.frontends.tflite.cells import Cell, Gate, LstmCell, Native, RnnCell
+from mnnconv.frontends.tflite.cells import Cell, Gate, LstmCell, Native, Recurrence, RnnCell
+from mnnconv.frontends.tflite.integer_lstm import IntegerLstm
 from mnnconv.frontends.tflite.storage import folded
 from mnnconv.frontends.tflite.table import translates
 from mnnconv.ir import Const, Value, build
@@ -17,36 +18,48 @@ from mnnconv.ir.types import require
 MAX_UNROLLED = 64
 
 
-def _run(x: Value, cells: Sequence[Cell]) -> list[Value]:
+def _run(x: Value, cells: Sequence[Cell]) -> Recurrence:
     """The outputs [T,B,H] of a forward cell and perhaps a backward one over x [T,B,I]."""
     natives = [native for cell in cells if (native := cell.native(x.shape[0]))]
     if len(natives) == len(cells) and len({native.weights[1].shape for native in natives}) == 1:
         return _run_natively(x, cells, natives)
     if len(cells) == 2:
-        return [*_run(x, cells[:1]), _run_backward(x, cells[1])]
-    return [_run_stepwise(x, cells[0])]
+        return _run_each_way(x, x, cells)
+    return _run_stepwise(x, cells[0])
 
 
-def _run_backward(x: Value, cell: Cell) -> Value:
-    return _run(x.slice(0, step=-1), [cell])[0].slice(0, step=-1)
+def _run_each_way(x: Value, backward_x: Value, cells: Sequence[Cell]) -> Recurrence:
+    forward, backward = _run(x, cells[:1]), _run(backward_x.slice(0, step=-1), cells[1:])
+    outputs = [*forward.outputs, backward.outputs[0].slice(0, step=-1)]
+    return Recurrence(outputs, forward.states + backward.states, x.shape[0])
 
 
-def _run_natively(x: Value, cells: Sequence[Cell], natives: Sequence[Native]) -> list[Value]:
+def _run_natively(x: Value, cells: Sequence[Cell], natives: Sequence[Native]) -> Recurrence:
     weights = [build.stack(parts, 0) for parts in zip(*(native.weights for native in natives), strict=True)]
     states = [build.stack(parts, 0) for parts in zip(*(_initial(cell, x) for cell in cells), strict=True)]
-    y = natives[0].op.apply(x, *weights, *states)[0]
-    return [y.slice(1, direction, direction + 1).squeeze(1) for direction in range(len(cells))]
+    y, *finals = natives[0].op.apply(x, *weights, *states)
+    directions = range(len(cells))
+    outputs = [y.slice(1, d, d + 1).squeeze(1) for d in directions]
+    return Recurrence(
+        outputs, [final.slice(0, d, d + 1).squeeze(0) for d in directions for final in finals], x.shape[0]
+    )
 
 
-def _run_stepwise(x: Value, cell: Cell) -> Value:
+def _run_stepwise(x: Value, cell: Cell) -> Recurrence:
     projected, states, steps = cell.project(x), _initial(cell, x), x.shape[0]
     if steps is not None and 0 < steps <= MAX_UNROLLED:
         outputs = []
         for t in range(steps):
             states = cell.step(projected.slice(0, t, t + 1).squeeze(0), *states)
             outputs.append(states[0])
-        return build.stack(outputs, 0)
-    return recur(cell.step, projected, states)[0]
+        return Recurrence([build.stack(outputs, 0)], states, steps)
+    y, *states = recur(cell.step, projected, states)
+    return Recurrence([y], states, steps)
+
+
+def _one_step(x: Value, cell: Cell) -> Recurrence:
+    run = _run(x.unsqueeze(0), [cell])
+    return run._replace(outputs=[run.outputs[0].squeeze(0)])
 
 
 def _initial(cell: Cell, x: Value) -> list[Value]:
@@ -60,16 +73,14 @@ def _initial(cell: Cell, x: Value) -> list[Value]:
 
 def _layer(
     x: Value, cells: Sequence[Cell], time_major: bool, backward_x: Value | None = None, merge: bool = False
-) -> list[Value]:
+) -> Recurrence:
     def swapped(sequence: Value) -> Value:
         require(sequence.rank == 3, f"{sequence.type} is not a batch of sequences")
         return sequence if time_major else sequence.transpose((1, 0, 2))
 
-    if backward_x is None:
-        outputs = _run(swapped(x), cells)
-    else:
-        outputs = [*_run(swapped(x), cells[:1]), _run_backward(swapped(backward_x), cells[1])]
-    return [swapped(y) for y in ([build.concat(outputs, 2)] if merge else outputs)]
+    run = _run(swapped(x), cells) if backward_x is None else _run_each_way(swapped(x), swapped(backward_x), cells)
+    outputs = [build.concat(run.outputs, 2)] if merge else run.outputs
+    return run._replace(outputs=[swapped(y) for y in outputs])
 
 
 def _beside(x: Value, auxiliary: Value | None) -> Value:
@@ -80,7 +91,7 @@ def _beside(x: Value, auxiliary: Value | None) -> Value:
 def _lstm_cell(
     tensors: Sequence[Any],
     states: Sequence[Value],
-    options: tuple[int, float, float],
+    options: tuple[int, float, float, IntegerLstm | None],
     norms: Sequence[Any] = (),
     auxiliary: Sequence[Any] = (),
 ) -> LstmCell:
@@ -102,20 +113,31 @@ def _lone_lstm_cell(tensors: Sequence[Any], *options: Any) -> LstmCell:
 
 @translates("LSTM")
 def lstm(
-    x: Value, *tensors: Any, fused_activation_function: int, cell_clip: float, proj_clip: float, kernel_type: int
-) -> Value:
+    x: Value,
+    *tensors: Any,
+    fused_activation_function: int,
+    cell_clip: float,
+    proj_clip: float,
+    kernel_type: int,
+    integer: IntegerLstm | None = None,
+) -> Recurrence:
     if kernel_type:
         raise UnsupportedError("the basic kernel is not supported")
-    cell = _lone_lstm_cell(tensors, fused_activation_function, cell_clip, proj_clip)
-    return _run(x.unsqueeze(0), [cell])[0].squeeze(0)
+    return _one_step(x, _lone_lstm_cell(tensors, fused_activation_function, cell_clip, proj_clip, integer))
 
 
 # The rank of the recurrent weights says what `diagonal_recurrent_tensors` does.
 @translates("UNIDIRECTIONAL_SEQUENCE_LSTM", ignores=("diagonal_recurrent_tensors",))
 def sequence_lstm(
-    x: Value, *tensors: Any, fused_activation_function: int, cell_clip: float, proj_clip: float, time_major: bool
-) -> list[Value]:
-    return _layer(x, [_lone_lstm_cell(tensors, fused_activation_function, cell_clip, proj_clip)], time_major)
+    x: Value,
+    *tensors: Any,
+    fused_activation_function: int,
+    cell_clip: float,
+    proj_clip: float,
+    time_major: bool,
+    integer: IntegerLstm | None,
+) -> Recurrence:
+    return _layer(x, [_lone_lstm_cell(tensors, fused_activation_function, cell_clip, proj_clip, integer)], time_major)
 
 
 @translates("BIDIRECTIONAL_SEQUENCE_LSTM")
@@ -127,10 +149,10 @@ def bidirectional_lstm(
     proj_clip: float,
     merge_outputs: bool,
     time_major: bool,
-) -> list[Value]:
+) -> Recurrence:
     """An auxiliary input that has no weights is the input of the backward direction."""
     require(len(tensors) == 47, "it needs 48 inputs")
-    options, auxiliary = (fused_activation_function, cell_clip, proj_clip), tensors[38]
+    options, auxiliary = (fused_activation_function, cell_clip, proj_clip, None), tensors[38]
     cells = [
         _lstm_cell(tensors[:17], tensors[34:36], options, auxiliary=tensors[39:43]),
         _lstm_cell(tensors[17:34], tensors[36:38], options, auxiliary=tensors[43:]),
@@ -141,21 +163,21 @@ def bidirectional_lstm(
 
 
 @translates("RNN")
-def rnn(x: Value, w: Value, r: Value, bias: Value, h: Value, *, fused_activation_function: int) -> Value:
-    return _run(x.unsqueeze(0), [RnnCell(Gate(w, r, bias), (h,), fused_activation_function)])[0].squeeze(0)
+def rnn(x: Value, w: Value, r: Value, bias: Value, h: Value, *, fused_activation_function: int) -> Recurrence:
+    return _one_step(x, RnnCell(Gate(w, r, bias), (h,), fused_activation_function))
 
 
 @translates("UNIDIRECTIONAL_SEQUENCE_RNN")
 def sequence_rnn(
     x: Value, w: Value, r: Value, bias: Value, h: Value, *, fused_activation_function: int, time_major: bool
-) -> list[Value]:
+) -> Recurrence:
     return _layer(x, [RnnCell(Gate(w, r, bias), (h,), fused_activation_function)], time_major)
 
 
 @translates("BIDIRECTIONAL_SEQUENCE_RNN")
 def bidirectional_rnn(
     x: Value, *tensors: Any, fused_activation_function: int, merge_outputs: bool, time_major: bool
-) -> list[Value]:
+) -> Recurrence:
     """(w, r, bias, h) for each direction, then an auxiliary input and its two weights, as for the LSTM."""
     require(len(tensors) == 11, "it needs 12 inputs")
     auxiliary = tensors[8]

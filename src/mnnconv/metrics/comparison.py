@@ -15,6 +15,8 @@ from mnnconv.metrics.parts import Partition
 FLOAT_REL_L2 = 1e-3
 # Two correct int8 engines round differently, and a step of 1/255 spreads through the layers after it.
 QUANTIZED_REL_L2 = 5e-2
+# Float16 rounds each layer by about 1e-3, and moves some int8 activations to the next step.
+FLOAT16_REL_L2, QUANTIZED_FLOAT16_REL_L2 = 5e-2, 0.15
 
 
 @dataclass(frozen=True)

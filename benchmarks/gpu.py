@@ -121,7 +121,7 @@ def milliseconds(engines, feeds):
 def first_result(name, path, cache):
     """Seconds from the file to an answer, once the driver's context exists. The driver's cache goes with ours."""
     os.environ["CUDA_CACHE_PATH"] = f"{cache}/driver"
-    from mnnconv.runtime.opencl import devices
+    from mnnconv.runtime.gpu.opencl import devices
 
     devices.context(devices.choose(devices.listed(), None))
     feeds, start = networks.inputs(name), time.perf_counter()

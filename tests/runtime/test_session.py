@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from mnnconv import Session, UsageError, schema
+from mnnconv import Session, UnsupportedError, UsageError, schema
 from mnnconv.ir import F32, I64, Graph, Type, Value, build, ops
 from tests.support import assert_close, randn
 
@@ -79,3 +79,24 @@ def test_a_session_works_after_a_fork(path):
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def _no_memory(*_, **__):
+    raise MemoryError("cannot allocate 12 bytes")
+
+
+@pytest.mark.parametrize("allocator", ["cpu.memory.allocate", "cpu.builder.allocate"])
+def test_running_out_of_memory_is_our_error_and_the_session_survives(path, monkeypatch, allocator):
+    session = Session(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(f"mnnconv.runtime.{allocator}", _no_memory)
+        message = r"not enough memory to run the model on these inputs \('image' \[1,3,20,24\].*12 bytes"
+        with pytest.raises(UnsupportedError, match=message):
+            session.run(feeds())
+    assert_close(session.run(feeds())["y"], Session(path, "reference").run(feeds())["y"])
+
+
+def test_running_out_of_memory_while_loading_does_not_blame_the_file(path, monkeypatch):
+    monkeypatch.setattr(ops.Conv, "infer", _no_memory)
+    with pytest.raises(UnsupportedError, match=r"not enough memory to load .*model\.mnn"):
+        Session(path)

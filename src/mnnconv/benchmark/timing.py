@@ -47,7 +47,7 @@ class Engine:
         """The name of the OpenCL device that it takes."""
         if self.backend != "opencl":
             return None
-        from mnnconv.runtime.opencl import devices
+        from mnnconv.runtime.gpu.opencl import devices
 
         return devices.choose(devices.listed(), self.opencl.device).name
 

@@ -3,7 +3,19 @@
 from __future__ import annotations
 
 from mnnconv.ir import Graph
-from mnnconv.passes import activations, algebra, cells, dense, fusion, layout, norms, quantized, shapes, windows
+from mnnconv.passes import (
+    activations,
+    algebra,
+    attention,
+    cells,
+    dense,
+    fusion,
+    layout,
+    norms,
+    quantized,
+    shapes,
+    windows,
+)
 from mnnconv.passes.driver import report, run
 from mnnconv.passes.names import source_of
 from mnnconv.passes.suppression import fuse_fixed_size_nms
@@ -37,6 +49,9 @@ def optimize(graph: Graph, *, level: int = 1, keep_float16: bool = True) -> Grap
     return run(settled, (*_FINISH, *folds, *_FUSE) if level else _FINISH)
 
 
-def tidy(graph: Graph) -> Graph:
-    """A quick clean-up of a graph that was read from a file or specialised. It fuses nothing and copies no weight."""
-    return run(graph, _TIDY, sweeps=2)
+def tidy(graph: Graph, *, recognise: bool = False) -> Graph:
+    """A quick clean-up of a graph that was read from a file or specialised. It copies no weight.
+
+    With `recognise`, it also finds the composite ops that backends have kernels for: attention and rotary embedding.
+    """
+    return run(graph, (*_TIDY, *attention.RULES) if recognise else _TIDY, sweeps=2)

@@ -46,7 +46,7 @@ class Backend(Protocol):
         """
 
 
-class Routine(NamedTuple):
+class EagerKernel(NamedTuple):
     """A kernel that needs no plan: it computes a node's one result from arrays of any shape that the op admits."""
 
     kernel: str
@@ -55,10 +55,10 @@ class Routine(NamedTuple):
 
 
 @runtime_checkable
-class Helper(Protocol):
-    """A backend that can stand in for the NumPy meaning of some ops whose shapes depend on the data."""
+class EagerBackend(Protocol):
+    """A backend with kernels that replace NumPy for some ops whose output shapes depend on the data."""
 
-    def routine(self, node: Node) -> Routine | None: ...
+    def eager_kernel(self, node: Node) -> EagerKernel | None: ...
 
 
 def flops(node: Node) -> int:
@@ -71,6 +71,12 @@ def flops(node: Node) -> int:
             return 2 * inputs[0] * math.prod(node.inputs[1].type.sizes[1:])
         case ops.MatMul(transpose_a=transposed):
             return 2 * output * (node.inputs[0].shape[-2 if transposed else -1] or 0)
+        case ops.Attention():
+            (*_, keys, depth), width = node.inputs[1].type.sizes, node.types[0].sizes[-1]
+            scores = output // width * keys if width else 0
+            return scores * (2 * depth + 2 * width + 1)
+        case ops.Rotary():
+            return 3 * output
         case ops.Recurrent():
             return 2 * inputs[0] // (node.inputs[1].shape[2] or 1) * (inputs[1] + inputs[2])
         case ops.Pool(window=window):

@@ -15,6 +15,6 @@ def create(options: SessionOptions | None = None) -> list[Backend]:
 
     if options.backend == "cpu":
         return [CpuBackend(options.threads)]
-    from mnnconv.runtime.opencl.backend import OpenClBackend
+    from mnnconv.runtime.gpu.backend import GpuBackend
 
-    return [OpenClBackend(options), CpuBackend(options.threads)]
+    return [GpuBackend(options), CpuBackend(options.threads)]

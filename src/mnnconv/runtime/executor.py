@@ -14,7 +14,7 @@ from mnnconv.ir import Graph, Node, Type, Value, specialize
 from mnnconv.ir.packed import unpack_weights
 from mnnconv.memory import collector_paused
 from mnnconv.runtime.accelerator import Accelerator, QueuedProgram
-from mnnconv.runtime.backend import Backend, Helper, Program, Timing
+from mnnconv.runtime.backend import Backend, EagerBackend, Program, Timing
 from mnnconv.runtime.host import HostProgram, read
 from mnnconv.runtime.partition import Piece, assign, computes, expand_composites, heavy, partition
 
@@ -76,7 +76,7 @@ class Executor:
         types = [Type(x.dtype, shape) for x, shape in zip(graph.inputs, shapes, strict=True)]
         if types != [x.type for x in graph.inputs]:
             graph = specialize(graph, types)
-        return passes.tidy(expand_composites(graph, self.backends))
+        return passes.tidy(expand_composites(graph, self.backends), recognise=bool(self.backends))
 
 
 class _Queued(NamedTuple):
@@ -154,8 +154,8 @@ class Plan:
             return piece.backend.compile(piece.graph)
         subgraphs = [graph for node in piece.graph.nodes for graph in node.op.subgraphs]
         executors = {graph: Executor(graph, self._backends, self._fallbacks) for graph in subgraphs}
-        helper = next((backend for backend in self._backends if isinstance(backend, Helper)), None)
-        return HostProgram(piece.graph, lambda graph, arrays, timings: executors[graph].run(arrays, timings), helper)
+        eager = next((backend for backend in self._backends if isinstance(backend, EagerBackend)), None)
+        return HostProgram(piece.graph, lambda graph, arrays, timings: executors[graph].run(arrays, timings), eager)
 
 
 def _collect(queued: _Queued, arrays: dict[Value, np.ndarray]) -> None:

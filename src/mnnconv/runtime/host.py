@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from mnnconv.ir import Const, Graph, Node, ShapeError, Type, Value, ops
-from mnnconv.runtime.backend import Helper, Timing, flops
+from mnnconv.runtime.backend import EagerBackend, Timing, flops
 
 #: Runs the subgraph of an If or a Loop.
 SubgraphRunner = Callable[[Graph, Sequence[np.ndarray], "list[Timing] | None"], Sequence[np.ndarray]]
@@ -17,10 +17,10 @@ SubgraphRunner = Callable[[Graph, Sequence[np.ndarray], "list[Timing] | None"], 
 class HostProgram:
     """Unlike a backend's program it takes any shapes, and its outputs may be views of inputs or constants."""
 
-    def __init__(self, graph: Graph, run_subgraph: SubgraphRunner, helper: Helper | None = None) -> None:
+    def __init__(self, graph: Graph, run_subgraph: SubgraphRunner, eager: EagerBackend | None = None) -> None:
         self._graph = graph
         self._run_subgraph = run_subgraph
-        self._routines = {node: helper.routine(node) for node in graph.nodes} if helper else {}
+        self._eager_kernels = {node: eager.eager_kernel(node) for node in graph.nodes} if eager else {}
         self._outputs = [node.outputs for node in graph.nodes]
         last_reader = {x: node for node in graph.nodes for x in node.inputs if not isinstance(x, Const)}
         self._expiring: dict[Node, list[Value]] = {node: [] for node in graph.nodes}
@@ -44,12 +44,12 @@ class HostProgram:
             return node.op.run(lambda graph, arguments: self._run_subgraph(graph, arguments, timings), *arrays)
         if not all(t.static for t in (*node.types, *(x.type for x in node.inputs))):
             node.op.types(*map(Const, arrays))  # the checks that had to wait for the real shapes
-        start, routine = time.perf_counter(), self._routines.get(node)
-        results = (routine.compute(*arrays),) if routine else node.op.compute(arrays)
+        start, eager = time.perf_counter(), self._eager_kernels.get(node)
+        results = (eager.compute(*arrays),) if eager else node.op.compute(arrays)
         if timings is not None:
             seconds = time.perf_counter() - start
             ran = Node(node.op, tuple(map(Const, arrays)), tuple(map(Type.of, results)), node.name)
-            op, (kernel, backend) = type(node.op).__name__, routine[:2] if routine else ("numpy", "reference")
+            op, (kernel, backend) = type(node.op).__name__, eager[:2] if eager else ("numpy", "reference")
             timings.append(Timing(node.name, op, kernel, backend, results[0].shape, flops(ran), seconds))
         return results
 

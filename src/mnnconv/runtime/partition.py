@@ -11,6 +11,7 @@ from mnnconv.ir import Composite, Const, Graph, Node, Value, ancestors, ops, rep
 from mnnconv.runtime.accelerator import Accelerator
 from mnnconv.runtime.backend import Backend
 
+_HEAVY = (ops.Windowed, ops.Dense, ops.MatMul, ops.Attention, ops.Recurrent, ops.Resize)
 _shape = attrgetter("shape")
 
 Homes = dict[Node, Backend | None]
@@ -28,7 +29,7 @@ class Piece:
 
 
 def expand_composites(graph: Graph, backends: Sequence[Backend]) -> Graph:
-    """Spell out the composite ops that no backend takes whole."""
+    """Expand the composite ops that no backend takes whole."""
 
     def expand(node: Node) -> Value | Sequence[Value] | None:
         if isinstance(node.op, Composite) and _static(node) and assign(node, backends) is None:
@@ -69,14 +70,12 @@ def partition(graph: Graph, backends: Sequence[Backend]) -> tuple[list[Piece], P
 
 
 def heavy(nodes: Iterable[Node]) -> bool:
-    """Whether they do much more than pass over their data once."""
-    return any(
-        isinstance(node.op, ops.Windowed | ops.Dense | ops.MatMul | ops.Recurrent | ops.Resize) for node in nodes
-    )
+    """Whether any of them does much more than pass over its data once."""
+    return any(isinstance(node.op, _HEAVY) for node in nodes)
 
 
 def computes(node: Node) -> bool:
-    """Not so an If or a Loop, which only starts other graphs, nor a node whose results are empty."""
+    """Whether a node does work of its own. An If or a Loop only runs subgraphs, and an empty result needs no work."""
     return not isinstance(node.op, ops.Control) and any(t.size != 0 for t in node.types)
 
 
@@ -100,7 +99,7 @@ def _unpacks(node: Node) -> bool:
 
 
 def _dequantizing_late(stages: list[Stage]) -> list[Stage]:
-    """A Dequantize joins its first reader, which can then take the integers themselves."""
+    """Move each Dequantize to the stage of its first reader, whose kernel can then read the integers."""
     if len(stages) < 3:
         return stages
     first_read = {x.node: i for i in reversed(range(len(stages))) for node in stages[i][1] for x in node.inputs}
@@ -122,7 +121,7 @@ def _hybrid(homes: Homes, backends: Sequence[Backend]) -> list[Stage]:
             if x.node and x.fixed:
                 homes[x.node] = assign(x.node, others)
     for backend, nodes in _staged(homes, device):
-        if backend is device and not heavy(nodes):  # not worth the trip
+        if backend is device and not heavy(nodes):  # not worth the copies to the device and back
             homes.update((node, assign(node, others)) for node in nodes)
 
     stages, result = _staged(homes, device), []
@@ -134,7 +133,7 @@ def _hybrid(homes: Homes, backends: Sequence[Backend]) -> list[Stage]:
 
 
 def _by_urgency(nodes: list[Node], readers: Sequence[Node]) -> list[list[Node]]:
-    """`nodes` as those that `readers` wait for and those that can run meanwhile, if that is worth a cut."""
+    """Split `nodes` into those that `readers` wait for and the others, if the others are heavy enough to overlap."""
     within = {*nodes, *readers}
     awaited = set(ancestors([x for node in readers for x in node.inputs], lambda x: x.node not in within))
     urgent, others = [node for node in nodes if node in awaited], [node for node in nodes if node not in awaited]

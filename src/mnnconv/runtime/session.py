@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mnnconv import schema
-from mnnconv.errors import UsageError
+from mnnconv.errors import UnsupportedError, UsageError
 from mnnconv.files import PathLike
 from mnnconv.ir import ShapeError
 from mnnconv.ir.packed import unpack_weights
@@ -72,7 +72,10 @@ class Session:
             cache=cache,
         )
         chosen = backends.create(options)
-        graph = unpack_weights(schema.read(path).graph)
+        try:
+            graph = unpack_weights(schema.read(path).graph)
+        except MemoryError as error:
+            raise _out_of_memory(f"load {path}", error) from None
         self._whole = Branch(graph, partial(Executor, backends=chosen, fallbacks=Fallbacks(fallback)))
         self._lock = threading.Lock()
         self.inputs = {x.name: TensorInfo(x.dtype, x.shape) for x in graph.inputs}
@@ -97,16 +100,26 @@ class Session:
         if outputs is not None:
             with self._lock:
                 branch = branch.part(outputs)
-        arrays = branch.arranged(inputs)
+        arrays = self._arranged(branch, inputs)
         if before or after:
-            return branch.step_through(arrays, self._run, before, after)
+            try:
+                return branch.step_through(arrays, self._run, before, after)
+            except MemoryError as error:
+                raise _out_of_memory("run the model op by op", error) from None
         return dict(zip(branch.graph.outputs, self._run(branch.executor, arrays), strict=True))
 
     def profile(self, inputs: Mapping[str, ArrayLike]) -> list[Timing]:
         """Run once, and time each step."""
         timings: list[Timing] = []
-        self._run(self._whole.executor, self._whole.arranged(inputs), timings)
+        self._run(self._whole.executor, self._arranged(self._whole, inputs), timings)
         return timings
+
+    @staticmethod
+    def _arranged(branch: Branch, inputs: Mapping[str, ArrayLike]) -> list[np.ndarray]:
+        try:
+            return branch.arranged(inputs)
+        except MemoryError as error:
+            raise _out_of_memory("convert the inputs", error) from None
 
     def _run(
         self, executor: Executor, arrays: Sequence[np.ndarray], timings: list[Timing] | None = None
@@ -115,9 +128,17 @@ class Session:
             with self._lock:
                 return executor.run(arrays, timings)
         except ShapeError as error:
-            pairs = zip(executor.graph.inputs, arrays, strict=True)
-            given = ", ".join(f"{x.name!r} {show(array.shape)}" for x, array in pairs)
-            raise UsageError(f"the model cannot run on these inputs ({given}): {error}") from None
+            raise UsageError(f"the model cannot run on these inputs ({_shown(executor, arrays)}): {error}") from None
+        except MemoryError as error:
+            raise _out_of_memory(f"run the model on these inputs ({_shown(executor, arrays)})", error) from None
+
+
+def _shown(executor: Executor, arrays: Sequence[np.ndarray]) -> str:
+    return ", ".join(f"{x.name!r} {show(array.shape)}" for x, array in zip(executor.graph.inputs, arrays, strict=True))
+
+
+def _out_of_memory(task: str, error: MemoryError) -> UnsupportedError:
+    return UnsupportedError(f"there is not enough memory to {task}" + (f": {error}" if str(error) else ""))
 
 
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()

@@ -23,7 +23,7 @@ _HELD_AS_INT32 = frozenset({BOOL, I64})
 _KEEP_RANK = frozenset({"ConvertTensor", "Cast", "Identity", "BinaryOp", "UnaryOp", "Padding", "Scale", "Permute"})
 
 # What parameters that fit no real op cause in the code that trusts them.
-_MALFORMED = (ShapeError, ArithmeticError, LookupError, MemoryError, TypeError, ValueError)
+_MALFORMED = (ShapeError, ArithmeticError, LookupError, TypeError, ValueError)
 
 
 def raise_net(net: t.Net) -> tuple[Graph, dict[str, str]]:

@@ -2,6 +2,7 @@ import dataclasses
 
 import numpy as np
 
+from mnnconv import passes
 from mnnconv.ir import Graph, Type, Value, channels_first, channels_last
 from mnnconv.kernels import calls
 from mnnconv.runtime.cpu import CpuBackend, script
@@ -33,9 +34,10 @@ def trace(function, *arrays):
 def check(backend, function, *arrays, tolerance=2e-6):
     """The graph that `function` builds gives its NumPy meaning, and changes no input. Returns how its steps ran."""
     graph = trace(function, *arrays)
-    assert [node for node in graph.nodes if not backend.supports(node)] == []
+    planned = passes.driver.run(graph, passes.attention.RULES)
+    assert [node for node in planned.nodes if not backend.supports(node)] == []
     inputs, timings = [np.array(array, order="C") for array in arrays], []
-    results = backend.compile(graph).run(inputs, timings)
+    results = backend.compile(planned).run(inputs, timings)
     for actual, expected in zip(results, graph.eval(arrays), strict=True):
         assert actual.dtype == expected.dtype
         assert_close(actual, expected, tolerance)

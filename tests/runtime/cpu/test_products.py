@@ -116,3 +116,24 @@ def test_recurrence(check, op, steps, batch, directions, size):
     x = randn(batch, steps, 6)
     check(lambda x, *states: op.apply(x.transpose((1, 0, 2)), *weights, *states), x, *states)
     check(lambda x, *weights: op.apply(x.transpose((1, 0, 2)), *weights, *states)[0], x, *weights)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(("queries", "keys"), [(1, 23), (5, 5), (51, 70), (6, 3)])
+@pytest.mark.parametrize("mask", [None, (2, 1, 1, 1), (6, 1, 1), ()], ids=str)
+def test_attention_with_grouped_heads(check, queries, keys, causal, mask):
+    arrays = [randn(2, 6, queries, 12), randn(2, 2, keys, 12, seed=1), randn(1, 2, keys, 20, seed=2)]
+    if mask is not None:
+        arrays.append(randn(*mask[:-1], keys, seed=3))
+    (step,) = check(ops.Attention(0.3, group=3, causal=causal, zero_nans=True), *arrays)
+    assert step.startswith("attention")
+
+
+@pytest.mark.parametrize("width", [2, 12, 64])
+@pytest.mark.parametrize("angles", [(1, 7, None), (3, 1, 1)], ids=str)
+def test_rotary_embedding(check, width, angles):
+    def rotated(x, cos, sin):
+        return ops.Rotary()(x.transpose((0, 2, 1, 3)), cos, sin)
+
+    shape = [size or width for size in angles]
+    assert check(rotated, randn(2, 7, 3, width), randn(*shape, seed=1), randn(*shape, seed=2)) == ["rotary"]

@@ -36,7 +36,9 @@ def test_suppression(backend, count, limit, iou, least):
     boxes[:, 3:4, 1] = scores[:, :, 5:6] = np.nan
     arrays = [boxes, scores, np.array(limit, np.int32), np.array(iou, F32), np.array(least, F32)]
     graph = trace(ops.NonMaxSuppression(), *arrays)
-    np.testing.assert_array_equal(backend.routine(graph.nodes[0]).compute(*arrays), graph.eval(arrays)[0], strict=True)
+    np.testing.assert_array_equal(
+        backend.eager_kernel(graph.nodes[0]).compute(*arrays), graph.eval(arrays)[0], strict=True
+    )
 
 
 @pytest.mark.parametrize("count", [3, 70])

@@ -36,7 +36,7 @@ def command(options: CommandOptions, terminal: Terminal) -> None:
 
 
 def _opencl_devices() -> list[dict[str, Any]]:
-    from mnnconv.runtime.opencl import devices
+    from mnnconv.runtime.gpu.opencl import devices
 
     found = devices.listed()
     default = devices.choose(found, None)

@@ -1,5 +1,6 @@
 """Every op: its attributes, its shape rule and its NumPy meaning."""
 
+from mnnconv.ir.ops.attention import Attention, Rotary
 from mnnconv.ir.ops.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
 from mnnconv.ir.ops.boxes import NonMaxSuppression
 from mnnconv.ir.ops.checks import Assert
@@ -54,6 +55,7 @@ __all__ = [
     "RNN",
     "ArgReduce",
     "Assert",
+    "Attention",
     "BatchToSpace",
     "Binary",
     "BinaryKind",
@@ -99,6 +101,7 @@ __all__ = [
     "ReduceKind",
     "Reshape",
     "Resize",
+    "Rotary",
     "Rounding",
     "ScatterElements",
     "ScatterND",

@@ -1,6 +1,6 @@
 /* y = softmax(q @ k * factor + mask) @ v, with the scores in local memory only.
 
-   Queries and keys have DEPTH quads, and values WIDTH. A work-group takes QUERIES queries, each with a team of TEAM
+   Queries and keys have DEPTH vec4s, and values WIDTH. A work-group takes QUERIES queries, each with a team of TEAM
    items, and goes through the keys BLOCK at a time. Each query keeps its highest score so far, and its sums are
    scaled down whenever that rises. With `zero_nans`, a query that is wholly masked gives zeros. */
 
@@ -8,17 +8,17 @@
 #define ITEMS (QUERIES * TEAM)
 #define ITEM_KEYS 4
 #define BLOCK (ITEM_KEYS * TEAM)
-#define ITEM_QUADS ((WIDTH + TEAM - 1) / TEAM)
+#define ITEM_VEC4S ((WIDTH + TEAM - 1) / TEAM)
 #define PITCH (DEPTH | 1) /* odd, so that keys fall in different banks */
 
 INLINE float lane_sum(float4 x) { return (x.s0 + x.s1) + (x.s2 + x.s3); }
 
 /* Rows from `first` on go to `tile`. Those from `count` on are zeros. */
-#define FETCH(tile, pitch, rows, quads, x, at, x_pitch, first, count)                                   \
-  UNROLL for (int i = 0; i < (rows * quads + ITEMS - 1) / ITEMS; i++) {                                 \
-    const int row = (item + i * ITEMS) / quads, quad = (item + i * ITEMS) % quads;                      \
-    const float4 cell = load_quad(x, at + min(first + row, count - 1) * x_pitch + 4 * quad);            \
-    if (rows * quads % ITEMS == 0 || row < rows) tile[row * pitch + quad] = first + row < count ? cell : 0.0f; \
+#define FETCH(tile, pitch, rows, vec4s, x, at, x_pitch, first, count)                                   \
+  UNROLL for (int i = 0; i < (rows * vec4s + ITEMS - 1) / ITEMS; i++) {                                 \
+    const int row = (item + i * ITEMS) / vec4s, vec4 = (item + i * ITEMS) % vec4s;                      \
+    const float4 cell = load_vec4(x, at + min(first + row, count - 1) * x_pitch + 4 * vec4);            \
+    if (rows * vec4s % ITEMS == 0 || row < rows) tile[row * pitch + vec4] = first + row < count ? cell : 0.0f; \
   }
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(
@@ -37,8 +37,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(
   FETCH(q_tile, PITCH, QUERIES, DEPTH, q, q_at + at.s0, q_pitch, first_query, queries)
 
   float top = -INFINITY, total = 0.0f;
-  float4 sums[ITEM_QUADS];
-  UNROLL for (int j = 0; j < ITEM_QUADS; j++) sums[j] = 0.0f;
+  float4 sums[ITEM_VEC4S];
+  UNROLL for (int j = 0; j < ITEM_VEC4S; j++) sums[j] = 0.0f;
 
   for (int first = 0; first < keys; first += BLOCK) {
     /* An item scores the keys `first + member + TEAM * lane`. */
@@ -52,9 +52,9 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(
     barrier(CLK_LOCAL_MEM_FENCE);
 
     float4 dots[ITEM_KEYS] = {0.0f, 0.0f, 0.0f, 0.0f};
-    UNROLL for (int quad = 0; quad < DEPTH; quad++)
+    UNROLL for (int vec4 = 0; vec4 < DEPTH; vec4++)
       UNROLL for (int lane = 0; lane < ITEM_KEYS; lane++)
-        dots[lane] = mad(q_tile[own * PITCH + quad], k_tile[(member + lane * TEAM) * PITCH + quad], dots[lane]);
+        dots[lane] = mad(q_tile[own * PITCH + vec4], k_tile[(member + lane * TEAM) * PITCH + vec4], dots[lane]);
     scores += factor * (float4)(lane_sum(dots[0]), lane_sum(dots[1]), lane_sum(dots[2]), lane_sum(dots[3]));
     scores = own_keys < keys ? scores : (float4)-INFINITY;
     tops[item] = fmax(fmax(scores.s0, scores.s1), fmax(scores.s2, scores.s3));
@@ -67,11 +67,11 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(
     barrier(CLK_LOCAL_MEM_FENCE);
 
     total *= fading;
-    UNROLL for (int j = 0; j < ITEM_QUADS; j++) sums[j] *= fading;
+    UNROLL for (int j = 0; j < ITEM_VEC4S; j++) sums[j] *= fading;
     UNROLL for (int other = 0; other < TEAM; other++) {
       const float4 w = weights[own * TEAM + other];
       total += lane_sum(w);
-      UNROLL for (int j = 0; j < ITEM_QUADS; j++) {
+      UNROLL for (int j = 0; j < ITEM_VEC4S; j++) {
         local const float4 *const values = v_tile + other * WIDTH + min(member + j * TEAM, WIDTH - 1);
         sums[j] += w.s0 * values[0] + w.s1 * values[TEAM * WIDTH] + w.s2 * values[2 * TEAM * WIDTH] +
                    w.s3 * values[3 * TEAM * WIDTH];
@@ -80,8 +80,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(
     barrier(CLK_LOCAL_MEM_FENCE);
   }
 
-  UNROLL for (int j = 0; j < ITEM_QUADS; j++)
+  UNROLL for (int j = 0; j < ITEM_VEC4S; j++)
     if (first_query + own < queries && member + j * TEAM < WIDTH)
-      write_quad(y, y_at + at.s3 + query * y_pitch + 4 * (member + j * TEAM),
+      write_vec4(y, y_at + at.s3 + query * y_pitch + 4 * (member + j * TEAM),
                  zero_nans && !(total > 0.0f) ? (float4)0.0f : sums[j] / total);
 }

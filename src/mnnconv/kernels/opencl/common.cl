@@ -1,11 +1,11 @@
 /* What every program starts with. OpenCL C 1.2, with no extension.
 
    A tensor comes as a pointer `x` and the position `x_at` of its first element. Positions and strides count elements.
-   A quad is four neighbouring channels at a position that is a multiple of four. Where the channels do not fill the
-   last quad, its other lanes may hold anything.
+   A vec4 is four neighbouring channels at a position that is a multiple of four. Where the channels do not fill the
+   last vec4, its other lanes may hold anything.
 
    With HALF, tensors are stored in half precision. Arithmetic is always in single precision.
-   With IMAGE, a `QUADS` parameter is a one-dimensional image over its buffer, which reads through the texture cache. */
+   With IMAGE, a `VEC4_SOURCE` parameter is a one-dimensional image over its buffer, which reads through the texture cache. */
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
@@ -14,23 +14,23 @@
 #define real half
 #define read_real(x, at) vload_half(at, x)
 #define write_real(y, at, value) vstore_half(value, at, y)
-#define load_quad(x, at) vloada_half4(0, (x) + (at))
-#define write_quad(y, at, value) vstorea_half4(value, 0, (y) + (at))
+#define load_vec4(x, at) vloada_half4(0, (x) + (at))
+#define write_vec4(y, at, value) vstorea_half4(value, 0, (y) + (at))
 #else
 #define real float
 #define read_real(x, at) (x)[at]
 #define write_real(y, at, value) (y)[at] = (value)
-#define load_quad(x, at) load_floats(x, at)
-#define write_quad(y, at, value) *(global float4 *)((y) + (at)) = (value)
+#define load_vec4(x, at) load_floats(x, at)
+#define write_vec4(y, at, value) *(global float4 *)((y) + (at)) = (value)
 #endif
 #define load_floats(x, at) (*(global const float4 *)((x) + (at)))
 
 #ifdef IMAGE
-#define QUADS read_only image1d_buffer_t
-#define read_quad(x, at) read_imagef(x, (at) >> 2)
+#define VEC4_SOURCE read_only image1d_buffer_t
+#define read_vec4(x, at) read_imagef(x, (at) >> 2)
 #else
-#define QUADS global const real *restrict
-#define read_quad(x, at) load_quad(x, at)
+#define VEC4_SOURCE global const real *restrict
+#define read_vec4(x, at) load_vec4(x, at)
 #endif
 
 /* The positions in four tensors of turn `index` of up to eight nested loops, the innermost first.
@@ -54,10 +54,10 @@ INLINE int pixel_at(int4 spacing, int image, int line, int pixel) {
   return image * spacing.s0 + line * spacing.s1 + pixel * spacing.s2;
 }
 
-/* (image, line, pixel, channel) from an index that counts quads in a row-major tensor of `size` lines and pixels. */
-INLINE int4 quad_of(uint index, int2 size, int channels) {
-  const uint quads = (channels + 3) >> 2, pixel = index / quads, line = pixel / size.s1, image = line / size.s0;
-  return (int4)(image, line - image * size.s0, pixel - line * size.s1, 4 * (index - pixel * quads));
+/* (image, line, pixel, channel) from an index that counts vec4s in a row-major tensor of `size` lines and pixels. */
+INLINE int4 vec4_of(uint index, int2 size, int channels) {
+  const uint vec4s = (channels + 3) >> 2, pixel = index / vec4s, line = pixel / size.s1, image = line / size.s0;
+  return (int4)(image, line - image * size.s0, pixel - line * size.s1, 4 * (index - pixel * vec4s));
 }
 
 INLINE bool inside(int line, int pixel, int2 size) { return (uint)line < (uint)size.s0 && (uint)pixel < (uint)size.s1; }
@@ -106,11 +106,11 @@ INLINE float4 clipped(float4 v, float low, float high) {
     const int4 own = starts + (channel);                                                           \
     float4 v = sum;                                                                                \
     if (starts.s0 >= 0) v += load_floats(vectors, own.s0);                                         \
-    if (residual) v += load_quad(residual, residual_at + (residual_offset));                       \
+    if (residual) v += load_vec4(residual, residual_at + (residual_offset));                       \
     v = clipped(v, low, high);                                                                     \
     if (starts.s1 >= 0) v = v * load_floats(vectors, own.s1) + load_floats(vectors, own.s2);       \
     if (starts.s3 >= 0) v = v < 0.0f ? v * load_floats(vectors, own.s3) : v;                       \
-    write_quad(y, y_at + (y_offset), activated(v, function, alpha));                               \
+    write_vec4(y, y_at + (y_offset), activated(v, function, alpha));                               \
   }
 
 /* The same for a kernel that makes an image of `y_size` lines and pixels. Its pixels are evenly spaced, as are the

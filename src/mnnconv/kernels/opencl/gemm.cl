@@ -1,14 +1,14 @@
 /* A batch of matrix products with an epilogue, y[row][column] = finish(sum over k of x[row][k] * w[k][column]).
 
    It is also the convolution: a row is an output pixel, and k runs over the window's taps and, within each tap, over
-   the channels rounded up to quads. A plain matrix is an image with a window of one tap. Rows of `w` from `depth` on
+   the channels rounded up to vec4s. A plain matrix is an image with a window of one tap. Rows of `w` from `depth` on
    count as zeros.
 
-   A work-item computes ITEM_ROWS x ITEM_QUADS quads. A work-group has DOWN x ACROSS x SLICES items; its slices share
+   A work-item computes ITEM_ROWS x ITEM_VEC4S vec4s. A work-group has DOWN x ACROSS x SLICES items; its slices share
    out k, and add their sums in local memory. That keeps a large device busy on a layer with few pixels. Where it is
    not enough, `parts` work-groups share out k as well. They leave plain sums in `y`, as floats, for `combine` to add.
 
-   With STAGE, the group copies STAGE quads of k for each slice to local memory at a time, and fetches the next while
+   With STAGE, the group copies STAGE vec4s of k for each slice to local memory at a time, and fetches the next while
    it multiplies. Without, each item reads for itself, which suits devices whose local memory is only a cache.
 
    With SEPARABLE, which needs STAGE, the window belongs to a 3 x 3 depthwise convolution ahead of a pointwise one.
@@ -22,12 +22,12 @@
 
 #define ITEMS (DOWN * ACROSS * SLICES)
 #define GROUP_ROWS (ITEM_ROWS * DOWN)
-#define GROUP_QUADS (ITEM_QUADS * ACROSS)
-#define STAGE_QUADS (STAGE * SLICES)
-#define X_PITCH (STAGE_QUADS + 1) /* odd, so that rows fall in different banks */
-#define X_LOADS ((GROUP_ROWS * STAGE_QUADS + ITEMS - 1) / ITEMS)
-#define W_LOADS ((4 * STAGE_QUADS * GROUP_QUADS + ITEMS - 1) / ITEMS)
-#define STAGED (STAGE ? GROUP_ROWS * X_PITCH + 4 * STAGE_QUADS * GROUP_QUADS : 0)
+#define GROUP_VEC4S (ITEM_VEC4S * ACROSS)
+#define STAGE_VEC4S (STAGE * SLICES)
+#define X_PITCH (STAGE_VEC4S + 1) /* odd, so that rows fall in different banks */
+#define X_LOADS ((GROUP_ROWS * STAGE_VEC4S + ITEMS - 1) / ITEMS)
+#define W_LOADS ((4 * STAGE_VEC4S * GROUP_VEC4S + ITEMS - 1) / ITEMS)
+#define STAGED (STAGE ? GROUP_ROWS * X_PITCH + 4 * STAGE_VEC4S * GROUP_VEC4S : 0)
 #define SUMS (SLICES > 1 ? ITEMS * ITEM_ROWS : 1)
 
 /* (position, line, pixel) of the first tap of a row's window. Past the last row, all taps are outside the image. */
@@ -38,17 +38,17 @@ INLINE int3 corner_of(uint row, int rows, int2 y_size, int4 x_spacing, int2 stri
   return (int3)(pixel_at(x_spacing, image, at.s0, at.s1), row < rows ? at.s0 : INT_MIN, at.s1);
 }
 
-INLINE float4 first_lanes(float4 quad, int count) { return (int4)(0, 1, 2, 3) < count ? quad : (float4)0.0f; }
+INLINE float4 first_lanes(float4 vec4, int count) { return (int4)(0, 1, 2, 3) < count ? vec4 : (float4)0.0f; }
 
-/* The quad that lies `move` from the corner of row `i`'s window. */
+/* The vec4 that lies `move` from the corner of row `i`'s window. */
 #define TAP(i, move, channel)                                                                     \
   (inside(corners[i].s1 + move.s0, corners[i].s2 + move.s1, x_size)                               \
-       ? read_quad(x, corners[i].s0 + (x_at + pixel_at(x_spacing, 0, move.s0, move.s1) + channel)) \
+       ? read_vec4(x, corners[i].s0 + (x_at + pixel_at(x_spacing, 0, move.s0, move.s1) + channel)) \
        : (float4)0.0f)
 
 #define MULTIPLY(lane)                            \
   UNROLL for (int i = 0; i < ITEM_ROWS; i++)      \
-    UNROLL for (int j = 0; j < ITEM_QUADS; j++) sums[i][j] = mad((float4)a[i].s##lane, b[lane][j], sums[i][j]);
+    UNROLL for (int j = 0; j < ITEM_VEC4S; j++) sums[i][j] = mad((float4)a[i].s##lane, b[lane][j], sums[i][j]);
 
 #define STORE(sum, row, column)                                                                                   \
   if ((row) < rows && (column) < columns) {                                                                       \
@@ -61,8 +61,8 @@ INLINE float4 first_lanes(float4 quad, int count) { return (int4)(0, 1, 2, 3) < 
 
 /* A `y_size` of zero says that the rows are evenly spaced pixels, which saves the divisions. */
 #define GEMM_PARAMETERS                                                            \
-  QUADS x, int x_at, int8 x_strides, WINDOW_PARAMETERS, int2 y_size, int channels, \
-  QUADS w, int w_at, int8 w_strides, int w_pitch, int depth, int part_quads, PRODUCT_PARAMETERS
+  VEC4_SOURCE x, int x_at, int8 x_strides, WINDOW_PARAMETERS, int2 y_size, int channels, \
+  VEC4_SOURCE w, int w_at, int8 w_strides, int w_pitch, int depth, int part_vec4s, PRODUCT_PARAMETERS
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 #ifdef SEPARABLE
@@ -80,46 +80,46 @@ void gemm(GEMM_PARAMETERS)
 #else
   const int across = item % ACROSS, down = item / ACROSS % DOWN;
 #endif
-  const int first_row = get_group_id(0) * GROUP_ROWS, first_column = get_group_id(1) * GROUP_QUADS * 4;
+  const int first_row = get_group_id(0) * GROUP_ROWS, first_column = get_group_id(1) * GROUP_VEC4S * 4;
   const int entry = parts > 1 ? (uint)get_group_id(2) / parts : get_group_id(2);
   const int4 at = locate(entry, batch, x_strides, w_strides, y_strides, residual_strides);
-  const int quads = (channels + 3) >> 2, start = (get_group_id(2) - entry * parts) * part_quads;
-  const int end = min(start + part_quads, (depth + 3) >> 2);
+  const int vec4s = (channels + 3) >> 2, start = (get_group_id(2) - entry * parts) * part_vec4s;
+  const int end = min(start + part_vec4s, (depth + 3) >> 2);
   x_at += at.s0;
   w_at += at.s1;
 
-  float4 sums[ITEM_ROWS][ITEM_QUADS], a[ITEM_ROWS], b[4][ITEM_QUADS];
+  float4 sums[ITEM_ROWS][ITEM_VEC4S], a[ITEM_ROWS], b[4][ITEM_VEC4S];
   UNROLL for (int i = 0; i < ITEM_ROWS; i++)
-    UNROLL for (int j = 0; j < ITEM_QUADS; j++) sums[i][j] = 0.0f;
+    UNROLL for (int j = 0; j < ITEM_VEC4S; j++) sums[i][j] = 0.0f;
 
 #if STAGE
   local float4 *const x_tile = shared, *const w_tile = shared + GROUP_ROWS * X_PITCH;
-  const int x_row = item / STAGE_QUADS, x_quad = item % STAGE_QUADS;
-  const float per_quads = 1.0f / quads, per_width = 1.0f / window.s1;
+  const int x_row = item / STAGE_VEC4S, x_vec4 = item % STAGE_VEC4S;
+  const float per_vec4s = 1.0f / vec4s, per_width = 1.0f / window.s1;
   int3 corners[X_LOADS];
   float4 x_next[X_LOADS], w_next[W_LOADS];
   UNROLL for (int i = 0; i < X_LOADS; i++)
-    corners[i] = corner_of(first_row + x_row + i * (ITEMS / STAGE_QUADS), rows, y_size, x_spacing, stride, pad);
+    corners[i] = corner_of(first_row + x_row + i * (ITEMS / STAGE_VEC4S), rows, y_size, x_spacing, stride, pad);
 
   /* Each turn fetches stage k to registers, multiplies the stage before it, and then puts k in that one's place. */
-  for (int k = start; k < end + STAGE_QUADS; k += STAGE_QUADS) {
+  for (int k = start; k < end + STAGE_VEC4S; k += STAGE_VEC4S) {
     /* Division by way of floats is exact below 2^20. */
-    const int tap = (k + x_quad + 0.5f) * per_quads, channel = 4 * (k + x_quad - tap * quads);
+    const int tap = (k + x_vec4 + 0.5f) * per_vec4s, channel = 4 * (k + x_vec4 - tap * vec4s);
     UNROLL for (int i = 0; i < W_LOADS; i++) {
       const uint cell = (uint)item + i * ITEMS;
-      const int row = 4 * k + cell / GROUP_QUADS, column = first_column + 4 * (cell % GROUP_QUADS);
+      const int row = 4 * k + cell / GROUP_VEC4S, column = first_column + 4 * (cell % GROUP_VEC4S);
       w_next[i] = 0.0f;
-      if (row < min(depth, 4 * end) && column < columns) w_next[i] = read_quad(w, w_at + row * w_pitch + column);
+      if (row < min(depth, 4 * end) && column < columns) w_next[i] = read_vec4(w, w_at + row * w_pitch + column);
     }
     UNROLL for (int i = 0; i < X_LOADS; i++) x_next[i] = 0.0f;
-    if (k + x_quad < end) {
+    if (k + x_vec4 < end) {
 #ifdef SEPARABLE
       UNROLL for (int cell = 0; cell < 9; cell++) {
         const int2 move = (int2)(cell / 3, cell % 3) * dilation;
-        const float4 weight = load_floats(taps, cell * 4 * quads + channel);
+        const float4 weight = load_floats(taps, cell * 4 * vec4s + channel);
         UNROLL for (int i = 0; i < X_LOADS; i++) x_next[i] = mad(TAP(i, move, channel), weight, x_next[i]);
       }
-      const float4 taps_bias = load_floats(taps, 9 * 4 * quads + channel);
+      const float4 taps_bias = load_floats(taps, 9 * 4 * vec4s + channel);
       UNROLL for (int i = 0; i < X_LOADS; i++)
         x_next[i] = activated(clipped(x_next[i] + taps_bias, taps_low, taps_high), taps_function, taps_alpha);
 #else
@@ -130,53 +130,53 @@ void gemm(GEMM_PARAMETERS)
     }
     if (k > start) {
       UNROLL for (int step = 0; step < STAGE; step++) {
-        const int quad = step * SLICES + slice;
-        UNROLL for (int i = 0; i < ITEM_ROWS; i++) a[i] = x_tile[(down + i * DOWN) * X_PITCH + quad];
+        const int vec4 = step * SLICES + slice;
+        UNROLL for (int i = 0; i < ITEM_ROWS; i++) a[i] = x_tile[(down + i * DOWN) * X_PITCH + vec4];
         UNROLL for (int lane = 0; lane < 4; lane++)
-          UNROLL for (int j = 0; j < ITEM_QUADS; j++)
-            b[lane][j] = w_tile[(4 * quad + lane) * GROUP_QUADS + across + j * ACROSS];
+          UNROLL for (int j = 0; j < ITEM_VEC4S; j++)
+            b[lane][j] = w_tile[(4 * vec4 + lane) * GROUP_VEC4S + across + j * ACROSS];
         MULTIPLY(0) MULTIPLY(1) MULTIPLY(2) MULTIPLY(3)
       }
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLL for (int i = 0; i < X_LOADS; i++) {
-      const int row = x_row + i * (ITEMS / STAGE_QUADS);
-      if (X_LOADS * ITEMS == GROUP_ROWS * STAGE_QUADS || row < GROUP_ROWS)
-        x_tile[row * X_PITCH + x_quad] = first_lanes(x_next[i], channels - channel);
+      const int row = x_row + i * (ITEMS / STAGE_VEC4S);
+      if (X_LOADS * ITEMS == GROUP_ROWS * STAGE_VEC4S || row < GROUP_ROWS)
+        x_tile[row * X_PITCH + x_vec4] = first_lanes(x_next[i], channels - channel);
     }
     UNROLL for (int i = 0; i < W_LOADS; i++)
-      if (W_LOADS * ITEMS == 4 * STAGE_QUADS * GROUP_QUADS || item + i * ITEMS < 4 * STAGE_QUADS * GROUP_QUADS)
+      if (W_LOADS * ITEMS == 4 * STAGE_VEC4S * GROUP_VEC4S || item + i * ITEMS < 4 * STAGE_VEC4S * GROUP_VEC4S)
         w_tile[item + i * ITEMS] = w_next[i];
     barrier(CLK_LOCAL_MEM_FENCE);
   }
 #else
   int3 corners[ITEM_ROWS];
-  int w_columns[ITEM_QUADS];
+  int w_columns[ITEM_VEC4S];
   UNROLL for (int i = 0; i < ITEM_ROWS; i++)
     corners[i] = corner_of(first_row + down + i * DOWN, rows, y_size, x_spacing, stride, pad);
-  UNROLL for (int j = 0; j < ITEM_QUADS; j++)
+  UNROLL for (int j = 0; j < ITEM_VEC4S; j++)
     w_columns[j] = w_at + min(first_column + 4 * (across + j * ACROSS), (columns - 1) & ~3);
 
   for (int k = start + slice; k < end;) {
-    const int tap = k / quads, tap_line = tap / window.s1, tap_end = min(end, (tap + 1) * quads);
+    const int tap = k / vec4s, tap_line = tap / window.s1, tap_end = min(end, (tap + 1) * vec4s);
     const int2 move = (int2)(tap_line, tap - tap_line * window.s1) * dilation;
     for (; k < tap_end; k += SLICES) {
-      const int channel = 4 * (k - tap * quads);
+      const int channel = 4 * (k - tap * vec4s);
       UNROLL for (int i = 0; i < ITEM_ROWS; i++) a[i] = TAP(i, move, channel);
       UNROLL for (int lane = 0; lane < 4; lane++)
-        UNROLL for (int j = 0; j < ITEM_QUADS; j++)
-          b[lane][j] = read_quad(w, min(4 * k + lane, depth - 1) * w_pitch + w_columns[j]);
+        UNROLL for (int j = 0; j < ITEM_VEC4S; j++)
+          b[lane][j] = read_vec4(w, min(4 * k + lane, depth - 1) * w_pitch + w_columns[j]);
       if (channel + 4 > channels) {
         UNROLL for (int i = 0; i < ITEM_ROWS; i++) a[i] = first_lanes(a[i], channels - channel);
         UNROLL for (int lane = 1; lane < 4; lane++)
-          UNROLL for (int j = 0; j < ITEM_QUADS; j++) b[lane][j] = channel + lane < channels ? b[lane][j] : 0.0f;
+          UNROLL for (int j = 0; j < ITEM_VEC4S; j++) b[lane][j] = channel + lane < channels ? b[lane][j] : 0.0f;
       }
       MULTIPLY(0) MULTIPLY(1) MULTIPLY(2) MULTIPLY(3)
     }
   }
 #endif
 
-  UNROLL for (int j = 0; j < ITEM_QUADS; j++) {
+  UNROLL for (int j = 0; j < ITEM_VEC4S; j++) {
 #if SLICES > 1
     if (j) barrier(CLK_LOCAL_MEM_FENCE);
     UNROLL for (int i = 0; i < ITEM_ROWS; i++)
@@ -199,10 +199,10 @@ void gemm(GEMM_PARAMETERS)
 
 #else
 
-/* `partial` is [entry][part][row][quad]. An item finishes one quad. */
+/* `partial` is [entry][part][row][vec4]. An item finishes one vec4. */
 kernel void combine(int count, global const float4 *partial, PRODUCT_PARAMETERS) {
   if (get_global_id(0) >= count) return;
-  const int4 p = quad_of(get_global_id(0), (int2)(1, rows), columns);
+  const int4 p = vec4_of(get_global_id(0), (int2)(1, rows), columns);
   const int entry = p.s0, row = p.s2, column = p.s3, size = rows * ((columns + 3) >> 2);
   const int4 at = locate(entry, batch, y_strides, residual_strides, 0, 0);
   partial += get_global_id(0) + entry * (parts - 1) * size;

@@ -1,10 +1,10 @@
-/* Kernels in which an item makes one quad of one pixel of an image. `count` is the number of those. */
+/* Kernels in which an item makes one vec4 of one pixel of an image. `count` is the number of those. */
 
 /* An average divides by the cells that lie from `counted.s01` up to `counted.s23`. */
-kernel void pool(int count, int channels, QUADS x, int x_at, WINDOW_PARAMETERS, int average, int4 counted,
+kernel void pool(int count, int channels, VEC4_SOURCE x, int x_at, WINDOW_PARAMETERS, int average, int4 counted,
                  IMAGE_EPILOGUE_PARAMETERS) {
   if (get_global_id(0) >= count) return;
-  const int4 p = quad_of(get_global_id(0), y_size, channels);
+  const int4 p = vec4_of(get_global_id(0), y_size, channels);
   float4 result = average ? 0.0f : -INFINITY;
   int cells = 0;
   for (int down = 0; down < window.s0; down++)
@@ -12,33 +12,33 @@ kernel void pool(int count, int channels, QUADS x, int x_at, WINDOW_PARAMETERS, 
       const int2 cell = p.s12 * stride - pad + (int2)(down, across) * dilation;
       cells += all(cell >= counted.s01 && cell < counted.s23);
       if (inside(cell.s0, cell.s1, x_size)) {
-        const float4 quad = read_quad(x, x_at + pixel_at(x_spacing, p.s0, cell.s0, cell.s1) + p.s3);
-        result = average ? result + quad : higher(result, quad);
+        const float4 vec4 = read_vec4(x, x_at + pixel_at(x_spacing, p.s0, cell.s0, cell.s1) + p.s3);
+        result = average ? result + vec4 : higher(result, vec4);
       }
     }
   FINISH_PIXEL(average ? result / (float)cells : result, p);
 }
 
 /* `cells` and `weights` hold `taps.s0` entries for each output line, and then `taps.s1` for each output pixel. */
-kernel void resize(int count, int channels, QUADS x, int x_at, int4 x_spacing, int2 taps, global const int *cells,
+kernel void resize(int count, int channels, VEC4_SOURCE x, int x_at, int4 x_spacing, int2 taps, global const int *cells,
                    global const float *weights, IMAGE_EPILOGUE_PARAMETERS) {
   if (get_global_id(0) >= count) return;
-  const int4 p = quad_of(get_global_id(0), y_size, channels);
+  const int4 p = vec4_of(get_global_id(0), y_size, channels);
   const int2 first = p.s12 * taps + (int2)(0, y_size.s0 * taps.s0);
   float4 sum = 0.0f;
   for (int down = first.s0; down < first.s0 + taps.s0; down++)
     for (int across = first.s1; across < first.s1 + taps.s1; across++) {
-      const float4 quad = read_quad(x, x_at + pixel_at(x_spacing, p.s0, cells[down], cells[across]) + p.s3);
-      sum += quad * (weights[down] * weights[across]);
+      const float4 vec4 = read_vec4(x, x_at + pixel_at(x_spacing, p.s0, cells[down], cells[across]) + p.s3);
+      sum += vec4 * (weights[down] * weights[across]);
     }
   FINISH_PIXEL(sum, p);
 }
 
 /* The end of a transposed convolution. Each pixel of `x` holds what it gives to each tap, `tap_pitch` apart. */
-kernel void overlap(int count, int channels, QUADS x, int x_at, WINDOW_PARAMETERS, int tap_pitch,
+kernel void overlap(int count, int channels, VEC4_SOURCE x, int x_at, WINDOW_PARAMETERS, int tap_pitch,
                     IMAGE_EPILOGUE_PARAMETERS) {
   if (get_global_id(0) >= count) return;
-  const int4 p = quad_of(get_global_id(0), y_size, channels);
+  const int4 p = vec4_of(get_global_id(0), y_size, channels);
   float4 sum = 0.0f;
   for (int down = 0; down < window.s0; down++) {
     const int below = p.s1 + pad.s0 - down * dilation.s0, line = below / stride.s0;
@@ -47,7 +47,7 @@ kernel void overlap(int count, int channels, QUADS x, int x_at, WINDOW_PARAMETER
       const int beside = p.s2 + pad.s1 - across * dilation.s1, pixel = beside / stride.s1;
       const int tap = down * window.s1 + across;
       if (pixel * stride.s1 == beside && inside(line, pixel, x_size))
-        sum += read_quad(x, x_at + pixel_at(x_spacing, p.s0, line, pixel) + tap * tap_pitch + p.s3);
+        sum += read_vec4(x, x_at + pixel_at(x_spacing, p.s0, line, pixel) + tap * tap_pitch + p.s3);
     }
   }
   FINISH_PIXEL(sum, p);

@@ -1,61 +1,73 @@
-"""softmax(q @ k * scale + mask) @ v as one kernel."""
+"""Attention as one kernel, and rotary embedding."""
 
 from __future__ import annotations
 
 import math
-from functools import partial
 
-from mnnconv.ir import Node
+from mnnconv.ir import Node, ops
+from mnnconv.runtime.cpu.arithmetic import compute
 from mnnconv.runtime.cpu.builder import Builder
-from mnnconv.runtime.cpu.flow import Flow, Step
 from mnnconv.runtime.cpu.loops import nest
 from mnnconv.runtime.cpu.script import FUNCTION_COST
-from mnnconv.runtime.planning import attention
-from mnnconv.runtime.planning.tensor import merge_axes
-from mnnconv.runtime.planning.views import adjacent, factor
+from mnnconv.runtime.planning.attention import Heads, halves, queries_outside_heads
+from mnnconv.runtime.planning.layout import adjacent
+from mnnconv.runtime.planning.view import merge_axes
 
 BLOCK_ROWS = 48
 
 
-def match(flow: Flow, node: Node) -> Step | None:
-    found = attention.match(flow, node)
-    return Step(found.nodes, partial(_emit, found)) if found else None
+def attention(node: Node, b: Builder) -> str:
+    op, result = node.op, node.output
+    assert isinstance(op, ops.Attention)
+    q, k, v, mask, y = Heads.of(b, node, b.dense_output(result, queries_outside_heads(result.rank)))
+    (*batch, queries, width), (keys, depth) = y.shape, k.shape[-2:]
+    views = {"q": adjacent(b, q), "k": k.move(-2, -1), "v": v, "y": y}
+    if mask:
+        mask = adjacent(b, mask.broadcast((*mask.shape[:-1], keys)))
+        views["mask"] = mask.broadcast((*batch, queries, keys))
+    views = {name: x.broadcast((*batch, *x.shape[-2:])) for name, x in views.items()}
+    causal = op.causal
+    if op.group > 1 and queries == 1:  # a group's heads become the queries, so that they share the packed keys
+        views = {name: x if name in ("k", "v") else x.move(-3, -2) for name, x in views.items()}
+        batch[-1], queries, causal = 1, op.group, False
 
-
-def _emit(found: attention.Attention, b: Builder) -> str:
-    *batch, queries, keys = found.scores.types[0].sizes
-    q, k, v = adjacent(b, factor(b, found.scores, 0)), factor(b, found.scores, 1), factor(b, found.weighting, 1)
-    q, k, v = (x.broadcast((*batch, *x.shape[-2:])) for x in (q, k, v))
-    mask = None
-    if found.mask:
-        mask = b[found.mask]
-        mask = adjacent(b, mask.broadcast((*mask.shape[:-1], keys))).broadcast((*batch, queries, keys))
-    # With the heads inside the queries, the usual transpose and reshape that follow are free.
-    order = (*range(q.rank - 3), q.rank - 2, q.rank - 3, q.rank - 1) if q.rank > 3 else None
-    y = b.dense_output(found.weighting.output, order)
-
-    views = {"q": q, "k": k, "v": v, "y": y, **({"mask": mask} if mask else {})}
     loops = merge_axes(batch, *(x.strides[:-2] for x in views.values()))
     loop_nest, strides, entries = nest(loops, *(f"{name}_strides" for name in views))
-    depth, width, padded = q.shape[-1], v.shape[-1], b.machine.padded
     blocks = math.ceil(queries / BLOCK_ROWS)
+    packed_keys, packed_values = depth * b.machine.padded(keys), keys * b.machine.padded(width)
+    scores_and_factors = BLOCK_ROWS * (b.machine.padded(keys) + 1)
     b.call(
         "attention",
         entries * blocks,
         entries * queries * b.machine.vectors(keys) * (depth + width + FUNCTION_COST),
-        scratch=4 * ((depth + BLOCK_ROWS) * padded(keys) + keys * padded(width) + BLOCK_ROWS),
+        scratch=4 * (packed_keys + packed_values + scores_and_factors),
         queries=queries,
         keys=keys,
         depth=depth,
         width=width,
         blocks=blocks,
-        scale=found.scale,
-        zero_nans=found.zero_nans,
-        k_column=k.strides[-1],
-        v_column=v.strides[-1],
+        scale=op.scale,
+        causal=causal,
+        zero_nans=op.zero_nans,
+        k_column=views["k"].strides[-1],
+        v_column=views["v"].strides[-1],
         batch=loop_nest,
         **views,
         **{f"{name}_row": x.strides[-2] for name, x in views.items()},
         **strides,
     )
     return "attention"
+
+
+def rotary(node: Node, b: Builder) -> str:
+    source = b[node.inputs[0]]
+    last = source.rank - 1
+    result = b.output(node.output, (*(axis for axis in source.order if axis != last), last))
+    x, cos, sin, y = (halves(view, source.shape) for view in (*(b[value] for value in node.inputs), result))
+    if source.shape[-1] == 2:  # each half is one column, and the kernel cannot write those with a stride
+        b.copy(compute(b, "subtract_products", [x[0], cos[0], x[1], sin[0]]), y[0])
+        b.copy(compute(b, "add_products", [x[1], cos[1], x[0], sin[1]]), y[1])
+    else:
+        compute(b, "subtract_products", [x[0], cos[0], x[1], sin[0]], y[0])
+        compute(b, "add_products", [x[1], cos[1], x[0], sin[1]], y[1])
+    return "rotary"

@@ -12,35 +12,35 @@ import numpy as np
 from mnnconv.ir import F32, Node, channels_last, ops
 from mnnconv.runtime.cpu import gemm, narrow, separable, winograd
 from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.dataflow import Dataflow, Step
 from mnnconv.runtime.cpu.dense import linear
 from mnnconv.runtime.cpu.epilogue import NO_EPILOGUE, Epilogue
-from mnnconv.runtime.cpu.flow import Flow, Step
 from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.runtime.cpu.script import Script
 from mnnconv.runtime.cpu.windows import Convolution
-from mnnconv.runtime.planning.layer import Layer, follow
-from mnnconv.runtime.planning.tensor import Tensor
-from mnnconv.runtime.planning.views import adjacent, padded, scalar
+from mnnconv.runtime.planning.fusion import FusedOp, fuse_epilogue
+from mnnconv.runtime.planning.layout import adjacent, padded, scalar
+from mnnconv.runtime.planning.view import View
 
 # Splitting a convolution adds passes over its output, which the cost model does not count.
 MIN_SPLIT_GAIN = 1.2
 
 
-def convolution(flow: Flow, node: Node) -> Step:
-    layer = follow(flow, node, channels=1, residual=not separable.is_depthwise(node))
+def convolution(flow: Dataflow, node: Node) -> Step:
+    layer = fuse_epilogue(flow, node, channels=1, residual=not separable.is_depthwise(node))
     return Step(layer.nodes, partial(_forward if isinstance(node.op, ops.Conv) else _transposed, layer))
 
 
-def _output(b: Builder, layer: Layer) -> Tensor:
+def _output(b: Builder, layer: FusedOp) -> View:
     return b.output(layer.output, channels_last(layer.output.rank)).move(1, -1)
 
 
-def _forward(layer: Layer, b: Builder) -> str:
+def _forward(layer: FusedOp, b: Builder) -> str:
     return layer.describe(_convolve(b, Convolution.of(b, layer), _output(b, layer)))
 
 
-def _convolve(b: Builder, conv: Convolution, y: Tensor) -> str:
-    """Returns the algorithm's name. The more elaborate ones have names that sort later."""
+def _convolve(b: Builder, conv: Convolution, y: View) -> str:
+    """Returns the algorithm's name. Of several, callers report the last in the alphabet, which is the fastest."""
     if len(conv.kernel) == 1:
         conv, y = conv.planar(), y.unsqueeze(1)
     if conv.is_depthwise:
@@ -88,32 +88,32 @@ def _cheaper_unstrided(machine: Machine, conv: Convolution) -> list[Convolution]
     return parts if total * MIN_SPLIT_GAIN < winograd.cost(machine, conv, None) else []
 
 
-def _accumulate(b: Builder, parts: list[Convolution], y: Tensor) -> str:
+def _accumulate(b: Builder, parts: list[Convolution], y: View) -> str:
     """The first part adds the residual, and the last one does the rest of the epilogue."""
     total, algorithms = parts[0].post.residual, set()
     for part in parts:
-        target, post = (y, part.post) if part is parts[-1] else (Tensor.empty(y.shape), NO_EPILOGUE)
+        target, post = (y, part.post) if part is parts[-1] else (View.empty(y.shape), NO_EPILOGUE)
         algorithms.add(_convolve(b, replace(part, post=post.with_residual(total)), target))
         total = target
     return f"{max(algorithms)} by taps"
 
 
-def _grouped(b: Builder, conv: Convolution, y: Tensor) -> None:
+def _grouped(b: Builder, conv: Convolution, y: View) -> None:
     """Groups narrower than a vector are bundled, with zero weights between them, until they fill one."""
     outputs, inputs = y.shape[-1] // conv.groups, conv.w.shape[-1]
     bundle = max(n for n in range(1, max(1, b.machine.lanes // outputs) + 1) if conv.groups % n == 0)
     groups = conv.groups // bundle
     layout = gemm.Panels.of(b.machine, math.prod(conv.kernel) * bundle * inputs, bundle * outputs)
 
-    def fill(script: Script, data: Tensor) -> None:
+    def fill(script: Script, data: View) -> None:
         w = conv.w.split(0, groups, bundle, outputs).move(2, -1).move(1, -3)  # [groups, ..., bundle, inputs, outputs]
-        spread = Tensor.empty((*w.shape[:-1], bundle * outputs))
+        spread = View.empty((*w.shape[:-1], bundle * outputs))
         *outer, member, row, column = spread.strides
         script.copy(scalar(0), spread)
         script.copy(w, spread.view(w.shape, (*outer, member + outputs, row, column)))
         layout.fill(script, spread, data, batch_rank=1)
 
-    def by_group(tensor: Tensor) -> Tensor:
+    def by_group(tensor: View) -> View:
         return tensor.split(-1, groups, tensor.shape[-1] // groups).move(-2, 0)
 
     w = gemm.Matrices(layout, b.prepare([conv.w], ("grouped", conv.groups), groups * layout.size, fill), (layout.size,))
@@ -151,7 +151,7 @@ def _phases(size: int, kernel: int, stride: int, dilation: int, pad: int) -> lis
     return phases
 
 
-def _transposed(layer: Layer, b: Builder) -> str:
+def _transposed(layer: FusedOp, b: Builder) -> str:
     op = layer.node.op
     assert isinstance(op, ops.ConvTranspose)
     source, weights, bias = layer.node.inputs
@@ -177,7 +177,7 @@ def _transposed(layer: Layer, b: Builder) -> str:
             part = part.slice(axis, phase.offset, None, stride)
             residual = residual and residual.slice(axis, phase.offset, None, stride)
         if not all(phase.taps for phase in phases):  # no input reaches these outputs
-            seen = Tensor.of(np.zeros(seen.shape[-1], F32)).broadcast(seen.shape)
+            seen = View.of(np.zeros(seen.shape[-1], F32)).broadcast(seen.shape)
         dilations = tuple(phase.dilation for phase in phases)
         conv = Convolution(seen, taps, part.shape, ones, dilations, zeros, op.groups, post.with_residual(residual))
         algorithms.add(_convolve(b, conv, part))
@@ -185,8 +185,8 @@ def _transposed(layer: Layer, b: Builder) -> str:
 
 
 def _joined_phases(
-    b: Builder, phases: list[_Phase], stride: int, w: Tensor, y: Tensor, post: Epilogue
-) -> tuple[list[_Phase], Tensor, Tensor, Epilogue] | None:
+    b: Builder, phases: list[_Phase], stride: int, w: View, y: View, post: Epilogue
+) -> tuple[list[_Phase], View, View, Epilogue] | None:
     """The phases of the last axis as the channels of one, if they are neighbours in memory and that adds no work."""
     *outer, width, outputs = y.shape
     if stride == 1 or width % stride or any(phase.dilation > 1 or not phase.taps for phase in phases):
@@ -201,7 +201,7 @@ def _joined_phases(
         return None
     sizes = (stride * outputs, *w.shape[1:-2], span, w.shape[-1])
 
-    def fill(script: Script, data: Tensor) -> None:
+    def fill(script: Script, data: View) -> None:
         script.copy(scalar(0), data)
         for phase in phases:
             part = data.split(0, *sizes).slice(0, phase.offset * outputs, (phase.offset + 1) * outputs)
@@ -214,7 +214,7 @@ def _joined_phases(
     return [phase], weights, wide, post.repeated(b, stride).with_residual(residual)
 
 
-def _forward_weights(b: Builder, w: Tensor, groups: int) -> Tensor:
+def _forward_weights(b: Builder, w: View, groups: int) -> View:
     """From [C, outputs / groups, ...] to [outputs, ..., C / groups]."""
     grouped = w.split(0, groups, w.shape[0] // groups).move(1, -1)
     shape = (groups * w.shape[1], *grouped.shape[2:])

@@ -7,8 +7,9 @@ import math
 from mnnconv.ir import I32, INT_MAX, Const, Node, Value, ops
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.script import PASS_COST
-from mnnconv.runtime.planning.tensor import Sizes, Tensor
-from mnnconv.runtime.planning.views import dense
+from mnnconv.runtime.planning.layout import dense
+from mnnconv.runtime.planning.movement import gather_one
+from mnnconv.runtime.planning.view import Sizes, View
 
 
 def can_gather(node: Node) -> bool:
@@ -22,9 +23,7 @@ def gather(node: Node, b: Builder) -> str:
     assert isinstance(node.op, ops.Gather)
     source, positions = node.inputs
     x, axis, added = b[source], node.op.axis, positions.rank
-    if isinstance(positions, Const) and positions.array.size == 1:
-        index = positions.items[0] % x.shape[axis]
-        b[node.output] = x.slice(axis, index, index + 1).split(axis, *positions.type.sizes)
+    if gather_one(node, b):
         return "view"
     order = x.order
     renumbered = (range(axis, axis + added) if i == axis else [i if i < axis else i + added - 1] for i in order)
@@ -56,10 +55,10 @@ def can_scatter(node: Node) -> bool:
 
 
 def _transfer(
-    b: Builder, table: Tensor, listed: Tensor, positions: Value, sizes: Sizes, inner: int, scatter: bool = False
+    b: Builder, table: View, listed: View, positions: Value, sizes: Sizes, inner: int, scatter: bool = False
 ) -> None:
     """Of several updates to one cell the last must stay, so a scatter is not shared among threads."""
-    indices = dense(b, Tensor.of(positions.array.astype(I32)) if isinstance(positions, Const) else b[positions])
+    indices = dense(b, View.of(positions.array.astype(I32)) if isinstance(positions, Const) else b[positions])
     items = listed.size // inner
     b.call(
         "gather",

@@ -14,7 +14,7 @@ from mnnconv.runtime.cpu.epilogue import NO_EPILOGUE, Epilogue
 from mnnconv.runtime.cpu.loops import nest
 from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.runtime.cpu.script import PASS_COST, Script
-from mnnconv.runtime.planning.tensor import Sizes, Tensor, merge_axes
+from mnnconv.runtime.planning.view import Sizes, View, merge_axes
 
 # Enough rows to spread the cost of fetching a panel; a multiple of every tile's height.
 MIN_BLOCK_ROWS = 96
@@ -54,13 +54,13 @@ class Panels:
     def stays_cached(self) -> bool:
         return 4 * self.size <= self.machine.cache // 4
 
-    def arguments(self, data: Tensor, streamed: bool = True) -> dict[str, Any]:
+    def arguments(self, data: View, streamed: bool = True) -> dict[str, Any]:
         """A block in use and the one being prefetched fill at most a quarter of the cache."""
         blocks = math.ceil(self.depth * self.panel * 4 / (self.machine.cache // 8))
         shape = {"depth": self.depth, "columns": self.columns, "panel": self.panel}
         return {"data": data, **shape, "depth_block": math.ceil(self.depth / blocks), "streamed": streamed}
 
-    def fill(self, script: Script, w: Tensor, packed: Tensor, batch_rank: int = 0) -> None:
+    def fill(self, script: Script, w: View, packed: View, batch_rank: int = 0) -> None:
         """Pack `w`, which is [batch axes, depth axes, columns], as one matrix after the other."""
         if w.rank == 2 and not batch_rank:
             loops = [[self.depth, w.strides[0], 1, 0]]
@@ -97,11 +97,11 @@ class Matrices:
     """Packed matrices. `strides` lead from one to the next along the leading axes of a product's result."""
 
     layout: Panels
-    data: Tensor
+    data: View
     strides: Sizes = ()
 
 
-def pack(b: Builder, w: Tensor, batch_rank: int = 0) -> Matrices:
+def pack(b: Builder, w: View, batch_rank: int = 0) -> Matrices:
     """`w` is [batch axes, depth axes, columns]. A batch axis of one element broadcasts."""
     batch = w.shape[:batch_rank]
     layout = Panels.of(b.machine, math.prod(w.shape[batch_rank:-1]), w.shape[-1])
@@ -113,7 +113,7 @@ def pack(b: Builder, w: Tensor, batch_rank: int = 0) -> Matrices:
     return Matrices(layout, data, tuple(stride if n > 1 else 0 for n, stride in zip(batch, strides, strict=True)))
 
 
-def depth_offsets(x: Tensor, first_axis: int) -> Tensor | None:
+def depth_offsets(x: View, first_axis: int) -> View | None:
     """The offset of each element of the axes from `first_axis` on, or None if they are consecutive."""
     if x.rank == first_axis + 1 and x.adjacent:
         return None
@@ -123,11 +123,11 @@ def depth_offsets(x: Tensor, first_axis: int) -> Tensor | None:
     offsets = np.zeros(1, np.int32)
     for extent, stride in loops:
         offsets = np.add.outer(np.arange(extent, dtype=np.int32) * stride, offsets).ravel()
-    return Tensor.of(offsets)
+    return View.of(offsets)
 
 
 def multiply(
-    script: Script, x: Tensor, w: Matrices, y: Tensor, post: Epilogue = NO_EPILOGUE, grouped: bool = False
+    script: Script, x: View, w: Matrices, y: View, post: Epilogue = NO_EPILOGUE, grouped: bool = False
 ) -> None:
     """y[..., n] = post(the sum over k of x[..., k] * w[k, n]), where k stands for all the further axes of `x`.
 
@@ -169,13 +169,14 @@ def multiply(
         **strides,
     )
     if post.residual:
-        script.offer(post.residual, y)
+        script.allow_in_place(post.residual, y)
 
 
 def blocking(layout: Panels, rows: int, entries: int, row_floats: int) -> tuple[int, bool]:
     """The number of blocks of rows, and whether threads should share out the panels rather than those.
 
-    Small weights stay in the cache while short blocks pass by. Large ones pass by a block that stays.
+    Small weights stay in the cache, so blocks can be short. Large weights are streamed past a block that is as tall
+    as the cache allows.
     """
     machine = layout.machine
     height = MIN_BLOCK_ROWS

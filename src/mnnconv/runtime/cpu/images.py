@@ -11,11 +11,11 @@ import numpy as np
 from mnnconv.ir import F32, I32, Node, channels_last, ops
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.windows import spacing
-from mnnconv.runtime.planning.tensor import Sizes, Tensor
-from mnnconv.runtime.planning.views import adjacent, dense
+from mnnconv.runtime.planning.layout import adjacent, dense
+from mnnconv.runtime.planning.view import Sizes, View
 
 # One pass: input and output as [images, lines, pixels, channels], and the op's axes that are its lines and its pixels.
-Pass = tuple[Tensor, Tensor, int | None, int | None]
+Pass = tuple[View, View, int | None, int | None]
 
 
 def _passes(b: Builder, node: Node) -> Iterator[Pass]:
@@ -27,7 +27,7 @@ def _passes(b: Builder, node: Node) -> Iterator[Pass]:
         return
     for axis in range(last - 1):
         x = dense(b, x)
-        target = Tensor.empty((*y.shape[: axis + 2], *x.shape[axis + 2 :]))
+        target = View.empty((*y.shape[: axis + 2], *x.shape[axis + 2 :]))
         yield _folded(x, axis + 1, 1).unsqueeze(1), _folded(target, axis + 1, 1).unsqueeze(1), None, axis
         x = target
     yield _folded(x, last, 2), _folded(y, last, 2), last - 1, last
@@ -36,12 +36,12 @@ def _passes(b: Builder, node: Node) -> Iterator[Pass]:
 def _planar_passes(b: Builder, node: Node) -> Iterator[Pass]:
     """For an image with too few channels to fill a vector: a pass along each axis, with the other one as channels."""
     x, y = b[node.inputs[0]].move(3, 1), b.dense_output(node.output)
-    wide = Tensor.empty((x.shape[0], y.shape[3], *x.shape[2:]))
+    wide = View.empty((x.shape[0], y.shape[3], *x.shape[2:]))
     yield _folded(dense(b, x), 1, 1).unsqueeze(2), _folded(wide, 1, 1).unsqueeze(2), 1, None
     yield _folded(dense(b, wide.move(1, 3)), 2, 1).unsqueeze(2), _folded(y, 2, 1).unsqueeze(2), 0, None
 
 
-def _folded(x: Tensor, first: int, count: int) -> Tensor:
+def _folded(x: View, first: int, count: int) -> View:
     """With the axes before `first` merged into one, and likewise those after the `count` that start there."""
     end = first + count
     folded = x.reshape((math.prod(x.shape[:first]), *x.shape[first:end], math.prod(x.shape[end:])))
@@ -49,7 +49,7 @@ def _folded(x: Tensor, first: int, count: int) -> Tensor:
     return folded
 
 
-def image_arguments(x: Tensor, y: Tensor) -> dict[str, Any]:
+def image_arguments(x: View, y: View) -> dict[str, Any]:
     return {"x": x, "x_spacing": spacing(x), "y": y, "y_spacing": spacing(y), "channels": y.shape[-1]}
 
 
@@ -65,7 +65,7 @@ def pool_axis(op: ops.Pool, name: str, axis: int | None, inputs: Sizes, outputs:
         return {name: window}
     cells = np.add.outer(np.arange(count) * stride - before, np.arange(size) * dilation)
     low, high = (-before, length + after) if op.count_pads else (0, length)
-    return {name: window, f"{name}_counts": Tensor.of(((cells >= low) & (cells < high)).sum(1, F32))}
+    return {name: window, f"{name}_counts": View.of(((cells >= low) & (cells < high)).sum(1, F32))}
 
 
 def pool(node: Node, b: Builder) -> str:
@@ -90,7 +90,7 @@ def resize(node: Node, b: Builder) -> str:
         else:
             cells, weights = op.taps(source.type.sizes[2 + axis], target.items[axis])
         tables = {"cells": np.ascontiguousarray(cells), "weights": np.ascontiguousarray(weights)}
-        return {f"{name}_taps": cells.shape[1], **{f"{name}_{key}": Tensor.of(table) for key, table in tables.items()}}
+        return {f"{name}_taps": cells.shape[1], **{f"{name}_{key}": View.of(table) for key, table in tables.items()}}
 
     few_channels = source.rank == 4 and 2 * source.type.sizes[1] <= b.machine.lanes
     grows = math.prod(node.types[0].sizes) > 2 * math.prod(source.type.sizes)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from mnnconv.runtime.planning.tensor import Tensor, merge_axes
+from mnnconv.runtime.planning.view import View, merge_axes
 
 # The elements in a patch, the unit of work: few enough for a second pass to find them in the first-level cache.
 PATCH = 4096
@@ -22,7 +22,7 @@ def nest(loops: Sequence[Sequence[int]], *names: str) -> tuple[dict[str, Any], d
     return {"rank": len(loops), "extent": extents}, dict(zip(names, strides, strict=True)), math.prod(extents)
 
 
-def loops_of(y: Tensor, operands: Sequence[Tensor]) -> list[list[int]]:
+def loops_of(y: View, operands: Sequence[View]) -> list[list[int]]:
     """In the order of `y`'s memory, and at least two."""
     order = y.order
     loops = merge_axes([y.shape[i] for i in order], *([x.strides[i] for i in order] for x in (y, *operands)))

@@ -1,18 +1,12 @@
-"""Memory that outlives a plan or a run: packed weights and arenas."""
+"""The arenas that runs work in."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from contextlib import suppress
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from mnnconv.ir import Const
 from mnnconv.memory import allocate
-
-#: For each constant that is still alive, the forms that it has been prepared in.
-Prepared = WeakKeyDictionary[Const, dict[Hashable, np.ndarray]]
 
 
 class Arenas:

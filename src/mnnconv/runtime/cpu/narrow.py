@@ -1,7 +1,7 @@
 """Convolutions with too few outputs to fill a vector, such as the last layer of a network that makes an image.
 
-Several neighbouring pixels are computed as the channels of one. Its window spans all of theirs, and holds each one's
-weights at that one's place, amid zeros.
+Several neighbouring pixels are computed as the channels of one. The wide pixel's window spans all their windows. Its
+weights hold a shifted copy of the kernel for each of the pixels, and zeros elsewhere.
 """
 
 from __future__ import annotations
@@ -14,11 +14,11 @@ from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.runtime.cpu.script import Script
 from mnnconv.runtime.cpu.windows import Convolution
-from mnnconv.runtime.planning.tensor import Tensor
-from mnnconv.runtime.planning.views import scalar
+from mnnconv.runtime.planning.layout import scalar
+from mnnconv.runtime.planning.view import View
 
 
-def share_of_work(machine: Machine, conv: Convolution, y: Tensor) -> float:
+def share_of_work(machine: Machine, conv: Convolution, y: View) -> float:
     """The multiplications of this method over those of the direct one; infinite if it does not apply."""
     outputs, pixels = y.shape[-1], machine.lanes // y.shape[-1]
     images = [y, conv.post.residual] if conv.post.residual else [y]
@@ -33,7 +33,7 @@ def _span(conv: Convolution, pixels: int) -> int:
     return conv.kernel[-1] + (pixels - 1) * conv.strides[-1]
 
 
-def emit(b: Builder, conv: Convolution, y: Tensor) -> None:
+def emit(b: Builder, conv: Convolution, y: View) -> None:
     """The pixels that are left over at the end of each line make a second, narrower group."""
     conv = conv.unpadded(b)
     pixels = b.machine.lanes // y.shape[-1]
@@ -43,17 +43,17 @@ def emit(b: Builder, conv: Convolution, y: Tensor) -> None:
         _emit_groups(b, conv, y, groups * pixels, 1, rest)
 
 
-def _emit_groups(b: Builder, conv: Convolution, y: Tensor, first: int, groups: int, pixels: int) -> None:
+def _emit_groups(b: Builder, conv: Convolution, y: View, first: int, groups: int, pixels: int) -> None:
     outputs, stride = y.shape[-1], conv.strides[-1]
     shape = (*y.shape[:-2], groups, pixels * outputs)
     window = (*conv.kernel[:-1], _span(conv, pixels), conv.x.shape[-1])
     layout = gemm.Panels.of(b.machine, math.prod(window), pixels * outputs)
 
-    def grouped(image: Tensor) -> Tensor:
+    def grouped(image: View) -> View:
         return image.view(shape, (*image.strides[:-2], pixels * outputs, 1), first * outputs)
 
-    def fill(script: Script, data: Tensor) -> None:
-        spread, w = Tensor.empty((*window, pixels * outputs)), conv.w.move(0, -1)
+    def fill(script: Script, data: View) -> None:
+        spread, w = View.empty((*window, pixels * outputs)), conv.w.move(0, -1)
         script.copy(scalar(0), spread)
         script.copy(w, spread.view((pixels, *w.shape), (stride * spread.strides[-3] + outputs, *spread.strides)))
         layout.fill(script, spread, data)

@@ -11,8 +11,8 @@ from mnnconv.ir.ops.fixed_nms import FixedSizeNMS
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.runtime.cpu.script import Script
-from mnnconv.runtime.planning.tensor import Tensor
-from mnnconv.runtime.planning.views import dense
+from mnnconv.runtime.planning.layout import dense
+from mnnconv.runtime.planning.view import View
 
 ENTRY_BYTES, BOX_BYTES = 8, 20  # as in ranking.c
 ELEMENT_COST = 4
@@ -57,9 +57,9 @@ def suppress(
         script = Script(machine)
         _suppress(
             script,
-            Tensor.of(np.ascontiguousarray(boxes)),
-            Tensor.of(np.ascontiguousarray(scores)),
-            Tensor.of(kept),
+            View.of(np.ascontiguousarray(boxes)),
+            View.of(np.ascontiguousarray(scores)),
+            View.of(kept),
             iou,
             least,
         )
@@ -69,7 +69,7 @@ def suppress(
     return rows
 
 
-def _suppress(script: Script, boxes: Tensor, scores: Tensor, kept: Tensor, iou: float, least: float) -> None:
+def _suppress(script: Script, boxes: View, scores: View, kept: View, iou: float, least: float) -> None:
     batch, classes, count = scores.shape
     script.call(
         "suppress",

@@ -9,8 +9,8 @@ from mnnconv.ir import Node, ops
 from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.epilogue import NO_EPILOGUE, Epilogue
-from mnnconv.runtime.planning.tensor import Tensor
-from mnnconv.runtime.planning.views import adjacent, dense, relaid
+from mnnconv.runtime.planning.layout import adjacent, dense, dense_copy
+from mnnconv.runtime.planning.view import View
 
 # Fewer rows than this are not worth a thread: the time goes into reading the weights.
 MIN_BLOCK_ROWS = 4
@@ -22,7 +22,7 @@ def recurrent(node: Node, b: Builder) -> str:
     x, w, r, bias, *rest = (b[value] for value in node.inputs)
     (steps, batch, _), (directions, width, size) = x.shape, r.shape
 
-    gates = Tensor.empty((steps, batch, directions, width))
+    gates = View.empty((steps, batch, directions, width))
     per_direction = adjacent(b, x).broadcast((directions, *x.shape))
     post = Epilogue({**NO_EPILOGUE.fields, "bias": dense(b, bias)})
     gemm.multiply(b, per_direction, gemm.pack(b, w.move(1, -1), 1), gates.move(2, 0), post, grouped=True)
@@ -41,7 +41,7 @@ def recurrent(node: Node, b: Builder) -> str:
         kind, weights = "lstm" if isinstance(op, ops.LSTM) else "rnn", matrix("r", 0, width)
 
     sequence, *finals = node.outputs
-    states = [relaid(b, initial) for initial in rest]
+    states = [dense_copy(b, initial) for initial in rest]
     for final, state in zip(finals, states, strict=True):
         b[final] = state
     blocks = max(1, min(math.ceil(b.machine.threads / directions), batch // MIN_BLOCK_ROWS))

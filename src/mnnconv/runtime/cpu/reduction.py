@@ -7,27 +7,27 @@ import math
 from collections.abc import Collection, Sequence
 from functools import partial
 
-from mnnconv.ir import Node, channels_last, ops
+from mnnconv.ir import I32, Node, channels_last, ops
 from mnnconv.runtime.cpu.arithmetic import compute
 from mnnconv.runtime.cpu.builder import Builder
-from mnnconv.runtime.cpu.flow import Flow, Step
+from mnnconv.runtime.cpu.dataflow import Dataflow, Step
 from mnnconv.runtime.cpu.script import FUNCTION_COST, PASS_COST, Script
-from mnnconv.runtime.planning.layer import Layer, follow
-from mnnconv.runtime.planning.tensor import Tensor
-from mnnconv.runtime.planning.views import dense, scalar
+from mnnconv.runtime.planning.fusion import FusedOp, fuse_epilogue
+from mnnconv.runtime.planning.layout import dense, scalar
+from mnnconv.runtime.planning.view import View
 
 _KINDS = {"sum": "sum", "mean": "sum", "prod": "product", "max": "highest", "min": "lowest"}
 STRIP_VECTORS = 4  # as in reduce.c
 
 
-def _around(x: Tensor, order: Sequence[int], axes: Sequence[int]) -> tuple[int, int, int]:
+def _around(x: View, order: Sequence[int], axes: Sequence[int]) -> tuple[int, int, int]:
     """The elements outside, in and inside `axes`, which are neighbours in `order`."""
     count = math.prod(x.shape[axis] for axis in axes)
     inner = math.prod(x.shape[axis] for axis in order[order.index(axes[-1]) + 1 :]) if axes else 1
     return x.size // (count * inner), count, inner
 
 
-def _reduced(script: Script, x: Tensor, kind: ops.ReduceKind, axes: Collection[int]) -> Tensor:
+def _reduced(script: Script, x: View, kind: ops.ReduceKind, axes: Collection[int]) -> View:
     """With the reduced axes kept. Those that are not neighbours in memory take a pass each, the outermost first."""
     order = x.order
     runs = itertools.groupby((axis for axis in order if x.shape[axis] > 1), axes.__contains__)
@@ -38,22 +38,22 @@ def _reduced(script: Script, x: Tensor, kind: ops.ReduceKind, axes: Collection[i
 
 def _one_pass(
     script: Script,
-    x: Tensor,
+    x: View,
     order: Sequence[int],
     kind: ops.ReduceKind,
     axes: Sequence[int],
-    centre: Tensor | None = None,
-) -> Tensor:
+    centre: View | None = None,
+) -> View:
     """`x` is dense in `order`. With `centre`, it is the squared distances from that which are reduced."""
     outer, count, inner = _around(x, order, axes)
-    y = Tensor.empty([1 if axis in axes else size for axis, size in enumerate(x.shape)], order)
+    y = View.empty([1 if axis in axes else size for axis, size in enumerate(x.shape)], order)
     items = outer * math.ceil(inner / (STRIP_VECTORS * script.machine.lanes))
-    settings = {"kind": _KINDS[kind], "scale": 1 / count if kind == "mean" else 1, "count": count, "inner": inner}
+    settings = {"kind": _KINDS[kind], "average": kind == "mean", "count": count, "inner": inner}
     script.call("reduce", items, script.machine.vectors(x.size) * PASS_COST, x=x, centre=centre, y=y, **settings)
     return y
 
 
-def _without(x: Tensor, axes: Collection[int]) -> Tensor:
+def _without(x: View, axes: Collection[int]) -> View:
     kept = [axis for axis in range(x.rank) if axis not in axes]
     return x.transpose(kept)
 
@@ -71,7 +71,7 @@ def arg_reduce(node: Node, b: Builder) -> str:
     assert isinstance(op, ops.ArgReduce)
     order = x.order
     _, count, inner = _around(x, order, [op.axis])
-    y = Tensor.empty([1 if axis == op.axis else size for axis, size in enumerate(x.shape)], order)
+    y = View.empty([1 if axis == op.axis else size for axis, size in enumerate(x.shape)], order, I32)
     b.call(
         "find_extreme", y.size, 2 * x.size, kind=_KINDS[op.kind], x=dense(b, x, order), y=y, count=count, inner=inner
     )
@@ -90,7 +90,7 @@ def softmax(node: Node, b: Builder) -> str:
     x, y = dense(b, x, order), b.dense_output(node.output, order)
     items = outer * machine.vectors(inner)
     b.call("softmax", items, machine.vectors(x.size) * FUNCTION_COST, x=x, y=y, count=count, inner=inner)
-    b.offer(x, y)
+    b.allow_in_place(x, y)
     return "softmax"
 
 
@@ -104,19 +104,19 @@ def layer_norm(node: Node, b: Builder) -> str:
     count = math.prod(x.shape[op.axis :])
     work = b.machine.vectors(x.size) * 2 * PASS_COST
     b.call("layer_norm", x.size // count, work, x=x, y=y, count=count, rms=op.rms, epsilon=op.epsilon, **vectors)
-    b.offer(x, y)
+    b.allow_in_place(x, y)
     return "layer norm"
 
 
-def group_norm(flow: Flow, node: Node) -> Step:
-    """The scale and the shift that follow join the normalisation's own, and the activation joins their pass."""
+def group_norm(flow: Dataflow, node: Node) -> Step:
+    """A scale and a shift per channel, and an activation, are fused into the last pass."""
     reader = flow.sole_reader(node.output)
     affine = reader if reader and reader.op == ops.ChannelAffine(1) and reader.inputs[0] is node.output else None
-    layer = follow(flow, affine or node)
+    layer = fuse_epilogue(flow, affine or node)
     return Step([node, *layer.nodes] if affine else layer.nodes, partial(_group_norm, node, layer))
 
 
-def _group_norm(node: Node, layer: Layer, b: Builder) -> str:
+def _group_norm(node: Node, layer: FusedOp, b: Builder) -> str:
     """The statistics are spread over each group's channels, so that the large passes run along whole pixels."""
     op, x = node.op, b[node.inputs[0]]
     assert isinstance(op, ops.GroupNorm)
@@ -124,10 +124,10 @@ def _group_norm(node: Node, layer: Layer, b: Builder) -> str:
     order = channels_last(x.rank) if x.order[-1] == 1 else tuple(range(x.rank))
     x = dense(b, x, order)
 
-    def group_means(centre: Tensor | None) -> Tensor:
+    def group_means(centre: View | None) -> View:
         by_channel = _one_pass(b, x, order, "mean", image, centre)
         members = by_channel.split(1, op.groups, x.shape[1] // op.groups)
-        spread = Tensor.empty((*x.shape[:2], *[1] * len(image)))
+        spread = View.empty((*x.shape[:2], *[1] * len(image)))
         b.copy(_reduced(b, members, "mean", [2]), spread.split(1, *members.shape[1:3]))
         return spread
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from mnnconv.kernels.calls import Call, Kernel
 from mnnconv.memory import ALIGNMENT
-from mnnconv.runtime.arena import Lifetime, place
 from mnnconv.runtime.cpu.loops import loops_of, walk_of
 from mnnconv.runtime.cpu.machine import Machine
-from mnnconv.runtime.planning.tensor import Buffer, Tensor
+from mnnconv.runtime.planning.arena import Lifetime, place
+from mnnconv.runtime.planning.view import Buffer, View
 
 # Handing a task to another thread costs about a microsecond, so a task gets at least a few times that in cycles.
 MIN_TASK_WORK = 8000
@@ -24,7 +24,7 @@ PASS_COST, FUNCTION_COST = 4, 20
 class Command:
     kernel: Kernel
     arguments: bytearray
-    pointers: list[tuple[int, Tensor]]
+    pointers: list[tuple[int, View]]
     items: int
     tasks: int
     scratch: int  # bytes for each thread
@@ -36,7 +36,7 @@ class Script:
         self.commands: list[Command] = []
 
     def call(self, kernel: str | Kernel, items: int, work: float, /, **arguments: Any) -> None:
-        """Append a call of a kernel on `items` items. A `Tensor` argument stands for its first element's address.
+        """Append a call of a kernel on `items` items. A `View` argument stands for its first element's address.
 
         `work` estimates the cycles that it takes. Two arguments are not the kernel's: `scratch`, the bytes
         that each thread needs, and `grain`, the fewest items that are worth a task.
@@ -51,7 +51,7 @@ class Script:
         kernel = self.machine.kernels[kernel] if isinstance(kernel, str) else kernel
         self.commands.append(Command(kernel, *kernel.encode(arguments), items, tasks, scratch + -scratch % ALIGNMENT))
 
-    def copy(self, x: Tensor, y: Tensor) -> None:
+    def copy(self, x: View, y: View) -> None:
         """y = x, broadcast."""
         if not y.size:
             return
@@ -60,8 +60,11 @@ class Script:
         items, walk = walk_of(loops, ("y_strides", "x_strides"), rows)
         self.call("copy", items, self.machine.vectors(y.size) * PASS_COST, x=x, y=y, size=y.itemsize, **walk)
 
-    def offer(self, old: Tensor, new: Tensor) -> None:
-        """Let `new` take the place of `old`, which the last command reads only where it then writes `new`."""
+    def allow_in_place(self, old: View, new: View) -> None:
+        """Let the last command write `new` over `old`, if no later one reads `old` and both have the same layout.
+
+        The caller promises that the kernel reads each element of `old` before it writes that element of `new`.
+        """
         readers = sum(tensor.buffer is old.buffer for _, tensor in self.commands[-1].pointers)
         alike = old.buffer.size == new.buffer.size == new.size * new.itemsize and old.offset == new.offset
         steps = zip(new.shape, old.strides, new.strides, strict=True)

@@ -9,11 +9,11 @@ from typing import Any
 from mnnconv.ir import Node, channels_last, ops
 from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.builder import Builder
-from mnnconv.runtime.cpu.flow import Flow, Step
+from mnnconv.runtime.cpu.dataflow import Dataflow, Step
 from mnnconv.runtime.cpu.windows import FEW_CHANNELS, Convolution, spacing
-from mnnconv.runtime.planning.layer import Layer, follow
-from mnnconv.runtime.planning.tensor import Tensor
-from mnnconv.runtime.planning.views import adjacent, pitched
+from mnnconv.runtime.planning.fusion import FusedOp, fuse_epilogue
+from mnnconv.runtime.planning.layout import adjacent, pitched
+from mnnconv.runtime.planning.view import View
 
 # A band has about this many pixels, which is enough for a product to be efficient.
 BAND_PIXELS = 48
@@ -27,13 +27,13 @@ def is_depthwise(node: Node) -> bool:
     return node.op.groups == outputs > 1 and inputs == 1 and len(kernel) <= 2
 
 
-def match(flow: Flow, node: Node) -> Step | None:
+def match(flow: Dataflow, node: Node) -> Step | None:
     """From the first of [expand] depthwise [project]. They fuse where what lies between would leave the cache."""
-    expand = follow(flow, node, channels=1) if _can_expand(flow, node) else None
+    expand = fuse_epilogue(flow, node, channels=1) if _can_expand(flow, node) else None
     middle = _filter_after(flow, expand) if expand else node
     if not middle or not _is_filter(middle):
         return None
-    depthwise = follow(flow, middle, channels=1)
+    depthwise = fuse_epilogue(flow, middle, channels=1)
     project = _projection(flow, depthwise, _weight_bytes(node) if expand else 0)
     if not expand and not project:
         return None
@@ -45,7 +45,7 @@ def _is_filter(node: Node) -> bool:
     return isinstance(node.op, ops.Conv) and len(node.op.strides) == 2 and is_depthwise(node)
 
 
-def _filter_after(flow: Flow, layer: Layer) -> Node | None:
+def _filter_after(flow: Dataflow, layer: FusedOp) -> Node | None:
     reader = flow.sole_reader(layer.output)
     return reader if reader and _is_filter(reader) and reader.inputs[0] is layer.output else None
 
@@ -54,12 +54,12 @@ def _weight_bytes(node: Node) -> int:
     return 4 * (node.inputs[1].type.size or 0)
 
 
-def _pays(flow: Flow, between: int | None, weight_bytes: int) -> bool:
+def _pays(flow: Dataflow, between: int | None, weight_bytes: int) -> bool:
     """The weights are read again for each band, so they have to stay in the cache."""
     return 4 * (between or 0) > flow.machine.cache // 2 and weight_bytes <= flow.machine.cache // 2
 
 
-def _can_expand(flow: Flow, node: Node) -> bool:
+def _can_expand(flow: Dataflow, node: Node) -> bool:
     """A pointwise convolution, or a network's first; any other may do better by Winograd's method."""
     if not isinstance(node.op, ops.Conv) or node.op.groups != 1 or len(node.op.strides) != 2:
         return False
@@ -67,7 +67,7 @@ def _can_expand(flow: Flow, node: Node) -> bool:
     return (kernel == [1, 1] or inputs <= FEW_CHANNELS) and _pays(flow, node.types[0].size, _weight_bytes(node))
 
 
-def _projection(flow: Flow, depthwise: Layer, weight_bytes: int) -> Layer | None:
+def _projection(flow: Dataflow, depthwise: FusedOp, weight_bytes: int) -> FusedOp | None:
     node = flow.sole_reader(depthwise.output)
     if not node or not isinstance(node.op, ops.Conv) or node.inputs[0] is not depthwise.output:
         return None
@@ -77,21 +77,21 @@ def _projection(flow: Flow, depthwise: Layer, weight_bytes: int) -> Layer | None
         return None
     if not _pays(flow, depthwise.output.type.size, weight_bytes + _weight_bytes(node)):
         return None
-    layer = follow(flow, node, channels=1, residual=True)
+    layer = fuse_epilogue(flow, node, channels=1, residual=True)
     # One that does not narrow the image saves more as the first layer of the next group.
     return None if outputs >= inputs and not layer.residual and _filter_after(flow, layer) else layer
 
 
-def _fused(expand: Layer | None, depthwise: Layer, project: Layer | None, b: Builder) -> str:
+def _fused(expand: FusedOp | None, depthwise: FusedOp, project: FusedOp | None, b: Builder) -> str:
     first = Convolution.of(b, expand) if expand else None
-    middle = Convolution.of(b, depthwise, Tensor.empty(first.shape) if first else None)
-    last = Convolution.of(b, project, Tensor.empty(middle.shape)) if project else None
+    middle = Convolution.of(b, depthwise, View.empty(first.shape) if first else None)
+    last = Convolution.of(b, project, View.empty(middle.shape)) if project else None
     emit(b, first, middle, last, b.output((project or depthwise).output, channels_last(4)).move(1, -1))
     named = (("expand", expand), ("depthwise", depthwise), ("project", project))
     return ", ".join(layer.describe(name) for name, layer in named if layer)
 
 
-def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Convolution | None, y: Tensor) -> None:
+def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Convolution | None, y: View) -> None:
     images, lines, width, channels = conv.shape
     machine = b.machine
     band = min(lines, math.ceil(BAND_PIXELS / width)) if expand or project else lines

@@ -13,8 +13,8 @@ from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.epilogue import Epilogue
 from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.runtime.cpu.script import PASS_COST, Script
-from mnnconv.runtime.planning.tensor import Tensor
-from mnnconv.runtime.planning.views import pitched
+from mnnconv.runtime.planning.layout import pitched
+from mnnconv.runtime.planning.view import View
 
 PRODUCTS = 7
 
@@ -31,11 +31,11 @@ SAMPLES = 16
 _balanced: WeakKeyDictionary[Const, bool] = WeakKeyDictionary()
 
 
-def suits(machine: Machine, rows: int, w: Tensor) -> bool:
+def suits(machine: Machine, rows: int, w: View) -> bool:
     """For weights [depth, columns]. They must be the whole of a constant."""
     if not w.buffer.origin or not pays(machine, rows, *w.shape):
         return False
-    constant, _ = w.buffer.origin
+    constant = w.buffer.origin.constant
     matrix = constant.array.squeeze()
     if constant.dtype != F32 or sorted(matrix.shape) != sorted(w.shape):
         return False
@@ -59,7 +59,7 @@ def _is_balanced(weights: np.ndarray) -> bool:
     return True
 
 
-def emit(b: Builder, x: Tensor, w: Tensor, y: Tensor, post: Epilogue) -> None:
+def emit(b: Builder, x: View, w: View, y: View, post: Epilogue) -> None:
     """y = post(x @ w). The rows of `y` are evenly spaced."""
     machine, rows = b.machine, math.prod(y.shape[:-1])
     x, post = pitched(b, x), post.with_residual(post.residual and pitched(b, post.residual))
@@ -90,10 +90,10 @@ def emit(b: Builder, x: Tensor, w: Tensor, y: Tensor, post: Epilogue) -> None:
         output_pitch=output_pitch,
     )
     if post.residual:
-        b.offer(post.residual, y)
+        b.allow_in_place(post.residual, y)
 
 
-def _factorize(script: Script, w: Tensor, layout: gemm.Panels, data: Tensor) -> None:
+def _factorize(script: Script, w: View, layout: gemm.Panels, data: View) -> None:
     work = script.machine.vectors(data.size) * PASS_COST
     strides = {"row_stride": w.strides[0], "column_stride": w.strides[1]}
     script.call("factorize", layout.count, work, x=w, w=layout.arguments(data), y=data, **strides)

@@ -9,9 +9,9 @@ from mnnconv.ir import ops
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.epilogue import Epilogue
 from mnnconv.runtime.cpu.script import Script
-from mnnconv.runtime.planning.layer import Layer
-from mnnconv.runtime.planning.tensor import Sizes, Tensor
-from mnnconv.runtime.planning.views import adjacent, padded
+from mnnconv.runtime.planning.fusion import FusedOp
+from mnnconv.runtime.planning.layout import adjacent, padded
+from mnnconv.runtime.planning.view import Sizes, View
 
 # An input with this few channels, such as a picture, is read in whatever layout it has.
 FEW_CHANNELS = 4
@@ -24,8 +24,8 @@ class Convolution:
     `pads` are the cells before the input. There are as many after it as `shape` takes.
     """
 
-    x: Tensor
-    w: Tensor
+    x: View
+    w: View
     shape: Sizes
     strides: Sizes
     dilations: Sizes
@@ -34,7 +34,7 @@ class Convolution:
     post: Epilogue
 
     @staticmethod
-    def of(b: Builder, layer: Layer, x: Tensor | None = None) -> Convolution:
+    def of(b: Builder, layer: FusedOp, x: View | None = None) -> Convolution:
         """`x` stands in for an input that is never stored."""
         op = layer.node.op
         assert isinstance(op, ops.Conv)
@@ -72,7 +72,7 @@ class Convolution:
         sizes = {"size": self.kernel[axis], "input": self.x.shape[1 + axis], "output": self.shape[1 + axis]}
         return {**sizes, "stride": self.strides[axis], "dilation": self.dilations[axis], "pad": self.pads[axis]}
 
-    def unpadded(self, script: Script, fill: Tensor | None = None) -> Convolution:
+    def unpadded(self, script: Script, fill: View | None = None) -> Convolution:
         """The same, on an input that has the padding in it: the scalar `fill`, or zeros."""
         x = self.x
         axes = zip(x.shape[1:-1], self.shape[1:-1], self.kernel, self.strides, self.dilations, self.pads, strict=True)
@@ -82,7 +82,7 @@ class Convolution:
             x = padded(script, x, [(0, 0), *widths, (0, 0)], x.order if as_it_is else None, fill)
         return replace(self, x=x if as_it_is else adjacent(script, x), pads=(0,) * len(widths))
 
-    def patches(self, script: Script, fill: Tensor | None = None) -> Tensor:
+    def patches(self, script: Script, fill: View | None = None) -> View:
         """A view [N, output positions, kernel positions, C] of what each output reads."""
         x = self.unpadded(script, fill).x
         steps = x.strides[1:-1]
@@ -90,6 +90,6 @@ class Convolution:
         return x.view((*self.shape[:-1], *self.kernel, x.shape[-1]), (x.strides[0], *moves, x.strides[-1]))
 
 
-def spacing(image: Tensor) -> dict[str, int]:
+def spacing(image: View) -> dict[str, int]:
     """A C `spacing` for a tensor whose first three axes are images, lines and pixels."""
     return {"image": image.strides[0], "line": image.strides[1], "pixel": image.strides[2]}

@@ -13,9 +13,9 @@ from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.runtime.cpu.script import Script
 from mnnconv.runtime.cpu.windows import Convolution, spacing
-from mnnconv.runtime.planning.tensor import Tensor
+from mnnconv.runtime.planning.layout import adjacent
 from mnnconv.runtime.planning.transforms import Transform, transform
-from mnnconv.runtime.planning.views import adjacent
+from mnnconv.runtime.planning.view import View
 
 Tiling = tuple[Transform, Transform]
 
@@ -69,7 +69,7 @@ def _tile_count(conv: Convolution, tiling: Tiling) -> int:
     return images * math.ceil(lines / tiling[0].step) * math.ceil(columns / tiling[1].step)
 
 
-def emit(b: Builder, conv: Convolution, y: Tensor, tiling: Tiling) -> None:
+def emit(b: Builder, conv: Convolution, y: View, tiling: Tiling) -> None:
     machine, x = b.machine, adjacent(b, conv.x)
     layout = gemm.Panels.of(machine, x.shape[-1], y.shape[-1])
     tiles, positions = _tile_count(conv, tiling), tiling[0].tile * tiling[1].tile
@@ -90,7 +90,7 @@ def emit(b: Builder, conv: Convolution, y: Tensor, tiling: Tiling) -> None:
         tiles * positions * layout.size / machine.lanes,
         scratch=4 * positions * (input_pitch + output_pitch),
         x=x,
-        zeros=Tensor.of(np.zeros(layout.depth, F32)),
+        zeros=View.of(np.zeros(layout.depth, F32)),
         x_spacing=spacing(x),
         down=down,
         across=across,
@@ -106,7 +106,7 @@ def emit(b: Builder, conv: Convolution, y: Tensor, tiling: Tiling) -> None:
         output_pitch=output_pitch,
     )
     if conv.post.residual:
-        b.offer(conv.post.residual, y)
+        b.allow_in_place(conv.post.residual, y)
 
 
 def _block_count(machine: Machine, tiles: int, tile_bytes: int, layout: gemm.Panels) -> int:
@@ -117,15 +117,15 @@ def _block_count(machine: Machine, tiles: int, tile_bytes: int, layout: gemm.Pan
     return gemm.shared_blocks(layout, blocks, tiles, 2 * layout.columns)
 
 
-def _transform(script: Script, w: Tensor, tiling: Tiling, layout: gemm.Panels, data: Tensor) -> None:
+def _transform(script: Script, w: View, tiling: Tiling, layout: gemm.Panels, data: View) -> None:
     """G w Gt is one small product for each input channel of each panel: kron(G, G) times its [taps, width] weights."""
     machine, channels = script.machine, layout.depth
-    g = Tensor.of(np.kron(tiling[0].matrices[1], tiling[1].matrices[1]).astype(F32))
+    g = View.of(np.kron(tiling[0].matrices[1], tiling[1].matrices[1]).astype(F32))
     positions, taps = g.shape
     for first in range(0, layout.columns, layout.panel):
         source = w.slice(0, first, first + layout.panel).transpose((3, 1, 2, 0))
         one = gemm.Panels(machine, taps, source.shape[-1], layout.panel)
-        packed, width = Tensor.empty((channels * one.size,)), machine.padded(one.columns)
+        packed, width = View.empty((channels * one.size,)), machine.padded(one.columns)
         one.fill(script, source, packed, batch_rank=1)
         target = data.view(
             (channels, positions, one.columns), (width, channels * width, 1), first * positions * channels

@@ -1,1 +1,1 @@
-"""The planning that no processor is named in: strided views, fusion patterns and Winograd's transforms."""
+"""Planning that every backend shares: fusion patterns, strided views, the op registry, and the compile loop."""

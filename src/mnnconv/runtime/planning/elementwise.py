@@ -3,34 +3,34 @@
 from __future__ import annotations
 
 from mnnconv.ir import BOOL, F32, I32, Const, Node, ops
-from mnnconv.runtime.planning.flow import Flow
-from mnnconv.runtime.planning.layer import Layer, follow, function_of
-from mnnconv.runtime.planning.tensor import Tensor
-from mnnconv.runtime.planning.views import Views, scalar
+from mnnconv.runtime.planning.dataflow import Dataflow
+from mnnconv.runtime.planning.fusion import FusedOp, function_of, fuse_epilogue
+from mnnconv.runtime.planning.layout import ViewTable, scalar
+from mnnconv.runtime.planning.view import View
 
 _INTEGER_NAMES = {"min": "lower", "max": "higher"}
 _POWERS = {2.0: "square", -1.0: "reciprocal"}
 
 
-def elementwise_layer(flow: Flow, node: Node) -> Layer:
+def elementwise_layer(flow: Dataflow, node: Node) -> FusedOp:
     match node.op, node.inputs:
         case ops.Binary("pow"), [x, Const(power)] if power.size == 1 and power.item() in _POWERS:
-            return Layer([node], node.output, function=_POWERS[power.item()])
+            return FusedOp([node], node.output, function=_POWERS[power.item()])
         case ops.Clip() as clip, _:
-            return Layer([node], node.output, clip=clip)
+            return FusedOp([node], node.output, clip=clip)
         case op, [x] if x.dtype == F32 and (function := function_of(op)):
-            return Layer([node], node.output, function=function[0], alpha=function[1])
+            return FusedOp([node], node.output, function=function[0], alpha=function[1])
         case ops.Select(), _:
-            return Layer([node], node.output)
-    return follow(flow, node)
+            return FusedOp([node], node.output)
+    return fuse_epilogue(flow, node)
 
 
-def along(vector: Tensor, axis: int | None, rank: int) -> Tensor:
+def along(vector: View, axis: int | None, rank: int) -> View:
     """A vector that broadcasts along one axis of a tensor of that rank. With no axis it is one number."""
     return vector if axis is None else vector.split(0, vector.size, *[1] * (rank - axis - 1))
 
 
-def operation_of(layer: Layer, b: Views) -> tuple[str, list[Tensor]]:
+def operation_of(layer: FusedOp, b: ViewTable) -> tuple[str, list[View]]:
     """The name of a layer's operation, and its operands. "keep" passes its one operand on."""
     node = layer.node
     x, *others = (b[value] for value in node.inputs)

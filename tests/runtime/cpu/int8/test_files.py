@@ -81,5 +81,5 @@ def test_plans_share_packed_weights():
     sizes = []
     for rows in (3, 4):
         check(backend, lambda x: ops.Dense()(rounded(x), w, offsets), randn(rows, 8))
-        sizes.append(sum(map(len, backend._prepared.values())))
+        sizes.append(len(backend._weights))
     assert sizes == [2, 2]

@@ -81,6 +81,8 @@ INLINE vf arithmetic(operation op, vf a, vf b, vf c, vf d) {
     case PRELU: return vselect(a < 0.0f, a * b, a);
     case MULTIPLY_ADD: return a * b + c;
     case STANDARDIZE: return (a - b) * c + d;
+    case ADD_PRODUCTS: return a * b + c * d;
+    case SUBTRACT_PRODUCTS: return a * b - c * d;
     default: return a;
   }
 }
@@ -147,7 +149,7 @@ static void compute(const elementwise_arguments *p, block at) {
     case MUL: compute_with(MUL, 2, p, at); break;
     case MULTIPLY_ADD: compute_with(MULTIPLY_ADD, 3, p, at); break;
     case STANDARDIZE: compute_with(STANDARDIZE, 4, p, at); break;
-    default: compute_with(p->op, p->c ? 3 : p->b ? 2 : 1, p, at);
+    default: compute_with(p->op, p->d ? 4 : p->c ? 3 : p->b ? 2 : 1, p, at);
   }
 }
 

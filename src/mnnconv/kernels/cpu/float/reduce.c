@@ -6,9 +6,11 @@
 #define RUN 128
 #define STRIP 4
 
-/* The result is multiplied by `scale`. With `centre`, which is laid out like `y`, it is a SUM of (x - centre)^2.
+/* With `average`, the result is divided by `count`. With `centre`, which is laid out like `y`, it is a SUM of (x - centre)^2.
    An item is a strip of STRIP vectors of `inner`, or a row if `inner` is 1. */
-KERNEL(reduce, reduction kind; float scale; const float *x, *centre; float *y; isize count, inner;);
+KERNEL(reduce, reduction kind; const float *x, *centre; float *y; isize count, inner, average;);
+
+INLINE float scale_of(const reduce_arguments *p) { return p->average ? 1.0f / (float)p->count : 1.0f; }
 
 typedef vf combiner(vf, vf);
 
@@ -44,7 +46,7 @@ INLINE void reduce_row(const reduce_arguments *p, isize row, variant how) {
   vf all = how.combine(how.combine(total[0], total[1]), how.combine(total[2], total[3]));
   for (isize left = p->count % (STRIP * LANES); left > 0; left -= LANES)
     all = how.combine(all, vkeep(term(vload_n(x + p->count - left, left), mean, how), left, vsplat(how.neutral)));
-  p->y[row] = p->scale * vfold(how.combine, all);
+  p->y[row] = scale_of(p) * vfold(how.combine, all);
 }
 
 INLINE void reduce_strip(const reduce_arguments *p, isize item, variant how) {
@@ -55,7 +57,7 @@ INLINE void reduce_strip(const reduce_arguments *p, isize item, variant how) {
     centre[v] = how.centred && v * LANES < width ? vload_n(p->centre + at + v * LANES, width - v * LANES) : vsplat(0);
   accumulate(total, p->x + outer * p->count * p->inner + first, centre, p->count, p->inner, width, how);
   UNROLL for (int v = 0; v < STRIP; v++)
-    if (v * LANES < width) vstore_n(p->y + at + v * LANES, p->scale * total[v], width - v * LANES);
+    if (v * LANES < width) vstore_n(p->y + at + v * LANES, scale_of(p) * total[v], width - v * LANES);
 }
 
 INLINE void reduce_with(const reduce_arguments *p, isize begin, isize end, variant how) {

@@ -3,7 +3,7 @@
 `in_bytes` rewrites a graph so that those three stand next to each other, and `match` makes one step of them.
 """
 
-from mnnconv.runtime.cpu.int8.rewriting import in_bytes
+from mnnconv.runtime.cpu.int8.rewrites import in_bytes
 from mnnconv.runtime.cpu.int8.steps import conversion, converts, match
 
 __all__ = ["conversion", "converts", "in_bytes", "match"]

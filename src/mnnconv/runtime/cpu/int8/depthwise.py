@@ -12,14 +12,14 @@ from mnnconv.runtime.cpu.gemm import Panels
 from mnnconv.runtime.cpu.images import image_arguments
 from mnnconv.runtime.cpu.int8.weights import QUAD, Weights
 from mnnconv.runtime.cpu.windows import Convolution
-from mnnconv.runtime.planning.tensor import Tensor
-from mnnconv.runtime.planning.views import relaid
+from mnnconv.runtime.planning.layout import dense_copy
+from mnnconv.runtime.planning.view import View
 
 
-def emit(b: Builder, conv: Convolution, w: Weights, y: Tensor, zero: np.ndarray, settings: dict[str, Any]) -> None:
+def emit(b: Builder, conv: Convolution, w: Weights, y: View, zero: np.ndarray, settings: dict[str, Any]) -> None:
     images, lines, _, channels = y.shape
     machine, (height, width) = b.machine, conv.kernel
-    x = conv.x if conv.x.adjacent and conv.x.strides[2] >= 0 else relaid(b, conv.x)
+    x = conv.x if conv.x.adjacent and conv.x.strides[2] >= 0 else dense_copy(b, conv.x)
     bands = math.ceil(height / QUAD)
     layout, packed, _ = w.pack(
         b,
@@ -34,7 +34,7 @@ def emit(b: Builder, conv: Convolution, w: Weights, y: Tensor, zero: np.ndarray,
         images * lines,
         machine.vectors(y.size) * (1 + layout.depth),
         scratch=8 * QUAD * bands,
-        padding=Tensor.of(np.full((x.shape[2] - 1) * x.strides[2] + max(channels, QUAD), zero)),
+        padding=View.of(np.full((x.shape[2] - 1) * x.strides[2] + max(channels, QUAD), zero)),
         down=conv.window(0),
         across=conv.window(1),
         w=packed,

@@ -8,11 +8,11 @@ import numpy as np
 
 from mnnconv.ir import Const, Node, ops
 from mnnconv.runtime.cpu.builder import Builder
+from mnnconv.runtime.cpu.dataflow import Dataflow, Step
 from mnnconv.runtime.cpu.dense import MIN_DOT_DEPTH
-from mnnconv.runtime.cpu.flow import Flow, Step
 from mnnconv.runtime.cpu.int8.weights import Weights
-from mnnconv.runtime.planning.layer import NO_CLIP
-from mnnconv.runtime.planning.views import dense
+from mnnconv.runtime.planning.fusion import NO_CLIP
+from mnnconv.runtime.planning.layout import dense
 
 
 def can_dot(node: Node) -> bool:
@@ -27,7 +27,7 @@ def can_dot(node: Node) -> bool:
     return pointwise and x.type.size == depth >= MIN_DOT_DEPTH
 
 
-def step(flow: Flow, node: Node) -> Step:
+def step(flow: Dataflow, node: Node) -> Step:
     return Step([node], partial(_emit, node))
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from mnnconv.ir import I8, U8, Node, Value, ops
 from mnnconv.runtime.cpu.machine import Machine
-from mnnconv.runtime.planning.flow import Flow
-from mnnconv.runtime.planning.layer import NO_CLIP
+from mnnconv.runtime.planning.dataflow import Dataflow
+from mnnconv.runtime.planning.fusion import NO_CLIP
 from mnnconv.schema.int8.grid import Grid
 
 
@@ -25,7 +25,7 @@ def is_bytes(x: Value) -> bool:
 
 
 @dataclass(frozen=True)
-class Bytes:
+class QuantizedInput:
     """The value (integers - zero) * scale."""
 
     integers: Value
@@ -33,13 +33,13 @@ class Bytes:
     zero: int
 
     @staticmethod
-    def of(x: Value) -> Bytes:
+    def of(x: Value) -> QuantizedInput:
         integers, scale, zero = x.inputs
-        return Bytes(integers, scale.items[0], zero.items[0])
+        return QuantizedInput(integers, scale.items[0], zero.items[0])
 
 
 @dataclass(frozen=True)
-class Ending:
+class OutputStage:
     """A node with the clip and the Quantize after it. Without a Quantize there is no `grid`, and it ends in floats."""
 
     nodes: list[Node]
@@ -47,7 +47,7 @@ class Ending:
     grid: Grid | None
 
     @staticmethod
-    def of(flow: Flow, node: Node) -> Ending:
+    def of(flow: Dataflow, node: Node) -> OutputStage:
         """`node` may be the clip or the Quantize itself."""
         nodes, clip = [node], node.op if isinstance(node.op, ops.Clip) else getattr(node.op, "act", None)
         reader = flow.sole_reader(node.output)
@@ -56,7 +56,7 @@ class Ending:
             clip, reader = reader.op, flow.sole_reader(reader.output)
         if reader and is_rounding(reader):
             nodes.append(reader)
-        return Ending(nodes, clip or NO_CLIP, Grid.of(nodes[-1].output))
+        return OutputStage(nodes, clip or NO_CLIP, Grid.of(nodes[-1].output))
 
     @property
     def output(self) -> Value:

@@ -10,10 +10,10 @@ import numpy as np
 from mnnconv.ir import Node, Value, channels_last, ops
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.images import image_arguments, pool_axis
-from mnnconv.runtime.cpu.int8.operands import Bytes, Ending
+from mnnconv.runtime.cpu.int8.operands import OutputStage, QuantizedInput
 from mnnconv.runtime.cpu.int8.ops import MaxPool
-from mnnconv.runtime.planning.tensor import Tensor
-from mnnconv.runtime.planning.views import adjacent
+from mnnconv.runtime.planning.layout import adjacent
+from mnnconv.runtime.planning.view import View
 
 MAX_CELLS = 1 << 23  # so that a sum of bytes fits in 32 bits
 
@@ -49,15 +49,15 @@ def maximum(node: Node, b: Builder) -> str:
     return "int8 max pool"
 
 
-def average(ending: Ending, b: Builder) -> str:
-    node = ending.nodes[0]
-    pool, x = _as_pool(node), Bytes.of(node.inputs[0])
+def average(stage: OutputStage, b: Builder) -> str:
+    node = stage.nodes[0]
+    pool, x = _as_pool(node), QuantizedInput.of(node.inputs[0])
     assert pool is not None
-    _pool(b, pool, b[x.integers], ending.output, x_zero=x.zero, scale=x.scale / ending.step, last=ending.rounding)
-    return ending.describe("average pool")
+    _pool(b, pool, b[x.integers], stage.output, x_zero=x.zero, scale=x.scale / stage.step, last=stage.rounding)
+    return stage.describe("average pool")
 
 
-def _pool(b: Builder, pool: ops.Pool, source: Tensor, result: Value, **settings: Any) -> None:
+def _pool(b: Builder, pool: ops.Pool, source: View, result: Value, **settings: Any) -> None:
     x, y = adjacent(b, source.move(1, -1)), b.output(result, channels_last(result.rank)).move(1, -1)
     while y.rank < x.rank:  # a mean that drops its axes
         y = y.unsqueeze(1)

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from mnnconv.ir import U8
 from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.int8.weights import QUAD, Weights
 from mnnconv.runtime.cpu.loops import nest
-from mnnconv.runtime.planning.tensor import Tensor, merge_axes
+from mnnconv.runtime.planning.view import View, merge_axes
 
 ROW_UNIT = 24  # as in convolve.c
 
 
-def emit(b: Builder, x: Tensor, w: Weights, y: Tensor, groups: int, settings: dict[str, Any]) -> None:
+def emit(b: Builder, x: View, w: Weights, y: View, groups: int, settings: dict[str, Any]) -> None:
     """`x` is [the axes of `y` but the last, kernel positions, channels].
 
     Groups narrower than a vector are bundled, with zero weights between them, until they fill one.
@@ -58,7 +59,7 @@ def emit(b: Builder, x: Tensor, w: Weights, y: Tensor, groups: int, settings: di
         groups * max(rows, 4) * (layout.depth + 4) * machine.vectors(columns) / 2,
         scratch=8 * ROW_UNIT * math.ceil(units / blocks),
         x=x,
-        depth_offsets=Tensor.of(offsets.astype(np.intp)),
+        depth_offsets=View.of(offsets.astype(np.intp)),
         pixels=pixels,
         x_group_stride=inputs * x.strides[-1],
         w=packed,
@@ -76,10 +77,10 @@ def emit(b: Builder, x: Tensor, w: Weights, y: Tensor, groups: int, settings: di
         **settings,
     )
     if residual:
-        b.offer(residual, y)
+        b.allow_in_place(residual, y)
 
 
-def _cover(window: Tensor) -> tuple[int, np.ndarray]:
+def _cover(window: View) -> tuple[int, np.ndarray]:
     """The length of the runs of adjacent bytes in a window, and the offsets of the quads that cover them."""
     loops = merge_axes(window.shape, window.strides)
     run = loops.pop(0)[0] if loops and loops[0][1] == 1 else 1
@@ -89,25 +90,25 @@ def _cover(window: Tensor) -> tuple[int, np.ndarray]:
     return run, offsets
 
 
-def _extent(x: Tensor) -> Tensor:
+def _extent(x: View) -> View:
     """Its buffer from the first byte that a view reads to the last."""
     reaches = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
     return x.view([1 + sum(map(abs, reaches))], [1], sum(min(reach, 0) for reach in reaches))
 
 
-def _with_room(b: Builder, x: Tensor, spare: int) -> Tensor:
+def _with_room(b: Builder, x: View, spare: int) -> View:
     """The same view, in a buffer that goes on for `spare` bytes after it."""
     extent = _extent(x)
     if extent.offset + extent.size + spare <= x.buffer.size:
         return x
-    copy = Tensor.empty([extent.size + spare], itemsize=1)
+    copy = View.empty([extent.size + spare], dtype=x.dtype)
     b.copy(extent, copy.slice(0, 0, extent.size))
     return copy.view(x.shape, x.strides, x.offset - extent.offset)
 
 
-def _widened(b: Builder, x: Tensor) -> Tensor:
+def _widened(b: Builder, x: View) -> View:
     """A view of the first byte of each element of a 16-bit copy, with room for a quad to overhang."""
     extent = _extent(x)
-    copy = Tensor.empty([2 * (extent.size + QUAD - 1)], itemsize=1)
+    copy = View.empty([2 * (extent.size + QUAD - 1)], dtype=U8)
     b.call("int8_widen", extent.size, b.machine.vectors(extent.size), x=extent, y=copy)
     return copy.view(x.shape, [2 * stride for stride in x.strides], 2 * (x.offset - extent.offset))

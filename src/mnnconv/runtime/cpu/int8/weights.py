@@ -11,9 +11,9 @@ import numpy as np
 from mnnconv.ir import F32, I8, I32, U8, Const, Value, ops
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.gemm import Panels
-from mnnconv.runtime.cpu.int8.operands import Bytes
+from mnnconv.runtime.cpu.int8.operands import QuantizedInput
 from mnnconv.runtime.cpu.script import Script
-from mnnconv.runtime.planning.tensor import Tensor
+from mnnconv.runtime.planning.view import View
 
 QUAD = 4
 MAX_DEPTH = 1 << 15  # so that a sum of products of two differences of bytes fits in 32 bits
@@ -54,7 +54,7 @@ class Weights:
         panels: Callable[[int], Panels],
         whole: bool = False,
         wide: bool = False,
-    ) -> tuple[Panels, Tensor, np.ndarray]:
+    ) -> tuple[Panels, View, np.ndarray]:
         """The layout, which `panels` gives for a depth; the packed weights; and which quad of the input each meets.
 
         `arrange`, which `form` names, turns `steps` into [groups, columns, runs, the taps of a run]. The runs are cut
@@ -65,16 +65,16 @@ class Weights:
         def quads() -> tuple[np.ndarray, np.ndarray]:
             return _quads(arrange(self.steps()), whole)
 
-        def fill(script: Script, data: Tensor) -> None:
+        def fill(script: Script, data: View) -> None:
             words = (quads()[0].astype(np.int16) if wide else quads()[0]).view(I32)
-            layout.fill(script, Tensor.of(words).move(1, -1), data, batch_rank=1)
+            layout.fill(script, View.of(words).move(1, -1), data, batch_rank=1)
 
         places = np.arange(depth) if self.symmetric else quads()[1]
-        layout = panels(len(places) * (1 + wide))
+        layout = panels(2 * len(places) if wide else len(places))
         size = self.integers.array.shape[self.axis] // layout.columns * layout.size
-        return layout, b.prepare([b[self.integers], b[self.zero]], (form, self.axis), size, fill), places
+        return layout, b.prepare([b[self.integers], b[self.zero]], (form, self.axis), size, fill, I32), places
 
-    def scaling(self, b: Builder, x: Bytes, bias: np.ndarray | float, step: float) -> dict[str, Tensor]:
+    def scaling(self, b: Builder, x: QuantizedInput, bias: np.ndarray | float, step: float) -> dict[str, View]:
         """A C `scaling` for results that count in steps of `step`."""
         outputs = self.integers.array.shape[self.axis]
         pitch = b.machine.padded(outputs) + b.machine.lanes
@@ -82,14 +82,14 @@ class Weights:
         with np.errstate(over="ignore"):
             factors[0, :outputs], factors[1, :outputs] = self.scale.array * np.float64(x.scale / step), bias / step
 
-        def fill(script: Script, data: Tensor) -> None:
+        def fill(script: Script, data: View) -> None:
             start = np.zeros(pitch, I32)
             if x.zero:
                 start[:outputs] = -x.zero * self.steps().reshape(outputs, -1).sum(1, I32)
-            script.copy(Tensor.of(np.append(start, factors.view(I32))), data)
+            script.copy(View.of(np.append(start, factors.view(I32))), data)
 
         form = ("scaling", self.axis, x.zero, factors.tobytes())
-        data = b.prepare([b[self.integers], b[self.zero]], form, 3 * pitch, fill)
+        data = b.prepare([b[self.integers], b[self.zero]], form, 3 * pitch, fill, I32)
         return {name: data.slice(0, i * pitch, None) for i, name in enumerate(("start", "scale", "offset"))}
 
 

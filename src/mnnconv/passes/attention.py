@@ -1,0 +1,182 @@
+"""Rules that recognise attention and rotary embedding in a graph whose sizes are known.
+
+They run when a model is planned, and never on a graph that will be written.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from mnnconv.ir import F32, Const, Node, Value, named, ops
+from mnnconv.passes.driver import rule
+from mnnconv.passes.operands import RESHAPES, is_zero
+
+# Added to a score, anything this low gives the key a weight of exactly zero.
+MASKED = -1e30
+
+
+@rule(ops.MatMul)
+def find_attention(node: Node) -> Value | None:
+    """softmax(q @ k * scale + mask) @ v"""
+    assert isinstance(node.op, ops.MatMul)
+    weights, v = node.inputs
+    if node.op.transpose_a or weights.uses > 1 or node.output.shape[:-1] != weights.shape[:-1]:
+        return None
+    unguarded = _without_nan_guard(weights)
+    softmax = unguarded or weights
+    if softmax.op != ops.Softmax(softmax.rank - 1) or not softmax.type.static:
+        return None
+    for scores, masks in _scores_and_mask(softmax.inputs[0]):
+        product, scale = _without_factors(scores)
+        if isinstance(product.op, ops.MatMul) and product.uses == 1 and product.type == softmax.type:
+            assert product.node is not None
+            q, k = product.inputs
+            if any(isinstance(x.op, ops.Dequantize) and x.fixed for x in (k, v)):  # products with int8 weights
+                return None
+            with named(product.node.name):
+                q = _swapped(q) if product.op.transpose_a else q
+                k = k if product.op.transpose_b else _swapped(k)
+                v = _swapped(v) if node.op.transpose_b else v
+                return ops.Attention(scale, zero_nans=unguarded is not None)(q, k, v, *masks)
+    return None
+
+
+def _without_nan_guard(y: Value) -> Value | None:
+    """The weights in where(weights != weights, 0, weights), if nothing else reads them."""
+    match y.op, y.inputs:
+        case ops.Select(), [test, Const() as zero, kept] if test.op == ops.Binary("ne") and is_zero(zero):
+            private = test.uses == 1 and kept.uses == 3
+            if private and test.inputs == (kept, kept) and kept.type == y.type:
+                return kept
+    return None
+
+
+def _scores_and_mask(x: Value) -> list[tuple[Value, list[Value]]]:
+    """The ways to read the input of a softmax as scores and an optional mask."""
+    if x.uses > 1:
+        return []
+    if x.op != ops.Binary("add"):
+        return [(x, [])]
+    a, b = x.inputs
+    return [(a, [b]), (b, [a])]
+
+
+def _without_factors(y: Value) -> tuple[Value, float]:
+    """(x, factor) where `y` is x * factor, through products and quotients that nothing else reads."""
+    factor = 1.0
+    while y.uses == 1 and (found := _scaled(y)):
+        y, factor = found[0], factor * found[1]
+    return y, factor
+
+
+def _scaled(y: Value) -> tuple[Value, float] | None:
+    match y.op, y.inputs:
+        case (ops.Binary("mul"), [Const(number), x] | [x, Const(number)]) if _is_moderate(number) and x.type == y.type:
+            return x, number.item()
+        case ops.Binary("div"), [x, Const(number)] if _is_moderate(number) and x.type == y.type:
+            return x, 1 / number.item()
+    return None
+
+
+def _is_moderate(number: np.ndarray) -> bool:
+    """Whether this is one factor that can be applied earlier or later with no risk of overflow."""
+    return number.size == 1 and 1e-6 <= abs(number.item()) <= 1e6
+
+
+def _swapped(x: Value) -> Value:
+    return x.transpose((*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+
+@rule(ops.Attention)
+def fold_attention_scales(node: Node) -> Value | None:
+    """PyTorch exports the square root of the scale as a factor of both the queries and the keys."""
+    assert isinstance(node.op, ops.Attention)
+    (q, q_factor), (k, k_factor) = map(_without_factors, node.inputs[:2])
+    if isinstance(k.op, ops.Transpose) and k.uses == 1:
+        inner, inner_factor = _without_factors(k.inputs[0])
+        if inner is not k.inputs[0]:
+            k, k_factor = k.op(inner), k_factor * inner_factor
+    if (q, k) == node.inputs[:2]:
+        return None
+    return replace(node.op, scale=node.op.scale * q_factor * k_factor)(q, k, *node.inputs[2:])
+
+
+@rule(ops.Attention)
+def find_grouped_heads(node: Node) -> Value | None:
+    """Keys and values whose heads are repeated for a group of queries are read where they lie."""
+    assert isinstance(node.op, ops.Attention)
+    q, k, v, *masks = node.inputs
+    keys, values = _unrepeated(k), _unrepeated(v)
+    if node.op.group > 1 or not keys or not values or keys.shape[-3] != values.shape[-3]:
+        return None
+    if q.rank < 3 or not q.shape[-3] == k.shape[-3] == v.shape[-3]:
+        return None
+    return replace(node.op, group=k.type.sizes[-3] // keys.type.sizes[-3])(q, keys, values, *masks)
+
+
+def _unrepeated(y: Value) -> Value | None:
+    """x [...,H,K,D], where `y` is x broadcast to [...,H,G,K,D] and reshaped to [...,H*G,K,D]."""
+    if not isinstance(y.op, RESHAPES) or not isinstance(y.inputs[0].op, ops.Broadcast | ops.Tile):
+        return None
+    repeated = y.inputs[0]
+    source = repeated.inputs[0]
+    if y.rank < 3 or source.rank != y.rank + 1 or not repeated.type.static or not y.type.size:
+        return None
+    *batch, heads, group, keys, width = repeated.type.sizes
+    if source.shape != (*batch, heads, 1, keys, width) or y.shape != (*batch, heads * group, keys, width):
+        return None
+    return source.squeeze(-3)
+
+
+@rule(ops.Attention)
+def find_causal_mask(node: Node) -> Value | None:
+    assert isinstance(node.op, ops.Attention)
+    match node.inputs:
+        case [q, k, v, Const(mask)] if mask.ndim >= 2 and mask.shape[-2:] == (q.shape[-2], k.shape[-2]):
+            queries, keys = mask.shape[-2:]
+            if queries <= keys and np.where(node.op.visible(queries, keys), mask == 0, mask <= MASKED).all():
+                return replace(node.op, causal=True)(q, k, v)
+    return None
+
+
+@rule(ops.Binary)
+def find_rotary(node: Node) -> Value | None:
+    """x * cos + concat(-x[half:], x[:half]) * sin"""
+    y = node.output
+    if node.op != ops.Binary("add") or y.dtype != F32:
+        return None
+    if not all(term.op == ops.Binary("mul") and term.uses == 1 for term in node.inputs):
+        return None
+    for straight, turned in (node.inputs, node.inputs[::-1]):
+        for rotated, sin in (turned.inputs, turned.inputs[::-1]):
+            x = _half_turned(rotated)
+            if x and x in straight.inputs and x.type == y.type:
+                cos = straight.inputs[1] if straight.inputs[0] is x else straight.inputs[0]
+                return ops.Rotary()(x, cos, sin)
+    return None
+
+
+def _half_turned(y: Value) -> Value | None:
+    """x, where `y` is concat(-x[half:], x[:half]) along the last axis."""
+    if y.op != ops.Concat(y.rank - 1) or len(y.inputs) != 2 or y.uses > 1 or not y.type.static:
+        return None
+    negated, first = y.inputs
+    if negated.op != ops.Unary("neg") or not isinstance(first.op, ops.Slice):
+        return None
+    x, half = first.inputs[0], first.type.sizes[-1]
+    if x.type == y.type and _is_section(first, x, 0, half) and _is_section(negated.inputs[0], x, half, half):
+        return x if 2 * half == x.shape[-1] else None
+    return None
+
+
+def _is_section(y: Value, x: Value, start: int, length: int) -> bool:
+    """Whether `y` is x[..., start : start + length]."""
+    if not isinstance(y.op, ops.Slice) or y.inputs[0] is not x or set(y.op.steps) != {1}:
+        return False
+    first = dict(zip(y.op.axes, y.inputs[1].items, strict=True)).get(x.rank - 1)
+    return y.shape == (*x.shape[:-1], length) and first in (start, start - x.type.sizes[-1])
+
+
+RULES = (find_attention, fold_attention_scales, find_grouped_heads, find_causal_mask, find_rotary)

@@ -1,0 +1,107 @@
+"""Attention, as one kernel or as two products around a softmax, and rotary embedding."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mnnconv.ir import F32, Node, ops
+from mnnconv.runtime.gpu import gemm, vec4
+from mnnconv.runtime.gpu.builder import Builder
+from mnnconv.runtime.gpu.opencl.devices import Device
+from mnnconv.runtime.gpu.reduction import in_precision, over_rows
+from mnnconv.runtime.gpu.script import MAX_LOOPS, Script, divide_up, loops
+from mnnconv.runtime.planning.attention import Heads, halves, queries_outside_heads
+from mnnconv.runtime.planning.view import View
+
+TEAM, BLOCK = 16, 64  # as in attention.cl
+QUERIES = 16
+_FUSED, _UNFUSED = "in one kernel", "by two products"
+
+
+def can_attend(node: Node) -> bool:
+    *batch, queries, width = node.types[0].sizes
+    keys, depth = node.inputs[1].type.sizes[-2:]
+    entries = math.prod(batch)
+    products_fit = entries <= gemm.MAX_ENTRIES and max(keys, depth, width) <= gemm.MAX_COLUMNS
+    return products_fit and entries * queries * keys <= vec4.MAX_ELEMENTS and node.output.rank < MAX_LOOPS
+
+
+def attention(node: Node, b: Builder) -> str:
+    op, result = node.op, node.output
+    assert isinstance(op, ops.Attention)
+    if result.rank > 3 and result.type.sizes[-1] % 4 == 0:
+        target = b.dense_output(result, queries_outside_heads(result.rank))
+    else:
+        target = b.vec4_output(result, result.rank - 1)
+    q, k, v, mask, y = Heads.of(b, node, target)
+    (keys, depth), width = k.shape[-2:], y.shape[-1]
+    shape = (*y.shape[:-1], keys)
+    if op.causal:
+        mask = _with_causal_mask(b, mask, *shape[-2:])
+    mask = in_precision(b, mask).broadcast(shape) if mask else None
+
+    def emit(script: Script, way: str) -> None:
+        if way == _FUSED:
+            _fused(script, {"q": q, "k": k, "v": v}, mask, y, op)
+            return
+        scores, weights = vec4.empty(shape, y.dtype), vec4.empty(shape, y.dtype)
+        gemm.multiply(script, q, k.move(-2, -1), scores)
+        over_rows(script, "softmax", scores, weights, mask, factor=op.scale, zero_nans=op.zero_nans)
+        gemm.multiply(script, weights, v, y)
+
+    ways = [_FUSED, _UNFUSED] if _fits(b.context.device, depth, width) else [_UNFUSED]
+    return f"attention {b.choose(f'attention {shape} {depth} {width}', ways, emit)}"
+
+
+def _with_causal_mask(b: Builder, mask: View | None, queries: int, keys: int) -> View:
+    causal = View.of(np.where(ops.Attention.visible(queries, keys), 0, -np.inf).astype(F32))
+    if mask is None:
+        return causal
+    both = View.empty(np.broadcast_shapes(mask.shape, causal.shape), None, b.context.float_dtype)
+    b.compute("add", [mask, causal], both)
+    return both
+
+
+def _fits(device: Device, depth: int, width: int) -> bool:
+    """Whether the device can run the fused kernel. The sizes are those of the local arrays in attention.cl."""
+    items, pitch = QUERIES * TEAM, depth // 4 | 1
+    q_tile, k_tile, v_tile = QUERIES * pitch, BLOCK * pitch, BLOCK * divide_up(width, 4)
+    weights, tops = items, items
+    local_bytes = vec4.FLOAT_BYTES * (q_tile + k_tile + v_tile + weights) + F32.itemsize * tops
+    has_room = device.fast_local_memory and local_bytes <= device.local_memory and items <= device.largest_group
+    return has_room and depth % 4 == 0
+
+
+def _fused(script: Script, inputs: dict[str, View], mask: View | None, y: View, op: ops.Attention) -> None:
+    """Each of `inputs` has a row for each query or key."""
+    *batch, queries, width = y.shape
+    views = {name: vec4.readable(script, x).broadcast((*batch, *x.shape[-2:])) for name, x in inputs.items()}
+    views |= {"y": y, **({"mask": mask} if mask else {})}
+    keys, depth = inputs["k"].shape[-2:]
+    script.launch(
+        "attention.attend",
+        (divide_up(queries, QUERIES) * QUERIES * TEAM, math.prod(batch)),
+        QUERIES * TEAM,
+        [f"QUERIES={QUERIES}", f"DEPTH={depth // 4}", f"WIDTH={divide_up(width, 4)}"],
+        queries=queries,
+        keys=keys,
+        factor=op.scale,
+        zero_nans=op.zero_nans,
+        mask_step=mask.strides[-1] if mask else 0,
+        **views,
+        **{f"{name}_pitch": x.strides[-2] for name, x in views.items()},
+        **loops(batch, "batch", **{name: x.strides[:-2] for name, x in views.items()}),
+    )
+
+
+def rotary(node: Node, b: Builder) -> str:
+    """The rotated halves are multiplied by the sines first, and one more launch adds x * cos to both."""
+    source, cosines, sines = (b[value] for value in node.inputs)
+    turned = View.empty(source.shape, source.order)
+    x, sin, products = (halves(view, source.shape) for view in (source, sines, turned))
+    b.compute("mul", [x[1], sin[0]], products[0], function="neg")
+    b.compute("mul", [x[0], sin[1]], products[1])
+    b.compute("multiply_add", [source, cosines, turned], b.output(node.output, source.order))
+    return "rotary"

@@ -1,0 +1,75 @@
+"""Dense layers and matrix products."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+from mnnconv.ir import F32, Node, ops
+from mnnconv.runtime.gpu import gemm, vec4
+from mnnconv.runtime.gpu.builder import Builder
+from mnnconv.runtime.gpu.epilogue import Epilogue, layer_step
+from mnnconv.runtime.gpu.script import Script
+from mnnconv.runtime.planning import projections
+from mnnconv.runtime.planning.dataflow import Dataflow, Step
+from mnnconv.runtime.planning.fusion import FusedOp, fuse_product
+from mnnconv.runtime.planning.layout import factor, reshaped
+from mnnconv.runtime.planning.view import View
+
+
+def can_multiply(node: Node) -> bool:
+    shape = node.types[0].sizes
+    depth = max(node.inputs[0].type.sizes[-2 if getattr(node.op, "transpose_a", False) else -1], 1)
+    batched = isinstance(node.op, ops.MatMul) and math.prod(node.inputs[1].type.sizes[:-2]) > 1
+    entries = math.prod(shape[:-2]) if batched else 1
+    return depth <= gemm.MAX_DEPTH and shape[-1] <= gemm.MAX_COLUMNS and entries <= gemm.MAX_ENTRIES
+
+
+def _matrix(script: Script, x: View) -> View:
+    return reshaped(script, x, (x.size // x.shape[-1], x.shape[-1]))
+
+
+def _linear(b: Builder, x: View, w: View, y: View, post: Epilogue) -> str:
+    """y = post(x @ w) for one matrix `w`."""
+    post = post.with_residual(post.residual and _matrix(b, post.residual))
+    return f"gemm {gemm.multiply(b, _matrix(b, x), w, _matrix(b, y), post)}"
+
+
+def dense(flow: Dataflow, node: Node) -> Step[Builder]:
+    siblings = projections.siblings(flow, node)
+    columns = sum(other.types[0].sizes[-1] for other in siblings)
+    if node in siblings and len(siblings) > 1 and columns <= gemm.MAX_COLUMNS:
+        return Step(siblings, partial(_merged, siblings), early=True)
+    return layer_step(fuse_product(flow, node), _dense)
+
+
+def _dense(layer: FusedOp, b: Builder) -> str:
+    x, w, bias = layer.node.inputs
+    y = b.vec4_output(layer.output, layer.output.rank - 1)
+    return _linear(b, b[x], b[w].transpose((1, 0)), y, Epilogue.of(b, layer, bias))
+
+
+def _merged(nodes: list[Node], b: Builder) -> str:
+    x, columns = b[nodes[0].inputs[0]], sum(node.types[0].sizes[-1] for node in nodes)
+
+    def joined(parts: list[View], whole: View) -> View:
+        return b.prepare(parts, "merged", whole, lambda script: projections.join(script, parts, whole, -1))
+
+    weights = [b[node.inputs[1]].transpose((1, 0)) for node in nodes]
+    w = joined(weights, vec4.empty((x.shape[-1], columns), b.context.float_dtype))
+    bias = joined([b[node.inputs[2]] for node in nodes], vec4.empty((columns,), F32))
+    y = vec4.empty((*x.shape[:-1], columns), b.context.float_dtype)
+    projections.bind_results(b, nodes, y)
+    return f"{_linear(b, x, w, y, Epilogue({'bias': bias}))} of {len(nodes)} layers"
+
+
+def matmul(flow: Dataflow, node: Node) -> Step[Builder]:
+    return layer_step(fuse_product(flow, node), _matmul)
+
+
+def _matmul(layer: FusedOp, b: Builder) -> str:
+    x, w = factor(b, layer.node, 0), factor(b, layer.node, 1)
+    y, post = b.vec4_output(layer.output, x.rank - 1), Epilogue.of(b, layer)
+    if math.prod(w.shape[:-2]) == 1:
+        return _linear(b, x, w.transpose((w.rank - 2, w.rank - 1)), y, post)
+    return f"gemm {gemm.multiply(b, x, w, y, post)}"

@@ -1,0 +1,48 @@
+"""The kernels' source files, and what Python needs to know from them: parameters and enumerations."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from importlib import resources
+
+from mnnconv.runtime.gpu.cache import digest
+
+_FOLDER = resources.files("mnnconv.kernels") / "opencl"
+
+
+@cache
+def text(file: str) -> str:
+    """All that is compiled for a file."""
+    return "".join(f'#line 1 "{name}"\n' + (_FOLDER / name).read_text("utf-8") for name in ("common.cl", f"{file}.cl"))
+
+
+@cache
+def version() -> str:
+    """A digest of all sources."""
+    return digest(*(file.read_text("utf-8") for file in sorted(_FOLDER.iterdir(), key=lambda file: file.name)))
+
+
+@cache
+def parameters(file: str, kernel: str) -> dict[str, str]:
+    """The type of each, in order: "pointer", "VEC4_SOURCE", or a number's, such as "int2"."""
+    source = text(file).replace("\\\n", " ")
+    groups = dict(re.findall(r"#define (\w+_PARAMETERS) (.*)", source))
+    (listing,) = re.findall(rf"(?:void|_KERNEL)\s+{kernel}\(([^)]*)\)", source)
+    while group := re.search(r"\w+_PARAMETERS", listing):
+        listing = listing.replace(group[0], groups[group[0]], 1)
+    declarations = [(re.findall(r"\w+", part), "*" in part) for part in listing.split(",")]
+    return {words[-1]: "pointer" if pointer else words[0] for words, pointer in declarations}
+
+
+@cache
+def constants(file: str) -> dict[str, int]:
+    """The members of the enumerations, in lower case."""
+    values: dict[str, int] = {}
+    for members in re.findall(r"enum \{([^}]*)\}", text(file)):
+        number = 0
+        for member in members.lower().split(","):
+            name, _, earlier = map(str.strip, member.partition("="))
+            values[name] = values[earlier] if earlier else number
+            number = values[name] + 1
+    return values

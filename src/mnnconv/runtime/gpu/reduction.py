@@ -1,0 +1,111 @@
+"""Reductions, softmax and normalisations: kernels that combine the elements of rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from mnnconv.ir import Node, ops
+from mnnconv.runtime.gpu import vec4
+from mnnconv.runtime.gpu.builder import Builder
+from mnnconv.runtime.gpu.script import Script, divide_up, loops
+from mnnconv.runtime.planning.layout import reshaped
+from mnnconv.runtime.planning.view import View
+
+GROUP = 256
+MAX_POSITIONS = 1 << 24  # as in `find_extreme`
+_KINDS = {"sum": "sum", "mean": "sum", "prod": "product", "max": "highest", "min": "lowest"}
+_TEAMS = {"none": 1, "fast": 3, "wide": 9}
+
+
+def over_rows(script: Script, kernel: str, x: View, y: View, mask: View | None = None, **settings: Any) -> None:
+    """The rows lie along the last axis, in which `y` has one element if the kernel reduces."""
+    views = {name: in_precision(script, view) for name, view in {"x": x, "mask": mask}.items() if view} | {"y": y}
+    x, device = views["x"], script.context.device
+    order = [axis for axis in x.order if axis != x.rank - 1]
+    nest = loops([x.shape[i] for i in order], **{name: [v.strides[i] for i in order] for name, v in views.items()})
+    steps = {f"{name}_step": view.strides[-1] for name, view in views.items() if view.shape[-1] > 1}
+    length, count = x.shape[-1], x.size // x.shape[-1]
+    group = min(GROUP, 1 << device.largest_group.bit_length() - 1)
+
+    def emit(target: Script, team: int) -> None:
+        sizes = {"count": count, "length": length, "team": team}
+        items = (divide_up(count, group // team) * group,)
+        target.launch(f"rows.{kernel}", items, group, [f"GROUP={group}"], **sizes, **views, **nest, **steps, **settings)
+
+    # Enough items to fill the device, and enough to read a row in whole cache lines if its elements are adjacent.
+    ideal = min(max(device.units * 4 * group / count, 16 if x.adjacent else 1), max(length / 2, 1))
+    teams = sorted((1 << power for power in range(group.bit_length())), key=lambda team: abs(math.log(team / ideal)))
+    script.choose(f"{kernel} {count}x{length} {x.adjacent}", teams[: _TEAMS[script.context.tuning]], emit)
+
+
+def in_precision(script: Script, x: View) -> View:
+    """`x` in the dtype of the floats that kernels store. A broadcast axis is not expanded."""
+    if x.dtype == script.context.float_dtype:
+        return x
+    return vec4.copied(script, x.unbroadcast(), script.context.float_dtype).broadcast(x.shape)
+
+
+def _as_rows(script: Script, x: View, axes: Sequence[int]) -> View:
+    """The other axes, and then `axes` as one."""
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    shape = (*(x.shape[axis] for axis in kept), math.prod(x.shape[axis] for axis in axes))
+    return reshaped(script, x.transpose((*kept, *axes)), shape)
+
+
+def _reduced_output(b: Builder, node: Node, axes: Collection[int], keepdims: bool) -> View:
+    """As rows of one element. It is row-major, so that a pooled image is a matrix."""
+    y = b.dense_output(node.output)
+    kept = y.transpose([axis for axis in range(y.rank) if axis not in axes]) if keepdims else y
+    return kept.unsqueeze(kept.rank)
+
+
+def reduce(node: Node, b: Builder) -> str:
+    op, x = node.op, b[node.inputs[0]]
+    assert isinstance(op, ops.Reduce)
+    rows = _as_rows(b, x, [axis for axis in x.order if axis in op.axes])
+    factor = 1 / rows.shape[-1] if op.kind == "mean" else 1
+    over_rows(b, "reduce", rows, _reduced_output(b, node, op.axes, op.keepdims), kind=_KINDS[op.kind], factor=factor)
+    return f"reduce {op.kind}"
+
+
+def can_rank(node: Node) -> bool:
+    assert isinstance(node.op, ops.ArgReduce)
+    return node.inputs[0].type.sizes[node.op.axis] <= MAX_POSITIONS
+
+
+def arg_reduce(node: Node, b: Builder) -> str:
+    op, x = node.op, b[node.inputs[0]]
+    assert isinstance(op, ops.ArgReduce)
+    y = _reduced_output(b, node, [op.axis], op.keepdims)
+    over_rows(b, "find_extreme", x.move(op.axis, -1), y, kind=_KINDS[op.kind])
+    return f"arg{op.kind}"
+
+
+def softmax(node: Node, b: Builder) -> str:
+    assert isinstance(node.op, ops.Softmax)
+    x, axis = b[node.inputs[0]], node.op.axis
+    over_rows(b, "softmax", x.move(axis, -1), b.output(node.output, x.order).move(axis, -1), factor=1)
+    return "softmax"
+
+
+def layer_norm(node: Node, b: Builder) -> str:
+    op = node.op
+    assert isinstance(op, ops.LayerNorm)
+    x, *affine = (b[value] for value in node.inputs)
+    axes = range(op.axis, x.rank)
+    vectors = {k: vec4.vector(b, reshaped(b, v, (v.size,))) for k, v in zip(("gamma", "beta"), affine, strict=False)}
+    y = _as_rows(b, b.dense_output(node.output), axes)
+    over_rows(b, "standardize", _as_rows(b, x, axes), y, rms=op.rms, epsilon=op.epsilon, **vectors)
+    return "layer norm"
+
+
+def group_norm(node: Node, b: Builder) -> str:
+    """Groups of one channel leave the channels where they are; larger ones need them ahead of the pixels."""
+    op, x = node.op, b[node.inputs[0]]
+    assert isinstance(op, ops.GroupNorm)
+    shape = (x.shape[0], op.groups, math.prod(x.shape[1:]) // op.groups)
+    y = b.dense_output(node.output, x.order).reshape(shape) or reshaped(b, b.dense_output(node.output), shape)
+    over_rows(b, "standardize", reshaped(b, x, shape), y, epsilon=op.epsilon)
+    return "group norm"

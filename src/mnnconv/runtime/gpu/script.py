@@ -1,0 +1,146 @@
+"""Recording kernel launches, with the tuning of each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Literal
+
+from mnnconv.ir import F32, I8, ops
+from mnnconv.runtime.gpu import commands, tuning
+from mnnconv.runtime.gpu.choices import Option
+from mnnconv.runtime.gpu.commands import Launch, Places
+from mnnconv.runtime.gpu.context import DeviceContext
+from mnnconv.runtime.gpu.memory import Place
+from mnnconv.runtime.gpu.opencl import sources
+from mnnconv.runtime.gpu.opencl.compiler import Variant
+from mnnconv.runtime.gpu.opencl.memory import Memory
+from mnnconv.runtime.planning.view import View, merge_axes
+from mnnconv.runtime.planning.weights import origin_of
+
+MAX_LOOPS = 8  # as in `locate`
+NO_CLIP = ops.Clip()
+# The sizes of work-group that are tried for a kernel that works with any; the first is the default.
+_GROUPS = {"none": (64,), "fast": (64, 128, 256), "wide": (64, 16, 32, 128, 256)}
+
+
+class Script:
+    """The launches of a run; of a "setup", which prepares a constant once; or of a "trial", which is only timed."""
+
+    def __init__(self, context: DeviceContext, places: Places, role: Literal["run", "setup", "trial"] = "run") -> None:
+        self.context = context
+        self.places = places
+        self.launches: list[Launch] = []
+        self._role = role
+
+    def launch(
+        self, kernel: str, items: Sequence[int], group: int, defines: Sequence[str] = (), /, **arguments: Any
+    ) -> None:
+        """`kernel` is "file.name". The first of `items` is rounded up to whole work-groups of `group` items."""
+        file, name = kernel.split(".")
+        if self.context.float_dtype != F32 and file != "elementwise":
+            defines = [*defines, "HALF"]
+        variant = Variant(file, tuple(defines))
+        rounded = (items[0] + -items[0] % group, *items[1:])
+        self.launches.append(Launch(variant, name, rounded, (group, *[1] * (len(items) - 1)), arguments))
+
+    @property
+    def groups(self) -> list[int]:
+        return list(
+            dict.fromkeys(min(size, self.context.device.largest_group) for size in _GROUPS[self.context.tuning])
+        )
+
+    def launch_tuned(self, kernel: str, items: Sequence[int], defines: Sequence[str] = (), /, **arguments: Any) -> None:
+        """Launch a kernel whose items are independent and get their `count`, in work-groups of the best size."""
+
+        def emit(script: Script, group: int) -> None:
+            script.launch(kernel, items, group, defines, count=items[0], **arguments)
+
+        self.choose(f"{kernel} {items} {arguments.get('window', '')}", self.groups, emit)
+
+    def choose(self, problem: str, options: Sequence[Option], emit: Callable[[Script, Option], object]) -> Option:
+        """Emit the fastest of `options`, or without tuning the first."""
+        context, best = self.context, options[0]
+
+        def trial(option: Option) -> list[Launch]:
+            script = Script(context, {}, "trial")
+            emit(script, option)
+            return script.launches
+
+        if len(options) > 1 and context.tuning != "none" and self._role != "setup":
+            best = context.choices.best(
+                context.key(problem), options, lambda: tuning.measure(context, [*map(trial, options)])
+            )
+        emit(self, best)
+        return best
+
+    def prepare(self, inputs: Sequence[View], form: Hashable, y: View, fill: Callable[[Script], object]) -> View:
+        """The new tensor `y`, which `fill` computes from `inputs` in the way that `form` names.
+
+        From constants it is computed now, once for all plans of the model, and otherwise in each run.
+        """
+        origin = y.buffer.origin = origin_of(inputs, (form, y.shape, y.strides, y.dtype))
+        if origin is None:
+            fill(self)
+        elif self._role != "trial":
+            weights = self.context.weights
+            self.places[y.buffer] = Place(weights.get(origin) or weights.put(origin, self._made(y, fill)))
+        return y
+
+    def _made(self, y: View, fill: Callable[[Script], object]) -> Memory:
+        """Compute `y` now. The constants that it is made from are freed on the device afterwards."""
+        context, memory = self.context, Memory(self.context.device, y.buffer.size)
+        setup = Script(context, self.places | {y.buffer: Place(memory)}, "setup")
+        fill(setup)
+        for buffer in {tensor.buffer for launch in setup.launches for tensor in launch.tensors()} - setup.places.keys():
+            if buffer.array is not None:
+                setup.places[buffer] = Place(context.queue.upload(buffer.array))
+        for command in commands.link(context, setup.launches, setup.places):
+            context.queue.launch(command.kernel)
+        return memory
+
+    def copy(self, x: View, y: View) -> None:
+        """y = x, broadcast. Between elements of different sizes it converts."""
+        if y.size:
+            self.compute("keep", [x], y)
+
+    def compute(
+        self,
+        operation: str,
+        operands: Sequence[View],
+        y: View,
+        clip: ops.Clip = NO_CLIP,
+        function: str = "identity",
+        alpha: float = 0,
+    ) -> None:
+        """y = function(clip(operation(*operands))), by the names in elementwise.cl."""
+        views = {"y": y, **{name: x.broadcast(y.shape) for name, x in zip("abc", operands, strict=False)}}
+        formats = [element_format(x) for x in views.values()]
+        numbers = sources.constants("elementwise")
+        rare = numbers[operation] >= numbers["mod"] or numbers[function] >= numbers["expm1"]
+        settings = {"operation": operation, "low": clip.low, "high": clip.high, "function": function, "alpha": alpha}
+        self.launch_tuned(
+            "elementwise.map", (y.size,), ["RARE"] if rare else [], formats=formats, **settings, **walk(views)
+        )
+
+
+def element_format(x: View) -> int:
+    """How `read_word` and `write_word` in elementwise.cl know a dtype."""
+    return -1 if x.dtype == I8 else x.itemsize
+
+
+def loops(shape: Sequence[int], counter: str = "sizes", /, **strides: Sequence[int]) -> dict[str, Any]:
+    """The arguments of `locate` for several views of one shape, to visit them in row-major order."""
+    merged = merge_axes(shape, *strides.values())
+    steps = {f"{name}_strides": [loop[i] for loop in merged] for i, name in enumerate(strides, 1)}
+    return {counter: [loop[0] for loop in merged[:-1]], **steps}
+
+
+def walk(views: dict[str, View]) -> dict[str, Any]:
+    """Views of one shape with their loops, which follow the memory of `y`."""
+    y, order = views["y"], views["y"].order
+    return views | loops([y.shape[i] for i in order], **{k: [x.strides[i] for i in order] for k, x in views.items()})
+
+
+def divide_up(total: int, size: int) -> int:
+    return math.ceil(total / size)

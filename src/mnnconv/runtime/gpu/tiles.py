@@ -1,0 +1,120 @@
+"""The ways to cut a matrix product into work-groups and work-items, and which are worth trying."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from mnnconv.runtime.gpu.opencl.devices import Device
+from mnnconv.runtime.gpu.script import divide_up
+from mnnconv.runtime.gpu.vec4 import FLOAT_BYTES
+
+
+class Tile(NamedTuple):
+    """The macros of gemm.cl."""
+
+    item_rows: int
+    item_vec4s: int
+    down: int
+    across: int
+    slices: int
+    stage: int
+
+    @property
+    def items(self) -> int:
+        return self.down * self.across * self.slices
+
+    @property
+    def rows(self) -> int:
+        return self.item_rows * self.down
+
+    @property
+    def vec4s(self) -> int:
+        return self.item_vec4s * self.across
+
+    @property
+    def turn(self) -> int:
+        """The vec4s of k that a work-group takes at a time."""
+        return self.slices * max(self.stage, 1)
+
+    @property
+    def defines(self) -> list[str]:
+        return [f"{name.upper()}={value}" for name, value in self._asdict().items()]
+
+    def fits(self, device: Device) -> bool:
+        staged = self.rows * (self.turn + 1) + 4 * self.turn * self.vec4s if self.stage else 0
+        sums = self.items * self.item_rows if self.slices > 1 else 1
+        return self.items <= device.largest_group and FLOAT_BYTES * max(staged, sums) <= device.local_memory
+
+
+# Each tile is a program to compile, so the default level has few. The staged ones were picked from some fifty on an
+# H200; those of seven rows divide the images of the many networks that take 224 x 224 pixels.
+STAGED = (Tile(4, 1, 8, 8, 2, 4), Tile(4, 1, 8, 8, 4, 4), Tile(2, 1, 8, 4, 8, 4), Tile(7, 1, 4, 8, 8, 4),
+          Tile(7, 1, 8, 8, 4, 4), Tile(8, 1, 8, 16, 1, 4), Tile(1, 1, 1, 4, 64, 0))  # fmt: skip
+SEPARABLE = (Tile(4, 1, 8, 8, 2, 4), Tile(2, 1, 4, 4, 16, 4))
+DIRECT = (Tile(4, 2, 8, 8, 1, 0), Tile(4, 1, 8, 4, 1, 0), Tile(1, 1, 1, 8, 4, 0))
+WIDE = (Tile(4, 1, 16, 8, 1, 8), Tile(2, 1, 16, 4, 4, 2), Tile(4, 1, 4, 4, 16, 4), Tile(8, 2, 16, 8, 2, 4),
+        Tile(2, 1, 16, 8, 1, 0), Tile(2, 1, 4, 8, 8, 0))  # fmt: skip
+ALL = tuple(dict.fromkeys((*STAGED, *SEPARABLE, *DIRECT, *WIDE)))
+PARTS = (1, 2, 3, 4, 6, 8, 12, 16)
+TRIALS = {"none": 1, "fast": 8, "wide": 100}
+
+
+@dataclass(frozen=True)
+class Size:
+    """A batch of products. The columns and the depth count vec4s."""
+
+    entries: int
+    rows: int
+    columns: int
+    depth: int
+    separable: bool = False
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A tile, and how many vec4s of k each work-group takes."""
+
+    tile: Tile
+    part: int
+
+    def __str__(self) -> str:
+        return f"{'x'.join(map(str, self.tile))}/{self.part}"
+
+    def groups(self, size: Size) -> tuple[int, int, int]:
+        parts = divide_up(size.depth, self.part)
+        return divide_up(size.rows, self.tile.rows), divide_up(size.columns, self.tile.vec4s), size.entries * parts
+
+
+def staging(device: Device) -> bool:
+    """Whether products do best to go through local memory."""
+    return device.fast_local_memory and not device.advised_memory and all(tile.fits(device) for tile in SEPARABLE)
+
+
+@lru_cache(1024)
+def tilings(device: Device, tuning: str, size: Size) -> list[Tiling]:
+    """The tilings that are worth timing, the most promising first."""
+    usual = STAGED if staging(device) else DIRECT
+    tiles = ALL if tuning == "wide" else usual
+    if size.separable:
+        tiles = SEPARABLE
+    found = {}
+    for tile in (tile for tile in tiles if tile.fits(device)):
+        for parts in (1,) if size.separable else PARTS:
+            tiling = Tiling(tile, divide_up(size.depth, parts * tile.turn) * tile.turn)
+            if parts == 1 or math.prod(tiling.groups(size)) <= 4 * device.units:
+                found[tiling] = _cycles(device, size, tiling)
+    return sorted(found, key=found.__getitem__)[: TRIALS[tuning]]
+
+
+def _cycles(device: Device, size: Size, tiling: Tiling) -> float:
+    """A rough model. A unit shares its arithmetic and its loads among its groups; each turn waits for memory once."""
+    tile = tiling.tile
+    groups = divide_up(math.prod(tiling.groups(size)), device.units)
+    arithmetic = tile.rows * tile.vec4s / 8 * (1 + 2 / tile.item_rows + 0.5 / tile.item_vec4s)
+    loads = (tile.rows * (9 if size.separable else 1) + 4 * tile.vec4s) / 2
+    waiting = 600 * tiling.part / tile.turn
+    second_launch = 16_000 if tiling.part < size.depth else 0
+    return math.hypot(groups * (tiling.part * (arithmetic + loads) + 500), waiting) + second_launch

@@ -1,0 +1,58 @@
+"""Timing the ways to do one thing against each other.
+
+Each is launched many times in a row and timed by the clock. That gives the device's time or the host's cost of
+launching, whichever is longer, as in a real run. An event's own time would blur kernels of a few microseconds.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections.abc import Sequence
+
+from mnnconv.runtime.gpu.commands import Command, Launch, bind, share
+from mnnconv.runtime.gpu.context import DeviceContext
+from mnnconv.runtime.gpu.memory import Pool
+
+# After two single runs each, those within CLOSE times the best get ROUNDS turns of about TURN seconds. A run that
+# takes LONG seconds needs no more.
+CLOSE, ROUNDS, TURN, LONG = 2.0, 3, 4e-4, 1e-2
+# The most promising come first, so at the default level no more are tried once one run of each adds up to this.
+PATIENCE = 0.2
+
+
+def measure(context: DeviceContext, trials: Sequence[Sequence[Launch]]) -> list[float]:
+    """The least time of each trial, or infinity if it was not tried or the device cannot run it.
+
+    They run on zeros in memory of their own, so no weight is prepared for a way that loses.
+    """
+    launches = [launch for trial in trials for launch in trial]
+    places = share(Pool(context.device), launches, {})
+    for memory in {place.memory for place in places.values()}:
+        context.queue.clear(memory, memory.size)
+    commands = iter(bind(context, launches, places))
+    bound = [list(itertools.islice(commands, len(trial))) for trial in trials]
+    times, spent = [math.inf] * len(bound), 0.0
+    for i, trial in enumerate(bound):
+        if spent < PATIENCE or context.tuning == "wide":
+            times[i] = min(_seconds(context, trial, 1) for _ in range(2))
+            spent += times[i] if math.isfinite(times[i]) else 0
+    close = [i for i, seconds in enumerate(times) if seconds < min(CLOSE * min(times), LONG)]
+    repeats = math.ceil(TURN / min(times))
+
+    def take_turns(order: list[int]) -> None:
+        for i in order:
+            times[i] = min(times[i], _seconds(context, bound[i], repeats))
+
+    take_turns(close * ROUNDS)
+    if 0 in close and (winner := times.index(min(times))):  # a rematch, as the winner may have been lucky
+        take_turns([0, winner] * 2 * ROUNDS)
+    return times
+
+
+def _seconds(context: DeviceContext, commands: Sequence[Command], repeats: int) -> float:
+    kernels, start = [command.kernel for command in commands] * repeats, time.perf_counter()
+    if not context.queue.try_replay(kernels):
+        return math.inf
+    return (time.perf_counter() - start) / repeats

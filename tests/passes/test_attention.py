@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+from mnnconv import passes
+from mnnconv.ir import F32, ShapeError, build, ops
+from tests.runtime.cpu.harness import trace
+from tests.support import assert_close, check_graph, randn
+
+Q, K, V = randn(2, 6, 5, 8), randn(2, 2, 7, 8, seed=1), randn(2, 2, 7, 4, seed=2)
+CAUSAL = np.where(np.tri(5, 7, 2), 0, np.finfo(F32).min).astype(F32)
+
+
+def recognised(function, *arrays):
+    """The ops that are left, once the results have been compared."""
+    graph = trace(function, *arrays)
+    fused = passes.tidy(graph, recognise=True)
+    for actual, expected in zip(fused.eval(arrays), graph.eval(arrays), strict=True):
+        assert_close(actual, expected, 2e-6)
+    return [node.op for node in fused.nodes]
+
+
+def repeated(x, axis=2):
+    sizes = [*x.shape[:axis], 3, *x.shape[axis:]]
+    return ops.Broadcast()(x.unsqueeze(axis), sizes).reshape(2, 6, *x.shape[2:])
+
+
+def attend(q, k, v, mask):
+    scores = ops.MatMul()(q * 0.5, k.transpose((0, 1, 3, 2)) * 0.25)
+    return ops.MatMul()(ops.Softmax(3)(mask + scores / 2), v)
+
+
+def test_scales_grouped_heads_and_a_causal_mask_become_attributes():
+    found = recognised(lambda q, k, v: attend(q, repeated(k), repeated(v), CAUSAL), Q, K, V)
+    assert found == [ops.Attention(0.0625, group=3, causal=True)]
+
+
+def test_heads_that_are_repeated_in_turn_are_not_a_group():
+    found = recognised(lambda q, k, v: attend(q, repeated(k, 1), repeated(v, 1), CAUSAL), Q, K, V)
+    assert found[-1] == ops.Attention(0.0625, causal=True)
+
+
+@pytest.mark.parametrize("mask", [np.maximum(CAUSAL, -3), CAUSAL[:, ::-1], np.roll(CAUSAL, 1, 0), CAUSAL[:1]])
+def test_other_masks_stay_masks(mask):
+    found = recognised(lambda q, k, v: attend(q, repeated(k), repeated(v), mask), Q, K, V)
+    assert found == [ops.Attention(0.0625, group=3)]
+
+
+def test_attention_whose_weights_are_an_output_is_left_alone():
+    def both(q, k):
+        weights = ops.Softmax(3)(ops.MatMul(transpose_b=True)(q, k))
+        return [ops.MatMul()(weights, k), weights]
+
+    assert not any(isinstance(op, ops.Attention) for op in recognised(both, K, K))
+
+
+@pytest.mark.parametrize(
+    ("negated", "kept", "fused"),
+    [((4, 8), (0, 4), True), ((-4, None), (0, -4), True), ((0, 4), (4, 8), False), ((2, 8), (0, 2), False)],
+)
+def test_rotary_embedding(negated, kept, fused):
+    def rotated(x, cos, sin):
+        return sin * build.concat([-x.slice(3, *negated), x.slice(3, *kept)], 3) + x * cos
+
+    assert (recognised(rotated, Q, randn(5, 8), randn(5, 8, seed=1)) == [ops.Rotary()]) == fused
+
+
+def test_conversion_does_not_recognise_them():
+    graph = passes.optimize(trace(lambda q, k, v: attend(q, repeated(k), repeated(v), CAUSAL), Q, K, V))
+    assert not any(isinstance(node.op, ops.Attention) for node in graph.nodes)
+
+
+@pytest.mark.parametrize("op", [ops.Attention(0.3, group=3), ops.Attention(group=3, causal=True, zero_nans=True)])
+def test_a_file_holds_their_expansions(op):
+    arrays = [Q, K, V, randn(5, 8), randn(5, 7)]
+    graph = trace(lambda q, k, v, angles, mask: op(ops.Rotary()(q, angles, angles * 2), k, v, mask), *arrays)
+    check_graph(graph, {x.name: array for x, array in zip(graph.inputs, arrays, strict=True)})
+
+
+@pytest.mark.parametrize("arrays", [(Q, K, K[:, :, :3]), (Q[:, :4], K, V), (Q, V, V), (Q, K, V, randn(3, 2, 6, 5, 7))])
+def test_operands_that_do_not_fit_are_refused(arrays):
+    with pytest.raises(ShapeError):
+        trace(ops.Attention(group=3), *arrays)

@@ -34,7 +34,7 @@ def test_wrong_options_write_nothing(source, tmp_path, options):
 
 def test_the_source_is_never_replaced(source, tmp_path):
     (tmp_path / "link.mnn").symlink_to(source)
-    with pytest.raises(mnnconv.UsageError, match="would replace the source"):
+    with pytest.raises(mnnconv.UsageError, match="which is an input"):
         mnnconv.convert(source, tmp_path / "link.mnn")
 
 

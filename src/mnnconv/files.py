@@ -29,7 +29,7 @@ _ENCODINGS = (
 @contextmanager
 def reading(path: PathLike) -> Iterator[BinaryIO]:
     try:
-        with Path(path).open("rb") as file:
+        with native_path(path).open("rb") as file:
             yield file
     except OSError as error:
         raise InvalidModelError(f"cannot read {os.fspath(path)}: {error.strerror or error}") from None
@@ -57,11 +57,11 @@ def weight_path(model: PathLike) -> Path:
     return named
 
 
-def native_path(text: str) -> Path:
-    """The path that a model or a settings file names. Names on disk are UTF-8, even under an ASCII locale."""
+def native_path(name: PathLike) -> Path:
+    """A path that can be opened: under an ASCII locale Python cannot encode other names, which are UTF-8 on disk."""
     if sys.getfilesystemencoding() == "ascii":
-        return Path(os.fsdecode(text.encode("utf-8", "surrogateescape")))
-    return Path(text)
+        return Path(os.fsdecode(os.fspath(name).encode("utf-8", "surrogateescape")))
+    return Path(name)
 
 
 def files_under(path: Path) -> list[Path]:

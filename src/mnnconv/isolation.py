@@ -94,7 +94,7 @@ class Child:
 
     def _start(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
         log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it lives as long as the process
-        command = [*(self._python or [sys.executable, "-P"]), *self._arguments]
+        command = [*(self._python or [sys.executable, "-P", "-X", f"utf8={sys.flags.utf8_mode}"]), *self._arguments]
         environment = dict(os.environ)
         if not self._python:
             environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))

@@ -140,7 +140,7 @@ def test_missing_external_weights():
 def test_an_unwritable_output(source):
     assert mnnconv("convert", source, "-o", "net.onnx/out.mnn").failed(3, "cannot write net.onnx/out.mnn")
     assert mnnconv("convert", source, "-o", ".").failed(3, "not a regular file")
-    assert mnnconv("convert", source, "-o", "./net.onnx").failed(2, "would replace the source")
+    assert mnnconv("convert", source, "-o", "./net.onnx").failed(2, "would replace net.onnx, which is an input")
 
 
 def test_a_full_disk(source, monkeypatch):

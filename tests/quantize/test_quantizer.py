@@ -55,9 +55,9 @@ def graph_of(function, shape=SHAPE, dtype=F32):
 def run(tmp_path):
     def quantized(graph, samples=None, **options):
         np.save(tmp_path / "x.npy", randn(40, *SHAPE[1:]) if samples is None else samples)
-        graph, report = quantize(graph, Quantization(data=tmp_path / "x.npy", threads=1, **options))
-        schema.write(graph, tmp_path / "int8.mnn", source="ONNX")
-        return report
+        result = quantize(graph, Quantization(data=tmp_path / "x.npy", threads=1, **options), tmp_path)
+        schema.write(result.graph, tmp_path / "int8.mnn", source="ONNX")
+        return result.report
 
     return quantized
 

@@ -5,6 +5,7 @@ The overview is written here, as importing click would take most of the time of 
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
 
@@ -54,7 +55,12 @@ def mnnquant(arguments: Sequence[str] | None = None) -> int:
 
 
 def _given(arguments: Sequence[str] | None) -> list[str]:
-    return list(sys.argv[1:] if arguments is None else arguments)
+    """Under an ASCII locale the program starts again in UTF-8 mode, as frameworks could not open non-ASCII paths."""
+    if arguments is not None:
+        return list(arguments)
+    if sys.getfilesystemencoding() == "ascii":
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    return sys.argv[1:]
 
 
 def _execute(program: str, module: str, attribute: str, arguments: list[str]) -> int:

@@ -11,12 +11,20 @@ import click
 
 from mnnconv.cli import parsing
 from mnnconv.cli.terminal import Terminal
-from mnnconv.errors import UsageError
 from mnnconv.pipeline.options.base import Option, Options
 from mnnconv.pipeline.options.kinds import File, Flag, NewFile, Switch
+from mnnconv.pipeline.outputs import JUNIT, PAGE, ClobberError, FileUse, Kind, Output, protect
 
 #: The heading of options that the help leaves out.
 HIDDEN = "hidden"
+
+
+class ResultFile(NewFile[Path | None]):
+    """A file that the command itself writes, beside those of its job."""
+
+    def __init__(self, flags: str, help: str, kind: Kind, **details: Any) -> None:
+        super().__init__(flags, help, **details)
+        self.kind = kind
 
 
 class CommandOptions(Options, section="Output"):
@@ -26,17 +34,26 @@ class CommandOptions(Options, section="Output"):
     quiet: Flag = Flag("-q --quiet", "Print no progress and no notes.")
     debug: Switch = Switch("--debug", "Print each step, what the frameworks say, and the traceback of an error.")
 
+    def files(self) -> FileUse:
+        """The files that the flags name, apart from those that a job writes."""
+        writes = [
+            Output(path, option.kind, self.spelling(key))
+            for key, path in self.stated.items()
+            if isinstance(option := self.declared[key], ResultFile)
+        ]
+        return FileUse(tuple(filter(os.path.exists, self.files_read())), tuple(writes))
+
 
 class JunitOptions(CommandOptions, section="Output"):
-    junit: NewFile[Path | None] = NewFile("--junit", "Write the checks as JUnit XML.")
+    junit: ResultFile = ResultFile("--junit", "Write the checks as JUnit XML.", JUNIT)
 
 
 class ModelArgument(Options):
     model: File[Path] = File("MODEL.mnn", required=True)
 
 
-def html_option(contents: str) -> NewFile[Path | None]:
-    return NewFile("--html", f"Write a report as one HTML page, {contents}.", section="Output")
+def html_option(contents: str) -> ResultFile:
+    return ResultFile("--html", f"Write a report as one HTML page, {contents}.", PAGE, section="Output")
 
 
 Group = TypeVar("Group", bound=CommandOptions)
@@ -51,12 +68,16 @@ def takes(
         @click.pass_context
         def callback(context: click.Context, /, **values: Any) -> int | None:
             options, terminal = group.of(_stated(group, context, values), from_flags=True), context.obj
-            _check_new_files(options)
+            protect(options.files())
             terminal.json, terminal.quiet, terminal.junit = options.json, options.quiet, options.stated.get("junit")
             if options.debug:
                 terminal.debug = True
                 terminal.trace("mnnconv")
-            return action(options, terminal)
+            try:
+                return action(options, terminal)
+            except ClobberError:
+                terminal.junit = None  # it may be the file that must not be written
+                raise
 
         parameters = [_parameter(option) for option in group.declared.values() if option.flags]
         return parsing.Command(None, callback=callback, params=parameters, help=action.__doc__, **attributes)
@@ -97,12 +118,3 @@ def _stated(group: type[Options], context: click.Context, values: Mapping[str, A
         else:
             stated[key] = option.combine(value) if option.repeats else value
     return stated
-
-
-def _check_new_files(options: Options) -> None:
-    """A slip on the command line must not put a report in the place of a model."""
-    written = list(options.files_written())
-    taken = [os.path.realpath(path) for _, path in (*options.files_read(), *written)]
-    for flag, path in written:
-        if flag != "--MNNModel" and taken.count(os.path.realpath(path)) > 1:  # an .mnn file may be relabelled in place
-            raise UsageError(f"{flag} would replace {path}, which the command also uses; choose another name")

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 from mnnconv.cli.terminal import plain
 from mnnconv.errors import InvalidModelError
 from mnnconv.files import writing
+from mnnconv.pipeline.outputs import JUNIT, is_earlier_output
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ def write(path: Path, cases: Sequence[Case]) -> None:
 def write_error(path: Path, message: str) -> None:
     """Replace an older report, which would pass for this run's. The error that is being reported comes first."""
     with suppress(InvalidModelError):
-        write(path, [Case("mnnconv", "command", error=message)])
+        if is_earlier_output(path, JUNIT):
+            write(path, [Case("mnnconv", "command", error=message)])
 
 
 def _totals(name: str, cases: Sequence[Case]) -> dict[str, str]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from mnnconv.data.reference import Reference
 from mnnconv.errors import InvalidModelError, suggestion
-from mnnconv.files import read_text
+from mnnconv.files import native_path, read_text
 from mnnconv.ir import INT_MAX, Dims, Graph, Value
 from mnnconv.ir.types import show
 
@@ -78,7 +78,7 @@ def _file(folder: Path, *names: str) -> Path:
     """A tensor's name may hold slashes, but it cannot lead out of the folder."""
     inside = [name.lstrip("/") for name in names if ".." not in Path(name).parts]
     for name in inside:
-        if (path := folder / f"{name}.txt").is_file():
+        if (path := folder / native_path(f"{name}.txt")).is_file():
             return path
     raise InvalidModelError(f"{folder} has no {' or '.join(repr(f'{name}.txt') for name in names)}")
 

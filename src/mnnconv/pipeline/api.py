@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar
 
 from mnnconv.errors import CheckError, UsageError
-from mnnconv.files import PathLike
+from mnnconv.files import PathLike, native_path
 from mnnconv.inspection import require_mnn
+from mnnconv.pipeline import job_files
 from mnnconv.pipeline.job import Outcome, run
 from mnnconv.pipeline.options.base import Options
 from mnnconv.pipeline.options.tasks import BenchOptions, ConvertOptions, QuantizeOptions, VerifyOptions
+from mnnconv.pipeline.outputs import protect
 
 if TYPE_CHECKING:
     from mnnconv.benchmark.timing import Benchmark
@@ -82,7 +84,7 @@ def convert(source: PathLike, target: PathLike, **options: Any) -> Conversion:
 
     A check that fails raises `CheckError`. Any failure leaves `target` as it was.
     """
-    outcome = _passed(run(ConvertOptions(**options).job(Path(source), Path(target))))
+    outcome = _passed(run(ConvertOptions(**options).job(native_path(source), native_path(target))))
     return Conversion(
         outcome.target,
         outcome.framework,
@@ -101,7 +103,7 @@ def quantize_model(source: PathLike, target: PathLike, **options: Any) -> Quanti
     `data` is a folder of images, which go in as `(pixel - mean) / std`, or `.npy` or `.npz` samples. A missed
     target raises `CheckError`. Any failure leaves `target` as it was.
     """
-    report = _passed(run(QuantizeOptions(**options).job(Path(source), Path(target)))).quantization
+    report = _passed(run(QuantizeOptions(**options).job(native_path(source), native_path(target)))).quantization
     assert report
     return report
 
@@ -118,8 +120,9 @@ def verify(model: PathLike, source: PathLike | None = None, **options: Any) -> R
         if options.get("against") is not None:
             raise UsageError("against is another name for source; give only one")
         options["against"] = source
-    wanted = VerifyOptions(**options).check(Path(model))
-    report = check.verify(require_mnn(Path(model)), wanted)
+    path, wanted = native_path(model), VerifyOptions(**options).check()
+    protect(job_files.of_check(path, wanted))
+    report = check.verify(require_mnn(path), wanted)
     _require([report])
     return report
 
@@ -130,7 +133,7 @@ def bench(model: PathLike, **options: Any) -> Benchmark:
 
     A size or a latency above its limit raises `CheckError`.
     """
-    result, gates = BenchOptions(**options).measure(Path(model))
+    result, gates = BenchOptions(**options).measure(native_path(model))
     _require([gates])
     return result
 

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 from mnnconv.errors import MnnconvError
 from mnnconv.inspection import stored_size
 from mnnconv.isolation import Ended, Worker
-from mnnconv.pipeline import stamps
+from mnnconv.pipeline import job_files, stamps
 from mnnconv.pipeline.job import Job, Outcome, run
+from mnnconv.pipeline.outputs import FileUse, protect
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,15 @@ class Result:
         if self.error or (self.outcome and not self.outcome.passed):
             return "failed"
         return "built" if self.outcome else "unchanged"
+
+
+def protect_files(jobs: Mapping[str, Job], others: FileUse) -> None:
+    """No model's output may replace what any of the jobs reads or writes, or one of the caller's `others`."""
+    files = others
+    for name, job in jobs.items():
+        own = job_files.of_job(job)
+        files += FileUse(own.reads, tuple(replace(out, role=f"{out.role} of {name!r}") for out in own.writes))
+    protect(files)
 
 
 def build(jobs: Mapping[str, Job], *, workers: int, force: bool = False) -> Iterator[Result]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mnnconv.errors import UsageError
 from mnnconv.files import weight_path
 from mnnconv.frontends.detect import detect
 from mnnconv.inspection import stored_size
-from mnnconv.pipeline import stages
+from mnnconv.pipeline import job_files, stages
+from mnnconv.pipeline.outputs import NO_FILES, FileUse, protect
 from mnnconv.pipeline.stages import ConversionSettings, Signature
 from mnnconv.quantize.compression import CompressionReport, compress
 from mnnconv.quantize.quantizer import quantize
@@ -61,19 +62,26 @@ class _Rejected(Exception):
     """Leaves the staging block without publishing."""
 
 
-def run(job: Job) -> Outcome:
-    """The model is written once, as a draft. That replaces `job.target` only if every check passes."""
+def run(job: Job, others: FileUse = NO_FILES) -> Outcome:
+    """The model is written once, as a draft. That replaces `job.target` only if every check passes.
+
+    `others` are the files that the caller reads and writes besides.
+    """
     framework = detect(job.source, job.conversion.framework)
-    _check_distinct(job.source, job.target, framework)
-    with suppress(_Rejected), staged_model(job.target, keep_weights=framework == "JSON") as draft:
-        outcome = _write_and_check(job, framework, draft)
+    protect(job_files.of_job(job) + others)
+    with (
+        suppress(_Rejected),
+        staged_model(job.target, keep_weights=framework == "JSON") as draft,
+        tempfile.TemporaryDirectory(prefix="mnnconv-") as scratch,
+    ):
+        outcome = _write_and_check(job, framework, draft, Path(scratch))
         if not outcome.passed:
             raise _Rejected
     return outcome
 
 
 @np.errstate(all="ignore")  # a model's NaNs and infinities pass through without warnings
-def _write_and_check(job: Job, framework: str, draft: Path) -> Outcome:
+def _write_and_check(job: Job, framework: str, draft: Path, scratch: Path) -> Outcome:
     start = time.perf_counter()
     settings, quantization, compression = job.conversion, None, None
     if framework in ("MNN", "JSON") and settings.keeps_ops and not job.quantization:
@@ -82,8 +90,8 @@ def _write_and_check(job: Job, framework: str, draft: Path) -> Outcome:
         model = stages.load(job.source, framework, settings)
         model = stages.optimize(model, settings, keep_float16=not job.shrinks)
         if job.quantization:
-            graph, quantization = quantize(model.graph, job.quantization)
-            model = replace(model, graph=graph)
+            quantized = quantize(model.graph, job.quantization, scratch)
+            model, quantization = replace(model, graph=quantized.graph), quantized.report
         signature = stages.write(model, draft, settings)
     if job.compression.wanted:
         compression = compress(draft, job.compression)
@@ -100,9 +108,3 @@ def _write_and_check(job: Job, framework: str, draft: Path) -> Outcome:
         quantization=quantization and replace(quantization, int8_bytes=size),
         compression=compression,
     )
-
-
-def _check_distinct(source: Path, target: Path, framework: str) -> None:
-    """Only an `.mnn` file may be converted onto itself."""
-    if source.is_file() and target.is_file() and source.samefile(target) and framework != "MNN":
-        raise UsageError(f"the output would replace the source, {source}; choose another name")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import re
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
@@ -37,6 +37,7 @@ REFERENCE = Kind("a saved reference", (".npz",))
 ARRAYS = Kind("a file of NumPy arrays", (".npy", ".npz"))
 PAGE = Kind("an HTML report", (".html", ".htm"))
 JUNIT = Kind("a JUnit report", (".xml",))
+REPRODUCER = Kind("a reproducer")
 
 _TEXT = Kind("text")
 _BINARY = Kind("binary data, perhaps weights")
@@ -58,33 +59,44 @@ class Output:
     replaces: Path | None = None
 
 
+@dataclass(frozen=True)
+class FileUse:
+    """What some work reads and writes. A folder among `reads` stands for the files in it."""
+
+    reads: tuple[Path, ...] = ()
+    writes: tuple[Output, ...] = ()
+
+    def __add__(self, other: FileUse) -> FileUse:
+        return FileUse(self.reads + other.reads, self.writes + other.writes)
+
+
+NO_FILES = FileUse()
+
+
 class ClobberError(UsageError):
     """Writing an output would lose a file."""
 
 
-def model_outputs(path: Path, role: str = "the output", *, replaces: Path | None = None) -> list[Output]:
+def model_outputs(path: Path, *, replaces: Path | None = None) -> list[Output]:
     """A model and its weights, which are replaced or removed with it. A linked model has them under two names."""
     weights = dict.fromkeys([weight_path(path), weight_path(os.path.realpath(path))])
     old_weights = replaces and weight_path(replaces)
-    companions = [Output(file, WEIGHTS, f"the weights of {role}", old_weights) for file in weights]
-    return [Output(path, MODEL, role, replaces), *companions]
+    companions = [Output(file, WEIGHTS, "the output's weights", old_weights) for file in weights]
+    return [Output(path, MODEL, "the output", replaces), *companions]
 
 
-def protect(outputs: Sequence[Output], inputs: Iterable[Path]) -> None:
-    """Raise `ClobberError` if one of `outputs` may not be written. A folder among `inputs` stands for its files."""
-    for first, second in combinations(outputs, 2):
+def protect(files: FileUse) -> None:
+    """Raise `ClobberError` if one of the outputs may not be written."""
+    for first, second in combinations(files.writes, 2):
         if first.role != second.role and _same(first.path, second.path):
-            raise ClobberError(f"{first.role} and {second.role} would both be written to {second.path}")
-    inputs = list(inputs)
-    for output in outputs:
-        _check_not_read(output, inputs)
+            raise ClobberError(f"{second.role} would replace {first.role}: both would be written to {second.path}")
+    for output in files.writes:
+        _check_not_read(output, files.reads)
         _check_kind(output)
 
 
 def is_earlier_output(path: Path, kind: Kind) -> bool:
     """Whether `path` can be written without knowing what the job reads: all that it may hold is an older `kind`."""
-    if not os.path.isfile(path):  # noqa: PTH113, as Path.is_file raises for a name that is too long
-        return True
     found = _kind_of(path)
     return found in (None, kind) or (found is _TEXT and path.suffix.lower() in kind.suffixes)
 
@@ -98,7 +110,7 @@ def _same(first: Path, second: Path) -> bool:
 
 
 def _check_not_read(output: Output, inputs: Sequence[Path]) -> None:
-    if not os.path.isfile(output.path) or (output.replaces and _same(output.path, output.replaces)):  # noqa: PTH113
+    if output.replaces and _same(output.path, output.replaces):
         return
     for path in inputs:
         if os.path.isdir(path):  # noqa: PTH112
@@ -112,7 +124,7 @@ def _check_not_read(output: Output, inputs: Sequence[Path]) -> None:
 
 
 def _check_kind(output: Output) -> None:
-    if output.kind is WEIGHTS or not os.path.isfile(output.path):  # noqa: PTH113
+    if output.kind in (WEIGHTS, REPRODUCER):  # their names are ours, and their content may be anything
         return
     found = _kind_of(output.path)
     damaged = found is _BINARY and output.path.suffix.lower() in output.kind.suffixes
@@ -123,7 +135,9 @@ def _check_kind(output: Output) -> None:
 
 
 def _kind_of(path: Path) -> Kind | None:
-    """What a file holds, by its content and then by its name. None if it is empty."""
+    """What a file holds, by its content and then by its name. None if it is empty, or there is no such file."""
+    if not os.path.isfile(path):  # noqa: PTH113, as Path.is_file raises for a name that is too long
+        return None
     with reading(path) as file:
         head = file.read(_HEAD)
     if not head:

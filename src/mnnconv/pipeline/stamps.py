@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -16,8 +16,7 @@ from pathlib import Path
 from mnnconv import __version__
 from mnnconv.errors import MnnconvError
 from mnnconv.files import files_under, read_text, weight_path, writing
-from mnnconv.frontends.detect import detect
-from mnnconv.frontends.formats import FORMATS
+from mnnconv.pipeline import job_files
 from mnnconv.pipeline.job import Job
 
 
@@ -31,7 +30,7 @@ def fingerprint(job: Job) -> str:
     def relative(path: Path) -> str:
         return os.path.relpath(path, job.target.parent)
 
-    described = [__version__, asdict(job), _digests(_read_by(job))]
+    described = [__version__, asdict(job), _digests(job_files.of_job(job).reads)]
     return hashlib.sha256(json.dumps(described, default=relative).encode()).hexdigest()
 
 
@@ -49,18 +48,6 @@ def record(job: Job, inputs: str) -> None:
 
 def _stamp(job: Job, inputs: str) -> dict[str, object]:
     return {"inputs": inputs, "outputs": _digests([job.target, weight_path(job.target)])}
-
-
-def _read_by(job: Job) -> Iterator[Path]:
-    source, selection = job.source, job.conversion.selection
-    framework = detect(source, job.conversion.framework)
-    yield from FORMATS[framework].files_read(source, selection)
-    yield from filter(None, [job.compression.params_file])
-    if job.quantization:
-        yield from filter(None, (job.quantization.data, job.quantization.validation))
-    for check in job.checks:
-        yield from filter(None, (check.reference, check.testdir))
-        yield from (path for _, path in check.inputs.files)
 
 
 def _digests(paths: Iterable[Path]) -> list[str]:

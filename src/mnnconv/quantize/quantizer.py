@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import logging
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from mnnconv.data.samples import Sample, find_samples, spread
+from mnnconv.data.samples import Sample
 from mnnconv.errors import UnsupportedError, UsageError, suggestion
 from mnnconv.inspection import op_name, stored_size
 from mnnconv.ir import Graph, Node, Value, ops
 from mnnconv.ir.packed import unpack_weights
 from mnnconv.quantize import ranges, reconstruction
 from mnnconv.quantize.accuracy import Judge, Verdict
+from mnnconv.quantize.calibration_data import calibration_data
 from mnnconv.quantize.equalization import equalize
 from mnnconv.quantize.inference import Runner, specialized
 from mnnconv.quantize.placement import Placement, is_layer, place
@@ -28,43 +28,46 @@ from mnnconv.schema.int8.grid import Grid
 
 log = logging.getLogger(__name__)
 
-# The share of the samples that is held back to judge on: for the report alone, and for a target.
-_HELD_BACK, _HELD_BACK_FOR_TARGET, _MOST_HELD_BACK = 0.2, 0.3, 500
-_FEWEST_TO_SPLIT = 10
 # What leaving dominant layers in float may cost unasked, as shares of the layers' arithmetic and of their weights.
 _SPARED_WORK, _SPARED_WEIGHTS = 0.15, 0.01
 _POOR_DECIBELS = 10.0
 
 
-def quantize(graph: Graph, settings: Quantization) -> tuple[Graph, Report]:
-    """`graph` is an optimised float graph."""
+@dataclass(frozen=True)
+class Quantized:
+    graph: Graph
+    report: Report
+    #: The samples that the report was measured on.
+    held_back: list[Sample]
+
+
+def quantize(graph: Graph, settings: Quantization, scratch: Path) -> Quantized:
+    """`graph` is an optimised float graph. The folder `scratch` must outlive the samples of the result."""
     graph = unpack_weights(graph)
     _check(graph, settings)
-    with tempfile.TemporaryDirectory(prefix="mnnconv-") as folder:
-        found = find_samples(settings.data, graph, settings.images, settings.samples, Path(folder))
-        calibration, judged = _split(found.samples, graph, settings, Path(folder))
-        runner = Runner(calibration, settings.threads)
-        judge = Judge(graph, replace(runner, samples=judged), runner, settings, Path(folder))
-        search = _Search(graph, runner, judge, settings)
-        best = search.run()
-        report = Report(
-            passed=not best.verdict.failure,
-            failure=best.verdict.failure,
-            method=settings.method,
-            calibration_samples=len(calibration),
-            judged_samples=len(judged),
-            held_out=judged is not calibration,
-            skipped_files=found.skipped,
-            float_bytes=judge.float_bytes,
-            int8_bytes=best.size,
-            float_seconds=judge.seconds(judge.exact),
-            int8_seconds=best.verdict.seconds,
-            outputs=best.verdict.outputs,
-            layers=search.layers(best),
-        )
+    data = calibration_data(graph, settings, scratch)
+    runner = Runner(data.calibration, settings.threads)
+    judge = Judge(graph, replace(runner, samples=data.held_back), runner, settings, scratch)
+    search = _Search(graph, runner, judge, settings)
+    best = search.run()
+    report = Report(
+        passed=not best.verdict.failure,
+        failure=best.verdict.failure,
+        method=settings.method,
+        calibration_samples=len(data.calibration),
+        judged_samples=len(data.held_back),
+        held_out=data.held_back is not data.calibration,
+        skipped_files=data.skipped,
+        float_bytes=judge.float_bytes,
+        int8_bytes=best.size,
+        float_seconds=judge.seconds(judge.exact),
+        int8_seconds=best.verdict.seconds,
+        outputs=best.verdict.outputs,
+        layers=search.layers(best),
+    )
     if not settings.has_target and (worst := min(output.sqnr_db for output in report.outputs)) < _POOR_DECIBELS:
         log.warning("the outputs are noisy (%.1f dB); check the preprocessing, or set a target with --min-sqnr", worst)
-    return best.graph, report
+    return Quantized(best.graph, report, data.held_back)
 
 
 def _check(graph: Graph, settings: Quantization) -> None:
@@ -90,25 +93,6 @@ def _skipped(graph: Graph, patterns: Sequence[str]) -> set[Node]:
             raise UsageError(f"there is no layer {pattern!r} to skip{hint}")
         skipped |= found
     return skipped
-
-
-def _split(
-    samples: list[Sample], graph: Graph, settings: Quantization, scratch: Path
-) -> tuple[list[Sample], list[Sample]]:
-    """The samples to calibrate on, and those to judge on."""
-    if settings.validation:
-        return samples, find_samples(settings.validation, graph, settings.images, None, scratch).samples
-    if len(samples) < _FEWEST_TO_SPLIT:
-        if settings.has_target:
-            raise UsageError(
-                f"a target is judged on samples held back from calibration, which takes {_FEWEST_TO_SPLIT} or more; "
-                f"there are {len(samples)}"
-            )
-        log.warning("with fewer than %d samples, ranges are rough and the report is optimistic", _FEWEST_TO_SPLIT)
-        return samples, samples
-    share = _HELD_BACK_FOR_TARGET if settings.has_target else _HELD_BACK
-    held = dict.fromkeys(spread(samples, min(round(share * len(samples)), _MOST_HELD_BACK)))
-    return [sample for sample in samples if sample not in held], list(held)
 
 
 @dataclass(frozen=True)

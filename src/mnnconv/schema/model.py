@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from mnnconv.errors import InvalidModelError
-from mnnconv.files import PathLike, weight_path, writing
+from mnnconv.files import PathLike, native_path, weight_path, writing
 from mnnconv.ir import Graph
 from mnnconv.memory import collector_paused
 from mnnconv.schema import codec, external
@@ -110,7 +110,7 @@ def save(net: t.Net, path: PathLike, *, external_weights: bool | None = None) ->
 
 def load(path: PathLike, *, weights: bool = True) -> t.Net:
     """The tables of a file. With `weights`, the external ones are put back in them."""
-    path = last_whole(path)
+    path = last_whole(native_path(path))
     data = external.read_whole(path)
     with _about(path):
         net = codec.decode(data)

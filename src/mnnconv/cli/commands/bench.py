@@ -1,15 +1,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mnnconv.cli import reports, units
-from mnnconv.cli.command import JunitOptions, ModelArgument, html_option, takes
+from mnnconv.cli.command import JunitOptions, ModelArgument, ResultFile, html_option, takes
 from mnnconv.cli.junit import Case
 from mnnconv.cli.terminal import Terminal
 from mnnconv.errors import CheckError
-from mnnconv.pipeline.options.kinds import NewFile
 from mnnconv.pipeline.options.tasks import BenchOptions
 
 if TYPE_CHECKING:
@@ -18,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Arguments(ModelArgument, BenchOptions, JunitOptions):
-    html: NewFile[Path | None] = html_option("with the graph coloured by time")
+    html: ResultFile = html_option("with the graph coloured by time")
 
 
 @takes(Arguments)

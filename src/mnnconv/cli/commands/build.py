@@ -43,10 +43,11 @@ def command(options: Arguments, terminal: Terminal) -> int:
     """
     from mnnconv.errors import suggestion
     from mnnconv.pipeline import manifest
-    from mnnconv.pipeline.build import build
+    from mnnconv.pipeline.build import build, protect_files
     from mnnconv.runtime.cpu import usable_cores
 
     jobs = manifest.load(options.manifest)
+    protect_files(jobs, options.files())
     for name in options.names:
         if name not in jobs:
             raise UsageError(f"{options.manifest} has no model {name!r}{suggestion(name, jobs)}")

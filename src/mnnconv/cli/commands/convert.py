@@ -9,13 +9,14 @@ import click
 
 from mnnconv import __version__
 from mnnconv.cli import reports, stock_output, units
-from mnnconv.cli.command import JunitOptions, takes
+from mnnconv.cli.command import JunitOptions, ResultFile, takes
 from mnnconv.cli.junit import Case
 from mnnconv.cli.stock_flags import FORMAT_VERSION, StockFlags
 from mnnconv.cli.terminal import Terminal
 from mnnconv.errors import CheckError, UsageError
 from mnnconv.pipeline.options.kinds import File, NewFile, Switch
 from mnnconv.pipeline.options.tasks import ConvertOptions
+from mnnconv.pipeline.outputs import MODEL_JSON, FileUse, protect
 
 if TYPE_CHECKING:
     from mnnconv.pipeline.job import Job, Outcome
@@ -28,7 +29,9 @@ class Arguments(ConvertOptions, StockFlags, JunitOptions, section="Files"):
     output: NewFile[Path | None] = NewFile(
         "-o --MNNModel", "The file to write; by default, the source's name with .mnn.", aliases="--output --MNNFile"
     )
-    json_file: NewFile[Path | None] = NewFile("--JsonFile", "Write the .mnn file as JSON, which -f JSON reads back.")
+    json_file: ResultFile = ResultFile(
+        "--JsonFile", "Write the .mnn file as JSON, which -f JSON reads back.", MODEL_JSON
+    )
     info: Switch = Switch("--info", "Show the inputs and outputs of the .mnn file.", section="Output")
     list_ops: Switch = Switch(
         "--OP", "List the supported ops of the framework that -f names, or of all.", section="Output"
@@ -81,7 +84,7 @@ def _convert(options: Arguments, terminal: Terminal, *, like_stock: bool) -> int
         raise UsageError("name the output with --MNNModel")
     target = source if only_reads else options.output or _default_target(source, framework)
     job = options.job(source, target)
-    document, found = _examine(job, terminal) if only_reads else _write(job, terminal)
+    document, found = (_examine if only_reads else _write)(job, options.files(), terminal)
     passed = all(report.passed for report in found)
     if passed:
         document |= _describe(options, terminal, target)
@@ -111,22 +114,24 @@ def _default_target(source: Path, framework: str) -> Path:
     return folder.with_name(f"{folder.name}.mnn")
 
 
-def _examine(job: Job, terminal: Terminal) -> tuple[dict[str, Any], list[Report]]:
+def _examine(job: Job, files: FileUse, terminal: Terminal) -> tuple[dict[str, Any], list[Report]]:
     """Check an `.mnn` file as it stands."""
+    from mnnconv.pipeline import job_files
     from mnnconv.verification.check import verify
 
     if job.shrinks or not job.conversion.changes_nothing:
         raise UsageError("these flags change the model, so name the output with -o")
+    protect(job_files.of_job(job) + files)
     found = [verify(job.source, check) for check in job.checks]
     for report in found:
         reports.show(terminal, report)
     return {"source": job.source, "framework": "MNN"}, found
 
 
-def _write(job: Job, terminal: Terminal) -> tuple[dict[str, Any], list[Report]]:
+def _write(job: Job, files: FileUse, terminal: Terminal) -> tuple[dict[str, Any], list[Report]]:
     from mnnconv.pipeline.job import run
 
-    outcome = run(job)
+    outcome = run(job, files)
     for report in outcome.reports:
         reports.show(terminal, report)
     if outcome.passed:

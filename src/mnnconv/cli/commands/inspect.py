@@ -3,15 +3,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mnnconv.cli import reports, units
-from mnnconv.cli.command import CommandOptions, ModelArgument, html_option, takes
+from mnnconv.cli.command import CommandOptions, ModelArgument, ResultFile, html_option, takes
 from mnnconv.cli.terminal import Styled, Terminal
 from mnnconv.errors import UsageError
 from mnnconv.pipeline.options.inputs import ShapedInputOptions
-from mnnconv.pipeline.options.kinds import Flag, NewFile, Text
+from mnnconv.pipeline.options.kinds import Flag, Text
 
 if TYPE_CHECKING:
     from mnnconv.inspection.placement import Fallback, Placement
@@ -29,7 +28,7 @@ class Arguments(ModelArgument, ShapedInputOptions, CommandOptions, section="What
         "Say which ops stock MNN would send back to the CPU there, and what suits a GPU badly.",
         choices=_TARGETS,
     )
-    html: NewFile[Path | None] = html_option("with the graph and a table of its layers")
+    html: ResultFile = html_option("with the graph and a table of its layers")
 
 
 @takes(Arguments)

@@ -30,5 +30,5 @@ def command(options: Arguments, terminal: Terminal) -> None:
     from mnnconv.quantize import stock_config
 
     settings = stock_config.read(options.config)
-    quantize(Job(options.model, options.output, quantization=settings), terminal)
+    quantize(Job(options.model, options.output, quantization=settings), options.files(), terminal)
     terminal.line("Quantize model done!")  # stock's last line, which scripts look for

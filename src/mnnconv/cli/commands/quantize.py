@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mnnconv.cli import units
-from mnnconv.cli.command import JunitOptions, html_option, takes
+from mnnconv.cli.command import JunitOptions, ResultFile, html_option, takes
 from mnnconv.cli.junit import Case
 from mnnconv.cli.terminal import Terminal
-from mnnconv.errors import CheckError, UsageError
+from mnnconv.errors import CheckError
 from mnnconv.pipeline.options.kinds import File, NewFile
 from mnnconv.pipeline.options.tasks import QuantizeOptions
+from mnnconv.pipeline.outputs import FileUse
 
 if TYPE_CHECKING:
     from mnnconv.pipeline.job import Job
@@ -22,7 +23,7 @@ _REASONS = {"skipped": "skipped", "sensitive": "very sensitive", "target": "for 
 class Arguments(QuantizeOptions, JunitOptions, section="Files"):
     model: File[Path] = File("MODEL", required=True)
     output: NewFile[Path | None] = NewFile("-o --output", "The file to write; by default <model>_int8.mnn.")
-    html: NewFile[Path | None] = html_option("with the graph coloured by each layer's noise")
+    html: ResultFile = html_option("with the graph coloured by each layer's noise")
 
 
 @takes(Arguments, stray="name the output with -o and the samples with --data")
@@ -35,15 +36,13 @@ def command(options: Arguments, terminal: Terminal) -> int:
     """
     source = options.model.absolute()
     target = options.output or source.parent / f"{source.stem}_int8.mnn"
-    return quantize(options.job(options.model, target), terminal, options.html)
+    return quantize(options.job(options.model, target), options.files(), terminal, options.html)
 
 
-def quantize(job: Job, terminal: Terminal, html: Path | None = None) -> int:
+def quantize(job: Job, files: FileUse, terminal: Terminal, html: Path | None = None) -> int:
     from mnnconv.pipeline.job import run
 
-    if job.target.is_file() and job.source.is_file() and job.target.samefile(job.source):
-        raise UsageError(f"the output would replace the float model, {job.target}; choose another name")
-    outcome = run(job)
+    outcome = run(job, files)
     report = outcome.quantization
     assert report
     _show(terminal, report)

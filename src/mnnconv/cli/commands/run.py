@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mnnconv.cli import reports, units
-from mnnconv.cli.command import CommandOptions, ModelArgument, takes
+from mnnconv.cli.command import CommandOptions, ModelArgument, ResultFile, takes
 from mnnconv.cli.terminal import Terminal
 from mnnconv.errors import UsageError
 from mnnconv.files import read_text
 from mnnconv.pipeline.options.engine import EngineOptions
 from mnnconv.pipeline.options.inputs import ShapedInputOptions
-from mnnconv.pipeline.options.kinds import File, Integer, NewFile
+from mnnconv.pipeline.options.kinds import File, Integer
+from mnnconv.pipeline.outputs import ARRAYS
 
 if TYPE_CHECKING:
     import numpy as np
@@ -23,8 +24,8 @@ _JSON_VALUES = 4096
 
 
 class Arguments(ModelArgument, ShapedInputOptions, EngineOptions, CommandOptions, section="Output"):
-    output: NewFile[Path | None] = NewFile(
-        "-o --output", "Save the outputs as an .npz file, or the only one as an .npy file."
+    output: ResultFile = ResultFile(
+        "-o --output", "Save the outputs as an .npz file, or the only one as an .npy file.", ARRAYS
     )
     top: Integer[int | None] = Integer("--top", "List the N largest values of each output, with their positions.")
     labels: File[Path | None] = File("--labels", "A text file that names the classes, one on each line, for --top.")

@@ -1,18 +1,17 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from pathlib import Path
 
 from mnnconv.cli import reports
-from mnnconv.cli.command import JunitOptions, ModelArgument, html_option, takes
+from mnnconv.cli.command import JunitOptions, ModelArgument, ResultFile, html_option, takes
 from mnnconv.cli.terminal import Terminal
 from mnnconv.errors import CheckError
-from mnnconv.pipeline.options.kinds import NewFile
 from mnnconv.pipeline.options.tasks import VerifyOptions
+from mnnconv.pipeline.outputs import protect
 
 
 class Arguments(ModelArgument, VerifyOptions, JunitOptions):
-    html: NewFile[Path | None] = html_option("with the graph coloured by error; with --against it implies --layers")
+    html: ResultFile = html_option("with the graph coloured by error; with --against it implies --layers")
 
 
 @takes(Arguments, stray="name the source with --against")
@@ -26,11 +25,13 @@ def command(options: Arguments, terminal: Terminal) -> int:
       mnnconv verify model.mnn --reference model.npz --max-size 5MB --max-latency 20ms
     """
     from mnnconv.inspection import require_mnn
+    from mnnconv.pipeline import job_files
     from mnnconv.verification.check import verify
 
-    check = options.check(options.model)
+    check = options.check()
     if options.html and check.source:
         check = replace(check, layers=True)
+    protect(job_files.of_check(options.model, check) + options.files())
     report = verify(require_mnn(options.model), check)
     reports.show(terminal, report)
     if options.save_reference:

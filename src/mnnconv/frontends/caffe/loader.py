@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable
+from pathlib import Path
 
 from mnnconv import files
 from mnnconv.errors import InvalidModelError, UsageError
@@ -23,6 +24,10 @@ log = logging.getLogger(__name__)
 def load(path: files.PathLike, selection: Selection) -> Graph:
     """`path` is the .caffemodel or the .prototxt."""
     prototxt, model = locate(path, selection.prototxt)
+    if selection.prototxt is None and model == Path(path):
+        log.log(
+            logging.INFO if prototxt.stem == Path(path).stem else logging.WARNING, "using the prototxt %s", prototxt
+        )
     net = Net(prototxt)
     states = [name for layer in net.layers for name in state_names(layer)]
     selection.check_names([*net.names, *states, *map(state.next_name, states)])

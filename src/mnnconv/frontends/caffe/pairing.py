@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,8 +10,6 @@ from mnnconv import files
 from mnnconv.errors import MnnconvError, UsageError
 from mnnconv.frontends.caffe import weights
 from mnnconv.frontends.caffe.net import Net
-
-log = logging.getLogger(__name__)
 
 
 def locate(path: files.PathLike, prototxt: Path | None) -> tuple[Path, Path | None]:
@@ -39,7 +36,6 @@ def _prototxt_of(model: Path) -> Path:
     if len(found) != 1:
         problem = f"could go with {_listed(found)}" if found else "has no prototxt beside it that fits"
         raise UsageError(f"{model} {problem}: name one with --prototxt")
-    log.log(logging.INFO if found[0].stem == model.stem else logging.WARNING, "using the prototxt %s", found[0])
     return found[0]
 
 

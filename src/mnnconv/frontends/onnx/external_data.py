@@ -17,10 +17,14 @@ from mnnconv.frontends.selection import Selection
 
 
 def files_read(path: Path, selection: Selection) -> list[Path]:
-    """The model and its external data. Damage and missing files are left for the loader to report."""
+    """The model and its external data. Damage and missing files are left for the loader to report.
+
+    A tensor names its file under the key "location", so a model without that word need not be parsed.
+    """
     model = MESSAGES["Model"]()
     with suppress(DecodeError), contents(path) as data:
-        model.ParseFromString(data)
+        if memoryview(data).obj.find(b"location") >= 0:  # type: ignore[attr-defined]
+            model.ParseFromString(data)
     files = [path]
     for location in sorted(set(_locations(model))):
         with suppress(InvalidModelError):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar, dataclass_transform, overload
 
@@ -60,9 +60,6 @@ class Option(Generic[Given, Parsed]):
         return value
 
     def files_read(self, value: Any) -> Sequence[Path]:
-        return ()
-
-    def files_written(self, value: Any) -> Sequence[Path]:
         return ()
 
     def synonym(self) -> Self:
@@ -148,15 +145,9 @@ class Options:
         """The spellings of those among `keys` that were given another value than their default."""
         return [self.spelling(key) for key in keys if getattr(self, key) != self.declared[key].default]
 
-    def files_read(self) -> Iterator[tuple[str, Path]]:
-        """Each file or folder that an option names to be read, with the option's spelling."""
-        for key, value in self.stated.items():
-            yield from ((self.spelling(key), path) for path in self.declared[key].files_read(value))
-
-    def files_written(self) -> Iterator[tuple[str, Path]]:
-        """Each file or folder that an option names to be written, with the option's spelling."""
-        for key, value in self.stated.items():
-            yield from ((self.spelling(key), path) for path in self.declared[key].files_written(value))
+    def files_read(self) -> list[Path]:
+        """Each file or folder that an option names to be read."""
+        return [path for key, value in self.stated.items() for path in self.declared[key].files_read(value)]
 
 
 def _read(option: Option, name: str, value: Any) -> Any:

@@ -12,7 +12,7 @@ from types import MappingProxyType
 from typing import Any, TypeVar
 
 from mnnconv.errors import UsageError
-from mnnconv.files import PathLike
+from mnnconv.files import PathLike, native_path
 from mnnconv.pipeline.options import parsers
 from mnnconv.pipeline.options.base import Option, Options
 from mnnconv.pipeline.options.parsers import Dims
@@ -38,7 +38,7 @@ def _of_type(value: Any, kind: type, what: str) -> Any:
 def _path(value: Any) -> Path:
     if not isinstance(value, str | os.PathLike) or "\0" in os.fspath(value):
         raise UsageError(f"it must be a path, not {value!r}")
-    return Path(os.path.expanduser(value))  # noqa: PTH111, as Path.expanduser raises for an unknown user
+    return native_path(os.path.expanduser(value))  # noqa: PTH111, as Path.expanduser raises for an unknown user
 
 
 def _text(value: Any) -> str:
@@ -161,9 +161,6 @@ class NewFile(File[T]):
     def files_read(self, value: Path) -> Sequence[Path]:
         return ()
 
-    def files_written(self, value: Path) -> Sequence[Path]:
-        return [value]
-
 
 class Names(Option[str | Sequence[str] | None, tuple[str, ...]]):
     """A list of names, or one text with commas between them."""
@@ -264,4 +261,4 @@ class Table(Option[Mapping[str, Any] | bool | None, Group | None]):
         return value and value.relative_to(folder)
 
     def files_read(self, value: Group | None) -> Sequence[Path]:
-        return [path for _, path in value.files_read()] if value else ()
+        return value.files_read() if value else ()

@@ -84,7 +84,7 @@ class VerifyOptions(SourceOptions, CheckOptions, ShapedInputOptions, section="Fi
 
     outputs: Names = output_name.synonym()
 
-    def check(self, model: Path) -> Check:
+    def check(self) -> Check:
         from mnnconv.data.reference import is_reference
         from mnnconv.verification.layers.reproducer import Request
         from mnnconv.verification.oracle import Source
@@ -92,7 +92,7 @@ class VerifyOptions(SourceOptions, CheckOptions, ShapedInputOptions, section="Fi
         against, reference = self.against, self.reference
         if against and not reference and is_reference(against):
             against, reference = None, against
-        self._check_usage(model, against)
+        self._check_usage(against)
         return replace(
             self.limits(self.shaped_inputs()),
             source=Source(against, self.framework, self.prototxt, self.output_name) if against else None,
@@ -102,7 +102,7 @@ class VerifyOptions(SourceOptions, CheckOptions, ShapedInputOptions, section="Fi
             reproducer=Request(self.reproducer, self.random_weights) if self.reproducer else None,
         )
 
-    def _check_usage(self, model: Path, source: Path | None) -> None:
+    def _check_usage(self, source: Path | None) -> None:
         against, reference, testdir = map(self.spelling, ("against", "reference", "testdir"))
         chosen = self.changed("against", "reference", "testdir")
         if len(chosen) > 1:
@@ -118,9 +118,6 @@ class VerifyOptions(SourceOptions, CheckOptions, ShapedInputOptions, section="Fi
         reproducer = self.spelling("reproducer")
         if self.random_weights and not self.reproducer:
             raise UsageError(f"{self.spelling('random_weights')} applies only with {reproducer} FOLDER")
-        for path in filter(None, (model, source)):
-            if self.reproducer and path.stem == "reproducer" and path.resolve().parent == self.reproducer.resolve():
-                raise UsageError(f"{reproducer} would replace {path}, which is also read; choose another folder")
 
 
 class BenchOptions(EngineOptions, ShapedInputOptions, GateOptions, section="Measuring"):

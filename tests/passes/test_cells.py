@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
-from mnnconv.ir import F32, Const, build, loop, ops
+from mnnconv import schema
+from mnnconv.ir import F32, Const, Graph, build, loop, ops
 from tests.passes.helpers import kinds, optimized, tensor, weights
+from tests.support import check_file
 
 sigmoid, tanh, matmul = ops.Unary("sigmoid"), ops.Unary("tanh"), ops.MatMul()
 H = 4
@@ -134,6 +136,18 @@ def test_a_streaming_cell_keeps_its_states_as_inputs():
 def test_a_learnt_initial_state_is_expanded_to_the_batch():
     x, (cell, _) = tensor(None, 3), keras_lstm(3)
     assert_merged(optimized(x, *cell(x, Const(weights(1, H)), Const(weights(1, H)))), 1)
+
+
+@pytest.mark.parametrize("batches", [(1, 3, 3), (3, 1, 1), (3, 3, 1), (2, 2, 2)])
+def test_a_batch_of_one_at_run_time_is_broadcast(batches, tmp_path):
+    inputs = [tensor(None, n, name=name) for name, n in zip("xhc", (3, H, H), strict=True)]
+    h, c = keras_lstm(3)[0](*inputs)
+    merged = optimized(inputs, h, c)
+    assert recurrent(merged) == [1]
+    feeds = {x.name: weights(batch, x.shape[1]) for x, batch in zip(inputs, batches, strict=True)}
+    wanted = Graph(inputs, {"y0": h, "y1": c}).eval(list(feeds.values()))
+    schema.write(merged, tmp_path / "m.mnn", source="ONNX")
+    check_file(tmp_path / "m.mnn", feeds, dict(zip(merged.outputs, wanted, strict=True)))
 
 
 def test_inputs_projected_ahead_of_the_steps():

@@ -176,10 +176,12 @@ def _interface(path: Path, framework: str, selection: Selection, feeds: Arrays) 
 
 def _load(path: Path, framework: str, selection: Selection) -> Graph:
     """At the model's input shapes, which the source may need; failing that, at its own."""
-    try:
-        return loader.load_graph(path, framework, selection)
-    except (UsageError, InvalidModelError):
-        return loader.load_graph(path, framework, replace(selection, shapes={}))
+    with suppress(UsageError, InvalidModelError):
+        graph = loader.load_graph(path, framework, selection)
+        # A sequence of any length, if read at one step, has its recurrent state as further inputs.
+        if all(x.name in selection.shapes for x in graph.inputs):
+            return graph
+    return loader.load_graph(path, framework, replace(selection, shapes={}))
 
 
 def is_quantized(graph: Graph) -> bool:

@@ -204,6 +204,13 @@ def test_a_sequence_of_one_step_carries_its_state(tmp_path):
     check_stream(sequence_lstm(sequence(steps=1), cell={"projection": 2}, cellClip=1.0), tmp_path)
 
 
+def test_a_sequence_of_any_length_is_verified_at_one_step(tmp_path):
+    source = sequence_lstm(sequence(signature=(BATCH, -1, FEATURES))).save(tmp_path)
+    path = mnnconv.convert(source, tmp_path / "m.mnn").path
+    ran = commands.mnnconv("verify", path, "--against", source, "--inputShape", f"t0:{BATCH},1,{FEATURES}")
+    assert ran.code == 0, ran
+
+
 def test_two_ops_may_share_a_state(tmp_path):
     net, opts = Net(), options("RNN", fusedActivationFunction=TANH)
     *weights, h = map(net.add, rnn_tensors())

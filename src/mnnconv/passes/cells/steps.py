@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from mnnconv.ir import F32, Const, Graph, Value, build, named, ops, replay
+from mnnconv.ir import F32, Const, Graph, Node, Value, build, named, ops, replay, sizes
 from mnnconv.passes.cells.matching import TANH, Cell, match_cell
 
 _ZERO = np.zeros((), F32)
@@ -41,6 +41,24 @@ def initial_state(state: Value, x: Value, width: int) -> Value:
     if state.rank != 2 or state.shape[1] != width or (state.shape[0] == 1 and x.shape[1] != 1):
         state = ops.Broadcast()(state, build.vector(x.dim(1), width))
     return state.unsqueeze(0)
+
+
+def broadcast_batches(node: Node) -> Sequence[Value] | None:
+    """A spelled-out cell broadcasts a batch of one, and the native op does not: expand batches that may differ."""
+    op = node.op
+    if not isinstance(op, ops.Recurrent):
+        return None
+    x, parameters, states = node.inputs[0], node.inputs[1 : -op.states], node.inputs[-op.states :]
+    others = [state for state in states if sizes.dims(state)[1] != sizes.dims(x)[1]]
+    if not others:
+        return None
+    for state in others:
+        x = _with_batch_of(state, x)
+    return op.apply(x, *parameters, *(_with_batch_of(x, state) for state in states))
+
+
+def _with_batch_of(other: Value, x: Value) -> Value:
+    return ops.Broadcast()(x, build.vector(1, other.dim(1), 1))
 
 
 def _step(cell: Cell, mapping: dict[Value, Value], matrices: _Matrices) -> list[Value]:

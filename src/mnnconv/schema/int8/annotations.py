@@ -69,11 +69,19 @@ class _Annotator:
                 assert before
                 assert after
                 describe(op.main, before, after)
-        elif op.type not in (LEAVE, "Shape", *_COMPUTING) and op.inputIndexes and op.inputIndexes[0] in self.infos:
+        elif self._moves_within_island(op):
             infos = [self.infos[index] for index in op.inputIndexes if index in self.infos]
             widest = t.TensorQuantInfo(**vars(infos[0]))
-            widest.min, widest.max = (-128, 127) if op.type == "Padding" else _range(infos)
+            adds_zeros = op.type == "Padding" or (op.type == "Concat" and len(infos) < len(op.inputIndexes))
+            widest.min, widest.max = (-128, 127) if adds_zeros else _range(infos)
             self.infos.update(dict.fromkeys(op.outputIndexes, widest))
+
+    def _moves_within_island(self, op: t.Op) -> bool:
+        """That includes the product with 1 by which the emitter keeps stock from merging two moves."""
+        inside = [index in self.infos for index in op.inputIndexes]
+        if op.type == "BinaryOp":
+            return inside == [True, False]
+        return op.type not in (LEAVE, "Shape", *_COMPUTING) and inside[:1] == [True]
 
     def _leaves_freely(self, op: t.Op) -> bool:
         index = op.outputIndexes[0]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mnnconv.ir import F32, Const, Value, build, constant, named, ops
+from mnnconv.ir import Const, Value, build, constant, named, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.int8 import accumulator
 from mnnconv.schema.int8.grid import Grid
@@ -115,15 +115,10 @@ def describe(table: t.Convolution2D, before: Grid, after: Grid) -> None:
     """Repeat the annotations in a layer's own table, where older releases need them.
 
     Up to 3.2.3 a layer without `symmetricQuan` crashes, and up to 3.2.2 so does one with external weights and no
-    `scaleIn`. From 3.1.4 to 3.2.3 the kernel takes a channel's lowest weight for its offset, so it is stored as that.
+    `scaleIn`.
     """
     table.symmetricQuan = t.QuantizedFloatParam(
         zeroPoint=before.zero, outputZeroPoint=after.zero, clampMin=after.low, clampMax=after.high
     )
-    packed = table.quanParameter
-    assert packed
-    packed.scaleIn, packed.scaleOut = before.scale, after.scale
-    if packed.readType and packed.aMin < 0:
-        lowest, scale = np.asarray(packed.alpha, float).reshape(-1, 2).T
-        packed.alpha = np.stack([lowest - packed.aMin * scale, scale], 1).astype(F32).reshape(-1)
-        packed.aMin = 1  # a positive one is not subtracted
+    assert table.quanParameter
+    table.quanParameter.scaleIn, table.quanParameter.scaleOut = before.scale, after.scale

@@ -10,6 +10,7 @@ from mnnconv.passes import (
     cells,
     dense,
     fusion,
+    integer_products,
     layout,
     norms,
     quantized,
@@ -17,13 +18,27 @@ from mnnconv.passes import (
     windows,
 )
 from mnnconv.passes.driver import report, run
-from mnnconv.passes.names import source_of
+from mnnconv.passes.names import scale_of, source_of
+from mnnconv.passes.rescaling import fit_float16
 from mnnconv.passes.suppression import fuse_fixed_size_nms
 
-__all__ = ["optimize", "source_of", "tidy"]
+__all__ = ["optimize", "scale_of", "source_of", "tidy"]
 
-_SIMPLIFY = (*shapes.RULES, *algebra.RULES, *quantized.RULES, dense.matmul_to_dense, dense.unflatten_dense)
-_FINISH = (*_SIMPLIFY, *shapes.AFTER_LAYOUT, dense.permute_dense_weights, windows.fold_space_to_batch)
+_SIMPLIFY = (
+    *shapes.RULES,
+    *algebra.RULES,
+    *quantized.RULES,
+    *integer_products.RULES,
+    dense.matmul_to_dense,
+    dense.unflatten_dense,
+)
+_FINISH = (
+    *_SIMPLIFY,
+    *shapes.AFTER_LAYOUT,
+    dense.permute_dense_weights,
+    windows.fold_space_to_batch,
+    integer_products.split_integer_sums,
+)
 _RECOGNISE = (*_SIMPLIFY, *activations.RULES, norms.find_normalisation)
 _FUSE = (windows.fold_pad, norms.ungroup_channels)
 _TIDY = (
@@ -36,7 +51,8 @@ _TIDY = (
 
 
 def optimize(graph: Graph, *, level: int = 1, keep_float16: bool = True) -> Graph:
-    """The graph to write to a file. Level 0 folds, removes duplicates and settles the layout, but fuses nothing.
+    """The graph to write to a file. Level 0 folds, removes duplicates and settles the layout, but fuses nothing
+    and keeps every tensor at its own scale.
 
     Without `keep_float16`, scales fold into float16 weights too, which suits weights that are to be rounded anew.
     """
@@ -46,7 +62,7 @@ def optimize(graph: Graph, *, level: int = 1, keep_float16: bool = True) -> Grap
     settled = layout.settle(graph)
     report("layout", graph, settled)
     folds = fusion.RULES_KEEPING_FLOAT16 if keep_float16 else fusion.RULES
-    return run(settled, (*_FINISH, *folds, *_FUSE) if level else _FINISH)
+    return fit_float16(run(settled, (*_FINISH, *folds, *_FUSE))) if level else run(settled, _FINISH)
 
 
 def tidy(graph: Graph, *, recognise: bool = False) -> Graph:

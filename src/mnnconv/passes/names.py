@@ -1,4 +1,4 @@
-"""How a value is named when it holds a source tensor in another layout."""
+"""How a value is named when it holds a source tensor in another layout, or times a power of two."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import re
 from mnnconv.ir import Perm
 
 _TRANSPOSED = re.compile(r"(.+)@(\d{1,2}(?:,\d{1,2})+)", re.DOTALL)
+_SCALED = re.compile(r"(.+)\*2\^(-?\d{1,3})", re.DOTALL)
 
 
 def source_of(name: str) -> tuple[str, Perm | None]:
@@ -25,3 +26,14 @@ def transposed_name(name: str, perm: Perm) -> str:
         source, earlier = name, tuple(range(len(perm)))
     axes = [earlier[axis] for axis in perm]
     return source if not source or axes == sorted(axes) else f"{source}@{','.join(map(str, axes))}"
+
+
+def scaled_name(name: str, exponent: int) -> str:
+    """The name for the value called `name` after a division by 2^exponent: "t*2^-5" for 5."""
+    return f"{name}*2^{-exponent}" if name and exponent else name
+
+
+def scale_of(name: str) -> tuple[str, int]:
+    """The inverse of `scaled_name`: ("t", 5) for "t*2^-5". Any other name comes with 0."""
+    found = _SCALED.fullmatch(name)
+    return (found[1], -int(found[2])) if found else (name, 0)

@@ -58,22 +58,47 @@ def compare(
     quantized: bool = False,
 ) -> Comparison:
     """A NaN always fails. An infinity passes where the expected value is the same one, as in a mask."""
-    if actual is None:
-        return Comparison(name, failure="the output is missing from the model")
-    if expected is None:
-        return Comparison(name, actual.shape, failure="the output is missing from the source")
-    if failure := _incomparable(actual, expected):
-        return Comparison(name, actual.shape, failure=failure)
+    return compare_runs(name, [(actual, expected, partition)], tolerance, quantized)
+
+
+def compare_runs(
+    name: str,
+    runs: Sequence[tuple[np.ndarray | None, np.ndarray | None, Partition | None]],
+    tolerance: Tolerance,
+    quantized: bool = False,
+) -> Comparison:
+    """The error over all of `runs`, each of which is the actual array, the expected one and its partition.
+
+    A run with another shape than expected, as when a detector finds one more object, counts as all zeros. If every
+    run has another shape, the output fails.
+    """
     meter = ErrorMeter(quantized)
-    meter.add(actual, expected, partition)
+    shape, wrong_shape = None, ""
+    cosines = []
+    for actual, expected, partition in runs:
+        if actual is None:
+            return Comparison(name, failure="the output is missing from the model")
+        shape = actual.shape
+        if expected is None:
+            return Comparison(name, shape, failure="the output is missing from the source")
+        failure = _incomparable(actual, expected)
+        if shape != expected.shape:
+            wrong_shape = failure
+        elif failure:
+            return Comparison(name, shape, failure=failure)
+        else:
+            cosines.append(_cosine(actual, expected))
+        meter.add(actual, expected, partition)
+    if not cosines:
+        return Comparison(name, shape, failure=wrong_shape)
     worst, mse = meter.worst(), meter.whole.rms_error**2
     return Comparison(
         name,
-        actual.shape,
+        shape,
         mse=mse,
         max_error=float(meter.whole.max_error),
         rel_l2=worst.rel_l2,
-        cosine=_cosine(actual, expected),
+        cosine=sum(cosines) / len(runs),
         failure="; ".join(_excesses(meter.errors(), mse, tolerance)),
         part=worst.part,
     )

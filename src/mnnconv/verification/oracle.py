@@ -123,6 +123,20 @@ def record(model: schema.Model, source: Source, inputs: Inputs) -> Reference:
     return Reference(best.feeds, {name: best.results.get(name) for name in names}, origin, interface.quantized)
 
 
+def record_samples(model: schema.Model, source: Source, samples: Sequence[Mapping[str, np.ndarray]]) -> list[Reference]:
+    """Run the source on each of `samples`, which are in the model's layout."""
+    framework = detect(source.path, source.framework)
+    feeds = [in_source_layout(model, sample) for sample in samples]
+    selections = [_selection(model, source, framework, arrays) for arrays in feeds]
+    interface = _interface(source.path, framework, selections[0], feeds[0])
+    names = list(source.outputs or dict.fromkeys([*interface.outputs, *model.graph.outputs]))
+    references = []
+    for arrays, selection in zip(feeds, selections, strict=True):
+        origin, results = _run(source.path, framework, arrays, names, selection)
+        references.append(Reference(arrays, {name: results.get(name) for name in names}, origin, interface.quantized))
+    return references
+
+
 def _transposed_inputs(model: schema.Model) -> list[str]:
     """Without `keepInputFormat`, an image of an N,H,W,C framework enters the file as N,C,H,W."""
     packed = [x.name for x in model.graph.inputs if x.rank == 4 and model.formats.get(x.name) == "NC4HW4"]

@@ -2,14 +2,17 @@
 
 Format 1, which every later release must open, is an `.npz` file. Its array `mnnconv_reference` is UTF-8 JSON with
 `version`, `origin`, `quantized`, and the names of the `inputs` and `outputs`; their arrays are `input_0`, `output_0`...
+It may also have `disagreements`, a list of objects with the fields of `Disagreement`.
 """
 
 from __future__ import annotations
 
 import json
 import zipfile
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +24,22 @@ _HEADER = "mnnconv_reference"
 
 
 @dataclass(frozen=True)
+class Disagreement:
+    """How far an output moves when the source's framework runs in another way, such as "without XNNPACK".
+
+    `rel_l2` is that of its worst `part`, and None if its shape changes or it becomes NaN.
+    """
+
+    output: str
+    variant: str
+    rel_l2: float | None
+    part: str = ""
+
+    def exceeds(self, limit: float) -> bool:
+        return self.rel_l2 is None or self.rel_l2 > limit
+
+
+@dataclass(frozen=True)
 class Reference:
     """An output is None if the model has it and the source does not. `quantized` says that the source is 8-bit."""
 
@@ -29,6 +48,7 @@ class Reference:
     origin: str
     quantized: bool = False
     shaped: bool = True  # outputs that were read from text have no shape
+    disagreements: tuple[Disagreement, ...] = ()
 
     def expected(self, name: str, actual: np.ndarray | None) -> np.ndarray | None:
         array = self.outputs[name]
@@ -46,6 +66,7 @@ class Reference:
             "quantized": self.quantized,
             "inputs": list(self.inputs),
             "outputs": list(outputs),
+            "disagreements": [asdict(found) for found in self.disagreements],
         }
         contents = {_HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8)}
         contents |= {f"input_{i}": array for i, array in enumerate(self.inputs.values())}
@@ -65,9 +86,16 @@ class Reference:
             outputs = {str(name): contents[f"output_{i}"] for i, name in enumerate(header["outputs"])}
             if not outputs or any(array.dtype.kind not in "fiub" for array in outputs.values()):
                 raise ValueError("no numbers to compare")
-            return Reference(inputs, {**outputs}, str(header["origin"]), bool(header["quantized"]))
+            disagreements = tuple(map(_disagreement, header.get("disagreements", ())))
+            origin, quantized = str(header["origin"]), bool(header["quantized"])
+            return Reference(inputs, {**outputs}, origin, quantized, disagreements=disagreements)
         except (ValueError, KeyError, TypeError, RecursionError):
             raise InvalidModelError(f"the reference {path} is damaged; save it again") from None
+
+
+def _disagreement(entry: Mapping[str, Any]) -> Disagreement:
+    rel_l2 = None if entry["rel_l2"] is None else float(entry["rel_l2"])
+    return Disagreement(str(entry["output"]), str(entry["variant"]), rel_l2, str(entry["part"]))
 
 
 def is_reference(path: Path) -> bool:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from mnnconv.errors import UnsupportedError, UsageError
 from mnnconv.files import files_under, weight_path
-from mnnconv.frontends.oracles import Oracle
+from mnnconv.frontends.oracles import Oracle, Variant
 
 if TYPE_CHECKING:
     from mnnconv.frontends.selection import Selection
@@ -73,7 +73,16 @@ TFLITE = Format(
     signatures=(rb"....TFL3",),
     package="mnnconv.frontends.tflite",
     channels_last=True,
-    oracle=Oracle("LiteRT", "mnnconv.frontends.tflite.oracle", "ai_edge_litert", "tflite"),
+    oracle=Oracle(
+        "LiteRT",
+        "mnnconv.frontends.tflite.oracle",
+        "ai_edge_litert",
+        "tflite",
+        variants=(
+            Variant("BUILTIN_WITHOUT_DEFAULT_DELEGATES", "without XNNPACK"),
+            Variant("BUILTIN_REF", "with its reference kernels"),
+        ),
+    ),
 )
 TENSORFLOW = Format(
     key="TF",
@@ -100,7 +109,11 @@ ONNX = Format(
         rb"(?!\x08\x01\x12" + _LENGTH + rb"\x0a)\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]",
     ),
     package="mnnconv.frontends.onnx",
-    oracle=Oracle("onnxruntime", "mnnconv.frontends.onnx.oracle"),
+    oracle=Oracle(
+        "onnxruntime",
+        "mnnconv.frontends.onnx.oracle",
+        variants=(Variant("ORT_ENABLE_ALL", "with its graph optimisation on"),),
+    ),
 )
 CAFFE = Format(
     key="CAFFE",

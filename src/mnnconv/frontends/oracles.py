@@ -2,7 +2,7 @@
 
 An oracle is a module with `run(path, inputs, outputs, selection) -> dict[str, ndarray]`. Arrays are keyed by the names
 that the frontend gives, in the source's layout. `inputs` and `outputs` may name inner tensors. It also has `extract`,
-which `subgraph` describes.
+which `subgraph` describes. If the runtime has variants, `run` takes the setting of one as a fifth argument.
 """
 
 from __future__ import annotations
@@ -22,6 +22,14 @@ class SourceError(MnnconvError):
 
 
 @dataclass(frozen=True)
+class Variant:
+    """A mode of a runtime that should give the same answer. `setting` is the runtime's name for it."""
+
+    setting: str
+    description: str
+
+
+@dataclass(frozen=True)
 class Oracle:
     """`runtime` is its name for users. It imports `package`, which mnnconv's `extra` installs."""
 
@@ -29,6 +37,7 @@ class Oracle:
     module: str
     package: str | None = None
     extra: str = ""
+    variants: tuple[Variant, ...] = ()
 
     def check_installed(self) -> None:
         """Raise `UsageError` if the package is missing, without importing it."""

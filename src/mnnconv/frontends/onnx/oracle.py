@@ -19,14 +19,18 @@ _FIRST_FREE_INITIALIZERS = 4  # before this IR version, every initializer had to
 
 
 def run(
-    path: Path, inputs: Mapping[str, np.ndarray], outputs: Sequence[str], selection: Selection
+    path: Path,
+    inputs: Mapping[str, np.ndarray],
+    outputs: Sequence[str],
+    selection: Selection,
+    optimisation: str = "ORT_DISABLE_ALL",
 ) -> dict[str, np.ndarray]:
     """An output that the model does not have is left out of the result."""
     model = onnx.load(path, format="protobuf", load_external_data=False)
     feeds = _declare_inputs(model.graph, inputs)
     names = _cut(model.graph, feeds, outputs)
     model.ir_version = min(max(model.ir_version, _FIRST_FREE_INITIALIZERS), 10)  # onnxruntime lags the format
-    results = _session(model, path.parent).run(names, feeds) if names else []
+    results = _session(model, path.parent, optimisation).run(names, feeds) if names else []
     return {name: np.asarray(result) for name, result in zip(names, results, strict=True)}
 
 
@@ -108,12 +112,12 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
             yield from _reads(inner)
 
 
-def _session(model: onnx.ModelProto, folder: Path) -> Any:
+def _session(model: onnx.ModelProto, folder: Path, optimisation: str) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, optimisation)
     options.log_severity_level = 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder.resolve()))

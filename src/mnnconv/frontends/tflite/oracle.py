@@ -24,7 +24,7 @@ _CALLS = ("IF", "STABLEHLO_COMPOSITE", "WHILE")
 
 
 def run(
-    path: Path, inputs: Mapping[str, np.ndarray], outputs: Sequence[str], selection: Selection
+    path: Path, inputs: Mapping[str, np.ndarray], outputs: Sequence[str], selection: Selection, kernels: str = "AUTO"
 ) -> dict[str, np.ndarray]:
     """Each call starts from a fresh interpreter, so a recurrent state that is not fed starts from zeros."""
     litert = require("ai_edge_litert.interpreter", "tflite")
@@ -36,12 +36,12 @@ def run(
     detections = [op for op in detections if not set(op.outputs).isdisjoint(wanted.values())]
     taken = list(dict.fromkeys([*wanted.values(), *(index for op in detections for index in op.outputs)]))
 
+    resolver = litert.OpResolverType[kernels]
     if set(fed) == set(graph.inputs) and set(taken) <= set(graph.outputs):
-        interpreter = litert.Interpreter(model_path=str(path))
+        interpreter = litert.Interpreter(model_path=str(path), experimental_op_resolver_type=resolver)
     else:
-        interpreter = litert.Interpreter(
-            model_content=_packed(_cut(path, graph, list(fed), [*taken, *states.values()]))
-        )
+        content = _packed(_cut(path, graph, list(fed), [*taken, *states.values()]))
+        interpreter = litert.Interpreter(model_content=content, experimental_op_resolver_type=resolver)
     dtypes = {detail["index"]: detail["dtype"] for detail in interpreter.get_input_details()}
     for index, array in fed.items():
         if array.shape != graph.tensors[index].shape:

@@ -24,7 +24,7 @@ _ESTIMATE_BITS = 9
 
 _FLOAT16_UNARY = frozenset({"abs", "neg", "square", "sqrt"})
 _FLOAT16_BINARY = frozenset({"add", "sub", "mul", "min", "max", "sqdiff"})
-_FLOAT32_OPS = (ops.Reduce, ops.Cast, ops.TopK, ops.Range, ops.Quantize, ops.Dequantize, ops.Control)
+_FLOAT32_OPS = (ops.Cast, ops.TopK, ops.Range, ops.Quantize, ops.Dequantize, ops.Control)
 
 
 def rounded(x: np.ndarray) -> np.ndarray:
@@ -38,20 +38,20 @@ def saturated(x: np.ndarray) -> np.ndarray:
 
 def has_float16_kernel(node: Node, file_op: str) -> bool:
     """Stock runs any other op in float32, and its result stays so until a float16 op reads it."""
-    if any(t.dtype != F32 for t in node.types):
-        return False
-    return file_op == "Pooling" or not isinstance(node.op, _FLOAT32_OPS)
+    if isinstance(node.op, ops.Reduce) and file_op != "Pooling" and len(node.op.axes) == 1:
+        return False  # over several axes, the sums are float32 too, but a copy in float16 follows
+    return all(t.dtype == F32 for t in node.types) and not isinstance(node.op, _FLOAT32_OPS)
 
 
-def compute(node: Node, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-    """The results of a node that `has_float16_kernel`, from inputs in float16."""
+def compute(node: Node, arrays: Sequence[np.ndarray], file_op: str) -> Sequence[np.ndarray]:
+    """The results of a node that `has_float16_kernel`, from inputs in float16. `file_op` is the type of its op."""
     op = node.op
     match op:
         case ops.Conv() | ops.ConvTranspose() | ops.Dense() | ops.MatMul():
             return [_product(op, *arrays)]
         case ops.Pool(kind="average"):
             return [_average_pool(op, arrays[0])]
-        case ops.Reduce(kind="mean"):
+        case ops.Reduce(kind="mean") if file_op == "Pooling":
             return [_global_average(op, arrays[0])]
         case ops.CumSum():
             return [op.compute([arrays[0].astype(np.float16)])[0].astype(F32)]
@@ -69,7 +69,9 @@ def compute(node: Node, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
 def _is_float32_inside(node: Node) -> bool:
     if isinstance(node.op, ops.Unary):
         return node.op.kind not in _FLOAT16_UNARY
-    return isinstance(node.op, ops.Binary) and node.op.kind not in _FLOAT16_BINARY
+    if isinstance(node.op, ops.Binary):
+        return node.op.kind not in _FLOAT16_BINARY
+    return isinstance(node.op, ops.Reduce)
 
 
 def _estimate(x: np.ndarray) -> np.ndarray:

@@ -20,8 +20,9 @@ from mnnconv.ir import F32, Node, ShapeError, ops
 from mnnconv.metrics.comparison import FLOAT16_REL_L2, QUANTIZED_FLOAT16_REL_L2, Comparison, Tolerance, compare
 from mnnconv.metrics.meter import ErrorMeter
 from mnnconv.metrics.parts import OutputParts
+from mnnconv.verification.float16 import arithmetic
 from mnnconv.verification.float16.arithmetic import LARGEST, SMALLEST_NORMAL
-from mnnconv.verification.float16.simulator import Simulator, in_float16
+from mnnconv.verification.float16.simulator import Simulator
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +101,7 @@ class _Trials:
 
     def compare(self, halves: Collection[Node]) -> tuple[tuple[Comparison, ...], str]:
         try:
-            results = self.simulator.run(set(halves))
+            results = self.simulator.run(halves)
         except ShapeError as error:
             return (), f"the run fails: {error}"
         tolerance = Tolerance(self.limit)
@@ -118,15 +119,16 @@ class _Trials:
 class _Examination:
     """Watches one node in a float32 run, and gives it the same inputs in float16."""
 
-    def __init__(self, node: Node) -> None:
-        self.node = node
+    def __init__(self, node: Node, file_op: str) -> None:
+        self.node, self.file_op = node, file_op
         self.meter = ErrorMeter()
         self.largest_input = self.largest_result = 0.0
         self.faintest_input = math.inf  # the least of the inputs' largest magnitudes
 
     def __call__(self, node: Node, inputs: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> None:
         if node is self.node:
-            self.meter.add(in_float16(node, inputs)[0], results[0])
+            halves = [arithmetic.saturated(array) if array.dtype == F32 else array for array in inputs]
+            self.meter.add(arithmetic.compute(node, halves, self.file_op)[0], results[0])
             magnitudes = [_largest([array]) for array in inputs]
             self.largest_input = max(self.largest_input, *magnitudes)
             self.faintest_input = min([self.faintest_input, *filter(None, magnitudes)])
@@ -134,10 +136,10 @@ class _Examination:
 
 
 def _explain(trials: _Trials, node: Node) -> Culprit:
-    seen = _Examination(node)
+    seen = _Examination(node, trials.simulator.file_op(node))
     trials.simulator.run(watch=seen)
     cause, explanation = _out_of_range(seen) or ("drift", _drift(seen, alone=trials.fails([node])))
-    return Culprit(node.name, trials.simulator.file_ops.get(node.name, type(node.op).__name__), cause, explanation)
+    return Culprit(node.name, seen.file_op, cause, explanation)
 
 
 def _out_of_range(seen: _Examination) -> tuple[Cause, str] | None:

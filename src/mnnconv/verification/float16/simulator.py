@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from mnnconv.ir import F32, Const, Graph, Node, ShapeError, Type, Value, constan
 from mnnconv.runtime.feeds import arrange
 from mnnconv.verification.float16 import arithmetic
 
-#: Is called with each node, its inputs and its results.
+#: Is called with each node that runs in float32, its inputs and its results.
 Watcher = Callable[[Node, Sequence[np.ndarray], Sequence[np.ndarray]], None]
 
 
@@ -25,19 +25,24 @@ class Simulator:
         self.graph = rewrite(specialize(graph, [Type.of(array) for array in self.inputs]), _as_stock_expands)
         net = schema.load(path, weights=False)
         every_op = [*net.oplists, *(op for subgraph in net.subgraphs for op in subgraph.nodes)]
-        self.file_ops = {op.name: op.type for op in every_op if op.name}
+        self._file_ops = {op.name: op.type for op in every_op if op.name}
         nodes = [node for node in self.graph.all_nodes() if not node.output.fixed]
         in_int8 = {node.name for node in nodes if isinstance(node.op, ops.Quantize) and node.name}
         self.candidates = [
             node
             for node in nodes
-            if node.name not in in_int8 and arithmetic.has_float16_kernel(node, self.file_ops.get(node.name, ""))
+            if node.name not in in_int8 and arithmetic.has_float16_kernel(node, self.file_op(node))
         ]
 
-    def run(self, halves: Container[Node] = (), watch: Watcher | None = None) -> dict[str, np.ndarray]:
+    def file_op(self, node: Node) -> str:
+        """The type of the op of the file that a node came from."""
+        return self._file_ops.get(node.name, type(node.op).__name__)
+
+    def run(self, halves: Collection[Node] = (), watch: Watcher | None = None) -> dict[str, np.ndarray]:
         """The outputs, with the nodes `halves` in float16."""
         with np.errstate(all="ignore"):
-            return dict(zip(self.graph.outputs, _run(self.graph, self.inputs, halves, watch), strict=True))
+            results = _Run(self, halves, watch).graph(self.graph, self.inputs)
+        return dict(zip(self.graph.outputs, results, strict=True))
 
 
 def _as_stock_expands(node: Node) -> Value | None:
@@ -45,40 +50,47 @@ def _as_stock_expands(node: Node) -> Value | None:
     return node.op.expand(*node.inputs) if isinstance(node.op, ops.LRN) else None
 
 
-def _run(
-    graph: Graph, inputs: Sequence[np.ndarray], halves: Container[Node], watch: Watcher | None
-) -> list[np.ndarray]:
-    arrays = dict(zip(graph.inputs, inputs, strict=True))
-    unread = graph.use_counts()
+class _Run:
+    def __init__(self, simulator: Simulator, halves: Collection[Node], watch: Watcher | None) -> None:
+        self._simulator, self._halves, self._watch = simulator, set(halves), watch
+        # Stock keeps one copy of a constant. If a float16 op reads it, then float32 ops get it rounded too.
+        self._half_constants = {x for node in halves for x in node.inputs if x.fixed and x.dtype == F32}
 
-    def read(x: Value) -> np.ndarray:
-        if x.fixed:
-            return np.asarray(constant(x))
-        unread[x] -= 1
-        return arrays[x] if unread[x] else arrays.pop(x)
+    def graph(self, graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        arrays = dict(zip(graph.inputs, inputs, strict=True))
+        unread = graph.use_counts()
 
-    for node in graph.nodes:
-        if node.output.fixed:
-            continue
-        given = [read(x) for x in node.inputs]
+        def read(x: Value) -> np.ndarray:
+            if x.fixed:
+                return self._constant(x)
+            unread[x] -= 1
+            return arrays[x] if unread[x] else arrays.pop(x)
+
+        for node in graph.nodes:
+            if not node.output.fixed:
+                results = self._node(node, [read(x) for x in node.inputs])
+                arrays.update(zip(node.outputs, results, strict=True))
+        return [read(y) for y in graph.results]
+
+    def _constant(self, x: Value) -> np.ndarray:
+        array = np.asarray(constant(x))
+        return arithmetic.saturated(array) if x in self._half_constants else array
+
+    def _node(self, node: Node, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         if isinstance(node.op, ops.Control):
-            results = node.op.run(lambda body, arguments: _run(body, arguments, halves, watch), *given)
-        else:
-            _check_shapes(node, given)
-            results = in_float16(node, given, halves) if node in halves else node.op.compute(given)
-            if watch:
-                watch(node, given, results)
-        arrays.update(zip(node.outputs, results, strict=True))
-    return [read(y) for y in graph.results]
+            return node.op.run(self.graph, *arrays)
+        _check_shapes(node, arrays)
+        if node in self._halves:
+            converted = list(map(self._converted, node.inputs, arrays))
+            return arithmetic.compute(node, converted, self._simulator.file_op(node))
+        results = node.op.compute(arrays)
+        if self._watch:
+            self._watch(node, arrays, results)
+        return results
 
-
-def in_float16(node: Node, arrays: Sequence[np.ndarray], halves: Container[Node] = ()) -> Sequence[np.ndarray]:
-    """An input is converted first, unless one of `halves` made it."""
-    converted = [
-        arithmetic.saturated(array) if x.dtype == F32 and x.node not in halves else array
-        for x, array in zip(node.inputs, arrays, strict=True)
-    ]
-    return arithmetic.compute(node, converted)
+    def _converted(self, x: Value, array: np.ndarray) -> np.ndarray:
+        is_half = x in self._half_constants or x.node in self._halves
+        return array if is_half or x.dtype != F32 else arithmetic.saturated(array)
 
 
 def _check_shapes(node: Node, arrays: Sequence[np.ndarray]) -> None:

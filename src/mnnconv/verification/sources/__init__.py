@@ -12,7 +12,7 @@ import numpy as np
 
 from mnnconv.errors import MnnconvError, UsageError
 from mnnconv.frontends.formats import FORMATS
-from mnnconv.frontends.oracles import Oracle, SourceError
+from mnnconv.frontends.oracles import Oracle, SourceError, Variant
 from mnnconv.frontends.selection import Selection
 from mnnconv.frontends.subgraph import Cut
 
@@ -25,10 +25,17 @@ def oracle_of(framework: str) -> Oracle:
 
 
 def run(
-    framework: str, path: Path, inputs: Mapping[str, np.ndarray], outputs: Sequence[str], selection: Selection
+    framework: str,
+    path: Path,
+    inputs: Mapping[str, np.ndarray],
+    outputs: Sequence[str],
+    selection: Selection,
+    variant: Variant | None = None,
 ) -> dict[str, np.ndarray]:
     """Run a source model in this process. `worker.call` runs it in another."""
     with _source(framework, path, "run") as source:
+        if variant:
+            return source.run(path, inputs, outputs, selection, variant.setting)
         return source.run(path, inputs, outputs, selection)
 
 

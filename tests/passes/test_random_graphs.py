@@ -119,5 +119,7 @@ def test_random_graph(seed):
 
     labelled = Graph(after.inputs, {node.output.name: node.output for node in after.nodes if node.output.name})
     for label, array in zip(labelled.outputs, labelled.eval([by_name["x"]]), strict=True):
-        name, perm = passes.source_of(label)
-        np.testing.assert_allclose(array, by_name[name].transpose(perm or range(array.ndim)), rtol=1e-3, atol=1e-3)
+        unscaled, exponent = passes.scale_of(label)
+        name, perm = passes.source_of(unscaled)
+        wanted = by_name[name].transpose(perm or range(array.ndim))
+        np.testing.assert_allclose(array * 2.0**exponent, wanted, rtol=1e-3, atol=1e-3)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mnnconv import passes, schema
+from mnnconv import Session, convert, passes, schema
 from mnnconv.ir import F32, Graph, Value, build, inline, ops
 from mnnconv.ir.packed import PackedWeights
 from mnnconv.passes import magnitudes
@@ -12,6 +12,7 @@ from mnnconv.passes.rescaling import fit_float16
 from tests.passes.helpers import arrays_for, kinds, tensor
 from tests.passes.test_random_graphs import random_graph
 from tests.support import assert_close, randn, stock
+from tests.support.commands import mnnconv
 
 MAX_HALF = 65504
 IMAGE = (1, 8, 6, 6)
@@ -189,3 +190,24 @@ def test_random_graphs_with_a_large_gain(seed):
     arrays = arrays_for(graph, 2)
     for got, wanted in zip(fit_float16(graph).eval(arrays), graph.eval(arrays), strict=True):
         np.testing.assert_array_equal(got, wanted)
+
+
+def test_a_session_gives_inner_tensors_at_the_scale_of_the_source(tmp_path):
+    graph, data = graph_of(residual), randn(*IMAGE)
+    schema.write(fit_float16(graph), tmp_path / "model.mnn", source="ONNX")
+    assert "conv1" not in schema.load(tmp_path / "model.mnn").tensorName
+    wanted = next(array for x, array in all_values(graph, data).items() if x.name == "conv1")
+    session, seen = Session(tmp_path / "model.mnn"), {}
+    assert_close(session.run({"x": data}, outputs=["conv1"])["conv1"], wanted)
+    session.run({"x": data}, after=lambda step: seen.update({name: y.copy() for name, y in step.outputs.items()}))
+    assert_close(seen["conv1"], wanted)
+
+
+def test_a_rescaled_float16_model_keeps_its_size_and_its_layers_compare(shared, tmp_path):
+    source = shared / "models" / "tflite" / "blazeface_fp16.tflite"
+    path = convert(source, tmp_path / "model.mnn").path
+    assert sum(scale_of(name)[1] > 0 for name in schema.load(path).tensorName) > 50
+    assert path.stat().st_size < 1.02 * source.stat().st_size
+    layers = mnnconv("verify", path, "--against", source, "--layers", "--json").json["layers"]
+    assert [layer["status"] for layer in layers] == ["ok"] * len(layers)
+    assert len(layers) > 70

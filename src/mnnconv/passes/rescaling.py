@@ -31,6 +31,8 @@ _AT_RISK, _TOO_SMALL = 2.0**14, 2.0**-10
 _LOWERED_PEAK, _RAISED_PEAK = 2.0**11, 2.0**4
 # No tensor shrinks so far that, for the quiet input, more than an eighth of its values fall below this.
 _FLOOR = 2.0**-13
+# How many more halvings than it needs a tensor may get, to have the exponent of the others.
+_MAX_LEVELLING = 4
 _MAX_HALF, _LARGEST_WEIGHT = 65504.0, 2.0**15
 # Only weights up to this size are searched for huge ones. In a larger layer those show in the result.
 _MAX_SEARCHED = 1 << 16
@@ -141,6 +143,7 @@ def _choose_exponents(graph: Graph, peaks: Mapping[Value, float]) -> dict[Value,
     for group in set(groups.values()):
         _fit_tensors(group, peaks, lows, needed_whole)
     layers = [(groups[node.inputs[0]], groups[node.output], w) for node in graph.nodes if (w := _weights(node))]
+    _level([(before, after) for before, after, _ in layers])
     _fit_weights([(before, after, _peak(w.array)) for before, after, w in layers if isinstance(w, Const)])
     return {x: group.exponent for x, group in groups.items() if group.exponent and _is_scalable(x)}
 
@@ -179,6 +182,19 @@ def _fit_tensors(
         group.move_towards(lowered)
     elif peak < _TOO_SMALL and not whole:
         group.move_towards(_halvings(peak, _RAISED_PEAK))
+
+
+def _level(layers: Sequence[tuple[_Group, _Group]]) -> None:
+    """Give neighbours one exponent where they can, so that the weights between them stay as they are. Float16 weights
+    that shrink may no longer fit float16 exactly, and would take twice the room."""
+    lowered = {group for pair in layers for group in pair if group.exponent > 0}
+    common = max((group.exponent for group in lowered), default=0)
+    for group in lowered:
+        group.move_towards(min(common, group.exponent + _MAX_LEVELLING))
+    feeding = {before for before, after in layers if after in lowered}
+    for before, after in layers:
+        if before in lowered and after in feeding and not after.exponent:
+            after.move_towards(before.exponent)
 
 
 def _fit_weights(layers: Sequence[tuple[_Group, _Group, float]]) -> None:

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mnnconv.errors import UsageError
-from mnnconv.ir import Graph, Node, Value, ancestors, constant, inverse, named, replay
-from mnnconv.passes import source_of
+from mnnconv.ir import F32, Graph, Node, Perm, Value, ancestors, constant, inverse, named, replay
+from mnnconv.passes import scale_of, source_of
 from mnnconv.runtime.executor import Executor
 from mnnconv.runtime.feeds import arrange
 from mnnconv.runtime.partition import heavy
@@ -121,16 +121,24 @@ class Branch:
 
 
 def tensors(graph: Graph) -> dict[str, Value]:
-    """Every named tensor. One that the file holds in another layout also appears as the source has it."""
+    """Every named tensor. One that the file holds in another layout or scale also appears as in the source."""
     held = {y.name: y for node in graph.nodes for y in node.outputs if y.name}
     restored = {}
-    for name, y in held.items():
-        source, perm = source_of(name)
-        if perm and len(perm) == y.rank:
+    for y in held.values():
+        source, perm, exponent = _origin(y)
+        if source != y.name:
             with named(source):
-                restored[source] = y.transpose(inverse(perm))
+                unscaled = y * 2.0**exponent if exponent else y
+                restored[source] = unscaled.transpose(inverse(perm))
             restored[source].name = restored[source].name or source
     return restored | held | {x.name: x for x in graph.inputs} | graph.outputs
+
+
+def _origin(y: Value) -> tuple[str, Perm, int]:
+    """The source's tensor t for which `y` is `t.transpose(perm) / 2**exponent`."""
+    unscaled, exponent = scale_of(y.name) if y.dtype == F32 else (y.name, 0)
+    source, perm = source_of(unscaled)
+    return (source, perm, exponent) if perm and len(perm) == y.rank else (unscaled, tuple(range(y.rank)), exponent)
 
 
 def main_node(nodes: Sequence[Node]) -> Node:
@@ -148,11 +156,9 @@ def _by_op(graph: Graph) -> Iterator[list[Node]]:
 def _shown(values: Sequence[Value], arrays: Mapping[Value, np.ndarray]) -> dict[str, np.ndarray]:
     shown = {}
     for x in values:
-        source, perm = source_of(x.name)
-        name, view = (
-            (source, arrays[x].transpose(inverse(perm))) if perm and len(perm) == x.rank else (x.name, arrays[x])
-        )
-        shown[name] = view.view()
+        name, perm, exponent = _origin(x)
+        unscaled = np.asarray(np.ldexp(arrays[x], exponent)) if exponent else arrays[x]
+        shown[name] = unscaled.transpose(inverse(perm))
         shown[name].flags.writeable = False
     return shown
 

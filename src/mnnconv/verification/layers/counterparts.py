@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mnnconv.ir import F32, Const, Graph, Node, Perm, Value, channels_first, channels_last, constant, inverse, ops
-from mnnconv.passes import source_of
+from mnnconv.passes import scale_of, source_of
 from mnnconv.runtime.partition import heavy
 from mnnconv.verification.oracle import is_quantized
 
@@ -32,6 +32,8 @@ class Match:
     shape: tuple[int, ...]
     #: A factor for each channel, where the file may hold them scaled. Quantizers do that to even out their ranges.
     gains: np.ndarray | None = None
+    #: The file holds the value divided by 2 to this power, to keep it within float16's range.
+    exponent: int = 0
 
     def fitted(self, result: np.ndarray | None) -> Match:
         """With the gains that come nearest to a `result` of the file."""
@@ -54,6 +56,7 @@ class Match:
 
     def _moved(self, x: Value) -> Value:
         x = _real(x, self.value) if self.held.dtype != self.value.dtype else x
+        x = x / 2.0**self.exponent if self.exponent else x
         return _shaped(x.transpose(self.perm), self.shape)
 
     def to_file(self, x: Value) -> Value:
@@ -62,6 +65,7 @@ class Match:
     def to_source(self, y: Value) -> Value:
         y = _real(y, self.held) if self.held.dtype != self.value.dtype else y
         y = y if self.gains is None else y / self.gains
+        y = y * 2.0**self.exponent if self.exponent else y
         if self.shape != (moved := self.array.transpose(self.perm).shape):
             y = _shaped(y, moved)
         return _stored(y.transpose(inverse(self.perm)), self.value)
@@ -92,6 +96,7 @@ class Claim:
     value: Value
     perm: Perm | None = None
     guess: bool = False
+    exponent: int = 0
 
     def matches(self, theirs: np.ndarray, held: Value, shape: tuple[int, ...]) -> list[Match]:
         """One for each layout that fits. Stock's converter moves the channels and keeps the name."""
@@ -103,10 +108,10 @@ class Claim:
         if not fitting and theirs.size and theirs.squeeze().shape == tuple(n for n in shape if n != 1):
             fitting = perms[:1]
         if not fitting and not self.guess:
-            return [Match(self.name, self.value, theirs, held, perms[0], theirs.transpose(perms[0]).shape)]
+            fitting, shape = perms[:1], theirs.transpose(perms[0]).shape
         exact = self.value.dtype != F32 or _rounds(self.value) or not self.guess
         gains = None if exact or math.prod(shape[2:]) < _SMALLEST_CHANNEL else np.ones((), F32)
-        return [Match(self.name, self.value, theirs, held, perm, shape, gains) for perm in fitting]
+        return [Match(self.name, self.value, theirs, held, perm, shape, gains, self.exponent) for perm in fitting]
 
 
 def claims(file: Graph, source: Graph) -> dict[Value, list[Claim]]:
@@ -115,9 +120,10 @@ def claims(file: Graph, source: Graph) -> dict[Value, list[Claim]]:
     values = [y for node in file.nodes for y in node.outputs if not y.fixed]
     found: dict[Value, list[Claim]] = {}
     for y in values:
-        name, perm = (y.name, None) if y.name in named else source_of(y.name)
+        unscaled, exponent = (y.name, 0) if y.name in named else scale_of(y.name)
+        name, perm = (unscaled, None) if unscaled in named else source_of(unscaled)
         if name in named:
-            found[y] = [Claim(name, named[name], perm)]
+            found[y] = [Claim(name, named[name], perm, exponent=exponent)]
     if is_quantized(file):
         found = _past_integers(found, values)
         found |= _guesses(values, found, source)

@@ -99,6 +99,7 @@ def test_a_crash_fails_one_model_only(monkeypatch):
     [
         ("[[model]\n", 3, "not valid TOML"),
         ('[[model]]\nsource = "C:\\Users\\a.onnx"', 3, "Windows path"),
+        ('[[model]]\nsource =\xa0"a"', 3, "source =\\xa0"),
         ("", 2, "lists no model"),
         ("[[models]]", 2, "unknown entry 'models'"),
         ("[[model]]\nbatch = 1", 2, "model 1 has no source"),

@@ -28,7 +28,7 @@ _ERRORS_BELOW_LIMIT = 1e-5  # where the colours of errors start
 
 
 def write(terminal: Terminal, page: Page, path: Path) -> None:
-    """Every page gets the shapes and the costs of its layers. At open sizes only trifles could be counted."""
+    """Every page gets the shapes and the costs of its layers. FLOPs and memory are left out at dynamic shapes."""
     layers = page.layers
     sized = layers if listing.is_sized(layers) else ()
     costs = [
@@ -59,7 +59,7 @@ def _layers(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> list[LayerSumm
 
 
 def _finder(layers: Sequence[LayerSummary]) -> Callable[[Iterable[str]], int | None]:
-    """It gives the layer that stands for some ops of the file: the one with the most work, else the last."""
+    """A function from names of ops to the position of their main layer: the one with the most work, else the last."""
     named: dict[str, list[int]] = {}
     for position, layer in enumerate(layers):
         if layer.name and not layer.is_end:

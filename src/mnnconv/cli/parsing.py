@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 _TRUE = ("1", "true", "t", "yes", "on")
 _FALSE = ("0", "false", "f", "no", "off")
+# How similar an unknown word is to a flag: enough to be taken as a misspelling of it, and enough for a suggestion.
+_NEAR_CERTAIN, _WORTH_SUGGESTING = 0.8, 0.6
 
 
 class Option(click.Option):
@@ -85,7 +87,7 @@ class Command(click.Command):
 
 
 def _canonical(arguments: list[str], options: dict[str, click.Option]) -> Iterator[str]:
-    """The same command line with each option in its first spelling and each switch given its value."""
+    """The same command line with each alias replaced by its flag, and each switch followed by its value."""
     pending = arguments[::-1]
     while pending:
         word = pending.pop()
@@ -96,17 +98,18 @@ def _canonical(arguments: list[str], options: dict[str, click.Option]) -> Iterat
         if not word.startswith("-") or word == "-":
             yield word
         elif name in options:
-            yield from _spelt_out(options[name], value if equals else None, pending, options)
-        elif word[:2] in options and not options[word[:2]].is_flag and not _nearest(name, options, 0.8):
+            yield from _with_value(options[name], value if equals else None, pending, options)
+        elif word[:2] in options and not options[word[:2]].is_flag and not _nearest(name, options, _NEAR_CERTAIN):
             yield word  # a short option with its value attached
         else:
-            close = _nearest(name, options, 0.6)
+            close = _nearest(name, options, _WORTH_SUGGESTING)
             raise UsageError(f"unknown flag {name}; " + (f"did you mean {close}?" if close else "--help lists them"))
 
 
-def _spelt_out(
+def _with_value(
     option: click.Option, value: str | None, pending: list[str], options: dict[str, click.Option]
 ) -> list[str]:
+    """The flag and its value, which is taken from `pending` unless it came after an equals sign."""
     name = max(option.opts, key=len)
     if isinstance(option, Switch):
         if value is None:

@@ -1,4 +1,4 @@
-"""The lines of stock's converter that scripts read, in its own wording."""
+"""The lines that scripts look for in the output of stock's converter."""
 
 from __future__ import annotations
 
@@ -27,9 +27,10 @@ def info(terminal: Terminal, path: Path) -> dict[str, Any]:
     terminal.line(f"Model default dimensionFormat is {model.format}")
     terminal.line("Model Inputs:")
     for name, x in model.inputs.items():
-        sizes = ",".join(str(-1 if size is None else size) for size in x.shape) + " " * bool(x.shape)
+        sizes = ",".join(str(-1 if size is None else size) for size in x.shape)
+        size = f"[ {sizes} ]" if sizes else "[ ]"
         kind = _TYPE_NAMES.get(x.dtype.name, x.dtype.name)
-        terminal.line(f"[ {name} ]: dimensionFormat: {model.formats[name]}, size: [ {sizes}], type is {kind}")
+        terminal.line(f"[ {name} ]: dimensionFormat: {model.formats[name]}, size: {size}, type is {kind}")
     terminal.line("Model Outputs:")
     for name in model.outputs:
         terminal.line(f"[ {name} ]")
@@ -51,10 +52,11 @@ def list_ops(terminal: Terminal, framework: str | None) -> None:
     if chosen[0] not in frontends:
         raise UsageError(f"--OP lists the ops of {', '.join(record.key for record in frontends)}")
     ops = {record.key: record.supported_ops() for record in chosen}
+    indent = "  " if len(ops) > 1 else ""
     for name, supported in ops.items():
-        if len(ops) > 1:
+        if indent:
             terminal.line(f"{name}:")
         for op in supported:
-            terminal.line("  " * (len(ops) > 1), op)
+            terminal.line(indent, op)
         terminal.line(f"Total: {len(supported)}")
     terminal.result({"ops": ops})

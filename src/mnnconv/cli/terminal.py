@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from mnnconv.cli.junit import Case
     from mnnconv.errors import Problem
 
-PATIENCE = 5.0  # seconds before a log, which has no line to overwrite, gets progress
+PATIENCE = 5.0  # output that is not a terminal shows progress only after this many seconds
 _CI_COMMAND = re.compile(r"^ *::|##(?:vso)?\[", re.MULTILINE)  # what the runners of CI services obey in a log
 _ERASE = "\r\x1b[K"
 
@@ -145,7 +145,7 @@ class Terminal(logging.Handler):
         self._print(cells)
 
     def _print(self, cells: Sequence[Cell]) -> None:
-        """If the reader, such as `head`, has gone, the command still writes its files."""
+        """A closed pipe, as after `head`, does not keep the command from writing its files."""
         if not self.json:
             with suppress(BrokenPipeError):
                 self._write(sys.stdout, cells)

@@ -28,7 +28,9 @@ def count(number: float | None) -> str:
 
 
 def error(figure: float | None) -> str:
-    return "-" if figure is None else f"{figure:.1e}" if figure else "0"
+    if figure is None:
+        return "-"
+    return f"{figure:.1e}" if figure else "0"
 
 
 def shape(dims: Iterable[int | None] | None) -> str:
@@ -40,4 +42,4 @@ def shapes(named: Mapping[str, Iterable[int | None]]) -> str:
 
 
 def plural(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -6,13 +6,14 @@ Paths are relative to the file. The keys are the options of `mnnconv convert`.
 from __future__ import annotations
 
 import logging
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from mnnconv.errors import InvalidModelError, UsageError
-from mnnconv.files import read_text
+from mnnconv.files import native_path, read_text
 from mnnconv.pipeline.job import Job
 from mnnconv.pipeline.options.checks import ComparisonOptions
 from mnnconv.pipeline.options.inputs import InputOptions
@@ -36,16 +37,26 @@ class Entry(ConvertOptions):
 
 def load(path: Path) -> dict[str, Job]:
     """The jobs by name. The whole file is checked before any of them runs."""
+    text = read_text(path)
     try:
-        document = tomllib.loads(read_text(path))
+        document = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        bad_escape = "\\" in str(error) or "hex value" in str(error)
-        hint = "; write a Windows path with / or in 'single quotes'" if bad_escape else ""
-        raise InvalidModelError(f"{path} is not valid TOML: {error}{hint}") from None
+        raise InvalidModelError(f"{path} is not valid TOML: {error}{_hint(str(error), text)}") from None
     try:
         return _jobs(document, path.parent)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
+
+
+def _hint(error: str, text: str) -> str:
+    """The line is quoted with escapes, which show a no-break space that was pasted into it."""
+    if "\\" in error or "hex value" in error:
+        return "; write a Windows path with / or in 'single quotes'"
+    found = re.search(r"at line (\d+)", error)
+    if not found:
+        return ""
+    line = text.split("\n")[int(found[1]) - 1]
+    return f": {line[:120]!r}"
 
 
 def _jobs(document: Mapping[str, Any], folder: Path) -> dict[str, Job]:
@@ -112,5 +123,5 @@ def _applicable(stated: Mapping[str, Any]) -> dict[str, Any]:
 def _job(entry: Entry) -> tuple[str, Job]:
     assert entry.source
     name = entry.name or (entry.output or entry.source).stem
-    target = entry.output or (entry.output_dir or entry.source.parent) / f"{name}.mnn"
+    target = entry.output or (entry.output_dir or entry.source.parent) / native_path(f"{name}.mnn")
     return name, entry.job(entry.source, target)

@@ -54,5 +54,5 @@ def _row(device: dict[str, Any]) -> list[str]:
         "yes" if device["images"] else "no",
         device["platform"],
         device["driver"],
-        "default" * device["default"],
+        "default" if device["default"] else "",
     ]

@@ -55,14 +55,13 @@ def command(options: Arguments, terminal: Terminal) -> None:
     summaries = [_summary(name, array, top, labels) for name, array in outputs.items()]
     rows = [_row(summary, array) for summary, array in zip(summaries, outputs.values(), strict=True)]
     terminal.table(["output", "type", "shape", ">min", ">max", ">mean", "values"], rows)
-    for summary in summaries if top else ():
-        terminal.line()
-        ranks = [[str(item["index"]), _figure(item["value"]), item.get("label", "")] for item in summary["top"]]
-        terminal.table([">index", ">" + summary["name"], ""], ranks)
+    if top:
+        for summary in summaries:
+            _show_top(terminal, summary)
     if options.output:
         terminal.line(f"Saved {units.plural(len(outputs), 'output')} as {options.output}")
     fed = reports.tensors(feeds)
-    terminal.result({"model": options.model, "inputs": fed, "outputs": _finite(summaries), "saved": options.output})
+    terminal.result({"model": options.model, "inputs": fed, "outputs": _json_safe(summaries), "saved": options.output})
 
 
 def _labels(path: Path, outputs: Collection[np.ndarray]) -> list[str]:
@@ -85,32 +84,45 @@ def _summary(name: str, array: np.ndarray, top: int | None, labels: Sequence[str
     import numpy as np
 
     summary: dict[str, Any] = {"name": name, "dtype": array.dtype.name, "shape": array.shape}
-    with np.errstate(all="ignore"):
-        figures = (array.min().item(), array.max().item(), array.mean(dtype=float).item()) if array.size else [None] * 3
-    summary |= dict(zip(("min", "max", "mean"), figures, strict=True))
+    if array.size:
+        with np.errstate(all="ignore"):
+            summary |= {"min": array.min().item(), "max": array.max().item(), "mean": array.mean(dtype=float).item()}
+    else:
+        summary |= {"min": None, "max": None, "mean": None}
     summary["values"] = array.tolist() if array.size <= _JSON_VALUES else None
     if top:
         order = np.argsort(-array.astype(float), axis=None, kind="stable")[:top]
         summary["top"] = [{"index": int(index), "value": array.flat[index].item()} for index in order]
-        for item in summary["top"] if labels and _classes(array) == len(labels) else ():
-            item["label"] = labels[item["index"] % len(labels)]
+        if _classes(array) == len(labels):
+            for item in summary["top"]:
+                item["label"] = labels[item["index"] % len(labels)]
     return summary
 
 
 def _row(summary: dict[str, Any], array: np.ndarray) -> list[str]:
-    first = [*map(_figure, array.flat[:_SHOWN_VALUES].tolist()), *["..."] * (array.size > _SHOWN_VALUES)]
+    first = [_figure(value) for value in array.flat[:_SHOWN_VALUES].tolist()]
+    if array.size > _SHOWN_VALUES:
+        first.append("...")
     figures = (_figure(summary[key]) for key in ("min", "max", "mean"))
     return [summary["name"], summary["dtype"], units.shape(array.shape), *figures, " ".join(first)]
 
 
+def _show_top(terminal: Terminal, summary: dict[str, Any]) -> None:
+    terminal.line()
+    rows = [[str(item["index"]), _figure(item["value"]), item.get("label", "")] for item in summary["top"]]
+    terminal.table([">index", ">" + summary["name"], ""], rows)
+
+
 def _figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)
+    if value is None:
+        return "-"
+    return f"{value:.5g}" if isinstance(value, float) else str(value)
 
 
-def _finite(value: Any) -> Any:
+def _json_safe(value: Any) -> Any:
     """JSON has no NaN and no infinity, so they become strings."""
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: _json_safe(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_finite(item) for item in value]
+        return [_json_safe(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

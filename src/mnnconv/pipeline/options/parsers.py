@@ -12,11 +12,12 @@ from mnnconv.files import read_text
 
 Dims = tuple[int | None, ...]
 
-_BYTES = {"": 1, "b": 1} | {
-    prefix + unit: base**power
-    for power, prefix in enumerate("kmg", 1)
-    for unit, base in (("", 1000), ("b", 1000), ("ib", 1024))
-}
+_BYTES = {
+    "": 1, "b": 1,
+    "k": 10**3, "kb": 10**3, "kib": 2**10,
+    "m": 10**6, "mb": 10**6, "mib": 2**20,
+    "g": 10**9, "gb": 10**9, "gib": 2**30,
+}  # fmt: skip
 _SECONDS = {"": 1e-3, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 _SIZE = r"(?:-1|\d+|\?)"
 _SIZES = rf"[\[(]?\s*(?:{_SIZE}(?:\s*[,x]\s*{_SIZE})*)?\s*[\])]?"
@@ -150,7 +151,8 @@ def input_config(path: Path) -> dict[str, Dims]:
         raise InvalidModelError(f"{path} has no line `{key.args[0]} = ...`") from None
     except UsageError as error:
         raise InvalidModelError(f"{path}: {error}") from None
-    if {str(len(listed)), str(len(sizes))} != {entries.get("input_size", str(len(listed)))}:
+    count = str(len(listed))
+    if len(sizes) != len(listed) or entries.get("input_size", count) != count:
         raise InvalidModelError(f"{path}: input_size, input_names and input_dims must agree on the number of inputs")
     return dict(zip(listed, sizes, strict=True))
 

@@ -18,9 +18,9 @@ from mnnconv.passes import (
     windows,
 )
 from mnnconv.passes.driver import report, run
+from mnnconv.passes.fixed_nms import fuse_fixed_size_nms
+from mnnconv.passes.float16_range import fit_float16
 from mnnconv.passes.names import scale_of, source_of
-from mnnconv.passes.rescaling import fit_float16
-from mnnconv.passes.suppression import fuse_fixed_size_nms
 
 __all__ = ["optimize", "scale_of", "source_of", "tidy"]
 

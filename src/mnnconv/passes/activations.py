@@ -9,11 +9,11 @@ import numpy as np
 from mnnconv.ir import F32, Node, Value, ops
 from mnnconv.passes.driver import rule
 from mnnconv.passes.operands import uniform, varying_axes
-from mnnconv.passes.polynomials import ONE, Polynomial, cone, equals, expand, monomial, multiple, scaled
+from mnnconv.passes.polynomials import ONE, Polynomial, arithmetic_sources, equals, expand, monomial, multiple, scaled
 
 _GATES = (ops.Unary("sigmoid"), ops.Unary("erf"), ops.Unary("tanh"))
-#: Each is linear on both sides of zero.
-_HINGES = (ops.RELU, ops.Clip(high=0.0), ops.Unary("abs"))
+#: ReLU and its relatives, which are linear on both sides of zero.
+_RECTIFIERS = (ops.RELU, ops.Clip(high=0.0), ops.Unary("abs"))
 _TANH_SLOPE = math.sqrt(2 / math.pi)
 
 
@@ -21,13 +21,14 @@ _TANH_SLOPE = math.sqrt(2 / math.pi)
 def find_gated_activation(node: Node) -> Value | None:
     """SiLU, hard-swish and both GELUs are each x times a gate of x."""
     y = node.output
-    near = cone(y, 4)
+    near = arithmetic_sources(y, 4)
     for gate in near:
         if gate.uses == 1 and (isinstance(gate.op, ops.Clip) or gate.op in _GATES):
-            for x in cone(gate.inputs[0], 5):
+            for x in arithmetic_sources(gate.inputs[0], 5):
                 if x in near and (found := _gated(x, gate, expand(gate.inputs[0], x))):
-                    kind, gated, plain = found
-                    if fit := multiple(expand(y, x, gate), {monomial(x, gate): gated, monomial(x): plain}):
+                    kind, gated_factor, plain_factor = found
+                    pattern = {monomial(x, gate): gated_factor, monomial(x): plain_factor}
+                    if fit := multiple(expand(y, x, gate), pattern):
                         return scaled(ops.Unary(kind)(x), *fit, like=y)
     return None
 
@@ -50,17 +51,22 @@ def _gated(x: Value, gate: Value, argument: Polynomial | None) -> tuple[ops.Unar
 
 
 @rule(ops.Binary)
-def find_sum_of_hinges(node: Node) -> Value | None:
-    """A sum such as relu(x) - a * relu(-x) is linear on both sides of zero, so its values at 1 and -1 settle it."""
+def find_sum_of_relus(node: Node) -> Value | None:
+    """A sum such as relu(x) - a * relu(-x) is piecewise linear, so its values at 1 and -1 give its slopes."""
     y = node.output
-    hinges = [v for v in cone(y, 4) if v.op in _HINGES] if node.op in (ops.Binary("add"), ops.Binary("sub")) else []
-    for x in cone(hinges[0].inputs[0], 1) if hinges else ():
+    if node.op not in (ops.Binary("add"), ops.Binary("sub")):
+        return None
+    relus = [v for v in arithmetic_sources(y, 4) if v.op in _RECTIFIERS]
+    if not relus:
+        return None
+    for x in arithmetic_sources(relus[0].inputs[0], 1):
+        # The value of each term at x = 1 and at x = -1.
         sides = {monomial(x): (np.array(1.0), np.array(-1.0))}
-        for hinge in hinges:
-            argument = expand(hinge.inputs[0], x)
-            if hinge.op and argument and set(argument) == {monomial(x)}:
-                sides[monomial(hinge)] = hinge.op.eval(argument[monomial(x)]), hinge.op.eval(-argument[monomial(x)])
-        total = expand(y, x, *(hinge for hinge in hinges if monomial(hinge) in sides))
+        for relu in relus:
+            argument = expand(relu.inputs[0], x)
+            if relu.op and argument and set(argument) == {monomial(x)}:
+                sides[monomial(relu)] = relu.op.eval(argument[monomial(x)]), relu.op.eval(-argument[monomial(x)])
+        total = expand(y, x, *(relu for relu in relus if monomial(relu) in sides))
         if total and len(total) > 1 and set(total) <= set(sides):
             right, left = (sum(c * sides[m][side] for m, c in total.items()) for side in (0, 1))
             if np.allclose(right, 1, 2e-7, 0):
@@ -103,4 +109,4 @@ def _prelu(x: Value, slope: np.ndarray, like: Value) -> Value | None:
     return ops.PRelu(*axes)(x, slope.ravel()) if axes else ops.LeakyRelu(float(F32.type(slope.item())))(x)
 
 
-RULES = (find_gated_activation, find_sum_of_hinges, find_leaky_maximum, find_leaky_select)
+RULES = (find_gated_activation, find_sum_of_relus, find_leaky_maximum, find_leaky_select)

@@ -1,4 +1,4 @@
-"""Rules that remove arithmetic which does nothing, and give what is left one spelling."""
+"""Rules that remove arithmetic which does nothing, and put the rest in a canonical form."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def simplify_with_number(node: Node) -> Value | None:
 
 @rule(ops.Binary)
 def cancel_factors(node: Node) -> Value | None:
-    """(x * a) / a == x. Other factors stay apart, since a floor after them could tell the difference."""
+    """(x * a) / a == x. Other factors are not merged: the rounding would differ, and a floor after them may too."""
     if node.op != ops.Binary("mul") and node.op != ops.Binary("div"):
         return None
     outer = _with_number(node.output)
@@ -86,12 +86,12 @@ def merge_clips(node: Node) -> Value | None:
 
 
 @rule(ops.Select)
-def drop_decided_select(node: Node) -> Value | None:
+def fold_constant_select(node: Node) -> Value | None:
     condition, a, b = node.inputs
-    decided = uniform(condition)
-    if decided is None and a is not b:
+    always = uniform(condition)
+    if always is None and a is not b:
         return None
-    chosen = a if decided else b
+    chosen = a if always else b
     return chosen if sizes.dims(chosen) == sizes.dims(node.output) else None
 
 
@@ -107,7 +107,7 @@ def drop_implied_broadcast(node: Node) -> Value | None:
 
 
 @rule(ops.ChannelAffine)
-def drop_idle_affine(node: Node) -> Value | None:
+def drop_identity_affine(node: Node) -> Value | None:
     x, scale, bias = node.inputs
     return x if uniform(scale) == 1 and uniform(bias) == 0 and x.shape == node.output.shape else None
 
@@ -148,8 +148,8 @@ RULES = (
     drop_implied_broadcast,
     merge_unary,
     merge_clips,
-    drop_decided_select,
-    drop_idle_affine,
+    fold_constant_select,
+    drop_identity_affine,
     share_slope,
     simplify_pool,
     merge_concats,

@@ -33,19 +33,22 @@ def pointwise_conv_to_dense(node: Node) -> Value | None:
     """A file holds a dense layer as a 1x1 convolution over 1x1 images, between two reshapes."""
     match node.inputs[0]:
         case Value(op=ops.Conv(groups=1) as conv, inputs=[x, w, bias], uses=1, node=Node(name=name)) as y:
-            if not isinstance(x.op, RESHAPES) or {*x.shape[2:], *y.shape[2:], *w.shape[2:]} != {1}:
+            spatial_sizes = {*x.shape[2:], *y.shape[2:], *w.shape[2:]}
+            if not isinstance(x.op, RESHAPES) or spatial_sizes != {1}:
                 return None
             if np.any(conv.explicit_pads(w.type.sizes[2:], w.type.sizes[2:])):
                 return None
-            cells = tuple(range(2, x.rank))
+            spatial_axes = tuple(range(2, x.rank))
             if w not in _matrices:
-                matrix = w.squeeze(*cells) if isinstance(w, Const) else rearranged(w, ops.Squeeze(cells))
+                matrix = w.squeeze(*spatial_axes) if isinstance(w, Const) else rearranged(w, ops.Squeeze(spatial_axes))
                 if matrix is None:
                     return None
                 _matrices[w] = matrix
             with named(name):
-                dense = ops.Dense(conv.act)(x.squeeze(*cells), _matrices[w], bias)
-            return sizes.reshaped(dense, sizes.dims(node.output)) or node.op(dense.unsqueeze(*cells), *node.inputs[1:])
+                dense = ops.Dense(conv.act)(x.squeeze(*spatial_axes), _matrices[w], bias)
+            return sizes.reshaped(dense, sizes.dims(node.output)) or node.op(
+                dense.unsqueeze(*spatial_axes), *node.inputs[1:]
+            )
     return None
 
 
@@ -68,9 +71,11 @@ def permute_dense_weights(node: Node) -> Value | None:
     match flat:
         case Value(op=ops.Reshape(), inputs=[Value(op=ops.Transpose(perm), inputs=[x]) as y, _]) if w.fixed:
             runs = sizes.runs(sizes.dims(y), sizes.dims(flat))
-            if not runs or runs[-1][1] != [flat.rank - 1] or not runs[-1][0] or not moves_data(x, perm):
+            flattened_axes, feature_axes = runs[-1] if runs else ([], [])
+            if feature_axes != [flat.rank - 1] or not flattened_axes or not moves_data(x, perm):
                 return None
-            first = min(runs[-1][0][0], next(axis for axis, place in enumerate(perm) if axis != place))
+            first_moved = next(axis for axis, place in enumerate(perm) if axis != place)
+            first = min(flattened_axes[0], first_moved)
             features = y.shape[first:]
             if None in features or sizes.volume(sizes.dims(y)[first:]) != w.shape[1]:
                 return None

@@ -68,8 +68,8 @@ class _Sweep:
         for new in made:
             for y in new.outputs:
                 y.uses = 0
-        _count(values, 1)
-        _count(node.inputs, -1)
+        _change_uses(values, 1)
+        _change_uses(node.inputs, -1)
         if not made or self.depth == MAX_CASCADE:
             return values
         mapping: dict[Value, Value] = {}
@@ -91,11 +91,13 @@ class _Sweep:
         return result
 
 
-def _count(values: Iterable[Value], change: int) -> None:
-    """Add or remove a reader of each value, and follow the nodes that thereby come to life or die."""
+def _change_uses(values: Iterable[Value], change: int) -> None:
+    """Add or remove a reader of each value, and likewise for the inputs of nodes that become live or dead."""
     pending = list(values)
     while pending:
         x = pending.pop()
         x.uses += change
-        if x.node and x.uses == max(change, 0) and (change > 0 or len(x.node.types) == 1):
+        became_live = change > 0 and x.uses == 1
+        became_dead = change < 0 and x.uses == 0 and x.node is not None and len(x.node.types) == 1
+        if became_live or became_dead:
             pending += x.inputs

@@ -1,4 +1,4 @@
-"""Finds the nodes and the constants that repeat earlier ones."""
+"""Common subexpression elimination, for nodes and for constants."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from mnnconv.ir import Const, Node, Value, ops, sizes
 
-# A constant up to this size is told apart by all its bytes, a larger one first by as many samples.
+# A constant up to this size is keyed by all its bytes, and a larger one by this many of its elements.
 SAMPLES = 64
 COMMUTATIVE = frozenset({"add", "mul", "sqdiff", "eq", "ne", "and", "or", "xor"})
 
@@ -24,8 +24,8 @@ class Duplicates:
     def merge(self, node: Node) -> Sequence[Value] | None:
         """The outputs of an earlier node that computes the same, or of this one over shared weights."""
         inputs = tuple([self._first(x) if isinstance(x, Const) else x for x in node.inputs])
-        pairs = zip(inputs, node.inputs, strict=True)
-        if inputs != node.inputs and any(a is not b and b.type.size > SAMPLES for a, b in pairs):  # type: ignore[operator]
+        repeats = (old for new, old in zip(inputs, node.inputs, strict=True) if new is not old)
+        if inputs != node.inputs and any((x.type.size or 0) > SAMPLES for x in repeats):
             return node.op.apply(*inputs)
         outputs = node.outputs
         earlier = self.nodes.setdefault(_key(node, inputs), outputs)
@@ -52,7 +52,7 @@ def same_bits(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 def _key(node: Node, inputs: tuple[Value, ...]) -> Hashable:
-    """Shape arithmetic is known by its result, however that was reached."""
+    """Shape arithmetic is keyed by its symbolic result, so that two ways to compute one size merge."""
     items = sizes.items(node.output) if len(node.types) == 1 else ()
     if items and None not in items and not all(isinstance(item, int) for item in items):
         return node.types, items

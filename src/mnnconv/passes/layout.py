@@ -2,7 +2,7 @@
 
 Sinking can also multiply transposes, as when one feeds a split or a transformer's residual stream. So a trial sweep
 sinks them all, and counts them before and after in each region that they passed through. A region that would gain
-any is swept again with care, taking only the steps that add none.
+any is swept again conservatively, taking only the steps that add none.
 """
 
 from __future__ import annotations
@@ -14,27 +14,27 @@ from mnnconv.ir import Graph, Node, Value, ancestors, inverse, named, ops, repla
 from mnnconv.ir.value import serials
 from mnnconv.passes.names import transposed_name
 from mnnconv.passes.operands import moves_data
-from mnnconv.passes.sinking import sink
+from mnnconv.passes.transposes import sink
 
 
 def settle(graph: Graph) -> Graph:
     if not any(isinstance(node.op, ops.Transpose) for node in graph.all_nodes()):
         return graph
-    trial = _Sweep(graph, careful=lambda node: False)
-    gains = trial.gains()
-    if all(gain <= 0 for gain in gains.values()):
+    trial = _Sweep(graph, conservative=lambda node: False)
+    increases = trial.increases()
+    if all(increase <= 0 for increase in increases.values()):
         return trial.result
-    return _Sweep(graph, careful=lambda node: gains[trial.region(node)] > 0 or node not in trial.sunk).result
+    return _Sweep(graph, conservative=lambda node: increases[trial.region(node)] > 0 or node not in trial.sunk).result
 
 
-def _costly(x: Value) -> bool:
+def _is_real_transpose(x: Value) -> bool:
     return isinstance(x.op, ops.Transpose) and not x.fixed and moves_data(x.inputs[0], x.op.perm)
 
 
 class _Sweep:
-    def __init__(self, graph: Graph, careful: Callable[[Node], bool]) -> None:
+    def __init__(self, graph: Graph, conservative: Callable[[Node], bool]) -> None:
         self.graph = graph
-        self.careful = careful
+        self.conservative = conservative
         self.mapping: dict[Value, Value] = {}
         self.sunk: set[Node] = set()
         self.parents: dict[Node, Node] = {}  # the regions, as a union-find forest over the old nodes
@@ -51,12 +51,12 @@ class _Sweep:
             node = self.parents[node]
         return node
 
-    def gains(self) -> Counter[Node]:
+    def increases(self) -> Counter[Node]:
         """How many more transposes each region has than it had."""
-        new = (self.makers.get(node, node) for node in self.result.nodes if _costly(node.output))
-        gains = Counter(map(self.region, new))
-        gains.subtract(self.region(node) for node in self.graph.nodes if _costly(node.output))
-        return gains
+        new = (self.makers.get(node, node) for node in self.result.nodes if _is_real_transpose(node.output))
+        increases = Counter(map(self.region, new))
+        increases.subtract(self.region(node) for node in self.graph.nodes if _is_real_transpose(node.output))
+        return increases
 
     def _visit(self, node: Node) -> None:
         inputs = [self.mapping.get(x, x) for x in node.inputs]
@@ -78,11 +78,14 @@ class _Sweep:
             results = sink(node, inputs)
         if results is None:
             return False
-        made = [new for new in ancestors(results, stop=lambda x: x.serial < start) if _costly(new.output)]
+        made = [new for new in ancestors(results, stop=lambda x: x.serial < start) if _is_real_transpose(new.output)]
         passed = [old for old, x in zip(node.inputs, inputs, strict=True) if isinstance(x.op, ops.Transpose)]
-        if self.careful(node):
-            freed = {x for x in passed if _costly(self.mapping.get(x, x)) and self.uses[x] == passed.count(x)}
-            if len(made) > len(freed) + _costly(node.output):
+        if self.conservative(node):
+            freed = {
+                x for x in passed if _is_real_transpose(self.mapping.get(x, x)) and self.uses[x] == passed.count(x)
+            }
+            removed = len(freed) + (1 if _is_real_transpose(node.output) else 0)
+            if len(made) > removed:
                 return False
         self.sunk.add(node)
         self.makers.update(dict.fromkeys(made, node))
@@ -101,7 +104,7 @@ class _Sweep:
 
 
 def _name_source(y: Value) -> None:
-    """Give the input of a transpose a name, as that is what will be left of it."""
+    """Name the input of a transpose after its output, since the transpose may cancel and leave only the input."""
     match y:
         case Value(op=ops.Transpose(perm), inputs=[x]) if x.node and not x.name:
             x.name = transposed_name(y.name, inverse(perm))

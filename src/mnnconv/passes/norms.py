@@ -9,8 +9,19 @@ from mnnconv.ir import Node, Value, inverse, ops, sizes
 from mnnconv.ir.types import product
 from mnnconv.passes.driver import rule
 from mnnconv.passes.operands import RESHAPES
-from mnnconv.passes.polynomials import ONE, Monomial, Polynomial, cone, equals, expand, monomial, multiple, scaled
+from mnnconv.passes.polynomials import (
+    ONE,
+    Monomial,
+    Polynomial,
+    arithmetic_sources,
+    equals,
+    expand,
+    monomial,
+    multiple,
+    scaled,
+)
 
+#: The power to which the root must be raised in order to divide by the standard deviation.
 _ROOTS = {ops.Unary("rsqrt"): 1, ops.Unary("sqrt"): -1}
 
 
@@ -28,7 +39,7 @@ class _Variance:
 def find_normalisation(node: Node) -> Value | None:
     """a * (x - mean) / sqrt(variance + epsilon) + b, in any arrangement."""
     y = node.output
-    for root in cone(y, 5):
+    for root in arithmetic_sources(y, 5):
         if isinstance(root.op, ops.Unary) and root.op in _ROOTS and (variance := _variance(root.inputs[0])):
             x, mean, divided = variance.x, variance.mean, {(root, _ROOTS[root.op])}
             pattern: dict[Monomial, float] = {monomial(x) | divided: 1}
@@ -39,8 +50,8 @@ def find_normalisation(node: Node) -> Value | None:
     return None
 
 
-def _count(y: Value) -> int | None:
-    """How many times a mean `y` is: 1, or for a sum its number of terms."""
+def _times_mean(y: Value) -> int | None:
+    """`y` divided by the mean over its axes: 1 for a mean, the number of terms for a sum, else None."""
     match y.op:
         case ops.Reduce("mean", _, True):
             return 1
@@ -50,15 +61,18 @@ def _count(y: Value) -> int | None:
 
 
 def _expand(y: Value, *variables: Value, means: list[Value]) -> Polynomial | None:
-    return expand(y, *variables, *means, units={mean: float(_count(mean) or 1) for mean in means})
+    return expand(y, *variables, *means, units={mean: float(_times_mean(mean) or 1) for mean in means})
 
 
 def _variance(y: Value) -> _Variance | None:
-    for outer in filter(_count, cone(y, 4)):
+    for outer in filter(_times_mean, arithmetic_sources(y, 4)):
         assert isinstance(outer.op, ops.Reduce)
         squares, axes = outer.inputs[0], outer.op.axes
-        means = [m for m in (*cone(y, 4), *cone(squares, 3)) if m is not outer and _count(m) and _axes(m) == axes]
-        for x, mean in itertools.chain(((m.inputs[0], m) for m in means), ((x, None) for x in cone(squares, 1))):
+        nearby = (*arithmetic_sources(y, 4), *arithmetic_sources(squares, 3))
+        means = [m for m in nearby if m is not outer and _times_mean(m) and _axes(m) == axes]
+        centred = ((m.inputs[0], m) for m in means)
+        uncentred = ((x, None) for x in arithmetic_sources(squares, 1))
+        for x, mean in itertools.chain(centred, uncentred):
             if x.shape == squares.shape and (epsilon := _epsilon(y, outer, x, mean)) is not None:
                 return _Variance(x, mean, axes, epsilon)
     return None
@@ -72,6 +86,7 @@ def _epsilon(y: Value, outer: Value, x: Value, mean: Value | None) -> float | No
     """What `y` adds to mean((x - m)²), to mean(x²) - m², or, without the mean m, to mean(x²)."""
     means = [mean] if mean else []
     total, squares = _expand(y, means=[outer, *means]), _expand(outer.inputs[0], x, means=means)
+    # For each formula, the terms with the mean inside the outer reduction and those outside it.
     forms: list[tuple[dict[Monomial, float], dict[Monomial, float]]] = [({}, {})]
     if mean:
         forms = [({monomial(x, mean): -2, monomial(mean, mean): 1}, {}), ({}, {monomial(mean, mean): -1})]
@@ -79,9 +94,8 @@ def _epsilon(y: Value, outer: Value, x: Value, mean: Value | None) -> float | No
         return None
     epsilon = total[ONE].item() if ONE in total else 0.0
     for inside, outside in forms:
-        if equals(squares, {monomial(x, x): 1} | inside) and equals(
-            total, {monomial(outer): 1, ONE: epsilon} | outside
-        ):
+        wanted_squares, wanted_total = {monomial(x, x): 1} | inside, {monomial(outer): 1, ONE: epsilon} | outside
+        if equals(squares, wanted_squares) and equals(total, wanted_total):
             return epsilon
     return None
 

@@ -1,4 +1,4 @@
-"""Small expressions multiplied out, so that a rule can match their algebra whatever their spelling."""
+"""Small expressions multiplied out, so that a rule can match their algebra however they are written."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ ONE: Monomial = frozenset()
 TOLERANCE = 1e-5
 MAX_DEPTH = 6
 MAX_COEFFICIENT = 1 << 16
+MAX_TERMS = 16
 
 _ARITHMETIC = frozenset({"add", "sub", "mul", "div", "pow", "sqdiff", "neg", "square", "reciprocal"})
 
@@ -28,7 +29,7 @@ def monomial(*factors: Value) -> Monomial:
     return frozenset(Counter(factors).items())
 
 
-def cone(y: Value, depth: int) -> list[Value]:
+def arithmetic_sources(y: Value, depth: int) -> list[Value]:
     """`y` and the variables that reach it through at most `depth` steps of arithmetic, the nearest first."""
     found, frontier = {y: None}, [y]
     for _ in range(depth):
@@ -38,7 +39,7 @@ def cone(y: Value, depth: int) -> list[Value]:
 
 
 def expand(y: Value, *variables: Value, units: Mapping[Value, float] | None = None) -> Polynomial | None:
-    """`y` as a polynomial in `variables`, if it is one. Each variable is counted in its unit, by default 1."""
+    """`y` as a polynomial in `variables`, if it is one. A variable with a unit stands for that multiple of itself."""
     known: dict[Value, Polynomial | None] = {x: {monomial(x): np.array((units or {}).get(x, 1.0))} for x in variables}
 
     def visit(x: Value, depth: int) -> Polynomial | None:
@@ -105,7 +106,7 @@ def _sum(a: Polynomial, b: Polynomial, sign: int) -> Polynomial:
 
 
 def _product(a: Polynomial, b: Polynomial | None) -> Polynomial | None:
-    if b is None or len(a) * len(b) > 16:
+    if b is None or len(a) * len(b) > MAX_TERMS:
         return None
     result: Polynomial = {}
     for m, c in a.items():

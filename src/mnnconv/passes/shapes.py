@@ -1,4 +1,4 @@
-"""Rules that shorten chains of casts, reshapes and transposes, and settle shape arithmetic. None touches a weight."""
+"""Rules that shorten chains of casts, reshapes and transposes, and fold shape arithmetic. None touches a weight."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _narrow(x: Value) -> Value | None:
 
 @rule(ops.Gather, ops.Slice, ops.Concat, ops.Broadcast, ops.Tile, *RESHAPES)
 def keep_shapes_int32(node: Node) -> Value | None:
-    """Sizes that were widened to int64 are moved about, and used as parameters, as they were."""
+    """Sizes that were cast from int32 to int64 are moved, and passed as parameters, in int32."""
     if not any(isinstance(x.op, ops.Cast) and _narrow(x) for x in node.inputs):
         return None
     data = node.inputs[node.op.data]
@@ -58,7 +58,7 @@ def fold_known_sizes(node: Node) -> Value | None:
 
 @rule(ops.Gather)
 def read_size_earlier(node: Node) -> Value | None:
-    """A size that a copying op hands on is read from its input, so that no copy is made only to be measured."""
+    """A size that a copying op keeps is read from its input, so that the op need not run only for its shape."""
     match node.inputs[0], sizes.items(node.output):
         case Value(op=ops.Shape(), inputs=[x]), [size] if x.op and x.op.copies and node.output.rank == 0:
             source = x.inputs[0]
@@ -125,7 +125,7 @@ def transpose_into_matmul(node: Node) -> Value | None:
 
 
 @rule(ops.Broadcast)
-def drop_idle_broadcast(node: Node) -> Value | None:
+def drop_identity_broadcast(node: Node) -> Value | None:
     x = node.inputs[0]
     return x if sizes.dims(x) == sizes.dims(node.output) else None
 
@@ -142,7 +142,7 @@ def drop_whole_slice(node: Node) -> Value | None:
 
 
 @rule(ops.Reduce)
-def drop_idle_reduction(node: Node) -> Value | None:
+def drop_identity_reduction(node: Node) -> Value | None:
     match node.op, node.inputs:
         case ops.Reduce(_, axes, keepdims), [x] if all(x.shape[axis] == 1 for axis in axes):
             return x if keepdims else x.squeeze(*axes)
@@ -157,9 +157,9 @@ RULES = (
     merge_reshapes,
     fix_reshape_target,
     keep_reduced_axes,
-    drop_idle_broadcast,
+    drop_identity_broadcast,
     drop_whole_slice,
-    drop_idle_reduction,
+    drop_identity_reduction,
 )
 #: These hide transposes, so they wait until the layout is settled.
 AFTER_LAYOUT = (merge_transposes, transpose_to_reshape, transpose_into_matmul)

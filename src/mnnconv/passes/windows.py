@@ -26,7 +26,7 @@ def fold_pad(node: Node) -> Value | None:
     pads = _pairs(own + widths[2:])
     if isinstance(op, ops.Conv):
         return replace(op, pads=pads)(source, *weights) if fill == 0 else None
-    # Rounding up counts windows by where the input ends, and a window of nothing but padding has no maximum.
+    # In ceil mode the output size depends on which cells are padding. A window of padding alone has no maximum.
     if op.ceil or set(op.dilations) != {1} or any(max(pair) >= k for pair, k in zip(pads, kernel, strict=True)):
         return None
     if op.kind == "max":
@@ -56,7 +56,7 @@ def _constant_pad(y: Value) -> tuple[Value, np.ndarray, float] | None:
 
 
 def _explicit_pads(op: ops.Windowed, x: Value, kernel: tuple[int, ...]) -> np.ndarray | None:
-    """Automatic padding depends on the size only along an axis with a stride."""
+    """None if SAME padding depends on a dynamic size, which it does only along an axis with a stride."""
     spatial = x.shape[2:]
     if isinstance(op.pads, str) and any(n is None and s > 1 for n, s in zip(spatial, op.strides, strict=True)):
         return None
@@ -104,7 +104,8 @@ def _acts_per_channel(y: Value) -> bool:
         case (ops.Pointwise() | ops.PerChannel(1), _):
             return True
         case ops.Binary(), [x, Const(c)]:
-            return x.shape == y.shape and c.size == (c.shape[1 - y.rank] if c.ndim >= y.rank - 1 else 1)
+            channels = c.shape[1 - y.rank] if c.ndim >= y.rank - 1 else 1
+            return x.shape == y.shape and c.size == channels
     return False
 
 

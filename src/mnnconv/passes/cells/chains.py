@@ -1,7 +1,7 @@
 """Joins unrolled steps, each of which hands its states to the next, into one op over the sequence.
 
-The joined op needs all its inputs before it gives any output, which a decoder that feeds on its own output cannot
-offer. So every value has a level: that of its highest input, or one more for a chain. A step joins a chain only if
+The joined op needs all its inputs before it gives any output, so the steps of a decoder that reads its own output must
+stay apart. Every value has a level: that of its highest input, or one more for a chain. A step joins a chain only if
 its input lies below the chain's level, and sorting by level then puts every input before its reader.
 """
 
@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from mnnconv.ir import Const, Graph, Node, Value, build, named, ops, replay
-from mnnconv.passes.cells.steps import hand_over
+from mnnconv.passes.cells.steps import record_replacements
 from mnnconv.passes.duplicates import same_bits
 from mnnconv.passes.operands import is_zero
 
@@ -63,7 +63,7 @@ def _follows(node: Node, chain: Sequence[Node], uses: Counter[Value]) -> bool:
         return False
     weights = list(zip(node.inputs[1:-count], before.inputs[1:-count], strict=True))
     if len(chain) == 1 and is_zero(before.inputs[-count]):
-        del weights[1]
+        del weights[1]  # the recurrent weights of a first step from a zero state do not matter
     return node.inputs[0].shape == before.inputs[0].shape and all(_same(a, b) for a, b in weights)
 
 
@@ -77,5 +77,5 @@ def _join(chain: Sequence[Node], mapping: dict[Value, Value]) -> None:
     x = build.concat([mapping.get(step.inputs[0], step.inputs[0]) for step in chain], 0)
     y, *finals = first.op.apply(x, *last.inputs[1:-count], *(mapping.get(s, s) for s in first.inputs[-count:]))
     for t, step in enumerate(chain):
-        hand_over(mapping, step.outputs[:2], [y.slice(0, t, t + 1), build.take(y, t)])
-    hand_over(mapping, last.outputs[1:], finals)
+        record_replacements(mapping, step.outputs[:2], [y.slice(0, t, t + 1), build.take(y, t)])
+    record_replacements(mapping, last.outputs[1:], finals)

@@ -15,8 +15,8 @@ from mnnconv.passes.operands import RESHAPES
 def loop_to_sequence(node: Node) -> list[Value] | None:
     loop, (limit, condition, *arguments) = node.op, node.inputs
     assert isinstance(loop, ops.Loop)
-    again, *results = loop.body.results
-    if not condition.items == again.items == (True,):
+    next_condition, *results = loop.body.results
+    if not condition.items == next_condition.items == (True,):
         return None
     if not any(isinstance(inner.op, ops.Recurrent) for inner in loop.body.nodes):
         return None
@@ -49,7 +49,7 @@ class _Body:
         self.finals: dict[Value, Value] = {}  # for each carried state
 
     def add(self, node: Node) -> None:
-        """Move the node out of the loop, if its inputs are out and it can follow them."""
+        """Hoist the node out of the loop, if its inputs are hoisted and it has a form for all iterations at once."""
         outer = [y for x in node.inputs if (y := self._invariant(x))]
         with named(node.name):
             if len(outer) == len(node.inputs):

@@ -69,6 +69,7 @@ def fold_projection(node: Node) -> Sequence[Value] | None:
     match x.inputs[0] if move else x, w, bias:
         case Value(op=ops.Dense(None), inputs=[source, Const(matrix), Const(shift)], uses=1), Const(w_), Const(bias_):
             (middle, features), gates = matrix.shape, bias_.size
-            if features * gates <= middle * (features + gates):
+            folded_cost, separate_cost = features * gates, features * middle + middle * gates
+            if folded_cost <= separate_cost:
                 return node.op.apply(move(source) if move else source, w_ @ matrix, r, bias_ + w_ @ shift, *rest)
     return None

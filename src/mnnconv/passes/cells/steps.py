@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from mnnconv.ir import F32, Const, Graph, Node, Value, build, named, ops, replay, sizes
-from mnnconv.passes.cells.matching import TANH, Cell, match_cell
+from mnnconv.passes.cells.patterns import TANH, Cell, match_cell
 
 _ZERO = np.zeros((), F32)
 
@@ -22,15 +22,15 @@ def replace_cells(graph: Graph) -> Graph:
     for node in graph.nodes:
         with named(node.name):
             if cell := cells.get(node):
-                hand_over(mapping, cell.results, _step(cell, mapping, matrices))
+                record_replacements(mapping, cell.results, _step(cell, mapping, matrices))
             elif (op := node.op.map_subgraphs(replace_cells)) is not node.op:
-                hand_over(mapping, node.outputs, op.apply(*(mapping.get(x, x) for x in node.inputs)))
+                record_replacements(mapping, node.outputs, op.apply(*(mapping.get(x, x) for x in node.inputs)))
             elif node.output not in mapping:
                 replay([node], mapping)
     return Graph(graph.inputs, {name: mapping.get(y, y) for name, y in graph.outputs.items()}) if mapping else graph
 
 
-def hand_over(mapping: dict[Value, Value], old: Sequence[Value], new: Sequence[Value]) -> None:
+def record_replacements(mapping: dict[Value, Value], old: Sequence[Value], new: Sequence[Value]) -> None:
     for before, after in zip(old, new, strict=True):
         mapping[before] = after
         after.name = after.name or before.name
@@ -80,12 +80,13 @@ class _Matrices:
     """Joins the gates' weights, once for all the steps that share them."""
 
     def __init__(self) -> None:
-        # The blocks are kept too, so that the addresses in the keys stay theirs.
+        # The blocks are kept too, so that no other array can get the addresses that serve as keys.
         self.joined: dict[Hashable, tuple[Const, object]] = {}
 
     def of(self, cell: Cell, sources: Sequence[Value | None]) -> Const:
         width = len(cell.gates[0].bias)
-        blank = {x: np.broadcast_to(_ZERO, (width, x.shape[1] or 0 if x else width)) for x in sources}
+        columns = {x: (x.shape[1] or 0) if x else width for x in sources}
+        blank = {x: np.broadcast_to(_ZERO, (width, columns[x])) for x in sources}
         blocks = [[gate.terms.get(x, blank[x]) if x else blank[x] for x in sources] for gate in cell.gates]
         key = cell.negate_first, *((b.ctypes.data, b.shape, b.strides) for row in blocks for b in row)
         if key not in self.joined:

@@ -14,12 +14,12 @@ def count_trips(node: Node) -> list[Value] | None:
     """A loop that goes on while counters are below fixed limits has a known number of trips, and needs no counters."""
     op, (limit, condition, *arguments) = node.op, node.inputs
     assert isinstance(op, ops.Loop)
-    (_, *formals), (again, *results) = op.body.inputs, op.body.results
-    counters = [i for i in range(op.carried) if _counts(formals[i], results[i])]
+    (_, *formals), (next_condition, *results) = op.body.inputs, op.body.results
+    counters = [i for i in range(op.carried) if _is_counter(formals[i], results[i])]
     outside = dict(zip(formals[op.carried :], arguments[op.carried :], strict=True))
     starts = {results[i]: arguments[i] for i in counters}
     counts = []
-    for term in build.conjuncts(again):
+    for term in build.conjuncts(next_condition):
         if term.op != ops.Binary("lt"):
             return None
         counter, end = term.inputs
@@ -45,8 +45,8 @@ def stack_writes(node: Node) -> list[Value] | None:
     """A list that is rebuilt as list[:i] + [item] + list[i + 1:] and never read is the stack of its items."""
     op, (limit, condition, *arguments) = node.op, node.inputs
     assert isinstance(op, ops.Loop)
-    (iteration, *formals), (again, *results) = op.body.inputs, op.body.results
-    if not condition.items == again.items == (True,):
+    (iteration, *formals), (next_condition, *results) = op.body.inputs, op.body.results
+    if not condition.items == next_condition.items == (True,):
         return None
     uses = op.body.use_counts()
     for i in range(op.carried):
@@ -66,7 +66,7 @@ def stack_writes(node: Node) -> list[Value] | None:
     return [*outputs[:i], build.concat([stack, arguments[i].slice(0, stack.dim(0))], 0), *outputs[i:]]
 
 
-def _counts(before: Value, after: Value) -> bool:
+def _is_counter(before: Value, after: Value) -> bool:
     step = with_constant(after) if after.op == ops.Binary("add") and after.type == Type(I32, ()) else None
     return step is not None and step[0] is before and step[1] == 1
 

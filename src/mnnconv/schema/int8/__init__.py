@@ -1,6 +1,6 @@
 """Int8 activations. A file is a float graph in which some tensors are annotated with a scale and a zero point.
 
-Stock decides from those which ops run in int8, and lends annotations to neighbouring tensors. To write, `islands` picks
+Stock decides from those which ops run in int8, and propagates them to neighbouring tensors. To write, `islands` picks
 the ops that stock computes rightly in int8, and `annotate` fences them in. To read, `Annotations` does as stock.
 """
 

@@ -1,8 +1,8 @@
-"""Turning the markers around int8 islands into annotations.
+"""Turns the markers around int8 islands into annotations.
 
-Stock lends an annotation to the tensor on the other side of a reshape, a ReLU, a pooling or a resize, and would then
-round and clip floats that must stay as they are. So where such an op touches an island, a product with 1 is put
-between them: it passes no annotation on, and runs in float because the 1 has none.
+Stock propagates an annotation across a reshape, a ReLU, a pooling or a resize, and would then round and clip floats
+that must stay as they are. So where such an op touches an island, a fence is put between them: a product with 1, which
+propagates no annotation, and runs in float because the 1 has none.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from mnnconv.schema.int8.layers import describe
 from mnnconv.schema.int8.markers import ENTER, LEAVE, RESULT
 
 _COMPUTING = frozenset({"Convolution", "ConvolutionDepthwise", "BinaryOp"})
-# Ops that lend no annotation, and stay in float unless every tensor that they touch has one.
+# Ops that propagate no annotation, and stay in float unless every tensor that they touch has one.
 _FENCES = _COMPUTING | {"Input", "UnaryOp", "Scale", "PReLU", "LayerNorm"}
 _ALWAYS_INT8 = ("ABS", "NEG", "SIGN")
 
@@ -46,15 +46,15 @@ class _Annotator:
     def run(self) -> None:
         for op in self.net.oplists:
             self._spread(op)
-        # An int8 ReLU needs the very annotation of its output on its input, which gets it only by borrowing.
-        borrowing = {op.inputIndexes[0] for op in self.net.oplists if op.type == "ReLU"} & set(self.infos)
+        # A ReLU runs in int8 only if both sides share one annotation object, so its input gets it by propagation.
+        relu_inputs = {op.inputIndexes[0] for op in self.net.oplists if op.type == "ReLU"} & set(self.infos)
         for op in self.net.oplists:
-            if op.type == RESULT or (op.type == LEAVE and self._leaves_freely(op)):
+            if op.type == RESULT or (op.type == LEAVE and self._needs_no_fence_after(op)):
                 self._merge(op)
-            elif op.type == ENTER and self._enters_freely(op):
+            elif op.type == ENTER and self._needs_no_fence_before(op):
                 self.infos[op.inputIndexes[0]] = self.infos[op.outputIndexes[0]]
                 self._merge(op)
-        self._finish({index: info for index, info in self.infos.items() if index not in borrowing})
+        self._finish({index: info for index, info in self.infos.items() if index not in relu_inputs})
 
     def _spread(self, op: t.Op) -> None:
         """Annotate the tensors of an island, those of the reshapes and conversions that lowering added included."""
@@ -83,11 +83,11 @@ class _Annotator:
             return inside == [True, False]
         return op.type not in (LEAVE, "Shape", *_COMPUTING) and inside[:1] == [True]
 
-    def _leaves_freely(self, op: t.Op) -> bool:
+    def _needs_no_fence_after(self, op: t.Op) -> bool:
         index = op.outputIndexes[0]
         return index not in self.outputs and all(reader.type in _FENCES for reader in self.readers[index])
 
-    def _enters_freely(self, op: t.Op) -> bool:
+    def _needs_no_fence_before(self, op: t.Op) -> bool:
         index = op.inputIndexes[0]
         maker = self.makers[index]
         if maker.type not in _FENCES or len(self.readers[index]) > 1 or index in self.outputs:

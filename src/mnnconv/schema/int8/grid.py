@@ -1,4 +1,4 @@
-"""The values that an int8 tensor can hold."""
+"""The quantization grid: the scale, zero point and range of an int8 tensor."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ _ARITHMETIC = (ops.Binary("add"), ops.Binary("sub"), ops.Binary("mul"))
 
 
 @dataclass(frozen=True)
-class _Held:
+class _Int8Tensor:
     """A tensor inside an island."""
 
     value: Value
@@ -32,27 +32,27 @@ def islands(graph: Graph, weight_copies: int, *, zero_points: bool = True) -> Gr
     """Without `zero_points`, layers whose weights have one stay in float."""
     if not any(isinstance(node.op, ops.Quantize) for node in graph.nodes):
         return graph
-    chooser = _Chooser(graph, weight_copies, zero_points)
+    builder = _IslandBuilder(graph, weight_copies, zero_points)
     for node in graph.nodes:
         with named(node.name):
-            chooser.visit(node)
-    return Graph(graph.inputs, {name: chooser.plain.get(y, y) for name, y in graph.outputs.items()})
+            builder.visit(node)
+    return Graph(graph.inputs, {name: builder.in_float.get(y, y) for name, y in graph.outputs.items()})
 
 
-class _Chooser:
-    """Each value gets a plain form and, if it can, one inside an island. Only the forms that are read get written."""
+class _IslandBuilder:
+    """Gives each value a float form and, where it can, an int8 one. Only the forms that are read get written."""
 
     def __init__(self, graph: Graph, weight_copies: int, zero_points: bool) -> None:
         self.uses = graph.use_counts()
         self.weight_copies = weight_copies
         self.zero_points = zero_points
-        self.plain: dict[Value, Value] = {}
-        self.held: dict[Value, _Held] = {}
-        #: The floats that a Quantize gives when it is undone, where they need no arithmetic.
+        self.in_float: dict[Value, Value] = {}
+        self.in_int8: dict[Value, _Int8Tensor] = {}
+        #: For a Quantize whose input is on its grid already, or is computed in int8: its dequantized result.
         self.rounded: dict[Value, Value] = {}
 
     def visit(self, node: Node) -> None:
-        replay([node], self.plain)
+        replay([node], self.in_float)
         y = node.outputs[0] if node.types else None
         if y is None or y.fixed or y.type.size == 0:
             return
@@ -66,40 +66,40 @@ class _Chooser:
 
     def _quantize(self, node: Node, q: Value, grid: Grid) -> None:
         x = node.inputs[0]
-        if x in self.held and self.held[x].grid == grid:
-            inside, self.rounded[q] = self.held[x].value, self.plain.get(x, x)
+        if x in self.in_int8 and self.in_int8[x].grid == grid:
+            inside, self.rounded[q] = self.in_int8[x].value, self.in_float.get(x, x)
         elif computed := self._computed(x, grid):
             inside, self.rounded[q] = computed, marked(LEAVE, computed, grid)
         else:
             inside = self._entered(x, grid)
-        self.held[q] = _Held(inside, grid)
+        self.in_int8[q] = _Int8Tensor(inside, grid)
         if q in self.rounded:
-            self.plain[q] = node.op(self.rounded[q], *node.inputs[1:])
+            self.in_float[q] = node.op(self.rounded[q], *node.inputs[1:])
 
     def _dequantize(self, q: Value, y: Value, grid: Grid) -> None:
-        if q in self.held and self.held[q].grid == grid:
-            self.held[y] = self.held[q]
+        if q in self.in_int8 and self.in_int8[q].grid == grid:
+            self.in_int8[y] = self.in_int8[q]
             if q in self.rounded:
-                self.plain[y] = self.rounded[q]
+                self.in_float[y] = self.rounded[q]
         else:
-            self.held[y] = _Held(marked(ENTER, self.plain.get(y, y), grid), grid)
+            self.in_int8[y] = _Int8Tensor(marked(ENTER, self.in_float.get(y, y), grid), grid)
 
     def _move(self, node: Node, y: Value) -> None:
         count = len(node.inputs) if isinstance(node.op, ops.Concat) else 1
-        parts = [self.held[x] for x in node.inputs[:count] if x in self.held]
+        parts = [self.in_int8[x] for x in node.inputs[:count] if x in self.in_int8]
         if y.dtype == F32 and len(parts) == count and len({part.grid for part in parts}) == 1:
-            moved = node.op(*(part.value for part in parts), *self._plain(node.inputs[count:]))
-            self.held[y] = _Held(moved, parts[0].grid)
+            moved = node.op(*(part.value for part in parts), *self._floats(node.inputs[count:]))
+            self.in_int8[y] = _Int8Tensor(moved, parts[0].grid)
 
-    def _plain(self, values: tuple[Value, ...]) -> list[Value]:
-        return [self.plain.get(x, x) for x in values]
+    def _floats(self, values: tuple[Value, ...]) -> list[Value]:
+        return [self.in_float.get(x, x) for x in values]
 
     def _entered(self, x: Value, grid: Grid) -> Value:
         """Entering early moves bytes in place of floats, and lets a graph's input carry the annotation itself."""
-        source, steps = self._before(x, REARRANGING)
-        return self._again(steps, marked(ENTER, self.plain.get(source, source), grid))
+        source, steps = self._chain_to(x, REARRANGING)
+        return self._reapplied(steps, marked(ENTER, self.in_float.get(source, source), grid))
 
-    def _before(self, x: Value, kinds: tuple[type, ...]) -> tuple[Value, list[Node]]:
+    def _chain_to(self, x: Value, kinds: tuple[type, ...]) -> tuple[Value, list[Node]]:
         """The tensor from which ops of these kinds, with no other reader, lead to `x`; and those ops in order."""
         steps: list[Node] = []
         while x.node and isinstance(x.op, kinds) and self.uses[x] == 1:
@@ -107,16 +107,16 @@ class _Chooser:
             x = x.inputs[0]
         return x, steps
 
-    def _again(self, steps: list[Node], x: Value) -> Value:
+    def _reapplied(self, steps: list[Node], x: Value) -> Value:
         for step in steps:
             if not isinstance(step.op, ops.Clip):
-                x = step.op(x, *self._plain(step.inputs[1:]))
+                x = step.op(x, *self._floats(step.inputs[1:]))
         return x
 
     def _computed(self, x: Value, grid: Grid) -> Value | None:
         """`x` rounded to `grid` by the int8 op that computes it, if there is one."""
-        y, steps = self._before(x, (*REARRANGING, ops.Clip))
-        if y.node is None or self.uses[y] > 1 or not y.inputs or y.inputs[0] not in self.held:
+        y, steps = self._chain_to(x, (*REARRANGING, ops.Clip))
+        if y.node is None or self.uses[y] > 1 or not y.inputs or y.inputs[0] not in self.in_int8:
             return None
         for clip in (getattr(y.op, "act", None), *(step.op for step in steps)):
             grid = grid.within(clip) if isinstance(clip, ops.Clip) else grid
@@ -128,7 +128,7 @@ class _Chooser:
         clips = [step for step in steps if isinstance(step.op, ops.Clip)]
         if result is not None and clips == steps[: len(clips)]:
             result.name = clips[-1].output.name if clips else y.name
-        return result and self._again(steps, result)
+        return result and self._reapplied(steps, result)
 
     def _arithmetic(self, y: Value, grid: Grid) -> Value | None:
         """Stock broadcasts in float. Its fused ReLU is wrong in int8, so the ReLU follows as an op of its own.
@@ -136,9 +136,9 @@ class _Chooser:
         The range alone would do on a CPU, but stock's GPU backends ignore annotations.
         """
         a, b = y.inputs
-        if b not in self.held or a.shape != b.shape or y.op is None:
+        if b not in self.in_int8 or a.shape != b.shape or y.op is None:
             return None
-        result = y.op(self.held[a].value, self.held[b].value)
+        result = y.op(self.in_int8[a].value, self.in_int8[b].value)
         if grid.low == grid.zero:
             result = Native("ReLU", t.Relu(), (y.type,), ANY)(result)
         return marked(RESULT, result, grid)
@@ -146,8 +146,8 @@ class _Chooser:
     def _layer(self, op: ops.Conv | ops.Dense, grid: Grid, x: Value, w: Value, bias: Value) -> Value | None:
         if not bias.fixed or not w.fixed or self.uses[w] > self.weight_copies or w.rank > 4:
             return None
-        held = self.held[x]
-        return int8_layer(op, held.value, w, bias, held.grid, grid, zero_points=self.zero_points)
+        source = self.in_int8[x]
+        return int8_layer(op, source.value, w, bias, source.grid, grid, zero_points=self.zero_points)
 
 
 def moves(node: Node) -> bool:

@@ -25,7 +25,7 @@ _MOVING = _JOINING | {
     "Padding", "Permute", "Reshape", "Slice", "SliceTf", "SpaceToBatchND", "SpaceToDepth", "Squeeze", "StridedSlice",
     "Tile", "Transpose", "Unpack", "Unsqueeze",
 }  # fmt: skip
-_LENDING = _MOVING | {"ReLU", "ReLU6", "Pooling", "Interp", "CropAndResize", "ROIPooling"}
+_PROPAGATING = _MOVING | {"ReLU", "ReLU6", "Pooling", "Interp", "CropAndResize", "ROIPooling"}
 _CONVOLUTIONS = ("Convolution", "ConvolutionDepthwise")
 _UNCONDITIONAL = frozenset({"BinaryOp", "Interp", "LayerNorm", "PReLU", "Scale", "Softmax"})
 
@@ -40,14 +40,16 @@ class Annotations:
         self.computed: set[int] = set()
         self._rounded: dict[int, Value] = {}
         if self.grids:
-            self._lend([op for op in graph.nodes if op.type in _LENDING and op.inputIndexes and op.outputIndexes])
+            self._propagate(
+                [op for op in graph.nodes if op.type in _PROPAGATING and op.inputIndexes and op.outputIndexes]
+            )
 
-    def _lend(self, lending: Sequence[t.Op]) -> None:
-        for op in lending:
+    def _propagate(self, propagating: Sequence[t.Op]) -> None:
+        for op in propagating:
             if len(data := _data(op)) == 1 and data[0] in self.grids:
                 for index in op.outputIndexes:
                     self.grids.setdefault(index, self.grids[data[0]])
-        for op in reversed(lending):
+        for op in reversed(propagating):
             for output in op.outputIndexes:
                 for index in _data(op) if output in self.grids else ():
                     self.grids.setdefault(index, self.grids[output])
@@ -70,7 +72,7 @@ class Annotations:
             return (without_padding(moved) or moved) if op.type == "StridedSlice" else moved
         if op.type in _CONVOLUTIONS:
             return rounded_layer(raising(site, given[0], *_int8_parameters(site, before, after)), before, after)
-        given = [_direct(x, self.grids[index]) for x, index in zip(given, op.inputIndexes, strict=False)]
+        given = [_as_dequantized(x, self.grids[index]) for x, index in zip(given, op.inputIndexes, strict=False)]
         result = raising(site, *given, *inputs[len(given) :])
         if op.type == "Interp" and before.whole != after.whole:  # it keeps the integers, whatever they then mean
             result = (result / before.scale + float(before.zero - after.zero)) * after.scale
@@ -107,7 +109,7 @@ class Annotations:
 
 
 def rounded_layer(y: Value, before: Grid, after: Grid) -> Value:
-    """A raised convolution, put right between its roundings, inside any reshapes that raising it added.
+    """A raised convolution with its Dequantize and Quantize next to it, inside any reshapes that raising added.
 
     The kernels read either activation flag as "start at zero", and take the upper end from the range alone.
     """
@@ -119,11 +121,11 @@ def rounded_layer(y: Value, before: Grid, after: Grid) -> Value:
     if not isinstance(w.op, ops.Dequantize) and (integers := Int8Weights.of(w, w.dim(0))):
         w = integers.value(w.type.sizes)
     act = (replace(after, low=after.zero).clip() or ops.RELU) if y.op.act else after.clip()
-    return after.whole.rounded(replace(y.op, act=act)(_direct(x, before), w, bias))
+    return after.whole.rounded(replace(y.op, act=act)(_as_dequantized(x, before), w, bias))
 
 
-def _direct(x: Value, grid: Grid) -> Value:
-    """A tensor that is on `grid` already, as the very output of a Dequantize."""
+def _as_dequantized(x: Value, grid: Grid) -> Value:
+    """A tensor that is on `grid` already, in the form of a Dequantize, which our int8 kernels look for."""
     return x if isinstance(x.op, ops.Dequantize) else grid.whole.rounded(x)
 
 
@@ -138,8 +140,10 @@ def _is_fence(op: t.Op, inputs: Sequence[Value]) -> bool:
 
 
 def _keeps_integers(op: t.Op, inputs: Sequence[Value]) -> bool:
-    """Of a layer that stock computes in float. A runtime can multiply integer weights by an input that is on a grid,
-    and reading them is most of a dense layer's work."""
+    """Whether a layer that stock computes in float is raised with integer weights.
+
+    A runtime can multiply those by a quantized input, and a dense layer spends most of its time reading its weights.
+    """
     if op.type not in _CONVOLUTIONS or len(inputs) != 1 or not isinstance(op.main, t.Convolution2D):
         return False
     (x,) = inputs
@@ -154,7 +158,7 @@ def _parameters(site: Site) -> tuple[Value, Value]:
 
 
 def _int8_parameters(site: Site, before: Grid, after: Grid) -> tuple[Value, Value]:
-    """A depthwise layer without `symmetricQuan` is from mnnconv 0.1.0, which wrote the bias as it is."""
+    """A depthwise layer without `symmetricQuan` was written without the shift in its bias."""
     w, bias = _parameters(site)
     shifted = site.op.type == "ConvolutionDepthwise" and site.table(t.Convolution2D).symmetricQuan
     if shifted and (weights := Int8Weights.of(w, w.dim(0))):

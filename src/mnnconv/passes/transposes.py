@@ -1,4 +1,4 @@
-"""How one node trades places with the transposes that feed it: op(transpose(x)) == transpose(op'(x))."""
+"""Sinking transposes past one node: op(transpose(x)) == transpose(op'(x))."""
 
 from __future__ import annotations
 
@@ -77,6 +77,7 @@ def _sink_single(node: Node, x: Value, perm: Perm, parameters: Sequence[Value]) 
 
 
 def _ranks(places: Sequence[float]) -> Perm:
+    """The position that each number has in sorted order."""
     return inverse(sorted(range(len(places)), key=places.__getitem__))
 
 
@@ -86,9 +87,9 @@ def _in_order(y: Value, places: Sequence[float]) -> Value:
 
 
 def _placed(places: Sequence[int | None]) -> list[float]:
-    """Put each new axis of size 1 where a convolution would want it.
+    """Sort keys for the axes, with each new axis of size 1 (None) placed so that N,C,H,W order can result.
 
-    That is before the axis that follows it, unless that is the last one, the channels: then after the one before.
+    It goes just before the next axis. If that is the last one, the channels, it goes just after the previous axis.
     """
     result: list[float] = []
     for axis, place in enumerate(places):
@@ -111,12 +112,16 @@ def _sink_reshape(node: Node, x: Value, perm: Perm) -> Value | None:
     runs = sizes.runs(source, wanted)
     filled = sorted(perm[axis] for before, _ in runs for axis in before)
     order: list[float] = list(range(x.rank))
-    places: list[int | None] = [0 if source[:1] == (1,) == wanted[:1] and perm[0] == 0 else None]
+    keeps_batch_of_one = source[:1] == wanted[:1] == (1,) and perm[0] == 0
+    places: list[int | None] = [0 if keeps_batch_of_one else None]
     places += [None] * (len(wanted) - 1)
     shape: list[int | Value] = [n if isinstance(n, int) else -1 for n in wanted]
     for before, after in runs:
         held = sorted(perm[axis] for axis in before)
-        if not before or not after or filled.index(held[-1]) - filled.index(held[0]) >= len(held):
+        if not before or not after:
+            return None
+        span = filled.index(held[-1]) - filled.index(held[0]) + 1
+        if span > len(held):  # another axis lies between them
             return None
         for axis, place in zip(before, held, strict=True):
             order[perm[axis]] = place

@@ -14,7 +14,7 @@ import numpy as np
 from mnnconv.ir import Const, Value, ops
 from mnnconv.passes.cells.linear import Linear, identity, linear
 from mnnconv.passes.operands import is_zero
-from mnnconv.passes.polynomials import cone, equals, expand, monomial
+from mnnconv.passes.polynomials import arithmetic_sources, equals, expand, monomial
 
 ADD, MUL, SIGMOID, TANH = ops.Binary("add"), ops.Binary("mul"), ops.Unary("sigmoid"), ops.Unary("tanh")
 
@@ -67,19 +67,26 @@ def _gated(y: Value) -> Iterator[tuple[Value, Value]]:
 
 def _arguments(width: int, *gates: Value) -> list[Linear]:
     """What each gate is the sigmoid or the tanh of; nothing unless all are linear."""
-    inner = [g.op(g.inputs[0].inputs[0], *g.inputs[1:]) if isinstance(g.op, ops.Slice) else g.inputs[0] for g in gates]
-    found = [argument for x in inner if (argument := linear(x, width))]
+    found = [argument for gate in gates if (argument := linear(_preactivation(gate), width))]
     return found if len(found) == len(gates) else []
 
 
+def _preactivation(gate: Value) -> Value:
+    """For a slice of a sigmoid, the same slice of the sigmoid's input."""
+    source, *bounds = gate.inputs
+    return gate.op(source.inputs[0], *bounds) if isinstance(gate.op, ops.Slice) else source
+
+
 def _lstms(y: Value, width: int) -> Iterator[Cell]:
-    """c' = forget * c + admit * tanh(...), h' = emit * tanh(c')"""
-    for emit, squashed in _gated(y):
-        if squashed.op != TANH or (new := squashed.inputs[0]).op != ADD:
+    """c' = forget_gate * c + input_gate * tanh(...), h' = output_gate * tanh(c')"""
+    for output_gate, tanh_c in _gated(y):
+        if tanh_c.op != TANH or (new := tanh_c.inputs[0]).op != ADD:
             continue
         for kept, added in (new.inputs, new.inputs[::-1]):
-            for (forget, c), (admit, candidate) in itertools.product(_gated(kept), _gated(added)):
-                gates = _arguments(width, admit, emit, forget, candidate) if candidate.op == TANH else []
+            for (forget_gate, c), (input_gate, candidate) in itertools.product(_gated(kept), _gated(added)):
+                gates = (
+                    _arguments(width, input_gate, output_gate, forget_gate, candidate) if candidate.op == TANH else []
+                )
                 sources = _sources([*gates[:1], *gates[2:]])
                 if gates and set(gates[1].terms) <= set(sources):
                     h = _likely_state(sources, c, width)
@@ -100,7 +107,7 @@ def _likely_state(sources: Sequence[Value], c: Value, width: int) -> Value | Non
 
 def _grus(y: Value, width: int) -> Iterator[Cell]:
     """h' = update * h + (1 - update) * tanh(...), or with the two weights exchanged."""
-    near = cone(y, 3)[1:]
+    near = arithmetic_sources(y, 3)[1:]
     for z, n in itertools.product(filter(_is_gate, near), (v for v in near if v.op == TANH)):
         for h in (*(v for v in near if v not in (z, n)), None):
             blend = expand(y, z, n, *([h] if h else []))
@@ -118,7 +125,8 @@ def _with_reset(y: Value, h: Value | None, gates: Sequence[Linear], flipped: boo
     width = len(candidate.bias)
     for product, w in candidate.terms.items():
         for reset, other in _gated(product):
-            after = other is not h if h else not is_zero(other) or w is identity(width)
+            # Whether the reset gate applies after the product with r, which is ONNX's linear_before_reset.
+            after = (other is not h) if h else (not is_zero(other) or w is identity(width))
             past = linear(other, width) if after else Linear({h: w} if h else {}, np.zeros(width))
             if past is None or set(past.terms) - {h} or (after and w is not identity(width)):
                 continue

@@ -1,4 +1,4 @@
-"""Finding suppression of a fixed size in a file, so that a detector's whole tail can be planned ahead."""
+"""Recognises non-maximum suppression with a fixed output size, so that the ops after it have static shapes."""
 
 from __future__ import annotations
 

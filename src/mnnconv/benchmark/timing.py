@@ -8,7 +8,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,11 +20,12 @@ from mnnconv.runtime.backend import Timing
 from mnnconv.runtime.opencl.settings import Settings
 from mnnconv.runtime.options import SessionOptions
 from mnnconv.runtime.session import Session
+from mnnconv.stock.client import Build
 
 log = logging.getLogger(__name__)
 
-_SECONDS = 1.0
-_FEWEST_RUNS = 10
+_DEFAULT_SECONDS = 1.0
+_DEFAULT_RUNS = 10
 _PROFILED_RUNS = 15
 
 
@@ -54,7 +55,7 @@ class Engine:
 
 @dataclass(frozen=True)
 class Latency:
-    """Wall-clock seconds of whole calls to `Session.run`, with inputs and outputs copied."""
+    """Wall-clock seconds of whole runs, including the copies of their inputs and outputs."""
 
     runs: int
     fastest: float
@@ -63,19 +64,29 @@ class Latency:
     p99: float
     mean: float
 
+    @staticmethod
+    def of(times: Sequence[float]) -> Latency:
+        fastest, median, p90, p99 = np.percentile(times, [0, 50, 90, 99]).tolist()
+        return Latency(len(times), fastest, median, p90, p99, statistics.fmean(times))
+
 
 @dataclass(frozen=True)
 class Benchmark:
-    """`first_run` includes planning and packing weights. `peak_memory` is the whole process's, Python included."""
+    """`first_run` includes planning and packing weights. `peak_memory` is the whole process's, Python included.
+
+    `stock` is the build of stock MNN that ran the file, or None for mnnconv's runtime.
+    """
 
     input_shapes: dict[str, tuple[int, ...]]
     load: float
     first_run: float
     latency: Latency
-    peak_memory: int | None
-    steps: list[Timing]
-    device: str | None
-    starts: dict[str, float]
+    peak_memory: int | None = None
+    steps: list[Timing] = field(default_factory=list)
+    device: str | None = None
+    #: The results of `start_up`.
+    starts: dict[str, float] = field(default_factory=dict)
+    stock: Build | None = None
 
 
 def benchmark(
@@ -93,7 +104,7 @@ def benchmark(
     memory = peak_memory()
     steps = profile(session, feeds, min(latency.runs, _PROFILED_RUNS)) if profiled else []
     shapes = {name: array.shape for name, array in feeds.items()}
-    del session  # its weights would take the room of the next on the device
+    del session  # free its device memory before `start_up` loads the model again
     starts = start_up(path, engine, feeds) if profiled and engine.backend == "opencl" else {}
     return Benchmark(shapes, loaded - start, first_run, latency, memory, steps, engine.device(), starts)
 
@@ -110,18 +121,22 @@ def start_up(path: Path, engine: Engine, inputs: Mapping[str, np.ndarray]) -> di
     return seconds
 
 
+def minimum_effort(runs: int | None) -> tuple[int, float]:
+    """The runs and the seconds that timing takes at least: exactly `runs` if given, or else ten runs and a second."""
+    return (runs, 0.0) if runs else (_DEFAULT_RUNS, _DEFAULT_SECONDS)
+
+
 def measure(session: Session, inputs: Mapping[str, np.ndarray], *, runs: int | None = None, warmup: int = 3) -> Latency:
-    """Without `runs`, it goes on for a second, and ten runs at least."""
     for _ in range(warmup):
         session.run(inputs)
+    min_runs, min_seconds = minimum_effort(runs)
     times: list[float] = []
-    deadline = time.perf_counter() + _SECONDS
-    while len(times) < (runs or _FEWEST_RUNS) or (not runs and time.perf_counter() < deadline):
+    deadline = time.perf_counter() + min_seconds
+    while len(times) < min_runs or time.perf_counter() < deadline:
         start = time.perf_counter()
         session.run(inputs)
         times.append(time.perf_counter() - start)
-    fastest, median, p90, p99 = np.percentile(times, [0, 50, 90, 99]).tolist()
-    return Latency(len(times), fastest, median, p90, p99, statistics.fmean(times))
+    return Latency.of(times)
 
 
 def profile(session: Session, inputs: Mapping[str, np.ndarray], runs: int) -> list[Timing]:
@@ -131,7 +146,7 @@ def profile(session: Session, inputs: Mapping[str, np.ndarray], runs: int) -> li
 
 
 def peak_memory() -> int | None:
-    """The most resident bytes that this process has had, where the system tells."""
+    """The peak resident set size of this process in bytes, or None on Windows."""
     if sys.platform == "win32":
         return None
     status = Path("/proc/self/status")  # Linux's `ru_maxrss` would count the parent's memory before `exec`

@@ -1,0 +1,36 @@
+"""How long a file takes to load and to run in stock MNN, which is what users ship."""
+
+from __future__ import annotations
+
+import importlib.util
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from mnnconv.benchmark.timing import Benchmark, Latency, minimum_effort
+from mnnconv.stock.client import Stock
+from mnnconv.stock.settings import StockSettings
+
+log = logging.getLogger(__name__)
+
+
+def benchmark_in_stock(
+    path: Path, inputs: Mapping[str, np.ndarray], settings: StockSettings, *, runs: int | None = None, warmup: int = 3
+) -> Benchmark:
+    """Time the file through the Module API, which runs every file. The clock is read in stock's own process."""
+    min_runs, min_seconds = minimum_effort(runs)
+    with Stock(settings) as stock:
+        build = stock.build()
+        log.info("Timing %s in stock MNN %s", path, build.version)
+        times = stock.time(path, inputs, warmup=warmup, runs=min_runs, seconds=min_seconds)
+    shapes = {name: array.shape for name, array in inputs.items()}
+    return Benchmark(shapes, times.load, times.first_run, Latency.of(times.runs), stock=build)
+
+
+def stock_latency(path: Path, inputs: Mapping[str, np.ndarray], *, threads: int = 1) -> Latency | None:
+    """The latency on the CPU in the installed MNN package, or None if there is none."""
+    if importlib.util.find_spec("MNN") is None:
+        return None
+    return benchmark_in_stock(path, inputs, StockSettings(threads=threads)).latency

@@ -30,8 +30,11 @@ class Rejected(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
-    """Rounding has not touched an `exact` one, so a jump such as Floor or ArgMax may read it."""
+class Traced:
+    """A tensor of the graph, with its value in each run.
+
+    An `exact` one has no rounding error, so a discontinuous op such as Floor or ArgMax may read it.
+    """
 
     name: str
     arrays: tuple[np.ndarray, ...]
@@ -45,7 +48,7 @@ class Tensor:
         )
 
     @property
-    def least(self) -> tuple[int, ...]:
+    def smallest_shape(self) -> tuple[int, ...]:
         return tuple(map(min, zip(*(x.shape for x in self.arrays), strict=True)))
 
     @property
@@ -64,8 +67,8 @@ class Builder:
     def __init__(self, rng: Random) -> None:
         self.rng, self._numbers = rng, np.random.default_rng(rng.getrandbits(32))
         self.opset = rng.choice((18, 19, 20, 21))
-        self.inputs: list[Tensor] = []
-        self.tensors: list[Tensor] = []  # those that later nodes may pick
+        self.inputs: list[Traced] = []
+        self.tensors: list[Traced] = []  # those that later nodes may pick
         self.nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, list[onnx.TensorProto]] = {}  # by the name of the node that reads them
 
@@ -75,11 +78,11 @@ class Builder:
     def integers(self, low: int, high: int, *shape: int) -> np.ndarray:
         return np.asarray(self._numbers.integers(low, high, shape))
 
-    def input(self, arrays: Sequence[np.ndarray]) -> Tensor:
-        self.inputs.append(Tensor(f"x{len(self.inputs)}", tuple(arrays)))
+    def input(self, arrays: Sequence[np.ndarray]) -> Traced:
+        self.inputs.append(Traced(f"x{len(self.inputs)}", tuple(arrays)))
         return self.inputs[-1]
 
-    def pick(self, suits: Callable[[Tensor], object] = lambda x: True, kinds: str = "f") -> Tensor:
+    def pick(self, suits: Callable[[Traced], object] = lambda x: True, kinds: str = "f") -> Traced:
         """Mostly a recent tensor, so that chains form."""
         found = [x for x in self.tensors if x.dtype.kind in kinds and suits(x)]
         if not found:
@@ -87,31 +90,30 @@ class Builder:
         return found[-1] if self.rng.random() < 0.7 else self.rng.choice(found)
 
     def __call__(
-        self, op: str, /, *operands: object, outputs: int = 1, reads: Sequence[Tensor] = (), **attributes: object
+        self, op: str, /, *operands: object, outputs: int = 1, reads: Sequence[Traced] = (), **attributes: object
     ):
         """Add a node. An operand that is neither a tensor nor None becomes a constant. Subgraphs may use `reads`."""
         names = [f"t{len(self.nodes)}_{i}" for i in range(outputs)]
-        fed = list(dict.fromkeys(x for x in (*operands, *reads) if isinstance(x, Tensor)))
-        inputs = [
-            x.name if isinstance(x, Tensor) else "" if x is None else f"{names[0]}_{i}" for i, x in enumerate(operands)
-        ]
+        fed = list(dict.fromkeys(x for x in (*operands, *reads) if isinstance(x, Traced)))
+        constant_names = ["" if x is None else f"{names[0]}_{i}" for i, x in enumerate(operands)]
+        inputs = [x.name if isinstance(x, Traced) else name for x, name in zip(operands, constant_names, strict=True)]
         constants = [
-            _constant(x, name) for x, name in zip(operands, inputs, strict=True) if name and not isinstance(x, Tensor)
+            _constant(x, name) for x, name in zip(operands, inputs, strict=True) if name and not isinstance(x, Traced)
         ]
         node = helper.make_node(op, inputs, names, f"{op}_{len(self.nodes)}", **attributes)
         runs = _evaluate(self._model([node], fed, names, constants), fed)
         exact = all(x.exact for x in fed) and (op in EXACT or runs[0][0].dtype.kind != "f")
         results = [
-            Tensor(name, arrays, exact or op == "Shape")
+            Traced(name, arrays, exact or op == "Shape")
             for name, arrays in zip(names, zip(*runs, strict=True), strict=True)
         ]
-        if not all(map(_tame, results)):
+        if not all(map(_within_limits, results)):
             raise Rejected
         self.nodes.append(node)
         self._constants[node.name] = constants
         return results[0] if outputs == 1 else results
 
-    def model(self, outputs: Sequence[Tensor]) -> onnx.ModelProto:
+    def model(self, outputs: Sequence[Traced]) -> onnx.ModelProto:
         constants = [constant for node in self.nodes for constant in self._constants[node.name]]
         return self._model(self.nodes, self.inputs, [y.name for y in outputs], constants)
 
@@ -126,7 +128,7 @@ def _constant(data: object, name: str) -> onnx.TensorProto:
     return numpy_helper.from_array(array.astype(np.float32) if array.dtype.kind == "f" else array, name)
 
 
-def _evaluate(model: onnx.ModelProto, inputs: Sequence[Tensor]) -> list[list[np.ndarray]]:
+def _evaluate(model: onnx.ModelProto, inputs: Sequence[Traced]) -> list[list[np.ndarray]]:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level, options.enable_cpu_mem_arena = 1, 4, False
@@ -137,7 +139,7 @@ def _evaluate(model: onnx.ModelProto, inputs: Sequence[Tensor]) -> list[list[np.
         raise Rejected from error
 
 
-def _tame(y: Tensor) -> bool:
+def _within_limits(y: Traced) -> bool:
     return all(
         0 < x.size <= MAX_SIZE and x.ndim == y.rank <= MAX_RANK and np.abs(x).max() <= MAX_MAGNITUDE for x in y.arrays
     )

@@ -12,7 +12,7 @@ import onnx
 
 import mnnconv
 from fuzzing import parameters, steps
-from fuzzing.builder import Builder, Rejected, Tensor
+from fuzzing.builder import Builder, Rejected, Traced
 from fuzzing.worker import Outcome
 from mnnconv.errors import UnsupportedError
 from mnnconv.stock.client import Stock
@@ -25,7 +25,7 @@ SIZES = ((1, 1, 2, 3), (1, 2, 3, 4, 6, 8, 16, 19), *[(1, 2, 4, 5, 6, 7, 8, 12)] 
 Arrays = Mapping[str, np.ndarray]
 
 
-def draw(number: int, with_parameters: bool = False) -> tuple[Builder, list[Tensor]]:
+def draw(number: int, with_parameters: bool = False) -> tuple[Builder, list[Traced]]:
     """Graph `number`, and its outputs.
 
     In the odd graphs the first input has sizes that differ between the two runs. Every third graph, or with
@@ -44,7 +44,7 @@ def draw(number: int, with_parameters: bool = False) -> tuple[Builder, list[Tens
     return b, [y for y in b.tensors[1:] if y.name not in read or y is b.tensors[-1] or rng.random() < 0.1]
 
 
-def _first_input(b: Builder, dynamic: bool) -> Tensor:
+def _first_input(b: Builder, dynamic: bool) -> Traced:
     rank = b.rng.choice((2, 3, 3, 4, 4, 4, 4, 5))
     shape = [b.rng.choice(sizes) for sizes in SIZES[:rank]]
     second_shape = [n + b.rng.choice((0, 1, 4)) if dynamic else n for n in shape]
@@ -92,9 +92,9 @@ class Graphs:
             for index in range(2):
                 results = run({x.name: x.arrays[index] for x in b.inputs})
                 for y in outputs:
-                    if flaw := _flaw(results[y.name], y.arrays[index]):
+                    if mismatch := _mismatch(results[y.name], y.arrays[index]):
                         maker = next(node.op_type for node in b.nodes if y.name in node.output)
-                        report = f"run {index}: {y.name} {flaw}\n{onnx.printer.to_text(_outline(model))}"
+                        report = f"run {index}: {y.name} {mismatch}\n{onnx.printer.to_text(_outline(model))}"
                         return Outcome(f"wrong in {runtime}, after {maker}", report)
         return Outcome("agreed, with dynamic sizes" if None in b.inputs[0].shape else "agreed")
 
@@ -104,7 +104,7 @@ class Graphs:
             yield f"stock's {api} API", partial(self._stock.run, converted.path, api=api)
 
 
-def _flaw(actual: np.ndarray, expected: np.ndarray) -> str:
+def _mismatch(actual: np.ndarray, expected: np.ndarray) -> str:
     if actual.shape != expected.shape:
         return f"has shape {actual.shape}, not {expected.shape}"
     error = np.linalg.norm(actual.astype(float) - expected)

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from fuzzing.builder import Builder, Rejected, Tensor
+from fuzzing.builder import Builder, Rejected, Traced
 from fuzzing.steps import Step, any_tensor, random_axes, random_axis, resize_attributes, step
 
 STEPS: list[Step] = []
@@ -18,12 +18,12 @@ parameter_step = partial(step, into=STEPS)
 Shape = tuple[int, ...]
 
 
-def _fed(b: Builder, x: Tensor, draw: Callable[[Shape], object], dtype: type = np.int64) -> Tensor:
+def _fed(b: Builder, x: Traced, draw: Callable[[Shape], object], dtype: type = np.int64) -> Traced:
     """A new input, which `draw` makes for each run from the shape that `x` then has."""
     return b.input([np.array(draw(array.shape), dtype) for array in x.arrays])
 
 
-def _partly_fed(b: Builder, constants: Sequence[float], fed: dict[int, Tensor], dtype: type = np.int64) -> Tensor:
+def _partly_fed(b: Builder, constants: Sequence[float], fed: dict[int, Traced], dtype: type = np.int64) -> Traced:
     """A vector of `constants`, apart from the positions in `fed`, whose tensors hold one element each."""
     return b("Concat", *(fed.get(i, np.array([n], dtype)) for i, n in enumerate(constants)), axis=0)
 
@@ -54,7 +54,7 @@ def resize(b):
             return b("Resize", x, None, None, b("Shape", like), **attributes)
     fed = {axis: b("Shape", x, start=axis, end=axis + 1) for axis, size in enumerate(x.shape) if size is None}
     fed |= {axis: _fed(b, x, lambda _: [b.rng.randint(1, 9)]) for axis in axes}
-    return b("Resize", x, None, None, _partly_fed(b, x.least, fed), **attributes)
+    return b("Resize", x, None, None, _partly_fed(b, x.smallest_shape, fed), **attributes)
 
 
 @parameter_step(3)

@@ -11,9 +11,9 @@ from collections.abc import Callable
 import numpy as np
 from onnx import TensorProto, helper
 
-from fuzzing.builder import Builder, Rejected, Tensor
+from fuzzing.builder import Builder, Rejected, Traced
 
-Step = Callable[[Builder], Tensor | list[Tensor]]
+Step = Callable[[Builder], Traced | list[Traced]]
 
 STEPS: list[Step] = []
 FAR = 2**63 - 1
@@ -34,26 +34,26 @@ def step(weight: int = 1, into: list[Step] = STEPS):
     return register
 
 
-def _image(b: Builder) -> Tensor:
+def _image(b: Builder) -> Traced:
     return b.pick(lambda x: x.rank >= 3 and x.shape[1])
 
 
-def any_tensor(b: Builder, rank: int = 1) -> Tensor:
+def any_tensor(b: Builder, rank: int = 1) -> Traced:
     return b.pick(lambda x: x.rank >= rank, b.rng.choice(("f", "f", "fi", "fib")))
 
 
-def random_axis(b: Builder, x: Tensor) -> int:
+def random_axis(b: Builder, x: Traced) -> int:
     return b.rng.randrange(-x.rank, x.rank)
 
 
-def random_axes(b: Builder, x: Tensor) -> list[int]:
+def random_axes(b: Builder, x: Traced) -> list[int]:
     return [axis - b.rng.choice((0, x.rank)) for axis in b.rng.sample(range(x.rank), b.rng.randint(1, x.rank))]
 
 
-def _partner(b: Builder, x: Tensor, exact: bool = False) -> Tensor | np.ndarray:
+def _other_operand(b: Builder, x: Traced, exact: bool = False) -> Traced | np.ndarray:
     """Something that broadcasts with `x`."""
 
-    def suits(y: Tensor) -> bool:
+    def suits(y: Traced) -> bool:
         fits = all(m == n or 1 in (m, n) for m, n in zip(x.shape[::-1], y.shape[::-1], strict=False))
         return fits and y is not x and y.dtype == x.dtype and (y.exact or not exact)
 
@@ -63,7 +63,7 @@ def _partner(b: Builder, x: Tensor, exact: bool = False) -> Tensor | np.ndarray:
     return b.random(*shape) if x.dtype.kind == "f" else b.integers(-4, 5, *shape).astype(x.dtype)
 
 
-def _window(b: Builder, x: Tensor, dilated: bool = True) -> dict:
+def _window(b: Builder, x: Traced, dilated: bool = True) -> dict:
     """onnxruntime pads dilated windows by another rule than the standard's, so those get explicit pads."""
     count, choices = x.rank - 2, b.rng.choices
     kernel = choices((1, 2, 3, 3, 5), k=count) if b.rng.random() < 0.5 else choices((1, 3)) * count
@@ -81,8 +81,10 @@ def convolution(b):
     group = b.rng.choice((1, 1, channels, math.gcd(channels, 6)))
     outputs = group * b.rng.choice((1, 1, 2) if group == channels > 1 else (1, 3, 4, 8, 17))
     transposed = b.rng.random() < 0.25
-    sides = (channels, outputs // group) if transposed else (outputs, channels // group)
-    w = b.random(*sides, *fields["kernel_shape"], scale=(channels // group * math.prod(fields["kernel_shape"])) ** -0.5)
+    directions = (channels, outputs // group) if transposed else (outputs, channels // group)
+    w = b.random(
+        *directions, *fields["kernel_shape"], scale=(channels // group * math.prod(fields["kernel_shape"])) ** -0.5
+    )
     if transposed and "pads" in fields:
         fields["output_padding"] = [b.rng.randrange(stride) for stride in fields["strides"]]
     bias = b.rng.choice(([], [b.random(outputs)]))
@@ -98,10 +100,12 @@ def pooling(b):
     if "pads" in fields:
         fields["ceil_mode"] = b.rng.randrange(2)
     # For a window that overhangs the whole input, what onnxruntime counts depends on the opset.
-    fits = all(k <= n for k, n in zip(fields["kernel_shape"], x.least[2:], strict=True))
+    fits = all(k <= n for k, n in zip(fields["kernel_shape"], x.smallest_shape[2:], strict=True))
     if op == "LpPool" and not fits:
         raise Rejected
-    return b(op, x, **fields, **({"count_include_pad": b.rng.randrange(1 + fits)} if op == "AveragePool" else {}))
+    if op == "AveragePool":
+        fields["count_include_pad"] = b.rng.randrange(2) if fits else 0
+    return b(op, x, **fields)
 
 
 @step(3)
@@ -126,7 +130,7 @@ def activation(b):
     if op == "Clip":
         return b(op, x, *b.rng.choice(((0.0, 6.0), (None, 0.4), (-0.3, None), (-0.5, 0.7))))
     if op == "PRelu":
-        return b(op, x, _partner(b, x))
+        return b(op, x, _other_operand(b, x))
     if op in ("Sqrt", "Log", "Reciprocal"):
         return b(op, b("Add", b("Abs", x), 0.5))
     return b(op, x, **({"alpha": b.rng.choice((0.1, 0.5, 1.5))} if op in ("LeakyRelu", "Elu", "HardSigmoid") else {}))
@@ -141,8 +145,8 @@ def arithmetic(b):
     if op == "Pow":
         return b(op, x, b.rng.choice((2.0, 3.0))) if b.rng.random() < 0.5 else b(op, b("Add", b("Abs", x), 0.5), -0.7)
     if op == "Div":
-        return b(op, _partner(b, x), b("Add", b("Abs", x), 0.5)) if b.rng.random() < 0.5 else b(op, x, -1.7)
-    return b(op, *b.rng.sample([x, _partner(b, x)], 2))
+        return b(op, _other_operand(b, x), b("Add", b("Abs", x), 0.5)) if b.rng.random() < 0.5 else b(op, x, -1.7)
+    return b(op, *b.rng.sample([x, _other_operand(b, x)], 2))
 
 
 @step()
@@ -208,10 +212,10 @@ def jump(b):
             return b(op, x, axis=random_axis(b, x), keepdims=flag, select_last_index=b.rng.randrange(2))
         case 2:
             axis = random_axis(b, x)
-            return b("TopK", x, [b.rng.randint(1, x.least[axis])], axis=axis, largest=flag, outputs=2)
+            return b("TopK", x, [b.rng.randint(1, x.smallest_shape[axis])], axis=axis, largest=flag, outputs=2)
         case 3:
             return b("Cast", x, to=b.rng.choice((TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)))
-    return b(b.rng.choice(("Less", "Greater", "Equal", "LessOrEqual", "GreaterOrEqual")), x, _partner(b, x, True))
+    return b(b.rng.choice(("Less", "Greater", "Equal", "LessOrEqual", "GreaterOrEqual")), x, _other_operand(b, x, True))
 
 
 @step(3)
@@ -222,9 +226,9 @@ def discrete(b):
     if x.dtype == bool:
         if b.rng.random() < 0.5:
             return b("Where", x, *b.rng.sample([b.pick(), b.random()], 2))
-        return b(b.rng.choice(("And", "Or", "Xor")), b("Not", x), _partner(b, x))
+        return b(b.rng.choice(("And", "Or", "Xor")), b("Not", x), _other_operand(b, x))
     op = b.rng.choice(("Add", "Sub", "Mul", "Min", "Max", "Div", "Mod"))
-    return b(op, x, x.dtype.type(b.rng.choice((-3, 2, 5))) if op in ("Div", "Mod") else _partner(b, x))
+    return b(op, x, x.dtype.type(b.rng.choice((-3, 2, 5))) if op in ("Div", "Mod") else _other_operand(b, x))
 
 
 @step(4)
@@ -284,7 +288,7 @@ def join(b):
     if b.rng.random() < 0.25:
         return b("Tile", x, b.rng.choices((1, 1, 2, 3), k=x.rank))
 
-    def suits(y: Tensor) -> bool:
+    def suits(y: Traced) -> bool:
         return y.rank == x.rank and y.shape[:axis] + y.shape[axis + 1 :] == x.shape[:axis] + x.shape[axis + 1 :]
 
     return b("Concat", x, *(b.pick(suits, x.dtype.kind) for _ in range(b.rng.randint(1, 2))), axis=axis)
@@ -294,7 +298,8 @@ def join(b):
 def pad(b):
     x, mode = b.pick(lambda x: x.rank, "fi"), b.rng.choice(("constant", "constant", "reflect", "edge", "wrap"))
     axes = list(range(2, x.rank)) if x.rank > 2 and b.rng.random() < 0.5 else random_axes(b, x)
-    widths = [b.rng.randint(-(mode == "constant"), min(2, x.least[axis] - 1)) for axis in axes * 2]
+    narrowest = -1 if mode == "constant" else 0
+    widths = [b.rng.randint(narrowest, min(2, x.smallest_shape[axis] - 1)) for axis in axes * 2]
     return b("Pad", x, widths, x.dtype.type(b.rng.choice((0, 0, 2))), axes, mode=mode)
 
 
@@ -302,14 +307,14 @@ def pad(b):
 def index(b):
     x = any_tensor(b)
     axis, shape = random_axis(b, x), b.rng.choice(((), (1,), (3,), (2, 2)))
-    size = x.least[axis]
+    size = x.smallest_shape[axis]
     match b.rng.randrange(6):
         case 0:
-            return b("GatherElements", x, b.integers(-size, size, *x.least), axis=axis)
+            return b("GatherElements", x, b.integers(-size, size, *x.smallest_shape), axis=axis)
         case 1:
-            return b("GatherND", x, np.stack([b.integers(-n, n, *shape) for n in x.least[:2]], -1))
+            return b("GatherND", x, np.stack([b.integers(-n, n, *shape) for n in x.smallest_shape[:2]], -1))
         case 2:
-            row = b.integers(0, x.least[0], 1, 1)
+            row = b.integers(0, x.smallest_shape[0], 1, 1)
             return b("ScatterND", x, row, b("Gather", x, [-1]), reduction=b.rng.choice(("none", "max")))
         case 3:
             return b("Gather", x, b.input([b.integers(-size, size, *shape) for _ in x.arrays]), axis=axis)
@@ -353,11 +358,19 @@ def rearrange(b):
 def recurrent(b):
     x, (op, gates) = b.pick(lambda x: x.rank == 3 and x.shape[2]), b.rng.choice((("RNN", 1), ("GRU", 3), ("LSTM", 4)))
     hidden, direction = b.rng.choice((1, 4, 7)), b.rng.choice(("forward", "reverse", "bidirectional"))
-    sides = 1 + (direction == "bidirectional")
-    w, r = (b.random(sides, gates * hidden, depth, scale=depth**-0.5) for depth in (x.shape[2], hidden))
+    directions = 2 if direction == "bidirectional" else 1
+    w, r = (b.random(directions, gates * hidden, depth, scale=depth**-0.5) for depth in (x.shape[2], hidden))
     fields = {"linear_before_reset": b.rng.randrange(2)} if op == "GRU" else {}
     return b(
-        op, x, w, r, b.random(sides, 2 * gates * hidden), hidden_size=hidden, direction=direction, outputs=2, **fields
+        op,
+        x,
+        w,
+        r,
+        b.random(directions, 2 * gates * hidden),
+        hidden_size=hidden,
+        direction=direction,
+        outputs=2,
+        **fields,
     )
 
 

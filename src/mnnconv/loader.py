@@ -49,7 +49,7 @@ def load_model(path: Path, framework: str, selection: Selection) -> LoadedModel:
         return LoadedModel(_select(model.graph, selection), model.source, model.biz_code, metadata, packed)
     graph = load_graph(path, framework, selection)
     if framework == "CAFFE":
-        from mnnconv.frontends.caffe.pairing import locate
+        from mnnconv.frontends.caffe.files import locate
 
         prototxt, _ = locate(path, selection.prototxt)
         provenance = replace(provenance, prototxt=prototxt_digest(prototxt))

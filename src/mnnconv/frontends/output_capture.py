@@ -1,4 +1,4 @@
-"""Keeping what a framework prints away from the user."""
+"""Captures a framework's console output."""
 
 from __future__ import annotations
 

@@ -57,7 +57,7 @@ class Registry:
         return sorted(self._translations)
 
     def check(self, name: str, attributes: Iterable[str]) -> None:
-        """All that can be said of a node without its inputs."""
+        """Refuse an unknown op or attribute. This needs no inputs."""
         translation = self._translations.get(name)
         if translation is None:
             raise UnsupportedError(f"op {name} is not supported")
@@ -80,7 +80,7 @@ class Registry:
             raise UnsupportedError(Problem(f"{name}: {p.reason}", p.node) for p in error.problems) from None
 
 
-class Findings:
+class ProblemCollector:
     """Lets a frontend go on past an unsupported node, so that the user learns of them all at once."""
 
     def __init__(self) -> None:

@@ -31,7 +31,7 @@ class Cut:
 
     @cached_property
     def renamed(self) -> dict[str, str]:
-        """Not every tensor's name can be an input's."""
+        """New names for the inputs, since not every tensor's name is valid for an input."""
         return {name: f"reproducer_input_{i}" for i, name in enumerate(self.inputs)}
 
     @cached_property

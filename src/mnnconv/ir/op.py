@@ -137,7 +137,7 @@ class Op:
         tensors = {inputs[i].dtype for i in positions if isinstance(operands[i], Value | np.ndarray | np.generic)}
         if len(tensors) > 1 and tensors != {I32, I64}:
             raise ShapeError(f"cannot mix {' and '.join(sorted(map(str, tensors)))}")
-        dtype = I64 if I64 in tensors else tensors.pop() if tensors else F32
+        dtype = I64 if I64 in tensors else next(iter(tensors), F32)
         for i in positions:
             inputs[i] = inputs[i].astype(dtype)
         return tuple(inputs)

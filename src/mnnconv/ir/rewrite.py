@@ -48,19 +48,19 @@ def replay(nodes: Iterable[Node], mapping: dict[Value, Value], rule: Rule | None
         try:
             with named(node.name):
                 if inputs != node.inputs or op is not node.op:
-                    new = _succeed(old, op.apply(*inputs))
+                    new = _transfer_labels(old, op.apply(*inputs))
                 current = new[0].node if new else None
                 if rule and current and current.op is op and current.inputs == inputs:
                     result = rule(current)
                     if result is not None:
-                        new = _succeed(new, [result] if isinstance(result, Value) else result)
+                        new = _transfer_labels(new, [result] if isinstance(result, Value) else result)
         except ShapeError as error:
             raise ShapeError(f"node {node.name!r}: {error}") from None
         if new is not old:
             mapping.update(zip(old, new, strict=True))
 
 
-def _succeed(old: Sequence[Value], new: Sequence[Value]) -> tuple[Value, ...]:
+def _transfer_labels(old: Sequence[Value], new: Sequence[Value]) -> tuple[Value, ...]:
     """Hand the names and the readers of `old` to `new`."""
     for before, after in zip(old, new, strict=True):
         if after is not before:

@@ -96,8 +96,8 @@ def runs(source: Sizes, target: Sizes) -> list[Run]:
 
 def target(source: Sizes, wanted: Sizes) -> list[int] | None:
     """The constant shape, with 0 and -1, that makes a reshape give `wanted`."""
-    kept = [i < len(source) and source[i] == n for i, n in enumerate(wanted)]
-    shape = [n if isinstance(n, int) else 0 if same else -1 for n, same in zip(wanted, kept, strict=True)]
+    placeholders = [0 if i < len(source) and source[i] == n else -1 for i, n in enumerate(wanted)]
+    shape = [n if isinstance(n, int) else other for n, other in zip(wanted, placeholders, strict=True)]
     return shape if shape.count(-1) <= 1 and 0 not in wanted else None
 
 
@@ -136,10 +136,8 @@ def _learn(x: Value) -> _Facts:
 
 def _filled(x: Value, found: Sequence[Size | None]) -> Sizes:
     """The type's sizes, else those found, else new symbols."""
-    pairs = itertools.zip_longest(x.shape, found)
-    return tuple(
-        n if n is not None else size if size is not None else Unknown(1, ((next(_axes),),)) for n, size in pairs
-    )
+    known = [size if n is None else n for n, size in itertools.zip_longest(x.shape, found)]
+    return tuple(Unknown(1, ((next(_axes),),)) if n is None else n for n in known)
 
 
 def _output_dims(node: Node, y: Value) -> Sequence[Size | None]:
@@ -176,9 +174,11 @@ def _output_dims(node: Node, y: Value) -> Sequence[Size | None]:
             return shape[:-1]
         case ops.MatMul(transpose_a, transpose_b):
             other = dims(rest[0])
-            return [*broadcast(shape[:-2], other[:-2]), shape[transpose_a - 2], other[-1 - transpose_b]]
+            rows, columns = shape[-1 if transpose_a else -2], other[-2 if transpose_b else -1]
+            return [*broadcast(shape[:-2], other[:-2]), rows, columns]
         case ops.Recurrent():
-            return [shape[0], None, shape[1]][bool(y.index) :]
+            length, batch, _ = shape
+            return [length, None, batch] if y.index == 0 else [None, batch]
         case ops.Windowed() | ops.Resize() | ops.DepthToSpace() | ops.SpaceToDepth():
             return shape[:1]
     return shape if isinstance(op, _KEEP_SHAPE) else ()
@@ -254,4 +254,4 @@ def _broadcast_pair(a: Size | None, b: Size | None) -> Size | None:
     match a, b:
         case Unknown(1, [first]), Unknown(1, [second]) if len(joint := {*first, *second}) <= MAX_BROADCAST:
             return Unknown(1, (tuple(sorted(joint)),))
-    return a if isinstance(a, int) else b if isinstance(b, int) else None
+    return next((n for n in (a, b) if isinstance(n, int)), None)

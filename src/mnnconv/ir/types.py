@@ -101,7 +101,8 @@ def broadcast(*shapes: Dims) -> Dims:
         sizes = set(dims) - {1, None}
         if len(sizes) > 1:
             raise ShapeError(f"shapes {' and '.join(map(show, shapes))} do not broadcast")
-        result.append(sizes.pop() if sizes else None if None in dims else 1)
+        otherwise = None if None in dims else 1
+        result.append(sizes.pop() if sizes else otherwise)
     return tuple(result)
 
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from mnnconv.frontends.caffe.files import locate
 from mnnconv.frontends.caffe.layers import supported_ops
 from mnnconv.frontends.caffe.loader import load
-from mnnconv.frontends.caffe.pairing import locate
 from mnnconv.frontends.selection import Selection
 
 __all__ = ["files_read", "load", "supported_ops"]

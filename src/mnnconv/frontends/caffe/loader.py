@@ -10,11 +10,11 @@ from mnnconv import files
 from mnnconv.errors import InvalidModelError, UsageError
 from mnnconv.frontends import state
 from mnnconv.frontends.caffe import layers, weights
+from mnnconv.frontends.caffe.files import locate
 from mnnconv.frontends.caffe.net import DATA_LAYERS, Blob, CaffeLayer, Net
-from mnnconv.frontends.caffe.pairing import locate
 from mnnconv.frontends.caffe.prototxt import field
 from mnnconv.frontends.caffe.unrolling import state_names
-from mnnconv.frontends.registry import Findings
+from mnnconv.frontends.registry import ProblemCollector
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import F32, Dim, Dims, Graph, Type, Value
 
@@ -64,15 +64,15 @@ class _Loader:
         }
 
     def graph(self, outputs: dict[str, Blob]) -> Graph:
-        findings = Findings()
-        findings.problems += self.net.problems
+        collector = ProblemCollector()
+        collector.problems += self.net.problems
         # A cut with no given shape gets it from the layers ahead of it.
         for layer in self.net.needed([*outputs.values(), *self.cuts], given=set(self.values)):
-            with findings.node(layer.name, layer.type):
+            with collector.node(layer.name, layer.type):
                 layers.check(layer)
                 if all(blob in self.values for blob in layer.bottoms):
                     self._translate(layer)
-        findings.check()
+        collector.check()
         results = {name: self.values[blob] for name, blob in outputs.items()}
         inputs = self._inputs(outputs.values(), Graph((), results))
         uses = Graph((), results).use_counts()

@@ -105,7 +105,7 @@ class Net:
         self.labels = {blob: name for name, blob in reversed(self.names.items())}
 
     def outputs(self) -> dict[str, Blob]:
-        """What no layer reads, in Caffe's alphabetical order. A loss or a metric gives way to what it scores."""
+        """What no layer reads, in Caffe's alphabetical order. A loss or a metric is replaced by its input."""
         working = [layer for layer in self.layers if not layer.scores]
         read = {blob for layer in working for blob in layer.bottoms}
         truths = {top for layer in self.sources if layer.type in DATA_LAYERS for top in layer.tops[1:]}

@@ -15,8 +15,8 @@ import numpy as np
 from mnnconv import files
 from mnnconv.errors import UsageError
 from mnnconv.frontends.caffe import prototxt, weights
+from mnnconv.frontends.caffe.files import locate
 from mnnconv.frontends.caffe.net import Blob, CaffeLayer, Net
-from mnnconv.frontends.caffe.pairing import locate
 from mnnconv.frontends.caffe.prototxt import Block, Quoted, field
 from mnnconv.frontends.caffe.unrolling import STATES, Unroller, state_names
 from mnnconv.frontends.oracles import SourceError, require

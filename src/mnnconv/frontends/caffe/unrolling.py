@@ -63,10 +63,10 @@ class Unroller:
 
     def _lstm_step(self, gates: Quoted, previous_cell: Sequence[Quoted]) -> list[Quoted]:
         *sums, candidate = self._add("Slice", [gates], 4, {"axis": 1})
-        admit, forget, emit = (self._one("Sigmoid", total) for total in sums)
-        admitted = self._product(admit, self._one("TanH", candidate))
-        cell = self._sum(admitted, *(self._product(forget, c) for c in previous_cell))
-        return [self._product(emit, self._one("TanH", cell)), cell]
+        input_gate, forget, output_gate = (self._one("Sigmoid", total) for total in sums)
+        added = self._product(input_gate, self._one("TanH", candidate))
+        cell = self._sum(added, *(self._product(forget, c) for c in previous_cell))
+        return [self._product(output_gate, self._one("TanH", cell)), cell]
 
     def _steps(self, x: Quoted, steps: int, batch: int) -> list[Quoted]:
         rows = self._reshape(x, steps * batch, -1)

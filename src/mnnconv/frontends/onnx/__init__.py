@@ -1,7 +1,7 @@
 """The ONNX frontend: `model` reads the file, `translate` walks its nodes, and `ops` holds each op's meaning."""
 
 from mnnconv.frontends.onnx.external_data import files_read
-from mnnconv.frontends.onnx.loading import load
+from mnnconv.frontends.onnx.loader import load
 from mnnconv.frontends.onnx.ops import translates
 from mnnconv.frontends.onnx.standard import names_with_bodies
 

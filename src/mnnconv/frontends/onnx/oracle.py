@@ -61,7 +61,9 @@ def extract(path: Path, cut: Cut) -> Path:
 def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
     """At any depth: in initializers, attributes, subgraphs and functions."""
     for field, value in message.ListFields():
-        for inner in ([value] if isinstance(value, Message) else value) if field.message_type else ():
+        if not field.message_type:
+            continue
+        for inner in [value] if isinstance(value, Message) else value:
             yield from [inner] if isinstance(inner, onnx.TensorProto) else _tensors(inner)
 
 

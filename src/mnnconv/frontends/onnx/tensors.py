@@ -89,7 +89,7 @@ def read_sparse(sparse: Any, model: Path) -> Const:
 
 
 def _stored(tensor: Any, kind: str, model: Path) -> np.ndarray:
-    """The tensor's words: its numbers, or unsigned integers that hold their bits."""
+    """The tensor's raw elements: its numbers, or unsigned integers that hold their bits."""
     word = U8 if kind in (*PACKED_BITS, "bool") else np.dtype("<u2" if kind in ("float16", "bfloat16") else kind)
     if tensor.data_location == _EXTERNAL:
         bits = math.prod(tensor.dims) * PACKED_BITS.get(kind, 8 * word.itemsize)

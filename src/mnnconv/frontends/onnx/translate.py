@@ -15,7 +15,7 @@ from mnnconv.frontends.onnx.forks import Arm, Fork, choose
 from mnnconv.frontends.onnx.model import Body, Function, Model, Node, Reference, Unreadable
 from mnnconv.frontends.onnx.ops import translates
 from mnnconv.frontends.onnx.ops.table import UnknownOption
-from mnnconv.frontends.registry import Findings
+from mnnconv.frontends.registry import ProblemCollector
 from mnnconv.ir import Value, named
 
 # Each fork translates the rest of its graph twice, so their number bounds the work.
@@ -27,7 +27,7 @@ _MISUSE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class Incomplete(Exception):
-    """A graph has no results, for reasons that are already among the findings."""
+    """A graph has no results, for reasons that are already in the `ProblemCollector`."""
 
 
 class _Failed:
@@ -77,9 +77,9 @@ class Subgraph:
             raise InvalidModelError(f"a subgraph with {len(names)} inputs is given {len(arguments)}")
         return self.translator.enter(self.body, self.scope, dict(zip(names, arguments, strict=True)))
 
-    def either(self, first: Callable[[], Any], second: Callable[[], Any]) -> Any:
+    def first_supported(self, first: Callable[[], Any], second: Callable[[], Any]) -> Any:
         """The result of `first`; or, if that is unsupported, of `second`, as if `first` had not been tried."""
-        problems = self.translator.findings.problems
+        problems = self.translator.collector.problems
         count = len(problems)
         with suppress(UnsupportedError, Incomplete):
             return first()
@@ -89,7 +89,7 @@ class Subgraph:
 
 class Translator:
     def __init__(self, model: Model) -> None:
-        self.findings = Findings()
+        self.collector = ProblemCollector()
         self._model = model
         self._forks = 0
 
@@ -117,7 +117,7 @@ class Translator:
                 return self._fork(fork, nodes[position:], scope, outputs, cut)
         results = [scope.read(name) for name in outputs]
         unreadable = [Problem(y.reason, name) for name, y in zip(outputs, results, strict=True) if _unreadable(y)]
-        self.findings.problems += unreadable
+        self.collector.problems += unreadable
         if unreadable or any(y is FAILED for y in results):
             raise Incomplete
         return results
@@ -128,7 +128,7 @@ class Translator:
         """The first of `nodes` forked, so the others are translated once for each of its arms."""
         self._forks += 1
         if self._forks > MAX_FORKS:
-            self.findings.problems.append(Problem(fork.refusal(), nodes[0].name))
+            self.collector.problems.append(Problem(fork.refusal(), nodes[0].name))
             raise Incomplete
 
         def rest(arm: Arm) -> list[Any]:
@@ -146,7 +146,7 @@ class Translator:
             wider.node = fork.node or nodes[0].name
             raise
         except UnsupportedError as error:
-            self.findings.problems += [Problem(p.reason, nodes[0].name) for p in error.problems]
+            self.collector.problems += [Problem(p.reason, nodes[0].name) for p in error.problems]
             raise Incomplete from None
 
     @staticmethod
@@ -160,12 +160,12 @@ class Translator:
                     result.name = name
 
     def _visit(self, node: Node, scope: Scope) -> Sequence[Any]:
-        with self.findings.node(scope.label(node), node.op):
+        with self.collector.node(scope.label(node), node.op):
             inputs = [scope.read(name) for name in node.inputs]
             attributes = _resolved(node.attributes, scope.attributes)
             unreadable = [x for x in (*inputs, *attributes.values()) if _unreadable(x)]
             if unreadable:
-                self._survey(node, scope)
+                self._collect_problems(node, scope)
                 raise UnsupportedError(f"{node.op}: {unreadable[0].reason}")
             try:
                 if not any(x is FAILED for x in inputs):
@@ -176,7 +176,7 @@ class Translator:
                 raise UnsupportedError(f"{node.op}: {error}") from None
             except _MISUSE as error:
                 raise InvalidModelError(f"its inputs or attributes are wrong: {error}") from error
-            self._survey(node, scope)
+            self._collect_problems(node, scope)
         return [FAILED] * len(node.outputs)
 
     def _apply(self, node: Node, scope: Scope, inputs: list[Any], attributes: dict[str, Any]) -> Sequence[Any]:
@@ -201,18 +201,18 @@ class Translator:
         arguments = dict.fromkeys(function.body.inputs) | dict(zip(function.body.inputs, inputs, strict=False))
         return self.enter(function.body, scope, arguments)
 
-    def _survey(self, node: Node, scope: Scope) -> None:
-        """Record what can be said against a node, and the nodes inside it, without their inputs."""
+    def _collect_problems(self, node: Node, scope: Scope) -> None:
+        """Record the problems of a node, and of the nodes inside it, that show without their inputs."""
         pending, seen = [(node, scope)], set()
         while pending:
             node, scope = pending.pop()
             bodies = [(body, scope) for body in node.bodies]
-            with self.findings.node(scope.label(node), node.op):
+            with self.collector.node(scope.label(node), node.op):
                 if function := self._model.functions.get(node.op):
                     opsets = {**scope.opsets, **function.opsets}
                     bodies.append((function.body, replace(scope, opsets=opsets, calls=(*scope.calls, node))))
                 else:
-                    _check_blind(node, _opset(node, scope))
+                    _check_without_inputs(node, _opset(node, scope))
             for body, inner in bodies:
                 if body not in seen:
                     seen.add(body)
@@ -231,8 +231,8 @@ def _translate(node: Node, opset: int, inputs: Sequence[Any], attributes: Mappin
     return result if isinstance(result, tuple) else [result]
 
 
-def _check_blind(node: Node, opset: int) -> None:
-    """Checks the op and its attributes' names; and their values, as far as its translation gets without inputs."""
+def _check_without_inputs(node: Node, opset: int) -> None:
+    """Checks the op, its attributes' names, and those of their values that its translation reads before any input."""
     standard.check_opset(node, opset)
     if standard.needs_body(node, opset):
         return

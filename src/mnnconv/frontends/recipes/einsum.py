@@ -39,10 +39,11 @@ def einsum(equation: str, operands: Sequence[Value]) -> Value:
     left, arrow, right = equation.partition("->")
     require(left.count(",") + 1 == len(operands), f"{equation!r} does not fit {len(operands)} operands")
     terms = [_Term(x, _labels(text, x.rank)) for text, x in zip(left.split(","), operands, strict=True)]
-    spread = len({label for term in terms for label in term.labels if not label.isalpha()})
+    ellipsis_rank = len({label for term in terms for label in term.labels if not label.isalpha()})
     if not arrow:
         right = "..." + "".join(sorted(label for label in left if label.isalpha() and left.count(label) == 1))
-    wanted = _labels(right, len(right.replace("...", "")) + spread * ("..." in right))
+    output_rank = len(right.replace("...", "")) + ellipsis_rank if "..." in right else len(right)
+    wanted = _labels(right, output_rank)
     every = {label for term in terms for label in term.labels}
     require(len(set(wanted)) == len(wanted) and every.issuperset(wanted), f"{equation!r} has a bad output")
     result, *others = map(_diagonal, terms)

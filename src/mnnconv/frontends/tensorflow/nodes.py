@@ -68,7 +68,7 @@ class Function:
     nodes: Mapping[str, Node]
     parameters: Sequence[Ref]
     results: Sequence[Ref]
-    #: For `pruning`: the positions of the parameters that each result depends on.
+    #: For `reachability`: the positions of the parameters that each result depends on.
     sources: dict[int, frozenset[int]] = field(default_factory=dict, init=False)
 
     def origin(self, ref: Ref) -> Ref:

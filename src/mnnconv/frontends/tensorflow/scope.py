@@ -1,4 +1,4 @@
-"""Translating the nodes of a function, in order, and going on past those that are not supported."""
+"""Translates the nodes of a function in order, and continues past those that are not supported."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mnnconv.errors import InvalidModelError, MnnconvError, Problem, UnsupportedError
-from mnnconv.frontends.registry import Findings
+from mnnconv.frontends.registry import ProblemCollector
 from mnnconv.frontends.tensorflow.nodes import CALLS, CONDITIONALS, LOOPS, PASS_THROUGH, Function, Ref
-from mnnconv.frontends.tensorflow.pruning import Step, plan
+from mnnconv.frontends.tensorflow.reachability import Step, plan
 from mnnconv.frontends.tensorflow.table import Symbolic, translates
 from mnnconv.ir import Value
 
@@ -48,7 +48,7 @@ class Blocked(Exception):
         self.failure = failure
 
 
-def unblocked(values: Iterable[Any]) -> None:
+def raise_if_failed(values: Iterable[Any]) -> None:
     if failure := failure_among(values):
         raise Blocked(failure)
 
@@ -87,20 +87,21 @@ class Scope:
                     value.name = value.name or str(ref)
         return {position: values[function.results[position]] for position in wanted}
 
-    def strictly(self, function: Function, arguments: Sequence[Any], wanted: Iterable[int]) -> dict[int, Any]:
-        """`call`, for results that are about to enter a subgraph."""
+    def call_or_raise(self, function: Function, arguments: Sequence[Any], wanted: Iterable[int]) -> dict[int, Any]:
+        """`call`, but a failed result raises `Blocked`: a subgraph cannot be built from it."""
         results = self.call(function, arguments, wanted)
-        unblocked(results.values())
+        raise_if_failed(results.values())
         return results
 
     def _run(self, step: Step, inputs: list[Any]) -> dict[int, Any]:
         node = step.node
         if node.op in PASS_THROUGH and inputs:
-            if max(step.wanted) > (node.op == "Switch"):
+            outputs = 2 if node.op == "Switch" else 1
+            if max(step.wanted) >= outputs:
                 raise InvalidModelError(f"node {node.name!r} ({node.op}) has no output {max(step.wanted)}")
             return dict.fromkeys(step.wanted, inputs[0])
-        findings = Findings()
-        with findings.node(self.prefix + node.name, node.op):
+        collector = ProblemCollector()
+        with collector.node(self.prefix + node.name, node.op):
             try:
                 return _pick(self._translate(step, inputs), step.wanted)
             except MnnconvError:
@@ -108,7 +109,7 @@ class Scope:
             except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
                 # A GraphDef does not say what kind each attribute is, so a damaged one can hold anything.
                 raise InvalidModelError(f"its inputs or attributes are wrong: {error}") from error
-        return dict.fromkeys(step.wanted, Failure(findings.problems, [x for x in inputs if isinstance(x, Failure)]))
+        return dict.fromkeys(step.wanted, Failure(collector.problems, [x for x in inputs if isinstance(x, Failure)]))
 
     def _translate(self, step: Step, inputs: list[Any]) -> Any:
         node = step.node

@@ -18,7 +18,7 @@ from mnnconv.frontends.tensorflow.graphdef import OUTPUT_NAMES, Model
 from mnnconv.frontends.tensorflow.input_types import declared_dtype, declared_shape, guessed_shape
 from mnnconv.frontends.tensorflow.messages import dtype_of
 from mnnconv.frontends.tensorflow.nodes import CALLS, CONDITIONALS, LOOPS, PLACEHOLDERS, Function, Node, Ref
-from mnnconv.frontends.tensorflow.pruning import parameters_read
+from mnnconv.frontends.tensorflow.reachability import parameters_read
 from mnnconv.frontends.tensorflow.scope import Failure, Scope
 from mnnconv.frontends.tensorflow.table import translates
 from mnnconv.ir import Const, Dims, Type, Value

@@ -66,7 +66,7 @@ def load(path: PathLike, selection: Selection) -> Graph:
 def _inputs(translator: Translator, fed: Sequence[int], taken: Sequence[int], selection: Selection) -> dict[int, Value]:
     tensors, dtypes = translator.subgraph(0).tensors, {}
     for index in (*fed, *taken):
-        with translator.findings.node(tensors[index].name, "tensor"):
+        with translator.collector.node(tensors[index].name, "tensor"):
             dtypes[index] = storage.edge_dtype(tensors[index])
     inputs = {}
     for index in fed:
@@ -80,8 +80,8 @@ def _outputs(translator: Translator, inputs: Mapping[int, Value], taken: Sequenc
     try:
         results = translator.run(0, inputs, taken)
     except UnsupportedError as error:
-        raise UnsupportedError([*translator.findings.problems, *error.problems]) from None
-    translator.findings.check()
+        raise UnsupportedError([*translator.collector.problems, *error.problems]) from None
+    translator.collector.check()
     tensors = translator.subgraph(0).tensors
     return {tensors[index].name: y for index, y in zip(taken, results, strict=True)}
 

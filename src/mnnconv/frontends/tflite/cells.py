@@ -15,7 +15,7 @@ from mnnconv.frontends.tflite.table import TANH, activate, linear
 from mnnconv.ir import Dim, Value, build, constant, ops
 
 # The order in which a file lists the gates.
-_ADMIT, _FORGET, _CANDIDATE, _EMIT = range(4)
+_INPUT, _FORGET, _CANDIDATE, _OUTPUT = range(4)
 
 
 class Native(NamedTuple):
@@ -86,12 +86,12 @@ class RnnCell:
 
 @dataclass(frozen=True)
 class LstmCell:
-    """Without an `admit` gate, the cell admits what it forgets."""
+    """Without an input gate, the gates are coupled: the input gate is 1 minus the forget gate."""
 
-    admit: Gate | None
+    input_gate: Gate | None
     forget: Gate
     candidate: Gate
-    emit: Gate
+    output_gate: Gate
     projection: Value | None
     projection_bias: Value | None
     states: tuple[Value, ...]
@@ -106,22 +106,22 @@ class LstmCell:
 
     @property
     def gates(self) -> list[Gate]:
-        return [self.forget, self.candidate, self.emit, *([self.admit] if self.admit else [])]
+        return [self.forget, self.candidate, self.output_gate, *([self.input_gate] if self.input_gate else [])]
 
     def native(self, steps: int | None) -> Native | None:
         plain = self.activation == TANH and self.projection is None and all(gate.plain for gate in self.gates)
         if not plain or self.integer or self._may_clip(steps):
             return None
         # 1 - sigmoid(x) = sigmoid(-x)
-        admit = self.admit or Gate(*(-x for x in _joined([self.forget])))
-        return Native(ops.LSTM(), _joined([admit, self.emit, self.forget, self.candidate]))
+        input_gate = self.input_gate or Gate(*(-x for x in _joined([self.forget])))
+        return Native(ops.LSTM(), _joined([input_gate, self.output_gate, self.forget, self.candidate]))
 
     def _may_clip(self, steps: int | None) -> bool:
         """A step adds less than 1 to the size of the cell state. With coupled gates it cannot take it past 1."""
         if self.cell_clip <= 0:
             return False
         start = _largest(self.states[1])
-        if self.admit is None:
+        if self.input_gate is None:
             return max(start, 1) > self.cell_clip
         return steps is None or start + steps > self.cell_clip
 
@@ -131,7 +131,7 @@ class LstmCell:
         return self._saturated(linear(x, w, build.concat(biases, 0)))
 
     def _saturated(self, sums: Value) -> Value:
-        gates = [_FORGET, _CANDIDATE, _EMIT, _ADMIT][: len(self.gates)]
+        gates = [_FORGET, _CANDIDATE, _OUTPUT, *([_INPUT] if self.input_gate else [])]
         return self.integer.saturated_sums(sums, gates) if self.integer else sums
 
     def step(self, projected: Value, h: Value, c: Value) -> list[Value]:
@@ -140,12 +140,12 @@ class LstmCell:
         past = linear(h, r) if r.rank == 2 else ops.Tile()(h, [1, len(gates)]) * r
         sums = build.split(self._saturated(projected + past), 1, [self.forget.w.dim(0)] * len(gates))
         forget = sigmoid(_finish(self.forget, sums[0], c))
-        admit = sigmoid(_finish(self.admit, sums[3], c)) if self.admit else 1.0 - forget
+        input_gate = sigmoid(_finish(self.input_gate, sums[3], c)) if self.input_gate else 1.0 - forget
         candidate = _activate(_finish(self.candidate, sums[1], c), self.activation)
-        c = _clip(forget * c + admit * candidate, self.cell_clip)
+        c = _clip(forget * c + input_gate * candidate, self.cell_clip)
         if self.integer and not 0 < self.cell_clip <= self.integer.cell_limit:
             c = _clip(c, self.integer.cell_limit)
-        hidden = sigmoid(_finish(self.emit, sums[2], c)) * _activate(c, self.activation)
+        hidden = sigmoid(_finish(self.output_gate, sums[2], c)) * _activate(c, self.activation)
         return [self._output(hidden), c]
 
     def _output(self, hidden: Value) -> Value:

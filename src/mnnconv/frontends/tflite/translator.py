@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mnnconv.errors import InvalidModelError, UnsupportedError
-from mnnconv.frontends.registry import Findings
+from mnnconv.frontends.registry import ProblemCollector
 from mnnconv.frontends.tflite import storage
 from mnnconv.frontends.tflite.cells import Recurrence
 from mnnconv.frontends.tflite.constants import constant_of
@@ -37,7 +37,7 @@ class Translator:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.findings = Findings()
+        self.collector = ProblemCollector()
         self.handles: dict[object, int] = {}
         self.variables: dict[int, Value] = {}
         #: The real numbers in the main graph's variable tensors, as the recurrent ops so far have left them.
@@ -68,7 +68,7 @@ class Translator:
         finally:
             self._active.pop()
         if any(index in frame.lost or isinstance(frame.values.get(index), Complex) for index in outputs):
-            raise UnsupportedError(self.findings.problems or "a complex output")
+            raise UnsupportedError(self.collector.problems or "a complex output")
         return [frame.stored(index) for index in outputs]
 
     def constant(self, number: int, index: int) -> Value:
@@ -92,15 +92,15 @@ class _Frame:
         self.states = translator.states if number == 0 else {}
 
     def step(self, operator: Operator) -> None:
-        findings = self.translator.findings
+        collector = self.translator.collector
         name = self.tensors[operator.outputs[0]].name if operator.outputs else operator.kind
         try:
-            with findings.node(name, operator.kind), np.errstate(all="ignore"):
+            with collector.node(name, operator.kind), np.errstate(all="ignore"):
                 _check(operator)
                 if self.lost.isdisjoint(operator.inputs):
                     self._translate(operator)
         except InvalidModelError:
-            if not findings.problems:  # otherwise a stand-in may be to blame
+            if not collector.problems:  # otherwise a stand-in may be to blame
                 raise
         for index in operator.outputs:
             if index not in self.values:

@@ -81,7 +81,7 @@ def _failing_assertion(graph: Graph) -> Node | None:
 class Loop(Control):
     """(int32 limit, bool scalar, *carried, *invariant) gives (*carried, *stacks).
 
-    The body takes (int32 iteration, *carried, *invariant) and gives (go on?, *carried, *entries). Each stack holds
+    The body takes (int32 iteration, *carried, *invariant) and gives (condition, *carried, *entries). Each stack holds
     one entry per iteration along a new first axis.
     """
 
@@ -89,7 +89,8 @@ class Loop(Control):
     carried: int
 
     def infer(self, limit: Value, condition: Value, *arguments: Value) -> tuple[Type, ...]:
-        require(len(self.body.inputs) == 1 + len(arguments) > self.carried < len(self.body.outputs), "a bad loop body")
+        require(len(self.body.inputs) == 1 + len(arguments), "a loop's body does not take its arguments")
+        require(self.carried <= min(len(arguments), len(self.body.outputs) - 1), "a loop lacks a carried value")
         again, *results = self.body.results
         require(limit.type == Type(I32, ()) and condition.type == again.type == Type(BOOL, ()), "bad loop conditions")
         counted = condition.items == again.items == (True,) and isinstance(limit, Const)

@@ -88,8 +88,8 @@ class Unary(Pointwise):
     kind: UnaryKind
 
     def infer(self, x: Value) -> Type:
-        kinds = "biu" if self.kind == "not" else "fiu" if self.kind in ("abs", "neg", "sign", "square") else "f"
-        require(x.dtype.kind in kinds, "{} does not take {}", self.kind, x.dtype)
+        dtype_kinds = {"not": "biu", "abs": "fiu", "neg": "fiu", "sign": "fiu", "square": "fiu"}.get(self.kind, "f")
+        require(x.dtype.kind in dtype_kinds, "{} does not take {}", self.kind, x.dtype)
         return x.type
 
     def eval(self, x: np.ndarray) -> np.ndarray:

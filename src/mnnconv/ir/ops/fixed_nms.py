@@ -1,4 +1,4 @@
-"""Suppression whose result has a fixed size, so that no shape in a detector depends on the image's content."""
+"""Non-maximum suppression with a result of fixed size, so that a detector's shapes do not depend on the image."""
 
 from __future__ import annotations
 

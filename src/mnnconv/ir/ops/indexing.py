@@ -30,7 +30,7 @@ def _check_indices(indices: Value) -> None:
 
 
 def _check_updates(updates: Value, read: Type) -> None:
-    """They may be broadcast, but have every axis."""
+    """The updates may be broadcast, but must have the full rank."""
     fit = all(n is None or m in (n, 1, None) for m, n in zip(updates.shape, read.shape, strict=False))
     alike = updates.dtype == read.dtype and updates.rank == len(read.shape)
     require(fit and alike, "updates {} are not {}", updates.type, read)

@@ -40,8 +40,8 @@ class MatMul(Op):
 
     def infer(self, a: Value, b: Value) -> Type:
         require(a.dtype == F32 and min(a.rank, b.rank) >= 2, "a matrix product needs floats of rank 2 or more")
-        rows, inner_a = a.shape[-2:][:: -1 if self.transpose_a else 1]
-        inner_b, columns = b.shape[-2:][:: -1 if self.transpose_b else 1]
+        rows, inner_a = reversed(a.shape[-2:]) if self.transpose_a else a.shape[-2:]
+        inner_b, columns = reversed(b.shape[-2:]) if self.transpose_b else b.shape[-2:]
         agree("the inner sizes of a matrix product", inner_a, inner_b)
         return Type(F32, (*broadcast(a.shape[:-2], b.shape[:-2]), rows, columns))
 

@@ -40,7 +40,8 @@ class Recurrent(Op):
         batch = agree("the batch sizes", x.shape[1], *(s.shape[1] for s in states))
         agree("the numbers of directions", directions, *(s.shape[0] for s in states))
         agree("the state sizes", size, *(s.shape[2] for s in states))
-        return Type(F32, (x.shape[0], directions, batch, size)), *[Type(F32, (directions, batch, size))] * self.states
+        sequence, state = Type(F32, (x.shape[0], directions, batch, size)), Type(F32, (directions, batch, size))
+        return sequence, *(state for _ in states)
 
     def eval(self, x: np.ndarray, w: np.ndarray, r: np.ndarray, *rest: np.ndarray) -> tuple[np.ndarray, ...]:
         (bias, *others), initial = rest[: self.biases], rest[self.biases :]
@@ -48,7 +49,8 @@ class Recurrent(Op):
         finals = []
         for d in range(len(w)):
             projected, states = x @ w[d].T + bias[d], tuple(s[d] for s in initial)
-            for t in range(len(x))[:: -1 if d else 1]:
+            backward = d == 1
+            for t in reversed(range(len(x))) if backward else range(len(x)):
                 states = self.step(projected[t], r[d], *(b[d] for b in others), *states)
                 y[t, d] = states[0]
             finals.append(states)
@@ -73,9 +75,9 @@ class LSTM(Recurrent):
     states = 2
 
     def step(self, x: np.ndarray, r: np.ndarray, h: np.ndarray, c: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        admit, emit, forget, candidate = np.split(x + h @ r.T, 4, -1)
-        c = sigmoid(forget) * c + sigmoid(admit) * np.tanh(candidate)
-        return sigmoid(emit) * np.tanh(c), c
+        input_gate, output_gate, forget, candidate = np.split(x + h @ r.T, 4, -1)
+        c = sigmoid(forget) * c + sigmoid(input_gate) * np.tanh(candidate)
+        return sigmoid(output_gate) * np.tanh(c), c
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ class ArgReduce(AlongAxis):
     keepdims: bool = False
 
     def infer(self, x: Value) -> Type:
-        shape = with_dim(x.shape, self.axis, *[1] * self.keepdims)
+        shape = with_dim(x.shape, self.axis, 1) if self.keepdims else with_dim(x.shape, self.axis)
         require(x.shape[self.axis] != 0, "an empty axis has no extreme")
         return Type(I32, shape)
 
@@ -128,7 +128,9 @@ class TopK(AlongAxis):
         return Type(x.dtype, shape), Type(I32, shape)
 
     def eval(self, x: np.ndarray, k: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        keys = x if not self.largest else -x if x.dtype == F32 else ~x
+        keys = x
+        if self.largest:
+            keys = -x if x.dtype == F32 else ~x  # negating the lowest integer would overflow
         order = np.argsort(keys, self.axis, kind="stable").take(range(int(k)), self.axis)
         return np.take_along_axis(x, order, self.axis), order.astype(I32)
 

@@ -83,7 +83,8 @@ class Reshape(Op):
                 rest = have // want
             else:
                 require(have == want or any(not source[i] for i in kept), *misfit)
-        return tuple(source[i] if i in kept else rest if n == -1 else n for i, n in enumerate(target))
+        filled = [rest if n == -1 else n for n in target]
+        return tuple(source[i] if i in kept else n for i, n in enumerate(filled))
 
 
 @dataclass(frozen=True)
@@ -160,7 +161,9 @@ class Concat(Op):
 
     def shortcut(self, *parts: Value) -> Value | None:
         filled = [x for x in parts if x.shape[self.axis] != 0] or [parts[0]]
-        return filled[0] if len(filled) == 1 else self(*filled) if len(filled) < len(parts) else None
+        if len(filled) == 1:
+            return filled[0]
+        return self(*filled) if len(filled) < len(parts) else None
 
     def permuted(self, perm: Perm) -> Self:
         return replace(self, axis=perm[self.axis])

@@ -151,37 +151,37 @@ class Pool(Windowed):
     A maximum ignores padding. An average divides by the real cells; with `count_pads` also by the padded ones,
     but never by an overhang. Global pooling is `Reduce`.
 
-    With `lone`, a window that is larger than the padded input gives one output. Once the sizes are known that is
-    spelled out as padding, so no kernel meets it, and it does not go with `count_pads`.
+    With `allow_oversize`, a window that is larger than the padded input gives one output. Once the sizes are known
+    it becomes more padding, so no kernel has to handle it. It cannot be combined with `count_pads`.
     """
 
     kind: Literal["max", "average"]
     window: tuple[int, ...]
     ceil: bool = False
     count_pads: bool = False
-    lone: bool = False
+    allow_oversize: bool = False
 
     def infer(self, x: Value) -> Type:
         self._check(x, self.window)
         return Type(F32, (*x.shape[:2], *self._counts(x.shape[2:])))
 
     def shortcut(self, x: Value) -> Value | None:
-        if not self.lone or None in x.shape[2:]:
+        if not self.allow_oversize or None in x.shape[2:]:
             return None
-        plain, excess = replace(self, lone=False), self.excess(x.shape[2:])
+        plain, excess = replace(self, allow_oversize=False), self.excess(x.shape[2:])
         if isinstance(self.pads, str) or not any(excess):
             return plain(x)
         return replace(plain, pads=tuple((a, b + more) for (a, b), more in zip(self.pads, excess, strict=True)))(x)
 
     def excess(self, sizes: Dims) -> list[int]:
-        """By how many cells a `lone` window is known to overhang on each axis."""
-        if not self.lone or isinstance(self.pads, str):
+        """By how many cells an oversized window is known to overhang on each axis."""
+        if not self.allow_oversize or isinstance(self.pads, str):
             return [0] * len(sizes)
         axes = zip(sizes, self.extents(self.window), self.pads, strict=True)
         return [0 if n is None else max(extent - n - sum(pair), 0) for n, extent, pair in axes]
 
     def _counts(self, sizes: Dims) -> Dims:
-        widened = tuple(n and n + more for n, more in zip(sizes, self.excess(sizes), strict=True))
+        widened = tuple(n + more if n else n for n, more in zip(sizes, self.excess(sizes), strict=True))
         return self._positions(widened, self.window, self.ceil)
 
     def eval(self, x: np.ndarray) -> np.ndarray:
@@ -198,5 +198,5 @@ class Pool(Windowed):
 
         if self.kind == "max":
             return pooled(_padded(x, pads, -np.inf), np.maximum, -np.inf)
-        counted = _padded(np.ones(x.shape[2:], F32), pads, self.count_pads)
+        counted = _padded(np.ones(x.shape[2:], F32), pads, fill=1.0 if self.count_pads else 0.0)
         return pooled(_padded(x, pads), np.add, 0) / pooled(counted, np.add, 0)

@@ -84,7 +84,7 @@ def _by_slices(op: ops.Pool, x: Value, spatial: int) -> Value:
     before, after = same_pads(op, x, op.window)[spatial] if isinstance(op.pads, str) else op.pads[spatial]
     end = after if isinstance(op.pads, str) else _end_pad(x.shape[axis], extent, stride, op.pads[spatial], op.ceil)
     spare = size + before + end - extent
-    if op.lone and not isinstance(op.pads, str):
+    if op.allow_oversize and not isinstance(op.pads, str):
         spare, end = _positive(spare), end + _positive(-spare)
     starts = build.arange(spare // stride + 1) * stride
     cells = starts.unsqueeze(1) + build.arange(op.window[spatial]) * op.dilations[spatial]
@@ -140,7 +140,7 @@ def _pool(table: t.Pool, x: Value) -> Value:
             spare = size + starts[axis] + ends[axis] - window[axis]
             least = min(starts[axis], ends[axis])
             ends[axis] = max(ends[axis] - spare % strides[axis], least) if spare >= 0 else ends[axis] - spare
-    return _floor_pool(replace(op, pads=tuple(zip(starts, ends, strict=True)), lone=not counted), x)
+    return _floor_pool(replace(op, pads=tuple(zip(starts, ends, strict=True)), allow_oversize=not counted), x)
 
 
 def _floor_pool(op: ops.Pool, x: Value) -> Value:

@@ -18,7 +18,7 @@ from mnnconv.ir.limits import check_folded
 from mnnconv.ir.ops.fixed_nms import FixedSizeNMS
 from mnnconv.ir.types import require
 
-_take = ops.Gather(0, negative=False)
+_gather_rows = ops.Gather(0, negative=False)
 
 
 @layer("PriorBox", reads=["prior_box"])
@@ -46,7 +46,8 @@ def prior_box(
     extent = [img_w or img_size, img_h or img_size]
     if not all(extent):
         require(image and image.rank == 4, "it needs the image as its second bottom, or an img_size")
-        extent = (image or features).dims()[:1:-1]
+        reference = image or features
+        extent = [reference.dim(3), reference.dim(2)]
     width, height = (as_value(size).astype(F32) for size in extent)
 
     def centres(axis: int, spacing: float, size: Value) -> Value:
@@ -130,15 +131,14 @@ def detection_output(
     (images,) = fixed_sizes(locations, 0)
     boxes, variances = build.split(priors.slice(0, 0, 1).reshape(2, 1, -1, 4), 0, [1, 1])
     (count,) = fixed_sizes(boxes, 2)
-    spread = None if variance_encoded_in_target else variances
+    prior_variances = None if variance_encoded_in_target else variances
     scores = confidences.reshape(images, count, num_classes)
     if len(anchors) == 2:
-        boxes = _decode(anchors[1].reshape(images, 1, count, 4), boxes, spread, code_type)
-        scores = scores * ops.Binary("ge")(anchors[0].reshape(images, count, 2).slice(2, 1), objectness_score).astype(
-            F32
-        )
+        boxes = _decode(anchors[1].reshape(images, 1, count, 4), boxes, prior_variances, code_type)
+        objectness = anchors[0].reshape(images, count, 2).slice(2, 1)
+        scores = scores * ops.Binary("ge")(objectness, objectness_score).astype(F32)
     offsets = locations.reshape(images, count, 1 if share_location else num_classes, 4).transpose((0, 2, 1, 3))
-    boxes = _decode(offsets if share_location else build.take(offsets, labels, 1), boxes, spread, code_type)
+    boxes = _decode(offsets if share_location else build.take(offsets, labels, 1), boxes, prior_variances, code_type)
     scores = build.take(scores.transpose((0, 2, 1)), labels, 1)
     table = _suppress(
         ops.Clip(0.0, 1.0)(boxes) if clip else boxes,
@@ -180,18 +180,18 @@ def _suppress(boxes: Value, scores: Value, labels: Sequence[int], nms: Suppressi
     check_folded(images * classes * count)
     scores, places = ops.TopK(2).apply(scores, top)
     places = places + count * np.arange(math.prod(boxes.type.sizes[:2]), dtype=I32).reshape(images, -1, 1)
-    boxes = _take(boxes.reshape(-1, 4), places.reshape(-1, top))
+    boxes = _gather_rows(boxes.reshape(-1, 4), places.reshape(-1, top))
     low, high = build.split(boxes, 2, [2, 2])
-    solid = build.concat([low, ops.Binary("max")(low, high)], 2)  # a box that is inside out overlaps nothing
+    valid_boxes = build.concat([low, ops.Binary("max")(low, high)], 2)  # a box that is inside out overlaps nothing
     # Ranks stand in for the scores, so that equal scores keep their order.
     ranks = ops.Binary("gt")(scores, least).astype(F32).reshape(-1, top) * np.arange(top, 0, -1, dtype=F32)
     suppress = FixedSizeNMS(slots, nms.nms_threshold, 0.0)
-    kept = [suppress(_take(solid, i), _take(ranks, i)) for i in range(images * classes)]
+    kept = [suppress(_gather_rows(valid_boxes, i), _gather_rows(ranks, i)) for i in range(images * classes)]
     chosen = build.stack(kept, 0)
     places = ops.Binary("max")(chosen, 0) + top * np.arange(len(kept), dtype=I32)[:, None]
-    scores = ops.Select()(ops.Binary("ge")(chosen, 0), _take(scores.reshape(-1), places), LOWEST)
-    heads = np.array([[(image, label)] * slots for image in range(images) for label in labels], F32)
-    rows = build.concat([Const(heads), scores.unsqueeze(2), _take(boxes.reshape(-1, 4), places)], 2)
+    scores = ops.Select()(ops.Binary("ge")(chosen, 0), _gather_rows(scores.reshape(-1), places), LOWEST)
+    images_and_labels = np.array([[(image, label)] * slots for image in range(images) for label in labels], F32)
+    rows = build.concat([Const(images_and_labels), scores.unsqueeze(2), _gather_rows(boxes.reshape(-1, 4), places)], 2)
     return rows.reshape(images, -1, 7)
 
 
@@ -205,6 +205,6 @@ def _best(table: Value, keep: int) -> Value:
     places = ops.Select()(filled, places, images * slots)
     if images > 1:
         _, order = ops.TopK(0).apply(filled.astype(F32) * np.arange(images * count, 0, -1, dtype=F32), images * count)
-        places = _take(places, order)
-    rows = _take(build.pad(table.reshape(-1, 7), [(0, 1)]), places)
+        places = _gather_rows(places, order)
+    rows = _gather_rows(build.pad(table.reshape(-1, 7), [(0, 1)]), places)
     return build.pad(rows, [(0, images * max(keep - count, 0))])

@@ -67,7 +67,7 @@ def _convolution(kind: str) -> Any:
             w = _upsampling_weights(blobs, (channels, num_output // group, *kernel), weight_filler)
         else:
             op = ops.Conv(groups=group, **window)
-            w = blobs.take(num_output, channels and channels // group, *kernel)
+            w = blobs.take(num_output, channels // group if channels else channels, *kernel)
         constants = Const(w), Const(blobs.bias(num_output, bias_term))
         return [_over_samples(op, x, axis, *constants) for x in (first, *rest)]
 

@@ -36,8 +36,8 @@ def lstm(
     x: Value, cont: Value, *rest: Value, blobs: Blobs, carried: Carried, num_output: int, expose_hidden: bool = False
 ) -> list[Value]:
     def cell(gates: Value, c: Value) -> tuple[Value, Value]:
-        admit, emit, forget, candidate = build.split(gates, -1, [num_output] * 4)
-        return _lstm_step(admit, forget, emit, candidate, c)
+        input_gate, output_gate, forget, candidate = build.split(gates, -1, [num_output] * 4)
+        return _lstm_step(input_gate, forget, output_gate, candidate, c)
 
     check_folded(4 * num_output)
     rows = np.arange(4 * num_output).reshape(4, -1)[[0, 2, 1, 3]].ravel()  # Caffe has forget ahead of output
@@ -61,14 +61,14 @@ def rnn(
 @layer("LSTMUnit")
 def lstm_unit(c: Value, gates: Value, cont: Value) -> list[Value]:
     require(c.rank == gates.rank == 3 and cont.rank == 2, "its bottoms must be [1,N,H], [1,N,4H] and [1,N]")
-    admit, forget, emit, candidate = build.split(gates, 2, [c.dim(2)] * 4)
-    h, c = _lstm_step(admit, forget, emit, candidate, c * cont.unsqueeze(2))
+    input_gate, forget, output_gate, candidate = build.split(gates, 2, [c.dim(2)] * 4)
+    h, c = _lstm_step(input_gate, forget, output_gate, candidate, c * cont.unsqueeze(2))
     return [c, h]
 
 
-def _lstm_step(admit: Value, forget: Value, emit: Value, candidate: Value, c: Value) -> tuple[Value, Value]:
-    c = sigmoid(forget) * c + sigmoid(admit) * tanh(candidate)
-    return sigmoid(emit) * tanh(c), c
+def _lstm_step(input_gate: Value, forget: Value, output_gate: Value, candidate: Value, c: Value) -> tuple[Value, Value]:
+    c = sigmoid(forget) * c + sigmoid(input_gate) * tanh(candidate)
+    return sigmoid(output_gate) * tanh(c), c
 
 
 def _recur(

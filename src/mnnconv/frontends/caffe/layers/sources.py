@@ -60,7 +60,9 @@ def data(
 ) -> list[Value]:
     """One sample as the data layer would hand it on, then its labels."""
     steps = [f"subtract the mean {mean_file or list(mean_value)}"] if mean_file or mean_value else []
-    if steps := steps + [f"multiply by {scale:g}"] * (scale != 1):
+    if scale != 1:
+        steps.append(f"multiply by {scale:g}")
+    if steps:
         log.warning("the data layer's transform is not part of the model: %s before feeding it", ", then ".join(steps))
     height = crop_size or field(resize_param or {}, "height", int) or new_height or height
     width = crop_size or field(resize_param or {}, "width", int) or new_width or width

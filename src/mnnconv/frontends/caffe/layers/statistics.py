@@ -70,8 +70,10 @@ def argmax(x: Value, *, out_max_val: bool = False, top_k: int = 1, axis: int | N
     """With an axis, the positions or else the values. Without one, [N, positions and maybe values, top_k, 1...]."""
     require(top_k > 0, "top_k must be positive")
     if axis is not None:
-        return _largest(x, normal_axis(axis, x.rank), top_k)[out_max_val]
-    y = build.stack(_largest(flatten(x), 1, top_k)[: 1 + out_max_val], 1)
+        positions, values = _largest(x, normal_axis(axis, x.rank), top_k)
+        return values if out_max_val else positions
+    positions, values = _largest(flatten(x), 1, top_k)
+    y = build.stack([positions, values] if out_max_val else [positions], 1)
     return y.unsqueeze(*range(3, x.rank))
 
 

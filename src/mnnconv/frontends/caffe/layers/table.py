@@ -49,7 +49,7 @@ def supported_ops() -> list[str]:
 
 
 def check(source: CaffeLayer) -> None:
-    """All that can be said of a layer without its bottoms."""
+    """Refuse an unknown layer type or field. This needs no bottoms."""
     _registry.check(source.type, ())
     others = [key for key in source.fields if key not in _blocks[source.type] and key != "phase"]
     known = {"loss_param", "accuracy_param"}.union(*_blocks.values()) if others else set()

@@ -95,7 +95,8 @@ def dropout(x: Value, ratio: Value | None = None, training: Value | None = None,
 
 def _over_classes(function: Callable[[Value, int], Value], x: Value, axis: int | None, opset: int) -> Value:
     """Before opset 13, the classes are all the axes from `axis` on."""
-    axis = normal_axis((-1 if opset >= 13 else min(1, x.rank - 1)) if axis is None else axis, x.rank)
+    default_axis = -1 if opset >= 13 else min(1, x.rank - 1)
+    axis = normal_axis(default_axis if axis is None else axis, x.rank)
     if opset >= 13 or all(n == 1 for n in x.shape[axis + 1 :]):
         return function(x, axis)
     return function(x.reshape(*[0] * axis, -1), axis).reshape(ops.Shape()(x))

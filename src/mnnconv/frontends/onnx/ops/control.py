@@ -27,7 +27,7 @@ class Subgraph(Protocol):
 
     def __call__(self, *arguments: Any) -> list[Any]: ...
 
-    def either(self, first: Callable[[], Any], second: Callable[[], Any]) -> Any: ...
+    def first_supported(self, first: Callable[[], Any], second: Callable[[], Any]) -> Any: ...
 
 
 @translates("If")
@@ -55,9 +55,10 @@ def _step(body: Subgraph, iteration: Value, carried: Sequence[Any]) -> list[Any]
 
 @translates("Loop")
 def loop_(trips: Value | None = None, condition: Value | None = None, *initial: Any, body: Subgraph) -> tuple[Any, ...]:
-    trips, condition = trips and saturated(trips), condition or Const(np.array(True))
-    arguments = trips, condition, initial, body
-    return body.either(lambda: _traced(*arguments, strict=True), lambda: _unrolled(*arguments) or _traced(*arguments))
+    arguments = saturated(trips) if trips else None, condition or Const(np.array(True)), initial, body
+    return body.first_supported(
+        lambda: _traced(*arguments, strict=True), lambda: _unrolled(*arguments) or _traced(*arguments)
+    )
 
 
 def _traced(
@@ -155,7 +156,8 @@ def scan(
     opset: int,
 ) -> tuple[Value, ...]:
     require(0 < num_scan_inputs <= len(inputs), "it needs an input to scan")
-    count = len(inputs) - num_scan_inputs - (opset < 9)
+    leading = 1 if opset < 9 else 0  # sequence_lens
+    count = len(inputs) - leading - num_scan_inputs
 
     def run(*tensors: Value) -> list[Value]:
         scanned = []

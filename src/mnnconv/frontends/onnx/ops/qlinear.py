@@ -103,9 +103,8 @@ def qgemm(
     transB: int = 0,
 ) -> Value:
     a, b = dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero, axis=0 if transB else 1)
-    y = gemm(
-        a, b, bias and dequantize_bias(bias, a_scale, b_scale), alpha=alpha, beta=alpha, transA=transA, transB=transB
-    )
+    bias = dequantize_bias(bias, a_scale, b_scale) if bias else None
+    y = gemm(a, b, bias, alpha=alpha, beta=alpha, transA=transA, transB=transB)
     return quantize(y, scale, zero) if scale else y
 
 

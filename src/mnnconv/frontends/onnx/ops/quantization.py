@@ -94,7 +94,7 @@ def dynamic_quantize(x: Value) -> tuple[Value, Value, Value]:
 
 
 def dequantize_bias(bias: Value, input_scale: Value, weight_scale: Value) -> Value:
-    """An int32 bias counts in the product of the two scales."""
+    """The quantization scale of an int32 bias is the product of the other two."""
     return dequantize(bias, input_scale.reshape() * weight_scale, axis=-1)
 
 
@@ -140,6 +140,6 @@ def qlinear_conv(
     **attributes: Any,
 ) -> Value:
     x, w = dequantize(x, x_scale, x_zero), dequantize(w, w_scale, w_zero, axis=0)
-    bias = bias and dequantize_bias(bias, x_scale, w_scale)
+    bias = dequantize_bias(bias, x_scale, w_scale) if bias else None
     y = conv(x, w, bias, **attributes)
     return quantize(y, scale, zero)

@@ -154,12 +154,13 @@ def _layer(
     size = known_size(r, 2, "the size of the state")
     require(hidden_size in (None, size) and r.shape[0] == len(backward), "its attributes do not fit its weights")
     if batch_first:
-        x, states = x.transpose((1, 0, 2)), [s and s.transpose((1, 0, 2)) for s in states]
+        x, states = x.transpose((1, 0, 2)), [s.transpose((1, 0, 2)) if s else None for s in states]
     initial = tuple(s or build.full([len(backward), x.dim(1), size], 0) for s in states)
     biases = build.split(bias or build.full([len(backward), 2 * op.gates * size], 0), 1, [op.gates * size] * 2)
     if isinstance(lengths, Const) and set(lengths.items) == {x.shape[0]}:
         lengths = None
-    return RecurrentWeights(op, cell, backward, batch_first, x, w, r, biases, initial, lengths and lengths.astype(I32))
+    lengths = lengths.astype(I32) if lengths else None
+    return RecurrentWeights(op, cell, backward, batch_first, x, w, r, biases, initial, lengths)
 
 
 @translates("RNN")
@@ -214,13 +215,14 @@ def _lstm_step(
     size = r.dim(1)
 
     def gate(z: Value, position: int, state: Value) -> Value:
-        peephole = peepholes and build.take(peepholes, d).slice(0, position * size, (position + 1) * size)
-        return cell.activate(3 * d, z + peephole * state if peephole else z)
+        if peepholes:
+            z = z + build.take(peepholes, d).slice(0, position * size, (position + 1) * size) * state
+        return cell.activate(3 * d, z)
 
-    admit, emit, forget, candidate = build.split(x + _dense(h, r, bias), 1, [size] * 4)
-    admit = gate(admit, 0, c)
-    c = (1 - admit if coupled else gate(forget, 2, c)) * c + admit * cell.activate(3 * d + 1, candidate)
-    return [gate(emit, 1, c) * cell.activations[3 * d + 2](c), c]  # the cell state is not clipped
+    input_gate, output_gate, forget, candidate = build.split(x + _dense(h, r, bias), 1, [size] * 4)
+    input_gate = gate(input_gate, 0, c)
+    c = (1 - input_gate if coupled else gate(forget, 2, c)) * c + input_gate * cell.activate(3 * d + 1, candidate)
+    return [gate(output_gate, 1, c) * cell.activations[3 * d + 2](c), c]  # the cell state is not clipped
 
 
 @translates("LSTM")

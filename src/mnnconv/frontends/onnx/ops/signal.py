@@ -25,7 +25,9 @@ def dft(
     onesided: int = 0,
     opset: int,
 ) -> Value:
-    (along,) = known(chosen or [(-2 if opset >= 20 else 1) if axis is None else axis], "the axis")
+    if axis is None:
+        axis = -2 if opset >= 20 else 1
+    (along,) = known(chosen or [axis], "the axis")
     return fourier.dft(x, along, length, backward=bool(inverse), onesided=bool(onesided))
 
 

@@ -43,14 +43,14 @@ def pooling(window: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: 
 
 def pooled(pool: ops.Pool, x: Value) -> Value:
     """onnxruntime rounds the count of windows toward zero, so one that overhangs by less than a stride is kept."""
-    lone = replace(pool, lone=True)
-    lone.infer(x)
-    excess = lone.excess(x.shape[2:])
+    lenient = replace(pool, allow_oversize=True)
+    lenient.infer(x)
+    excess = lenient.excess(x.shape[2:])
     if any(more >= stride for more, stride in zip(excess, pool.strides, strict=True)):
         raise UnsupportedError("a window that is larger than its input by a stride or more, which leaves no output")
     if any(excess) and pool.count_pads and not pool.ceil:
         raise UnsupportedError("a window that is larger than its input and counts the padding has no settled meaning")
-    return pool(x) if pool.ceil or pool.count_pads else lone(x)
+    return pool(x) if pool.ceil or pool.count_pads else lenient(x)
 
 
 def _kernel(w: Value, kernel_shape: Ints) -> tuple[int, ...]:

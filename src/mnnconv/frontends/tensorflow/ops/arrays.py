@@ -11,7 +11,7 @@ import numpy as np
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.recipes import lookups, strided
 from mnnconv.frontends.tensorflow.messages import dtype_of
-from mnnconv.frontends.tensorflow.pruning import Step
+from mnnconv.frontends.tensorflow.reachability import Step
 from mnnconv.frontends.tensorflow.table import choose, number, numbers, translates
 from mnnconv.ir import F32, I32, Const, Dims, Value, as_value, build, ops
 from mnnconv.ir.types import require
@@ -89,7 +89,7 @@ def broadcast_shapes(a: Value, b: Value) -> Value:
 
 @translates("EnsureShape")
 def ensure_shape(x: Value, *, shape: Dims | None) -> Value:
-    """It may tell sizes that inference could not."""
+    """The declared shape may fix sizes that inference left dynamic."""
     if shape is None:
         return x
     require(len(shape) == x.rank, f"{x.type} does not have rank {len(shape)}")
@@ -192,7 +192,7 @@ def update_slice(
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
 ) -> Value:
-    """The same slice of the elements' numbers says where to write."""
+    """Slices a tensor of flat positions in the same way, and scatters the update to those positions."""
     places = strided.strided_slice(
         build.arange(build.volume(x.dims())).reshape(ops.Shape()(x)),
         begin,

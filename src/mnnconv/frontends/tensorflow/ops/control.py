@@ -7,8 +7,8 @@ from typing import Any
 
 from mnnconv.frontends.tensorflow.nodes import Function
 from mnnconv.frontends.tensorflow.ops.lists import TensorList
-from mnnconv.frontends.tensorflow.pruning import Step
-from mnnconv.frontends.tensorflow.scope import Blocked, Scope, failure_among, unblocked
+from mnnconv.frontends.tensorflow.reachability import Step
+from mnnconv.frontends.tensorflow.scope import Blocked, Scope, failure_among, raise_if_failed
 from mnnconv.frontends.tensorflow.table import plain, translates
 from mnnconv.ir import BOOL, Const, Value, as_value, branch, build, ops
 
@@ -23,7 +23,7 @@ def from_tensor(tensor: Value, like: Any) -> Any:
 
 
 def shaped_like(x: Any, example: Any) -> Any:
-    """A blank list learns the shape of its items from what it has become elsewhere."""
+    """A blank list takes the shape of its items from the same list in another branch or iteration."""
     if isinstance(x, TensorList) and x.blank and isinstance(example, TensorList) and not example.blank:
         return x.shaped(example.dense().dims()[1:])
     return x
@@ -69,27 +69,27 @@ def _choose(
     if isinstance(tests[0], Const):
         return _choose(tests[1:], branches[1:], arguments, scope, wanted)
 
-    def rehearse() -> list[dict[int, Any]]:
+    def trial_run() -> list[dict[int, Any]]:
         return [scope.call(function, arguments, wanted) for function in branches]
 
     blanks = any(isinstance(x, TensorList) and x.blank for x in arguments)
-    rehearsals = rehearse() if blanks else []
+    trial_results = trial_run() if blanks else []
     sides: list[dict[int, Any]] = []
 
     def tensors(results: dict[int, Any]) -> list[Value]:
-        unblocked(results.values())
-        for example in rehearsals:
+        raise_if_failed(results.values())
+        for example in trial_results:
             results = {i: shaped_like(x, example[i]) for i, x in results.items()}
         sides.append(results)
         return [to_tensor(results[i]) for i in wanted]
 
     try:
-        unblocked(tests)
+        raise_if_failed(tests)
         outputs = branch(
             tests[0],
             lambda: tensors(scope.call(branches[0], arguments, wanted)),
             lambda: tensors(_choose(tests[1:], branches[1:], arguments, scope, wanted)),
         )
     except Blocked:  # gather the problems of every branch
-        return dict.fromkeys(wanted, failure_among([*tests, *(x for side in rehearse() for x in side.values())]))
+        return dict.fromkeys(wanted, failure_among([*tests, *(x for side in trial_run() for x in side.values())]))
     return {i: from_tensor(y, sides[0][i]) for i, y in zip(wanted, outputs, strict=True)}

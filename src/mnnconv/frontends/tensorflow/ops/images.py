@@ -65,7 +65,7 @@ def resize_bicubic(x: Value, size: Value, *, align_corners: bool = False, half_p
     """
 
     def weights(axis: int, old: int, new: int) -> np.ndarray:
-        shift = F32.type(0.5 * half_pixel_centers)
+        shift = F32.type(0.5 if half_pixel_centers else 0.0)
         at = (np.arange(new, dtype=F32) + shift) * _ratio(old, new, align_corners) - shift
         at = np.floor(at) + np.rint((at - np.floor(at)) * 1024).astype(np.float64) / 1024
         cells = np.arange(-2, old + 3)

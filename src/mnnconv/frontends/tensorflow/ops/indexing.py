@@ -22,7 +22,7 @@ def gather(x: Value, indices: Value, axis: Value | None = None, *, batch_dims: i
 
 
 def _check_policy(policy: str) -> None:
-    """Only a policy under which an index out of range is an error, so that no valid run has one."""
+    """Refuse a `bad_indices_policy` under which an index out of range is not an error."""
     choose(dict.fromkeys(("", "DEFAULT", "ERROR")), policy, "bad_indices_policy")
 
 

@@ -12,7 +12,7 @@ from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.recipes.strided import entries
 from mnnconv.frontends.registry import Registry
 from mnnconv.frontends.tensorflow.messages import dtype_of
-from mnnconv.frontends.tensorflow.pruning import Step
+from mnnconv.frontends.tensorflow.reachability import Step
 from mnnconv.frontends.tensorflow.table import RESTATED, Symbolic, translates
 from mnnconv.ir import I32, I64, Const, Dims, Value, as_value, build, ops
 
@@ -75,7 +75,7 @@ class TensorList(Symbolic):
         return self.holding(_padded(rows, self.length - count))
 
     def reaching(self, length: Value) -> TensorList:
-        """With zeros added, if it is shorter than that."""
+        """This list, padded with zeros to at least that length."""
         longer = ops.Binary("max")(self.length, length)
         if self.rows is None and (self.blank or isinstance(longer, Const)):
             return replace(self, length=longer)

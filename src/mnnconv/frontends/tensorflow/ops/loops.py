@@ -21,8 +21,8 @@ from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.tensorflow.nodes import Function, Ref
 from mnnconv.frontends.tensorflow.ops.control import from_tensor, shaped_like, to_tensor, truth
 from mnnconv.frontends.tensorflow.ops.lists import TensorList, same
-from mnnconv.frontends.tensorflow.pruning import Step, parameters_read
-from mnnconv.frontends.tensorflow.scope import Blocked, Scope, failure_among, unblocked
+from mnnconv.frontends.tensorflow.reachability import Step, parameters_read
+from mnnconv.frontends.tensorflow.scope import Blocked, Scope, failure_among, raise_if_failed
 from mnnconv.frontends.tensorflow.table import plain, translates
 from mnnconv.ir import Const, Value, ancestors, as_value, build, loop, ops, replay
 
@@ -33,7 +33,7 @@ _WRITES = {"TensorListSetItem": (0, 1, 2), "TensorListPushBack": (0, None, 1), "
 @translates("While", "StatelessWhile", ignores=["output_shapes", "parallel_iterations"])
 def while_loop(*arguments: Any, cond: Function, body: Function, scope: Scope, step: Step) -> dict[int, Any]:
     try:
-        unblocked(arguments)
+        raise_if_failed(arguments)
         return _Loop(cond, body, list(arguments), scope, step).translate()
     except Blocked as blocked:  # gather the problems of both functions
         results = [*scope.call(cond, arguments, [0]).values(), *scope.call(body, arguments, step.reads).values()]
@@ -115,7 +115,7 @@ class _Loop:
         def iterate(iteration: Value, *formals: Value) -> tuple[Value, list[Value], list[Value]]:
             state = dict(zip(self._carried, formals, strict=False))
             state |= {i: _advanced(starts[i], iteration) for i in self._counters}
-            results = self._scope.strictly(self._body, self._arguments(state), self._moving)
+            results = self._scope.call_or_raise(self._body, self._arguments(state), self._moving)
             following = {i: to_tensor(x) for i, x in results.items()}
             so_far = zip(self._joined, formals[len(self._carried) :], strict=True)
             carried = [*(following[i] for i in self._carried), *(build.concat([x, following[i]], 0) for i, x in so_far)]
@@ -140,7 +140,7 @@ class _Loop:
         blank = [i for i in self._carried if isinstance(self._initial[i], TensorList) and self._initial[i].blank]
         if not blank and not self._joined:
             return []
-        first = self._scope.strictly(self._body, self._initial, self._moving)
+        first = self._scope.call_or_raise(self._body, self._initial, self._moving)
         for i in blank:
             self._initial[i] = shaped_like(self._initial[i], first[i])
         return [build.full([0, *plain(first[i]).dims()[1:]], 0, first[i].dtype) for i in self._joined]
@@ -148,7 +148,7 @@ class _Loop:
     def _condition(self, starts: dict[int, Value]) -> _Condition:
         # A carried value may change its shape, so the condition must not fold the one that it starts with.
         formals = {i: Value(replace(x.type, shape=(None,) * x.rank)) for i, x in starts.items()}
-        test = self._scope.strictly(self._cond, self._arguments(formals), [0])[0]
+        test = self._scope.call_or_raise(self._cond, self._arguments(formals), [0])[0]
         return _Condition(truth(plain(test)), formals, {formals[i]: starts[i] for i in self._counters})
 
     def _final(self, i: int, y: Value, trips: Value | None) -> Any:
@@ -195,7 +195,7 @@ class _Condition:
         return read.isdisjoint(self._formals.values())
 
     def rest(self, state: dict[int, Value]) -> Value:
-        """Whether the loop goes on from that state, trips allowing."""
+        """Whether the condition holds in that state, apart from its trip count."""
         mapping = {formal: state[i] for i, formal in self._formals.items()}
         replay(self._nodes(self._terms), mapping)
         terms = [mapping.get(term, term) for term in self._terms]

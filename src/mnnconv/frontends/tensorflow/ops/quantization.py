@@ -35,7 +35,7 @@ class _Grid:
     half_up: bool
 
     def snap(self, x: Value) -> Value:
-        """The nearest of them. A constant grid of bytes becomes Quantize and Dequantize, so that it can run in int8."""
+        """Rounds `x` to the grid. A constant grid of bytes becomes Quantize and Dequantize, to run in int8."""
         step, zero = _along(self.step, self.axis, x), _along(self.zero, self.axis, x)
         usable = ops.Select()(ops.Binary("gt")(step, 0), step, 1.0)
         nearest = (_half_up if self.half_up else ops.Unary("round"))(x / usable)
@@ -95,7 +95,11 @@ def quantize_and_dequantize(
     if not range_given:
         others = [other for other in range(x.rank) if other != along]
         least, most = build.reduce("min", x, others), build.reduce("max", x, others)
-    low, high = (narrow_range - 2 ** (num_bits - 1), 2 ** (num_bits - 1) - 1) if signed_input else (0, 2**num_bits - 1)
+    if signed_input:
+        high = 2 ** (num_bits - 1) - 1
+        low = -high if narrow_range else -high - 1
+    else:
+        low, high = 0, 2**num_bits - 1
     step = _symmetric_step(least, most, low, high)
     return _Grid(step, build.full(step.dims(), 0), low, high, along, half_up).snap(x)
 
@@ -138,8 +142,10 @@ def dequantize(
     """This stores weights and says nothing of how to compute with them, so constants fold to floats."""
     limits = choose(_LIMITS, T, "type")
     least, most = (_along(x, None if axis == -1 else normal_axis(axis, q.rank), q) for x in (least, most))
-    if not choose({"SCALED": False, "MIN_COMBINED": True, "MIN_FIRST": True}, mode, "mode"):
-        return q.astype(F32) * _symmetric_step(least, most, limits.min and limits.min + narrow_range, limits.max)
+    symmetric = choose({"SCALED": True, "MIN_COMBINED": False, "MIN_FIRST": False}, mode, "mode")
+    if symmetric:
+        low = limits.min + 1 if narrow_range and limits.min < 0 else limits.min
+        return q.astype(F32) * _symmetric_step(least, most, low, limits.max)
     step = (most - least) / float(limits.max - limits.min)
     if mode == "MIN_FIRST":  # which moves the range, so that 0 lies on the grid
         steps = least / _max(step, np.finfo(F32).tiny)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mnnconv.frontends.recipes import lookups
-from mnnconv.frontends.tensorflow.pruning import Step
+from mnnconv.frontends.tensorflow.reachability import Step
 from mnnconv.frontends.tensorflow.table import translates
 from mnnconv.ir import I32, Value, build, loop, ops
 
@@ -38,11 +38,11 @@ class _Cell:
             total = gates[name] + self.forget_bias if name == "f" and self.forget_bias else gates[name]
             return _sigmoid(total + cell * self.peepholes["ifo".index(name)] if self.peepholes else total)
 
-        admit, forget, candidate = gate("i", c), gate("f", c), _tanh(gates["c"])
-        c = forget * c + admit * candidate
+        input_gate, forget, candidate = gate("i", c), gate("f", c), _tanh(gates["c"])
+        c = forget * c + input_gate * candidate
         c = ops.Clip(-self.clip, self.clip)(c) if self.clip > 0 else c
-        emit, squashed = gate("o", c), _tanh(c)
-        return [admit, c, forget, emit, candidate, squashed, emit * squashed]
+        output_gate, squashed = gate("o", c), _tanh(c)
+        return [input_gate, c, forget, output_gate, candidate, squashed, output_gate * squashed]
 
     def native(self, x: Value, c: Value, h: Value) -> Value:
         """Every hidden state of a sequence, by the IR's own op."""

@@ -98,7 +98,7 @@ for _function, _kinds in ((unary, _UNARY), (binary, _BINARY), (relu, _CLAMPS), (
 
 @translates("DENSIFY", "DEQUANTIZE", "QUANTIZE")
 def restore(x: Value) -> Value:
-    """These change only how numbers are stored, which the tensors on either side already say."""
+    """The identity on real numbers: the input and output tensors carry their own quantization."""
     return x
 
 
@@ -168,7 +168,7 @@ def l2_normalization(x: Value, *, fused_activation_function: int = NO_ACTIVATION
 def fake_quant(x: Value, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Value:
     """Rounds to a grid from about `min` to about `max`, shifted so that zero lies on it."""
     require(2 <= num_bits <= 16 and min < max, "the range or the number of bits is wrong")
-    steps = 2**num_bits - 1 - narrow_range
+    steps = 2**num_bits - (2 if narrow_range else 1)
     scale = (F32.type(max) - F32.type(min)) / F32.type(steps)
     zero = int(np.clip(math.floor(-F32.type(min) / scale + 0.5), 0, steps))
     low, high = -zero * scale, (steps - zero) * scale

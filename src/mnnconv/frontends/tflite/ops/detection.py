@@ -22,7 +22,7 @@ _NOTES = ("_output_quantized", "_support_output_type_float_in_quantized_op", "_o
 
 
 def _just_below(threshold: Operand) -> Value:
-    """Turns the IR's "more than" into "at least"."""
+    """The next lower float, so that the IR's "score > threshold" acts as "score >= threshold"."""
     x = as_value(threshold).astype(F32)
     return x - (ops.Unary("abs")(x) * 2.0**-23 + 1e-30)
 

@@ -83,8 +83,8 @@ def _layer(
     return run._replace(outputs=[swapped(y) for y in outputs])
 
 
-def _beside(x: Value, auxiliary: Value | None) -> Value:
-    """An auxiliary input and its weights amount to more features."""
+def _with_auxiliary(x: Value, auxiliary: Value | None) -> Value:
+    """Concatenates an auxiliary input, or its weights, as further features."""
     return x if auxiliary is None else build.concat([folded(x), folded(auxiliary)], -1)
 
 
@@ -100,10 +100,10 @@ def _lstm_cell(
     norms, auxiliary = norms or [None] * 4, auxiliary or [None] * 4
 
     def gate(i: int) -> Gate:
-        return Gate(_beside(tensors[i], auxiliary[i]), tensors[4 + i], tensors[11 + i], peepholes[i], norms[i])
+        return Gate(_with_auxiliary(tensors[i], auxiliary[i]), tensors[4 + i], tensors[11 + i], peepholes[i], norms[i])
 
-    admit = None if tensors[0] is None else gate(0)
-    return LstmCell(admit, gate(1), gate(2), gate(3), tensors[15], tensors[16], tuple(states), *options)
+    input_gate = None if tensors[0] is None else gate(0)
+    return LstmCell(input_gate, gate(1), gate(2), gate(3), tensors[15], tensors[16], tuple(states), *options)
 
 
 def _lone_lstm_cell(tensors: Sequence[Any], *options: Any) -> LstmCell:
@@ -159,7 +159,7 @@ def bidirectional_lstm(
     ]
     if tensors[40] is None:
         return _layer(x, cells, time_major, auxiliary, merge_outputs)
-    return _layer(_beside(x, auxiliary), cells, time_major, merge=merge_outputs)
+    return _layer(_with_auxiliary(x, auxiliary), cells, time_major, merge=merge_outputs)
 
 
 @translates("RNN")
@@ -182,9 +182,9 @@ def bidirectional_rnn(
     require(len(tensors) == 11, "it needs 12 inputs")
     auxiliary = tensors[8]
     cells = [
-        RnnCell(Gate(_beside(w, extra), r, bias), (h,), fused_activation_function)
+        RnnCell(Gate(_with_auxiliary(w, extra), r, bias), (h,), fused_activation_function)
         for (w, r, bias, h), extra in zip((tensors[:4], tensors[4:8]), tensors[9:], strict=True)
     ]
     if tensors[9] is None:  # LiteRT's batch-major kernel then reads `x` in both directions
         return _layer(x, cells, time_major, auxiliary if time_major else None, merge_outputs)
-    return _layer(_beside(x, auxiliary), cells, time_major, merge=merge_outputs)
+    return _layer(_with_auxiliary(x, auxiliary), cells, time_major, merge=merge_outputs)

@@ -83,11 +83,13 @@ def split_v(x: Value, sizes: Value, axis: Value, *, num_splits: int, count: int)
     require(sizes.shape == (num_splits,) and num_splits == count, "it needs one size for each output")
     along, wanted = axis_of(axis), entries(sizes)
     rest = x.dim(along) - sum(wanted) - 1
-    settled = [
-        ops.Select()(ops.Binary("lt")(size, 0), rest, size) if isinstance(size, Value) else rest if size < 0 else size
-        for size in wanted
-    ]
-    return build.split(x, along, settled)
+
+    def settled(size: int | Value) -> int | Value:
+        if isinstance(size, Value):
+            return ops.Select()(ops.Binary("lt")(size, 0), rest, size)
+        return rest if size < 0 else size
+
+    return build.split(x, along, list(map(settled, wanted)))
 
 
 translates("SLICE")(strided.slice_by_size)

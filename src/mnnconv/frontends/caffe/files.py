@@ -21,14 +21,14 @@ def locate(path: files.PathLike, prototxt: Path | None) -> tuple[Path, Path | No
         return prototxt or _prototxt_of(path), path
     if prototxt is not None and prototxt.resolve() != path.resolve():
         raise UsageError(f"both {path} and {prototxt} are prototxts: give the .caffemodel as the model")
-    found = _namesakes(path, _beside(path, ".caffemodel"))
+    found = _similarly_named(path, _beside(path, ".caffemodel"))
     if len(found) > 1:
         raise UsageError(f"{path} could go with {_listed(found)}: give one as the model, and this with --prototxt")
     return path, found[0] if found else None
 
 
 def _prototxt_of(model: Path) -> Path:
-    found = _namesakes(model, _beside(model, ".prototxt"))
+    found = _similarly_named(model, _beside(model, ".prototxt"))
     if len(found) > 1:
         names = set(weights.read(model))
         found = [path for path in found if _fits(path, names)]
@@ -43,8 +43,8 @@ def _beside(path: Path, suffix: str) -> list[Path]:
     return sorted(other for other in path.parent.glob("*") if other.suffix.lower() == suffix)
 
 
-def _namesakes(path: Path, others: list[Path]) -> list[Path]:
-    """Those with the same stem; failing that, the same but for "deploy" or an iteration count; failing that, all."""
+def _similarly_named(path: Path, others: list[Path]) -> list[Path]:
+    """The files with the same stem, else the same stem apart from "deploy" or an iteration count, else all."""
 
     def core(file: Path) -> str:
         return re.sub(r"deploy|iter_\d+|[\W_]", "", file.stem.lower())

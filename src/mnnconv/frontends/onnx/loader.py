@@ -37,9 +37,9 @@ def load(path: PathLike, selection: Selection | None = None) -> Graph:
     inputs = {name: _input(model, name, selection, translator) for name in names}
     results = _results(translator, graph, inputs, outputs)
     for name, result in zip(outputs, results, strict=False):
-        with translator.findings.node(name, "output"):
+        with translator.collector.node(name, "output"):
             _check_output(result, graph.declared.get(name))
-    translator.findings.check()
+    translator.collector.check()
     if model.other_floats:
         kinds = " and ".join(model.other_floats)
         log.warning("the model's %s tensors become float32, at its inputs and outputs too", kinds)
@@ -73,7 +73,7 @@ def _input(model: Model, name: str, selection: Selection, translator: Translator
     if name not in model.graph.inputs:
         declared = _inferred(model, name) or declared
     declared = declared or Declared("tensor", code_of(F32), None)
-    with translator.findings.node(name, "input"):
+    with translator.collector.node(name, "input"):
         if not declared.kind or (declared.kind == "tensor" and not declared.element):
             raise InvalidModelError("it has no type")
         if declared.kind != "tensor":
@@ -111,7 +111,7 @@ def _results(translator: Translator, graph: Body, inputs: Mapping[str, Any], out
                 fork.node,
             )
         else:
-            translator.findings.problems.append(Problem(fork.refusal(), fork.node))
+            translator.collector.problems.append(Problem(fork.refusal(), fork.node))
         return results
 
 

@@ -42,4 +42,4 @@ def test_a_models_key_replaces_its_alternative_in_the_defaults(tmp_path):
 def test_only_a_models_own_unused_key_gets_a_note(tmp_path, caplog):
     (job,) = load(tmp_path, '[defaults]\nstock = true\n[[model]]\nsource = "a.onnx"\nverify = false\nmax_mse = 1')
     assert not job.checks
-    assert caplog.messages == ["a: its checks have no use for max_mse"]
+    assert caplog.messages == ["a: this model has no use for max_mse"]

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 def show(terminal: Terminal, report: Report) -> None:
     if report.runs:
-        terminal.line(f"Compared with {report.origin} on {units.shapes(report.input_shapes)}")
+        inputs = units.shapes(report.input_shapes)
+        if report.samples:
+            inputs = f"{units.plural(report.samples, 'sample')} of {inputs}"
+        terminal.line(f"Compared with {report.origin} on {inputs}")
         _show_outputs(terminal, report)
     if report.layers:
         layers.show(terminal, report.layers)
@@ -81,6 +84,7 @@ def document(report: Report) -> dict[str, Any]:
         "compared_with": report.origin or None,
         "tolerance": asdict(report.tolerance) if report.tolerance else None,
         "inputs": [{"name": name, "shape": shape} for name, shape in report.input_shapes.items()],
+        "samples": report.samples or None,
         "outputs": [
             {**asdict(output), "runtime": run.runtime, "passed": output.passed}
             for run in report.runs

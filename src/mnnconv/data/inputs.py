@@ -62,12 +62,12 @@ class Inputs:
     def _load(self, names: Mapping[str, Value]) -> dict[str, np.ndarray]:
         given: dict[str, np.ndarray] = {}
         for name, path in self.files:
-            loaded = self._picture(path, name, names) if _is_image(path) else arrays.load(path)
+            loaded = self._picture(path, name, names) if is_image(path) else arrays.load(path)
             for key, array in _named(loaded, name, names, path).items():
                 if _resolve(key, names) in given:
                     raise UsageError(f"input {_resolve(key, names)!r} is given twice")
                 given[_resolve(key, names)] = array
-        if self.images != Images() and not any(_is_image(path) for _, path in self.files):
+        if self.images != Images() and not any(is_image(path) for _, path in self.files):
             raise UsageError("the preprocessing flags apply only to an image, and no input is one")
         rest = [name for name in names if name not in given and name not in self.ranges]
         if given and rest:
@@ -111,7 +111,7 @@ class Inputs:
         return guess
 
 
-def _is_image(path: Path) -> bool:
+def is_image(path: Path) -> bool:
     return path.suffix.lower() in _IMAGES
 
 

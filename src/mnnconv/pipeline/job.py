@@ -1,4 +1,7 @@
-"""One model from its source to a published file: load, optimise, shrink, write, check, publish."""
+"""One model from its source to a published file: load, optimise, shrink, write, check, publish.
+
+Shrinking and checking are imported when a job asks for them, as they would add a third to a plain conversion's time.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,12 +21,15 @@ from mnnconv.inspection import stored_size
 from mnnconv.pipeline import job_files, stages
 from mnnconv.pipeline.outputs import NO_FILES, FileUse, protect
 from mnnconv.pipeline.stages import ConversionSettings, Signature
-from mnnconv.quantize.compression import CompressionReport, compress
-from mnnconv.quantize.quantizer import quantize
-from mnnconv.quantize.report import Report as QuantizationReport
 from mnnconv.quantize.settings import Compression, Quantization
 from mnnconv.staging import staged_model
-from mnnconv.verification.check import Check, Report, verify
+
+if TYPE_CHECKING:
+    from mnnconv.ir import Graph
+    from mnnconv.quantize.compression import CompressionReport
+    from mnnconv.quantize.quantizer import Quantized
+    from mnnconv.quantize.report import Report as QuantizationReport
+    from mnnconv.verification.check import Check, Report
 
 
 @dataclass(frozen=True)
@@ -83,20 +90,22 @@ def run(job: Job, others: FileUse = NO_FILES) -> Outcome:
 @np.errstate(all="ignore")  # a model's NaNs and infinities pass through without warnings
 def _write_and_check(job: Job, framework: str, draft: Path, scratch: Path) -> Outcome:
     start = time.perf_counter()
-    settings, quantization, compression = job.conversion, None, None
+    settings, quantized, compression = job.conversion, None, None
     if framework in ("MNN", "JSON") and settings.keeps_ops and not job.quantization:
         signature = stages.copy(job.source, framework, draft, settings)
     else:
         model = stages.load(job.source, framework, settings)
         model = stages.optimize(model, settings, keep_float16=not job.shrinks)
         if job.quantization:
-            quantized = quantize(model.graph, job.quantization, scratch)
-            model, quantization = replace(model, graph=quantized.graph), quantized.report
+            quantized = _quantize(model.graph, job.quantization, scratch)
+            model = replace(model, graph=quantized.graph)
         signature = stages.write(model, draft, settings)
     if job.compression.wanted:
+        from mnnconv.quantize.compression import compress
+
         compression = compress(draft, job.compression)
     size = stored_size(draft)
-    reports = tuple(verify(draft, replace(check, lossy=job.shrinks)) for check in job.checks)
+    reports = tuple(_check(draft, check, job, quantized) for check in job.checks)
     return Outcome(
         target=job.target,
         framework=framework,
@@ -105,6 +114,22 @@ def _write_and_check(job: Job, framework: str, draft: Path, scratch: Path) -> Ou
         weights=weight_path(job.target) if weight_path(draft).exists() else None,
         reports=reports,
         seconds=time.perf_counter() - start,
-        quantization=quantization and replace(quantization, int8_bytes=size),
+        quantization=replace(quantized.report, int8_bytes=size) if quantized else None,
         compression=compression,
     )
+
+
+def _quantize(graph: Graph, settings: Quantization, scratch: Path) -> Quantized:
+    from mnnconv.quantize.quantizer import quantize
+
+    return quantize(graph, settings, scratch)
+
+
+def _check(draft: Path, check: Check, job: Job, quantized: Quantized | None) -> Report:
+    from mnnconv.verification.check import verify
+
+    if quantized and job.quantization:
+        from mnnconv.pipeline.int8_check import for_int8
+
+        check = for_int8(check, quantized, has_target=job.quantization.has_target)
+    return verify(draft, replace(check, lossy=job.shrinks))

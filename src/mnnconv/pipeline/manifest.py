@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from mnnconv.errors import InvalidModelError, UsageError
 from mnnconv.files import native_path, read_text
 from mnnconv.pipeline.job import Job
 from mnnconv.pipeline.options.checks import ComparisonOptions
-from mnnconv.pipeline.options.inputs import InputOptions
+from mnnconv.pipeline.options.engine import EngineOptions
+from mnnconv.pipeline.options.inputs import ImageOptions, InputOptions
 from mnnconv.pipeline.options.kinds import File, NewFile, Text
 from mnnconv.pipeline.options.tasks import ConvertOptions
 
@@ -73,12 +74,12 @@ def _jobs(document: Mapping[str, Any], folder: Path) -> dict[str, Job]:
         if "source" not in stated:
             raise UsageError(f"model {number} has no source")
         try:
-            applicable = _applicable(stated)
+            applicable = _applicable(stated, own)
             name, job = _job(Entry.of(applicable).relative_to(folder))
         except UsageError as error:
             raise UsageError(f"model {number}: {error}") from None
         if unused := [key for key in own if key not in applicable]:
-            log.warning("%s: its checks have no use for %s", name, ", ".join(unused))
+            log.warning("%s: this model has no use for %s", name, ", ".join(unused))
         if any(other.target.resolve() == job.target.resolve() for other in jobs.values()):
             raise UsageError(f"two models would be written to {job.target}; give model {number} a name or an output")
         if name in jobs:
@@ -101,7 +102,7 @@ def _over_defaults(own: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[
     return {key: value for key, value in defaults.items() if key not in replaced} | dict(own)
 
 
-def _applicable(stated: Mapping[str, Any]) -> dict[str, Any]:
+def _applicable(stated: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
     """The keys that apply to one model, since `[defaults]` may set some that are only for the others.
 
     Here a model is compared unless `verify` is false, and a `reference` or a `testdir` stands in for its source.
@@ -116,7 +117,13 @@ def _applicable(stated: Mapping[str, Any]) -> dict[str, Any]:
     if not compared or "testdir" not in stated:
         unused.add("threshold")
     if not with_source and "max_latency" not in stated:
-        unused |= InputOptions.declared.keys()
+        unused |= InputOptions.declared.keys() - ImageOptions.declared.keys()
+    if not compared and "max_latency" not in stated:
+        unused |= EngineOptions.declared.keys()
+    if not any(stated.get(key) for key in {"input", "image", "quantize", "data"} - unused):
+        # A model's own preprocessing with no image at all stays, to be refused.
+        refused = () if "input" in stated or "image" in stated else own
+        unused |= ImageOptions.declared.keys() - refused
     return {key: value for key, value in stated.items() if key not in unused} | {"verify": with_source}
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +18,7 @@ from mnnconv.benchmark import timing
 from mnnconv.data import testdir
 from mnnconv.data.inputs import Inputs
 from mnnconv.data.reference import Reference
+from mnnconv.data.samples import Sample
 from mnnconv.errors import CheckError, UsageError
 from mnnconv.inspection import stored_size
 from mnnconv.ir.types import Type, show
@@ -42,12 +45,14 @@ class Check:
 
     `max_rel_l2` defaults to 1e-3, or to 5e-2 if the source is quantized or a `lossy` conversion was asked for.
     `max_peak` is the limit for a `testdir`. `layers` compares the inner tensors with those of `source` too.
+    With `samples`, the source is run on each of them in place of `inputs`, and the limits hold for all together.
     """
 
     source: oracle.Source | None = None
     reference: Path | None = None
     testdir: Path | None = None
     inputs: Inputs = field(default_factory=Inputs)
+    samples: Sequence[Sample] = ()
     engine: timing.Engine = field(default_factory=timing.Engine)
     stock: bool = False
     lossy: bool = False
@@ -96,6 +101,8 @@ class Report:
     gates: tuple[Gate, ...] = ()
     layers: Layers | None = None
     hints: tuple[str, ...] = ()
+    #: How many held-back samples were compared; 0 for one set of inputs.
+    samples: int = 0
 
     @property
     def passed(self) -> bool:
@@ -106,18 +113,25 @@ class Report:
         return max((c.rel_l2 for run in self.runs for c in run.outputs if c.rel_l2 is not None), default=None)
 
 
-@dataclass(frozen=True)
 class _Expected:
-    reference: Reference
-    tolerance: Tolerance
-    partitions: Mapping[str, Partition]
+    """The references of a check, with their inputs in the model's layout as `feeds`."""
 
-    def compare(self, results: Arrays) -> tuple[Comparison, ...]:
-        return tuple(self._compare(name, results.get(name)) for name in self.reference.outputs)
+    def __init__(self, model: schema.Model, references: Sequence[Reference], tolerance: Tolerance) -> None:
+        self.references, self.tolerance = references, tolerance
+        self.feeds = [oracle.in_model_layout(model, reference.inputs) for reference in references]
+        self._graph, self._parts = model.graph, OutputParts(model.graph)
 
-    def _compare(self, name: str, actual: np.ndarray | None) -> Comparison:
-        expected, partition = self.reference.expected(name, actual), self.partitions.get(name)
-        return comparison.compare(name, actual, expected, self.tolerance, partition, self.reference.quantized)
+    def compare(self, run: Callable[[Arrays], Arrays]) -> tuple[Comparison, ...]:
+        """Each output of `run`, over all the references."""
+        first = self.references[0]
+        runs: dict[str, list[tuple[np.ndarray | None, np.ndarray | None, Partition | None]]] = defaultdict(list)
+        for reference, feeds in zip(self.references, self.feeds, strict=True):
+            results = run(feeds)
+            partitions = self._parts.at([feeds[x.name].shape for x in self._graph.inputs])
+            for name in first.outputs:
+                actual = results.get(name)
+                runs[name].append((actual, reference.expected(name, actual), partitions.get(name)))
+        return tuple(comparison.compare_runs(name, runs[name], self.tolerance, first.quantized) for name in runs)
 
 
 def verify(path: Path, check: Check) -> Report:
@@ -126,20 +140,22 @@ def verify(path: Path, check: Check) -> Report:
     if not (check.source or check.reference or check.testdir or check.max_seconds):
         return Report(gates=gates)
     model = schema.read(path)
-    reference = _reference(model, check)
+    references = _references(model, check)
+    reference = references[0] if references else None
     feeds = oracle.in_model_layout(model, reference.inputs) if reference else check.inputs.make(model.graph)
     log.info("Running the model")
     session = check.engine.load(path)
     report = Report(input_shapes={name: array.shape for name, array in feeds.items()})
     if reference:
         tolerance = _tolerance(check, reference)
-        results = session.run(_fitting(session, feeds))
-        partitions = OutputParts(model.graph).at([feeds[x.name].shape for x in model.graph.inputs])
-        expected = _Expected(reference, tolerance, partitions)
-        runs = [Run("mnnconv", expected.compare(results))]
-        runs += _stock_runs(path, model, feeds, expected) if check.stock else []
+        expected = _Expected(model, references, tolerance)
+        runs = [Run("mnnconv", expected.compare(lambda given: session.run(_fitting(session, given))))]
+        runs += _stock_runs(path, model, expected) if check.stock else []
         report = replace(report, origin=reference.origin, tolerance=tolerance, runs=tuple(runs))
-        report = replace(report, hints=tuple(_hints(session, feeds, expected, runs[0])))
+        if check.samples:
+            report = replace(report, samples=len(references))
+        else:
+            report = replace(report, hints=tuple(_hints(session, feeds, expected, runs[0])))
         if check.layers and check.source:
             original = oracle.Original.of(model, check.source, reference.inputs)
             report = replace(report, layers=_layers(path, original, feeds, report, check))
@@ -155,16 +171,21 @@ def size_gates(path: Path, max_bytes: int | None) -> tuple[Gate, ...]:
     return () if max_bytes is None else (Gate("size", stored_size(path), max_bytes),)
 
 
-def _reference(model: schema.Model, check: Check) -> Reference | None:
-    if check.source:
-        reference = oracle.record(model, check.source, check.inputs)
+def _references(model: schema.Model, check: Check) -> list[Reference]:
+    """One, or one for each sample, of which the first is the one to save. A check of gates alone has none."""
+    if check.source and check.samples:
+        names = [x.name for x in model.graph.inputs]
+        feeds = [dict(zip(names, sample.read(), strict=True)) for sample in check.samples]
+        references = oracle.record_samples(model, check.source, feeds)
+    elif check.source:
+        references = [oracle.record(model, check.source, check.inputs)]
     elif check.reference:
-        reference = Reference.load(check.reference)
+        references = [Reference.load(check.reference)]
     else:
-        return testdir.read(check.testdir, model.graph) if check.testdir else None
+        return [testdir.read(check.testdir, model.graph)] if check.testdir else []
     if check.save_reference:
-        reference.save(check.save_reference)
-    return reference
+        references[0].save(check.save_reference)
+    return references
 
 
 def _fitting(session: Session, feeds: Arrays) -> Arrays:
@@ -186,7 +207,7 @@ def _tolerance(check: Check, reference: Reference) -> Tolerance:
 def _hints(session: Session, feeds: Arrays, expected: _Expected, run: Run) -> Iterator[str]:
     def passes(changed: Arrays) -> bool:
         with suppress(UsageError):
-            return all(output.passed for output in expected.compare(session.run(changed)))
+            return all(output.passed for output in expected.compare(lambda _: session.run(changed)))
         return False
 
     yield from hints.reshaped(feeds)
@@ -194,7 +215,7 @@ def _hints(session: Session, feeds: Arrays, expected: _Expected, run: Run) -> It
     if wrong:
         results = session.run(feeds)
         for name in wrong:
-            yield from hints.misplaced(name, results.get(name), expected.reference.outputs[name])
+            yield from hints.misplaced(name, results.get(name), expected.references[0].outputs[name])
         yield from hints.cures(feeds, passes)
 
 
@@ -219,12 +240,12 @@ def _layers(path: Path, original: oracle.Original, feeds: Arrays, report: Report
     return found
 
 
-def _stock_runs(path: Path, model: schema.Model, feeds: Arrays, expected: _Expected) -> Iterator[Run]:
+def _stock_runs(path: Path, model: schema.Model, expected: _Expected) -> Iterator[Run]:
     """Through each API that can run the file, as an app may use either."""
     log.info("Running the model in stock MNN")
     with Stock() as stock:
         for api in _APIS[: 1 if model.module_reasons else 2]:
             try:
-                yield Run(f"stock {api}", expected.compare(stock.run(path, feeds, api=api)))
+                yield Run(f"stock {api}", expected.compare(partial(stock.run, path, api=api)))
             except StockError as error:
                 yield Run(f"stock {api}", failure=str(error))

@@ -71,14 +71,24 @@ class InputOptions(ImageOptions, section="Inputs"):
     )
     seed: Integer[int] = Integer("--seed", "The seed of random values.", least=0, most=2**64 - 1, default=0)
 
-    def model_inputs(self, shapes: Mapping[str, parsers.Dims] | None = None) -> Inputs:
-        from mnnconv.data.inputs import Inputs
+    def model_inputs(self, shapes: Mapping[str, parsers.Dims] | None = None, of_data: Images | None = None) -> Inputs:
+        """`of_data` is the preprocessing of a job's data, if it has any. It also serves an input that has none."""
+        from mnnconv.data.inputs import Inputs, is_image
 
         files, images = (*self.input, *self.image), self.images()
-        if not files and images != Images():  # the user may think that they change the model
-            unused = self.changed(*ImageOptions.declared)[0]
-            raise UsageError(f"{unused} applies only to an {self.spelling('image')}, and does not change the model")
+        if of_data is None:
+            self.require_an_image()
+        elif not any(is_image(path) for _, path in files):
+            images = Images()
+        elif images == Images():
+            images = of_data
         return Inputs(files, dict(self.range), dict(shapes or {}), self.seed, images)
+
+    def require_an_image(self) -> None:
+        """Preprocessing with nothing to apply to is refused, as the user may think that it changes the model."""
+        unused = self.changed(*ImageOptions.declared)
+        if unused and not (self.input or self.image):
+            raise UsageError(f"{unused[0]} applies only to an {self.spelling('image')}, and does not change the model")
 
 
 class ShapedInputOptions(InputOptions, section="Inputs"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,30 +14,44 @@ from mnnconv.pipeline.options.engine import EngineOptions
 from mnnconv.pipeline.options.inputs import InputOptions, ShapedInputOptions
 from mnnconv.pipeline.options.kinds import File, Flag, Integer, Names, NewFile, Table
 from mnnconv.pipeline.options.model import ModelOptions, SourceOptions
-from mnnconv.pipeline.options.quantization import QuantizationOptions
+from mnnconv.pipeline.options.quantization import AccuracyOptions, QuantizationOptions
 
 if TYPE_CHECKING:
     from mnnconv.benchmark.timing import Benchmark
+    from mnnconv.data.preprocessing import Images
     from mnnconv.pipeline.job import Job
+    from mnnconv.quantize.settings import Quantization
     from mnnconv.verification.check import Check, Report
 
+log = logging.getLogger(__name__)
 
-class ConvertOptions(ModelOptions, CompressionOptions, CheckOptions, InputOptions, section="Checks"):
+
+class JobOptions(ModelOptions, CompressionOptions, CheckOptions, InputOptions, section="Checks"):
+    """What converting and quantizing share."""
+
     verify: Flag = Flag("--verify", "Compare with the source, and write nothing unless every check passes.")
-    quantize: Table[QuantizationOptions] = Table(QuantizationOptions, "Make the model int8.")
 
     def job(self, source: Path, target: Path) -> Job:
         from mnnconv.pipeline.job import Job
 
-        quantization = self.quantize.quantization() if self.quantize else None
-        return Job(source, target, self.conversion(), quantization, self.compression(), self.checks(source))
+        quantization = self.quantization()
+        of_data = quantization.images if quantization else None
+        self._check_usage(of_data)
+        checks = self._checks(source, of_data) if self._has_checks else []
+        return Job(source, target, self.conversion(), quantization, self.compression(), checks)
 
-    def checks(self, source: Path) -> list[Check]:
+    def quantization(self) -> Quantization | None:
+        raise NotImplementedError
+
+    @property
+    def _has_checks(self) -> bool:
+        return bool(self.changed("verify", "reference", "testdir", *GateOptions.declared))
+
+    def _checks(self, source: Path, of_data: Images | None) -> list[Check]:
         """A `reference` stands in for the source. A `testdir` is a check of its own."""
         from mnnconv.verification.oracle import Source
 
-        self._check_usage()
-        limits = self.limits(self.model_inputs())
+        limits = self.limits(self.model_inputs(of_data=of_data))
         checks = []
         if self.reference:
             checks.append(replace(limits, reference=self.reference))
@@ -45,11 +60,9 @@ class ConvertOptions(ModelOptions, CompressionOptions, CheckOptions, InputOption
         if self.testdir:
             rest = replace(limits, max_bytes=None, max_seconds=None, save_reference=None) if checks else limits
             checks.append(replace(rest, testdir=self.testdir))
-        if not checks and (self.max_size or self.max_latency):
-            checks.append(limits)
-        return checks
+        return checks or [limits]
 
-    def _check_usage(self) -> None:
+    def _check_usage(self, of_data: Images | None) -> None:
         """An option that shapes a check must not suggest that one was made."""
         verify = self.spelling("verify")
         if self.save_reference and not self.verify:
@@ -60,13 +73,28 @@ class ConvertOptions(ModelOptions, CompressionOptions, CheckOptions, InputOption
         if not (self.verify or self.max_latency):
             for name in self.changed("input", "image", "range"):
                 raise UsageError(f"{name} gives the values for {verify}, and does not name the model or change it")
+        if of_data is None:
+            self.require_an_image()
+        if not self._has_checks:
+            for name in self.changed("threshold", "seed", *EngineOptions.declared.keys() - {"threads"}):
+                log.warning("%s changes nothing without a check", name)
 
 
-class QuantizeOptions(QuantizationOptions, ModelOptions, CompressionOptions):
-    def job(self, source: Path, target: Path) -> Job:
-        from mnnconv.pipeline.job import Job
+class ConvertOptions(JobOptions):
+    quantize: Table[QuantizationOptions] = Table(QuantizationOptions, "Make the model int8.")
 
-        return Job(source, target, self.conversion(), self.quantization(), self.compression())
+    def quantization(self) -> Quantization | None:
+        """The model's own image options serve its `quantize` table too, unless that has its own."""
+        if self.quantize is None:
+            return None
+        inherited = {key: value for key, value in self.stated.items() if key in AccuracyOptions.declared}
+        if self.quantize.stated.keys() & {"std", "scale"}:
+            inherited = {key: value for key, value in inherited.items() if key not in ("std", "scale")}
+        return QuantizationOptions.of(inherited | self.quantize.stated).quantization()
+
+
+class QuantizeOptions(QuantizationOptions, JobOptions):
+    """The keys of the `quantize` table, beside the others."""
 
 
 class VerifyOptions(SourceOptions, CheckOptions, ShapedInputOptions, section="Finding the cause"):

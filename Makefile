@@ -31,6 +31,7 @@ benchmark: .venv/development
 fuzz: .venv/development
 	$(BIN)/python -m fuzzing files --count 100000 --sanitize
 	$(BIN)/python -m fuzzing graphs --count 2000
+	$(BIN)/python -m fuzzing graphs --first 10000 --count 5000 --parameters
 
 clean:
 	rm -rf .venv build

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mnnconv.ir import BOOL, F32, Const, Graph, Node, Type, Value, constant, ops, sizes
+from mnnconv.ir import BOOL, F32, Const, Graph, Node, Op, Type, Value, constant, ops, sizes
 from mnnconv.passes.operands import RESHAPES
 
 # How many positions a convolution, and how many rows a matrix product, is run on.
@@ -20,6 +20,8 @@ _POSITIONS, _ROWS = 16, 8
 # The size that stands for an unknown one.
 _UNKNOWN_SIZE = 4
 _MAX_INPUT, _MAX_SAMPLE = 1 << 12, 1 << 17
+# An op that pads by more than this would make a sample too large.
+_MAX_MARGIN = 256
 # Packed weights of more elements than this take too long to unpack.
 _MAX_UNPACKED = 1 << 20
 
@@ -44,7 +46,7 @@ def samples(graph: Graph, input_peak: float) -> Iterator[tuple[Value, np.ndarray
                 known.pop(x, None)
         try:
             result = _sample(node, arrays)
-        except (ValueError, IndexError):  # the op does not take a part of its input, or not these made-up numbers
+        except (ValueError, IndexError, MemoryError):  # the op does not take a part of its input, or not these made-up numbers
             continue
         if result is not None and result.size:
             known[y] = result = _limited(result, y.type)
@@ -119,6 +121,8 @@ def _sample(node: Node, given: Sequence[np.ndarray | None]) -> np.ndarray | None
 def _computed(node: Node, arrays: Sequence[np.ndarray]) -> np.ndarray | None:
     op, x = node.op, arrays[0]
     whole = [axis for axis, size in enumerate(node.inputs[0].shape) if x.shape[axis] == size]
+    if _widest_margin(op, arrays) > _MAX_MARGIN:
+        return None
     if op.elementwise:
         return op.compute(_broadcast(arrays, node.inputs))[0]
     match op:
@@ -148,6 +152,14 @@ def _computed(node: Node, arrays: Sequence[np.ndarray]) -> np.ndarray | None:
     if isinstance(op, _ANY_SHAPE):
         return op.compute(arrays)[0]
     return x if isinstance(op, _RESAMPLING) else None
+
+
+def _widest_margin(op: Op, arrays: Sequence[np.ndarray]) -> int:
+    """The most cells that an op puts around or between those of its input."""
+    if isinstance(op, ops.Conv | ops.ConvTranspose):
+        pads = () if isinstance(op.pads, str) else np.ravel(op.pads)
+        return max(*op.strides, *op.dilations, *pads, *getattr(op, "output_pads", ()))
+    return int(arrays[1].max(initial=0)) if isinstance(op, ops.Pad) else 0
 
 
 def _broadcast(arrays: Sequence[np.ndarray], operands: Sequence[Value]) -> list[np.ndarray]:

@@ -46,7 +46,7 @@ def samples(graph: Graph, input_peak: float) -> Iterator[tuple[Value, np.ndarray
                 known.pop(x, None)
         try:
             result = _sample(node, arrays)
-        except (ValueError, IndexError, MemoryError):  # the op does not take a part of its input, or not these made-up numbers
+        except (ValueError, IndexError, MemoryError):  # the op cannot run on this sample
             continue
         if result is not None and result.size:
             known[y] = result = _limited(result, y.type)

@@ -26,6 +26,12 @@ def as_bool(x: Value) -> Value:
     return was_bool(x) or x.astype(BOOL)
 
 
+def is_zero(x: Value) -> bool:
+    """Whether `x` is a constant of zeros, or a broadcast of one."""
+    source = x.inputs[0] if isinstance(x.op, ops.Broadcast) else x
+    return isinstance(source, Const) and not source.array.any()
+
+
 def unreshaped(x: Value) -> list[Value]:
     """`x`, and the tensors before it that hold the same elements in the same order."""
     chain = [x]

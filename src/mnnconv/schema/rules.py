@@ -15,6 +15,7 @@ from mnnconv.errors import UnsupportedError
 from mnnconv.ir import Const, Graph, Op, Operand, ShapeError, Type, Value
 from mnnconv.schema import tables as t
 from mnnconv.schema.counts import Counts
+from mnnconv.schema.releases import OLDEST, Release
 
 T = TypeVar("T")
 P = TypeVar("P", bound=t.Table)
@@ -58,6 +59,8 @@ class Target:
     counts: Counts
     #: Add a subgraph to the file.
     subgraph: Callable[[Graph], t.SubGraphProto]
+    #: The oldest release of MNN that is to run the file.
+    release: Release = OLDEST
 
     @property
     def type(self) -> Type:

@@ -197,3 +197,33 @@ def test_a_table_of_bytes_stays_bytes_in_the_file(dtype, tmp_path):
     check(lambda rows: ops.Gather(0)(table, rows), rows)
     schema.write(graph_of(lambda rows: ops.Gather(0)(table, rows), rows), tmp_path / "m.mnn", source="ONNX")
     assert (tmp_path / "m.mnn").stat().st_size < 1.1 * table.nbytes
+
+
+def _packed(x):
+    return ops.Conv(strides=(1, 1), dilations=(1, 1), pads=((0, 0), (0, 0)))(x, randn(6, 3, 1, 1), randn(6))
+
+
+SPARE_LANES = {
+    "sigmoid": lambda x: ops.Unary("sigmoid")(_packed(x)),
+    "sum with a number": lambda x: _packed(x) + 2.0,
+    "slice": lambda x: _packed(x).slice(1, 0, 3),
+    "pooled": lambda x: ops.Pool(kind="max", window=(2, 2), strides=(1, 1), dilations=(1, 1), pads="same_upper")(
+        ops.Unary("exp")(_packed(x))
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SPARE_LANES)
+@pytest.mark.parametrize("widths", [[(0, 0), (0, 3)], [(0, 0), (8, 1), (1, 0)]], ids=str)
+def test_padding_channels_hides_the_spare_lanes_of_a_pack(name, widths):
+    def padded(x):
+        return ops.PRelu(1)(y := build.pad(SPARE_LANES[name](x), widths), randn(y.shape[1]))
+
+    check(padded, randn(2, 3, 4, 5), unknown=(0, 2))
+    assert "Concat" not in round_trip(graph_of(padded, randn(2, 3, 4, 5)))[1]
+
+
+def test_padding_channels_stays_one_op_where_the_spare_lanes_are_zero():
+    graph = graph_of(lambda x: build.pad(ops.RELU(_packed(x) + _packed(-x)), [(0, 0), (0, 3)]), randn(2, 3, 4, 5))
+    kinds, _ = round_trip(graph)
+    assert (kinds["Padding"], kinds["Concat"]) == (1, 0)

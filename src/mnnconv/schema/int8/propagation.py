@@ -12,6 +12,7 @@ from mnnconv.ir import F32, Const, Type, Value, constant, ops
 from mnnconv.schema import packing
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import sized
+from mnnconv.schema.idioms import is_zero
 from mnnconv.schema.int8.accumulator import bias_as_read
 from mnnconv.schema.int8.grid import Grid
 from mnnconv.schema.int8.layers import without_padding
@@ -101,7 +102,7 @@ class Annotations:
         return op.type in _UNCONDITIONAL
 
     def _input(self, index: int, x: Value) -> Value:
-        if index in self.computed:
+        if index in self.computed or (is_zero(x) and self.grids[index] == self.grids[index].whole):
             return x
         if index not in self._rounded:
             self._rounded[index] = self.grids[index].rounded(x)

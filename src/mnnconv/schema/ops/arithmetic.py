@@ -129,6 +129,8 @@ def _binary(name: str, a: Value, b: Value) -> Value:
         if kind in ("eq", "ne") and is_number(b, 0) and b.rank <= a.rank:
             return first if kind == "ne" else ops.Unary("not")(first)
     y = ops.Binary(kind)(a, b)
+    if kind == "mul" and b.op == ops.Unary("sigmoid") and b.inputs[0] is a:
+        return ops.Unary("silu")(a)
     if kind == "mul" and b.op == ops.Unary("sigmoid") and b.inputs[0].op == y.op and a.dtype == F32:
         return next((ops.Unary(form)(a) for form in GELUS if same(y, gelu(form, a))), y)
     return y

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 from mnnconv.ir import BOOL, F32, I8, I32, U8, Value, ops
+from mnnconv.schema import releases
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES, computed_dtype, declared_dtype
 from mnnconv.schema.idioms import as_bool
@@ -81,6 +82,8 @@ def lower_unary(op: ops.Unary, out: Target, x: Value) -> Value:
         return SPELLED[op.kind](x)
     if op.kind in GELUS:
         return gelu(op.kind, x)
+    if op.kind == "silu" and out.release < releases.SILU:
+        return x * _apply("sigmoid", x)
     if op.kind == "not":
         return ops.Binary("eq")(x.astype(I32), 0) if x.dtype == BOOL else -1 - x
     if op.kind == "abs":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from mnnconv.ir import F32, I32, Const, Value, as_value, build, channels_first, channels_last, normal_axis, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import from_blob
-from mnnconv.schema.idioms import is_size, reshaped
+from mnnconv.schema.idioms import is_size, is_zero, reshaped
 from mnnconv.schema.ops.checks import as_assertion
 from mnnconv.schema.rules import ANY, Native, Rules, Site, Target, choose, integers, transposed
 
@@ -157,7 +157,10 @@ def lower_concat(op: ops.Concat, out: Target, *parts: Value) -> Value:
 def raise_concat(site: Site, *parts: Value) -> Value:
     rank = max(x.rank for x in parts)
     kept = [x for x in parts if x.rank == rank or x.type.size != 0]
-    return build.concat([x if x.rank else x.unsqueeze(0) for x in kept], site.table(t.Axis).axis)
+    axis = site.table(t.Axis).axis
+    if axis == 1 and len(parts) == 2 and min(x.rank for x in parts) > 2 and is_zero(parts[1]) and parts[1].shape[1]:
+        return build.pad(parts[0], [(0, 0), (0, parts[1].shape[1])])  # see `spare_lanes`
+    return build.concat([x if x.rank else x.unsqueeze(0) for x in kept], axis)
 
 
 @rules.raises("Pack")

@@ -1,0 +1,30 @@
+"""Releases of MNN, and those from which it has a feature that a file may use.
+
+Stock never checks a file's version: an older release crashes on what it lacks, or ignores it. The releases here are
+the first tags whose source has the feature or the fix.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Release(NamedTuple):
+    major: int
+    minor: int = 0
+    patch: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}.{self.patch}"
+
+
+#: The oldest release that files are written for and tested in.
+OLDEST = Release(3, 0, 0)
+
+SILU = Release(3, 0, 1)
+#: A GRU without `linear_before_reset` finds its recurrent bias.
+GRU_BIAS = Release(3, 2, 2)
+#: Int8 convolutions take weights with a zero point.
+WEIGHT_ZERO_POINTS = Release(3, 2, 4)
+#: Int8 convolutions need no `symmetricQuan`.
+OPTIONAL_SYMMETRIC_QUAN = Release(3, 2, 4)

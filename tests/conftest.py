@@ -4,11 +4,32 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests import support
+from tests.support import targets
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--targets",
+        choices=["marked", "usual", "every"],
+        default="marked",
+        help="run files on emulated Arm and in older releases: only in marked tests, or in all, on these targets",
+    )
+
+
+@pytest.fixture(autouse=True)
+def _active_targets(request):
+    chosen = request.config.getoption("--targets")
+    if chosen == "every":
+        targets.active[:] = targets.EVERY_TARGET
+    elif chosen == "usual" or request.node.get_closest_marker("targets"):
+        targets.active[:] = targets.USUAL_TARGETS
+    yield
+    targets.active.clear()
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,13 @@
+import itertools
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 import mnnconv
+from fuzzing import float16
+from tests.support import targets
 from tests.support.targets import stock
 
 BACKENDS = ("reference", "cpu")
@@ -39,9 +43,16 @@ def check_file(path, inputs, expected, tolerance=1e-4, backends=BACKENDS):
             for name, array in wanted.items():
                 dtype = np.asarray(array).dtype
                 assert results[name].dtype == (np.float32 if dtype.kind == "f" else dtype), f"{backend}: {name}"
-    for api in ("module",) if schema.read(path).module_reasons else ("module", "session"):
+    model = schema.read(path)
+    apis = ("module",) if model.module_reasons else ("module", "session")
+    for (build, precision), api in itertools.product([(None, "high"), *targets.active], apis):
+        where = f"stock {api}, {build or 'installed'}, {precision}"
         for feeds, wanted in cases:
-            _compare(stock().run(path, feeds, api=api), wanted, tolerance, f"stock {api}")
+            results = stock(build, precision).run(path, feeds, api=api)
+            if precision == "low":
+                _compare_in_float16(model.graph, feeds, results, wanted, tolerance, where)
+            else:
+                _compare(results, wanted, tolerance, where)
 
 
 def check_model(source, inputs, expected, /, tolerance=1e-4, backends=BACKENDS, **options):
@@ -72,3 +83,20 @@ def _compare(results, expected, tolerance, where):
     assert list(results) == list(expected), f"{where}: output names"
     for name, array in expected.items():
         assert_close(results[name], array, tolerance, f"{where}: {name}")
+
+
+def _compare_in_float16(graph, inputs, results, expected, tolerance, where):
+    """What is not within the tolerance must be explained by float16's rounding or range."""
+    assert list(results) == list(expected), f"{where}: output names"
+    inexact = {name: array for name, array in expected.items() if not _is_close(results[name], array, tolerance)}
+    with suppress(float16.OutOfRange):
+        faults = float16.faults(graph, inputs, results, inexact)
+        assert not faults, f"{where}: {faults}"
+
+
+def _is_close(actual, expected, tolerance):
+    try:
+        assert_close(actual, expected, tolerance)
+    except AssertionError:
+        return False
+    return True

@@ -9,7 +9,14 @@ from mnnconv.stock.client import Stock
 from mnnconv.stock.settings import StockSettings
 from scripts.setup_stock import CORES, OLDER_RELEASES, launcher
 
-__all__ = ["CORES", "OLDER_RELEASES", "settings", "stock"]
+__all__ = ["CORES", "EVERY_TARGET", "OLDER_RELEASES", "USUAL_TARGETS", "active", "settings", "stock"]
+
+#: (build, precision). The cores differ only in their int8 kernels, which have tests of their own.
+USUAL_TARGETS = (("neoverse-n1", "high"), ("neoverse-n1", "low"), ("3.0.0", "high"))
+EVERY_TARGET = (*USUAL_TARGETS, ("max", "high"), ("max", "low"), ("cortex-a53", "high"), ("3.2.0", "high"))
+
+#: The targets on which `check_file` runs this test's files, besides the installed wheel. `conftest.py` sets them.
+active = []
 
 
 def settings(build=None, precision="high", **others):

@@ -7,7 +7,9 @@ TensorFlow's and TFLite's models. No conversion here reorders dims, apart from t
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +19,7 @@ from mnnconv.errors import UnsupportedError
 from mnnconv.ir import F32, I32, INT_MAX, Type, inverse
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES, MAX_RANK, to_blob
+from mnnconv.schema.float16 import fallback
 from mnnconv.schema.rules import CHOICES, Layout, Native
 from mnnconv.schema.transpose_guard import is_mistaken
 
@@ -44,7 +47,8 @@ class FileTensor:
 
 
 class Emitter:
-    def __init__(self) -> None:
+    def __init__(self, *, in_loop: bool = False) -> None:
+        self.in_loop = in_loop
         self.ops: list[t.Op] = []
         self.tensors: list[FileTensor] = []
         self.origin = ""  # the node that the next ops stand for
@@ -87,6 +91,8 @@ class Emitter:
         if isinstance(op.table, t.Permute) and self._mistaken_after_unpacking(inputs[0], op.table):
             inputs = [self._computed(inputs[0])]
         tag = op.gives or (max(inputs[: len(laid)], key=lambda x: x.rank).tag if laid else "NCHW")
+        if self.in_loop:
+            return self._emit_in_loop(op, inputs, tag)
         return self._emit(op.type, op.table, inputs, op.results, tag)
 
     def retagged(self, x: FileTensor, tag: str) -> FileTensor:
@@ -114,6 +120,7 @@ class Emitter:
 
     def finish(self) -> list[str]:
         """Make every name unique, and give those of the tensors."""
+        self._unshare_constants()
         op_names = _Names()
         for op in sorted(self.ops, key=_claim_to_name):
             op.name = op_names.claim(op.name or op.type)
@@ -123,6 +130,53 @@ class Emitter:
             if tensor not in chosen:
                 chosen[tensor] = names.claim(tensor.name or f"{tensor.op.name}/{tensor.op.type}")
         return [chosen[tensor] for tensor in self.tensors]
+
+    def _emit_in_loop(self, op: Native, inputs: Sequence[FileTensor], tag: str) -> tuple[FileTensor, ...]:
+        """An op between the neutral ops that `fallback` explains."""
+        inputs = list(inputs)
+        in_float32 = fallback.runs_in_float32(op.type, op.results)
+        for i, x in enumerate(inputs):
+            if x.op.type == "Const":
+                continue
+            if in_float32 and x.type.dtype == F32:
+                inputs[i] = self._neutral(x)
+                if op.type == "NonMaxSuppressionV2":  # it is a part by itself
+                    inputs[i] = self._float32_copy(inputs[i])
+            elif fallback.INTEGER_INPUTS.get(op.type) == i and op.results[0].dtype == F32:
+                inputs[i] = self._neutral(x)
+        outputs = list(self._emit(op.type, op.table, inputs, op.results, tag))
+        for i, y in enumerate(outputs):
+            is_stack = op.type == "While" and i >= len(inputs) - 2  # the results after the carried ones
+            if y.type.dtype == F32 and is_stack:
+                outputs[i] = self._neutral(self._float32_copy(y))
+            elif y.type.dtype == F32 and in_float32 and not fallback.is_float32_copy(op.table):
+                outputs[i] = self._neutral(y)
+        return tuple(outputs)
+
+    def _neutral(self, x: FileTensor) -> FileTensor:
+        """A new op that gives `x` again: on the float16 backend for floats, and on the float32 one for integers."""
+        if x.type.dtype == F32:
+            table, operand = t.BinaryOp(opType="MUL"), np.ones((), F32)
+        else:
+            table, operand = t.BinaryOp(opType="ADD", T="DT_INT32"), np.zeros((), I32)
+        return self._append("BinaryOp", table, [x, self.constant(operand)], [x.type], x.tag)[0]
+
+    def _float32_copy(self, x: FileTensor) -> FileTensor:
+        return self._append("Cast", fallback.float32_copy(), [x], [x.type], x.tag)[0]
+
+    def _unshare_constants(self) -> None:
+        """Give each op that runs in float32 its own copy of the float constants that other ops read too."""
+        readers = Counter(index for op in self.ops for index in set(op.inputIndexes))
+        emitted, self.ops = self.ops, []
+        for op in emitted:
+            if fallback.runs_in_float32(op.type, [self.tensors[index].type for index in op.outputIndexes]):
+                for x in (self.tensors[index] for index in dict.fromkeys(op.inputIndexes)):
+                    if x.op.type == "Const" and x.type.dtype == F32 and readers[x.index] > 1:
+                        readers[x.index] -= 1
+                        self.origin = x.op.name or ""
+                        (own,) = self._append("Const", copy(x.op.main), (), [x.type], x.tag)
+                        op.inputIndexes = [own.index if index == x.index else index for index in op.inputIndexes]
+            self.ops.append(op)
 
     def _viewed(self, x: FileTensor) -> FileTensor:
         """The tensor that `x` only reshapes or retags."""

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from mnnconv.errors import Problem, UnsupportedError
 from mnnconv.ir import BOOL, I32, I64, Composite, Const, Graph, Node, Value, named, ops
-from mnnconv.schema import int8
+from mnnconv.schema import float16, int8
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES
 from mnnconv.schema.counts import Counts
@@ -57,12 +58,12 @@ class _File:
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, file: _File) -> None:
+    def __init__(self, graph: Graph, file: _File, *, in_loop: bool = False) -> None:
         self.graph = graph
         self.file = file
         self.uses = graph.use_counts()
         self.counts = Counts()
-        self.emitter = Emitter()
+        self.emitter = Emitter(in_loop=in_loop)
         self.tensors: dict[Value, FileTensor] = {}
         self.replaced: dict[Node, Sequence[Value]] = {}
 
@@ -101,9 +102,10 @@ class _Lowering:
         table = t.CastParam(srcT="DT_INT32", dstT=DATA_TYPES[dtype])
         return self.emitter.native(Native("Cast", table, (x.type,), ("unpacked",)), [x])[0]
 
-    def _subgraph(self, graph: Graph) -> t.SubGraphProto:
+    def _subgraph(self, owner: Node, graph: Graph) -> t.SubGraphProto:
+        in_loop = self.emitter.in_loop or isinstance(owner.op, ops.Loop)
         name = f"subgraph{next(self.file.numbers)}"
-        lowered = _Lowering(graph, self.file).run(channels_last=False, prefix=f"{name}/")
+        lowered = _Lowering(graph, self.file, in_loop=in_loop).run(channels_last=False, prefix=f"{name}/")
         lowered.name = name
         self.file.subgraphs.append(lowered)
         return lowered
@@ -151,7 +153,7 @@ class _Lowering:
 
     def _replacement(self, node: Node) -> Sequence[Value]:
         if node not in self.replaced:
-            target = Target(node.types, self.uses, self.file.weight_copies, self.counts, self._subgraph)
+            target = Target(node.types, self.uses, self.file.weight_copies, self.counts, partial(self._subgraph, node))
             with named(node.name):
                 try:
                     result = _lower(node, target)
@@ -177,6 +179,8 @@ def _lower(node: Node, target: Target) -> Value | Sequence[Value]:
     if not isinstance(op, _TAKE_BYTES) and not is_byte_lookup(node) and any(map(_is_bytes, inputs)):
         widened = op.apply(*((as_stored_bytes(x) or x).astype(I32) if _is_bytes(x) else x for x in inputs))
         return [y.astype(result.dtype) for y, result in zip(widened, node.types, strict=True)]
+    if len(node.types) == 1 and (safe := float16.safe_form(node.output, target.counts)):
+        return safe
     if type(op) in RULES.lowerings:
         return RULES.lowerings[type(op)](op, target, *inputs)
     if isinstance(op, Composite):

@@ -78,10 +78,11 @@ def write(
 
 
 @collector_paused()
-def read(path: PathLike) -> Model:
+def read(path: PathLike, *, as_written: bool = False) -> Model:
+    """`as_written` keeps the forms that protect ops in float16, which change nothing in float32 but the speed."""
     net = load(path)
     with _about(path):
-        graph, tags = raise_net(net)
+        graph, tags = raise_net(net, as_written=as_written)
     source = flipped(_SOURCE_TYPES).get(net.sourceType, net.sourceType)
     version = net.extraInfo.version if net.extraInfo else None
     formats = {

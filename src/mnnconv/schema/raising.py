@@ -8,7 +8,7 @@ import numpy as np
 
 from mnnconv.errors import InvalidModelError, Problem, UnsupportedError
 from mnnconv.ir import BOOL, I64, Const, Graph, ShapeError, Type, Value, named
-from mnnconv.schema import int8
+from mnnconv.schema import float16, int8
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import MAX_RANK, computed_dtype, declared_dtype
 from mnnconv.schema.idioms import as_bool
@@ -26,8 +26,8 @@ _KEEP_RANK = frozenset({"ConvertTensor", "Cast", "Identity", "BinaryOp", "UnaryO
 _MALFORMED = (ShapeError, ArithmeticError, LookupError, TypeError, ValueError)
 
 
-def raise_net(net: t.Net) -> tuple[Graph, dict[str, str]]:
-    """The graph, and the layout tag of each output."""
+def raise_net(net: t.Net, *, as_written: bool = False) -> tuple[Graph, dict[str, str]]:
+    """The graph, and the layout tag of each output. `as_written` keeps the forms that are there for float16."""
     if net.usage != "INFERENCE":
         raise UnsupportedError(f"a model saved for {net.usage}; convert it without --saveStaticModel or --forTraining")
     check_indexes(net)
@@ -41,7 +41,7 @@ def raise_net(net: t.Net) -> tuple[Graph, dict[str, str]]:
             fed[name] = Tagged(x.astype(computed_dtype(x.dtype)), declared.dformat)
     main = t.SubGraphProto(nodes=net.oplists, tensors=net.tensorName, outputs=output_indexes(net))
     main.extraTensorDescribe = net.extraTensorDescribe
-    raising = _Raising(net)
+    raising = _Raising(net, as_written)
     with np.errstate(all="ignore"):
         results = raising.call(main, fed)
     makers = {net.tensorName[index]: op for op in net.oplists for index in op.outputIndexes}
@@ -102,7 +102,8 @@ def _declared(y: Value, maker: t.Op) -> Value:
 
 
 class _Raising:
-    def __init__(self, net: t.Net) -> None:
+    def __init__(self, net: t.Net, as_written: bool) -> None:
+        self.as_written = as_written
         self.subgraphs = {graph.name or "": graph for graph in net.subgraphs}
         self.steps_left = MAX_REPEATS * (len(net.oplists) + sum(len(graph.nodes) for graph in net.subgraphs))
         self.depth = 0
@@ -150,6 +151,8 @@ class _Raising:
             with named(op.name or ""):
                 result = annotations.raised(RULES.raisings[op.type], site, *[x.value for x in inputs])
                 values = [result] if isinstance(result, Value) else list(result)
+                if not self.as_written:
+                    values = list(map(float16.plain_form, values))
                 values = [y.astype(computed_dtype(BOOL)) if y.dtype in _HELD_AS_INT32 else y for y in values]
             if len(values) < len(op.outputIndexes):
                 raise ShapeError(f"it has {len(op.outputIndexes)} outputs")

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import BOOL, Const, Graph, ShapeError, Type, Value, branch, loop, ops
+from mnnconv.ir import BOOL, F32, Const, Graph, ShapeError, Type, Value, branch, loop, ops
 from mnnconv.ir.trace import Body
 from mnnconv.schema import tables as t
+from mnnconv.schema.float16 import fallback
 from mnnconv.schema.idioms import was_bool
 from mnnconv.schema.ops.arrays import Unwritten, started
 from mnnconv.schema.rules import Native, Rules, Site, Tagged, Target
@@ -61,15 +62,19 @@ def raise_if(site: Site, *inputs: Value) -> tuple[Value, ...]:
     return branch(_holds(inputs[0]), lambda: run(0), lambda: run(1))
 
 
+def _stackable(entry: Value) -> Value:
+    """Of entries that its float16 backend holds, stock stacks the first one again and again."""
+    return Native("Cast", fallback.float32_copy(), (entry.type,))(entry) if entry.dtype == F32 else entry
+
+
 @rules.lowers(ops.Loop)
 def lower_loop(op: ops.Loop, out: Target, limit: Value, condition: Value, *arguments: Value) -> Sequence[Value]:
     """ONNX's form, in which the invariants are carried too. Stock cannot stack no entries, so that case is a branch."""
     iteration, *formals = op.body.inputs
     again, *results = op.body.results
     carried, entries = results[: op.carried], results[op.carried :]
-    body = Graph.positional(
-        [iteration, Value(Type(BOOL, ())), *formals], [again, *carried, *formals[op.carried :], *entries]
-    )
+    body_results = [again, *carried, *formals[op.carried :], *map(_stackable, entries)]
+    body = Graph.positional([iteration, Value(Type(BOOL, ())), *formals], body_results)
     types = (*out.types[: op.carried], *(x.type for x in arguments[op.carried :]), *out.types[op.carried :])
 
     def run() -> list[Value]:

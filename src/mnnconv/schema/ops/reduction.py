@@ -5,6 +5,7 @@ from __future__ import annotations
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import BOOL, F32, I32, Value, build, normal_axis, ops
 from mnnconv.schema import tables as t
+from mnnconv.schema.float16.averages import fits_one_pool
 from mnnconv.schema.idioms import same, was_bool
 from mnnconv.schema.rules import PACKED, Rules, Site, Target, choose, flipped, integers
 
@@ -23,7 +24,7 @@ _FEWEST_LANES, _MOST_LANES = 4, 16
 
 @rules.lowers(ops.Reduce)
 def lower_reduce(op: ops.Reduce, out: Target, x: Value) -> Value:
-    if op.kind == "mean" and x.dtype == F32 and x.rank == 4 and op.axes == (2, 3):
+    if op.kind == "mean" and x.dtype == F32 and x.rank == 4 and op.axes == (2, 3) and fits_one_pool(x):
         if not op.keepdims:
             return ops.Reduce("mean", op.axes, keepdims=True)(x).squeeze(2, 3)
         return out("Pooling", t.Pool(type="AVEPOOL", isGlobal=True), x, layouts=PACKED)

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import F32, I32, Const, Value, as_value, branch, build, channels_first, ops, sizes
+from mnnconv.ir import F32, I32, Const, Type, Value, as_value, branch, build, channels_first, constant, ops, sizes
 from mnnconv.schema import tables as t
-from mnnconv.schema.rules import PACKED, Rules, Site, Target, choose, flipped
+from mnnconv.schema.idioms import same
+from mnnconv.schema.rules import PACKED, Native, Rules, Site, Target, choose, flipped
 
 rules = Rules()
 
@@ -186,7 +187,10 @@ def raise_old_resize(site: Site, x: Value) -> Value:
 
 @rules.lowers(ops.GridSample)
 def lower_grid_sample(op: ops.GridSample, out: Target, x: Value, grid: Value) -> Value:
-    """Stock does not reflect, and rounds halves up; so the grid is folded, and moved to the centres of its cells."""
+    """Stock does not reflect, and rounds halves up; so the grid is folded, and moved to the centres of its cells.
+
+    The image is sampled as a volume of depth 1, because stock's float16 kernel for images ignores `alignCorners`.
+    """
     if op.padding == "reflection":
         return replace(op, padding="border")(x, 1.0 - ops.Unary("abs")((grid + 1.0) % 4.0 - 2.0))
     if op.mode == "nearest":
@@ -196,13 +200,39 @@ def lower_grid_sample(op: ops.GridSample, out: Target, x: Value, grid: Value) ->
         grid = (cells - low) / ops.Binary("max")(span, 1.0) * 2.0 - 1.0
     mode = "NEAREST" if op.mode == "nearest" else "BILINEAR"
     table = t.GridSample(mode=mode, paddingMode=_BORDERS[op.padding], alignCorners=op.align_corners)
-    return out("GridSample", table, x, grid, layouts=PACKED)
+    batch, channels, *plane = out.type.shape
+    sample = Native("GridSample", table, (Type(F32, (batch, channels, 1, *plane)),), PACKED)
+    return sample(x.unsqueeze(2), _with_depth(grid)).squeeze(2)
+
+
+def _with_depth(grid: Value) -> Value:
+    """A grid for an image as one for a volume of depth 1."""
+    return build.pad(grid, [(0, 0), (0, 0), (0, 0), (0, 1)]).unsqueeze(1)
 
 
 @rules.raises("GridSample")
 def raise_grid_sample(site: Site, x: Value, grid: Value) -> Value:
     table = site.table(t.GridSample)
-    if table.backward or x.rank != 4:
-        raise UnsupportedError("grid sampling backwards or of a volume")
     padding = choose(flipped(_BORDERS), table.paddingMode, "the border mode")
-    return ops.GridSample("nearest" if table.mode == "NEAREST" else "linear", padding, table.alignCorners)(x, grid)
+    op = ops.GridSample("nearest" if table.mode == "NEAREST" else "linear", padding, table.alignCorners)
+    if not table.backward and x.rank == 4:
+        return op(x, grid)
+    planar = _without_depth(grid) if not table.backward and x.rank == 5 and x.shape[2] == 1 else None
+    if planar is None:
+        raise UnsupportedError("grid sampling backwards or of a volume")
+    return op(_squeezed(x, 2), planar).unsqueeze(2)
+
+
+def _without_depth(grid: Value) -> Value | None:
+    """The grid that `_with_depth` made this one from."""
+    if grid.rank != 5 or grid.shape[1] != 1:
+        return None
+    padded = _squeezed(grid, 1)
+    if isinstance(padded.op, ops.Pad) and same(padded, _with_depth(padded.inputs[0]).inputs[0]):
+        return padded.inputs[0]
+    stored = constant(padded)
+    return Const(stored[..., :2].copy()) if stored is not None and not stored[..., 2:].any() else None
+
+
+def _squeezed(x: Value, axis: int) -> Value:
+    return x.inputs[0] if x.op == ops.Unsqueeze((axis,)) else x.squeeze(axis)

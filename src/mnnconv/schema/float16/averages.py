@@ -86,7 +86,8 @@ def staged_pool(y: Value) -> Value | None:
     if (op := _planar_average(y)) is None or math.prod(op.window) <= MAX_CELLS:
         return None
     (x,) = y.inputs
-    tile = _largest_tile(list(map(math.gcd, op.window, op.strides))) if _is_unpadded(op) else None
+    is_tiled = _is_unpadded(op) and not op.allow_oversize
+    tile = _largest_tile(list(map(math.gcd, op.window, op.strides))) if is_tiled else None
     if tile:
         window = tuple(size // n for size, n in zip(op.window, tile, strict=True))
         strides = tuple(stride // n for stride, n in zip(op.strides, tile, strict=True))

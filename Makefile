@@ -28,10 +28,11 @@ lint: .venv/development
 benchmark: .venv/development
 	$(BIN)/python -m benchmarks.latency
 
-fuzz: .venv/development
+fuzz: .venv/development stock
 	$(BIN)/python -m fuzzing files --count 100000 --sanitize
 	$(BIN)/python -m fuzzing graphs --count 2000
 	$(BIN)/python -m fuzzing graphs --first 10000 --count 5000 --parameters
+	$(BIN)/python -m fuzzing arm --count 2000
 
 clean:
 	rm -rf .venv build

@@ -2,6 +2,7 @@
 
 python -m fuzzing files --count 100000 --sanitize
 python -m fuzzing graphs --count 2000
+python -m fuzzing arm --count 2000
 python -m fuzzing graphs --count 5000 --parameters
 python -m fuzzing files --only 4711
 """
@@ -27,7 +28,7 @@ MEMORY_DISK = Path("/dev/shm")
 
 def main() -> int:
     parser = argparse.ArgumentParser("fuzzing", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["files", "graphs"])
+    parser.add_argument("what", choices=["files", "graphs", "arm"])
     parser.add_argument("--count", type=int, default=1000, help="how many cases")
     parser.add_argument("--first", type=int, default=0, help="the number of the first case, which seeds it")
     parser.add_argument("--only", type=int, nargs="+", help="run the cases with these numbers")
@@ -45,6 +46,10 @@ def main() -> int:
 
             kernels = options.kernels or Path(scratch)
             cases = Files(corpus.load(options.seeds), Path(folder), kernels if options.sanitize else None)
+        elif options.what == "arm":
+            from fuzzing.arm import ArmGraphs
+
+            cases = ArmGraphs(Path(folder), options.parameters)
         else:
             from fuzzing.graphs import Graphs
 

@@ -92,9 +92,9 @@ class Graphs:
             for index in range(2):
                 results = run({x.name: x.arrays[index] for x in b.inputs})
                 for y in outputs:
-                    if mismatch := _mismatch(results[y.name], y.arrays[index]):
+                    if mismatch := describe_mismatch(results[y.name], y.arrays[index]):
                         maker = next(node.op_type for node in b.nodes if y.name in node.output)
-                        report = f"run {index}: {y.name} {mismatch}\n{onnx.printer.to_text(_outline(model))}"
+                        report = f"run {index}: {y.name} {mismatch}\n{onnx.printer.to_text(outline(model))}"
                         return Outcome(f"wrong in {runtime}, after {maker}", report)
         return Outcome("agreed, with dynamic sizes" if None in b.inputs[0].shape else "agreed")
 
@@ -104,7 +104,7 @@ class Graphs:
             yield f"stock's {api} API", partial(self._stock.run, converted.path, api=api)
 
 
-def _mismatch(actual: np.ndarray, expected: np.ndarray) -> str:
+def describe_mismatch(actual: np.ndarray, expected: np.ndarray) -> str:
     if actual.shape != expected.shape:
         return f"has shape {actual.shape}, not {expected.shape}"
     error = np.linalg.norm(actual.astype(float) - expected)
@@ -113,7 +113,7 @@ def _mismatch(actual: np.ndarray, expected: np.ndarray) -> str:
     return "" if error <= allowed else f"is off by {error / size:.2g}"
 
 
-def _outline(model: onnx.ModelProto) -> onnx.GraphProto:
+def outline(model: onnx.ModelProto) -> onnx.GraphProto:
     """The graph with readable constants, and without its weights."""
     for tensor in model.graph.initializer:
         array = onnx.numpy_helper.to_array(tensor)

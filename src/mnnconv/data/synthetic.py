@@ -85,7 +85,7 @@ def guess_values(graph: Graph, x: Value, shape: Shape, floats: Bounds, rng: np.r
         if not shape:  # a setting rather than data; dropout is repeatable only when it keeps everything
             return np.array(1 if re.search(r"(?i)keep", x.name) else 0.5, F32)
         return uniform(x.dtype, shape, floats, rng)
-    return uniform(x.dtype, shape, _integer_range(graph, x), rng)
+    return uniform(x.dtype, shape, integer_range(graph, x), rng)
 
 
 def uniform(dtype: np.dtype, shape: Shape, bounds: Bounds, rng: np.random.Generator) -> np.ndarray:
@@ -99,7 +99,7 @@ def uniform(dtype: np.dtype, shape: Shape, bounds: Bounds, rng: np.random.Genera
     return np.asarray(rng.integers(int(low), int(high), shape, endpoint=True), dtype)
 
 
-def _integer_range(graph: Graph, x: Value) -> tuple[int, int]:
+def integer_range(graph: Graph, x: Value) -> tuple[int, int]:
     """Follow `x` through the integer ops that move or adjust it, to the tables that it indexes."""
     carriers = {x}
     tables: list[int] = []

@@ -19,6 +19,8 @@ from mnnconv.ir.value import Const, Node, Value
 
 #: Smaller constants are thresholds, scales and anchors, on which packing saves next to nothing.
 MIN_PACKED_SIZE = 1024
+#: With fewer weights than this to a block, the scales and the offsets would cost about as much as floats.
+MIN_BLOCK_SIZE = 4
 #: The ops that packed weights pass through.
 MOVES = (ops.Transpose, ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Slice, ops.Concat, ops.Gather)
 

@@ -43,9 +43,13 @@ class PartError:
 
 
 class ErrorMeter:
-    """Adds up the runs of one output. `quantized` says that the expected values come from an int8 model too."""
+    """Adds up the runs of one output. `quantized` says that the expected values come from an int8 model too.
 
-    def __init__(self, quantized: bool = False) -> None:
+    Without `by_slices`, the only parts are those that the graph shows.
+    """
+
+    def __init__(self, quantized: bool = False, *, by_slices: bool = True) -> None:
+        self._by_slices = by_slices
         self.whole = Moments()
         self._quantized = quantized
         self._parts: dict[Part, Moments] = {}
@@ -62,7 +66,8 @@ class ErrorMeter:
         self.whole += run
         allowance = max(APPROXIMATION * min(run.peak, 1), self._step_allowance(expected))
         error[error <= allowance] = 0
-        self._add_slices(expected, error)
+        if self._by_slices:
+            self._add_slices(expected, error)
         if partition and partition.fits(expected.shape):
             for part, mask in partition.masks():
                 self._add_part(part, mask, expected, error)

@@ -142,6 +142,8 @@ def _passed(outcome: Outcome) -> Outcome:
     if outcome.quantization and not outcome.quantization.passed:
         message = f"the accuracy target cannot be met: {outcome.quantization.failure}"
         raise CheckError(message, report=outcome.quantization)
+    if outcome.compression and not outcome.compression.passed:
+        raise CheckError(outcome.compression.failure, report=outcome.compression)
     _require(outcome.reports)
     return outcome
 

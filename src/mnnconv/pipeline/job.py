@@ -62,7 +62,7 @@ class Outcome:
 
     @property
     def passed(self) -> bool:
-        return all(report.passed for report in (*self.reports, self.quantization) if report)
+        return all(report.passed for report in (*self.reports, self.quantization, self.compression) if report)
 
 
 class _Rejected(Exception):
@@ -91,7 +91,7 @@ def run(job: Job, others: FileUse = NO_FILES) -> Outcome:
 def _write_and_check(job: Job, framework: str, draft: Path, scratch: Path) -> Outcome:
     start = time.perf_counter()
     settings, quantized, compression = job.conversion, None, None
-    if framework in ("MNN", "JSON") and settings.keeps_ops and not job.quantization:
+    if framework in ("MNN", "JSON") and settings.keeps_ops and not job.shrinks:
         signature = stages.copy(job.source, framework, draft, settings)
     else:
         model = stages.load(job.source, framework, settings)
@@ -99,11 +99,12 @@ def _write_and_check(job: Job, framework: str, draft: Path, scratch: Path) -> Ou
         if job.quantization:
             quantized = _quantize(model.graph, job.quantization, scratch)
             model = replace(model, graph=quantized.graph)
-        signature = stages.write(model, draft, settings)
-    if job.compression.wanted:
-        from mnnconv.quantize.compression import compress
+        if job.compression.wanted:
+            from mnnconv.quantize.compression import compress
 
-        compression = compress(draft, job.compression)
+            graph, compression = compress(model.graph, job.compression, scratch)
+            model = replace(model, graph=graph)
+        signature = stages.write(model, draft, settings)
     size = stored_size(draft)
     reports = tuple(_check(draft, check, job, quantized) for check in job.checks)
     return Outcome(
@@ -115,7 +116,7 @@ def _write_and_check(job: Job, framework: str, draft: Path, scratch: Path) -> Ou
         reports=reports,
         seconds=time.perf_counter() - start,
         quantization=replace(quantized.report, int8_bytes=size) if quantized else None,
-        compression=compression,
+        compression=compression.for_file(size) if compression else None,
     )
 
 

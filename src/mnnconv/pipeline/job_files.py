@@ -27,6 +27,8 @@ def of_job(job: Job) -> FileUse:
     writes = outputs.model_outputs(job.target, replaces=job.source if relabels else None)
     if job.quantization:
         reads += filter(None, (job.quantization.data, job.quantization.validation))
+    if job.compression.wanted and job.compression.data:
+        reads.append(job.compression.data)
     if params := job.compression.params_file:  # it is written if it is missing
         if params.exists():
             reads.append(params)

@@ -1,175 +1,295 @@
-"""Weight-only compression of a written file. Stock expands the weights as it loads them, and computes in float."""
+"""Weight-only compression, from graph to graph. Activations stay float, and the loss at the outputs is measured."""
 
 from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from mnnconv import schema
-from mnnconv.files import weight_path
-from mnnconv.inspection import stored_size
+from mnnconv.data.natural import natural_samples
+from mnnconv.data.samples import Sample, spread
+from mnnconv.data.screening import representative_samples
+from mnnconv.errors import UnsupportedError, UsageError
+from mnnconv.ir import Const, Graph, Node, ShapeError, Value, constant, rewrite
 from mnnconv.quantize import layer_settings
-from mnnconv.quantize.layer_settings import Key
+from mnnconv.quantize.bit_allocation import DEFAULT_BUDGETS, Allocator, Budgets, Formats, noise_of_each
+from mnnconv.quantize.inference import Runner, counted, specialized
+from mnnconv.quantize.loss_probe import Loss, LossProbe
+from mnnconv.quantize.report import OutputReport
 from mnnconv.quantize.settings import Compression
-from mnnconv.schema import int8, packing
-from mnnconv.schema import tables as t
+from mnnconv.quantize.severity import SEVERE_ERROR, severe_loss
+from mnnconv.quantize.weight_formats import FLOAT16, FLOAT32, Format, Weights, find_weights
+from mnnconv.runtime.backend import flops
+from mnnconv.schema.packing import MAX_HALF
 
 log = logging.getLogger(__name__)
 
-#: Above this, the combined error of the weights usually changes a classifier's answer for one input in ten or more.
-SEVERE_ERROR = 0.2
-# Smaller constants are thresholds, scales and anchors, where exactness matters more than a few bytes.
-_LEAST_HALVED = 1024
-_HQQ_STEPS, _HQQ_NORM, _HQQ_WEIGHT, _HQQ_GROWTH = 20, 0.7, 10.0, 1.01
+_USER_SAMPLES, _FEWEST_USER_SAMPLES, _SYNTHETIC_SAMPLES, _SEARCH_SAMPLES = 100, 20, 12, 4
+# The work that the search may take, in floating-point operations: some 10 s of one core. It is counted and not timed,
+# so that the same command gives the same file.
+_SEARCH_WORK = 6e11
+# What it costs to plan a node, to pack a weight, to store an element of a result, and to compare one of an output.
+_WORK_OF_A_NODE, _WORK_OF_A_WEIGHT, _WORK_OF_A_RESULT, _WORK_OF_AN_OUTPUT = 3e7, 100, 30, 3000
+_FEWEST_RUNS, _MOST_RUNS = 10, 64
+# Errors are scaled down to about this at the outputs while they are ranked, as larger ones no longer add up.
+_LINEAR_ERROR = 0.05
+_ROUNDS, _ROUNDS_FOR_A_LIMIT = 3, 12
+# How far a round aims past an SQNR that it has missed, and how much it gains for a missed agreement.
+_SPARE_DECIBELS, _DECIBELS_FOR_AGREEMENT = 1.0, 3.0
 
 
 @dataclass(frozen=True)
 class CompressedLayer:
     name: str
+    #: 16 is float16, and 32 is float32.
     bits: int
     #: The relative L2 error of its weights.
     error: float
+    #: Fewer than `bits` if the layer could not bear them.
+    asked_bits: int
 
 
 @dataclass(frozen=True)
 class CompressionReport:
-    """`error` is the root of the sum of the layers' squared errors, as independent noise adds up along a network."""
-
+    #: False if the loss is severe, or beyond the user's limit; `failure` then says so.
+    passed: bool
+    failure: str
+    #: Of the weights that were compressed, until `for_file` adds the rest.
     bytes_before: int
     bytes_after: int
-    error: float
+    #: The worst relative L2 error of the `judged` tensors; None if the model could not be run.
+    error: float | None
+    #: The same before any layer got more bits.
+    error_as_asked: float | None
+    samples: int
+    synthetic: bool
+    #: The float outputs, and the tensors that are judged: for probabilities and labels, their logits.
+    outputs: tuple[OutputReport, ...]
+    judged: tuple[OutputReport, ...]
     layers: tuple[CompressedLayer, ...]
 
-
-def compress(path: Path, settings: Compression) -> CompressionReport:
-    """Rewrite the file at `path`."""
-    log.info("Compressing the weights")
-    before, net = stored_size(path), schema.load(path)
-    convolutions = dict(_convolutions(net))
-    chosen = layer_settings.resolve(settings, {key: table.common for key, table in convolutions.items()})
-    layers = [layer for key, table in convolutions.items() if (layer := _compress_layer(key[1], table, chosen[key]))]
-    halved = settings.fp16 and sum(_halve(op) for _, graph in _graphs(net) for op in graph.nodes)
-    schema.save(net, path, external_weights=weight_path(path).exists())
-    error = math.sqrt(sum(layer.error**2 for layer in layers))
-    if not layers and not halved:
-        log.warning("nothing was compressed: the model has no convolution or dense layer with float weights")
-    if whole := [key[1] for key, table in convolutions.items() if _misses_block(table, chosen[key])]:
-        log.warning("%d layers have one scale per channel, as the block size does not divide their inputs", len(whole))
-    if error > SEVERE_ERROR:
-        _warn(error, max(layers, key=lambda layer: layer.error), settings)
-    return CompressionReport(before, stored_size(path), error, tuple(layers))
+    def for_file(self, size: int) -> CompressionReport:
+        """With the sizes of the whole file, which has `size` bytes."""
+        return replace(self, bytes_before=size + self.bytes_before - self.bytes_after, bytes_after=size)
 
 
-def _warn(error: float, worst: CompressedLayer, settings: Compression) -> None:
-    log.warning(
-        "severe loss: the weights' errors add up to %.0f%% (%.0f%% in %r alone), so expect wrong answers. "
-        "Use more bits%s, and check the result on real inputs with `mnnconv verify`",
-        100 * error,
-        100 * worst.error,
-        worst.name,
-        "" if settings.block else " or --weightQuantBlock 32",
-    )
-
-
-def _graphs(net: t.Net) -> Iterator[tuple[str, t.SubGraphProto]]:
-    yield "", t.SubGraphProto(nodes=net.oplists, extraTensorDescribe=net.extraTensorDescribe)
-    for graph in net.subgraphs:
-        yield graph.name or "", graph
-
-
-def _convolutions(net: t.Net) -> Iterator[tuple[Key, t.Convolution2D]]:
-    """Those with float weights. One between annotated tensors is left alone: it would start to run in int8."""
-    for name, graph in _graphs(net):
-        annotated = int8.Annotations(graph).grids.keys()
-        for op in graph.nodes:
-            if isinstance(op.main, t.Convolution2D) and not {*op.inputIndexes, *op.outputIndexes} <= annotated:
-                packed = op.main.quanParameter
-                if op.main.weight is not None or (packed is not None and packed.type == packing.HALF):
-                    yield (name, op.name or ""), op.main
-
-
-def _compress_layer(name: str, table: t.Convolution2D, settings: Compression) -> CompressedLayer | None:
-    assert table.common
-    weights = table.weight if table.weight is not None else packing.unpack_floats(table.quanParameter or t.IDSTQuan())
-    if not (settings.bits or settings.fp16):
-        return None
-    if not np.abs(weights).max() <= (np.finfo(np.float32).max / 2 if settings.bits else packing.MAX_HALF):
-        log.warning("the weights of %r are too large to compress, and stay as they are", name)
-        return None
-    if settings.bits:
-        rows = weights.reshape(table.common.outputCount * _blocks(table.common, settings.block), -1)
-        groups = rounded(rows, settings.bits, asymmetric=settings.asymmetric, hqq=settings.hqq)
-        table.quanParameter, restored = packing.pack(groups), groups.floats().reshape(-1)
+def compress(graph: Graph, settings: Compression, scratch: Path) -> tuple[Graph, CompressionReport]:
+    """`graph` is an optimised one, and `scratch` a folder. The result is fit for use only if the report `passed`."""
+    found = find_weights(graph)
+    stated = layer_settings.read(settings, found)
+    asked = {weights: _fitted(weights, stated.get(weights) or _asked(weights, settings)) for weights in found}
+    search = _Search(asked, fixed=set(stated), settings=settings)
+    if search.changed:
+        with np.errstate(all="ignore"):
+            search.run(graph, scratch)
     else:
-        table.quanParameter, restored = packing.pack_halves(weights), weights.astype(np.float16)
-    table.weight = None
-    error = np.linalg.norm(restored - weights) / (np.linalg.norm(weights) or 1)
-    return CompressedLayer(name, settings.bits or 16, float(error))
+        log.warning("nothing was compressed: the model has no layer or table with wider weights than were asked for")
+    report = search.report()
+    if report.passed:
+        layer_settings.write_if_absent(settings, search.formats)
+    _note_missed_blocks(search.formats)
+    return _with_weights(graph, search.values), report
 
 
-def _blocks(common: t.Convolution2DCommon, block: int | None) -> int:
-    """How many scales each output channel has."""
-    fits = block and common.group == 1 and common.inputCount and common.inputCount % block == 0
-    return common.inputCount // block if block and fits else 1
+def _asked(weights: Weights, settings: Compression) -> Format:
+    floats = FLOAT16 if settings.fp16 else FLOAT32
+    bits = floats if weights.kind == "constant" else settings.bits or floats
+    return Format(bits, settings.block, settings.asymmetric, settings.hqq)
 
 
-def _misses_block(table: t.Convolution2D, settings: Compression) -> bool:
-    common, block = table.common, settings.block
-    if not (settings.bits and block and common) or common.group > 1:
-        return False
-    return common.inputCount > block and common.inputCount % block > 0
+def _fitted(weights: Weights, format: Format) -> Format:
+    """At the next width that can hold the weights, and no wider than they are."""
+    bits = next((bits for bits in weights.widths() if bits >= format.bits), weights.source_bits)
+    if bits > format.bits and weights.kind == "layer" and not weights.peak <= MAX_HALF:
+        log.warning("the weights of %r are too large to compress, and stay as they are", weights.name)
+    return replace(format, bits=bits)
 
 
-def rounded(rows: np.ndarray, bits: int, *, asymmetric: bool, hqq: bool = False) -> packing.Groups:
-    """Each row on an even grid that spans it."""
-    half = 1 << (bits - 1)
-    if asymmetric:
-        low = rows.min(1)
-        scale = (rows.max(1) - low) / np.float32(2 * half - 1)
-    else:
-        low, scale = np.zeros(len(rows), rows.dtype), np.abs(rows).max(1) / np.float32(half - 1)
-    steps = (rows - low[:, None]) / np.where(scale > 0, scale, 1)[:, None]
-    if not asymmetric:
-        return packing.Groups(np.rint(steps).astype(np.int8), scale, None, bits)
-    shift = _half_quadratic_shift(steps, 2 * half - 1) if hqq else np.zeros((len(rows), 1), rows.dtype)
-    integers = np.clip(np.rint(steps + shift), 0, 2 * half - 1) - half
-    return packing.Groups(integers.astype(np.int8), scale, low + (half - shift[:, 0]) * scale, bits)
+def _note_missed_blocks(formats: Formats) -> None:
+    missed = [
+        weights
+        for weights, format in formats.items()
+        if format.block and format.bits < min(FLOAT16, weights.source_bits) and weights.takes_blocks
+        if weights.block(format) > format.block
+    ]
+    if missed:
+        log.warning("%d layers have one scale per channel, as the block size does not divide their inputs", len(missed))
 
 
-def _half_quadratic_shift(steps: np.ndarray, top: int) -> np.ndarray:
-    """The shift of each row's grid that makes the sum of |error|^0.7 small: half-quadratic quantization (HQQ).
+def _with_weights(graph: Graph, values: Mapping[Weights, Value]) -> Graph:
+    replacements = {weights.value: value for weights, value in values.items()}
 
-    It alternates between shrinking the errors towards zero, which leaves only the outliers, and the mean shift that
-    explains the rest. Each row keeps the best shift that it has seen.
-    """
-    best = shift = np.zeros((len(steps), 1), steps.dtype)
-    least, weight = np.full_like(best, np.inf), _HQQ_WEIGHT
-    for _ in range(_HQQ_STEPS):
-        error = steps + shift - np.clip(np.rint(steps + shift), 0, top)
-        size = np.abs(error) + np.float32(1e-8)
-        cost = size**_HQQ_NORM
-        total = cost.mean(1, keepdims=True)
-        best, least = np.where(total < least, shift, best), np.minimum(total, least)
-        outliers = np.sign(error) * np.maximum(size - cost / size / weight, 0)
-        shift, weight = shift - (error - outliers).mean(1, keepdims=True), weight * _HQQ_GROWTH
-    return best
+    def replaced(node: Node) -> Sequence[Value] | None:
+        if replacements.keys().isdisjoint(node.inputs):
+            return None
+        return node.op.apply(*(replacements.get(x, x) for x in node.inputs))
+
+    return rewrite(graph, replaced)
 
 
-def _halve(op: t.Op) -> bool:
-    """Store a large constant as halves, unless it holds a mask's extremes or whole numbers that would change."""
-    blob = op.main
-    if op.type != "Const" or not isinstance(blob, t.Blob) or blob.float32s is None:
-        return False
-    values = blob.float32s
-    if values.size < _LEAST_HALVED or not np.abs(values).max() <= packing.MAX_HALF:
-        return False
-    halves = values.astype("<f2")
-    if (halves != values).any() and (values == np.rint(values)).all():
-        return False
-    blob.dataType, blob.uint8s, blob.float32s = "DT_HALF", halves.reshape(-1).view(np.uint8), None
-    return True
+class _Search:
+    """The formats, from those that were asked for to those that the model can bear. The `fixed` ones stay."""
+
+    def __init__(self, asked: Formats, fixed: set[Weights], settings: Compression) -> None:
+        self.asked, self.fixed, self.settings = asked, fixed, settings
+        self.changed = [weights for weights, format in asked.items() if format.bits < weights.source_bits]
+        self.formats: Formats = {}
+        self.values: dict[Weights, Value] = {}
+        self.errors: dict[Weights, float] = {}
+        self.loss = Loss()
+        self.error_as_asked: float | None = None
+        self.samples = 0
+        self.sample_work = 1.0
+        #: Why the model could not be run.
+        self.obstacle = ""
+        self._adopt(asked, "Compressing the weights")
+
+    def _adopt(self, formats: Formats, doing: str = "") -> None:
+        for weights in counted([each for each in self.changed if formats[each] != self.formats.get(each)], doing):
+            self.values[weights] = weights.stored_as(formats[weights])
+            self.errors[weights] = _relative_error(np.asarray(constant(self.values[weights])), weights.floats())
+        self.formats = formats
+
+    def run(self, graph: Graph, scratch: Path) -> None:
+        log.info("Measuring the loss")
+        if (probe := self._probe(graph, scratch)) is None:
+            return
+        self.samples = probe.sample_count
+        self.loss = probe.measure(_with_weights(probe.graph, self.values))
+        if self.settings.min_agreement is not None and all(report.agreement is None for report in self._limited()):
+            raise UsageError("no output holds the scores of classes, so set the limit with --min-sqnr")
+        self.error_as_asked = self.loss.error
+        free = {each: self.errors[each] for each in self.changed if each not in self.fixed and self.errors[each]}
+        if not free or not self._budgets():
+            return
+        allocator = Allocator(self.asked, self._noise(graph, probe, free), free)
+        for done in range(_ROUNDS_FOR_A_LIMIT if self.settings.has_limit else _ROUNDS):
+            error = self.loss.error
+            # A ruined model's error has stopped growing, so the sum of the measured noises says more.
+            known = error if done or error <= SEVERE_ERROR or self.settings.has_limit else None
+            formats = allocator.widened(self.formats, known, self._budgets())
+            if formats == self.formats:
+                break
+            log.info("Trying more bits for %d layers", sum(formats[each] != self.asked[each] for each in free))
+            self._adopt(formats)
+            self.loss = probe.measure(_with_weights(probe.graph, self.values))
+
+    def _probe(self, graph: Graph, scratch: Path) -> LossProbe | None:
+        settings = self.settings
+        if settings.data:
+            samples = representative_samples(settings.data, graph, settings.images, _USER_SAMPLES, scratch).samples
+            return self._probe_on(graph, samples, _FEWEST_USER_SAMPLES)
+        try:
+            return self._probe_on(graph, natural_samples(graph, _SYNTHETIC_SAMPLES, Runner([]).executor), 2)
+        except (UsageError, UnsupportedError, ShapeError, MemoryError) as error:
+            self.obstacle = str(error) or "there is too little memory"
+            return None
+
+    def _probe_on(self, graph: Graph, samples: Sequence[Sample], fewest: int) -> LossProbe:
+        """A large model is run on fewer of the samples."""
+        self.sample_work = _work_of_a_sample(graph, samples[0])
+        count = _clipped(_SEARCH_WORK / _FEWEST_RUNS / self.sample_work, fewest, len(samples))
+        return LossProbe(graph, Runner(spread(samples, count)))
+
+    def _noise(self, graph: Graph, probe: LossProbe, errors: Mapping[Weights, float]) -> dict[Weights, float]:
+        strength = _LINEAR_ERROR / min(max(self.loss.error, _LINEAR_ERROR), 2)
+        setup = _WORK_OF_A_NODE * len(graph.nodes) + _WORK_OF_A_WEIGHT * sum(weights.size for weights in self.asked)
+        samples = _clipped(_SEARCH_WORK / _MOST_RUNS / self.sample_work, 1, _SEARCH_SAMPLES)
+        runs = _clipped(_SEARCH_WORK / (setup + samples * self.sample_work), _FEWEST_RUNS, _MOST_RUNS)
+
+        def perturbed(weights: Weights) -> Value:
+            exact = weights.floats()
+            return Const(exact + np.float32(strength) * (constant(self.values[weights]) - exact))
+
+        def measure(group: Sequence[Weights]) -> float:
+            variant = _with_weights(probe.graph, {weights: perturbed(weights) for weights in group})
+            return (probe.measure(variant, samples).error / strength) ** 2
+
+        return noise_of_each(errors, measure, runs)
+
+    def _budgets(self) -> Budgets:
+        """What the present loss is worth in bytes. A limit of the user's is worth any number until it is met."""
+        if not self.settings.has_limit:
+            return [(above, share) for above, share in DEFAULT_BUDGETS if self.loss.error > above]
+        if not self._missed_limits():
+            return []
+        short_by = max((self.settings.min_sqnr or 0) - min(report.sqnr_db for report in self._limited()), 0)
+        wanted_gain = short_by + _SPARE_DECIBELS if short_by and self.settings.min_sqnr else _DECIBELS_FOR_AGREEMENT
+        return [(self.loss.error * 10 ** (-wanted_gain / 20), math.inf)]
+
+    def _limited(self) -> tuple[OutputReport, ...]:
+        """What the user's limits apply to. A model that gives only labels is held to them by its scores."""
+        return self.loss.outputs or self.loss.judged
+
+    def _missed_limits(self) -> list[str]:
+        sqnr, agreement = self.settings.min_sqnr, self.settings.min_agreement
+        missed = []
+        for report in self._limited():
+            if sqnr is not None and sqnr > 0 and report.sqnr_db < sqnr:
+                missed.append(f"{report.subject} has an SQNR of {report.sqnr_db:.1f} dB, short of {sqnr:g} dB")
+            if agreement is not None and report.agreement is not None and report.agreement < agreement:
+                missed.append(f"{report.name!r} agrees on {report.agreement:.1%}, short of {agreement:.1%}")
+        return missed
+
+    def _failure(self) -> str:
+        settings = self.settings
+        if self.obstacle:
+            unmeasured = f"the loss cannot be measured on synthetic inputs: {self.obstacle}"
+            narrow = any(self.formats[weights].bits < 8 for weights in self.changed)
+            if not settings.accepts_any_loss and (settings.has_limit or (narrow and not settings.checked)):
+                return f"{unmeasured}. Give samples with --data, or accept any loss with --min-sqnr 0"
+            log.warning("%s. Give samples with --data", unmeasured)
+            return ""
+        if settings.has_limit:
+            return "; ".join(self._missed_limits())
+        severe = severe_loss(self.loss.judged)
+        if severe and settings.checked:
+            log.warning("%s", severe)
+        if not severe or settings.checked:
+            return ""
+        remedies = ["more bits"] if settings.bits or self.fixed else []
+        remedies += ["--weightQuantBlock 32"] if settings.bits and not settings.block else []
+        remedies += [] if settings.data else ["real samples with --data"]
+        remedies.append("a limit of your own with --min-sqnr")
+        return f"{severe}. Try {', or '.join(remedies)} (0 accepts any loss)"
+
+    def report(self) -> CompressionReport:
+        failure = self._failure()
+        listed = [each for each in self.changed if each.kind != "constant" or self.formats[each] != self.asked[each]]
+        return CompressionReport(
+            passed=not failure,
+            failure=failure,
+            bytes_before=sum(weights.size * weights.source_bits // 8 for weights in self.changed),
+            bytes_after=sum(weights.stored_bytes(self.formats[weights]) for weights in self.changed),
+            error=None if self.obstacle else self.loss.error,
+            error_as_asked=self.error_as_asked,
+            samples=self.samples,
+            synthetic=self.settings.data is None,
+            outputs=self.loss.outputs,
+            judged=self.loss.judged,
+            layers=tuple(
+                CompressedLayer(each.name, self.formats[each].bits, self.errors[each], self.asked[each].bits)
+                for each in listed
+            ),
+        )
+
+
+def _relative_error(actual: np.ndarray, exact: np.ndarray) -> float:
+    scale = np.float32(np.abs(exact).max() or 1)  # so that no square overflows
+    return float(np.linalg.norm((actual - exact) / scale) / (np.linalg.norm(exact / scale) or 1))
+
+
+def _work_of_a_sample(graph: Graph, sample: Sample) -> float:
+    static = specialized(graph, sample)
+    twins = (static.get(node.output, node.output).node for node in graph.nodes if node.types)
+    nodes = [node for node in twins if node and node.output.type.static and not node.output.fixed]
+    computed = sum(flops(node) + _WORK_OF_A_RESULT * (node.output.type.size or 0) for node in nodes)
+    return 1 + computed + _WORK_OF_AN_OUTPUT * sum(static.get(y, y).type.size or 0 for y in graph.results)
+
+
+def _clipped(count: float, least: int, most: int) -> int:
+    return min(max(int(count), least), most)

@@ -20,9 +20,12 @@ Arrays = Sequence[np.ndarray]
 class LossMeter:
     """`graph` is the float model. `forecast_rows` is how many rows of scores to keep of each sample, to forecast."""
 
-    def __init__(self, graph: Graph, forecast_rows: int = 0) -> None:
+    def __init__(self, graph: Graph, forecast_rows: int = 0, *, by_slices: bool = True) -> None:
         self._parts = OutputParts(graph)
-        self._outputs = {name: _OutputLoss(scores, forecast_rows) for name, scores in class_scores(graph).items()}
+        self._outputs = {
+            name: _OutputLoss(scores, forecast_rows, ErrorMeter(by_slices=by_slices))
+            for name, scores in class_scores(graph).items()
+        }
 
     def add(self, inputs: Arrays, exact: Arrays, actual: Arrays) -> None:
         """One sample, with the outputs of the float model and those of the quantized one."""
@@ -39,7 +42,7 @@ class LossMeter:
 class _OutputLoss:
     scores: Scores | None
     forecast_rows: int
-    error: ErrorMeter = field(default_factory=ErrorMeter)
+    error: ErrorMeter
     cosines: list[float] = field(default_factory=list)
     same: int = 0
     compared: int = 0

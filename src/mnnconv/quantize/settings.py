@@ -19,6 +19,10 @@ def _require(condition: object, message: str) -> None:
         raise UsageError(message)
 
 
+def _require_share(agreement: float | None) -> None:
+    _require(agreement is None or 0 < agreement <= 1, f"an agreement is a share, such as 0.95, not {agreement}")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Compression:
     """Smaller weights with float activations. `params_file` is stock's JSON with settings for each layer."""
@@ -30,6 +34,14 @@ class Compression:
     block: int | None = None
     hqq: bool = False
     params_file: Path | None = None
+    #: Samples to measure the loss on, as for `Quantization`; None for synthetic ones.
+    data: Path | None = None
+    images: Images = field(default_factory=Images)
+    #: Limits that replace the default one. A `min_sqnr` of 0 or less is no limit.
+    min_agreement: float | None = None
+    min_sqnr: float | None = None
+    #: Whether the file is then checked against a tolerance that the user has set, which replaces the default limit too.
+    checked: bool = False
 
     def __post_init__(self) -> None:
         _require(self.bits is None or 2 <= self.bits <= 8, f"weights can have 2 to 8 bits, not {self.bits}")
@@ -42,6 +54,16 @@ class Compression:
             "--weightQuantBlock and --hqq need --weightQuantBits",
         )
         _require(self.asymmetric or not self.hqq, "--hqq fits an offset, so it needs asymmetric weights")
+        _require(self.min_agreement is None or self.data, "--min-agreement needs real samples; give them with --data")
+        _require_share(self.min_agreement)
+
+    @property
+    def has_limit(self) -> bool:
+        return self.min_agreement is not None or self.min_sqnr is not None
+
+    @property
+    def accepts_any_loss(self) -> bool:
+        return self.min_agreement is None and self.min_sqnr is not None and self.min_sqnr <= 0
 
     @property
     def wanted(self) -> bool:
@@ -77,10 +99,7 @@ class Quantization:
     def __post_init__(self) -> None:
         _require(self.method in METHODS, f"unknown method {self.method!r}; choose from {', '.join(METHODS)}")
         _require(self.samples is None or self.samples > 0, "the number of samples must be positive")
-        _require(
-            self.min_agreement is None or 0 < self.min_agreement <= 1,
-            f"an agreement is a share, such as 0.95, not {self.min_agreement}",
-        )
+        _require_share(self.min_agreement)
         for limit in (self.weight_limit, self.activation_limit):
             _require(limit is None or 1 <= limit <= 127, f"the largest integer must be 1 to 127, not {limit}")
 

@@ -13,12 +13,9 @@ import math
 import numpy as np
 
 from mnnconv.ir import F32, I8, U8, Const, Node, Value, build, constant, ops
-from mnnconv.ir.packed import MIN_PACKED_SIZE, MOVES, PackedWeights, is_blocked
+from mnnconv.ir.packed import MIN_BLOCK_SIZE, MIN_PACKED_SIZE, MOVES, PackedWeights, is_blocked
 from mnnconv.schema.blobs import to_blob
 from mnnconv.schema.rules import Native
-
-# With fewer weights than this to a block, the scales and the offsets would cost about as much as floats.
-_MIN_BLOCK_SIZE = 4
 
 
 def lower_packed(node: Node) -> Value | None:
@@ -32,7 +29,7 @@ def lower_packed(node: Node) -> Value | None:
         return Const(constant(y)) if is_blocked(y) else None
     if not isinstance(node.op, ops.Gather) or node.op.axis or not (table := _worth_packing(node.inputs[0])):
         return None
-    scales_for_rows = len(table.scale) == 1 or math.prod(table.block[1:]) >= _MIN_BLOCK_SIZE
+    scales_for_rows = len(table.scale) == 1 or math.prod(table.block[1:]) >= MIN_BLOCK_SIZE
     return _looked_up(table, node.op, node.inputs[1]) if len(table.shape) > 1 and scales_for_rows else None
 
 
@@ -51,7 +48,7 @@ def as_packed(x: Value) -> Value | None:
 def _worth_packing(x: Value) -> PackedWeights | None:
     large = x.fixed and (x.type.size or 0) >= (MIN_PACKED_SIZE // 4 if is_blocked(x) else MIN_PACKED_SIZE)
     weights = PackedWeights.of(x) if large else None
-    return weights if weights and math.prod(weights.block) >= _MIN_BLOCK_SIZE else None
+    return weights if weights and math.prod(weights.block) >= MIN_BLOCK_SIZE else None
 
 
 def _expanded(weights: PackedWeights) -> Value:

@@ -10,7 +10,7 @@ import numpy as np
 
 from mnnconv.ir import F32, I8, I32, U8, Const, ShapeError, Value, ancestors, constant, ops
 from mnnconv.ir.op import current_name
-from mnnconv.ir.packed import MIN_PACKED_SIZE, PackedWeights, fits_float16, run_length
+from mnnconv.ir.packed import MIN_BLOCK_SIZE, MIN_PACKED_SIZE, PackedWeights, fits_float16, run_length
 from mnnconv.schema import packing
 from mnnconv.schema import tables as t
 
@@ -18,8 +18,8 @@ log = logging.getLogger(__name__)
 
 #: The kernels of stock's low-memory mode take blocks of a multiple of this many input channels.
 BLOCK_MULTIPLE = 16
-# Fewer weights than this save no more in float16 than their table costs.
-_MIN_HALVES = 32
+#: Fewer weights than this save no more in float16 than their table costs.
+MIN_FLOAT16_WEIGHTS = 32
 _REARRANGING = (ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Transpose, ops.Slice)
 
 
@@ -82,7 +82,7 @@ def store_weights(common: t.Convolution2DCommon, weights: Value, bias: Value, *,
         table.quanParameter = packing.pack(groups)
         return table
     floats = np.asarray(constant(weights))
-    if floats.size >= _MIN_HALVES and fits_float16(floats):
+    if floats.size >= MIN_FLOAT16_WEIGHTS and fits_float16(floats):
         table.quanParameter = packing.pack_halves(floats)
         return table
     if comes_from_integers(weights):
@@ -107,12 +107,14 @@ def as_groups(weights: PackedWeights, outputs: int, *, transposed: bool = False)
     run = (*[1] * partial, math.gcd(block[partial], shape[partial]), *shape[partial + 1 :])
     runs, size = weights.with_block(run), weights.integers.size
     parameters = np.stack([runs.scale.ravel(), runs.offset.ravel()], 1)
-    length = math.gcd(math.prod(run) * run_length(parameters, 0), size // outputs)
-    if length < size // outputs:
-        # Stock always expands a deconvolution's weights to floats, so there only the cost of the scales counts.
-        unit = BLOCK_MULTIPLE * math.prod(shape[2:])
-        if length < BLOCK_MULTIPLE // 2 if transposed else length % unit:
-            return None
+    length = math.gcd(math.prod(run) * run_length(parameters, 0), size)
+    if transposed:  # stock always expands these to floats, so any runs will do that are worth their scales
+        fits = length >= MIN_BLOCK_SIZE
+    else:
+        length = math.gcd(length, size // outputs)
+        fits = length == size // outputs or length % (BLOCK_MULTIPLE * math.prod(shape[2:])) == 0
+    if not fits:
+        return None
     scale, offset = parameters[np.arange(0, size, length) // math.prod(run)].T
     integers = weights.integers.reshape(-1, length)
     # On Arm cores with sdot, the low-memory mode overruns a buffer with 4-bit rows of an odd number of quads.

@@ -79,8 +79,13 @@ def _failures(result: Result) -> list[str]:
 
 
 def _missed_target(result: Result) -> list[str]:
-    quantization = result.outcome and result.outcome.quantization
-    return ["quantization missed its accuracy target"] if quantization and not quantization.passed else []
+    """What quantization or weight compression lost beyond its limit."""
+    failures = []
+    if result.outcome and result.outcome.quantization and not result.outcome.quantization.passed:
+        failures.append("quantization missed its accuracy target")
+    if result.outcome and result.outcome.compression and not result.outcome.compression.passed:
+        failures.append(result.outcome.compression.failure)
+    return failures
 
 
 def _show(terminal: Terminal, results: Sequence[Result], targets: Sequence[Path]) -> None:

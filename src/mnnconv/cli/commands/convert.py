@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mnnconv import __version__
-from mnnconv.cli import reports, stock_output, units
+from mnnconv.cli import compression, reports, stock_output, units
 from mnnconv.cli.command import JunitOptions, ResultFile, takes
 from mnnconv.cli.junit import Case
 from mnnconv.cli.stock_flags import FORMAT_VERSION, StockFlags
@@ -85,12 +85,14 @@ def _convert(options: Arguments, terminal: Terminal, *, like_stock: bool) -> int
     target = source if only_reads else options.output or _default_target(source, framework)
     job = options.job(source, target)
     document, found = (_examine if only_reads else _write)(job, options.files(), terminal)
-    passed = all(report.passed for report in found)
+    loss = document.get("compression")
+    failure = loss.failure if loss else ""
+    passed = not failure and all(report.passed for report in found)
     if passed:
         document |= _describe(options, terminal, target)
     if like_stock:
         stock_output.verdicts(terminal, converted=passed and not only_reads, tested=passed if options.testdir else None)
-    cases = [Case(str(target), "convert", seconds=document.get("seconds", 0))]
+    cases = [Case(str(target), "convert", seconds=document.get("seconds", 0), failure=failure)]
     cases += [case for report in found for case in reports.cases(str(target), report)]
     terminal.result({"passed": passed, **document, "checks": list(map(reports.document, found))}, cases)
     return 0 if passed else CheckError.exit_code
@@ -132,10 +134,14 @@ def _write(job: Job, files: FileUse, terminal: Terminal) -> tuple[dict[str, Any]
     from mnnconv.pipeline.job import run
 
     outcome = run(job, files)
+    if outcome.compression:
+        compression.show(terminal, outcome.compression)
     for report in outcome.reports:
         reports.show(terminal, report)
     if outcome.passed:
         _show_written(terminal, outcome)
+    elif outcome.compression and not outcome.compression.passed:
+        terminal.error(f"{job.target} was not written: {outcome.compression.failure}")
     else:
         terminal.error(f"a check failed, so {job.target} was not written")
     return {"source": job.source, **_document(outcome)}, list(outcome.reports)

@@ -3,7 +3,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mnnconv.cli import units
+from mnnconv.cli import compression, units
 from mnnconv.cli.command import JunitOptions, ResultFile, html_option, takes
 from mnnconv.cli.junit import Case
 from mnnconv.cli.terminal import Terminal
@@ -46,18 +46,24 @@ def quantize(job: Job, files: FileUse, terminal: Terminal, html: Path | None = N
     report = outcome.quantization
     assert report
     _show(terminal, report)
-    written: Path | None = job.target if report.passed else None
+    if outcome.compression:
+        compression.show(terminal, outcome.compression)
+    failure = report.failure or (outcome.compression.failure if outcome.compression else "")
+    written: Path | None = None if failure else job.target
     if written:
         terminal.line(f"Wrote {written} in {units.duration(outcome.seconds)}")
+    elif report.passed:
+        terminal.error(f"{job.target} was not written: {failure}")
     else:
         terminal.error(f"even with nearly every layer in float, {report.failure}; {job.target} was not written")
     if html:
         from mnnconv.cli import pages
 
         pages.write(terminal, pages.quantized(job.target, report), html)
-    case = Case(str(job.target), "quantize", seconds=outcome.seconds, failure=report.failure)
-    terminal.result({"source": job.source, "output": written, "seconds": outcome.seconds, **vars(report)}, [case])
-    return 0 if report.passed else CheckError.exit_code
+    case = Case(str(job.target), "quantize", seconds=outcome.seconds, failure=failure)
+    figures = vars(report) | {"passed": not failure, "failure": failure}
+    terminal.result({"source": job.source, "output": written, "seconds": outcome.seconds, **figures}, [case])
+    return 0 if written else CheckError.exit_code
 
 
 def _show(terminal: Terminal, report: Report) -> None:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from mnnconv.pipeline.options.base import Options
 from mnnconv.pipeline.options.kinds import File, Integer, Switch
+from mnnconv.pipeline.options.quantization import AccuracyOptions
 from mnnconv.quantize.settings import Compression
 
 
-class CompressionOptions(Options, section="Smaller weights"):
+class CompressionOptions(AccuracyOptions, section="Smaller weights"):
     fp16: Switch = Switch("--fp16", "Store weights as 16-bit floats.")
     weight_quant_bits: Integer[int | None] = Integer(
         "--weightQuantBits", "Store weights as integers of 2 to 8 bits.", least=0
@@ -34,4 +34,8 @@ class CompressionOptions(Options, section="Smaller weights"):
             block=None if self.weight_quant_block in (0, -1) else self.weight_quant_block,
             hqq=self.hqq,
             params_file=self.compression_params_file,
+            data=self.data,
+            images=self.images(),
+            min_agreement=self.min_agreement,
+            min_sqnr=self.min_sqnr,
         )

@@ -1,0 +1,113 @@
+"""Which weights need more bits than were asked for.
+
+Small errors add up as independent noise. So the noise that each tensor's rounding makes at the outputs is measured
+once, each further bit is taken to quarter it, and bits go where they remove the most noise for their bytes.
+"""
+
+from __future__ import annotations
+
+import heapq
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from mnnconv.quantize.severity import SEVERE_ERROR
+from mnnconv.quantize.weight_formats import FLOAT16, Format, Weights
+
+log = logging.getLogger(__name__)
+
+#: While the error at the outputs is above the first figure, the weights may grow by the second, as a share of the
+#: size asked for. An error that changes few answers is worth few bytes, and one that ruins the model is worth many.
+DEFAULT_BUDGETS = ((0.02, 0.10), (0.15, 0.25), (0.85 * SEVERE_ERROR, 1.0))
+# The relative error of rounding to float16: a step of 2^-11 to 2^-10, over the root of 12.
+_FLOAT16_ERROR = 2e-4
+
+Formats = dict[Weights, Format]
+Budgets = Sequence[tuple[float, float]]
+
+
+def noise_of_each(
+    errors: Mapping[Weights, float], measure: Callable[[Sequence[Weights]], float], runs: int
+) -> dict[Weights, float]:
+    """The squared error at the outputs that each tensor causes, from about `runs` calls of `measure` on groups.
+
+    If there are more tensors than runs, the noisiest group is halved again and again. Within a group, the noise is
+    shared by the squares of `errors`, the relative errors of the weights themselves.
+    """
+    # Tensors of one size tend to have one role, and they cost the same to widen.
+    ordered = sorted(errors, key=lambda weights: weights.size)
+    count = len(ordered) if len(ordered) <= runs else runs // 2
+    groups = [ordered[i * len(ordered) // count : (i + 1) * len(ordered) // count] for i in range(count)]
+    measured: list[tuple[float, list[Weights]]] = []
+    for group in groups:
+        log.info("Looking for sensitive layers: %d of %d", len(measured) + 1, min(runs, len(ordered)))
+        measured.append((measure(group), group))
+    for done in range(count, runs - 1, 2):
+        divisible = [entry for entry in measured if len(entry[1]) > 1]
+        if not divisible:
+            break
+        log.info("Looking for sensitive layers: %d of %d", done + 1, runs)
+        # Knowing more pays most where a group is both noisy and costly to widen as a whole.
+        entry = max(divisible, key=lambda entry: entry[0] * sum(weights.size for weights in entry[1]))
+        measured.remove(entry)
+        group, middle = entry[1], len(entry[1]) // 2
+        measured += [(measure(half), half) for half in (group[:middle], group[middle:])]
+    noise: dict[Weights, float] = {}
+    for total, group in measured:
+        squares = sum(errors[weights] ** 2 for weights in group) or 1.0
+        noise |= {weights: total * errors[weights] ** 2 / squares for weights in group}
+    return noise
+
+
+@dataclass(frozen=True)
+class Allocator:
+    """`noise` and `errors` are those of the `asked` formats. Only the tensors in `noise` can be widened."""
+
+    asked: Formats
+    noise: Mapping[Weights, float]
+    errors: Mapping[Weights, float]
+
+    def widened(self, formats: Formats, error: float | None, budgets: Budgets) -> Formats:
+        """`formats` with the further bits that `budgets` allow. `error` is theirs at the outputs, if it is known."""
+        formats = dict(formats)
+        asked_bytes = sum(weights.stored_bytes(format) for weights, format in self.asked.items())
+        added_bytes = sum(weights.stored_bytes(format) for weights, format in formats.items()) - asked_bytes
+        remaining = sum(self._noise(weights, formats[weights]) for weights in self.noise)
+        correction = error**2 / remaining if error is not None and remaining else 1.0
+        tensors = list(self.noise)
+        steps = [step for i, weights in enumerate(tensors) for step in self._steps(i, weights, formats[weights])]
+        heapq.heapify(steps)
+        while steps:
+            _, i, old_bits, new_bits = heapq.heappop(steps)
+            weights = tensors[i]
+            old, new = formats[weights], replace(formats[weights], bits=new_bits)
+            predicted = math.sqrt(max(correction * remaining, 0))
+            allowed = [share * asked_bytes for above, share in budgets if predicted > above]
+            cost = weights.stored_bytes(new) - weights.stored_bytes(old)
+            gain = self._noise(weights, old) - self._noise(weights, new)
+            # A budget that the noisy tensors are too large for is not spent on quiet ones.
+            pays = gain * asked_bytes >= cost * remaining or math.inf in allowed
+            if old.bits == old_bits and pays and added_bytes + cost <= max(allowed, default=-math.inf):
+                formats[weights], added_bytes, remaining = new, added_bytes + cost, remaining - gain
+                for step in self._steps(i, weights, new):
+                    heapq.heappush(steps, step)
+        return formats
+
+    def _steps(self, index: int, weights: Weights, old: Format) -> list[tuple[float, int, int, int]]:
+        """Each wider format that removes noise, as a heap's entry: the most noise for each byte comes first."""
+        steps = []
+        for new in (replace(old, bits=bits) for bits in weights.widths() if bits > old.bits):
+            gain = self._noise(weights, old) - self._noise(weights, new)
+            cost = max(weights.stored_bytes(new) - weights.stored_bytes(old), 1)
+            if gain > 0:
+                steps.append((-gain / cost, index, old.bits, new.bits))
+        return steps
+
+    def _noise(self, weights: Weights, format: Format) -> float:
+        asked = self.asked[weights].bits
+        if format.bits == weights.source_bits:
+            return 0.0
+        if format.bits == FLOAT16 != asked:
+            return self.noise[weights] * min(_FLOAT16_ERROR / self.errors[weights], 1) ** 2
+        return self.noise[weights] * ((2**asked - 1) / (2**format.bits - 1)) ** 2

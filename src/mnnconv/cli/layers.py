@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -15,13 +14,36 @@ if TYPE_CHECKING:
 
 _COLOURS = {"ok": "green", "inherited": "bright_black", "rounding": "yellow", "fault": "red"}
 _NAMES_SHOWN = 6
+# A table of more layers than this shows only those that matter.
+_MOST_ROWS = 24
+_FAULTS_SHOWN, _WORST_SHOWN, _LEAD_IN = 5, 3, 2
 
 
-def show(terminal: Terminal, found: Layers) -> None:
+def show(terminal: Terminal, found: Layers, heading: str = "source node") -> None:
     """The names come last, as some are longer than a line."""
+    if not found.layers:
+        return
+    shown = found.layers if len(found.layers) <= _MOST_ROWS else _notable(found)
     terminal.line()
-    terminal.table(["", ">own error", ">in the run", "op", "shape", "source node"], map(_row, found.layers))
+    terminal.table(["", ">own error", ">in the run", "op", "shape", heading], map(_row, shown))
+    if len(shown) < len(found.layers):
+        terminal.line(f"These are {len(shown)} of {len(found.layers):,} layers; --json lists them all.")
     terminal.line()
+
+
+def _notable(found: Layers) -> list[LayerComparison]:
+    """The first divergence and what leads to it, its amplifier, the faults, the largest own errors and the last."""
+    layers, divergence = found.layers, found.first_divergence
+    chosen = [layers[-1], *[layer for layer in layers if layer.status == "fault"][:_FAULTS_SHOWN]]
+    suspects = layers
+    if divergence:
+        position = layers.index(divergence.layer) if divergence.layer in layers else len(layers)
+        chosen += layers[max(position - _LEAD_IN, 0) : position + 1]
+        chosen += [divergence.amplifier.layer] if divergence.amplifier else []
+        if divergence.cause != "quantization":  # what comes after it has no part in it
+            suspects = layers[: position + 1]
+    chosen += sorted(suspects, key=lambda layer: layer.own_rel_l2 or 0, reverse=True)[:_WORST_SHOWN]
+    return [layer for layer in layers if layer in chosen]
 
 
 def _row(layer: LayerComparison) -> list[Cell]:
@@ -29,18 +51,9 @@ def _row(layer: LayerComparison) -> list[Cell]:
     return [Styled(layer.status, _COLOURS[layer.status]), *errors, layer.op, units.shape(layer.shape), layer.node]
 
 
-def failures(found: Layers) -> Iterator[str]:
-    faults = [layer for layer in found.layers if layer.status == "fault"]
-    if faults:
-        error = faults[0].own_rel_l2
-        how = "another shape, or NaN" if error is None else f"its own relative L2 is {error:.2e}"
-        others = f", and {len(faults) - 1} more after it" if len(faults) > 1 else ""
-        yield f"layer {faults[0].node!r} differs from the source ({how}){others}"
-
-
 def conclude(terminal: Terminal, found: Layers, outputs_passed: bool) -> None:
     if found.first_divergence:
-        _show_divergence(terminal, found.first_divergence)
+        _show_divergence(terminal, "First divergence", found.first_divergence)
     elif outputs_passed:
         terminal.line(f"No layer of {len(found.layers)} diverges. If an app gets other numbers, check what it feeds:")
         terminal.line("  the layout, RGB or BGR, the mean and the scale. `mnnconv inspect` shows what the file takes.")
@@ -50,9 +63,16 @@ def conclude(terminal: Terminal, found: Layers, outputs_passed: bool) -> None:
         _show_reproducer(terminal, found.reproducer)
 
 
-def _show_divergence(terminal: Terminal, divergence: Divergence) -> None:
+def conclude_stock(terminal: Terminal, found: Layers) -> None:
+    if found.first_divergence:
+        _show_divergence(terminal, "First divergence in stock MNN", found.first_divergence)
+    else:
+        terminal.line("In stock MNN, no layer is further from mnnconv's runtime than the limit.")
+
+
+def _show_divergence(terminal: Terminal, title: str, divergence: Divergence) -> None:
     layer = divergence.layer
-    terminal.line(Styled("First divergence", "red"), f": {layer.node!r} ({layer.op}), at the tensor {layer.tensor!r}")
+    terminal.line(Styled(title, "red"), f": {layer.node!r} ({layer.op}), at the tensor {layer.tensor!r}")
     if others := [name for name in layer.source_nodes if name != layer.node]:
         more = f" and {len(others) - _NAMES_SHOWN} more" if len(others) > _NAMES_SHOWN else ""
         terminal.line(f"  The file computes it as one with {', '.join(map(repr, others[:_NAMES_SHOWN]))}{more}.")
@@ -66,10 +86,20 @@ def _show_reproducer(terminal: Terminal, piece: Reproducer) -> None:
     terminal.line(f"  {shlex.join(map(str, words))}")
 
 
+def summary(found: Layers) -> str:
+    """One sentence, or nothing if no layer diverges."""
+    first = found.first_divergence
+    if first is None:
+        return ""
+    where = " in stock MNN" if first.cause == "stock" else ""
+    return f"The first divergence{where} is at {first.layer.node!r}: {first.explanation}."
+
+
 def document(found: Layers) -> dict[str, Any]:
     first = found.first_divergence
-    return {
-        "layers": found.layers,
-        "first_divergence": first and {**asdict(first.layer), "cause": first.cause, "explanation": first.explanation},
-        "reproducer": found.reproducer,
-    }
+    return {"layers": found.layers, "first_divergence": first and _divergence(first), "reproducer": found.reproducer}
+
+
+def _divergence(first: Divergence) -> dict[str, Any]:
+    amplifier = first.amplifier and {**asdict(first.amplifier.layer), "input_rel_l2": first.amplifier.input_rel_l2}
+    return {**asdict(first.layer), "cause": first.cause, "explanation": first.explanation, "amplifier": amplifier}

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mnnconv import __version__, report, schema
-from mnnconv.cli import reports, units
+from mnnconv.cli import float16, reports, units
+from mnnconv.cli import layers as layer_findings
 from mnnconv.cli.terminal import Terminal
 from mnnconv.inspection import listing
 from mnnconv.inspection.listing import LayerSummary
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from mnnconv.benchmark.timing import Benchmark
     from mnnconv.inspection.survey import Survey
     from mnnconv.quantize.report import Report as Quantized
-    from mnnconv.verification.check import Report as Checked
+    from mnnconv.verification.results import Report as Checked
 
 _MAGNITUDES = Scale(1, MAX_HALF, logarithmic=True)
 _DECIBELS = Scale(60, 10)
@@ -146,10 +147,18 @@ def verified(path: Path, checked: Checked) -> Page:
     scale = Scale(hot * _ERRORS_BELOW_LIMIT, max([hot, *errors.values()]), logarithmic=True)
     marks = {position: "fault" for position, layer in inner.items() if layer.status == "fault"}
     marks |= {position: "failed" for position, output in outputs.items() if not output.passed}
-    findings = [*reports.failures(checked), *(f"Hint: {hint}" for hint in checked.hints)]
-    if checked.layers and (first := checked.layers.first_divergence):
-        marks |= _known([(find(first.layer.file_ops), "first divergence")])
-        findings.insert(0, f"The first divergence is at {first.layer.node!r}: {first.explanation}.")
+    findings = []
+    for found, mark in (checked.layers, "first divergence"), (checked.stock_layers, "first wrong in stock"):
+        if found and (first := found.first_divergence):
+            if first.amplifier:
+                marks |= _known([(find(first.amplifier.layer.file_ops), "amplifier")])
+            marks |= _known([(find(first.layer.file_ops), mark)])
+            findings.append(layer_findings.summary(found))
+    findings += [*reports.failures(checked), *(f"Caution: {caution}" for caution in checked.cautions.values())]
+    if checked.float16 and (culprit := checked.float16.culprit):
+        marks |= _known([(find([culprit.layer]), f"float16 {culprit.cause}")])
+        findings.append(float16.summary(checked.float16))
+    findings += [f"Hint: {hint}" for hint in checked.hints]
     return Page(
         command="verify",
         model=path.name,

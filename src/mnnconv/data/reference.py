@@ -35,9 +35,6 @@ class Disagreement:
     rel_l2: float | None
     part: str = ""
 
-    def exceeds(self, limit: float) -> bool:
-        return self.rel_l2 is None or self.rel_l2 > limit
-
 
 @dataclass(frozen=True)
 class Reference:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-#: The channels of each format, in order. "l" is grey; in the last two, only "y" has every pixel.
+#: The channels of each format, in order. "l" is grey. NV12 and NV21 store "u" and "v" once for each 2x2 block.
 FORMATS = {"rgb": "rgb", "bgr": "bgr", "rgba": "rgba", "bgra": "bgra", "grey": "l", "nv12": "yuv", "nv21": "yvu"}
 
 # Weights of red, green and blue, and an offset: ITU-R BT.601.

@@ -32,28 +32,31 @@ def resized(box: Box, height: int, width: int, bilinear: bool) -> Positions:
     """Pixel centres line up in bilinear resizing, and corners in nearest."""
 
     def along(start: int, size: int, count: int) -> np.ndarray:
-        cells, step = np.arange(count), 1 / (count / size)
-        return start + np.clip((cells + 0.5) * step - 0.5 if bilinear else np.floor(cells * step), 0, size - 1)
+        cells = np.arange(count)
+        step = 1 / (count / size)  # rounded as OpenCV's is, which decides ties in nearest
+        positions = (cells + 0.5) * step - 0.5 if bilinear else np.floor(cells * step)
+        return start + np.clip(positions, 0, size - 1)
 
     columns = [along(box.left, box.width, width), np.zeros(width)]
     rows = [np.zeros(height), along(box.top, box.height, height)]
-    moved = (height, width) != (box.height, box.width)
-    return Positions(_fixed(np.stack(columns)), _fixed(np.stack(rows)), FRACTION_BITS if bilinear and moved else 0)
+    is_scaled = (height, width) != (box.height, box.width)
+    precision = FRACTION_BITS if bilinear and is_scaled else 0
+    return Positions(_fixed_point(np.stack(columns)), _fixed_point(np.stack(rows)), precision)
 
 
 def warped(box: Box, height: int, width: int, bilinear: bool, matrix: np.ndarray) -> Positions:
     """`matrix` [2, 3] takes a point (x, y, 1) of the box to the output."""
     if not np.isfinite(matrix).all() or np.linalg.matrix_rank(matrix[:, :2]) < 2:
         raise UsageError("the warp matrix cannot be inverted")
-    back = np.linalg.inv([*matrix, (0, 0, 1)])[:2]
+    inverse = np.linalg.inv([*matrix, (0, 0, 1)])[:2]
     precision = WARP_BITS if bilinear else 0
     half_step = 1 << (FRACTION_BITS - precision - 1)
-    columns = back[:, :1] * np.arange(width)
-    rows = back[:, 1:2] * np.arange(height) + back[:, 2:] + [[box.left], [box.top]]
-    return Positions(_fixed(columns), _fixed(rows) + half_step, precision)
+    columns = inverse[:, :1] * np.arange(width)
+    rows = inverse[:, 1:2] * np.arange(height) + inverse[:, 2:] + [[box.left], [box.top]]
+    return Positions(_fixed_point(columns), _fixed_point(rows) + half_step, precision)
 
 
-def _fixed(positions: np.ndarray) -> np.ndarray:
+def _fixed_point(positions: np.ndarray) -> np.ndarray:
     if np.abs(positions).max() >= MAX_POSITION:
         raise UsageError(f"the transform reaches further than {MAX_POSITION} pixels")
     return np.rint(positions * (1 << FRACTION_BITS)).astype(np.int32)

@@ -49,16 +49,20 @@ def transform(
     if pixels.dtype != np.uint8:
         raise UsageError(f"pixels must be uint8, not {pixels.dtype}")
     source = _choice("source", source, FORMATS)
-    recipe = _Recipe(
-        pixels.shape,
-        source,
-        _choice("target", target or ("rgb" if subsampled(source) else source), FORMATS),
-        _choice("filter", filter, ("bilinear", "nearest")) == "bilinear",
-        _choice("layout", layout, ("nchw", "nhwc")) == "nchw",
-        _choice("dtype", np.dtype(dtype).type.__name__, ("float32", "uint8")),
-        *map(_numbers, (size, crop, warp, mean, scale)),
+    spec = _Transform(
+        shape=pixels.shape,
+        source=source,
+        target=_choice("target", target or ("rgb" if subsampled(source) else source), FORMATS),
+        bilinear=_choice("filter", filter, ("bilinear", "nearest")) == "bilinear",
+        planar=_choice("layout", layout, ("nchw", "nhwc")) == "nchw",
+        dtype=_choice("dtype", np.dtype(dtype).type.__name__, ("float32", "uint8")),
+        size=_numbers(size),
+        crop=_numbers(crop),
+        warp=_numbers(warp),
+        mean=_numbers(mean),
+        scale=_numbers(scale),
     )
-    commands, shape = _compile(recipe, calls.chosen_isa("image"))
+    commands, shape = _compile(spec, calls.chosen_isa("image"))
     result = np.empty(shape, dtype)
     commands.run(_ONE_THREAD, [_NO_SCRATCH, pixels if pixels.size >= _WORD else np.resize(pixels, _WORD), result])
     return result
@@ -76,7 +80,7 @@ def _numbers(value: Any) -> tuple[Any, ...]:
 
 
 @dataclass(frozen=True)
-class _Recipe:
+class _Transform:
     """The arguments of `transform` in a form that can key a cache. An empty tuple is an absent option."""
 
     shape: tuple[int, ...]
@@ -121,6 +125,7 @@ class _Recipe:
         return geometry.warped(box, size[0], size[1], self.bilinear, np.reshape(self.warp, (2, 3)))
 
     def normalized(self, mix: np.ndarray) -> np.ndarray:
+        """The colour conversion `mix`, followed by the mean and the scale."""
         if not {len(self.mean), len(self.scale)} <= {1, len(mix)}:
             raise UsageError(f"mean and scale need one number each, or {len(mix)} for {self.target}")
         mix[:, 4] -= self.mean
@@ -128,34 +133,38 @@ class _Recipe:
 
 
 @functools.lru_cache(maxsize=32)
-def _compile(recipe: _Recipe, isa: str) -> tuple[_cpu.Commands, tuple[int, ...]]:
-    """The commands for a recipe, and the shape of their result."""
-    (rows, stride, pixel), box = recipe.frame(), recipe.box()
-    positions = recipe.positions(box)
-    encoding, mix = colours.conversion(recipe.source, recipe.target)
-    mix, height, width = recipe.normalized(mix), positions.rows.shape[1], positions.columns.shape[1]
+def _compile(spec: _Transform, isa: str) -> tuple[_cpu.Commands, tuple[int, ...]]:
+    """The commands for a transform, and the shape of their result."""
+    source_height, source_width, pixel_bytes = spec.frame()
+    box = spec.box()
+    positions = spec.positions(box)
+    encoding, mix = colours.conversion(spec.source, spec.target)
+    mix = spec.normalized(mix)
+    height, width = positions.rows.shape[1], positions.columns.shape[1]
+    black = (16 if subsampled(spec.target) else 0, 128, 128)  # as Y, U and V
     reading = {
         "source": _SOURCE,
-        "bytes": max(math.prod(recipe.shape), _WORD),
-        "stride": stride * pixel,
-        "pixel": pixel,
-        "chroma": rows * stride,
+        "bytes": max(math.prod(spec.shape), _WORD),
+        "stride": source_width * pixel_bytes,
+        "pixel": pixel_bytes,
+        "chroma": source_height * source_width,
         "encoding": encoding,
-        "border": (16 if subsampled(recipe.target) else 0, 128, 128) if encoding == "planes" else None,
+        "border": black if encoding == "planes" else None,
         "left": box.left,
         "top": box.top,
         "right": box.left + box.width,
         "bottom": box.top + box.height,
     }
-    call = functools.partial(_call, calls.load(f"image_{isa}")["sample"], reading, np.dtype(recipe.dtype))
-    if not subsampled(recipe.target):
-        shape = (1, len(mix), height, width) if recipe.planar else (1, height, width, len(mix))
-        return _cpu.Commands([call(positions, mix, recipe.planar)]), shape
+    call = functools.partial(_call, calls.load(f"image_{isa}")["sample"], reading, np.dtype(spec.dtype))
+    if not subsampled(spec.target):
+        shape = (1, len(mix), height, width) if spec.planar else (1, height, width, len(mix))
+        return _cpu.Commands([call(positions, mix, spec.planar)]), shape
     if height % 2 or width % 2:
-        raise UsageError(f"{recipe.target} needs an even height and width")
+        raise UsageError(f"{spec.target} needs an even height and width")
     corners = positions._replace(columns=positions.columns[:, ::2], rows=positions.rows[:, ::2])
-    planes = [call(positions, mix[:1], False), call(corners, mix[1:], False, start=height * width)]
-    return _cpu.Commands(planes), (height * 3 // 2, width)
+    luma = call(positions, mix[:1], planar=False)
+    chroma = call(corners, mix[1:], planar=False, start=height * width)
+    return _cpu.Commands([luma, chroma]), (height * 3 // 2, width)
 
 
 def _call(

@@ -49,7 +49,7 @@ class OutputParts:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._nodes = list(ancestors(graph.results, lambda x: x.node is None or not _keeps_parts(x.node)))
+        self._nodes = _tail(graph)
         self._last: tuple[Shapes, dict[str, Partition]] | None = None
 
     def at(self, input_shapes: Shapes) -> dict[str, Partition]:
@@ -62,7 +62,7 @@ class OutputParts:
     def _find(self, shapes: Shapes) -> dict[str, Partition]:
         if not any(isinstance(node.op, ops.Concat) for node in self._nodes):
             return {}
-        found = partitions(self._nodes, self._specialized(shapes))
+        found = _partitions(self._nodes, self._specialized(shapes))
         return {name: found[y] for name, y in self._graph.outputs.items() if y in found}
 
     def _specialized(self, shapes: Shapes) -> dict[Value, Value]:
@@ -75,10 +75,19 @@ class OutputParts:
         return mapping
 
 
-def partitions(nodes: Sequence[Node], specialized: Mapping[Value, Value]) -> dict[Value, Partition]:
+def tail_partitions(graph: Graph) -> dict[Value, Partition]:
+    """Of the outputs of a graph whose input shapes are known, and of the values between them and their Concats."""
+    return _partitions(_tail(graph), {})
+
+
+def _tail(graph: Graph) -> list[Node]:
+    return list(ancestors(graph.results, lambda x: x.node is None or not _keeps_parts(x.node)))
+
+
+def _partitions(nodes: Sequence[Node], specialized: Mapping[Value, Value]) -> dict[Value, Partition]:
     """Of the results of `nodes`. `specialized` replaces values by ones whose shapes and contents are better known."""
     found: dict[Value, Partition] = {}
-    for node in filter(_keeps_parts, nodes):
+    for node in nodes:
         inputs = [specialized.get(x, x) for x in node.inputs]
         given = [found.get(x) for x in node.inputs]
         if isinstance(node.op, ops.Concat):

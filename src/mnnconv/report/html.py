@@ -64,22 +64,26 @@ def _content(page: Page) -> dict[str, Any]:
 
 def _measure(measure: Measure, layers: Sequence[LayerSummary]) -> dict[str, Any]:
     values, total = measure.values, sum(measure.values.values())
+    is_cost = measure.scale is None
     scale = measure.scale or Scale(0, max(values.values()))
-    sign = -1 if scale.hot < scale.cold else 1
+    sign = -1 if scale.hot < scale.cold else 1  # times a value, it is larger where that is worse
     ranked = sorted(values, key=lambda position: -sign * values[position])
-    kinds: dict[str, list[int]] = {}
+    layers_of: dict[str, list[int]] = {}  # for each op, worst first
     for position in ranked:
-        kinds.setdefault(layers[position].op, []).append(position)
+        layers_of.setdefault(layers[position].op, []).append(position)
 
     def bar(label: str, value: float, layer: int, scale: Scale) -> dict[str, Any]:
-        share = f"{value / total:.1%}" if total and not measure.scale else ""
+        share = f"{value / total:.1%}" if total and is_cost else ""
         return {"label": label, "text": measure.show(value), "share": share, "heat": scale.heat(value), "layer": layer}
 
-    by_op = {op: values[its[0]] if measure.scale else sum(values[i] for i in its) for op, its in kinds.items()}
+    if is_cost:
+        by_op = {op: sum(values[position] for position in positions) for op, positions in layers_of.items()}
+    else:
+        by_op = {op: values[positions[0]] for op, positions in layers_of.items()}
     op_scale = measure.scale or Scale(0, max(by_op.values()))
     return {
         "title": measure.title,
-        "additive": not measure.scale,
+        "additive": is_cost,
         "sign": sign,
         "ends": [measure.show(scale.cold), measure.show(scale.hot)],
         "cells": {
@@ -88,7 +92,7 @@ def _measure(measure: Measure, layers: Sequence[LayerSummary]) -> dict[str, Any]
         },
         "top": [bar(layers[i].name, values[i], i, scale) for i in ranked[:_BARS]],
         "ops": [
-            bar(f"{op} ({len(kinds[op])})", by_op[op], kinds[op][0], op_scale)
+            bar(f"{op} ({len(layers_of[op])})", by_op[op], layers_of[op][0], op_scale)
             for op in sorted(by_op, key=lambda op: -sign * by_op[op])[:_BARS]
         ],
     }

@@ -63,7 +63,7 @@ def arrange(sources: Sequence[Sequence[int]]) -> Layout:
     for downwards in (True, False, True, False, True):
         for slots in grid if downwards else reversed(grid):
             if len(slots) > 1:  # a box alone in its row stays on the axis, or repeated blocks would drift aside
-                _settle(slots, {slot: _centre(slot.above if downwards else slot.below, slot.x) for slot in slots})
+                _place_row(slots, {slot: _centre(slot.above if downwards else slot.below, slot.x) for slot in slots})
     left = min((slots[0].x - slots[0].width / 2 for slots in grid), default=0)
     right = max((slots[-1].x + slots[-1].width / 2 for slots in grid), default=0)
     xs = [[round(slot.x - left) for slot in trunk] for trunk in trunks]
@@ -74,7 +74,7 @@ def arrange(sources: Sequence[Sequence[int]]) -> Layout:
 
 
 def _rows(sources: Sequence[Sequence[int]]) -> list[int]:
-    """The ends of the graph are as high as they can be, and every other layer is just above its first reader."""
+    """A layer that nothing reads is as high as it can be. Every other layer is just above its first reader."""
     rows: list[int] = []
     for read in sources:
         rows.append(max((rows[source] + 1 for source in read), default=0))
@@ -95,10 +95,11 @@ def _centre(slots: Sequence[_Slot], default: float) -> float:
     return sum(slot.x * slot.weight for slot in slots) / sum(slot.weight for slot in slots) if slots else default
 
 
-def _settle(slots: list[_Slot], wanted: dict[_Slot, float]) -> None:
+def _place_row(slots: list[_Slot], wanted: dict[_Slot, float]) -> None:
     """Order a row by the `wanted` places, and come nearest to them by weighted least squares with no overlap.
 
-    Less the room that the slots before it need, the places must not decrease: neighbours that would are pooled.
+    With the width of the earlier slots subtracted from each place, no overlap means that the places do not decrease.
+    That is isotonic regression, solved by pooling adjacent violators.
     """
     slots.sort(key=lambda slot: round(wanted[slot]))
     offsets, room = [], 0.0
@@ -108,8 +109,10 @@ def _settle(slots: list[_Slot], wanted: dict[_Slot, float]) -> None:
         room += slot.width + _GAP
         place, weight, count = wanted[slot] - offsets[-1], slot.weight, 1
         while pools and pools[-1][0] > place:
-            other, heft, more = pools.pop()
-            place, weight, count = (place * weight + other * heft) / (weight + heft), weight + heft, count + more
+            other_place, other_weight, other_count = pools.pop()
+            place = (place * weight + other_place * other_weight) / (weight + other_weight)
+            weight += other_weight
+            count += other_count
         pools.append((place, weight, count))
     places = (place for place, _, count in pools for _ in range(count))
     for slot, offset, place in zip(slots, offsets, places, strict=True):

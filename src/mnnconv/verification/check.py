@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import logging
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
@@ -23,20 +20,24 @@ from mnnconv.errors import CheckError, UsageError
 from mnnconv.inspection import stored_size
 from mnnconv.ir.types import Type, show
 from mnnconv.metrics import comparison
-from mnnconv.metrics.comparison import Comparison, Tolerance
-from mnnconv.metrics.parts import OutputParts, Partition
+from mnnconv.metrics.comparison import Tolerance
 from mnnconv.runtime.session import Session
-from mnnconv.stock.client import Stock, StockError
-from mnnconv.verification import hints, oracle
+from mnnconv.stock.client import Api, Stock, StockError
+from mnnconv.stock.settings import StockSettings
+from mnnconv.verification import oracle
+from mnnconv.verification.expectation import Expectation
+from mnnconv.verification.float16.diagnosis import default_limit, simulate
 from mnnconv.verification.layers import divergence
+from mnnconv.verification.layers import stock as stock_layers
 from mnnconv.verification.layers.findings import Layers
 from mnnconv.verification.layers.reproducer import Request
+from mnnconv.verification.results import Gate, Report, Run
+
+__all__ = ["Check", "Report", "size_gates", "verify"]
 
 log = logging.getLogger(__name__)
 
 Arrays = Mapping[str, np.ndarray]
-
-_APIS: tuple[Literal["module", "session"], ...] = ("module", "session")
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class Check:
     """What to check. The outputs are compared with one of `source`, `reference` and `testdir`, if any is given.
 
     `max_rel_l2` defaults to 1e-3, or to 5e-2 if the source is quantized or a `lossy` conversion was asked for.
-    `max_peak` is the limit for a `testdir`. `layers` compares the inner tensors with those of `source` too.
+    `max_peak` is the limit for a `testdir`. `layers` compares the inner tensors with those of `source` too, and
+    finds the layer that `stock` gets wrong.
     With `samples`, the source is run on each of them in place of `inputs`, and the limits hold for all together.
     """
 
@@ -54,7 +56,8 @@ class Check:
     inputs: Inputs = field(default_factory=Inputs)
     samples: Sequence[Sample] = ()
     engine: timing.Engine = field(default_factory=timing.Engine)
-    stock: bool = False
+    stock: StockSettings | None = None
+    simulate_float16: bool = False
     lossy: bool = False
     max_rel_l2: float | None = None
     max_mse: float | None = None
@@ -66,105 +69,23 @@ class Check:
     reproducer: Request | None = None
 
 
-@dataclass(frozen=True)
-class Run:
-    """The outputs from one runtime, or the `failure` that kept it from giving any."""
-
-    runtime: str
-    outputs: tuple[Comparison, ...] = ()
-    failure: str = ""
-
-    @property
-    def passed(self) -> bool:
-        return not self.failure and all(output.passed for output in self.outputs)
-
-
-@dataclass(frozen=True)
-class Gate:
-    name: Literal["size", "latency"]  # in bytes; the median, in seconds
-    value: float
-    limit: float
-
-    @property
-    def passed(self) -> bool:
-        return self.value <= self.limit
-
-
-@dataclass(frozen=True)
-class Report:
-    """`origin` is what gave the expected outputs. `hints` point to mistakes in layout or preprocessing."""
-
-    origin: str = ""
-    tolerance: Tolerance | None = None
-    input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    runs: tuple[Run, ...] = ()
-    gates: tuple[Gate, ...] = ()
-    layers: Layers | None = None
-    hints: tuple[str, ...] = ()
-    #: How many held-back samples were compared; 0 for one set of inputs.
-    samples: int = 0
-
-    @property
-    def passed(self) -> bool:
-        return all(part.passed for part in (*self.runs, *self.gates, self.layers) if part)
-
-    @property
-    def worst_rel_l2(self) -> float | None:
-        return max((c.rel_l2 for run in self.runs for c in run.outputs if c.rel_l2 is not None), default=None)
-
-
-class _Expected:
-    """The references of a check, with their inputs in the model's layout as `feeds`."""
-
-    def __init__(self, model: schema.Model, references: Sequence[Reference], tolerance: Tolerance) -> None:
-        self.references, self.tolerance = references, tolerance
-        self.feeds = [oracle.in_model_layout(model, reference.inputs) for reference in references]
-        self._graph, self._parts = model.graph, OutputParts(model.graph)
-
-    def compare(self, run: Callable[[Arrays], Arrays]) -> tuple[Comparison, ...]:
-        """Each output of `run`, over all the references."""
-        first = self.references[0]
-        runs: dict[str, list[tuple[np.ndarray | None, np.ndarray | None, Partition | None]]] = defaultdict(list)
-        for reference, feeds in zip(self.references, self.feeds, strict=True):
-            results = run(feeds)
-            partitions = self._parts.at([feeds[x.name].shape for x in self._graph.inputs])
-            for name in first.outputs:
-                actual = results.get(name)
-                runs[name].append((actual, reference.expected(name, actual), partitions.get(name)))
-        return tuple(comparison.compare_runs(name, runs[name], self.tolerance, first.quantized) for name in runs)
-
-
 def verify(path: Path, check: Check) -> Report:
     """A failed check is in the report; an exception means that the check could not be made."""
     gates = size_gates(path, check.max_bytes)
-    if not (check.source or check.reference or check.testdir or check.max_seconds):
+    if not (check.source or check.reference or check.testdir or check.max_seconds or check.simulate_float16):
         return Report(gates=gates)
     model = schema.read(path)
-    references = _references(model, check)
-    reference = references[0] if references else None
-    feeds = oracle.in_model_layout(model, reference.inputs) if reference else check.inputs.make(model.graph)
-    log.info("Running the model")
-    session = check.engine.load(path)
-    report = Report(input_shapes={name: array.shape for name, array in feeds.items()})
-    if reference:
-        tolerance = _tolerance(check, reference)
-        expected = _Expected(model, references, tolerance)
-        runs = [Run("mnnconv", expected.compare(lambda given: session.run(_fitting(session, given))))]
-        runs += _stock_runs(path, model, expected) if check.stock else []
-        report = replace(report, origin=reference.origin, tolerance=tolerance, runs=tuple(runs))
-        if check.samples:
-            report = replace(report, samples=len(references))
-        else:
-            report = replace(report, hints=tuple(_hints(session, feeds, expected, runs[0])))
-        if check.layers and check.source:
-            original = oracle.Original.of(model, check.source, reference.inputs)
-            report = replace(report, layers=_layers(path, original, feeds, report, check))
-        if not report.passed and tolerance.rel_l2 == comparison.FLOAT_REL_L2 and oracle.is_quantized(model.graph):
-            log.warning("the model is quantized and its source is not; --max-rel-l2 sets the loss that you accept")
+    if references := _references(model, check):
+        expectation = Expectation(model, references)
+        feeds, report = expectation.feeds[0], _compare(path, model, expectation, check)
+    else:
+        feeds, report = check.inputs.make(model.graph), Report()
+    if check.simulate_float16:
+        report = replace(report, float16=simulate(path, feeds, check.max_rel_l2))
     if check.max_seconds is not None:
         log.info("Timing the model")
-        gates += (Gate("latency", timing.measure(session, feeds).median, check.max_seconds),)
-    return replace(report, gates=gates)
+        gates += (Gate("latency", timing.measure(check.engine.load(path), feeds).median, check.max_seconds),)
+    return replace(report, gates=gates, input_shapes={name: array.shape for name, array in feeds.items()})
 
 
 def size_gates(path: Path, max_bytes: int | None) -> tuple[Gate, ...]:
@@ -172,20 +93,49 @@ def size_gates(path: Path, max_bytes: int | None) -> tuple[Gate, ...]:
 
 
 def _references(model: schema.Model, check: Check) -> list[Reference]:
-    """One, or one for each sample, of which the first is the one to save. A check of gates alone has none."""
+    """One, or one for each sample. A check with nothing to compare with has none."""
     if check.source and check.samples:
         names = [x.name for x in model.graph.inputs]
         feeds = [dict(zip(names, sample.read(), strict=True)) for sample in check.samples]
-        references = oracle.record_samples(model, check.source, feeds)
-    elif check.source:
-        references = [oracle.record(model, check.source, check.inputs)]
-    elif check.reference:
-        references = [Reference.load(check.reference)]
-    else:
-        return [testdir.read(check.testdir, model.graph)] if check.testdir else []
+        return oracle.record_samples(model, check.source, feeds)
+    if check.source:
+        return [oracle.record(model, check.source, check.inputs)]
+    if check.reference:
+        return [Reference.load(check.reference)]
+    return [testdir.read(check.testdir, model.graph)] if check.testdir else []
+
+
+def _compare(path: Path, model: schema.Model, expectation: Expectation, check: Check) -> Report:
+    reference = expectation.first
+    report = _our_run(path, expectation, check)
+    (ours,) = report.runs
+    if check.source:
+        disagreements = tuple(expectation.disagreements(check.source, thorough=not ours.passed))
+        reference = replace(reference, disagreements=disagreements)
     if check.save_reference:
-        references[0].save(check.save_reference)
-    return references
+        reference.save(check.save_reference)
+    report = replace(report, disagreements=reference.disagreements)
+    if check.stock:
+        report = _with_stock(report, path, model, expectation, check)
+    if check.layers and check.source:
+        original = oracle.Original.of(model, check.source, reference.inputs)
+        report = replace(report, layers=_layers(path, original, expectation.feeds[0], ours, check))
+    if not report.passed and ours.tolerance.rel_l2 == comparison.FLOAT_REL_L2 and oracle.is_quantized(model.graph):
+        log.warning("the model is quantized and its source is not; --max-rel-l2 sets the loss that you accept")
+    return report
+
+
+def _our_run(path: Path, expectation: Expectation, check: Check) -> Report:
+    log.info("Running the model")
+    session, tolerance = check.engine.load(path), _tolerance(check, expectation.first)
+    outputs = expectation.compare(lambda feeds: session.run(_fitting(session, feeds)), tolerance)
+    return Report(
+        origin=expectation.first.origin,
+        tolerance=tolerance,
+        runs=(Run("mnnconv", tolerance, outputs),),
+        hints=() if check.samples else tuple(expectation.hints(session.run, outputs, tolerance)),
+        samples=len(check.samples) if check.source else 0,
+    )
 
 
 def _fitting(session: Session, feeds: Arrays) -> Arrays:
@@ -204,33 +154,20 @@ def _tolerance(check: Check, reference: Reference) -> Tolerance:
     return Tolerance(default if check.max_rel_l2 is None else check.max_rel_l2, check.max_mse)
 
 
-def _hints(session: Session, feeds: Arrays, expected: _Expected, run: Run) -> Iterator[str]:
-    def passes(changed: Arrays) -> bool:
-        with suppress(UsageError):
-            return all(output.passed for output in expected.compare(lambda _: session.run(changed)))
-        return False
-
-    yield from hints.reshaped(feeds)
-    wrong = [output.name for output in run.outputs if not output.passed and not _is_near(output)]
-    if wrong:
-        results = session.run(feeds)
-        for name in wrong:
-            yield from hints.misplaced(name, results.get(name), expected.references[0].outputs[name])
-        yield from hints.cures(feeds, passes)
+def _float16_tolerance(tolerance: Tolerance, check: Check, model: schema.Model) -> Tolerance:
+    """A limit that the user set holds at any precision. So does that of a test folder."""
+    if check.max_rel_l2 is not None or check.testdir:
+        return tolerance
+    return replace(tolerance, rel_l2=max(tolerance.rel_l2 or 0, default_limit(model.graph)))
 
 
-def _is_near(output: Comparison) -> bool:
-    """No mistake in preprocessing does so little harm."""
-    return output.rel_l2 is not None and output.rel_l2 < comparison.FLOAT_REL_L2
-
-
-def _layers(path: Path, original: oracle.Original, feeds: Arrays, report: Report, check: Check) -> Layers:
+def _layers(path: Path, original: oracle.Original, feeds: Arrays, ours: Run, check: Check) -> Layers:
     """A reproducer is verified in turn, as a piece may behave otherwise alone or with other weights."""
     if check.reproducer and original.framework == "MNN":
         raise UsageError("--reproducer needs a source in a framework's format, and not an .mnn file")
-    limit = comparison.FLOAT_REL_L2 if report.tolerance is None else report.tolerance.rel_l2 or 0
-    lenient = report.passed and check.max_rel_l2 is not None
-    subject = divergence.Subject(path, feeds, check.engine, limit, report.runs[0].passed, lenient)
+    failed = [output.name for output in ours.outputs if not output.passed]
+    lenient = ours.passed and check.max_rel_l2 is not None
+    subject = divergence.Subject(path, feeds, check.engine.options, ours.tolerance.rel_l2 or 0, failed, lenient)
     found = divergence.compare(subject, original, check.reproducer)
     if piece := found.reproducer:
         again = Check(
@@ -240,12 +177,32 @@ def _layers(path: Path, original: oracle.Original, feeds: Arrays, report: Report
     return found
 
 
-def _stock_runs(path: Path, model: schema.Model, expected: _Expected) -> Iterator[Run]:
-    """Through each API that can run the file, as an app may use either."""
+def _with_stock(report: Report, path: Path, model: schema.Model, expectation: Expectation, check: Check) -> Report:
+    """Adds a run through each API that can run the file, as an app may use either."""
     log.info("Running the model in stock MNN")
-    with Stock() as stock:
-        for api in _APIS[: 1 if model.module_reasons else 2]:
-            try:
-                yield Run(f"stock {api}", expected.compare(partial(stock.run, path, api=api)))
-            except StockError as error:
-                yield Run(f"stock {api}", failure=str(error))
+    (ours,) = report.runs
+    apis: list[Api] = ["module"] if model.module_reasons else ["module", "session"]
+    with Stock(check.stock) as stock:
+        is_float16 = stock.settings.precision == "low"
+        tolerance = _float16_tolerance(ours.tolerance, check, model) if is_float16 else ours.tolerance
+        runs = {api: _stock_run(stock, api, path, expectation, tolerance) for api in apis}
+        report = replace(report, runs=(ours, *runs.values()))
+        for api, run in runs.items():
+            if check.layers and (wrong := list(_wrong_only_in(run, ours))):
+                limit = comparison.FLOAT_REL_L2 if tolerance.rel_l2 is None else tolerance.rel_l2
+                failed = stock_layers.FailedRun(stock, api, path, expectation.feeds[0], wrong, limit)
+                return replace(report, stock_layers=stock_layers.compare(failed, model.graph))
+    return report
+
+
+def _stock_run(stock: Stock, api: Api, path: Path, expectation: Expectation, tolerance: Tolerance) -> Run:
+    try:
+        return Run(f"stock {api}", tolerance, expectation.compare(partial(stock.run, path, api=api), tolerance))
+    except StockError as error:
+        return Run(f"stock {api}", tolerance, failure=str(error))
+
+
+def _wrong_only_in(run: Run, ours: Run) -> Iterator[str]:
+    """The outputs that `run` did not give, or got wrong where our runtime did not."""
+    failed = {output.name for output in run.outputs if not output.passed}
+    return (output.name for output in ours.outputs if run.failure or (output.passed and output.name in failed))

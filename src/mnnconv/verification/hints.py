@@ -25,7 +25,7 @@ _SMOOTHER = 1.5
 _SMALLEST_SIDE = 16
 
 
-def cures(feeds: Arrays, passes: Callable[[Arrays], bool]) -> Iterator[str]:
+def preprocessing(feeds: Arrays, passes: Callable[[Arrays], bool]) -> Iterator[str]:
     """The usual change to one image, if there is one, with which the model `passes`."""
     for name, array in feeds.items():
         if (axis := _channel_axis(array)) is not None:
@@ -35,8 +35,8 @@ def cures(feeds: Arrays, passes: Callable[[Arrays], bool]) -> Iterator[str]:
                     return
 
 
-def misplaced(name: str, actual: np.ndarray | None, expected: np.ndarray | None) -> Iterator[str]:
-    """For an output that has failed."""
+def transposed(name: str, actual: np.ndarray | None, expected: np.ndarray | None) -> Iterator[str]:
+    """The transpose, if there is one, that makes a failed output right."""
     if actual is not None and expected is not None and actual.size == expected.size and actual.ndim > 2:
         for perm in channels_last(actual.ndim), channels_first(actual.ndim):
             error = actual.transpose(perm).ravel().astype(float) - expected.ravel()
@@ -63,7 +63,7 @@ def _channel_axis(array: np.ndarray) -> int | None:
 
 
 def _layouts(axis: int) -> tuple[str, str]:
-    """That of an image with its channels at `axis`, and the other."""
+    """The layout of an image with its channels at `axis`, and the other layout."""
     return ("N,C,H,W", "N,H,W,C") if axis == 1 else ("N,H,W,C", "N,C,H,W")
 
 
@@ -86,9 +86,11 @@ def _changes(array: np.ndarray, axis: int) -> Iterator[tuple[str, np.ndarray]]:
     if array.shape[axis] == 3:
         orders["swapped between RGB and BGR, and "] = swapped = np.flip(array, axis)
         yield "swapped between RGB and BGR", swapped
-    for order, image in orders.items() if array.dtype.kind == "f" else ():
+    if array.dtype.kind != "f":
+        return
+    for order, image in orders.items():
         yield from ((order + change, scaled(image)) for change, scaled in _SCALINGS.items())
         if array.shape[axis] == 3:
-            mean, std = (x.reshape(3, *[1] * (3 - axis)) for x in (_IMAGENET_MEAN, _IMAGENET_STD))
+            mean, std = (x.reshape((3, 1, 1) if axis == 1 else 3) for x in (_IMAGENET_MEAN, _IMAGENET_STD))
             yield f"{order}normalised with ImageNet's mean and deviation", (image - mean) / std
             yield f"{order}divided by 255 and normalised as for ImageNet", (image / 255 - mean) / std

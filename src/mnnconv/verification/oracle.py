@@ -19,6 +19,7 @@ from mnnconv.data.synthetic import FLOAT_RANGES, Bounds
 from mnnconv.errors import CheckError, InvalidModelError, UnsupportedError, UsageError
 from mnnconv.frontends.detect import detect
 from mnnconv.frontends.formats import is_channels_last
+from mnnconv.frontends.oracles import SourceError
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import Graph, Value, channels_first, channels_last, ops
 from mnnconv.ir.packed import is_blocked
@@ -87,8 +88,11 @@ class Original:
             graph = _load(source.path, framework, selection)
         return Original(model, source.path, framework, selection, feeds, graph)
 
-    def run(self, names: Sequence[str]) -> Arrays:
-        return _run(self.path, self.framework, self.feeds, names, replace(self.selection, outputs=names))[1]
+    def run(self, names: Sequence[str], given: Arrays) -> Arrays:
+        """The tensors `names`. The framework goes on from the inner tensors that are `given`."""
+        feeds = self.feeds | given
+        selection = replace(self.selection, inputs=list(feeds) if given else self.selection.inputs, outputs=names)
+        return _run(self.path, self.framework, feeds, names, selection)[1]
 
     def to_model(self, name: str, x: Value) -> Value:
         """An input of the source, in the layout that the model takes."""
@@ -135,6 +139,21 @@ def record_samples(model: schema.Model, source: Source, samples: Sequence[Mappin
         origin, results = _run(source.path, framework, arrays, names, selection)
         references.append(Reference(arrays, {name: results.get(name) for name in names}, origin, interface.quantized))
     return references
+
+
+def run_variants(model: schema.Model, source: Source, reference: Reference) -> Iterator[tuple[str, Arrays]]:
+    """The description and the outputs of each other mode of the source's framework that can run it."""
+    framework = detect(source.path, source.framework)
+    selection = _selection(model, source, framework, reference.inputs)
+    names = [name for name, array in reference.outputs.items() if array is not None]
+    for variant in sources.oracle_of(framework).variants:
+        log.info("Running %s in %s %s", source.path, reference.origin, variant.description)
+        try:
+            results = worker.call(sources.run, framework, source.path, reference.inputs, names, selection, variant)
+        except SourceError as error:
+            log.debug("%s", error)
+        else:
+            yield variant.description, results
 
 
 def _transposed_inputs(model: schema.Model) -> list[str]:
@@ -224,7 +243,8 @@ def _run(path: Path, framework: str, feeds: Arrays, names: Sequence[str], select
         whole = feeds.keys() == model.formats.keys() and set(selection.outputs) <= model.graph.outputs.keys()
         if not whole or importlib.util.find_spec("MNN") is None:
             graph = loader.load_graph(path, framework, replace(selection, shapes={}))
-            results = Executor(graph, backends.create()).run(arrange(graph.inputs, feeds))
+            read = {x.name: feeds[x.name] for x in graph.inputs if x.name in feeds}
+            results = Executor(graph, backends.create()).run(arrange(graph.inputs, read))
             return "mnnconv", dict(zip(graph.outputs, results, strict=True))
     log.info("Running %s in %s", path, sources.oracle_of(framework).runtime)
     run = sources.run if framework == "MNN" else partial(worker.call, sources.run)  # stock has its own process

@@ -18,11 +18,6 @@ FLOAT = [nets.onnx, nets.tensorflow, nets.litert, nets.opencv]
 HERE = Path()
 
 
-@pytest.fixture(autouse=True)
-def _in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def converted(build, change=0.0, *flags):
     """`net.mnn`, and its source after the change."""
     assert mnnconv("convert", build(HERE, nets.weights()), "-o", "net.mnn", *flags).code == 0
@@ -222,6 +217,7 @@ def test_an_mnn_file_can_be_the_source():
     ],
 )
 def test_wrong_usage(flags, words):
+    converted(nets.onnx).rename("reproducer.onnx")
     assert mnnconv("verify", "net.mnn", *flags).failed(2, words)
 
 

@@ -76,9 +76,12 @@ def run(
     if not wanted:
         return {}
     fed = {(net.names | fed_states)[name]: np.ascontiguousarray(array, np.float32) for name, array in inputs.items()}
+    layers = net.needed(wanted.values(), given=fed)
+    read = {*wanted.values(), *(blob for layer in layers for blob in layer.bottoms)}
+    fed = {blob: array for blob, array in fed.items() if blob in read}  # OpenCV fails on an input that nothing reads
     unroller = Unroller(weights.assign(net.layers, stored), fed)
     text = prototxt.text(_cut(net, fed, list(wanted.values()), unroller)).encode()
-    _check_weights(net.needed(wanted.values(), given=fed), stored)
+    _check_weights(layers, stored)
     # Protobuf messages that follow one another are read as one.
     blobs = (files.read_bytes(model) if model else b"") + _caffemodel(unroller.weights)
     buffers = [np.frombuffer(blobs, np.uint8)] if blobs else []

@@ -58,9 +58,18 @@ class CheckOptions(ComparisonOptions, GateOptions, EngineOptions, section="Check
     save_reference: NewFile[Path | None] = NewFile(
         "--save-reference", "Save the inputs and the source's outputs, for --reference."
     )
+    simulate_float16: Flag = Flag(
+        "--simulate-float16", "Simulate stock's low precision, and name the first layer that overflows or drifts."
+    )
+
+    def unused_without_a_reference(self) -> list[str]:
+        """The options given that need something to compare with. A simulation of float16 compares with float32."""
+        used = {"max_rel_l2"} if self.simulate_float16 else set()
+        return self.changed(*(key for key in ComparisonOptions.declared if key not in used))
 
     def limits(self, inputs: Inputs) -> Check:
         """A check with every limit, and nothing to compare with yet."""
+        from mnnconv.stock.settings import StockSettings
         from mnnconv.verification.check import Check
 
         if self.threshold is not None and not self.testdir:
@@ -68,7 +77,8 @@ class CheckOptions(ComparisonOptions, GateOptions, EngineOptions, section="Check
         return Check(
             inputs=inputs,
             engine=self.engine(),
-            stock=self.stock,
+            stock=StockSettings() if self.stock else None,
+            simulate_float16=self.simulate_float16,
             max_rel_l2=self.max_rel_l2,
             max_mse=self.max_mse,
             max_peak=Check.max_peak if self.threshold is None else self.threshold,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mnnconv.errors import UsageError
-from mnnconv.pipeline.options.checks import CheckOptions, ComparisonOptions, GateOptions
+from mnnconv.pipeline.options.checks import CheckOptions, GateOptions
 from mnnconv.pipeline.options.compression import CompressionOptions
 from mnnconv.pipeline.options.engine import EngineOptions
 from mnnconv.pipeline.options.inputs import InputOptions, ShapedInputOptions
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from mnnconv.data.preprocessing import Images
     from mnnconv.pipeline.job import Job
     from mnnconv.quantize.settings import Quantization
-    from mnnconv.verification.check import Check, Report
+    from mnnconv.verification.check import Check
+    from mnnconv.verification.results import Report
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ class JobOptions(ModelOptions, CompressionOptions, CheckOptions, InputOptions, s
 
     @property
     def _has_checks(self) -> bool:
-        return bool(self.changed("verify", "reference", "testdir", *GateOptions.declared))
+        return bool(self.changed("verify", "reference", "testdir", "simulate_float16", *GateOptions.declared))
 
     def _checks(self, source: Path, of_data: Images | None) -> list[Check]:
         """A `reference` stands in for the source. A `testdir` is a check of its own."""
@@ -68,9 +69,9 @@ class JobOptions(ModelOptions, CompressionOptions, CheckOptions, InputOptions, s
         if self.save_reference and not self.verify:
             raise UsageError(f"{self.spelling('save_reference')} needs {verify}")
         if not (self.verify or self.reference or self.testdir):
-            for name in self.changed(*ComparisonOptions.declared):
+            for name in self.unused_without_a_reference():
                 raise UsageError(f"{name} needs {verify}, {self.spelling('reference')} or {self.spelling('testdir')}")
-        if not (self.verify or self.max_latency):
+        if not (self.verify or self.max_latency or self.simulate_float16):
             for name in self.changed("input", "image", "range"):
                 raise UsageError(f"{name} gives the values for {verify}, and does not name the model or change it")
         if of_data is None:
@@ -135,10 +136,14 @@ class VerifyOptions(SourceOptions, CheckOptions, ShapedInputOptions, section="Fi
         chosen = self.changed("against", "reference", "testdir")
         if len(chosen) > 1:
             raise UsageError(f"give only one of {' and '.join(chosen)}")
-        if not chosen and (self.changed(*ComparisonOptions.declared) or not self.changed(*GateOptions.declared)):
+        stands_alone = self.changed("simulate_float16", *GateOptions.declared)
+        if not chosen and (self.unused_without_a_reference() or not stands_alone):
             raise UsageError(f"say what to compare with: {against} SOURCE, {reference} FILE or {testdir} FOLDER")
         if not source:
-            unused = self.changed("framework", "prototxt", "output_name", "save_reference", "layers", "reproducer")
+            unused = self.changed("framework", "prototxt", "output_name", "save_reference", "reproducer")
+            if self.layers and not self.stock:
+                layers, stock = map(self.spelling, ("layers", "stock"))
+                raise UsageError(f"{layers} applies only with {against} SOURCE or {stock}")
             if chosen:  # a stored reference brings its own inputs
                 unused += self.changed("input", "image", "range", "input_shape", "seed")
             if unused:
@@ -157,7 +162,8 @@ class BenchOptions(EngineOptions, ShapedInputOptions, GateOptions, section="Meas
         """The figures, and the gates that they are held to. `profiled` times each op even without `profile`."""
         from mnnconv.benchmark.timing import benchmark
         from mnnconv.inspection import require_mnn
-        from mnnconv.verification.check import Gate, Report, size_gates
+        from mnnconv.verification.check import size_gates
+        from mnnconv.verification.results import Gate, Report
 
         path, engine, inputs = require_mnn(model), self.engine(), self.shaped_inputs()
         result = benchmark(path, engine, inputs, runs=self.runs, warmup=self.warmup, profiled=profiled or self.profile)

@@ -9,14 +9,14 @@ from __future__ import annotations
 import bisect
 import logging
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from mnnconv.ir import F32, Node, ShapeError, ops
+from mnnconv.ir import F32, Graph, Node, ShapeError, ops
 from mnnconv.metrics.comparison import FLOAT16_REL_L2, QUANTIZED_FLOAT16_REL_L2, Comparison, Tolerance, compare
 from mnnconv.metrics.meter import ErrorMeter
 from mnnconv.metrics.parts import OutputParts
@@ -49,6 +49,10 @@ class Peak:
     layer: str
     value: float
 
+    @property
+    def overflows(self) -> bool:
+        return self.value > LARGEST
+
 
 @dataclass(frozen=True)
 class Simulation:
@@ -63,6 +67,19 @@ class Simulation:
     @property
     def passed(self) -> bool:
         return not self.failure and all(output.passed for output in self.outputs)
+
+    def failures(self) -> Iterator[str]:
+        if self.failure:
+            yield f"in simulated float16, {self.failure}"
+        yield from (f"{y.name!r} in simulated float16: {y.failure}" for y in self.outputs if not y.passed)
+
+
+def default_limit(graph: Graph) -> float:
+    return QUANTIZED_FLOAT16_REL_L2 if _has_int8_activations(graph) else FLOAT16_REL_L2
+
+
+def _has_int8_activations(graph: Graph) -> bool:
+    return any(isinstance(node.op, ops.Quantize) for node in graph.all_nodes())
 
 
 def simulate(path: Path, feeds: Mapping[str, np.ndarray], limit: float | None = None) -> Simulation:
@@ -85,9 +102,8 @@ class _Trials:
     def __init__(self, simulator: Simulator, limit: float | None) -> None:
         self.simulator = simulator
         self.peak: Peak | None = None
-        self._quantized = any(isinstance(node.op, ops.Quantize) for node in simulator.graph.all_nodes())
-        default = QUANTIZED_FLOAT16_REL_L2 if self._quantized else FLOAT16_REL_L2
-        self.limit = default if limit is None else limit
+        self._quantized = _has_int8_activations(simulator.graph)
+        self.limit = default_limit(simulator.graph) if limit is None else limit
         self._candidates = set(simulator.candidates)
         self._exact = simulator.run(watch=self._note_peak)
         self._partitions = OutputParts(simulator.graph).at([array.shape for array in simulator.inputs])

@@ -12,6 +12,8 @@ import numpy as np
 from mnnconv import schema
 from mnnconv.frontends.subgraph import MAX_PARAMETER
 from mnnconv.ir import F32, Graph, Node, ShapeError, Type, Value, ancestors, constant, ops, replay, rewrite
+from mnnconv.metrics.meter import ErrorMeter
+from mnnconv.metrics.parts import Partition
 from mnnconv.runtime.backend import Backend
 from mnnconv.runtime.executor import Executor
 from mnnconv.schema import packing
@@ -31,23 +33,34 @@ class Piece:
 
     @staticmethod
     def ending_at(result: Value, given: Container[Value]) -> Piece:
-        nodes = tuple(ancestors([result], lambda x: x.fixed or (x in given and x is not result)))
+        return Piece.making([result], given)
+
+    @staticmethod
+    def making(results: Sequence[Value], given: Container[Value]) -> Piece:
+        """A piece that computes all of `results`. Its `result` is the last."""
+        wanted = set(results)
+        nodes = tuple(ancestors(results, lambda x: x.fixed or (x in given and x not in wanted)))
         made = set(nodes)
-        reads = (x for node in nodes for x in node.inputs if not x.fixed and (x in given or x.node not in made))
-        return Piece(nodes, tuple(dict.fromkeys(reads)), result)
+        inputs = (x for node in nodes for x in node.inputs if not x.fixed)
+        reads = (x for x in inputs if x in given or x.node not in made)
+        return Piece(nodes, tuple(dict.fromkeys(reads)), results[-1])
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(node.name for node in self.nodes if node.name))
 
     def applied(self, arguments: Sequence[Value]) -> Value:
-        """Its result from other values. An input that was on an int8 grid is put back on it."""
+        """Its result from other values."""
+        return self.replayed(arguments)[self.result]
+
+    def replayed(self, arguments: Sequence[Value]) -> dict[Value, Value]:
+        """What each of its values becomes. An input that was on an int8 grid is put back on it."""
         given = {x: _rounded_like(x, argument) for x, argument in zip(self.reads, arguments, strict=True)}
         mapping = dict(given)
         for node in self.nodes:
             replay([node], mapping)
             mapping |= {y: given[y] for y in node.outputs if y in given}
-        return mapping[self.result]
+        return mapping
 
     def run(
         self, arrays: Mapping[Value, np.ndarray], backends: Sequence[Backend], noise: Noise | None = None
@@ -140,26 +153,29 @@ def _unclipped(y: Value) -> Value:
 
 @dataclass(frozen=True, order=True)
 class Distance:
-    """Both are infinite if the shapes differ, or where only ours is NaN."""
+    """`rel_l2` is that of the worst `part`. Both figures are infinite if the shapes differ, or only ours is NaN."""
 
     rel_l2: float = math.inf
     max_error: float = math.inf
+    part: str = ""
 
     @staticmethod
-    def between(ours: np.ndarray | None, theirs: np.ndarray | None) -> Distance:
+    def between(ours: np.ndarray | None, theirs: np.ndarray | None, partition: Partition | None = None) -> Distance:
         """An inner tensor may hold NaNs that are masked later, and either kind of largest number in a mask."""
         if ours is None or theirs is None or ours.shape != theirs.shape:
             return Distance()
+        if np.array_equal(ours, theirs):
+            return Distance(0.0, 0.0)
         if not (np.isfinite(theirs).all() and np.isfinite(ours).all()):
-            defined = ~np.isnan(theirs)
-            ours, theirs = np.nan_to_num(ours[defined], nan=np.nan), np.nan_to_num(theirs[defined])
-        error = np.subtract(ours, theirs, dtype=float)
-        size = _norm(theirs) or math.sqrt(theirs.size) or 1
-        largest = max(error.max(initial=0), -error.min(initial=0))
-        return Distance() if np.isnan(largest) else Distance(_norm(error) / size, float(largest))
+            ours, theirs = np.nan_to_num(ours, nan=np.nan), np.nan_to_num(theirs, nan=np.nan)
+        meter = ErrorMeter()
+        meter.add(ours, theirs, partition)
+        worst = meter.worst()
+        return (
+            Distance(worst.rel_l2, float(meter.whole.max_error), worst.part) if worst.rel_l2 < math.inf else Distance()
+        )
 
-
-def _norm(array: np.ndarray) -> float:
-    """Without a copy, and without BLAS, whose threads cost more than they gain here."""
-    flat = array.ravel("K")
-    return math.sqrt(np.einsum("i,i", flat, flat, dtype=float))
+    @property
+    def figure(self) -> float | None:
+        """The relative L2 as a report has it."""
+        return self.rel_l2 if math.isfinite(self.rel_l2) else None

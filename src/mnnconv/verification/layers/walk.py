@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mnnconv.ir import Graph, Value, ancestors, ops
+from mnnconv.ir import Value, ancestors, ops
 from mnnconv.metrics import comparison
+from mnnconv.metrics.moments import APPROXIMATION
+from mnnconv.metrics.parts import tail_partitions
 from mnnconv.runtime.backend import Backend
 from mnnconv.runtime.partition import heavy
+from mnnconv.verification.layers.batches import frontier, kept
 from mnnconv.verification.layers.counterparts import Match, step_of
 from mnnconv.verification.layers.pieces import Distance, Noise, Piece
+from mnnconv.verification.layers.tensors import MatchedTensors
 
 # How many times the effect of one other rounding a layer's error may be. Errors and effects both scatter.
 _MARGIN = 3
-# Frameworks compute a sigmoid or a softmax to about this, absolutely.
-_APPROXIMATION = 5e-7
 # Two correct int8 engines may round an element to neighbouring steps.
 _STEPS = 1.5
 _LOOKAHEAD = 4
@@ -38,45 +40,58 @@ class Trial:
 
 
 class Walk:
-    """An error up to `floor` needs no explanation. `settled` holds the matches that have been used as inputs."""
+    """An error up to `floor` needs no explanation. `settled` holds the matches that later layers may read."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        matches: Mapping[Value, Sequence[Match]],
-        backends: Sequence[Backend],
-        noise: Noise,
-        floor: float,
-    ) -> None:
-        self.graph, self.matches, self.backends, self.noise, self.floor = graph, matches, backends, noise, floor
+    def __init__(self, tensors: MatchedTensors, noise: Noise, floor: float) -> None:
+        self.graph, self.backends = tensors.ours.graph, tensors.ours.backends
+        self.noise, self.floor = noise, floor
         self.settled: dict[Value, Match] = {}
+        self._tensors = tensors
+        self._partitions = tail_partitions(self.graph)
+        self._known = dict(tensors.ours.held)  # what the layers are fed
         self._sources: set[Value] = set()
         self._doubts: dict[Value, float] = {}  # a tensor with fitted gains is only as sure as their fit
 
-    def trials(self, ours: Mapping[Value, np.ndarray]) -> Iterator[Trial]:
-        """`ours` are the inputs and the matched values in a run of the whole graph."""
-        known = {x: ours[x] for x in self.graph.inputs}
-        for y in self.matches:
-            trial = self.trial(y, known)
-            if trial.fault and y not in self.graph.results and self._only_shares_a_name(trial, known):
-                continue
-            fits = trial.match.shape == ours[y].shape or not y.type.static
-            known[y] = trial.match.expected if fits else ours[y]
-            self.settled[y] = trial.match
-            self._sources.add(trial.match.value)
-            if trial.match.gains is not None and not trial.fault:
-                self._doubts[y] = trial.error.rel_l2
-            yield trial
+    def trials(self) -> Iterator[Trial]:
+        batches = self._tensors.batches
+        for number, batch in enumerate(batches):
+            nearby = {y for group in batches[number : number + 2] for y in group}
+            for y in filter(self._tensors.matches, batch):
+                trial = self.trial(y, self._known)
+                if trial.fault and y not in self.graph.results and self._only_shares_a_name(trial, nearby):
+                    continue
+                self._settle(y, trial)
+                yield trial
+            self._release([y for later in batches[number + 1 :] for y in later])
+
+    def error_in_the_run(self, trial: Trial) -> Distance:
+        y = trial.piece.result
+        return Distance.between(self._tensors.ours.held[y], trial.match.expected, self._partitions.get(y))
+
+    def _settle(self, y: Value, trial: Trial) -> None:
+        ours = self._tensors.ours.held[y]
+        fits = trial.match.shape == ours.shape or not y.type.static
+        self._known[y] = trial.match.expected if fits else ours
+        self.settled[y] = trial.match
+        self._sources.add(trial.match.value)
+        if trial.match.gains is not None and not trial.fault:
+            self._doubts[y] = trial.error.rel_l2
+
+    def _release(self, remaining: Sequence[Value]) -> None:
+        self._tensors.release(remaining)
+        self._known = kept(self._known, {*frontier(remaining, self._known), *self.graph.inputs})
+        read = frontier(self._tensors.source_values(remaining), self._sources)
+        self.settled = {y: match for y, match in self.settled.items() if y in self._known or match.value in read}
 
     def trial(self, y: Value, known: Mapping[Value, np.ndarray], backends: Sequence[Backend] | None = None) -> Trial:
         piece = Piece.ending_at(y, known)
         inputs = {x: known[x] for x in piece.reads}
         result = piece.run(inputs, self.backends if backends is None else backends)
-        matches = self.matches[y]
+        matches = self._tensors.matches(y)
         if any(match.gains is not None for match in matches):
             unclipped = piece.run(inputs, self.backends, replace(self.noise, strength=0))
             matches = [match.fitted(unclipped) for match in matches]
-        errors = {match: Distance.between(result, match.expected) for match in matches}
+        errors = {match: Distance.between(result, match.expected, self._partitions.get(y)) for match in matches}
         match = min(errors, key=errors.__getitem__)
         source, error = Piece.ending_at(match.value, self._sources), errors[match]
         explained = self.allows(source, match, error) or (
@@ -90,16 +105,16 @@ class Walk:
         """Whether the file's way of storing numbers may put it that far from the exact answer."""
         if error == Distance():
             return False
-        last_step = next(filter(None, (step_of(node.output) for node in reversed(piece.nodes))), 0)
-        if error.max_error <= _STEPS * last_step:
+        if within_a_step(piece, error):
             return True
-        moved = Distance.between(piece.run(inputs, self.backends, self.noise), result).rel_l2
+        disturbed = piece.run(inputs, self.backends, self.noise)
+        moved = Distance.between(disturbed, result, self._partitions.get(piece.result)).rel_l2
         weights = [self.noise.weights.get(name, 0) for name in piece.names]
         return error.rel_l2 <= _MARGIN * max([moved, *weights, *(self._doubts.get(x, 0) for x in piece.reads)])
 
     def allows(self, source: Piece, match: Match, error: Distance) -> bool:
         """Whether the source's framework may itself be that far from the exact answer."""
-        if error.rel_l2 <= self.floor or (error.max_error <= _APPROXIMATION and not heavy(source.nodes)):
+        if error.rel_l2 <= self.floor or (error.max_error <= APPROXIMATION and not heavy(source.nodes)):
             return True
         if not quantized(source):
             return False
@@ -108,10 +123,11 @@ class Walk:
             return True
         return not (match.step and roundings == 1) and error.rel_l2 <= comparison.QUANTIZED_REL_L2
 
-    def _only_shares_a_name(self, trial: Trial, known: dict[Value, np.ndarray]) -> bool:
+    def _only_shares_a_name(self, trial: Trial, nearby: Container[Value]) -> bool:
         """A converter may give a source's name to other numbers. What follows then does better on the file's own."""
-        y = trial.piece.result
-        for later in itertools.islice(self._after(y), _LOOKAHEAD):
+        y, known = trial.piece.result, self._known
+        compared = (later for later in self._after(y) if later in nearby and self._tensors.matches(later))
+        for later in itertools.islice(compared, _LOOKAHEAD):
             own, fed = self.trial(later, known), self.trial(later, ChainMap({y: trial.match.expected}, known))
             if not own.fault and own.error.rel_l2 < fed.error.rel_l2 / 2:
                 return True
@@ -124,7 +140,13 @@ class Walk:
         for node in self.graph.nodes:
             if not reached.isdisjoint(node.inputs):
                 reached.update(outputs := node.outputs)
-                yield from (later for later in outputs if later in self.matches)
+                yield from outputs
+
+
+def within_a_step(piece: Piece, error: Distance) -> bool:
+    """Whether the last rounding to int8 in the piece explains the error."""
+    steps = [step for node in piece.nodes if (step := step_of(node.output))]
+    return bool(steps) and error.max_error <= _STEPS * steps[-1]
 
 
 def quantized(piece: Piece) -> bool:

@@ -18,7 +18,7 @@ _DIFFERENT = 1e-3  # of the largest number
 
 
 class Weights:
-    """Those of a source, fused as a converter fuses them."""
+    """The weights of a source, fused as a converter fuses them."""
 
     def __init__(self, source: Graph) -> None:
         self._by_node: dict[str, list[Value]] = defaultdict(list)
@@ -34,8 +34,9 @@ class Weights:
             changes = [(at, array) for array in versions if (at := _changed(ours, array)) is not None]
             if changes and all(at.size for at, _ in changes):
                 at, array = min(changes, key=lambda change: change[0].size)
+                verb = "differs" if at.size == 1 else "differ"
                 return (
-                    f"{at.size:,} of its {ours.size:,} weights differ{'s' * (at.size == 1)}: "
+                    f"{at.size:,} of its {ours.size:,} weights {verb}: "
                     f"the file has {ours[at[0]]:.6g} where the source gives {array[at[0]]:.6g}"
                 )
         return ""

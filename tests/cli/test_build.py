@@ -121,7 +121,7 @@ def test_it_quantizes_and_follows_the_data():
     model = '[[model]]\nsource = "dense.onnx"\nname = "small"\nquantize = { data = "data.npy" }\n'
     Path("models.toml").write_text(model + 'max_size = "6kB"\n')
     (built,) = mnnconv("build", "models.toml", "--json").json["models"]
-    assert (built["status"], built["checks"][0]["tolerance"]["rel_l2"]) == ("built", 0.3)
+    assert (built["status"], built["checks"][0]["tolerance"]["rel_l2"]) == ("built", 0.2)
     assert built["quantization"]
     assert statuses("models.toml") == {"small": "unchanged"}
     np.save("data.npy", randn(40, 64, seed=1))

@@ -15,12 +15,11 @@ from mnnconv.verification.check import Check
 
 log = logging.getLogger(__name__)
 
-#: The limit on the relative L2 error of an int8 model against its float source, over all the samples.
-INT8_REL_L2 = 0.3
 # The source framework loads the model anew for each sample.
 _MOST_SAMPLES = 20
-# The room above a measured loss, for fewer samples and for another engine's rounding.
-_MARGIN = 1.5
+# The limit on relative L2 is a multiple of the loss that quantization measured, which leaves room for fewer samples
+# and for another engine's rounding. Right classifiers lose 0.03 to 0.06, and YuNet's faint object scores 0.37.
+_MARGIN, _LOWEST_LIMIT, _HIGHEST_LIMIT = 2, 0.2, 0.5
 
 
 def for_int8(check: Check, quantized: Quantized, *, has_target: bool) -> Check:
@@ -35,18 +34,20 @@ def for_int8(check: Check, quantized: Quantized, *, has_target: bool) -> Check:
 
 
 def _limit(quantized: Quantized, has_target: bool) -> float:
-    """A larger loss than `INT8_REL_L2` stands if it met the user's own target, or is that of labels or selected boxes.
+    """It exceeds `_HIGHEST_LIMIT` only for a loss that met the user's own target, or for labels and selected boxes.
 
     One changed label is a large error by relative L2, so the quantizer judges such outputs by the scores behind them.
     """
-    outputs = quantized.graph.outputs
-    accepted = [y for y in quantized.report.outputs if has_target or _is_discrete(outputs[y.name])]
-    worst = max(accepted, key=lambda output: output.rel_l2, default=None)
-    if worst is None or not quantized.report.passed or _MARGIN * worst.rel_l2 <= INT8_REL_L2:
-        return INT8_REL_L2
-    limit = round(_MARGIN * worst.rel_l2, 2)
-    log.warning("quantization changes %s by %.0f%%, so the check allows %g", worst.subject, 100 * worst.rel_l2, limit)
-    return limit
+    limit = _LOWEST_LIMIT
+    for output in quantized.report.outputs:
+        allowed = _MARGIN * output.rel_l2
+        exempt = has_target or _is_discrete(quantized.graph.outputs[output.name])
+        if allowed > _HIGHEST_LIMIT and exempt and quantized.report.passed:
+            log.warning("quantization changes %s by %.0f%%, so its check is loose", output.subject, 100 * output.rel_l2)
+        else:
+            allowed = min(allowed, _HIGHEST_LIMIT)
+        limit = max(limit, allowed)
+    return round(limit, 2)
 
 
 def _is_discrete(output: Value) -> bool:

@@ -1,9 +1,11 @@
 import inspect
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import mnnconv
+from tests.support import randn
 from tests.support.commands import save_net
 
 SMALL = {"input_shape": [1, 3, 8, 8]}
@@ -58,3 +60,10 @@ def test_the_signature_lists_the_options():
     parameters = inspect.signature(mnnconv.convert).parameters
     assert list(parameters)[:2] == ["source", "target"]
     assert {"fp16", "weight_quant_bits", "outputs", "output_name"} <= parameters.keys()
+
+
+def test_an_input_may_be_an_array():
+    image = randn(2, 3, 5, 7)
+    mnnconv.verify("net.mnn", "net.onnx", input={"image": image}, save_reference="net.npz")
+    assert np.array_equal(np.load("net.npz")["input_0"], image)
+    assert mnnconv.bench("net.mnn", input=image, runs=1).input_shapes == {"image": (2, 3, 5, 7)}

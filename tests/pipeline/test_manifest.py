@@ -18,8 +18,9 @@ def test_the_documented_example(tmp_path):
     assert keywords.conversion.selection.outputs == ("labels_softmax",)
     assert (keywords.checks[0].source, keywords.checks[0].reference) == (None, tmp_path / "models/kws.npz")
 
-    images = Images(mean=(127.5,), scale=(0.00784,))
+    images = Images(mean=(127.5,), scale=(1 / 127.5,))
     assert classifier.quantization == Quantization(data=tmp_path / "photos", images=images, min_agreement=0.95)
+    assert classifier.checks[0].source.path == tmp_path / "models/classifier.tflite"
 
 
 def load(folder, text):

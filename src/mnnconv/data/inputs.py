@@ -35,6 +35,13 @@ class Inputs:
     shapes: Mapping[str, Dims] = field(default_factory=dict)
     seed: int = 0
     images: Images = field(default_factory=Images)  # how an image among `files` becomes an array
+    #: Arrays from Python, beside those in `files`.
+    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def are_stated(self) -> bool:
+        """Whether the user has said anything about the values."""
+        return bool(self.files or self.arrays or self.ranges)
 
     def make(self, graph: Graph, floats: synthetic.Bounds = synthetic.FLOAT_RANGES[0]) -> dict[str, np.ndarray]:
         """An array for each input of `graph`, in its dtype. `floats` is the range of those that have none."""
@@ -60,7 +67,7 @@ class Inputs:
             raise UsageError(f"the model cannot run at these shapes: {error}") from None
 
     def _load(self, names: Mapping[str, Value]) -> dict[str, np.ndarray]:
-        given: dict[str, np.ndarray] = {}
+        given = {_resolve(name, names): array for name, array in self.arrays.items()}
         for name, path in self.files:
             loaded = self._picture(path, name, names) if is_image(path) else arrays.load(path)
             for key, array in _named(loaded, name, names, path).items():

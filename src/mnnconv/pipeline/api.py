@@ -139,11 +139,9 @@ def bench(model: PathLike, **options: Any) -> Benchmark:
 
 
 def _passed(outcome: Outcome) -> Outcome:
-    if outcome.quantization and not outcome.quantization.passed:
-        message = f"the accuracy target cannot be met: {outcome.quantization.failure}"
-        raise CheckError(message, report=outcome.quantization)
-    if outcome.compression and not outcome.compression.passed:
-        raise CheckError(outcome.compression.failure, report=outcome.compression)
+    for loss in (outcome.quantization, outcome.compression):
+        if loss and not loss.passed:
+            raise CheckError(f"{outcome.target} was not written: {loss.failure}", report=loss)
     _require(outcome.reports)
     return outcome
 

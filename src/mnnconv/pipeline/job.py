@@ -18,6 +18,7 @@ import numpy as np
 from mnnconv.files import weight_path
 from mnnconv.frontends.detect import detect
 from mnnconv.inspection import stored_size
+from mnnconv.loader import LoadedModel
 from mnnconv.pipeline import job_files, stages
 from mnnconv.pipeline.outputs import NO_FILES, FileUse, protect
 from mnnconv.pipeline.stages import ConversionSettings, Signature
@@ -25,7 +26,6 @@ from mnnconv.quantize.settings import Compression, Quantization
 from mnnconv.staging import staged_model
 
 if TYPE_CHECKING:
-    from mnnconv.ir import Graph
     from mnnconv.quantize.compression import CompressionReport
     from mnnconv.quantize.quantizer import Quantized
     from mnnconv.quantize.report import Report as QuantizationReport
@@ -61,8 +61,15 @@ class Outcome:
     compression: CompressionReport | None = None
 
     @property
+    def loss_failure(self) -> str:
+        """What shrinking lost beyond its limit; empty if nothing."""
+        return "; ".join(
+            report.failure for report in (self.quantization, self.compression) if report and report.failure
+        )
+
+    @property
     def passed(self) -> bool:
-        return all(report.passed for report in (*self.reports, self.quantization, self.compression) if report)
+        return not self.loss_failure and all(report.passed for report in self.reports)
 
 
 class _Rejected(Exception):
@@ -90,23 +97,18 @@ def run(job: Job, others: FileUse = NO_FILES) -> Outcome:
 @np.errstate(all="ignore")  # a model's NaNs and infinities pass through without warnings
 def _write_and_check(job: Job, framework: str, draft: Path, scratch: Path) -> Outcome:
     start = time.perf_counter()
-    settings, quantized, compression = job.conversion, None, None
+    settings, checks = job.conversion, job.checks
+    quantized, compression = None, None
     if framework in ("MNN", "JSON") and settings.keeps_ops and not job.shrinks:
         signature = stages.copy(job.source, framework, draft, settings)
     else:
         model = stages.load(job.source, framework, settings)
         model = stages.optimize(model, settings, keep_float16=not job.shrinks)
-        if job.quantization:
-            quantized = _quantize(model.graph, job.quantization, scratch)
-            model = replace(model, graph=quantized.graph)
-        if job.compression.wanted:
-            from mnnconv.quantize.compression import compress
-
-            graph, compression = compress(model.graph, job.compression, scratch)
-            model = replace(model, graph=graph)
+        model, quantized, compression = _shrink(model, job, scratch)
         signature = stages.write(model, draft, settings)
+        checks = _for_shrunk_model(job, model, quantized, scratch)
+    reports = tuple(_verify(draft, check) for check in checks)
     size = stored_size(draft)
-    reports = tuple(_check(draft, check, job, quantized) for check in job.checks)
     return Outcome(
         target=job.target,
         framework=framework,
@@ -120,17 +122,36 @@ def _write_and_check(job: Job, framework: str, draft: Path, scratch: Path) -> Ou
     )
 
 
-def _quantize(graph: Graph, settings: Quantization, scratch: Path) -> Quantized:
-    from mnnconv.quantize.quantizer import quantize
+def _shrink(
+    model: LoadedModel, job: Job, scratch: Path
+) -> tuple[LoadedModel, Quantized | None, CompressionReport | None]:
+    """Int8 comes first, and weight compression takes the layers that it leaves in float."""
+    graph, quantized, compression = model.graph, None, None
+    if job.quantization:
+        from mnnconv.quantize.quantizer import quantize
 
-    return quantize(graph, settings, scratch)
+        quantized = quantize(graph, job.quantization, scratch)
+        graph = quantized.graph
+    if job.compression.wanted:
+        from mnnconv.quantize.compression import compress
+
+        graph, compression = compress(graph, job.compression, scratch)
+    return replace(model, graph=graph), quantized, compression
 
 
-def _check(draft: Path, check: Check, job: Job, quantized: Quantized | None) -> Report:
+def _for_shrunk_model(job: Job, model: LoadedModel, quantized: Quantized | None, scratch: Path) -> Sequence[Check]:
+    """The job's checks, with the inputs and the limits that suit what it has lost."""
+    if not (job.shrinks and job.checks):
+        return job.checks
+    from mnnconv.pipeline import lossy_checks
+
+    checks = [replace(check, lossy=True) for check in job.checks]
+    if quantized and job.quantization:
+        return [lossy_checks.for_int8(check, quantized, has_target=job.quantization.has_target) for check in checks]
+    return [lossy_checks.for_compression(check, model.graph, job.compression, scratch) for check in checks]
+
+
+def _verify(draft: Path, check: Check) -> Report:
     from mnnconv.verification.check import verify
 
-    if quantized and job.quantization:
-        from mnnconv.pipeline.int8_check import for_int8
-
-        check = for_int8(check, quantized, has_target=job.quantization.has_target)
-    return verify(draft, replace(check, lossy=job.shrinks))
+    return verify(draft, check)

@@ -75,17 +75,11 @@ def _reports(result: Result) -> Sequence[Report]:
 def _failures(result: Result) -> list[str]:
     if result.outcome is None:
         return [result.error] if result.error else []
-    return [*_missed_target(result), *(text for report in _reports(result) for text in reports.failures(report))]
+    return [*_loss_failures(result), *(text for report in _reports(result) for text in reports.failures(report))]
 
 
-def _missed_target(result: Result) -> list[str]:
-    """What quantization or weight compression lost beyond its limit."""
-    failures = []
-    if result.outcome and result.outcome.quantization and not result.outcome.quantization.passed:
-        failures.append("quantization missed its accuracy target")
-    if result.outcome and result.outcome.compression and not result.outcome.compression.passed:
-        failures.append(result.outcome.compression.failure)
-    return failures
+def _loss_failures(result: Result) -> list[str]:
+    return [result.outcome.loss_failure] if result.outcome and result.outcome.loss_failure else []
 
 
 def _show(terminal: Terminal, results: Sequence[Result], targets: Sequence[Path]) -> None:
@@ -125,6 +119,6 @@ def _document(result: Result, target: Path) -> dict[str, Any]:
 
 def _cases(result: Result) -> Iterator[Case]:
     yield Case(result.name, "convert", error=result.error, output=result.status, seconds=result.seconds)
-    yield from (Case(result.name, "quantize", failure=failure) for failure in _missed_target(result))
+    yield from (Case(result.name, "quantize", failure=failure) for failure in _loss_failures(result))
     for report in _reports(result):
         yield from reports.cases(result.name, report)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -37,6 +38,12 @@ class Arguments(ConvertOptions, StockFlags, JunitOptions, section="Files"):
         "--OP", "List the supported ops of the framework that -f names, or of all.", section="Output"
     )
     dump_passes: Switch = Switch("--dumpPass", "Show what each optimisation pass changed.", section="Output")
+
+
+class _Result(NamedTuple):
+    document: dict[str, Any]
+    checks: Sequence[Report]
+    loss_failure: str = ""
 
 
 _EPILOG = "Every other flag of stock's converter is accepted with a note, or refused with the reason."
@@ -84,15 +91,14 @@ def _convert(options: Arguments, terminal: Terminal, *, like_stock: bool) -> int
         raise UsageError("name the output with --MNNModel")
     target = source if only_reads else options.output or _default_target(source, framework)
     job = options.job(source, target)
-    document, found = (_examine if only_reads else _write)(job, options.files(), terminal)
-    loss = document.get("compression")
-    failure = loss.failure if loss else ""
-    passed = not failure and all(report.passed for report in found)
+    result = _examine(job, options.files(), terminal) if only_reads else _write(job, options.files(), terminal)
+    document, found = result.document, result.checks
+    passed = not result.loss_failure and all(report.passed for report in found)
     if passed:
         document |= _describe(options, terminal, target)
     if like_stock:
         stock_output.verdicts(terminal, converted=passed and not only_reads, tested=passed if options.testdir else None)
-    cases = [Case(str(target), "convert", seconds=document.get("seconds", 0), failure=failure)]
+    cases = [Case(str(target), "convert", seconds=document.get("seconds", 0), failure=result.loss_failure)]
     cases += [case for report in found for case in reports.cases(str(target), report)]
     terminal.result({"passed": passed, **document, "checks": list(map(reports.document, found))}, cases)
     return 0 if passed else CheckError.exit_code
@@ -116,7 +122,7 @@ def _default_target(source: Path, framework: str) -> Path:
     return folder.with_name(f"{folder.name}.mnn")
 
 
-def _examine(job: Job, files: FileUse, terminal: Terminal) -> tuple[dict[str, Any], list[Report]]:
+def _examine(job: Job, files: FileUse, terminal: Terminal) -> _Result:
     """Check an `.mnn` file as it stands."""
     from mnnconv.pipeline import job_files
     from mnnconv.verification.check import verify
@@ -127,10 +133,10 @@ def _examine(job: Job, files: FileUse, terminal: Terminal) -> tuple[dict[str, An
     found = [verify(job.source, check) for check in job.checks]
     for report in found:
         reports.show(terminal, report)
-    return {"source": job.source, "framework": "MNN"}, found
+    return _Result({"source": job.source, "framework": "MNN"}, found)
 
 
-def _write(job: Job, files: FileUse, terminal: Terminal) -> tuple[dict[str, Any], list[Report]]:
+def _write(job: Job, files: FileUse, terminal: Terminal) -> _Result:
     from mnnconv.pipeline.job import run
 
     outcome = run(job, files)
@@ -140,11 +146,11 @@ def _write(job: Job, files: FileUse, terminal: Terminal) -> tuple[dict[str, Any]
         reports.show(terminal, report)
     if outcome.passed:
         _show_written(terminal, outcome)
-    elif outcome.compression and not outcome.compression.passed:
-        terminal.error(f"{job.target} was not written: {outcome.compression.failure}")
+    elif outcome.loss_failure:
+        terminal.error(f"{job.target} was not written: {outcome.loss_failure}")
     else:
         terminal.error(f"a check failed, so {job.target} was not written")
-    return {"source": job.source, **_document(outcome)}, list(outcome.reports)
+    return _Result({"source": job.source, **_document(outcome)}, outcome.reports, outcome.loss_failure)
 
 
 def _document(outcome: Outcome) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mnnconv.cli import compression, units
+from mnnconv.cli import compression, reports, units
 from mnnconv.cli.command import JunitOptions, ResultFile, html_option, takes
 from mnnconv.cli.junit import Case
 from mnnconv.cli.terminal import Terminal
@@ -48,10 +49,11 @@ def quantize(job: Job, files: FileUse, terminal: Terminal, html: Path | None = N
     _show(terminal, report)
     if outcome.compression:
         compression.show(terminal, outcome.compression)
-    failure = report.failure or (outcome.compression.failure if outcome.compression else "")
-    written: Path | None = None if failure else job.target
-    if written:
-        terminal.line(f"Wrote {written} in {units.duration(outcome.seconds)}")
+    for check in outcome.reports:
+        reports.show(terminal, check)
+    failure = "" if outcome.passed else outcome.loss_failure or "a check failed"
+    if outcome.passed:
+        terminal.line(f"Wrote {job.target} in {units.duration(outcome.seconds)}")
     elif report.passed:
         terminal.error(f"{job.target} was not written: {failure}")
     else:
@@ -59,11 +61,22 @@ def quantize(job: Job, files: FileUse, terminal: Terminal, html: Path | None = N
     if html:
         from mnnconv.cli import pages
 
-        pages.write(terminal, pages.quantized(job.target, report), html)
-    case = Case(str(job.target), "quantize", seconds=outcome.seconds, failure=failure)
-    figures = vars(report) | {"passed": not failure, "failure": failure}
-    terminal.result({"source": job.source, "output": written, "seconds": outcome.seconds, **figures}, [case])
-    return 0 if written else CheckError.exit_code
+        verdict = replace(report, passed=outcome.passed, failure=failure)
+        pages.write(terminal, pages.quantized(job.target, verdict), html)
+    cases = [Case(str(job.target), "quantize", seconds=outcome.seconds, failure=outcome.loss_failure)]
+    cases += [case for check in outcome.reports for case in reports.cases(str(job.target), check)]
+    document = {
+        "source": job.source,
+        "output": job.target if outcome.passed else None,
+        "seconds": outcome.seconds,
+        **vars(report),
+        "passed": outcome.passed,
+        "failure": failure,
+        "compression": outcome.compression,
+        "checks": [reports.document(check) for check in outcome.reports],
+    }
+    terminal.result(document, cases)
+    return 0 if outcome.passed else CheckError.exit_code
 
 
 def _show(terminal: Terminal, report: Report) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mnnconv.data.preprocessing import FORMATS, Images
@@ -75,14 +76,18 @@ class InputOptions(ImageOptions, section="Inputs"):
         """`of_data` is the preprocessing of a job's data, if it has any. It also serves an input that has none."""
         from mnnconv.data.inputs import Inputs, is_image
 
-        files, images = (*self.input, *self.image), self.images()
+        if not all(isinstance(item, Path) for _, item in self.image):
+            raise UsageError("image takes files; pass an array that is ready for the model as input")
+        files = tuple((name, item) for name, item in (*self.input, *self.image) if isinstance(item, Path))
+        arrays = {name: item for name, item in self.input if not isinstance(item, Path)}
+        images = self.images()
         if of_data is None:
             self.require_an_image()
         elif not any(is_image(path) for _, path in files):
             images = Images()
         elif images == Images():
             images = of_data
-        return Inputs(files, dict(self.range), dict(shapes or {}), self.seed, images)
+        return Inputs(files, dict(self.range), dict(shapes or {}), self.seed, images, arrays)
 
     def require_an_image(self) -> None:
         """Preprocessing with nothing to apply to is refused, as the user may think that it changes the model."""

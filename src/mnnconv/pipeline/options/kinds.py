@@ -9,13 +9,16 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, Union
 
 from mnnconv.errors import UsageError
 from mnnconv.files import PathLike, native_path
 from mnnconv.pipeline.options import parsers
 from mnnconv.pipeline.options.base import Option, Options
 from mnnconv.pipeline.options.parsers import Dims
+
+if TYPE_CHECKING:
+    import numpy as np
 
 T = TypeVar("T")
 Group = TypeVar("Group", bound=Options)
@@ -219,28 +222,29 @@ class Ranges(_ByInput[Mapping[str, _Range] | _Range | None]):
         return {name: parsers.value_range(_text(bounds))[1] for name, bounds in _by_name(value).items()}
 
 
-_NamedFiles = tuple[tuple[str, Path], ...]
+_Input = Union[PathLike, "np.ndarray"]
+_NamedInputs = tuple[tuple[str, Union[Path, "np.ndarray"]], ...]
 
 
-class InputFiles(Option[Mapping[str, PathLike] | PathLike | None, _NamedFiles]):
-    """Files, each with the name of its input."""
+class InputFiles(Option[Mapping[str, _Input] | _Input | None, _NamedInputs]):
+    """Files, each with the name of its input. In Python, an array may stand for a file."""
 
     metavar, repeats, default = "[NAME=]FILE", True, ()
 
     def parse(self, text: str) -> tuple[str, Path]:
         return parsers.input_file(text)
 
-    def read(self, value: Any) -> _NamedFiles:
-        return tuple((name, _path(path)) for name, path in _by_name(value).items())
+    def read(self, value: Any) -> _NamedInputs:
+        return tuple((name, item if hasattr(item, "dtype") else _path(item)) for name, item in _by_name(value).items())
 
-    def combine(self, values: Sequence[tuple[str, Path]]) -> _NamedFiles:
+    def combine(self, values: Sequence[tuple[str, Path]]) -> _NamedInputs:
         return tuple(values)
 
-    def relative_to(self, value: _NamedFiles, folder: Path) -> _NamedFiles:
+    def relative_to(self, value: Sequence[tuple[str, Path]], folder: Path) -> _NamedInputs:
         return tuple((name, folder / path) for name, path in value)
 
-    def files_read(self, value: _NamedFiles) -> Sequence[Path]:
-        return [path for _, path in value]
+    def files_read(self, value: _NamedInputs) -> Sequence[Path]:
+        return [item for _, item in value if isinstance(item, Path)]
 
 
 class Table(Option[Mapping[str, Any] | bool | None, Group | None]):

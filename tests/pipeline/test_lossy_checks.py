@@ -104,3 +104,8 @@ def test_the_quantize_command_verifies():
     assert "<failure" in Path("report.xml").read_text()
     assert not Path("net.mnn").exists()
     assert "Compared with onnxruntime on 6 samples of image [1,3,8,8]" in commands.mnnconv(*flags).out
+
+
+def test_compressed_weights_are_checked_on_the_data():
+    (report,) = mnnconv.convert("net.onnx", "net.mnn", weight_quant_bits=8, data="data.npy", verify=True).checks
+    assert (report.samples, report.tolerance.rel_l2) == (20, 5e-2)

@@ -1,16 +1,19 @@
-"""How a job checks the int8 model that it made.
+"""How a job checks a model that it has shrunk: on the user's samples, and not on random inputs.
 
-Its quantization scales fit the calibration data and not random inputs, so it is compared on the held-back samples.
+Quantization scales fit the calibration data, so a right int8 model is wrong on inputs of another range.
 """
 
 from __future__ import annotations
 
 import logging
 from dataclasses import replace
+from pathlib import Path
 
 from mnnconv.data.samples import spread
-from mnnconv.ir import F32, Value, ancestors, ops
+from mnnconv.data.screening import representative_samples
+from mnnconv.ir import F32, Graph, Value, ancestors, ops
 from mnnconv.quantize.quantizer import Quantized
+from mnnconv.quantize.settings import Compression
 from mnnconv.verification.check import Check
 
 log = logging.getLogger(__name__)
@@ -26,11 +29,24 @@ def for_int8(check: Check, quantized: Quantized, *, has_target: bool) -> Check:
     """`check` with the inputs and the limit that suit `quantized`, where the user has not chosen them."""
     if check.testdir:  # it has a limit of its own
         return check
-    if check.source and not (check.inputs.files or check.inputs.ranges):
+    if _would_draw_inputs(check):
         check = replace(check, samples=spread(quantized.held_back, _MOST_SAMPLES))
     if check.max_rel_l2 is None and (check.source or check.reference):
         check = replace(check, max_rel_l2=_limit(quantized, has_target))
     return check
+
+
+def for_compression(check: Check, graph: Graph, settings: Compression, scratch: Path) -> Check:
+    """`check` on the data that the loss of weight compression was measured on, if the user gave any."""
+    if not (settings.data and _would_draw_inputs(check)):
+        return check
+    found = representative_samples(settings.data, graph, settings.images, _MOST_SAMPLES, scratch)
+    return replace(check, samples=found.samples)
+
+
+def _would_draw_inputs(check: Check) -> bool:
+    """Whether it runs the source on random inputs that the user has not chosen."""
+    return check.source is not None and not check.inputs.are_stated
 
 
 def _limit(quantized: Quantized, has_target: bool) -> float:

@@ -97,7 +97,7 @@ def test_an_image_takes_the_preprocessing_of_the_data():
 
 
 def test_the_quantize_command_verifies():
-    flags = ["quantize", "net.onnx", "-o", "net.mnn", "--data", "data.npy", "--verify"]
+    flags = ["quantize", "net.onnx", "-o", "net.mnn", "--data", "data.npy", "--verify", "--quiet"]
     ran = commands.mnnconv(*flags, "--max-size", "100", "--junit", "report.xml", "--json")
     assert ran.failed(1, "net.mnn was not written")
     assert (ran.json["passed"], ran.json["output"], ran.json["checks"][0]["samples"]) == (False, None, 6)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from mnnconv.benchmark.timing import Benchmark
     from mnnconv.quantize.compression import CompressionReport
     from mnnconv.quantize.report import Report as QuantizationReport
-    from mnnconv.verification.check import Report
+    from mnnconv.verification.results import Report
 
 Keywords = ParamSpec("Keywords")
 Result = TypeVar("Result", covariant=True)
@@ -153,12 +153,7 @@ def _require(reports: Sequence[Report]) -> None:
 
 
 def _failures(report: Report) -> Iterator[str]:
-    for runtime in report.runs:
-        if runtime.failure:
-            yield f"{runtime.runtime}: {runtime.failure}"
-        yield from (f"{y.name!r} in {runtime.runtime}: {y.failure}" for y in runtime.outputs if not y.passed)
-    if report.layers and not report.layers.passed:
-        yield "an inner layer diverges"
+    yield from report.wrong_numbers()
     for gate in report.gates:
         if not gate.passed:
             unit = "bytes" if gate.name == "size" else "s"

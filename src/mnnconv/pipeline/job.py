@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from mnnconv.quantize.compression import CompressionReport
     from mnnconv.quantize.quantizer import Quantized
     from mnnconv.quantize.report import Report as QuantizationReport
-    from mnnconv.verification.check import Check, Report
+    from mnnconv.verification.check import Check
+    from mnnconv.verification.results import Report
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from mnnconv.pipeline.options.kinds import File, Flag, Integer, Words
 
 if TYPE_CHECKING:
     from mnnconv.pipeline.build import Result
-    from mnnconv.verification.check import Report
+    from mnnconv.verification.results import Report
 
 _STATUS = {
     "built": Styled("built", "green"),

@@ -21,7 +21,7 @@ from mnnconv.pipeline.outputs import MODEL_JSON, FileUse, protect
 
 if TYPE_CHECKING:
     from mnnconv.pipeline.job import Job, Outcome
-    from mnnconv.verification.check import Report
+    from mnnconv.verification.results import Report
 
 
 class Arguments(ConvertOptions, StockFlags, JunitOptions, section="Files"):

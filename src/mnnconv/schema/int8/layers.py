@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mnnconv.ir import Const, Value, build, constant, named, ops
+from mnnconv.ir import I8, I32, Const, Value, build, constant, named, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.int8 import accumulator
 from mnnconv.schema.int8.grid import Grid
@@ -28,14 +28,20 @@ def int8_layer(
     groups = op.groups if isinstance(op, ops.Conv) else 1
     depthwise = groups > 1 and w.dim(1) == 1
     weights, offsets = Int8Weights.of(w, w.dim(0)), np.asarray(constant(bias))
-    if weights is None or (weights.zero.any() and (depthwise or not zero_points)):
+    shape = w.type.sizes
+    if weights is None:
         return None
+    if weights.zero.any() and (depthwise or not zero_points):
+        if groups > 1 or (symmetric := _without_zero_points(weights, shape[1])) is None:
+            return None
+        weights, channels = symmetric
+        x = ops.Gather(x.rank - 1 if isinstance(op, ops.Dense) else 1, negative=False)(x, channels)
+        shape = (shape[0], len(channels), *shape[2:])
     if (weights := accumulator.fitted(weights, offsets, before, after)) is None:
         return None
     # The range does the clipping. The flags say the same to a backend that computes in float.
     act = op.act if op.act == ops.RELU6 else ops.RELU
     op = replace(op, act=act if after.low == after.zero else None)
-    shape = w.type.sizes
     if isinstance(op, ops.Dense):
         return _dense(op, x, weights, offsets, after)
     if depthwise:
@@ -47,6 +53,22 @@ def int8_layer(
     for part, rows in zip(parts, np.split(np.arange(shape[0]), groups), strict=True):
         results.append(_convolution(replace(op, groups=1), part, _rows(weights, rows), shape[1:], offsets[rows], after))
     return build.concat(results, 1)
+
+
+def _without_zero_points(weights: Int8Weights, inputs: int) -> tuple[Int8Weights, np.ndarray] | None:
+    """Symmetric weights that give the same sums, and the input channel that each of their columns is to read.
+
+    A weight's distance from the zero point can take 9 bits. Its excess over 8 goes in a second column for that channel.
+    """
+    steps = (weights.integers - weights.zero[:, None].astype(I32)).reshape(len(weights.scale), inputs, -1)
+    within = steps.clip(-128, 127)
+    excess = steps - within
+    if excess.max() > 127:
+        return None
+    repeated = np.flatnonzero(excess.any((0, 2)))
+    integers = np.concatenate([within, excess[:, repeated]], 1).astype(I8).reshape(len(steps), -1)
+    channels = np.concatenate([np.arange(inputs), repeated]).astype(I32)
+    return Int8Weights(integers, weights.scale, np.zeros_like(weights.zero)), channels
 
 
 def _dense(op: ops.Dense, x: Value, weights: Int8Weights, bias: np.ndarray, after: Grid) -> Value:

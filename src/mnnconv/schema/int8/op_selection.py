@@ -29,7 +29,7 @@ class _Int8Tensor:
 
 
 def islands(graph: Graph, weight_copies: int, *, zero_points: bool = True) -> Graph:
-    """Without `zero_points`, layers whose weights have one stay in float."""
+    """Without `zero_points`, no layer in int8 gets weights that have one."""
     if not any(isinstance(node.op, ops.Quantize) for node in graph.nodes):
         return graph
     builder = _IslandBuilder(graph, weight_copies, zero_points)

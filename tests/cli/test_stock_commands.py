@@ -68,9 +68,9 @@ def test_wrong_flags(source, flags, words):
 @pytest.mark.parametrize("option", StockFlags.declared.values(), ids=StockFlags.declared)
 def test_a_flag_with_no_use_is_never_silent(model, option):
     (flag,) = option.flags
-    values = {"--convertMatmulToConv": "0", "--weightQuantScaleBit": "16", "--targetVersion": "1.2"}
+    values = {"--convertMatmulToConv": "0", "--weightQuantScaleBit": "16"}
     ran = mnnconvert(*CONVERT[:-1], "out.mnn", flag, values.get(flag, "1"))
-    if flag in ("--customOpLibs", "--forTraining", "--targetVersion"):
+    if flag in ("--customOpLibs", "--forTraining"):
         assert ran.failed(4, flag, option.help)
     else:
         assert ran.err == f"note: {flag} changes nothing: {option.help}\n"

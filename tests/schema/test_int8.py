@@ -8,9 +8,9 @@ import pytest
 import mnnconv
 from mnnconv import passes, schema
 from mnnconv.ir import Const, Graph, Type, Value, build, ops
-from tests.support.checks import check_file, stock
+from tests.support.checks import assert_close, check_file, stock
 from tests.support.data import randn
-from tests.support.int8 import conv, int8_ops, rounded, weights
+from tests.support.int8 import conv, int8_ops, results_on_targets, rounded, weights
 
 IMAGE = (2, 6, 9, 8)
 UNIT = {"strides": (1, 1), "dilations": (1, 1)}
@@ -18,7 +18,10 @@ UNIT = {"strides": (1, 1), "dilations": (1, 1)}
 
 @pytest.fixture
 def check(tmp_path):
-    """Ties may round either way, so a few elements may be a step off; a wrong clip or zero point is far more."""
+    """Ties may round either way, so a few elements may be a step off; a wrong clip or zero point is far more.
+
+    More are a step off where floats are float16, and in MNN 3.0.0, whose convolutions truncate their bias.
+    """
 
     def run(function, shape=IMAGE, *, declared=None, source="ONNX", data=None, tolerance=6e-3):
         data = randn(*shape) if data is None else data
@@ -27,7 +30,12 @@ def check(tmp_path):
         graph = Graph([x], {f"y{i}": y for i, y in enumerate(results if isinstance(results, tuple) else [results])})
         path = tmp_path / "model.mnn"
         schema.write(graph, path, source=source)
-        check_file(path, {"x": data}, dict(zip(graph.outputs, graph.eval([data]), strict=True)), tolerance)
+        expected = dict(zip(graph.outputs, graph.eval([data]), strict=True))
+        check_file(path, {"x": data}, expected, tolerance)
+        for target, precision, results in results_on_targets(path, {"x": data}):
+            limit = max(5 * tolerance, 0.03) if precision == "low" or target == "3.0.0" else tolerance
+            for name, array in expected.items():
+                assert_close(results[name], array, limit, f"{target}, {precision}: {name}")
         return path
 
     return run

@@ -46,6 +46,8 @@ def check_file(path, inputs, expected, tolerance=1e-4, backends=BACKENDS):
     model = schema.read(path)
     apis = ("module",) if model.module_reasons else ("module", "session")
     for (build, precision), api in itertools.product([(None, "high"), *targets.active], apis):
+        if not targets.can_run(build, model):
+            continue
         where = f"stock {api}, {build or 'installed'}, {precision}"
         for feeds, wanted in cases:
             results = stock(build, precision).run(path, feeds, api=api)

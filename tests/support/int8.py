@@ -5,6 +5,25 @@ import numpy as np
 from mnnconv import schema
 from mnnconv.ir import Const, ops
 from tests.support.data import randn
+from tests.support.targets import OLDER_RELEASES, can_run, stock
+
+#: (build, precision): cores with no dot product, with sdot and with i8mm, of which the first has no float16.
+INT8_TARGETS = (
+    ("cortex-a53", "high"),
+    ("neoverse-n1", "high"),
+    ("neoverse-n1", "low"),
+    ("max", "high"),
+    ("max", "low"),
+    *((release, "high") for release in OLDER_RELEASES),
+)
+
+
+def results_on_targets(path, inputs):
+    """(build, precision, outputs) for each int8 target, apart from releases that the file says it cannot run in."""
+    model = schema.read(path)
+    for build, precision in INT8_TARGETS:
+        if can_run(build, model):
+            yield build, precision, stock(build, precision).run(path, inputs)
 
 
 def rounded(x, scale, zero=0, dtype=np.int8):

@@ -5,11 +5,13 @@ import functools
 
 import pytest
 
+from mnnconv.schema.compatibility import oldest_release
+from mnnconv.schema.releases import Release
 from mnnconv.stock.client import Stock
 from mnnconv.stock.settings import StockSettings
 from scripts.setup_stock import CORES, OLDER_RELEASES, launcher
 
-__all__ = ["CORES", "EVERY_TARGET", "OLDER_RELEASES", "USUAL_TARGETS", "active", "settings", "stock"]
+__all__ = ["CORES", "EVERY_TARGET", "OLDER_RELEASES", "USUAL_TARGETS", "active", "can_run", "settings", "stock"]
 
 #: (build, precision). The cores differ only in their int8 kernels, which have tests of their own.
 USUAL_TARGETS = (("neoverse-n1", "high"), ("neoverse-n1", "low"), ("3.0.0", "high"))
@@ -26,6 +28,11 @@ def settings(build=None, precision="high", **others):
     if not launcher(build).exists():
         pytest.skip(f"stock MNN for {build} is not set up; run `make stock`")
     return StockSettings(python=(str(launcher(build)),), precision=precision, **others)
+
+
+def can_run(build, model):
+    """False for a release that is older than the one which a file, as `schema.read` gives it, says it needs."""
+    return build not in OLDER_RELEASES or Release(*map(int, build.split("."))) >= oldest_release(model.requirements)
 
 
 def stock(build=None, precision="high", **others):

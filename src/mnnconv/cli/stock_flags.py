@@ -8,9 +8,8 @@ from __future__ import annotations
 from mnnconv.cli.command import HIDDEN
 from mnnconv.cli.terminal import Terminal
 from mnnconv.errors import UnsupportedError
-from mnnconv.pipeline.options import parsers
 from mnnconv.pipeline.options.base import Options
-from mnnconv.pipeline.options.kinds import Switch, Text, Value
+from mnnconv.pipeline.options.kinds import Switch, Text
 
 FORMAT_VERSION = "3.6.1"
 
@@ -49,16 +48,7 @@ class _Refused(Options, section=HIDDEN):
 
 
 class StockFlags(_Noted, _Refused, section=HIDDEN):
-    target_version: Value[tuple[int, ...] | None] = Value(
-        "--targetVersion",
-        f"files are checked against MNN {FORMAT_VERSION} only; leave the flag out, and test the file in the older "
-        "release with `mnnconv verify --stock`",
-        parsers.release,
-    )
-
     def review_stock_flags(self, terminal: Terminal) -> None:
-        if self.target_version and self.target_version < (3, 6):
-            raise UnsupportedError(f"--targetVersion is not supported: {StockFlags.target_version.help}")
         for key, option in _Refused.declared.items():
             if self.changed(key):
                 raise UnsupportedError(f"{self.spelling(key)} is not supported: {option.help}")

@@ -18,7 +18,9 @@ from mnnconv.ir.types import show
 from mnnconv.loader import LoadedModel
 from mnnconv.passes.input_format import pack_inputs
 from mnnconv.schema import tables
+from mnnconv.schema.compatibility import Requirement, oldest_release
 from mnnconv.schema.json import from_json
+from mnnconv.schema.releases import OLDEST, Release
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +38,16 @@ class ConversionSettings:
     optimize_prefer: int = 0
     keep_input_format: bool = True
     static: bool = False
+    #: The oldest release of MNN that must run the file.
+    release: Release | None = None
     biz_code: str | None = None
     auth_code: str = ""
     #: None puts the weights in a file of their own only if they must be.
     external_weights: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.release and self.release < OLDEST:
+            raise UnsupportedError(f"--targetVersion {self.release} is too old: files are written for MNN {OLDEST} on")
 
     @property
     def changes_nothing(self) -> bool:
@@ -61,6 +69,8 @@ class Signature:
     module_reasons: tuple[str, ...] = ()
     inputs: Mapping[str, Type] = field(default_factory=dict)
     outputs: Mapping[str, Type] = field(default_factory=dict)
+    #: What keeps it from running in every release of MNN from 3.0.0 on.
+    requirements: tuple[Requirement, ...] = ()
 
 
 def load(source: Path, framework: str, settings: ConversionSettings) -> LoadedModel:
@@ -111,7 +121,9 @@ def write(model: LoadedModel, target: Path, settings: ConversionSettings) -> Sig
         packed_inputs=model.packed_inputs,
         external_weights=settings.external_weights,
         weight_copies=_WEIGHT_COPIES[settings.optimize_prefer],
+        release=settings.release,
     )
+    _report_requirements(written, settings)
     return _signature(written, model.graph)
 
 
@@ -125,9 +137,10 @@ def copy(source: Path, framework: str, target: Path, settings: ConversionSetting
     else:
         with _encoded(source) as binary:
             written = _relabel(binary, target, settings)
+    _report_requirements(written, settings)
     with suppress(UnsupportedError, InvalidModelError):  # the types are known only if the ops can be read
         return _signature(written, schema.read(target).graph)
-    return Signature(written.module_reasons)
+    return Signature(written.module_reasons, requirements=written.requirements)
 
 
 def _relabel(source: Path, target: Path, settings: ConversionSettings) -> schema.Written:
@@ -149,7 +162,16 @@ def _encoded(json_file: Path) -> Iterator[Path]:
         yield binary
 
 
+def _report_requirements(written: schema.Written, settings: ConversionSettings) -> None:
+    if written.requirements and not settings.release:
+        log.warning(
+            "this file needs MNN %s or later, for %s; --targetVersion writes one for an older release",
+            oldest_release(written.requirements),
+            "; ".join(map(str, written.requirements)),
+        )
+
+
 def _signature(written: schema.Written, graph: Graph) -> Signature:
     inputs = {x.name: x.type for x in graph.inputs}
     outputs = {name: y.type for name, y in graph.outputs.items()}
-    return Signature(written.module_reasons, inputs, outputs)
+    return Signature(written.module_reasons, inputs, outputs, written.requirements)

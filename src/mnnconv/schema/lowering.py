@@ -11,7 +11,7 @@ import numpy as np
 
 from mnnconv.errors import Problem, UnsupportedError
 from mnnconv.ir import BOOL, I32, I64, Composite, Const, Graph, Node, Value, named, ops
-from mnnconv.schema import float16, int8
+from mnnconv.schema import float16, int8, releases
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES
 from mnnconv.schema.counts import Counts
@@ -19,6 +19,7 @@ from mnnconv.schema.emitter import Emitter, FileTensor
 from mnnconv.schema.ops import RULES
 from mnnconv.schema.ops.quantization import as_stored_bytes
 from mnnconv.schema.packed_constants import is_byte_lookup, lower_packed
+from mnnconv.schema.releases import Release
 from mnnconv.schema.rules import Native, Target
 
 # Stock computes nothing in 8 bits; these ops only move or convert them.
@@ -35,12 +36,18 @@ _TAKE_BYTES = (
 )
 
 
-def lower(graph: Graph, *, channels_last: bool, packed_inputs: Collection[str], weight_copies: int) -> t.Net:
-    """With `channels_last`, the inputs and outputs carry the NHWC tag."""
-    file = _File(weight_copies)
-    main = _Lowering(int8.islands(graph, weight_copies), file).run(
-        channels_last=channels_last, packed_inputs=packed_inputs
-    )
+def lower(
+    graph: Graph, *, channels_last: bool, packed_inputs: Collection[str], weight_copies: int, release: Release | None
+) -> t.Net:
+    """With `channels_last`, the inputs and outputs carry the NHWC tag.
+
+    `release` is the oldest that is to run the file. Without one that is `OLDEST`, except for int8 weights with a zero
+    point, whose older form is larger.
+    """
+    file = _File(weight_copies, release or releases.OLDEST)
+    zero_points = release is None or release >= releases.WEIGHT_ZERO_POINTS
+    graph = int8.islands(graph, weight_copies, zero_points=zero_points)
+    main = _Lowering(graph, file).run(channels_last=channels_last, packed_inputs=packed_inputs)
     if file.problems:
         raise UnsupportedError(file.problems)
     net = t.Net(oplists=main.nodes, tensorName=main.tensors, outputName=list(graph.outputs), subgraphs=file.subgraphs)
@@ -52,6 +59,7 @@ class _File:
     """What the graphs of one file share."""
 
     weight_copies: int
+    release: Release
     problems: list[Problem] = field(default_factory=list)
     subgraphs: list[t.SubGraphProto] = field(default_factory=list)
     numbers: Iterator[int] = field(default_factory=itertools.count)
@@ -153,7 +161,8 @@ class _Lowering:
 
     def _replacement(self, node: Node) -> Sequence[Value]:
         if node not in self.replaced:
-            target = Target(node.types, self.uses, self.file.weight_copies, self.counts, partial(self._subgraph, node))
+            file, subgraph = self.file, partial(self._subgraph, node)
+            target = Target(node.types, self.uses, file.weight_copies, self.counts, subgraph, file.release)
             with named(node.name):
                 try:
                     result = _lower(node, target)

@@ -16,8 +16,10 @@ from mnnconv.ir import Graph
 from mnnconv.memory import collector_paused
 from mnnconv.schema import codec, external
 from mnnconv.schema import tables as t
+from mnnconv.schema.compatibility import Requirement, check_target, requirements, widen_scales
 from mnnconv.schema.lowering import lower
 from mnnconv.schema.raising import check_indexes, raise_net
+from mnnconv.schema.releases import FLOAT16_SCALES, Release
 from mnnconv.schema.rules import flipped
 from mnnconv.schema.session_api import module_reasons, start_reasons
 from mnnconv.staging import last_whole, staged_model
@@ -32,6 +34,7 @@ _SOURCE_TYPES = {"TF": "TENSORFLOW"}
 class Written:
     #: Why the file needs stock's Module API; empty if its Session API can run it too.
     module_reasons: tuple[str, ...]
+    requirements: tuple[Requirement, ...]
     #: Whether there is a `.weight` file beside it.
     external_weights: bool = False
 
@@ -48,6 +51,8 @@ class Model:
     #: The layout tag of each input: NCHW, NHWC or NC4HW4.
     formats: Mapping[str, str]
     output_formats: Mapping[str, str]
+    #: What keeps the file from running in every release from 3.0.0 on.
+    requirements: tuple[Requirement, ...]
 
 
 def write(
@@ -61,14 +66,21 @@ def write(
     auth_code: str = "",
     packed_inputs: Collection[str] = (),
     weight_copies: int = 4,
+    release: Release | None = None,
 ) -> Written:
     """Write `graph` whole or not at all. With `external_weights` None, they are external only if they must be.
 
     `packed_inputs` are float N,C,H,W inputs to tag NC4HW4. Weights that more than `weight_copies` layers share are
-    stored once, which is smaller, and slower in stock.
+    stored once, which is smaller, and slower in stock. A `release` is the oldest of MNN that must run the file.
     """
     channels_last = source in ("TF", "TFLITE")
-    net = lower(graph, channels_last=channels_last, packed_inputs=packed_inputs, weight_copies=weight_copies)
+    net = lower(
+        graph, channels_last=channels_last, packed_inputs=packed_inputs, weight_copies=weight_copies, release=release
+    )
+    if release:
+        if release < FLOAT16_SCALES:
+            widen_scales(net)
+        check_target(net, release)
     net.sourceType = _SOURCE_TYPES.get(source, source)
     net.bizCode = biz_code
     net.extraInfo = t.ExtraInfo(version=VERSION, name=auth_code or None)
@@ -89,7 +101,8 @@ def read(path: PathLike, *, as_written: bool = False) -> Model:
         net.tensorName[op.outputIndexes[0]]: op.main.dformat for op in net.oplists if isinstance(op.main, t.Input)
     }
     reasons = module_reasons(net) or start_reasons(graph)
-    return Model(graph, source, net.bizCode or "", version or "", get_metadata(net), reasons, formats, tags)
+    metadata, needed = get_metadata(net), requirements(net)
+    return Model(graph, source, net.bizCode or "", version or "", metadata, reasons, formats, tags, needed)
 
 
 def save(net: t.Net, path: PathLike, *, external_weights: bool | None = None) -> Written:
@@ -102,11 +115,11 @@ def save(net: t.Net, path: PathLike, *, external_weights: bool | None = None) ->
     if not external_weights:
         with writing(path) as file:
             file.write(codec.encode(net))
-        return Written(module_reasons(net))
+        return Written(module_reasons(net), requirements(net))
     with staged_model(path) as model, writing(weight_path(model)) as weights, writing(model) as file:
         set_metadata(net, {**get_metadata(net), external.CHECKSUM_KEY: external.store(net, weights)})
         file.write(codec.encode(net))
-    return Written(module_reasons(net), external_weights=True)
+    return Written(module_reasons(net), requirements(net), external_weights=True)
 
 
 def load(path: PathLike, *, weights: bool = True) -> t.Net:

@@ -26,5 +26,9 @@ SILU = Release(3, 0, 1)
 GRU_BIAS = Release(3, 2, 2)
 #: Int8 convolutions take weights with a zero point.
 WEIGHT_ZERO_POINTS = Release(3, 2, 4)
+#: Packed weights can have float16 scales.
+FLOAT16_SCALES = Release(3, 6, 0)
+#: A sum or a product over one empty axis sets all its results, not only the first.
+EMPTY_REDUCTIONS = Release(3, 4, 0)
 #: Int8 convolutions need no `symmetricQuan`.
 OPTIONAL_SYMMETRIC_QUAN = Release(3, 2, 4)

@@ -15,7 +15,7 @@ from mnnconv.errors import UnsupportedError
 from mnnconv.ir import Const, Graph, Op, Operand, ShapeError, Type, Value
 from mnnconv.schema import tables as t
 from mnnconv.schema.counts import Counts
-from mnnconv.schema.releases import OLDEST, Release
+from mnnconv.schema.releases import Release
 
 T = TypeVar("T")
 P = TypeVar("P", bound=t.Table)
@@ -60,7 +60,7 @@ class Target:
     #: Add a subgraph to the file.
     subgraph: Callable[[Graph], t.SubGraphProto]
     #: The oldest release of MNN that is to run the file.
-    release: Release = OLDEST
+    release: Release
 
     @property
     def type(self) -> Type:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from mnnconv.cli import reports, units
+from mnnconv.cli import releases, reports, units
 from mnnconv.cli.command import CommandOptions, ModelArgument, ResultFile, html_option, takes
 from mnnconv.cli.terminal import Styled, Terminal
 from mnnconv.errors import UsageError
@@ -99,6 +99,7 @@ def _facts(found: Survey) -> dict[str, str]:
         "model": f"{found.path} ({units.size(found.size)})",
         "source": model.source,
         "MNN version": model.version or "before 2.0",
+        "runs in MNN": releases.text(model.requirements),
         **({"bizCode": model.biz_code} if model.biz_code else {}),
         **{f"[{key}]": value for key, value in model.metadata.items()},
         "stock API": "Module only: " + "; ".join(model.module_reasons) if model.module_reasons else "Session or Module",
@@ -181,6 +182,7 @@ def _document(found: Survey) -> dict[str, Any]:
         "size_bytes": found.size,
         "source": model.source,
         "version": model.version,
+        **releases.document(model.requirements),
         "biz_code": model.biz_code,
         "metadata": dict(model.metadata),
         "api": "module" if model.module_reasons else "session",

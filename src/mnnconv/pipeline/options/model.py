@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from mnnconv.pipeline.options import parsers
 from mnnconv.pipeline.options.base import Options
-from mnnconv.pipeline.options.kinds import File, Integer, Names, Shapes, Switch, Text
+from mnnconv.pipeline.options.kinds import File, Integer, Names, Shapes, Switch, Text, Value
 
 if TYPE_CHECKING:
     from mnnconv.pipeline.stages import ConversionSettings
@@ -52,6 +52,12 @@ class ModelOptions(SourceOptions, section="The graph"):
         most=2,
         default=0,
     )
+    target_version: Value[tuple[int, ...] | None] = Value(
+        "--targetVersion",
+        "The oldest release of MNN that must run the file, from 3.0 on.",
+        parsers.release,
+        metavar="RELEASE",
+    )
     biz_code: Text[str | None] = Text("--bizCode", "A label to store in the file, verbatim.")
     auth_code: Text[str] = Text("--authCode", "An authentication code to store in the file.", default="")
     save_external_data: Switch = Switch(
@@ -66,6 +72,7 @@ class ModelOptions(SourceOptions, section="The graph"):
     def conversion(self) -> ConversionSettings:
         from mnnconv.frontends.selection import Selection
         from mnnconv.pipeline.stages import ConversionSettings
+        from mnnconv.schema.releases import Release
 
         shapes = parsers.input_config(self.input_config_file) if self.input_config_file else {}
         shapes.update(self.input_shape)
@@ -76,6 +83,7 @@ class ModelOptions(SourceOptions, section="The graph"):
             optimize_prefer=self.optimize_prefer,
             keep_input_format=self.keep_input_format,
             static=self.save_static_model,
+            release=Release(*self.target_version) if self.target_version else None,
             biz_code=self.biz_code,
             auth_code=self.auth_code,
             external_weights=self.stated.get("save_external_data"),

@@ -80,10 +80,11 @@ def crop(text: str) -> tuple[float, float]:
 
 
 def release(text: str) -> tuple[int, ...]:
-    try:
-        return tuple(map(int, text.split(".")))
-    except ValueError:
-        raise UsageError(f"{text!r} is not a release of MNN, such as 3.6") from None
+    """`3`, `3.2` or `3.2.4`."""
+    parts = text.split(".")
+    if len(parts) > 3 or not all(part.isascii() and part.isdigit() and len(part) < 9 for part in parts):
+        raise UsageError(f"{text!r} is not a release of MNN, such as 3.2 or 3.2.4")
+    return tuple(map(int, parts))
 
 
 def names(text: str) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from mnnconv.ir import I8, I32, Const, Value, build, constant, named, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.int8 import accumulator
 from mnnconv.schema.int8.grid import Grid
-from mnnconv.schema.int8.markers import RESULT, marked
+from mnnconv.schema.int8.markers import ENTER, LEAVE, RESULT, marked
 from mnnconv.schema.weights import Int8Weights
 
 # The i8mm kernel takes output channels in blocks of 8 and positions in pairs. From MNN 3.2.0 at the latest it stores
@@ -37,8 +37,9 @@ def int8_layer(
         weights, channels = symmetric
         x = ops.Gather(x.rank - 1 if isinstance(op, ops.Dense) else 1, negative=False)(x, channels)
         shape = (shape[0], len(channels), *shape[2:])
-    if (weights := accumulator.fitted(weights, offsets, before, after)) is None:
+    if (fit := _fit_accumulator(x, weights, offsets, before, after)) is None:
         return None
+    x, weights, before = fit
     # The range does the clipping. The flags say the same to a backend that computes in float.
     act = op.act if op.act == ops.RELU6 else ops.RELU
     op = replace(op, act=act if after.low == after.zero else None)
@@ -53,6 +54,18 @@ def int8_layer(
     for part, rows in zip(parts, np.split(np.arange(shape[0]), groups), strict=True):
         results.append(_convolution(replace(op, groups=1), part, _rows(weights, rows), shape[1:], offsets[rows], after))
     return build.concat(results, 1)
+
+
+def _fit_accumulator(
+    x: Value, weights: Int8Weights, bias: np.ndarray, before: Grid, after: Grid
+) -> tuple[Value, Int8Weights, Grid] | None:
+    """The input, the weights and the input's grid. Weights that matter, but have a scale too small for the kernel,
+    take a power of two from the input: its integers stay the same, and its scale shrinks."""
+    for factor in (1, 2**4, 2**8, 2**12):
+        grid = replace(before, scale=before.scale / factor)
+        if fitted := accumulator.fitted(replace(weights, scale=weights.scale * factor), bias, grid, after):
+            return x if factor == 1 else marked(ENTER, marked(LEAVE, x, before) * (1 / factor), grid), fitted, grid
+    return None
 
 
 def _without_zero_points(weights: Int8Weights, inputs: int) -> tuple[Int8Weights, np.ndarray] | None:

@@ -28,7 +28,7 @@ class _Int8Tensor:
     grid: Grid
 
 
-def islands(graph: Graph, weight_copies: int, *, zero_points: bool = True) -> Graph:
+def islands(graph: Graph, weight_copies: int, *, zero_points: bool) -> Graph:
     """Without `zero_points`, no layer in int8 gets weights that have one."""
     if not any(isinstance(node.op, ops.Quantize) for node in graph.nodes):
         return graph

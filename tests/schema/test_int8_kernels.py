@@ -1,0 +1,193 @@
+"""The faults of stock's int8 kernels, on each kind of core and in older releases. Errors are in output steps."""
+
+import importlib
+
+import numpy as np
+import onnx
+import pytest
+
+import mnnconv
+from fuzzing.int8_networks import random_network
+from mnnconv import schema
+from mnnconv.frontends.selection import Selection
+from mnnconv.ir import F32, Graph, Type, Value, constant, ops
+from mnnconv.schema.releases import OLDEST
+from tests.frontends.onnx.models import parse, reference
+from tests.support import assert_close, manifest, manifest_inputs, randn, stock
+from tests.support.int8 import conv, int8_ops, results_on_targets, rounded, weights
+
+STEP = 0.0313
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.mnn"
+
+
+def write(path, function, data, declared=None, **options):
+    """Give the graph's own result."""
+    x = Value(Type(F32, declared or data.shape), "x")
+    graph = Graph([x], {"y": function(x)})
+    schema.write(graph, path, source="ONNX", **options)
+    return graph.eval([data])[0]
+
+
+def errors(path, data, expected, step=STEP):
+    """By target, our runtime included."""
+    inputs = {"x": data}
+    results = {("ours", "high"): mnnconv.Session(path).run(inputs), ("3.6.1", "high"): stock().run(path, inputs)}
+    results |= {(build, precision): outputs for build, precision, outputs in results_on_targets(path, inputs)}
+    return {target: np.rint(np.abs(outputs["y"] - expected) / step) for target, outputs in results.items()}
+
+
+def assert_within(steps, found):
+    assert {target: error.max() for target, error in found.items() if not error.max() <= steps} == {}
+
+
+def layers(path):
+    return [op.main for op in schema.load(path).oplists if op.type.startswith("Convolution")]
+
+
+@pytest.mark.parametrize(
+    ("shape", "declared", "outputs", "stored"),
+    [
+        ((1, 16, 3, 3), None, 2, 8),
+        ((3, 16, 1, 5), None, 12, 16),
+        ((1, 16, 3, 3), (1, 16, None, None), 9, 16),
+        ((1, 16, 7), None, 20, 24),
+        ((1, 16, 3, 3), None, 13, 13),
+        ((1, 16, 3, 4), (None, 16, 3, 4), 12, 12),
+        ((1, 16), None, 2, 8),
+        ((3, 16), (None, 16), 1001, 1008),
+        ((1, 5, 16), (None, None, 16), 10, 16),
+        ((2, 16), None, 10, 10),
+    ],
+)
+def test_an_odd_position_meets_no_short_block_of_channels(path, shape, declared, outputs, stored):
+    def model(x):
+        x = rounded(x, 0.0271, 9)
+        y = conv(x, outputs) if shape[1] == 16 and x.rank > 2 else ops.Dense()(x, weights(outputs, 16), randn(outputs))
+        return rounded(y, STEP, -7)
+
+    data = randn(*shape)
+    assert_within(1, errors(path, data, write(path, model, data, declared)))
+    assert [table.common.outputCount for table in layers(path)] == [stored]
+    nodes = schema.read(path).graph.nodes
+    assert [node.inputs[1].shape[0] for node in nodes if isinstance(node.op, ops.Conv | ops.Dense)] == [outputs]
+    assert not any(isinstance(node.op, ops.Slice) and node.inputs[0].dtype == F32 for node in nodes)
+
+
+@pytest.mark.parametrize("zero", [-128, -7, 0, 90])
+def test_a_depthwise_bias_is_rounded_and_not_truncated(path, zero):
+    """Here an output step is about 30 units of the accumulator, so each lost unit shows in 3% of the results."""
+    rng = np.random.default_rng(0)
+    integers, scale = rng.integers(-3, 4, (64, 1, 3, 3), np.int8), rng.uniform(0.002, 0.003, 64)
+    integers[:, 0, 0, 0] = 100
+    w, bias = ops.Dequantize(0)(integers, scale, np.zeros(64, np.int8)), randn(64) / 2 - zero * STEP
+    op = ops.Conv(strides=(1, 1), dilations=(1, 1), pads=((0, 0), (0, 0)), groups=64)
+    data = randn(1, 64, 16, 16) * 4
+    expected = write(path, lambda x: rounded(op(rounded(x, 0.41, 9), w, bias), STEP, zero), data)
+    found = errors(path, data, expected)
+    assert {target: error.mean() for target, error in found.items() if "high" in target and error.mean() > 0.01} == {}
+    (node,) = [node for node in schema.read(path).graph.nodes if isinstance(node.op, ops.Conv)]
+    np.testing.assert_allclose(constant(node.inputs[2]), bias, rtol=1e-6, atol=1e-7)
+
+
+def test_a_depthwise_bias_of_the_first_release_is_read_as_it_stands(path):
+    write(path, lambda x: rounded(conv(rounded(x, 0.0271, 9), 6, groups=6), STEP, -7), randn(1, 6, 4, 4))
+    net = schema.load(path)
+    (table,) = [op.main for op in net.oplists if op.type == "ConvolutionDepthwise"]
+    table.symmetricQuan = None
+    schema.save(net, path)
+    (node,) = [node for node in schema.read(path).graph.nodes if isinstance(node.op, ops.Conv)]
+    np.testing.assert_array_equal(constant(node.inputs[2]), table.bias)
+
+
+@pytest.mark.parametrize("groups", [1, 8])
+@pytest.mark.parametrize(
+    ("largest", "scale"), [(0, 1.0), (1, 0.3), (127, 1e-12)], ids=["zeros at scale 1", "ternary", "dead"]
+)
+def test_channels_whose_scale_does_not_suit_the_accumulator(path, groups, largest, scale):
+    integers = np.random.default_rng(0).integers(-largest, largest, (8, 8 // groups, 3, 3), np.int8, endpoint=True)
+    w, data = ops.Dequantize()(integers, np.float32(scale), np.int8(0)), randn(1, 8, 6, 6)
+    expected = write(path, lambda x: rounded(conv(rounded(x, 0.5), 8, groups=groups, w=w), STEP, -7), data)
+    assert_within(1, errors(path, data, expected))
+    assert any(kind.startswith("Convolution") for kind in int8_ops(path))
+
+
+@pytest.mark.parametrize("groups", [1, 8])
+def test_tiny_weights_that_matter(path, groups):
+    w = ops.Dequantize()(weights(8, 8 // groups, 3, 3).inputs[0], np.float32(2e-7), np.int8(0))
+    op = ops.Conv(strides=(1, 1), dilations=(1, 1), pads=((0, 0), (0, 0)), groups=groups)
+    data = randn(1, 8, 6, 6) * 300
+    expected = write(path, lambda x: rounded(op(rounded(x, 8.0), w, np.zeros(8)), 5e-4), data)
+    assert_within(1, errors(path, data, expected, 5e-4))
+    assert any(kind.startswith("Convolution") for kind in int8_ops(path))
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(32, 1), (512, 512)])
+def test_external_weights(path, channels, groups):
+    def model(x):
+        return rounded(conv(rounded(x, 0.0271, 9), channels, groups=groups), STEP, -7)
+
+    data = randn(1, channels, 4, 4)
+    assert_within(1, errors(path, data, write(path, model, data, external_weights=True)))
+    assert path.with_suffix(".mnn.weight").stat().st_size > 4096
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_random_networks(path, seed):
+    """A tie that rounds the other way may grow to a few steps in later layers. A fault is tens of steps."""
+    graph, data, step = random_network(seed)
+    schema.write(graph, path, source="ONNX" if seed % 3 else "TFLITE", release=OLDEST if seed % 2 else None)
+    found = errors(path, data, graph.eval([data])[0], step)
+    assert_within(4, found)
+    assert max(error.mean() for error in found.values()) < 0.6
+
+
+@pytest.mark.parametrize("entry", [*manifest("ONNX", quantized=True), *manifest("TFLITE", quantized=True)])
+@pytest.mark.parametrize("target_version", [None, "3.0"])
+def test_real_models(path, entry, target_version):
+    """Three inputs are judged together, as one tie that falls the other way can move a score by several steps.
+
+    Many more fall the other way in float16, and in MNN 3.0.0, whose convolutions truncate their bias.
+    """
+    mnnconv.convert(entry["file"], path, target_version=target_version)
+    needs_later = "uint8" in entry["name"] and not target_version
+    assert [str(each.release) for each in schema.read(path).requirements] == (["3.2.4"] if needs_later else [])
+    oracle = importlib.import_module(f"mnnconv.frontends.{entry['framework'].lower()}.oracle")
+    runs = [manifest_inputs(entry, seed) for seed in range(3)]
+    expected = [oracle.run(entry["file"], inputs, entry["outputs"], Selection()) for inputs in runs]
+    for on_target in zip(*(results_on_targets(path, inputs) for inputs in runs), strict=True):
+        build, precision, _ = on_target[0]
+        limit = 0.15 if precision == "low" or build == "3.0.0" else 5e-2
+        for name in entry["outputs"]:
+            got, wanted = [results[name] for _, _, results in on_target], [results[name] for results in expected]
+            assert_close(got, wanted, limit, f"{build}, {precision}: {name}")
+
+
+def test_the_output_of_quantize(path, tmp_path):
+    """Rounding falls differently in each engine, so each is compared with the float model."""
+    shapes = {"w": (12, 3, 3, 3), "d": (12, 1, 3, 3), "p": (20, 12, 1, 1), "a": (20, 36), "b": (36, 10)}
+    text = """g (float[n,3,9,9] x) => (float[n,10] y) {
+        first = Conv <pads = [1, 1, 1, 1]> (x, w)
+        gate = Sigmoid(first)
+        silu = Mul(first, gate)
+        depthwise = Conv <group = 12, pads = [1, 1, 1, 1]> (silu, d)
+        sum = Add(depthwise, first)
+        pointwise = Conv(sum, p)
+        relu = Relu(pointwise)
+        mean = ReduceMean <axes = [2, 3], keepdims = 0> (relu)
+        product = MatMul(mean, a)
+        hidden = Relu(product)
+        y = MatMul(hidden, b)
+    }"""
+    source, samples, inputs = tmp_path / "model.onnx", tmp_path / "samples.npy", {"x": randn(3, 3, 9, 9)}
+    onnx.save(parse(text, 17, **{name: randn(*shape) / 4 for name, shape in shapes.items()}), source)
+    np.save(samples, randn(64, 3, 9, 9))
+    mnnconv.quantize_model(source, path, data=samples)
+    assert sum(kind.startswith("Convolution") for kind in int8_ops(path)) >= 3
+    assert not schema.read(path).requirements
+    (expected,) = reference(source, [inputs])
+    for build, precision, results in results_on_targets(path, inputs):
+        assert_close(results["y"], expected["y"], 2e-2, f"{build}, {precision}")

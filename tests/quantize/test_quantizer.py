@@ -1,5 +1,7 @@
 """Each part of the method earns its place on a network built to need it, and the files agree with stock."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -303,3 +305,42 @@ def test_the_real_mobilenet_in_stock(shared, tmp_path):
         (exact,), (actual,) = session.run(inputs).values(), stock().run(tmp_path / "int8.mnn", inputs).values()
         same.append(exact.argmax() == actual.argmax())
     assert np.mean(same) >= 0.9
+
+
+def detector(x):
+    """A head that joins large boxes to faint scores. One feature is an outlier that only the boxes read."""
+    gains = np.float32([300, *[1] * 7]).reshape(8, 1, 1, 1)
+    features = ops.Unary("abs")(layer("stem", x, w=weights(8, 4, 3, 3) * gains, act=None))
+    hidden = layer("neck", features, 8, 1, w=np.eye(8, dtype=F32).reshape(8, 8, 1, 1), act=None)
+    classes = weights(6, 8, 1, 1) * np.float32([0, *[6] * 7]).reshape(1, 8, 1, 1)
+    scores = ops.Unary("sigmoid")(layer("classes", hidden, 6, 1, w=classes, act=None, bias=[-30] * 6))
+    scores.name = "scores"
+    return build.concat([layer("boxes", hidden, 4, 1, act=None) + 300, scores], 1)
+
+
+def test_a_target_applies_to_the_scores_beside_the_boxes(run):
+    rough = run(graph_of(detector), min_sqnr=-100, equalize=False)
+    assert re.match(r"\[:, [4-9]", rough.outputs[0].part)
+    assert sqnr(rough) < 6
+    met = run(graph_of(detector), min_sqnr=20, equalize=False)
+    assert (met.passed, modes(met)["neck"]) == (True, "float")
+
+
+def test_layers_stay_in_float_where_int8_would_lose_a_part(run, tmp_path):
+    graph, x = graph_of(detector), randn(*SHAPE, seed=5)
+    report = run(graph, equalize=False, spare=False)
+    assert report.passed
+    assert "neck" in [layer.name for layer in report.layers if layer.reason == "loss"]
+    scores, (expected,) = stock().run(tmp_path / "int8.mnn", {"x": x})["y"][:, 4:], graph.eval([x])
+    assert np.linalg.norm(scores - expected[:, 4:]) < 0.3 * np.linalg.norm(expected[:, 4:])
+
+
+def test_a_severe_loss_writes_nothing_unless_a_limit_allows_it(tmp_path):
+    """The one layer has a large weight for a tiny feature, so the weights that matter round to zero."""
+    w = np.concatenate([np.full((8, 1), 1e4, F32), randn(8, 15)], 1)
+    schema.write(graph_of(lambda x: dense("only", x, 8, w), (1, 16)), source := tmp_path / "m.mnn", source="ONNX")
+    np.save(data := tmp_path / "x.npy", randn(40, 16) * np.float32([1e-6, *[1] * 15]))
+    with pytest.raises(CheckError, match="severe loss: the error of 'y'"):
+        mnnconv.quantize_model(source, tmp_path / "int8.mnn", data=data, equalize=False)
+    assert not (tmp_path / "int8.mnn").exists()
+    assert mnnconv.quantize_model(source, tmp_path / "int8.mnn", data=data, equalize=False, min_sqnr=-10).passed

@@ -39,17 +39,18 @@ class Judge:
     def __init__(self, graph: Graph, judged: Runner, others: Runner, settings: Quantization, scratch: Path) -> None:
         self.runner, self.settings, self.path = judged, settings, scratch / "trial.mnn"
         self.graph, self.scores = graph, class_scores(graph)
-        self.exact = self._load(graph)
-        self.float_bytes = stored_size(self.path)
+        self.float_path = scratch / "float.mnn"
+        self.exact = self._load(graph, self.float_path)
+        self.float_bytes = stored_size(self.float_path)
         self.margins: dict[str, list[np.ndarray]] = {name: [] for name in graph.outputs}
         if settings.min_agreement is not None:
             if not any(self.scores.values()) and all(y.dtype == F32 for y in graph.results):
                 raise UsageError("no output holds the scores of classes, so set the target with --min-sqnr")
             self._collect_margins(Runner(list(dict.fromkeys([*judged.samples, *others.samples]))))
 
-    def _load(self, graph: Graph) -> Executor:
-        schema.write(graph, self.path, source="ONNX")
-        return self.runner.executor(schema.read(self.path).graph)
+    def _load(self, graph: Graph, path: Path) -> Executor:
+        schema.write(graph, path, source="ONNX")
+        return self.runner.executor(schema.read(path).graph)
 
     def _collect_margins(self, runner: Runner) -> None:
         samples = runner.samples[:ROWS]
@@ -60,7 +61,7 @@ class Judge:
                     self.margins[name].append(scores.margins(rows, rows))
 
     def judge(self, graph: Graph) -> Verdict:
-        executor, samples = self._load(graph), self.runner.samples
+        executor, samples = self._load(graph, self.path), self.runner.samples
         rows = math.ceil(ROWS / len(samples)) if self.settings.min_agreement is not None else 0
         loss = LossMeter(self.graph, rows)
         for sample in counted(samples, "Comparing with the float model"):

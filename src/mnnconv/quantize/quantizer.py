@@ -18,11 +18,13 @@ from mnnconv.quantize.accuracy import Judge, Verdict
 from mnnconv.quantize.calibration_data import calibration_data
 from mnnconv.quantize.equalization import equalize
 from mnnconv.quantize.inference import Runner, specialized
+from mnnconv.quantize.loss_probe import LossProbe
 from mnnconv.quantize.placement import Placement, is_layer, place
 from mnnconv.quantize.qdq import build
 from mnnconv.quantize.report import LayerReport, Report, decibels
 from mnnconv.quantize.sensitivity import Probe
 from mnnconv.quantize.settings import Quantization
+from mnnconv.quantize.severity import lost_output, severe_loss
 from mnnconv.runtime.backend import flops
 from mnnconv.schema.int8.grid import Grid
 
@@ -30,7 +32,6 @@ log = logging.getLogger(__name__)
 
 # What leaving dominant layers in float may cost unasked, as shares of the layers' arithmetic and of their weights.
 _SPARED_WORK, _SPARED_WEIGHTS = 0.15, 0.01
-_POOR_DECIBELS = 10.0
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Quantized:
     report: Report
     #: The samples that the report was measured on.
     held_back: list[Sample]
+    #: The float model as a file, in the scratch folder.
+    float_file: Path
 
 
 def quantize(graph: Graph, settings: Quantization, scratch: Path) -> Quantized:
@@ -65,9 +68,7 @@ def quantize(graph: Graph, settings: Quantization, scratch: Path) -> Quantized:
         outputs=best.verdict.outputs,
         layers=search.layers(best),
     )
-    if not settings.has_target and (worst := min(output.sqnr_db for output in report.outputs)) < _POOR_DECIBELS:
-        log.warning("the outputs are noisy (%.1f dB); check the preprocessing, or set a target with --min-sqnr", worst)
-    return Quantized(best.graph, report, data.held_back)
+    return Quantized(best.graph, report, data.held_back, judge.float_path)
 
 
 def _check(graph: Graph, settings: Quantization) -> None:
@@ -117,17 +118,19 @@ class _Search:
         # Once a layer is float, what was moved from its result may need a range of its own.
         self.ranges |= {x: self.ranges[source] for x, source in self.placement.held.items()}
         self.probe = Probe(self.graph, self.placement, self._grids(self.placement), runner)
+        self.loss_probe = None if settings.has_target else LossProbe(self.graph, judge.runner)
 
     def run(self) -> _Trial:
-        if not self.settings.has_target:
-            return self._try(self._spared() if self.settings.spare else {})
-        first = self._try({})
+        """If the first try misses the target, or without one loses too much, more and more layers stay in float."""
+        spares = self.settings.spare and not self.settings.has_target
+        first = self._try(self._spared() if spares else {})
         if first.verdict.safe:
             return first
-        choices: list[dict[Node, str]] = []
+        reason = "target" if self.settings.has_target else "loss"
+        choices: list[Mapping[Node, str]] = []
         for group in self.probe.ranking(first.fit.layers):
-            floats = dict.fromkeys(group, "target") | (choices[-1] if choices else {})
-            if place(self.graph, floats | self.skipped).weighted:
+            floats = {**dict.fromkeys(group, reason), **(choices[-1] if choices else first.floats)}
+            if place(self.graph, floats).weighted:
                 choices.append(floats)
         return _first_safe(lambda i: self._try(choices[i]), len(choices)) or first
 
@@ -161,6 +164,10 @@ class _Search:
         fit = reconstruction.fit(self.graph, placement, grids, self.runner, self.settings)
         graph = build(self.graph, placement, grids, fit.layers)
         verdict = self.judge.judge(graph)
+        if self.loss_probe:
+            loss = self.loss_probe.measure(build(self.loss_probe.graph, placement, grids, fit.layers))
+            failure = severe_loss(loss.judged) or lost_output(loss.outputs)
+            verdict = replace(verdict, failure=failure, safe=not failure)
         return _Trial(floats, placement, fit, graph, stored_size(self.judge.path), verdict)
 
     def layers(self, trial: _Trial) -> tuple[LayerReport, ...]:

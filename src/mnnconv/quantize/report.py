@@ -45,7 +45,7 @@ class LayerReport:
     op: str
     #: "weights" stores them as int8 and computes in float.
     mode: Literal["int8", "weights", "float"]
-    #: Why a layer is float: "skipped", "sensitive" or "target".
+    #: Why a layer is float: "skipped", "sensitive", "target", or "loss" to avoid a severe one.
     reason: str = ""
     #: At the layer's result, from its own rounding alone.
     sqnr_db: float | None = None
@@ -57,7 +57,7 @@ class LayerReport:
 
 @dataclass(frozen=True)
 class Report:
-    #: False if an accuracy target was missed; `failure` then says by how much.
+    #: False if an accuracy target was missed, or if without one the loss is severe; `failure` then says by how much.
     passed: bool
     failure: str
     method: str
@@ -74,6 +74,9 @@ class Report:
     outputs: tuple[OutputReport, ...]
     #: In the order in which they run.
     layers: tuple[LayerReport, ...]
+    #: The median run in stock MNN on this machine, if it is installed.
+    stock_float_seconds: float | None = None
+    stock_int8_seconds: float | None = None
 
     def worst_layers(self, count: int) -> list[LayerReport]:
         """Of the quantized ones: by their effect on the outputs if that is known for all, else by their own."""

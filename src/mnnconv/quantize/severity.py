@@ -14,6 +14,8 @@ from mnnconv.schema.int8.op_selection import REARRANGING
 
 #: 10.5 dB. With this error in their logits, ImageNet classifiers change their answer for about one image in three.
 SEVERE_ERROR = 0.3
+#: A sigmoid makes a small error in a very negative logit a large one in the score. Beyond this, the output is lost.
+LOST_ERROR = 0.5
 
 # A dense layer with this many outputs, at the end of a model, scores classes or tokens.
 _MANY_CLASSES = 64
@@ -22,12 +24,17 @@ _MASKED = 1e4
 _SIGMOID = ops.Unary("sigmoid")
 
 
-def severe_loss(judged: Iterable[OutputReport]) -> str:
+def severe_loss(judged: Iterable[OutputReport], limit: float = SEVERE_ERROR) -> str:
     """What is wrong, if the loss is severe; otherwise empty. The reports are those of `judged_tensors`."""
     worst = max(judged, key=lambda report: report.rel_l2, default=None)
-    if worst is None or worst.rel_l2 <= SEVERE_ERROR:
+    if worst is None or worst.rel_l2 <= limit:
         return ""
-    return f"severe loss: the error of {worst.subject} is {worst.rel_l2:.0%}, above {SEVERE_ERROR:.0%}"
+    return f"severe loss: the error of {worst.subject} is {worst.rel_l2:.0%}, above {limit:.0%}"
+
+
+def lost_output(outputs: Iterable[OutputReport]) -> str:
+    """What is wrong, if an output or a part of one is lost, whatever the error of its logits; otherwise empty."""
+    return severe_loss(outputs, LOST_ERROR)
 
 
 def judged_tensors(results: Mapping[str, Value]) -> dict[str, Value]:

@@ -29,8 +29,8 @@ def benchmark_in_stock(
     return Benchmark(shapes, times.load, times.first_run, Latency.of(times.runs), stock=build)
 
 
-def stock_latency(path: Path, inputs: Mapping[str, np.ndarray], *, threads: int = 1) -> Latency | None:
-    """The latency on the CPU in the installed MNN package, or None if there is none."""
+def stock_latency(path: Path, inputs: Mapping[str, np.ndarray], *, runs: int | None = None) -> Latency | None:
+    """The latency on one core in the installed MNN package, or None if there is none."""
     if importlib.util.find_spec("MNN") is None:
         return None
-    return benchmark_in_stock(path, inputs, StockSettings(threads=threads)).latency
+    return benchmark_in_stock(path, inputs, StockSettings(), runs=runs).latency

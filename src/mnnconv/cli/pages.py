@@ -189,6 +189,10 @@ def quantized(path: Path, result: Quantized) -> Page:
     agreements = [output.agreement for output in result.outputs if output.agreement is not None]
     ratios = {"Own SQNR": "sqnr_db", "SQNR so far": "accumulated_sqnr_db", "SQNR at the output": "output_sqnr_db"}
     decibels = "{:.1f} dB".format
+    in_stock = {}
+    if result.stock_float_seconds and result.stock_int8_seconds:
+        before, after = map(units.duration, (result.stock_float_seconds, result.stock_int8_seconds))
+        in_stock["Time in stock MNN"] = f"{before} → {after}"
     return Page(
         command="quantize",
         model=path.name,
@@ -196,6 +200,7 @@ def quantized(path: Path, result: Quantized) -> Page:
         figures={
             "Size": f"{units.size(result.float_bytes)} → {units.size(result.int8_bytes)}",
             "Time on this machine": f"{units.duration(result.float_seconds)} → {units.duration(result.int8_seconds)}",
+            **in_stock,
             "Lowest SQNR of an output": decibels(min(output.sqnr_db for output in result.outputs)),
             **({"Top-1 agreement": f"{min(agreements):.1%}"} if agreements else {}),
             "Layers in int8": f"{sum(layer.mode == 'int8' for layer in result.layers)} of {len(result.layers)}",

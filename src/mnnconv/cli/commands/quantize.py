@@ -15,10 +15,15 @@ from mnnconv.pipeline.outputs import FileUse
 
 if TYPE_CHECKING:
     from mnnconv.pipeline.job import Job
-    from mnnconv.quantize.report import LayerReport, Report
+    from mnnconv.quantize.report import LayerReport, OutputReport, Report
 
 _WORST = 5
-_REASONS = {"skipped": "skipped", "sensitive": "very sensitive", "target": "for the target"}
+_REASONS = {
+    "skipped": "skipped",
+    "sensitive": "very sensitive",
+    "target": "for the target",
+    "loss": "to avoid a severe loss",
+}
 
 
 class Arguments(QuantizeOptions, JunitOptions, section="Files"):
@@ -57,7 +62,9 @@ def quantize(job: Job, files: FileUse, terminal: Terminal, html: Path | None = N
     elif report.passed:
         terminal.error(f"{job.target} was not written: {failure}")
     else:
-        terminal.error(f"even with nearly every layer in float, {report.failure}; {job.target} was not written")
+        has_target = job.quantization and job.quantization.has_target
+        hint = "" if has_target else " (--min-sqnr sets a limit of your own)"
+        terminal.error(f"even with nearly every layer in float, {report.failure}; {job.target} was not written{hint}")
     if html:
         from mnnconv.cli import pages
 
@@ -83,17 +90,20 @@ def _show(terminal: Terminal, report: Report) -> None:
     modes = [layer.mode for layer in report.layers]
     counts = {"in int8": "int8", "with int8 weights only": "weights", "in float": "float"}
     judged = f"{report.judged_samples} others" if report.held_out else "the same"
-    size, speed = report.int8_bytes / report.float_bytes, report.float_seconds / report.int8_seconds
-    times = f"{units.duration(report.float_seconds)} -> {units.duration(report.int8_seconds)}"
+    size = report.int8_bytes / report.float_bytes
+    times = {"time": _speedup(report.float_seconds, report.int8_seconds, "in our runtime on this machine")}
+    if report.stock_float_seconds and report.stock_int8_seconds:
+        where = "in stock MNN on one core of this machine"
+        times["in stock"] = _speedup(report.stock_float_seconds, report.stock_int8_seconds, where)
     terminal.facts({
         "size": f"{units.size(report.float_bytes)} -> {units.size(report.int8_bytes)} ({size:.2f} of float)",
-        "time": f"{times} ({speed:.1f}x as fast, in our runtime on this machine)",
+        **times,
         "layers": ", ".join(f"{modes.count(mode)} {label}" for label, mode in counts.items() if mode in modes),
         "samples": f"calibrated on {report.calibration_samples}, judged on {judged}",
     })  # fmt: skip
     terminal.line()
     rows = [
-        [out.name, _db(out.sqnr_db), units.error(out.rel_l2), f"{out.cosine:.4f}", _percent(out.agreement)]
+        [_output(out), _db(out.sqnr_db), units.error(out.rel_l2), f"{out.cosine:.4f}", _percent(out.agreement)]
         for out in report.outputs
     ]
     terminal.table(["output", ">SQNR", ">rel. L2", ">cosine", ">agreement"], rows)
@@ -110,6 +120,14 @@ def _show(terminal: Terminal, report: Report) -> None:
     headings = ["worst layers", "op", ">own SQNR", ">so far", ">at the output"]
     terminal.table(headings[:width], [row[:width] for row in rows])
     terminal.line()
+
+
+def _speedup(before: float, after: float, where: str) -> str:
+    return f"{units.duration(before)} -> {units.duration(after)} ({before / after:.1f}x as fast, {where})"
+
+
+def _output(output: OutputReport) -> str:
+    return f"{output.name}, at worst {output.part}" if output.part else output.name
 
 
 def _name(layer: LayerReport) -> str:

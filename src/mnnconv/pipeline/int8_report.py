@@ -1,0 +1,34 @@
+"""The figures of an int8 model that need its written file."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from mnnconv.benchmark.stock_timing import stock_latency
+from mnnconv.inspection import stored_size
+from mnnconv.quantize.quantizer import Quantized
+from mnnconv.quantize.report import Report
+from mnnconv.stock.client import StockError
+
+log = logging.getLogger(__name__)
+
+# Each file is timed for about this long, within these numbers of runs.
+_SECONDS, _LEAST_RUNS, _MOST_RUNS = 0.5, 3, 100
+
+
+def report_of(quantized: Quantized, path: Path) -> Report:
+    """The quantizer's report with the size of the file at `path`, and its time in stock MNN if that is installed."""
+    report = replace(quantized.report, int8_bytes=stored_size(path))
+    sample = quantized.held_back[-1]
+    feeds = {x.name: array for x, array in zip(sample.inputs, sample.read(), strict=True)}
+    runs = min(max(round(_SECONDS / report.float_seconds), _LEAST_RUNS), _MOST_RUNS)
+    try:
+        before, after = (stock_latency(file, feeds, runs=runs) for file in (quantized.float_file, path))
+    except StockError as error:
+        log.warning("the model could not be timed: %s", error)
+        return report
+    if before is None or after is None:
+        return report
+    return replace(report, stock_float_seconds=before.median, stock_int8_seconds=after.median)

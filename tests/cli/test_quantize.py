@@ -45,14 +45,24 @@ def test_one_command(model, photos, tmp_path):
     ran = mnnconv("quantize", model, "--data", photos, *PICTURES)
     assert ran.code == 0
     assert all(word in ran.out for word in ("size", "agreement", "worst layers", "second", "net_int8.mnn"))
+    assert "in stock MNN" in ran.out
     assert "skipped 1 stray" in ran.err
     assert schema.load(tmp_path / "net_int8.mnn").extraTensorDescribe
+
+
+def test_data_that_would_hide_the_damage_write_nothing(model, photos, tmp_path):
+    assert mnnconv("quantize", model, "--data", photos, "--size", "8x8").failed(2, "--mean 0 --std 1")
+    for photo in photos.iterdir():
+        Image.new("RGB", (8, 8)).save(photo)
+    assert mnnconv("quantize", model, "--data", photos, *PICTURES, "--min-agreement", "0.95").failed(2, "constant")
+    assert not (tmp_path / "net_int8.mnn").exists()
 
 
 def test_json(model, photos, tmp_path):
     out = tmp_path / "out.mnn"
     found = mnnconv("quantize", model, "-o", out, "--data", photos, *PICTURES, "--skip", "first", "--json").json
     assert (found["passed"], found["int8_bytes"]) == (True, out.stat().st_size)
+    assert min(found["stock_float_seconds"], found["stock_int8_seconds"]) > 0
     assert [(layer["name"], layer["mode"]) for layer in found["layers"]] == [
         ("first", "float"),
         ("second", "int8"),

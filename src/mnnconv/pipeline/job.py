@@ -118,9 +118,15 @@ def _write_and_check(job: Job, framework: str, draft: Path, scratch: Path) -> Ou
         weights=weight_path(job.target) if weight_path(draft).exists() else None,
         reports=reports,
         seconds=time.perf_counter() - start,
-        quantization=replace(quantized.report, int8_bytes=size) if quantized else None,
+        quantization=_int8_report(quantized, draft) if quantized else None,
         compression=compression.for_file(size) if compression else None,
     )
+
+
+def _int8_report(quantized: Quantized, draft: Path) -> QuantizationReport:
+    from mnnconv.pipeline.int8_report import report_of
+
+    return report_of(quantized, draft)
 
 
 def _shrink(

@@ -34,6 +34,10 @@ CASES = {
     "resnet18": ("resnet18_pretrained", ""),
     "resnet50": ("resnet50_pretrained", ""),
     "minilm": ("minilm", ""),
+    "mobilenet-w8": ("mobilenet", "convert --weightQuantBits 8"),
+    "mobilenet-w6": ("mobilenet", "convert --weightQuantBits 6"),
+    "mobilenet-w4": ("mobilenet", "convert --weightQuantBits 4"),
+    "minilm-w4": ("minilm", "convert --weightQuantBits 4 --weightQuantBlock 64"),
     "resnet18-w8": ("resnet18_pretrained", "convert --weightQuantBits 8"),
     "resnet18-w4": ("resnet18_pretrained", "convert --weightQuantBits 4"),
     "resnet18-w4-hqq": ("resnet18_pretrained", "convert --weightQuantBits 4 --weightQuantBlock 16 --hqq"),
@@ -138,6 +142,10 @@ def measure(case):
         floats = sum(layer["mode"] == "float" for layer in result.get("layers", ()))
         print(f"{case}: size {path.stat().st_size / float_size:.3f}, {floats} layers in float", end=", ")
         print(f"{seconds:.0f} s ({cpu:.0f} s of CPU), {memory / 1e6:.2f} GB", *result["notices"], sep="\n  ")
+        if loss := result.get("compression"):
+            widened = sum(layer["bits"] > layer["asked_bits"] for layer in loss["layers"])
+            errors = f"{loss['error_as_asked']:.1%} as asked, {loss['error']:.1%} in the end"
+            print(f"  {widened} of {len(loss['layers'])} layers got more bits; error {errors}")
         for engine, run in ("stock", functools.partial(stock.run, path)), ("ours", mnnconv.Session(path).run):
             print(f"  {engine}: {task.score(task.results(run), exact)}", flush=True)
 

@@ -120,6 +120,8 @@ def _applicable(stated: Mapping[str, Any], own: Collection[str]) -> dict[str, An
         unused |= InputOptions.declared.keys() - ImageOptions.declared.keys()
     if not compared and "max_latency" not in stated:
         unused |= EngineOptions.declared.keys()
+    if not any(stated.get(key) for key in ("quantize", "fp16", "weight_quant_bits", "compression_params_file")):
+        unused |= {"data", "min_agreement", "min_sqnr"}.difference(own)
     if not any(stated.get(key) for key in {"input", "image", "quantize", "data"} - unused):
         # A model's own preprocessing with no image at all stays, to be refused.
         refused = () if "input" in stated or "image" in stated else own

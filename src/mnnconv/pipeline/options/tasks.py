@@ -35,11 +35,16 @@ class JobOptions(ModelOptions, CompressionOptions, CheckOptions, InputOptions, s
     def job(self, source: Path, target: Path) -> Job:
         from mnnconv.pipeline.job import Job
 
-        quantization = self.quantization()
-        of_data = quantization.images if quantization else None
+        quantization, compression = self.quantization(), self.compression()
+        of_data = quantization.images if quantization else compression.images if compression.data else None
+        if not (quantization or compression.wanted):
+            for name in self.changed("data", "min_agreement", "min_sqnr"):
+                raise UsageError(f"{name} is for the loss of smaller weights, and none are asked for")
         self._check_usage(of_data)
         checks = self._checks(source, of_data) if self._has_checks else []
-        return Job(source, target, self.conversion(), quantization, self.compression(), checks)
+        tolerance = self.changed("max_rel_l2", "max_mse") or (self.testdir and self.changed("threshold"))
+        compression = replace(compression, checked=bool(tolerance))
+        return Job(source, target, self.conversion(), quantization, compression, checks)
 
     def quantization(self) -> Quantization | None:
         raise NotImplementedError

@@ -231,3 +231,20 @@ def test_activations_are_spelled_out_for_backends_that_ignore_annotations(check)
     net = schema.load(check(model))
     assert [op.main.common.relu for op in net.oplists if op.type == "Convolution"] == [True, False]
     assert "ReLU" in [op.type for op in net.oplists]
+
+
+@pytest.mark.parametrize("clip", [ops.RELU6, ops.Clip(-0.5, 1.0), ops.Clip(0.0, 1.0), ops.Clip(0.25)], ids=str)
+@pytest.mark.parametrize("compute", [lambda x: conv(x, 6), lambda x: x * x], ids=["convolution", "product"])
+def test_a_backend_that_ignores_annotations_still_clips(check, compute, clip):
+    path = check(lambda x: rounded(clip(compute(rounded(x * 4, 0.11, 9))), 0.0713, -20))
+    assert sum(isinstance(node.op, ops.Quantize) for node in schema.read(path).graph.nodes) == 2
+    net = schema.load(path)
+    net.extraTensorDescribe = []
+    schema.save(net, path)
+    y = stock().run(path, {"x": randn(*IMAGE)})["y0"]
+    assert clip.low <= y.min() < y.max() <= clip.high
+
+
+def test_a_range_that_ends_at_six_is_flagged_as_relu6(check):
+    net = schema.load(check(lambda x: rounded(conv(rounded(x * 4, 0.11, 9), 6), 6 / 255, -128)))
+    assert [op.main.common.relu6 for op in net.oplists if op.type == "Convolution"] == [True]

@@ -40,9 +40,6 @@ def int8_layer(
     if (fit := _fit_accumulator(x, weights, offsets, before, after)) is None:
         return None
     x, weights, before = fit
-    # The range does the clipping. The flags say the same to a backend that computes in float.
-    act = op.act if op.act == ops.RELU6 else ops.RELU
-    op = replace(op, act=act if after.low == after.zero else None)
     if isinstance(op, ops.Dense):
         return _dense(op, x, weights, offsets, after)
     if depthwise:

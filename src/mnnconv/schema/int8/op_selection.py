@@ -7,9 +7,13 @@ written as float arithmetic, because an annotation rounds a tensor only for the 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from mnnconv.ir import F32, Const, Graph, Node, Value, named, ops, replay
+import numpy as np
+
+from mnnconv.ir import F32, Const, Graph, Node, Op, Value, named, ops, replay
 from mnnconv.schema import tables as t
 from mnnconv.schema.int8.grid import Grid
 from mnnconv.schema.int8.layers import int8_layer
@@ -18,6 +22,7 @@ from mnnconv.schema.rules import ANY, Native, is_number
 
 REARRANGING = (ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Transpose)
 _ARITHMETIC = (ops.Binary("add"), ops.Binary("sub"), ops.Binary("mul"))
+_MAX_FLOAT = float(np.finfo(F32).max)
 
 
 @dataclass(frozen=True)
@@ -114,32 +119,37 @@ class _IslandBuilder:
         return x
 
     def _computed(self, x: Value, grid: Grid) -> Value | None:
-        """`x` rounded to `grid` by the int8 op that computes it, if there is one."""
+        """`x` rounded to `grid` by the int8 op that computes it, if there is one.
+
+        On a CPU the grid's range does any clipping. Stock's GPU backends ignore annotations, so clips are written too.
+        """
         y, steps = self._chain_to(x, (*REARRANGING, ops.Clip))
         if y.node is None or self.uses[y] > 1 or not y.inputs or y.inputs[0] not in self.in_int8:
             return None
-        for clip in (getattr(y.op, "act", None), *(step.op for step in steps)):
-            grid = grid.within(clip) if isinstance(clip, ops.Clip) else grid
+        clip = _combined([getattr(y.op, "act", None), *(step.op for step in steps)])
+        grid = grid.within(clip)
         with named(y.node.name):
             if isinstance(y.op, ops.Conv | ops.Dense):
-                result = self._layer(y.op, grid, *y.inputs)
+                flag = _activation_flag(clip, grid)
+                result = self._layer(replace(y.op, act=flag), grid, *y.inputs)
             else:
-                result = self._arithmetic(y, grid) if y.op in _ARITHMETIC else None
+                flag = ops.RELU if grid.low == grid.zero else None
+                result = self._arithmetic(y, flag, grid) if y.op in _ARITHMETIC else None
+            if result is not None and _clips_further(clip, flag, grid):
+                bounds = t.Relu6(minValue=max(clip.low, -_MAX_FLOAT), maxValue=min(clip.high, _MAX_FLOAT))
+                result = Native("ReLU6", bounds, (result.type,), ANY)(result)
         clips = [step for step in steps if isinstance(step.op, ops.Clip)]
         if result is not None and clips == steps[: len(clips)]:
             result.name = clips[-1].output.name if clips else y.name
         return result and self._reapplied(steps, result)
 
-    def _arithmetic(self, y: Value, grid: Grid) -> Value | None:
-        """Stock broadcasts in float. Its fused ReLU is wrong in int8, so the ReLU follows as an op of its own.
-
-        The range alone would do on a CPU, but stock's GPU backends ignore annotations.
-        """
+    def _arithmetic(self, y: Value, relu: ops.Clip | None, grid: Grid) -> Value | None:
+        """Stock broadcasts in float. Its fused ReLU is wrong in int8, so the ReLU follows as an op of its own."""
         a, b = y.inputs
         if b not in self.in_int8 or a.shape != b.shape or y.op is None:
             return None
         result = y.op(self.in_int8[a].value, self.in_int8[b].value)
-        if grid.low == grid.zero:
+        if relu:
             result = Native("ReLU", t.Relu(), (y.type,), ANY)(result)
         return marked(RESULT, result, grid)
 
@@ -148,6 +158,29 @@ class _IslandBuilder:
             return None
         source = self.in_int8[x]
         return int8_layer(op, source.value, w, bias, source.grid, grid, zero_points=self.zero_points)
+
+
+def _combined(steps: Sequence[Op | None]) -> ops.Clip:
+    """The one clip that does what the clips among `steps` do."""
+    ends = np.array([-np.inf, np.inf], F32)
+    for op in steps:
+        ends = op.eval(ends) if isinstance(op, ops.Clip) else ends
+    return ops.Clip(*ends.tolist())
+
+
+def _activation_flag(clip: ops.Clip, grid: Grid) -> ops.Clip | None:
+    """The activation that a layer's table can say. TFLite often leaves a ReLU6 to the range alone."""
+    if grid.low != grid.zero:
+        return None
+    top = (grid.high - grid.zero) * grid.scale
+    return ops.RELU6 if clip.high == 6 or abs(top - 6) <= grid.scale / 2 else ops.RELU
+
+
+def _clips_further(clip: ops.Clip, flag: ops.Clip | None, grid: Grid) -> bool:
+    """Whether `clip` does more than the activation `flag`, or than a range from -127, as stock's quantizer gives."""
+    if clip.high == math.inf:
+        return not flag and grid.low > -127
+    return flag != ops.RELU6 or abs(clip.high - 6) > grid.scale / 2
 
 
 def moves(node: Node) -> bool:

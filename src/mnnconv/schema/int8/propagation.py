@@ -61,6 +61,9 @@ class Annotations:
             return inputs[0]
         if not self.grids:
             return raising(site, *inputs)
+        if self._repeats_range(op):
+            self.computed.update(op.outputIndexes)
+            return inputs[0]
         if not self._runs_in_int8(op, inputs):
             return raising(site, *inputs, *(_parameters(site) if _keeps_integers(op, inputs) else ()))
         given = [self._input(index, x) for index, x in zip(_data(op), inputs, strict=False)]
@@ -80,6 +83,13 @@ class Annotations:
         if isinstance(op.main, t.Pool) and op.main.type == "AVEPOOL":  # it rounds down
             result = result - 0.499 * after.scale
         return after.rounded(result)
+
+    def _repeats_range(self, op: t.Op) -> bool:
+        """Whether `op` is a clip, written for the GPU backends, that its int8 input's range has done already."""
+        if not isinstance(op.main, t.Relu6) or not self.computed.issuperset(op.inputIndexes) or not op.outputIndexes:
+            return False
+        grid, clip = self.grids[op.inputIndexes[0]], ops.Clip(op.main.minValue, op.main.maxValue)
+        return grid.within(clip) == grid == self.grids.get(op.outputIndexes[0])
 
     def _runs_in_int8(self, op: t.Op, inputs: Sequence[Value]) -> bool:
         data = _data(op)

@@ -164,12 +164,32 @@ def test_inspect_gives_the_oldest_release_and_why(path, old_int8_file):
 def test_conversion_says_which_release_and_a_target_writes_an_old_file_anew(path, old_int8_file):
     again = path.with_name("again.mnn")
     assert "this file needs MNN 3.2.4 or later" in mnnconv("convert", path, "-o", again).err
+    assert mnnconv("convert", path, "-o", again, "--json").json["oldest_release"] == "3.2.4"
+    conversion = api.convert(path, again, target_version=3.6)
+    assert (conversion.oldest_release, conversion.release_reasons[0].ops) == ("3.2.4", ("first",))
+    assert again.read_bytes() == path.read_bytes()
+
     ran = mnnconv("convert", path, "-o", again, "--targetVersion", "3.0")
     assert (ran.code, ran.err) == (0, "")
     assert_runs_everywhere(again, old_int8_file, tolerance=6e-3)
 
     api.convert(path, path.with_name("python.mnn"), target_version="3.0")
     assert path.with_name("python.mnn").read_bytes() == again.read_bytes()
+    manifest = path.with_name("models.toml")
+    manifest.write_text('[[model]]\nsource = "model.mnn"\noutput = "toml.mnn"\ntarget_version = 3.0\n')
+    assert mnnconv("build", manifest, "--json").json["models"][0]["oldest_release"] == "3.0.0"
+    assert path.with_name("toml.mnn").read_bytes() == again.read_bytes()
+
+
+def test_an_op_that_the_target_lacks_is_refused_by_name(path):
+    written(path, ops.RELU)
+    net, out = schema.load(path), path.with_name("out.mnn")
+    (op,) = [op for op in net.oplists if op.type == "ReLU"]
+    op.type, op.main, op.name = "Stft", None, "spectrum"
+    schema.save(net, path)
+    assert mnnconv("convert", path, "-o", out, "--targetVersion", "3.0").failed(4, "Stft", "3.0.2", "'spectrum'")
+    assert not out.exists()
+    assert mnnconv("convert", path, "-o", out, "--targetVersion", "3.1").code == 0
 
 
 @pytest.mark.parametrize(

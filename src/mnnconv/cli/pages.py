@@ -15,6 +15,7 @@ from mnnconv.inspection import listing
 from mnnconv.inspection.listing import LayerSummary
 from mnnconv.metrics.comparison import FLOAT_REL_L2
 from mnnconv.report import Measure, Page, Scale
+from mnnconv.schema.compatibility import oldest_release
 from mnnconv.schema.packing import MAX_HALF
 
 if TYPE_CHECKING:
@@ -96,6 +97,7 @@ def inspected(found: Survey, costs: Mapping[str, str], outcomes: Sequence[str]) 
             "Parameters": units.count(totals.parameters),
             **costs,
             "Stock API": "Module only" if found.model.module_reasons else "Session or Module",
+            "Oldest MNN": str(oldest_release(found.model.requirements)),
         },
         findings=[*outcomes, *(f"Advice on {advice.topic}: {advice.text}" for advice in found.advice)],
         layers=found.layers,

@@ -16,8 +16,11 @@ def text(needed: Sequence[Requirement]) -> str:
     return f"{oldest_release(needed)} or later{reasons}"
 
 
-def document(needed: Sequence[Requirement]) -> dict[str, Any]:
+def document(needed: Sequence[Requirement] | None) -> dict[str, Any]:
+    """`needed` is None where no file was written."""
     from mnnconv.schema.compatibility import oldest_release
 
+    if needed is None:
+        return {"oldest_release": None, "release_reasons": None}
     reasons = [{"release": str(each.release), "feature": each.feature, "ops": each.ops} for each in needed]
     return {"oldest_release": str(oldest_release(needed)), "release_reasons": reasons}

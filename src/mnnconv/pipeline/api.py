@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from mnnconv.benchmark.timing import Benchmark
     from mnnconv.quantize.compression import CompressionReport
     from mnnconv.quantize.report import Report as QuantizationReport
+    from mnnconv.schema.compatibility import Requirement
     from mnnconv.verification.results import Report
 
 Keywords = ParamSpec("Keywords")
@@ -40,6 +41,9 @@ class Conversion:
     checks: tuple[Report, ...]
     compression: CompressionReport | None
     quantization: QuantizationReport | None
+    #: The oldest release of MNN that runs the file, and what in it needs a later one than 3.0.0.
+    oldest_release: str
+    release_reasons: tuple[Requirement, ...]
 
 
 class _Writes(Protocol[Keywords, Result]):
@@ -93,6 +97,8 @@ def convert(source: PathLike, target: PathLike, **options: Any) -> Conversion:
         outcome.reports,
         outcome.compression,
         outcome.quantization,
+        str(outcome.signature.oldest_release),
+        outcome.signature.requirements,
     )
 
 

@@ -100,7 +100,7 @@ def _write_and_check(job: Job, framework: str, draft: Path, scratch: Path) -> Ou
     start = time.perf_counter()
     settings, checks = job.conversion, job.checks
     quantized, compression = None, None
-    if framework in ("MNN", "JSON") and settings.keeps_ops and not job.shrinks:
+    if not job.shrinks and stages.can_copy(job.source, framework, settings):
         signature = stages.copy(job.source, framework, draft, settings)
     else:
         model = stages.load(job.source, framework, settings)

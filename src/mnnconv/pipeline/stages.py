@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from mnnconv.ir.types import show
 from mnnconv.loader import LoadedModel
 from mnnconv.passes.input_format import pack_inputs
 from mnnconv.schema import tables
-from mnnconv.schema.compatibility import Requirement, oldest_release
+from mnnconv.schema.compatibility import Requirement, oldest_release, refuse_new_ops, requirements
 from mnnconv.schema.json import from_json
 from mnnconv.schema.releases import OLDEST, Release
 
@@ -58,7 +58,7 @@ class ConversionSettings:
     def keeps_ops(self) -> bool:
         """Whether an `.mnn` source at most gets new labels, or its weights moved. Level 2 optimises it again."""
         others = replace(self, framework=None, optimize_level=1, biz_code=None, auth_code="", external_weights=None)
-        return self.optimize_level < 2 and others == ConversionSettings()
+        return self.optimize_level < 2 and others == ConversionSettings(release=self.release)
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,10 @@ class Signature:
     outputs: Mapping[str, Type] = field(default_factory=dict)
     #: What keeps it from running in every release of MNN from 3.0.0 on.
     requirements: tuple[Requirement, ...] = ()
+
+    @property
+    def oldest_release(self) -> Release:
+        return oldest_release(self.requirements)
 
 
 def load(source: Path, framework: str, settings: ConversionSettings) -> LoadedModel:
@@ -125,6 +129,20 @@ def write(model: LoadedModel, target: Path, settings: ConversionSettings) -> Sig
     )
     _report_requirements(written, settings)
     return _signature(written, model.graph)
+
+
+def can_copy(source: Path, framework: str, settings: ConversionSettings) -> bool:
+    """Whether the source is MNN's own, the settings keep its ops, and those run in the target release."""
+    if framework not in ("MNN", "JSON") or not settings.keeps_ops:
+        return False
+    if settings.release is None:
+        return True
+    with _encoded(source) if framework == "JSON" else nullcontext(source) as binary:
+        net = schema.load(binary, weights=False)
+    if oldest_release(requirements(net)) <= settings.release:
+        return True
+    refuse_new_ops(net, settings.release)
+    return False
 
 
 def copy(source: Path, framework: str, target: Path, settings: ConversionSettings) -> Signature:

@@ -10,6 +10,7 @@ from mnnconv.errors import Problem, UnsupportedError
 from mnnconv.ir import F32
 from mnnconv.schema import int8, packing, releases
 from mnnconv.schema import tables as t
+from mnnconv.schema.ops import RULES
 from mnnconv.schema.releases import OLDEST, Release
 
 _NEW_OPS = {
@@ -69,13 +70,22 @@ def check_target(net: t.Net, target: Release) -> None:
         raise UnsupportedError(problems)
 
 
+def refuse_new_ops(net: t.Net, target: Release) -> None:
+    """Refuse the ops that `target` lacks and that cannot be read, so that the file cannot be written anew for it."""
+    check_target(t.Net(oplists=[op for op in _all_ops(net) if op.type not in RULES.raisings]), target)
+
+
 def widen_scales(net: t.Net) -> None:
     """Store float16 weight scales as the float32 ones of the same value, which every release reads."""
-    for op in (*net.oplists, *(op for graph in net.subgraphs for op in graph.nodes)):
+    for op in _all_ops(net):
         packed = op.main.quanParameter if isinstance(op.main, t.Convolution2D) else None
         if packed and packed.scaleStorage == "FP16" and packed.alphaFp16 is not None:
             packed.alpha = packed.alphaFp16.view("<f2").astype(F32)
             packed.alphaFp16, packed.scaleStorage = None, "FP32"
+
+
+def _all_ops(net: t.Net) -> list[t.Op]:
+    return [*net.oplists, *(op for graph in net.subgraphs for op in graph.nodes)]
 
 
 def _new_features(op: t.Op) -> Iterator[_Need]:

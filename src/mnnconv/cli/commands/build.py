@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mnnconv.cli import reports, units
+from mnnconv.cli import releases, reports, units
 from mnnconv.cli.command import JunitOptions, takes
 from mnnconv.cli.junit import Case
 from mnnconv.cli.terminal import Cell, Styled, Terminal
@@ -110,6 +110,7 @@ def _document(result: Result, target: Path) -> dict[str, Any]:
         "size_bytes": result.size,
         "seconds": result.seconds,
         "module_reasons": result.outcome.signature.module_reasons if result.outcome else None,
+        **releases.document(result.outcome.signature.requirements if result.outcome else None),
         "failures": _failures(result),
         "quantization": result.outcome.quantization if result.outcome else None,
         "compression": result.outcome.compression if result.outcome else None,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from mnnconv import __version__
-from mnnconv.cli import compression, reports, stock_output, units
+from mnnconv.cli import compression, releases, reports, stock_output, units
 from mnnconv.cli.command import JunitOptions, ResultFile, takes
 from mnnconv.cli.junit import Case
 from mnnconv.cli.stock_flags import FORMAT_VERSION, StockFlags
@@ -164,6 +164,7 @@ def _document(outcome: Outcome) -> dict[str, Any]:
         "inputs": reports.tensors(signature.inputs),
         "outputs": reports.tensors(signature.outputs),
         "module_reasons": signature.module_reasons,
+        **releases.document(signature.requirements),
         "compression": outcome.compression,
     }
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mnnconv.cli import compression, reports, units
+from mnnconv.cli import compression, releases, reports, units
 from mnnconv.cli.command import JunitOptions, ResultFile, html_option, takes
 from mnnconv.cli.junit import Case
 from mnnconv.cli.terminal import Terminal
@@ -82,7 +82,7 @@ def quantize(job: Job, files: FileUse, terminal: Terminal, html: Path | None = N
         "compression": outcome.compression,
         "checks": [reports.document(check) for check in outcome.reports],
     }
-    terminal.result(document, cases)
+    terminal.result(document | releases.document(outcome.signature.requirements), cases)
     return 0 if outcome.passed else CheckError.exit_code
 
 

@@ -3,6 +3,7 @@ from pathlib import Path
 
 from mnnconv.pipeline import manifest
 from mnnconv.quantize.settings import Images, Quantization
+from mnnconv.stock.settings import StockSettings
 
 
 def test_the_documented_example(tmp_path):
@@ -13,7 +14,8 @@ def test_the_documented_example(tmp_path):
     assert detector.target == tmp_path / "dist" / "detector.mnn"
     assert detector.conversion.selection.shapes == {"image": (1, 3, 320, 320)}
     (check,) = detector.checks
-    assert (check.source.path, check.stock, check.max_bytes) == (tmp_path / "models/detector.onnx", True, 5_000_000)
+    assert (check.source.path, check.max_bytes) == (tmp_path / "models/detector.onnx", 5_000_000)
+    assert check.stock == StockSettings()
 
     assert keywords.conversion.selection.outputs == ("labels_softmax",)
     assert (keywords.checks[0].source, keywords.checks[0].reference) == (None, tmp_path / "models/kws.npz")

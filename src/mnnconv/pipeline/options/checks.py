@@ -10,6 +10,7 @@ from mnnconv.pipeline.options import parsers
 from mnnconv.pipeline.options.base import Options
 from mnnconv.pipeline.options.engine import EngineOptions
 from mnnconv.pipeline.options.kinds import File, Flag, NewFile, Value
+from mnnconv.pipeline.options.stock import StockOptions
 
 if TYPE_CHECKING:
     from mnnconv.data.inputs import Inputs
@@ -27,10 +28,9 @@ class GateOptions(Options, section="Checks"):
     )
 
 
-class ComparisonOptions(Options, section="Checks"):
+class ComparisonOptions(StockOptions, section="Checks"):
     """How outputs are compared. Each of these is an error where there is nothing to compare with."""
 
-    stock: Flag = Flag("--stock", "Also run the file in the installed MNN package.")
     max_rel_l2: Value[float | None] = Value(
         "--max-rel-l2",
         "Fail above this relative L2 error; 1e-3 by default, and 5e-2 for a quantized source.",
@@ -69,7 +69,6 @@ class CheckOptions(ComparisonOptions, GateOptions, EngineOptions, section="Check
 
     def limits(self, inputs: Inputs) -> Check:
         """A check with every limit, and nothing to compare with yet."""
-        from mnnconv.stock.settings import StockSettings
         from mnnconv.verification.check import Check
 
         if self.threshold is not None and not self.testdir:
@@ -77,7 +76,7 @@ class CheckOptions(ComparisonOptions, GateOptions, EngineOptions, section="Check
         return Check(
             inputs=inputs,
             engine=self.engine(),
-            stock=StockSettings() if self.stock else None,
+            stock=self.stock_settings(),
             simulate_float16=self.simulate_float16,
             max_rel_l2=self.max_rel_l2,
             max_mse=self.max_mse,

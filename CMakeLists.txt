@@ -65,7 +65,7 @@ endif()
 
 if(MNNCONV_BINDING)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-  foreach(module _cpu _opencl)
+  foreach(module _cpu _opencl _sizes)
     set(PYX ${CMAKE_CURRENT_SOURCE_DIR}/src/mnnconv/kernels/${module}.pyx)
     add_custom_command(
       OUTPUT ${module}.c

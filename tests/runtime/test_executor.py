@@ -37,18 +37,23 @@ def test_parallel_fallbacks_cost_one_cut():
     assert [len(graph.nodes) for graph in execute(Graph([x], {"y": y}), randn(4))] == [2, 3]
 
 
-def test_each_shape_is_planned_once_without_its_shape_arithmetic_and_shares_the_weights():
+def test_plans_have_no_shape_arithmetic_and_share_the_weights():
     x, weights = Value(Type(F32, (None, 6)), "x"), Const(randn(5, 3))
-    y = ops.Dense()(x.reshape(x.dim(0) * 2, 3), weights, randn(5))
-    compiled = execute(Graph([x], {"y": y}), randn(1, 6), randn(2, 6), randn(1, 6))
-    assert [[type(node.op) for node in graph.nodes] for graph in compiled] == [[ops.Reshape, ops.Dense]] * 2
-    assert all(graph.nodes[1].inputs[1] is weights for graph in compiled)
+    graph = Graph([x], {"y": ops.Dense()(x.reshape(x.dim(0) * 2, 3), weights, randn(5))})
+    backend = Arithmetic()
+    executor = Executor(graph, [backend])
+    for rows in (1, 2, 1, 9):
+        executor.plan([(rows, 6)])
+    assert [[type(node.op) for node in graph.nodes] for graph in backend.compiled] == [[ops.Reshape, ops.Dense]] * 2
+    assert all(graph.nodes[1].inputs[1] is weights for graph in backend.compiled)
 
 
-def test_only_the_least_recently_used_plan_is_dropped():
+def test_only_the_least_recently_used_static_plan_is_dropped():
     x = Value(Type(F32, (None,)), "x")
-    sizes = [*range(1, MAX_PLANS + 1), 1, 99, 1, 2]
-    assert len(execute(Graph([x], {"y": x + 1}), *map(randn, sizes))) == MAX_PLANS + 2
+    executor = Executor(Graph([x], {"y": x + 1}), [])
+    for size in [*range(1, MAX_PLANS + 1), 1, 99, 1, 2]:
+        executor.run([randn(size)])
+    assert executor.plans_made == MAX_PLANS + 2
 
 
 def test_heavy_work_after_a_value_dependent_shape_is_planned_for_that_shape():

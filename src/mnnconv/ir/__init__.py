@@ -5,7 +5,7 @@ constants. There is no graph to add it to: `Graph(inputs, outputs)` finds its no
 """
 
 # `value` comes first because it completes the cycle between values and ops.
-from mnnconv.ir.value import Const, Node, Operand, Value, as_value  # isort: skip
+from mnnconv.ir.value import Const, LateConst, Node, Operand, Value, as_value  # isort: skip
 from mnnconv.ir import build, ops
 from mnnconv.ir.graph import Graph, ancestors, constant
 from mnnconv.ir.op import Composite, Op, named
@@ -45,6 +45,7 @@ __all__ = [
     "Dim",
     "Dims",
     "Graph",
+    "LateConst",
     "Node",
     "Op",
     "Operand",

@@ -11,15 +11,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mnnconv.ir import ops
+from mnnconv.ir.symbolic import SymInt
 from mnnconv.ir.types import F32, I32, normal_axis
 from mnnconv.ir.value import Const, Operand, Value, as_value
 
 
 def vector(*parts: int | Value) -> Value:
     """An integer vector joined from ints, integer scalars and integer vectors."""
-    if not any(isinstance(part, Value) for part in parts):
+    if not any(isinstance(part, Value | SymInt) for part in parts):
         return Const([int(part) for part in parts])  # type: ignore[arg-type]
-    values = [part if isinstance(part, Value) else Const(int(part)) for part in parts]
+    values = [as_value(part) if isinstance(part, Value | SymInt) else Const(int(part)) for part in parts]
     return ops.Concat(0)(*(x.unsqueeze(0) if x.rank == 0 else x for x in values))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -10,8 +11,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from mnnconv.ir import limits
+from mnnconv.ir.symbolic import is_symbolic
 from mnnconv.ir.types import F32, I32, I64, Perm, ShapeError, Type
-from mnnconv.ir.value import Const, Node, Operand, Value, as_value
+from mnnconv.ir.value import Const, LateConst, Node, Operand, Value, as_value
 
 if TYPE_CHECKING:
     from mnnconv.ir.graph import Graph
@@ -74,7 +76,7 @@ class Op:
 
     def known(self, inputs: Sequence[Value], result: Type) -> np.ma.MaskedArray | None:
         """What is known of a small output's elements when the inputs are known only in part."""
-        if not (self.elementwise or self.copies) or not all(map(_small, inputs)):
+        if not (self.elementwise or self.copies) or not all(is_small(x.type) for x in inputs):
             return None
         if not any(x.partial is not None or isinstance(x, Const) for x in inputs[self.data]):
             return None
@@ -121,8 +123,13 @@ class Op:
         arrays = [x.array for x in inputs if isinstance(x, Const)]
         if self.folds and len(arrays) == len(inputs) and _worth_folding(arrays, types):
             return tuple(map(Const, self.compute(arrays)))
+        if self.folds and len(types) == 1 and LateConst in map(type, inputs):
+            from mnnconv.ir import late
+
+            if (folded := late.fold(self, inputs, types[0])) is not None:
+                return (folded,)
         outputs = Node(self, inputs, types, _origin.get()).outputs
-        if len(outputs) == 1 and _small(outputs[0]):
+        if len(outputs) == 1 and is_small(types[0]):
             partial = outputs[0].partial = self.known(inputs, types[0])
             if partial is not None and not np.ma.is_masked(partial):
                 return (Const(partial.data),)
@@ -167,9 +174,16 @@ def partial_of(x: Value) -> np.ma.MaskedArray:
     return np.ma.MaskedArray(np.ones(x.type.sizes, x.dtype), True) if x.partial is None else x.partial
 
 
-def _small(x: Value) -> bool:
-    size = x.type.size if x.rank <= 2 and x.type.static else None
-    return size is not None and size <= MAX_PARTIAL
+def partly_known(sizes: Sequence[int | None], t: Type) -> np.ma.MaskedArray:
+    """Sizes as a tensor in which the unknown and the symbolic ones are masked."""
+    masked = [n is None or is_symbolic(n) for n in sizes]
+    known = [1 if hidden else n for n, hidden in zip(sizes, masked, strict=True)]
+    return np.ma.MaskedArray(known, masked, t.dtype).reshape(t.sizes)
+
+
+def is_small(t: Type) -> bool:
+    """Whether the elements of such a tensor are tracked one by one."""
+    return len(t.shape) <= 2 and t.static and not is_symbolic(*t.shape) and math.prod(t.sizes) <= MAX_PARTIAL
 
 
 def _worth_folding(arrays: Sequence[np.ndarray], types: Sequence[Type]) -> bool:

@@ -16,8 +16,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from mnnconv.ir import I32, I64, INT_MAX, Const, Node, Value, ancestors, ops
-from mnnconv.ir.op import MAX_PARTIAL
+from mnnconv.ir import I32, I64, INT_MAX, Const, LateConst, Node, Value, ancestors, ops
+from mnnconv.ir.op import is_small
+from mnnconv.ir.symbolic import is_symbolic, same
 
 #: The size that one or more axes give when they are broadcast together.
 Symbol = tuple[int, ...]
@@ -61,6 +62,8 @@ def items(x: Value) -> tuple[Size | None, ...]:
     """The elements of a short integer vector or scalar, with None for each that is not a size. Else empty."""
     if not _is_shape(x):
         return ()
+    if isinstance(x, LateConst):
+        return tuple(None if is_symbolic(n) else n for n in x.items)
     return x.items if isinstance(x, Const) else _learn(x).items
 
 
@@ -96,14 +99,18 @@ def runs(source: Sizes, target: Sizes) -> list[Run]:
 
 def target(source: Sizes, wanted: Sizes) -> list[int] | None:
     """The constant shape, with 0 and -1, that makes a reshape give `wanted`."""
-    placeholders = [0 if i < len(source) and source[i] == n else -1 for i, n in enumerate(wanted)]
-    shape = [n if isinstance(n, int) else other for n, other in zip(wanted, placeholders, strict=True)]
+    shape = []
+    for axis, n in enumerate(wanted):
+        if isinstance(n, Unknown):
+            shape.append(0 if source[axis : axis + 1] == (n,) else -1)
+        else:
+            shape.append(n)
     return shape if shape.count(-1) <= 1 and 0 not in wanted else None
 
 
 def reshaped(x: Value, wanted: Sizes) -> Value | None:
     """`x` in the shape `wanted`, if that needs no shape arithmetic."""
-    if dims(x) == wanted:
+    if same(dims(x), wanted):
         return x
     shape = target(dims(x), wanted)
     return _with_unit_axes(x, wanted) if shape is None else x.reshape(*shape)
@@ -122,7 +129,7 @@ def _with_unit_axes(x: Value, wanted: Sizes) -> Value | None:
 
 
 def _is_shape(x: Value) -> bool:
-    return x.rank <= 1 and x.dtype in (I32, I64) and 0 < (x.type.size or 0) <= MAX_PARTIAL
+    return x.rank <= 1 and x.dtype in (I32, I64) and is_small(x.type) and x.shape != (0,)
 
 
 def _learn(x: Value) -> _Facts:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from mnnconv.errors import InvalidModelError
+from mnnconv.ir.symbolic import same
 
 Dim = int | None
 Dims = tuple[Dim, ...]
@@ -85,20 +85,28 @@ def total(dims: Iterable[Dim]) -> Dim:
 
 def agree(what: str, *dims: Dim) -> Dim:
     """The one size that `dims` must all be."""
-    sizes: set[Any] = set(dims)
-    sizes.discard(None)
+    sizes = _distinct(dims)
     if len(sizes) > 1:
         raise ShapeError(f"{what} differ: {' and '.join(map(str, sorted(sizes)))}")
-    return sizes.pop() if sizes else None
+    return sizes[0] if sizes else None
+
+
+def _distinct(dims: Iterable[Dim]) -> list[int]:
+    """The known sizes, each once. A set would pin symbolic ones."""
+    sizes: list[int] = []
+    for n in dims:
+        if n is not None and n not in sizes:
+            sizes.append(n)
+    return sizes
 
 
 def broadcast(*shapes: Dims) -> Dims:
-    if len(set(shapes)) == 1:
+    if all(same(shape, shapes[0]) for shape in shapes[1:]):
         return shapes[0]
     rank = max(map(len, shapes))
     result: list[Dim] = []
     for dims in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
-        sizes = set(dims) - {1, None}
+        sizes = _distinct(n for n in dims if n != 1)
         if len(sizes) > 1:
             raise ShapeError(f"shapes {' and '.join(map(show, shapes))} do not broadcast")
         otherwise = None if None in dims else 1

@@ -17,7 +17,8 @@ from numpy.typing import DTypeLike
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir.limits import check_shape
-from mnnconv.ir.types import F32, I32, INT_MAX, Dim, Type, normal_axis
+from mnnconv.ir.symbolic import Deferred, SymInt, Tape, key_of, resolve, tape_of
+from mnnconv.ir.types import BOOL, F32, I32, INT_MAX, Dim, Type, normal_axis
 
 if TYPE_CHECKING:
     from mnnconv.ir.op import Op
@@ -165,12 +166,48 @@ class Const(Value):
         return tuple(self.array.ravel().tolist())
 
 
+class LateConst(Value):
+    """A tensor that depends on symbolic sizes alone, so it is known once they are bound.
+
+    `contents` gives its array then. A small tensor of integers also has its `elements`.
+    """
+
+    __slots__ = ("contents", "elements", "tape")
+
+    def __init__(self, type: Type, tape: Tape, contents: Deferred, elements: tuple[int, ...] | None = None) -> None:
+        super().__init__(type)
+        self.tape, self.contents, self.elements = tape, contents, elements
+
+    @property
+    def items(self) -> tuple[Any, ...]:
+        """Without `elements`, this pins the sizes that it depends on."""
+        if self.elements is None:
+            return tuple(resolve(self.contents, operator.index, {}).ravel().tolist())
+        return self.elements
+
+
+def from_sizes(sizes: Sequence[Any], type: Type) -> Value:
+    """The constant with these elements, which is late if any is symbolic. Bools are decided now, by guards."""
+    elements = tuple(map(bool, sizes) if type.dtype == BOOL else sizes)
+    if not (tape := tape_of(elements)):
+        return Const(_array(elements, type))
+    return tape.shared(
+        (type, key_of(elements)), lambda: LateConst(type, tape, Deferred(_array, elements, type), elements)
+    )
+
+
+def _array(elements: Sequence[int], type: Type) -> np.ndarray:
+    return np.array(elements, type.dtype).reshape(type.sizes)
+
+
 def _fits_int32(array: np.ndarray) -> bool:
     return not array.size or (array.dtype.kind == "i" and array.min() >= -INT_MAX - 1 and array.max() <= INT_MAX)
 
 
 def as_value(operand: Operand) -> Value:
-    return operand if isinstance(operand, Value) else Const(operand)
+    if isinstance(operand, Value):
+        return operand
+    return from_sizes([operand], Type(I32, ())) if isinstance(operand, SymInt) else Const(operand)
 
 
 class Node:

@@ -1,3 +1,4 @@
+from array import array
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,12 +16,17 @@ def second_level_cache() -> int:
     """One core's, in bytes; 0 if unknown."""
 
 def write_record(
-    fields: dict[str, tuple[int, str, Any]], data: bytearray, values: Mapping[str, Any]
+    fields: dict[str, tuple[int, str, Any]],
+    data: bytearray,
+    values: Mapping[str, Any],
+    late: list[tuple[int, Any]] | None = None,
 ) -> list[tuple[int, Any]]:
     """Fill a struct. Fields that are absent or None stay zero. Pointers are not written, but listed with their places.
 
     A field is an offset, a kind and a detail: "P" for a pointer, "R" and a record's fields, "C" and choices by name,
     or "n" (`isize`) or "f" (`float`) and the length of an array of them, which is 0 for a single one.
+
+    An integer with a `register` is one that `Commands.bind` will supply. It is appended to `late` with its place.
     """
 
 class Pool:
@@ -32,6 +38,9 @@ class Pool:
 
 class Commands:
     def __init__(self, calls: Sequence[Call]) -> None: ...
+    def bind(self, registers: array[int]) -> None:
+        """Give every number of the calls that has a `register` the value in that one. No run may be in progress."""
+
     def run(self, pool: Pool, buffers: list[np.ndarray], seconds: np.ndarray | None = None) -> int | None:
         """Run without the interpreter lock, and return the index of the command that met a fault, if one did.
 

@@ -2,7 +2,7 @@
 
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.string cimport memcpy
+from libc.stdint cimport int64_t
 
 cdef extern from "engine/sets.h":
     ctypedef Py_ssize_t isize
@@ -38,6 +38,9 @@ cdef extern from "engine/program.h":
         isize relocation_count, items, tasks, scratch_offset, scratch_bytes
     isize run_commands(const command *, isize, char **buffers, thread_pool *, isize threads, double *seconds) nogil
 
+cdef enum:
+    NUMBERS_PER_COMMAND = 4  # the items, the tasks, and the offset and the size of the scratch
+
 
 def kernel_sets():
     cdef kernel_set found
@@ -62,13 +65,13 @@ def second_level_cache():
     return c_second_level_cache()
 
 
-def write_record(dict fields, bytearray data, values):
+def write_record(dict fields, bytearray data, values, list late=None):
     pointers = []
-    write_fields(fields, data, 0, values, pointers)
+    write_fields(fields, data, 0, values, pointers, late)
     return pointers
 
 
-cdef write_fields(dict fields, char *data, isize start, values, list pointers):
+cdef write_fields(dict fields, char *data, isize start, values, list pointers, list late):
     cdef isize offset, i
     cdef Py_UCS4 kind
     for name, value in values.items():
@@ -79,7 +82,7 @@ cdef write_fields(dict fields, char *data, isize start, values, list pointers):
         if kind == "P":
             pointers.append((offset, value))
         elif kind == "R":
-            write_fields(detail, data, offset, value, pointers)
+            write_fields(detail, data, offset, value, pointers, late)
         elif kind == "C":
             (<isize *>(data + offset))[0] = detail[value]
         elif detail and len(value) > detail:
@@ -88,8 +91,14 @@ cdef write_fields(dict fields, char *data, isize start, values, list pointers):
             for i, number in enumerate(value if detail else (value,)):
                 if kind == "f":
                     (<float *>(data + offset))[i] = number
+                elif late is not None and is_late(number):
+                    late.append((offset + i * sizeof(isize), number))
                 else:
                     (<isize *>(data + offset))[i] = number
+
+
+cdef inline bint is_late(number) except -1:
+    return type(number) is not int and hasattr(number, "register")
 
 
 cdef char *address_of(array) except? NULL:
@@ -125,8 +134,17 @@ cdef class Pool:
             pool_destroy(self.pool)
 
 
+# When sizes are bound, the number at `place` becomes `base` plus the value of a register.
+cdef struct patch:
+    isize *place
+    isize base, source
+
+
 cdef class Commands:
     cdef command *commands
+    cdef patch *patches
+    cdef isize patch_count, register_count
+    cdef bint unbound
     cdef relocation *relocations
     cdef isize count, buffer_count
     cdef list kept  # what the commands point into
@@ -135,6 +153,8 @@ cdef class Commands:
         self.count = len(calls)
         self.commands = <command *>allocate(self.count, sizeof(command))
         self.relocations = <relocation *>allocate(sum([len(call.pointers) for call in calls]), sizeof(relocation))
+        most_patches = sum([NUMBERS_PER_COMMAND + len(call.pointers) + len(call.late) for call in calls])
+        self.patches = <patch *>allocate(most_patches, sizeof(patch))
         self.buffer_count = 1
         self.kept = []
         cdef relocation *unused = self.relocations
@@ -145,12 +165,21 @@ cdef class Commands:
     def __dealloc__(self):
         PyMem_Free(self.commands)
         PyMem_Free(self.relocations)
+        PyMem_Free(self.patches)
+
+    cdef set(self, isize *place, number, isize base=0):
+        if is_late(number):
+            self.patches[self.patch_count] = patch(place, base, number.register)
+            self.patch_count += 1
+            self.register_count = max(self.register_count, number.register + 1)
+            self.unbound = True
+        else:
+            place[0] = base + <isize>number
 
     cdef fill(self, command *c, call, relocation *relocations):
         cdef bytearray arguments = bytearray(call.arguments)
         cdef char *data = arguments
-        cdef char *pointer
-        cdef isize position, offset
+        cdef isize position
         if len(arguments) > MAX_ARGUMENT_BYTES:
             raise ValueError(f"the arguments of {call.kernel.name} are too large")
         self.kept.append(arguments)
@@ -158,19 +187,34 @@ cdef class Commands:
         c.arguments = data
         c.argument_bytes = len(arguments)
         c.relocations = relocations
-        c.items, c.tasks = call.items, call.tasks
-        c.scratch_offset, c.scratch_bytes = call.scratch_offset, call.scratch_bytes
+        self.set(&c.items, call.items)
+        self.set(&c.tasks, call.tasks)
+        self.set(&c.scratch_offset, call.scratch_offset)
+        self.set(&c.scratch_bytes, call.scratch_bytes)
+        for position, number in call.late:
+            self.set(<isize *>(data + position), number)
         for position, target, offset in call.pointers:
             if isinstance(target, int):
-                relocations[c.relocation_count] = relocation(position, target, offset)
+                relocations[c.relocation_count] = relocation(position, target, 0)
+                self.set(&relocations[c.relocation_count].offset, offset)
                 c.relocation_count += 1
                 self.buffer_count = max(self.buffer_count, target + 1)
             else:
                 self.kept.append(target)
-                pointer = address_of(target) + offset
-                memcpy(data + position, &pointer, sizeof(pointer))
+                self.set(<isize *>(data + position), offset, <isize>address_of(target))
+
+    def bind(self, registers):
+        if registers.itemsize != sizeof(int64_t) or len(registers) < self.register_count:
+            raise ValueError(f"the commands need {self.register_count} registers of 64 bits")
+        cdef const int64_t *values = <int64_t *>address_of(registers)
+        cdef isize i
+        for i in range(self.patch_count):
+            self.patches[i].place[0] = self.patches[i].base + values[self.patches[i].source]
+        self.unbound = False
 
     def run(self, Pool pool not None, list buffers not None, seconds=None):
+        if self.unbound:
+            raise ValueError("the commands' sizes are not bound")
         if len(buffers) < self.buffer_count:
             raise ValueError(f"the commands need {self.buffer_count} buffers")
         cdef double *times = NULL if seconds is None else <double *>address_of(seconds)

@@ -1,5 +1,9 @@
 """Launches OpenCL kernels, and needs no OpenCL to be built. `_opencl.pyi` documents it."""
 
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.stdint cimport int32_t, int64_t
+
 ctypedef void *(*create_kernel)(void *, const char *, int *) noexcept nogil
 ctypedef int (*set_argument)(void *, unsigned, size_t, const void *) noexcept nogil
 ctypedef int (*enqueue_range)(
@@ -31,26 +35,85 @@ def connect(address_of):
     clFlush = <on_handle><size_t>address_of("clFlush")
 
 
+cdef enum:
+    MAX_LANES = 8
+
+# An integer argument, or a vector of them. Where `sources` is not negative, a lane takes the value of that register.
+cdef struct late_argument:
+    unsigned index, count
+    int32_t lanes[MAX_LANES]
+    Py_ssize_t sources[MAX_LANES]
+
+
+cdef Py_ssize_t source_of(number) except -2:
+    return -1 if type(number) is int else getattr(number, "register", -1)
+
+
+cdef int32_t read_register(const int64_t *registers, Py_ssize_t count, Py_ssize_t source) except? -1:
+    if source >= count or registers[source] != <int32_t>registers[source]:
+        raise ValueError("a register is missing, or does not fit in 32 bits")
+    return <int32_t>registers[source]
+
+
 cdef class Kernel:
     cdef void *handle
     cdef unsigned rank
     cdef size_t items[3]
     cdef size_t group[3]
+    cdef Py_ssize_t item_sources[3]
+    cdef late_argument *late
+    cdef Py_ssize_t late_count
 
     def __cinit__(self, size_t program, bytes name, arguments, items, group):
         cdef int status
-        cdef bytes argument
         if not 1 <= len(items) == len(group) <= 3:
             raise ValueError("a range has one to three dimensions")
         self.rank = len(items)
         for axis in range(self.rank):
-            self.items[axis], self.group[axis] = items[axis], group[axis]
+            self.group[axis] = group[axis]
+            self.item_sources[axis] = source_of(items[axis])
+            if self.item_sources[axis] < 0:
+                self.items[axis] = items[axis]
         self.handle = clCreateKernel(<void *>program, name, &status)
         check(status, "clCreateKernel")
+        late_count = sum([type(argument) is not bytes for argument in arguments])
+        self.late = <late_argument *>PyMem_Calloc(late_count + 1, sizeof(late_argument))
+        if self.late == NULL:
+            raise MemoryError
         for index, argument in enumerate(arguments):
-            check(clSetKernelArg(self.handle, index, len(argument), <const char *>argument), "clSetKernelArg")
+            if type(argument) is bytes:
+                check(clSetKernelArg(self.handle, index, len(argument), <const char *>argument), "clSetKernelArg")
+            else:
+                self.add_late(index, argument)
+
+    cdef add_late(self, unsigned index, numbers):
+        if len(numbers) > MAX_LANES:
+            raise ValueError(f"a vector has at most {MAX_LANES} lanes")
+        cdef late_argument *argument = &self.late[self.late_count]
+        cdef unsigned lane
+        argument.index, argument.count = index, len(numbers)
+        for lane, number in enumerate(numbers):
+            argument.sources[lane] = source_of(number)
+            if argument.sources[lane] < 0:
+                argument.lanes[lane] = number
+        self.late_count += 1
+
+    cdef bind(self, const int64_t *registers, Py_ssize_t count):
+        cdef late_argument *argument
+        cdef unsigned lane, axis
+        cdef Py_ssize_t i
+        for axis in range(self.rank):
+            if self.item_sources[axis] >= 0:
+                self.items[axis] = read_register(registers, count, self.item_sources[axis])
+        for i in range(self.late_count):
+            argument = &self.late[i]
+            for lane in range(argument.count):
+                if argument.sources[lane] >= 0:
+                    argument.lanes[lane] = read_register(registers, count, argument.sources[lane])
+            check(clSetKernelArg(self.handle, argument.index, 4 * argument.count, argument.lanes), "clSetKernelArg")
 
     def __dealloc__(self):
+        PyMem_Free(self.late)
         if self.handle:
             clReleaseKernel(self.handle)
 
@@ -64,6 +127,17 @@ cdef class Kernel:
         cdef void *event
         self.launch(<void *>queue, &event)
         return <size_t>event
+
+
+def bind(list kernels, registers):
+    cdef Kernel kernel
+    cdef Py_buffer view
+    PyObject_GetBuffer(registers, &view, PyBUF_SIMPLE)
+    try:
+        for kernel in kernels:
+            kernel.bind(<const int64_t *>view.buf, view.len // sizeof(int64_t))
+    finally:
+        PyBuffer_Release(&view)
 
 
 def replay(list kernels, size_t queue, size_t flush):

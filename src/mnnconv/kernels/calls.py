@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -64,10 +64,15 @@ class Kernel:
     address: int
     arguments: Record
 
-    def encode(self, values: Mapping[str, Any]) -> tuple[bytearray, list[tuple[int, Any]]]:
-        """The struct without its pointers, and the position and the given value of each of those."""
+    def encode(
+        self, values: Mapping[str, Any], late: list[tuple[int, Any]] | None = None
+    ) -> tuple[bytearray, list[tuple[int, Any]]]:
+        """The struct without its pointers, and the position and the given value of each of those.
+
+        `late` receives the same for the symbolic integers.
+        """
         data = bytearray(self.arguments.size)
-        return data, _cpu.write_record(self.arguments.fields, data, values)
+        return data, _cpu.write_record(self.arguments.fields, data, values, late)
 
 
 class Call(NamedTuple):
@@ -83,6 +88,7 @@ class Call(NamedTuple):
     tasks: int
     scratch_offset: int
     scratch_bytes: int
+    late: Sequence[tuple[int, Any]] = ()  # the position and the symbol of each integer that is bound later
 
 
 def usable_sets(family: str) -> list[tuple[str, str]]:

@@ -33,8 +33,7 @@ def pointwise_conv_to_dense(node: Node) -> Value | None:
     """A file holds a dense layer as a 1x1 convolution over 1x1 images, between two reshapes."""
     match node.inputs[0]:
         case Value(op=ops.Conv(groups=1) as conv, inputs=[x, w, bias], uses=1, node=Node(name=name)) as y:
-            spatial_sizes = {*x.shape[2:], *y.shape[2:], *w.shape[2:]}
-            if not isinstance(x.op, RESHAPES) or spatial_sizes != {1}:
+            if not isinstance(x.op, RESHAPES) or any(n != 1 for n in (*w.shape[2:], *x.shape[2:], *y.shape[2:])):
                 return None
             if np.any(conv.explicit_pads(w.type.sizes[2:], w.type.sizes[2:])):
                 return None

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from mnnconv.ir import BOOL, F32, I32, I64, INT_MAX, Const, Node, Value, ops, sizes
+from mnnconv.ir import BOOL, F32, I32, I64, INT_MAX, Const, LateConst, Node, Value, ops, sizes
+from mnnconv.ir.symbolic import same
 from mnnconv.passes.driver import rule
 from mnnconv.passes.operands import RESHAPES, moves_data
 
@@ -70,7 +71,7 @@ def read_size_earlier(node: Node) -> Value | None:
 @rule(*RESHAPES)
 def merge_reshapes(node: Node) -> Value | None:
     x, wanted = node.inputs[0], sizes.dims(node.output)
-    if sizes.dims(x) == wanted:
+    if same(sizes.dims(x), wanted):
         return x
     return sizes.reshaped(x.inputs[0], wanted) if isinstance(x.op, RESHAPES) else None
 
@@ -79,7 +80,7 @@ def merge_reshapes(node: Node) -> Value | None:
 def fix_reshape_target(node: Node) -> Value | None:
     """A target computed from the input's own shape becomes a constant with 0 and -1."""
     x, shape = node.inputs
-    return None if isinstance(shape, Const) else sizes.reshaped(x, sizes.dims(node.output))
+    return None if isinstance(shape, Const | LateConst) else sizes.reshaped(x, sizes.dims(node.output))
 
 
 @rule(*RESHAPES)
@@ -127,7 +128,7 @@ def transpose_into_matmul(node: Node) -> Value | None:
 @rule(ops.Broadcast)
 def drop_identity_broadcast(node: Node) -> Value | None:
     x = node.inputs[0]
-    return x if sizes.dims(x) == sizes.dims(node.output) else None
+    return x if same(sizes.dims(x), sizes.dims(node.output)) else None
 
 
 @rule(ops.Slice)

@@ -9,6 +9,7 @@ import numpy as np
 
 from mnnconv.ir import Graph
 from mnnconv.runtime.backend import Backend, Timing
+from mnnconv.runtime.binding import Binding
 
 
 class QueuedProgram(Protocol):
@@ -19,6 +20,9 @@ class QueuedProgram(Protocol):
 
     def start(self, inputs: Sequence[np.ndarray], timings: list[Timing] | None = None) -> None:
         """`inputs` are those that are not on the device already."""
+
+    def bind(self, binding: Binding) -> None:
+        """Give the graph's symbolic sizes their values for the runs that follow."""
 
     def finish(self) -> list[np.ndarray]:
         """Wait, and give the outputs that were to be fetched."""

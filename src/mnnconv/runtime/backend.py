@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from mnnconv.ir import Graph, Node, ops
+from mnnconv.runtime.binding import Binding
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,18 @@ class Program(Protocol):
         With `timings`, it times each step and appends it there.
         """
 
+    def bind(self, binding: Binding) -> None:
+        """Give the graph's symbolic sizes their values for the runs that follow."""
+
 
 class Backend(Protocol):
     name: str
 
     def supports(self, node: Node) -> bool:
-        """Every input and output of `node` has a static, non-empty shape."""
+        """Every input and output of `node` has a static, non-empty shape. A symbolic size counts as static."""
 
     def compile(self, graph: Graph) -> Program:
-        """`graph` is static and holds supported nodes only.
+        """`graph` is static and holds supported nodes only. If it has symbolic sizes, bind the program before a run.
 
         A constant is the same `Const` object in every graph planned from one model, so work on it can be cached.
         """

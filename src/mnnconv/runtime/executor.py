@@ -1,162 +1,175 @@
-"""Running a graph: a plan for each set of input shapes, made on first use and kept."""
+"""Running a graph, with the plans that its input shapes need.
+
+The first shapes get a static plan. From the second on, a plan is made with symbolic sizes, and serves all shapes that
+pass its guards.
+"""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections import deque
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from mnnconv import passes
-from mnnconv.errors import Problem, UnsupportedError
-from mnnconv.ir import Graph, Node, Type, Value, specialize
+from mnnconv.ir import Graph, Type, Value, inline
 from mnnconv.ir.packed import unpack_weights
+from mnnconv.ir.symbolic import Opcode, Tape, tape_of
+from mnnconv.ir.value import from_sizes
 from mnnconv.memory import collector_paused
-from mnnconv.runtime.accelerator import Accelerator, QueuedProgram
-from mnnconv.runtime.backend import Backend, EagerBackend, Program, Timing
-from mnnconv.runtime.host import HostProgram, read
-from mnnconv.runtime.partition import Piece, assign, computes, expand_composites, heavy, partition
+from mnnconv.runtime.backend import Backend, Timing
+from mnnconv.runtime.binding import Binder, InputSizes
+from mnnconv.runtime.partition import expand_composites, partition, partition_symbolic
+from mnnconv.runtime.plan import Fallbacks, Plan
 
 log = logging.getLogger(__name__)
 
+#: How many static plans are kept, and how many symbolic ones.
 MAX_PLANS = 16
 
 
-class Fallbacks:
-    """What happens when an accelerator lacks an op: an error, or one notice for each kind."""
+@dataclass(eq=False)
+class _SymbolicPlan:
+    plan: Plan
+    binder: Binder
+    bound_to: InputSizes | None = None
+    last_use: int = 0
 
-    def __init__(self, allowed: bool = True) -> None:
-        self.allowed = allowed
-        self._told: set[str] = set()
-
-    def report(self, device: Backend, nodes: Iterable[Node]) -> None:
-        lacking = [(type(node.op).__name__, node.name) for node in nodes if computes(node)]
-        if lacking and not self.allowed:
-            reason = f"would run on the CPU rather than on {device.name}, and fallback is off"
-            raise UnsupportedError(Problem(f"{op} {reason}", name) for op, name in lacking)
-        if news := {op for op, _ in lacking} - self._told:
-            self._told |= news
-            log.warning("%s will run on the CPU rather than on %s", ", ".join(sorted(news)), device.name)
+    def bind(self, sizes: InputSizes) -> bool:
+        """Whether the plan serves these sizes. If so, it is now ready to run on them."""
+        if sizes != self.bound_to:
+            if not (binding := self.binder.bind(sizes)):
+                return False
+            self.bound_to = None  # in case binding is interrupted
+            self.plan.bind(binding)
+            self.bound_to = sizes
+        return True
 
 
 class Executor:
     """Nodes run on the first of `backends` that supports them, and through NumPy if none does. Not thread-safe.
 
-    Only the first may be an accelerator.
+    Only the first may be an accelerator. `size_inputs` are the inputs whose elements are sizes, so that a plan
+    depends on their values.
     """
 
-    def __init__(self, graph: Graph, backends: Sequence[Backend], fallbacks: Fallbacks | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        backends: Sequence[Backend],
+        fallbacks: Fallbacks | None = None,
+        size_inputs: Collection[int] = (),
+    ) -> None:
         self.graph = unpack_weights(graph)
         self.backends = backends
-        self._fallbacks = fallbacks or Fallbacks()
-        self._plans: dict[tuple[tuple[int, ...], ...], Plan] = {}
+        self.fallbacks = fallbacks or Fallbacks()
+        self.plans_made = 0
+        self._size_inputs = size_inputs
+        self.binds_late = bool(backends)
+        self._static: dict[InputSizes, Plan] = {}
+        self._symbolic: list[_SymbolicPlan] = []
+        self._planned_for: deque[InputSizes] = deque(maxlen=MAX_PLANS)
+        self._uses = 0
 
-    def plan(self, shapes: Sequence[tuple[int, ...]]) -> Plan:
-        key = tuple(shapes)
-        if (plan := self._plans.pop(key, None)) is None:
-            with collector_paused(), np.errstate(all="ignore"):
-                plan = Plan(self._specialized(key), self.backends, self._fallbacks)
-        self._plans[key] = plan  # a dict keeps its order, so the first is the least recently used
-        if len(self._plans) > MAX_PLANS:
-            del self._plans[next(iter(self._plans))]
-        return plan
+    def nested(self, graph: Graph, size_inputs: Collection[int] = ()) -> Executor:
+        return Executor(graph, self.backends, self.fallbacks, size_inputs)
 
     def run(self, arrays: Sequence[np.ndarray], timings: list[Timing] | None = None) -> list[np.ndarray]:
         """The outputs, each of which owns its memory."""
-        rest: Executor | None = self
         results = list(arrays)
-        while rest is not None:
-            plan = rest.plan([array.shape for array in results])
-            results, rest = plan.run(results, timings), plan.rest
+        executor: object = self
+        while isinstance(executor, Executor):
+            plan = executor.plan(executor._sizes_of(results))
+            results, executor = plan.run(results, timings), plan.rest
         return results
 
-    def _specialized(self, shapes: Sequence[tuple[int, ...]]) -> Graph:
+    def _sizes_of(self, arrays: Sequence[np.ndarray]) -> list[tuple[int, ...]]:
+        sizes = [array.shape for array in arrays]
+        for i in self._size_inputs:
+            sizes[i] = tuple(arrays[i].ravel().tolist())
+        return sizes
+
+    def plan(self, shapes: Sequence[tuple[int, ...]]) -> Plan:
+        """A plan that is ready to run on inputs of these shapes."""
+        sizes = tuple(shapes)
+        if plan := self._kept(sizes):
+            return plan
+        self._planned_for.append(sizes)
+        with collector_paused(), np.errstate(all="ignore"):
+            plan = self._plan_symbolic(sizes) if self.binds_late and self.plans_made else None
+            plan = plan or self._plan_static(sizes)
+        self.plans_made += 1
+        return plan
+
+    def _kept(self, sizes: InputSizes) -> Plan | None:
+        """Older plans are tried first, so that the same shapes keep getting the same plan, and the same rounding."""
+        if plan := self._static.pop(sizes, None):
+            self._static[sizes] = plan  # a dict keeps its order, so the first is the least recently used
+            return plan
+        for candidate in self._symbolic:
+            if candidate.bind(sizes):
+                self._uses += 1
+                candidate.last_use = self._uses
+                return candidate.plan
+        return None
+
+    def _plan_static(self, sizes: InputSizes) -> Plan:
+        graph = passes.tidy(self._specialized(sizes), recognise=bool(self.backends))
+        plan = self._static[sizes] = Plan(partition(graph, self.backends), self)
+        if len(self._static) > MAX_PLANS:
+            del self._static[next(iter(self._static))]
+        return plan
+
+    def _plan_symbolic(self, sizes: InputSizes) -> Plan | None:
+        """None if no size is worth a symbol, or if the graph does something with a size that a symbol cannot do."""
+        tape = Tape()
+        symbols = self._symbols(tape, sizes)
+        if not tape_of(symbols):
+            return None
+        try:
+            plan = Plan(partition_symbolic(self._specialized(symbols), self.backends), self)
+            made = _SymbolicPlan(plan, Binder(tape))
+        except (TypeError, OverflowError) as error:
+            log.debug("planning each shape by itself, as symbolic planning failed: %s", error)
+            self.binds_late = False
+            return None
+        if len(self._symbolic) == MAX_PLANS:
+            self._symbolic.remove(min(self._symbolic, key=lambda kept: kept.last_use))
+        self._symbolic.append(made)
+        return self._kept(sizes)
+
+    def _symbols(self, tape: Tape, sizes: InputSizes) -> InputSizes:
+        """A symbol for each size that the graph leaves open, unless it is 0 or 1, for which plans differ anyway.
+
+        Sizes that have been equal in all planned shapes, such as the lengths of tokens and of their mask, share one.
+        """
+        by_history: dict[tuple[int, ...], int] = {}
+        symbols = []
+        for i, (x, given) in enumerate(zip(self.graph.inputs, sizes, strict=True)):
+            declared, row = x.items if i in self._size_inputs else x.shape, []
+            for axis, n in enumerate(given):
+                actual = tape.input(i, axis, n)
+                history = tuple(planned[i][axis] for planned in self._planned_for)
+                row.append(by_history.setdefault(history, actual) if declared[axis] is None and n > 1 else n)
+                if row[-1] is not actual:
+                    tape.guard(Opcode.EQUAL, actual, row[-1])
+            symbols.append(tuple(row))
+        return tuple(symbols)
+
+    def _specialized(self, sizes: InputSizes) -> Graph:
+        """The graph for these sizes, with its shape arithmetic folded away."""
         graph = self.graph
-        types = [Type(x.dtype, shape) for x, shape in zip(graph.inputs, shapes, strict=True)]
-        if types != [x.type for x in graph.inputs]:
-            graph = specialize(graph, types)
-        return passes.tidy(expand_composites(graph, self.backends), recognise=bool(self.backends))
+        if self._size_inputs or not all(x.type.static for x in graph.inputs) or sizes != _shapes(graph):
+            inputs, arguments = [], []
+            for i, (x, given) in enumerate(zip(graph.inputs, sizes, strict=True)):
+                holds_sizes = i in self._size_inputs
+                inputs.append(Value(x.type if holds_sizes else Type(x.dtype, given), x.name))
+                arguments.append(from_sizes(given, x.type) if holds_sizes else inputs[-1])
+            graph = Graph(inputs, dict(zip(graph.outputs, inline(graph, arguments), strict=True)))
+        return expand_composites(graph, self.backends)
 
 
-class _Queued(NamedTuple):
-    """A piece on an accelerator, with those of its values that travel. The others stay on the device."""
-
-    program: QueuedProgram
-    sent: Sequence[Value]
-    fetched: Sequence[Value]
-
-
-class Plan:
-    """Compiled pieces, started in order. If there is a `rest`, `run` gives its inputs and it gives the outputs.
-
-    The CPU waits for a piece on an accelerator only once it needs one of its results.
-    """
-
-    def __init__(self, graph: Graph, backends: Sequence[Backend], fallbacks: Fallbacks) -> None:
-        self._inputs = graph.inputs
-        self._backends = backends
-        self._fallbacks = fallbacks
-        self.pieces, rest = partition(graph, backends)
-        self._results = graph.results
-        self.rest: Executor | None = None
-        # Light work on a few boxes or indices is not planned for each new shape: NumPy finishes it sooner.
-        if rest and (heavy(rest.graph.nodes) or not fallbacks.allowed):
-            self.rest, self._results = Executor(rest.graph, backends, fallbacks), rest.reads
-        elif rest:
-            self.pieces.append(rest)
-        self._programs = self._compile_all()
-        fresh = {y for piece in self.pieces if piece.backend for y in piece.makes}
-        self._borrowed = [i for i, y in enumerate(self._results) if y not in fresh or y in self._results[:i]]
-
-    def run(self, inputs: Sequence[np.ndarray], timings: list[Timing] | None) -> list[np.ndarray]:
-        arrays = dict(zip(self._inputs, inputs, strict=True))
-        running: list[_Queued] = []
-        for piece, program in zip(self.pieces, self._programs, strict=True):
-            if isinstance(program, _Queued):
-                program.program.start([arrays[x] for x in program.sent], timings)
-                running.append(program)
-                continue
-            while running and any(x not in arrays for x in piece.reads):
-                _collect(running.pop(0), arrays)
-            arguments = [np.asarray(arrays[x], order="C") for x in piece.reads]
-            arrays.update(zip(piece.makes, program.run(arguments, timings), strict=True))
-        for program in running:
-            _collect(program, arrays)
-        results = read(self._results, arrays)
-        if self.rest is None:
-            for i in self._borrowed:
-                results[i] = np.array(results[i], order="C")
-        return results
-
-    def _compile_all(self) -> list[Program | _Queued]:
-        device = self._backends[0] if self._backends else None
-        if not isinstance(device, Accelerator):
-            return [self._compile(piece) for piece in self.pieces]
-        on_cpu = [piece for piece in self.pieces if piece.backend is not device]
-        nodes = [node for piece in on_cpu for node in piece.graph.nodes]
-        self._fallbacks.report(device, [node for node in nodes if assign(node, [device]) is None])
-        wanted = {*self._results, *(x for piece in on_cpu for x in piece.reads)}
-        places: dict[Value, Any] = {}
-
-        def queue(piece: Piece) -> _Queued:
-            held = {i: places[x] for i, x in enumerate(piece.reads) if x in places}
-            fetched = [i for i, y in enumerate(piece.makes) if y in wanted]
-            program = device.compile_queued(piece.graph, held, fetched)
-            sent = [x for x in piece.reads if x not in places]
-            places.update(zip(piece.makes, program.places, strict=True))
-            return _Queued(program, sent, [piece.makes[i] for i in fetched])
-
-        return [queue(piece) if piece.backend is device else self._compile(piece) for piece in self.pieces]
-
-    def _compile(self, piece: Piece) -> Program:
-        if piece.backend:
-            return piece.backend.compile(piece.graph)
-        subgraphs = [graph for node in piece.graph.nodes for graph in node.op.subgraphs]
-        executors = {graph: Executor(graph, self._backends, self._fallbacks) for graph in subgraphs}
-        eager = next((backend for backend in self._backends if isinstance(backend, EagerBackend)), None)
-        return HostProgram(piece.graph, lambda graph, arrays, timings: executors[graph].run(arrays, timings), eager)
-
-
-def _collect(queued: _Queued, arrays: dict[Value, np.ndarray]) -> None:
-    arrays.update(zip(queued.fetched, queued.program.finish(), strict=True))
+def _shapes(graph: Graph) -> InputSizes:
+    return tuple(x.type.sizes for x in graph.inputs)

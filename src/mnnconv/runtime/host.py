@@ -9,6 +9,7 @@ import numpy as np
 
 from mnnconv.ir import Const, Graph, Node, ShapeError, Type, Value, ops
 from mnnconv.runtime.backend import EagerBackend, Timing, flops
+from mnnconv.runtime.binding import Binding
 
 #: Runs the subgraph of an If or a Loop.
 SubgraphRunner = Callable[[Graph, Sequence[np.ndarray], "list[Timing] | None"], Sequence[np.ndarray]]
@@ -38,6 +39,9 @@ class HostProgram:
             for x in self._expiring[node]:
                 del arrays[x]
         return read(self._graph.results, arrays)
+
+    def bind(self, binding: Binding) -> None:
+        """The sizes are those of the arrays."""
 
     def _step(self, node: Node, arrays: list[np.ndarray], timings: list[Timing] | None) -> Sequence[np.ndarray]:
         if isinstance(node.op, ops.Control):

@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from itertools import takewhile
 from operator import attrgetter
 
-from mnnconv.ir import Composite, Const, Graph, Node, Value, ancestors, ops, replay, rewrite
+from mnnconv import passes
+from mnnconv.ir import Composite, Const, Graph, LateConst, Node, Type, Value, ancestors, ops, replay, rewrite
+from mnnconv.ir.op import partly_known
+from mnnconv.ir.symbolic import is_symbolic
 from mnnconv.runtime.accelerator import Accelerator
 from mnnconv.runtime.backend import Backend
 
@@ -28,6 +31,19 @@ class Piece:
     backend: Backend | None
 
 
+@dataclass(frozen=True)
+class Partition:
+    """The pieces that can be compiled now, and the rest, which waits for a shape that depends on values.
+
+    The rest, if there is one, makes the `results` of the whole graph.
+    """
+
+    inputs: tuple[Value, ...]
+    pieces: Sequence[Piece]
+    rest: Piece | None
+    results: tuple[Value, ...]
+
+
 def expand_composites(graph: Graph, backends: Sequence[Backend]) -> Graph:
     """Expand the composite ops that no backend takes whole."""
 
@@ -41,24 +57,10 @@ def expand_composites(graph: Graph, backends: Sequence[Backend]) -> Graph:
     return rewrite(graph, expand)
 
 
-def partition(graph: Graph, backends: Sequence[Backend]) -> tuple[list[Piece], Piece | None]:
-    """The pieces that can be compiled now, and the rest, which waits for a shape that depends on values.
-
-    A node joins the earliest piece of its backend that its inputs allow, which keeps the pieces few. The rest,
-    if there is one, makes the outputs of the whole graph.
-    """
-    homes: Homes = {}
-    waiting: dict[Node, None] = {}
-    for node in graph.nodes:
-        if any(x.node in waiting or None in x.shape for x in node.inputs):
-            waiting[node] = None
-        else:
-            homes[node] = assign(node, backends)
-    if waiting:  # integer weights wait with their layers
-        read = {x.node for node in homes for x in node.inputs}
-        weights = [node for node in homes if _unpacks(node) and node not in read]
-        homes = {node: home for node, home in homes.items() if node not in weights}
-        waiting = dict.fromkeys(weights) | waiting
+def partition(graph: Graph, backends: Sequence[Backend]) -> Partition:
+    """A node joins the earliest piece of its backend that its inputs allow, which keeps the pieces few."""
+    waiting = _waiting(graph)
+    homes: Homes = {node: assign(node, backends) for node in graph.nodes if node not in waiting}
     hybrid = backends and isinstance(backends[0], Accelerator)
     stages = _hybrid(homes, backends) if hybrid else _dequantizing_late(_staged(homes))
 
@@ -66,7 +68,42 @@ def partition(graph: Graph, backends: Sequence[Backend]) -> tuple[list[Piece], P
     shared = {x for node in graph.nodes for x in node.inputs if stage_of.get(x.node) != stage_of.get(node)}
     shared.update(graph.results)
     pieces = [_cut(nodes, [y for n in nodes for y in n.outputs if y in shared], backend) for backend, nodes in stages]
-    return pieces, _cut(list(waiting), graph.results, None) if waiting else None
+    return Partition(graph.inputs, pieces, _cut(list(waiting), graph.results, None) if waiting else None, graph.results)
+
+
+def partition_symbolic(graph: Graph, backends: Sequence[Backend]) -> Partition:
+    """Tidy and partition a graph with symbolic sizes. The rest has none: it takes them from its inputs."""
+    if not (waiting := list(_waiting(graph))):
+        return partition(passes.tidy(graph, recognise=True), backends)
+    mapping = {x: _without_symbols(x) for x in _crossing(waiting, graph.results)}
+    reads, inputs = tuple(mapping), tuple(mapping.values())
+    replay(waiting, mapping)
+    rest = Graph.positional(inputs, [mapping.get(y, y) for y in graph.results])
+    front = partition(passes.tidy(Graph.positional(graph.inputs, reads), recognise=True), backends)
+    assert front.rest is None
+    results = tuple(Value(y.type) for y in rest.results)
+    return Partition(graph.inputs, front.pieces, Piece(rest, front.results, results, None), results)
+
+
+def _without_symbols(x: Value) -> Value:
+    """An input that stands for `x`, in which each symbolic size is unknown."""
+    stand_in = Value(Type(x.dtype, tuple(None if is_symbolic(n) else n for n in x.shape)), x.name)
+    has_elements = isinstance(x, LateConst) and x.elements is not None
+    stand_in.partial = partly_known(x.items, x.type) if has_elements else x.partial
+    return stand_in
+
+
+def _waiting(graph: Graph) -> dict[Node, None]:
+    """In order, the nodes that come after a shape that depends on values, and the integer weights of those alone."""
+    waiting: dict[Node, None] = {}
+    for node in graph.nodes:
+        if any(x.node in waiting or None in x.shape for x in node.inputs):
+            waiting[node] = None
+    if not waiting:
+        return waiting
+    read = {x.node for node in graph.nodes if node not in waiting for x in node.inputs}
+    weights = [node for node in graph.nodes if _unpacks(node) and node not in read]
+    return dict.fromkeys(weights) | waiting
 
 
 def heavy(nodes: Iterable[Node]) -> bool:
@@ -152,10 +189,16 @@ def assign(node: Node, backends: Sequence[Backend]) -> Backend | None:
     return None
 
 
-def _cut(nodes: Sequence[Node], makes: Sequence[Value], backend: Backend | None) -> Piece:
+def _crossing(nodes: Sequence[Node], makes: Sequence[Value]) -> list[Value]:
+    """The values that a piece needs from outside."""
     inside = set(nodes)
     used = [x for node in nodes for x in node.inputs] + list(makes)
-    crossing = [x for x in used if x.node not in inside and not isinstance(x, Const)]
+    return [x for x in used if x.node not in inside and not isinstance(x, Const)]
+
+
+def _cut(nodes: Sequence[Node], makes: Sequence[Value], backend: Backend | None) -> Piece:
+    """A backend binds late constants itself. The host takes them as inputs."""
+    crossing = [x for x in _crossing(nodes, makes) if not (backend and isinstance(x, LateConst))]
     mapping = {x: x if x.node is None else Value(x.type, x.name) for x in crossing}
     reads, inputs = tuple(mapping), tuple(mapping.values())
     for x, stand_in in mapping.items():

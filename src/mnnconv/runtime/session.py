@@ -21,8 +21,9 @@ from mnnconv.ir.types import show
 from mnnconv.runtime import backends
 from mnnconv.runtime.backend import Timing
 from mnnconv.runtime.branches import Branch, Callback
-from mnnconv.runtime.executor import Executor, Fallbacks
+from mnnconv.runtime.executor import Executor
 from mnnconv.runtime.options import BackendName, MemoryKind, Precision, SessionOptions, Tuning
+from mnnconv.runtime.plan import Fallbacks
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ class TensorInfo:
 class Session:
     """Runs an `.mnn` file. Threads may share one; their runs take turns.
 
-    `backend` is "cpu", "opencl", or "reference" for plain NumPy. The first run at each set of input shapes plans it.
+    `backend` is "cpu", "opencl", or "reference" for plain NumPy. The first run plans the model, and so does the
+    first at other input shapes. Most further shapes reuse that plan.
 
     The keyword options are for "opencl":
 

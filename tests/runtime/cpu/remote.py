@@ -6,6 +6,7 @@ so that the sanitizer sees any access beyond it.
 
 import ctypes
 import fcntl
+import math
 import platform
 import shutil
 import struct
@@ -15,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from mnnconv.ir.symbolic import SymInt
 from mnnconv.kernels import _cpu, calls
 from mnnconv.runtime.cpu import script
 
@@ -89,7 +91,23 @@ class Server:
 
 class _Commands:
     def __init__(self, server, calls, temporaries, rename):
-        self.server, self.calls, self.temporaries, self.rename = server, calls, temporaries, rename
+        self.server, self.calls, self.temporaries, self.rename = server, list(calls), temporaries, rename
+        self._unbound = self.calls, self.temporaries
+
+    def bind(self, registers):
+        """The sizes of temporaries have no registers of their own, so they are multiplied out."""
+
+        def value(n):
+            return math.prod(registers[atom] for atom in n.atoms) * n.factor if isinstance(n, SymInt) else n
+
+        def bound(call):
+            arguments = bytearray(call.arguments)
+            for position, number in call.late:
+                struct.pack_into("n", arguments, position, value(number))
+            pointers = [(position, target, value(offset)) for position, target, offset in call.pointers]
+            return calls.Call(call.kernel, arguments, pointers, *map(value, call[3:7]))
+
+        self.calls, self.temporaries = list(map(bound, self._unbound[0])), list(map(value, self._unbound[1]))
 
     def run(self, pool, buffers, seconds=None):
         arrays = {}  # by id: the remote buffer's number, and the array

@@ -6,7 +6,8 @@ import pytest
 from mnnconv.errors import InvalidModelError, UnsupportedError
 from mnnconv.ir import I8, I32, Const, build, loop, ops
 from mnnconv.runtime.cpu import CpuBackend
-from mnnconv.runtime.executor import Executor, Fallbacks
+from mnnconv.runtime.executor import Executor
+from mnnconv.runtime.plan import Fallbacks
 from tests.runtime.cpu.harness import trace
 from tests.support import assert_close, randn
 

@@ -105,8 +105,7 @@ class Rotary(Composite):
     data = slice(None)
 
     def infer(self, x: Value, cos: Value, sin: Value) -> Type:
-        width = x.shape[-1] if x.rank else None
-        require(x.dtype == F32 and width is not None and width % 2 == 0, "rotation needs an even number of floats")
+        require(x.dtype == F32 and x.rank and (x.shape[-1] or 0) % 2 == 0, "rotation needs an even number of floats")
         require(x.type.admits(broadcast(x.shape, cos.shape, sin.shape)), "the angles do not fit {}", x.shape)
         return x.type
 

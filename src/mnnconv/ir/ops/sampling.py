@@ -9,12 +9,17 @@ from typing import Literal
 
 import numpy as np
 
+from mnnconv.ir import symbolic
 from mnnconv.ir.op import Op
 from mnnconv.ir.types import F32, I32, Dim, Type, agree, require
 from mnnconv.ir.value import Value
 
 Coordinates = Literal["half_pixel", "pytorch_half_pixel", "tf_half_pixel", "align_corners", "asymmetric"]
 Rounding = Literal["floor", "ceil", "half_down", "half_up"]
+
+
+def _scaled(size: int, scale: float) -> int:
+    return int(F32.type(size) * F32.type(scale))
 
 
 def _inside(cells: np.ndarray, size: int) -> np.ndarray:
@@ -44,7 +49,7 @@ class Resize(Op):
     @staticmethod
     def output_size(size: Dim, target: float | None) -> Dim:
         if isinstance(target, float):
-            return None if size is None else int(F32.type(size) * F32.type(target))
+            return None if size is None else symbolic.apply(_scaled, size, target)
         return target
 
     def positions(self, size: int, target: float) -> np.ndarray:

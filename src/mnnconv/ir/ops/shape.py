@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
+from mnnconv.ir import symbolic
 from mnnconv.ir.limits import MAX_RANK
-from mnnconv.ir.op import Op
+from mnnconv.ir.op import Op, partly_known
 from mnnconv.ir.types import (
     F32,
     I32,
@@ -27,7 +28,7 @@ from mnnconv.ir.types import (
     total,
     with_dim,
 )
-from mnnconv.ir.value import Value
+from mnnconv.ir.value import Value, from_sizes
 
 
 def _integers(x: Value, what: str, count: int | None = None) -> Dims:
@@ -46,9 +47,11 @@ class Shape(Op):
     def eval(self, x: np.ndarray) -> np.ndarray:
         return np.array(x.shape, I32)
 
+    def shortcut(self, x: Value) -> Value | None:
+        return from_sizes(x.type.sizes, self.infer(x)) if x.type.static and symbolic.is_symbolic(*x.shape) else None
+
     def known(self, inputs: Sequence[Value], result: Type) -> np.ma.MaskedArray:
-        shape = inputs[0].shape
-        return np.ma.MaskedArray([1 if n is None else n for n in shape], [n is None for n in shape], I32)
+        return partly_known(inputs[0].shape, result)
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ class Reshape(Op):
         return x.reshape(Type(x.dtype, self._resolve(x.shape, tuple(shape.tolist()))).sizes)
 
     def shortcut(self, x: Value, shape: Value) -> Value | None:
-        same = None not in shape.items and self._resolve(x.shape, shape.items) == x.shape
+        same = None not in shape.items and symbolic.same(self._resolve(x.shape, shape.items), x.shape)
         return x if same and x.shape.count(None) <= 1 else None
 
     def _resolve(self, source: Dims, target: Dims) -> Dims:
@@ -185,7 +188,8 @@ class Slice(Op):
         bounds = _integers(starts, "starts", len(self.axes)), _integers(ends, "ends", len(self.axes))
         for axis, start, end, step in zip(self.axes, *bounds, self.steps, strict=True):
             n = shape[axis]
-            shape = with_dim(shape, axis, None if n is None or None in (start, end) else len(range(n)[start:end:step]))
+            length = None if n is None or None in (start, end) else symbolic.slice_range(n, start, end, step)[1]
+            shape = with_dim(shape, axis, length)
         return Type(x.dtype, shape)
 
     def index(self, rank: int, starts: np.ndarray, ends: np.ndarray) -> tuple[slice, ...]:
@@ -291,7 +295,9 @@ class Range(Op):
         return start + np.arange(count, dtype=start.dtype) * step
 
     @staticmethod
-    def _count(start: float, limit: float, step: float, dtype: np.dtype) -> int:
-        require(step != 0 and math.isfinite((limit - start) / step), "a range needs finite bounds and a non-zero step")
-        steps = F32.type(limit - start) / F32.type(step) if dtype == F32 else -((start - limit) // step)
-        return max(math.ceil(steps), 0)
+    def _count(start: Any, limit: Any, step: Any, dtype: np.dtype) -> int:
+        finite = step != 0 and (dtype != F32 or math.isfinite((limit - start) / step))
+        require(finite, "a range needs finite bounds and a non-zero step")
+        if dtype == F32:
+            return max(math.ceil(F32.type(limit - start) / F32.type(step)), 0)
+        return symbolic.maximum(symbolic.ceil_div(limit - start, step), 0)

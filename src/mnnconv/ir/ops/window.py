@@ -12,6 +12,7 @@ import numpy as np
 
 from mnnconv.ir.op import Op
 from mnnconv.ir.ops.elementwise import Clip
+from mnnconv.ir.symbolic import ceil_div, maximum
 from mnnconv.ir.types import F32, Dim, Dims, Type, agree, require
 from mnnconv.ir.value import Value
 
@@ -34,7 +35,7 @@ class Windowed(Op):
         if not isinstance(self.pads, str):
             return self.pads
         spans = zip(sizes, self.strides, self.extents(kernel), strict=True)
-        totals = [max((-(-n // stride) - 1) * stride + extent - n, 0) for n, stride, extent in spans]
+        totals = [maximum((ceil_div(n, stride) - 1) * stride + extent - n, 0) for n, stride, extent in spans]
         return tuple((t // 2, t - t // 2) if self.pads == "same_upper" else (t - t // 2, t // 2) for t in totals)
 
     def _check(self, x: Value, kernel: Sequence[int]) -> None:
@@ -51,7 +52,7 @@ class Windowed(Op):
         for axis, n in enumerate(sizes):
             stride, extent = self.strides[axis], (kernel[axis] - 1) * self.dilations[axis] + 1
             if n is None or isinstance(self.pads, str):
-                result.append(None if n is None else -(-n // stride))
+                result.append(None if n is None else ceil_div(n, stride))
                 continue
             before, after = self.pads[axis]
             count = (n + before + after - extent + (stride - 1 if ceil else 0)) // stride + 1
@@ -171,7 +172,7 @@ class Pool(Windowed):
         plain, excess = replace(self, allow_oversize=False), self.excess(x.shape[2:])
         if isinstance(self.pads, str) or not any(excess):
             return plain(x)
-        return replace(plain, pads=tuple((a, b + more) for (a, b), more in zip(self.pads, excess, strict=True)))(x)
+        return replace(plain, pads=tuple((a, b + int(more)) for (a, b), more in zip(self.pads, excess, strict=True)))(x)
 
     def excess(self, sizes: Dims) -> list[int]:
         """By how many cells an oversized window is known to overhang on each axis."""

@@ -19,17 +19,18 @@ kernel void pool(int count, int channels, VEC4_SOURCE x, int x_at, WINDOW_PARAME
   FINISH_PIXEL(average ? result / (float)cells : result, p);
 }
 
-/* `cells` and `weights` hold `taps.s0` entries for each output line, and then `taps.s1` for each output pixel. */
-kernel void resize(int count, int channels, VEC4_SOURCE x, int x_at, int4 x_spacing, int2 taps, global const int *cells,
-                   global const float *weights, IMAGE_EPILOGUE_PARAMETERS) {
+/* The tables hold `taps.s0` entries for each output line, and `taps.s1` for each output pixel. */
+kernel void resize(int count, int channels, VEC4_SOURCE x, int x_at, int4 x_spacing, int2 taps,
+                   global const int *line_cells, global const float *line_weights,
+                   global const int *pixel_cells, global const float *pixel_weights, IMAGE_EPILOGUE_PARAMETERS) {
   if (get_global_id(0) >= count) return;
   const int4 p = vec4_of(get_global_id(0), y_size, channels);
-  const int2 first = p.s12 * taps + (int2)(0, y_size.s0 * taps.s0);
+  const int2 first = p.s12 * taps;
   float4 sum = 0.0f;
   for (int down = first.s0; down < first.s0 + taps.s0; down++)
     for (int across = first.s1; across < first.s1 + taps.s1; across++) {
-      const float4 vec4 = read_vec4(x, x_at + pixel_at(x_spacing, p.s0, cells[down], cells[across]) + p.s3);
-      sum += vec4 * (weights[down] * weights[across]);
+      const float4 vec4 = read_vec4(x, x_at + pixel_at(x_spacing, p.s0, line_cells[down], pixel_cells[across]) + p.s3);
+      sum += vec4 * (line_weights[down] * pixel_weights[across]);
     }
   FINISH_PIXEL(sum, p);
 }

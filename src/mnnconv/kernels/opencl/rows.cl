@@ -47,14 +47,14 @@ INLINE float over_team(int kind, float value, Place place, int team, local float
   return value;
 }
 
-ROW_KERNEL reduce(ROW_PARAMETERS, global real *y, int kind, float factor) {
+ROW_KERNEL reduce(ROW_PARAMETERS, global real *y, int kind, int average) {
   local float shared[2 * GROUP];
   const Place place = place_of(count, length, team, x_step);
   const int4 at = locate(place.row, sizes, x_strides, y_strides, 0, 0) + (int4)(x_at, y_at, 0, 0);
   float value = neutral(kind);
   EACH(i) value = joined(kind, value, read_real(x, at.s0 + i * x_step));
   value = over_team(kind, value, place, team, shared);
-  if (place.member == 0 && place.length) write_real(y, at.s1, value * factor);
+  if (place.member == 0 && place.length) write_real(y, at.s1, average ? value * (1.0f / length) : value);
 }
 
 /* The position of the first extreme, or of the first NaN. Positions are compared as floats, so a row has at most 2^24. */

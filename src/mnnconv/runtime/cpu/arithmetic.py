@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mnnconv.ir import F32, I8, I32, ops
+from mnnconv.ir import F32, I8, I32, Type, ops
+from mnnconv.ir.symbolic import is_symbolic, roughly_less
+from mnnconv.ir.types import broadcast
 from mnnconv.runtime.cpu.loops import loops_of, walk_of
 from mnnconv.runtime.cpu.script import FUNCTION_COST, PASS_COST, Script
 from mnnconv.runtime.planning.fusion import NO_CLIP
@@ -32,12 +34,12 @@ def compute(
     The innermost axis of `y` has a stride of one. Without `y`, the result is a new tensor of `dtype`.
     """
     if y is None:
-        shape = np.broadcast_shapes(*(x.shape for x in operands))
+        shape = Type(dtype, broadcast(*(x.shape for x in operands))).sizes
         y = View.empty(shape, leading_order(shape, operands), dtype)
     views = [_along(script, x, y) for x in operands]
     settings = {"op": op, "low": clip.low, "high": clip.high, "function": function, "alpha": alpha}
     loops = loops_of(y, views)
-    if loops[0][0] >= script.machine.lanes or loops[1][0] == 1:
+    if loops[1][0] == 1 or not roughly_less(loops[0][0], script.machine.lanes):
         _call(script, views, y, settings)
         for x in views:
             if x.buffer.temporary and not y.buffer.overwrites:
@@ -52,7 +54,7 @@ def compute(
 def _call(script: Script, operands: Sequence[View], y: View, settings: dict[str, Any]) -> None:
     names = "abcd"[: len(operands)]
     items, walk = walk_of(loops_of(y, operands), [f"{name}_strides" for name in "y" + names])
-    cost = PASS_COST * len(operands) + FUNCTION_COST * (settings["function"] != "identity")
+    cost = PASS_COST * len(operands) + (0 if settings["function"] == "identity" else FUNCTION_COST)
     tensors = dict(zip(names, operands, strict=True))
     script.call("elementwise", items, script.machine.vectors(y.size) * cost, y=y, **tensors, **settings, **walk)
 
@@ -65,9 +67,13 @@ def _longer_rows(script: Script, tensors: list[View], loops: list[list[int]]) ->
     """
     (columns, y_step, *steps), (rows, y_stride, *strides), *outer = loops
     layouts = list(zip([*steps, y_step], [*strides, y_stride], strict=True))
-    if outer or rows < JOINED_ROWS or not set(layouts) <= {(1, columns), (1, 0), (0, 0)}:
+    if outer or is_symbolic(columns) or any(layout not in [(1, columns), (1, 0), (0, 0)] for layout in layouts):
         return [tensors]
-    whole, rest = divmod(rows, JOINED_ROWS)
+    # A symbolic count always leaves some rows over, so that one plan serves every remainder.
+    whole = (rows - 1 if is_symbolic(rows) else rows) // JOINED_ROWS
+    rest = rows - whole * JOINED_ROWS
+    if not whole:
+        return [tensors]
     length = JOINED_ROWS * columns
     bodies, tails = [], []
     for x, (step, stride) in zip(tensors, layouts, strict=True):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
-
 from mnnconv.ir import Node, ops
+from mnnconv.ir.symbolic import ceil_div
 from mnnconv.runtime.cpu.arithmetic import compute
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.loops import nest
@@ -33,7 +32,7 @@ def attention(node: Node, b: Builder) -> str:
 
     loops = merge_axes(batch, *(x.strides[:-2] for x in views.values()))
     loop_nest, strides, entries = nest(loops, *(f"{name}_strides" for name in views))
-    blocks = math.ceil(queries / BLOCK_ROWS)
+    blocks = ceil_div(queries, BLOCK_ROWS)
     packed_keys, packed_values = depth * b.machine.padded(keys), keys * b.machine.padded(width)
     scores_and_factors = BLOCK_ROWS * (b.machine.padded(keys) + 1)
     b.call(

@@ -12,6 +12,7 @@ from mnnconv.ir import Graph, Node, ShapeError, ops
 from mnnconv.kernels import _cpu
 from mnnconv.memory import allocate
 from mnnconv.runtime.backend import EagerKernel, Timing
+from mnnconv.runtime.binding import STATIC, Binding, has_symbols
 from mnnconv.runtime.cpu import int8, ranking
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.dataflow import Dataflow
@@ -56,19 +57,31 @@ class CpuBackend:
         return CpuProgram(self, b, graph, spans)
 
     def _run_once(self, script: Script) -> None:
-        calls, size = script.link()
-        _cpu.Commands(calls).run(self.pool, [allocate(size)])
+        linked = script.link()
+        _cpu.Commands(linked.calls).run(self.pool, [allocate(linked.arena_size)])
 
 
 class CpuProgram:
     def __init__(self, backend: CpuBackend, script: Script, graph: Graph, spans: list[Span]) -> None:
-        calls, self.arena_size = script.link()
-        self._commands = _cpu.Commands(calls)
-        self._command_count = len(calls)
+        self._linked = script.link(1 + len(graph.inputs) + len(graph.results))
+        self._commands = _cpu.Commands(self._linked.calls)
+        self._linked.calls.clear()
+        self._command_count = len(script.commands)
         self._pool, self._arenas = backend.pool, backend.arenas
-        self._inputs = [(x.type.sizes, x.dtype, True) for x in graph.inputs]
-        self._outputs = [(y.type.sizes, y.dtype) for y in graph.results]
-        self._spans = spans
+        self._graph, self._spans = graph, spans
+        if not has_symbols(graph):
+            self._resolve(STATIC)
+
+    def bind(self, binding: Binding) -> None:
+        self._commands.bind(binding.registers)
+        self._resolve(binding)
+
+    def _resolve(self, binding: Binding) -> None:
+        self._binding = binding
+        self.arena_size: int = binding(self._linked.arena_size)
+        self._tables = [binding(table) for table in self._linked.tables]
+        self._inputs = [(binding(x.shape), x.dtype, True) for x in self._graph.inputs]
+        self._outputs = [(binding(y.shape), y.dtype) for y in self._graph.results]
 
     def run(self, inputs: Sequence[np.ndarray], timings: list[Timing] | None = None) -> list[np.ndarray]:
         if [(x.shape, x.dtype, x.flags.c_contiguous) for x in inputs] != self._inputs:
@@ -76,10 +89,11 @@ class CpuProgram:
         outputs = [np.empty(*output) for output in self._outputs]
         seconds = None if timings is None else np.zeros(self._command_count)
         arena = self._arenas.take(self.arena_size)
-        failed = self._commands.run(self._pool, [arena, *inputs, *outputs], seconds)
+        failed = self._commands.run(self._pool, [arena, *inputs, *outputs, *self._tables], seconds)
         self._arenas.give_back(arena)
         if failed is not None:
-            raise index_error(next(span for span in self._spans if span.end > failed).nodes[0])
+            raise index_error(self._binding.node(next(span for span in self._spans if span.end > failed).nodes[0]))
         if timings is not None and seconds is not None:
-            timings += [span.timing("cpu", float(seconds[span.start : span.end].sum())) for span in self._spans]
+            for span in self._spans:
+                timings.append(span.timing("cpu", float(seconds[span.start : span.end].sum()), self._binding))
         return outputs

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from mnnconv.ir import F32, Node, channels_last, ops
+from mnnconv.ir.symbolic import ceil_div, highest
 from mnnconv.runtime.cpu import gemm, narrow, separable, winograd
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.dataflow import Dataflow, Step
@@ -146,7 +147,7 @@ def _phases(size: int, kernel: int, stride: int, dilation: int, pad: int) -> lis
     for offset in range(min(stride, size)):
         last = max((k for k in range(kernel) if (offset + pad - k * dilation) % stride == 0), default=-1)
         start = (offset + pad - last * dilation) // stride if last >= 0 else 0
-        outputs = len(range(offset, size, stride))
+        outputs = ceil_div(size - offset, stride)
         phases.append(_Phase(offset, outputs, range(last, -1, -stride // common), dilation // common, start))
     return phases
 
@@ -162,7 +163,7 @@ def _transposed(layer: FusedOp, b: Builder) -> str:
     if op.groups == 1 and (joined := _joined_phases(b, axes[-1], strides[-1], w, y, post)):
         (axes[-1], w, y, post), strides = joined, (*strides[:-1], 1)
     widths = [
-        (max(0, *(-phase.start for phase in phases)), max(0, *(phase.end - size for phase in phases)))
+        (max(0, *(-phase.start for phase in phases)), highest([0, *(phase.end - size for phase in phases)]))
         for phases, size in zip(axes, x.shape[1:-1], strict=True)
     ]
     x = padded(b, x, [(0, 0), *widths, (0, 0)]) if any(map(any, widths)) else adjacent(b, x)

@@ -6,6 +6,7 @@ import math
 from functools import partial
 
 from mnnconv.ir import Node
+from mnnconv.ir.symbolic import same
 from mnnconv.runtime.cpu import gemm, strassen
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.dataflow import Dataflow, Step
@@ -44,7 +45,7 @@ def _dense(layer: FusedOp, b: Builder) -> str:
 
 def linear(b: Builder, x: View, w: View, y: View, post: Epilogue) -> str:
     """y = post(x @ w) for a matrix `w`. Returns the name of the algorithm."""
-    if y.size == y.shape[-1] and w.strides[0] == 1 and w.shape[0] >= MIN_DOT_DEPTH:
+    if same(y.size, y.shape[-1]) and w.strides[0] == 1 and w.shape[0] >= MIN_DOT_DEPTH:
         sizes = {"depth": w.shape[0], "outputs": y.size, "w_stride": w.strides[1]}
         work = b.machine.vectors(w.size) * PASS_COST
         b.call("dot", b.machine.vectors(y.size), work, x=adjacent(b, x), w=w, y=y, post=post.arguments(), **sizes)

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from mnnconv.ir import I32
+from mnnconv.ir.symbolic import ceil_div, clamp, hint, if_less, maximum, minimum, roughly_less, round_up, same
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.epilogue import NO_EPILOGUE, Epilogue
 from mnnconv.runtime.cpu.loops import nest
@@ -38,12 +40,12 @@ class Panels:
     def of(machine: Machine, depth: int, columns: int) -> Panels:
         """Panels as even as can be, since a narrow one is slow."""
         vectors = machine.vectors(columns)
-        count = math.ceil(vectors / machine.panel_vectors)
-        return Panels(machine, depth, columns, math.ceil(vectors / count) * machine.lanes)
+        count = ceil_div(vectors, machine.panel_vectors)
+        return Panels(machine, depth, columns, ceil_div(vectors, count) * machine.lanes)
 
     @property
     def count(self) -> int:
-        return math.ceil(self.columns / self.panel)
+        return ceil_div(self.columns, self.panel)
 
     @property
     def size(self) -> int:
@@ -52,13 +54,13 @@ class Panels:
 
     @property
     def stays_cached(self) -> bool:
-        return 4 * self.size <= self.machine.cache // 4
+        return not roughly_less(self.machine.cache // 4, 4 * self.size)
 
     def arguments(self, data: View, streamed: bool = True) -> dict[str, Any]:
         """A block in use and the one being prefetched fill at most a quarter of the cache."""
-        blocks = math.ceil(self.depth * self.panel * 4 / (self.machine.cache // 8))
+        blocks = ceil_div(self.depth * self.panel * 4, self.machine.cache // 8)
         shape = {"depth": self.depth, "columns": self.columns, "panel": self.panel}
-        return {"data": data, **shape, "depth_block": math.ceil(self.depth / blocks), "streamed": streamed}
+        return {"data": data, **shape, "depth_block": ceil_div(self.depth, blocks), "streamed": streamed}
 
     def fill(self, script: Script, w: View, packed: View, batch_rank: int = 0) -> None:
         """Pack `w`, which is [batch axes, depth axes, columns], as one matrix after the other."""
@@ -69,7 +71,9 @@ class Panels:
             row_strides = (0,) * len(batch) + _row_major(depth, 1)
             matrix_strides = _row_major(batch, self.size) + (0,) * len(depth)
             loops = merge_axes(w.shape[:-1], w.strides[:-1], row_strides, matrix_strides) or [[1, 0, 0, 0]]
-            loops.sort(key=lambda loop: abs(loop[1]))  # in the order of the source, so that it is a plain transpose
+            loops.sort(
+                key=lambda loop: abs(hint(loop[1]))
+            )  # in the order of the source, so that it is a plain transpose
         rows, strides, count = nest(loops, "x_strides", "row_strides", "matrix_strides")
         per_panel = count // loops[0][0]
         script.call(
@@ -120,10 +124,15 @@ def depth_offsets(x: View, first_axis: int) -> View | None:
     loops = merge_axes(x.shape[first_axis:], x.strides[first_axis:])
     if not loops or (len(loops) == 1 and loops[0][1] == 1):
         return None
-    offsets = np.zeros(1, np.int32)
+    return View.table([math.prod(x.shape[first_axis:])], I32, list_offsets, tuple(map(tuple, loops)))
+
+
+def list_offsets(loops: Sequence[Sequence[int]]) -> np.ndarray:
+    """The offset of each round of some loops, which are (extent, stride) from the innermost."""
+    offsets = np.zeros(1, I32)
     for extent, stride in loops:
-        offsets = np.add.outer(np.arange(extent, dtype=np.int32) * stride, offsets).ravel()
-    return View.of(offsets)
+        offsets = np.add.outer(np.arange(extent, dtype=I32) * stride, offsets).ravel()
+    return offsets
 
 
 def multiply(
@@ -142,18 +151,18 @@ def multiply(
     # The rows are the innermost axes that share a matrix and are evenly spaced in the output. The others repeat it.
     loops = merge_axes(y.shape[:outer], *views)
     rows, _, _, y_stride, residual_stride = loops[0] if loops and loops[0][1:3] == [0, 0] else (1, 0, 0, 0, 0)
-    cut = next(axis for axis in range(outer + 1) if math.prod(y.shape[axis:outer]) == rows)
+    cut = next(axis for axis in range(outer + 1) if same(math.prod(y.shape[axis:outer]), rows))
     pixels, pixel_strides, _ = nest(merge_axes(x.shape[cut:outer], x.strides[cut:outer]), "x_pixel_strides")
     names = ("x_strides", "w_strides", "channel_strides", "y_strides", "residual_strides")
     batch, strides, entries = nest(merge_axes(y.shape[:cut], x.strides, *views), *names)
 
-    row_floats = min(layout.depth, max(1, x.buffer.size // 4 // (rows * entries)))  # windows overlap
+    row_floats = clamp(x.buffer.size // 4 // (rows * entries), 1, layout.depth)  # windows overlap
     blocks, panels_first = blocking(layout, rows, entries, row_floats)
     script.call(
         "convolve",
         entries * blocks * layout.count,
-        entries * max(rows, 4) * layout.size / machine.lanes,
-        scratch=8 * math.ceil(rows / blocks) if pixels["rank"] > 1 else 0,
+        entries * maximum(rows, 4) * layout.size // machine.lanes,
+        scratch=8 * ceil_div(rows, blocks) if pixels["rank"] > 1 else 0,
         x=x,
         depth_offsets=depth_offsets(x, outer),
         w=layout.arguments(w.data, streamed=not layout.stays_cached),
@@ -172,7 +181,7 @@ def multiply(
         script.allow_in_place(post.residual, y)
 
 
-def blocking(layout: Panels, rows: int, entries: int, row_floats: int) -> tuple[int, bool]:
+def blocking(layout: Panels, rows: int, entries: int, row_floats: int) -> tuple[int, int]:
     """The number of blocks of rows, and whether threads should share out the panels rather than those.
 
     Small weights stay in the cache, so blocks can be short. Large weights are streamed past a block that is as tall
@@ -181,29 +190,37 @@ def blocking(layout: Panels, rows: int, entries: int, row_floats: int) -> tuple[
     machine = layout.machine
     height = MIN_BLOCK_ROWS
     if not layout.stays_cached:
-        height = min(max(machine.cache // 2 // (row_floats * 4), 2 * MIN_BLOCK_ROWS), MAX_BLOCK_ROWS)
-    blocks = math.ceil(rows / height)
+        height = clamp(machine.cache // 2 // (row_floats * 4), 2 * MIN_BLOCK_ROWS, MAX_BLOCK_ROWS)
+    blocks = ceil_div(rows, height)
     threads = machine.threads
     if threads == 1:
         return blocks, False
-    shares_panels = layout.count % threads == 0 or layout.count >= 4 * threads
-    if shares_panels and layout.size > EXCHANGE_COST * rows * row_floats / threads:
-        return blocks, blocks < threads
-    if entries < 4 * threads:
-        blocks = min(blocks + -blocks % threads, math.ceil(rows / 6))
+    shares_panels = hint(layout.count) % threads == 0 or hint(layout.count) >= 4 * threads
+    if shares_panels and roughly_less(EXCHANGE_COST * rows * row_floats, layout.size * threads):
+        return blocks, if_less(blocks, threads, 1, 0)
+    if roughly_less(entries, 4 * threads):
+        blocks = minimum(round_up(blocks, threads), ceil_div(rows, 6))
     return blocks, False
 
 
-def shared_blocks(layout: Panels, blocks: int, rows: int, weights: float) -> int:
+def shared_blocks(layout: Panels, blocks: int, rows: int, weights: int) -> int:
     """At least `blocks` blocks of rows, such that threads get equal shares: of one block's panels, or of the blocks.
 
     There are `weights` packed weights for each float in a row of the input.
     """
     threads = layout.machine.threads
-    shares_panels = blocks == 1 and layout.count % threads == 0 and weights > EXCHANGE_COST * rows / threads
-    return min(rows, blocks if shares_panels else blocks + -blocks % threads)
+    for_each_thread = round_up(blocks, threads)
+    if layout.count % threads == 0:
+        single = if_less(EXCHANGE_COST * rows, weights * threads, 1, for_each_thread)
+        return minimum(rows, if_less(1, blocks, for_each_thread, single))
+    return minimum(rows, for_each_thread)
+
+
+def nearest_count(rows: int, block_rows: int) -> int:
+    """How many blocks give each about `block_rows` rows. There is at least one."""
+    return maximum(1, (2 * rows + block_rows) // (2 * block_rows))
 
 
 def odd_lines(floats: int) -> int:
     """Rounded up to an odd number of cache lines. Data that far apart does not compete for the same cache sets."""
-    return (math.ceil(floats / CACHE_LINE_FLOATS) | 1) * CACHE_LINE_FLOATS
+    return (ceil_div(floats, CACHE_LINE_FLOATS) // 2 * 2 + 1) * CACHE_LINE_FLOATS

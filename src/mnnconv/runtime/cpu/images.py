@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from mnnconv.ir import F32, I32, Node, channels_last, ops
+from mnnconv.ir import F32, Node, channels_last, ops
+from mnnconv.ir.symbolic import hints
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.windows import spacing
 from mnnconv.runtime.planning.layout import adjacent, dense
+from mnnconv.runtime.planning.resize import resize_taps
 from mnnconv.runtime.planning.view import Sizes, View
 
 # One pass: input and output as [images, lines, pixels, channels], and the op's axes that are its lines and its pixels.
@@ -63,9 +65,15 @@ def pool_axis(op: ops.Pool, name: str, axis: int | None, inputs: Sizes, outputs:
     window = {"size": size, "stride": stride, "dilation": dilation, "pad": before, "input": length, "output": count}
     if op.kind == "max":
         return {name: window}
-    cells = np.add.outer(np.arange(count) * stride - before, np.arange(size) * dilation)
-    low, high = (-before, length + after) if op.count_pads else (0, length)
-    return {name: window, f"{name}_counts": View.of(((cells >= low) & (cells < high)).sum(1, F32))}
+    low, high = (0, before + length + after) if op.count_pads else (before, before + length)
+    counts = View.table([count], F32, cell_counts, count, size, stride, dilation, low, high)
+    return {name: window, f"{name}_counts": counts}
+
+
+def cell_counts(windows: int, size: int, stride: int, dilation: int, low: int, high: int) -> np.ndarray:
+    """For each window along a padded axis, how many of its cells lie from `low` up to `high`."""
+    cells = np.add.outer(np.arange(windows) * stride, np.arange(size) * dilation)
+    return ((cells >= low) & (cells < high)).sum(1, F32)
 
 
 def pool(node: Node, b: Builder) -> str:
@@ -73,7 +81,7 @@ def pool(node: Node, b: Builder) -> str:
     assert isinstance(op, ops.Pool)
     sizes = node.inputs[0].type.sizes[2:], node.types[0].sizes[2:]
     for x, y, down, across in _passes(b, node):
-        work = y.size / y.shape[-1] * b.machine.vectors(y.shape[-1]) * 2 * math.prod(op.window)
+        work = y.size // y.shape[-1] * b.machine.vectors(y.shape[-1]) * 2 * math.prod(op.window)
         windows = pool_axis(op, "down", down, *sizes) | pool_axis(op, "across", across, *sizes)
         b.call("pool", y.shape[0] * y.shape[1], work, **image_arguments(x, y), **windows)
     return f"{op.kind} pool"
@@ -82,21 +90,17 @@ def pool(node: Node, b: Builder) -> str:
 def resize(node: Node, b: Builder) -> str:
     op = node.op
     assert isinstance(op, ops.Resize)
-    source, target = node.inputs
+    source = node.inputs[0]
 
     def describe(name: str, axis: int | None) -> dict[str, Any]:
-        if axis is None:
-            cells, weights = np.zeros((1, 1), I32), np.ones((1, 1), F32)
-        else:
-            cells, weights = op.taps(source.type.sizes[2 + axis], target.items[axis])
-        tables = {"cells": np.ascontiguousarray(cells), "weights": np.ascontiguousarray(weights)}
-        return {f"{name}_taps": cells.shape[1], **{f"{name}_{key}": View.of(table) for key, table in tables.items()}}
+        cells, weights = resize_taps(node, axis)
+        return {f"{name}_taps": cells.shape[1], f"{name}_cells": cells, f"{name}_weights": weights}
 
     few_channels = source.rank == 4 and 2 * source.type.sizes[1] <= b.machine.lanes
-    grows = math.prod(node.types[0].sizes) > 2 * math.prod(source.type.sizes)
+    grows = math.prod(hints(node.types[0].sizes)) > 2 * math.prod(hints(source.type.sizes))
     for x, y, down, across in (_planar_passes if few_channels and grows else _passes)(b, node):
         taps = describe("down", down) | describe("across", across)
-        work = y.size / y.shape[-1] * b.machine.vectors(y.shape[-1]) * (4 + taps["down_taps"] * taps["across_taps"])
+        work = y.size // y.shape[-1] * b.machine.vectors(y.shape[-1]) * (4 + taps["down_taps"] * taps["across_taps"])
         b.call(
             "resize",
             y.shape[0] * y.shape[1],

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from mnnconv.ir.symbolic import ceil_div, hint, if_less, maximum, minimum, roughly_less
 from mnnconv.runtime.planning.view import View, merge_axes
 
 # The elements in a patch, the unit of work: few enough for a second pass to find them in the first-level cache.
@@ -31,16 +32,15 @@ def loops_of(y: View, operands: Sequence[View]) -> list[list[int]]:
 
 def walk_of(loops: list[list[int]], names: Sequence[str], rows: int | None = None) -> tuple[int, dict[str, Any]]:
     """The number of patches, and the arguments that describe them. Loop `rows` is the second axis of a transpose."""
-    columns = min(loops[0][0], PATCH)
+    columns = minimum(loops[0][0], PATCH)
     if rows is not None:
-        columns = min(columns, TRANSPOSED_COLUMNS * max(1, TRANSPOSED_COLUMNS // loops[rows][0]))
-    elif columns * loops[1][0] < TRANSPOSED_COLUMNS:
-        rows = max(range(1, len(loops)), key=lambda i: loops[i][0])
+        columns = minimum(columns, TRANSPOSED_COLUMNS * maximum(1, TRANSPOSED_COLUMNS // loops[rows][0]))
+    elif len(loops) > 2 and roughly_less(columns * loops[1][0], TRANSPOSED_COLUMNS):
+        rows = max(range(1, len(loops)), key=lambda i: hint(loops[i][0]))
     loops.insert(1, loops.pop(rows or 1))
     height = PATCH // columns
-    if height > 16:
-        height -= height % 16
+    height = if_less(16, height, height - height % 16, height)
     loop_nest, strides, rounds = nest(loops, *names)
     width, length = loops[0][0], loops[1][0]
-    items = rounds // (width * length) * math.ceil(width / columns) * math.ceil(length / height)
+    items = rounds // (width * length) * ceil_div(width, columns) * ceil_div(length, height)
     return items, {"shape": {"loops": loop_nest, "patch_columns": columns, "patch_rows": height}, **strides}

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from mnnconv.ir.symbolic import ceil_div
 from mnnconv.kernels import _cpu, calls
 
 # The floats in a vector, and the vectors in a panel of weights: LANES and PANEL_VECTORS of the kernels.
@@ -42,11 +43,11 @@ class Machine:
         return SHAPES[self.isa][1]
 
     def vectors(self, floats: int) -> int:
-        return -(-floats // self.lanes)
+        return ceil_div(floats, self.lanes)
 
     def padded(self, floats: int) -> int:
         """Rounded up to whole vectors."""
-        return floats + -floats % self.lanes
+        return self.vectors(floats) * self.lanes
 
 
 def instruction_sets() -> list[str]:

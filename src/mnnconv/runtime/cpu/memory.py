@@ -16,10 +16,13 @@ class Arenas:
         self._idle: list[np.ndarray] = []
 
     def take(self, size: int) -> np.ndarray:
+        """One that is too small is replaced with room to spare, as the sizes of a stream often keep growing."""
         with suppress(IndexError):
             arena = self._idle.pop()
             if len(arena) >= size:
                 return arena
+            size = max(size, len(arena) * 3 // 2)
+            del arena
         return allocate(size)
 
     def give_back(self, arena: np.ndarray) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from mnnconv.ir.symbolic import SLACK, is_symbolic, roughly_less
 from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.machine import Machine
@@ -22,7 +23,11 @@ def share_of_work(machine: Machine, conv: Convolution, y: View) -> float:
     """The multiplications of this method over those of the direct one; infinite if it does not apply."""
     outputs, pixels = y.shape[-1], machine.lanes // y.shape[-1]
     images = [y, conv.post.residual] if conv.post.residual else [y]
-    if pixels < 2 or y.shape[-2] < 2 * pixels or conv.dilations[-1] > 1 or not conv.w.buffer.origin:
+    if pixels < 2 or conv.dilations[-1] > 1 or not conv.w.buffer.origin:
+        return math.inf
+    # A line needs two groups. One of symbolic length needs some more, so that the plan also serves shorter lines.
+    shortest = SLACK * (2 * pixels + 1) if is_symbolic(y.shape[-2]) else 2 * pixels
+    if roughly_less(y.shape[-2], shortest):
         return math.inf
     if any(image.strides[-2] != outputs for image in images):
         return math.inf
@@ -34,10 +39,17 @@ def _span(conv: Convolution, pixels: int) -> int:
 
 
 def emit(b: Builder, conv: Convolution, y: View) -> None:
-    """The pixels that are left over at the end of each line make a second, narrower group."""
+    """The pixels that are left over at the end of each line make a second, narrower group.
+
+    In a line of symbolic length that group is whole, and may overlap the one before it.
+    """
     conv = conv.unpadded(b)
-    pixels = b.machine.lanes // y.shape[-1]
-    groups, rest = divmod(y.shape[-2], pixels)
+    width, pixels = y.shape[-2], b.machine.lanes // y.shape[-1]
+    if is_symbolic(width):
+        _emit_groups(b, conv, y, 0, (width - 1) // pixels, pixels)
+        _emit_groups(b, conv, y, width - pixels, 1, pixels)
+        return
+    groups, rest = divmod(width, pixels)
     _emit_groups(b, conv, y, 0, groups, pixels)
     if rest:
         _emit_groups(b, conv, y, groups * pixels, 1, rest)
@@ -62,7 +74,7 @@ def _emit_groups(b: Builder, conv: Convolution, y: View, first: int, groups: int
     post = conv.post.repeated(b, pixels).with_residual(conv.post.residual and grouped(conv.post.residual))
     wide = replace(
         conv,
-        x=conv.x.slice(-2, first * stride, None),
+        x=conv.x.section(-2, first * stride, conv.x.shape[-2] - first * stride),
         w=scalar(0).broadcast((shape[-1], *window)),
         shape=shape,
         strides=(*conv.strides[:-1], pixels * stride),

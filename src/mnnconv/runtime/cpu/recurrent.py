@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from mnnconv.ir import Node, ops
+from mnnconv.ir.symbolic import ceil_div, clamp
 from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.epilogue import NO_EPILOGUE, Epilogue
@@ -44,12 +44,12 @@ def recurrent(node: Node, b: Builder) -> str:
     states = [dense_copy(b, initial) for initial in rest]
     for final, state in zip(finals, states, strict=True):
         b[final] = state
-    blocks = max(1, min(math.ceil(b.machine.threads / directions), batch // MIN_BLOCK_ROWS))
+    blocks = clamp(batch // MIN_BLOCK_ROWS, 1, ceil_div(b.machine.threads, directions))
     b.call(
         "recurrent",
         directions * blocks,
-        gates.size * size / b.machine.lanes,
-        scratch=4 * math.ceil(batch / blocks) * size,
+        gates.size * size // b.machine.lanes,
+        scratch=4 * ceil_div(batch, blocks) * size,
         kind=kind,
         steps=steps,
         batch=batch,

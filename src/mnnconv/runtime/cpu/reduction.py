@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from functools import partial
 
 from mnnconv.ir import I32, Node, channels_last, ops
+from mnnconv.ir.symbolic import ceil_div, roughly_less
 from mnnconv.runtime.cpu.arithmetic import compute
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.dataflow import Dataflow, Step
@@ -47,7 +48,7 @@ def _one_pass(
     """`x` is dense in `order`. With `centre`, it is the squared distances from that which are reduced."""
     outer, count, inner = _around(x, order, axes)
     y = View.empty([1 if axis in axes else size for axis, size in enumerate(x.shape)], order)
-    items = outer * math.ceil(inner / (STRIP_VECTORS * script.machine.lanes))
+    items = outer * ceil_div(inner, STRIP_VECTORS * script.machine.lanes)
     settings = {"kind": _KINDS[kind], "average": kind == "mean", "count": count, "inner": inner}
     script.call("reduce", items, script.machine.vectors(x.size) * PASS_COST, x=x, centre=centre, y=y, **settings)
     return y
@@ -84,7 +85,9 @@ def softmax(node: Node, b: Builder) -> str:
     x, axis, machine = b[node.inputs[0]], node.op.axis, b.machine
     order = x.order
     outer, count, inner = _around(x, order, [axis])
-    if count * inner <= machine.lanes // 2:  # vectors would be mostly empty: run them across the other axes
+    if not roughly_less(
+        machine.lanes // 2, count * inner
+    ):  # vectors would be mostly empty: run them across the other axes
         order = (axis, *(other for other in order if other != axis))
         outer, inner = 1, outer * inner
     x, y = dense(b, x, order), b.dense_output(node.output, order)

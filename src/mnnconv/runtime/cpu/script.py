@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from mnnconv.ir.symbolic import Deferred, clamp, highest, if_less, minimum, round_up, same
 from mnnconv.kernels.calls import Call, Kernel
 from mnnconv.memory import ALIGNMENT
 from mnnconv.runtime.cpu.loops import loops_of, walk_of
@@ -25,9 +26,16 @@ class Command:
     kernel: Kernel
     arguments: bytearray
     pointers: list[tuple[int, View]]
+    late: list[tuple[int, int]]  # the position of each symbolic argument
     items: int
     tasks: int
     scratch: int  # bytes for each thread
+
+
+class Linked(NamedTuple):
+    calls: list[Call]
+    arena_size: int
+    tables: list[Deferred]  # the arrays that depend on symbolic sizes
 
 
 class Script:
@@ -35,27 +43,28 @@ class Script:
         self.machine = machine
         self.commands: list[Command] = []
 
-    def call(self, kernel: str | Kernel, items: int, work: float, /, **arguments: Any) -> None:
+    def call(self, kernel: str | Kernel, items: int, work: int, /, **arguments: Any) -> None:
         """Append a call of a kernel on `items` items. A `View` argument stands for its first element's address.
 
         `work` estimates the cycles that it takes. Two arguments are not the kernel's: `scratch`, the bytes
         that each thread needs, and `grain`, the fewest items that are worth a task.
         """
         scratch, grain = arguments.pop("scratch", 0), arguments.pop("grain", 1)
-        threads = self.machine.threads
-        tasks = (
-            max(1, min(items // grain, int(work // MIN_TASK_WORK), threads * TASKS_PER_THREAD)) if threads > 1 else 1
-        )
-        if threads < tasks < items:
-            tasks -= tasks % threads
+        threads, tasks = self.machine.threads, 1
+        if threads > 1:
+            tasks = clamp(minimum(items // grain, work // MIN_TASK_WORK), 1, threads * TASKS_PER_THREAD)
+            even_shares = if_less(threads, tasks, tasks - tasks % threads, tasks)
+            tasks = if_less(tasks, items, even_shares, tasks)
         kernel = self.machine.kernels[kernel] if isinstance(kernel, str) else kernel
-        self.commands.append(Command(kernel, *kernel.encode(arguments), items, tasks, scratch + -scratch % ALIGNMENT))
+        late: list[tuple[int, int]] = []
+        data, pointers = kernel.encode(arguments, late)
+        self.commands.append(Command(kernel, data, pointers, late, items, tasks, round_up(scratch, ALIGNMENT)))
 
     def copy(self, x: View, y: View) -> None:
         """y = x, broadcast."""
         if not y.size:
             return
-        loops = loops_of(y, [x if x.shape == y.shape else x.broadcast(y.shape)])
+        loops = loops_of(y, [x if same(x.shape, y.shape) else x.broadcast(y.shape)])
         rows = None if loops[0][2] in (0, 1) else next((i for i, loop in enumerate(loops) if loop[2] == 1), None)
         items, walk = walk_of(loops, ("y_strides", "x_strides"), rows)
         self.call("copy", items, self.machine.vectors(y.size) * PASS_COST, x=x, y=y, size=y.itemsize, **walk)
@@ -66,28 +75,32 @@ class Script:
         The caller promises that the kernel reads each element of `old` before it writes that element of `new`.
         """
         readers = sum(tensor.buffer is old.buffer for _, tensor in self.commands[-1].pointers)
-        alike = old.buffer.size == new.buffer.size == new.size * new.itemsize and old.offset == new.offset
+        filled = new.size * new.itemsize
+        alike = same(old.buffer.size, filled) and same(new.buffer.size, filled) and same(old.offset, new.offset)
         steps = zip(new.shape, old.strides, new.strides, strict=True)
-        if readers == 1 and alike and all(a == b or size == 1 for size, a, b in steps):
+        if readers == 1 and alike and all(same(a, b) or same(size, 1) for size, a, b in steps):
             new.buffer.overwrites = old.buffer
 
-    def link(self) -> tuple[list[Call], int]:
-        """The calls with their buffers placed, and the size of the arena.
+    def link(self, slots: int = 1) -> Linked:
+        """Place the buffers. `slots` counts the arena, the inputs and the outputs, after which a run has its tables.
 
         Each thread has the same scratch in all commands, so that it never has to be taken from another core's cache.
         """
         offsets, size = self._place()
-        scratch = max((command.scratch for command in self.commands), default=0)
-        calls = []
+        scratch = highest([command.scratch for command in self.commands])
+        calls, tables = [], dict[Deferred, int]()
         for command in self.commands:
             pointers: list[tuple[int, Any, int]] = []
-            for position, tensor in command.pointers:
-                buffer = tensor.buffer
+            for position, view in command.pointers:
+                buffer = view.buffer
                 target = buffer.slot if buffer.array is None else buffer.array
-                pointers.append((position, target, offsets.get(buffer, 0) + tensor.offset * tensor.itemsize))
-            space = (size, scratch if command.scratch else 0)
-            calls.append(Call(command.kernel, command.arguments, pointers, command.items, command.tasks, *space))
-        return calls, size + scratch * self.machine.threads
+                if buffer.table:
+                    target = tables.setdefault(buffer.table, slots + len(tables))
+                pointers.append((position, target, offsets.get(buffer, 0) + view.offset * view.itemsize))
+            space = (size, 0 if same(command.scratch, 0) else scratch)
+            shares = (command.items, command.tasks)
+            calls.append(Call(command.kernel, command.arguments, pointers, *shares, *space, command.late))
+        return Linked(calls, size + scratch * self.machine.threads, list(tables))
 
     def _place(self) -> tuple[dict[Buffer, int], int]:
         first: dict[Buffer, int] = {}

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from mnnconv.ir import Node, channels_last, ops
+from mnnconv.ir.symbolic import ceil_div, minimum, roughly_less
 from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.dataflow import Dataflow, Step
@@ -56,7 +57,7 @@ def _weight_bytes(node: Node) -> int:
 
 def _pays(flow: Dataflow, between: int | None, weight_bytes: int) -> bool:
     """The weights are read again for each band, so they have to stay in the cache."""
-    return 4 * (between or 0) > flow.machine.cache // 2 and weight_bytes <= flow.machine.cache // 2
+    return weight_bytes <= flow.machine.cache // 2 and roughly_less(flow.machine.cache // 2, 4 * (between or 0))
 
 
 def _can_expand(flow: Dataflow, node: Node) -> bool:
@@ -94,7 +95,7 @@ def _fused(expand: FusedOp | None, depthwise: FusedOp, project: FusedOp | None, 
 def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Convolution | None, y: View) -> None:
     images, lines, width, channels = conv.shape
     machine = b.machine
-    band = min(lines, math.ceil(BAND_PIXELS / width)) if expand or project else lines
+    band = minimum(lines, ceil_div(BAND_PIXELS, width)) if expand or project else lines
     ring = (band - 1) * conv.strides[0] + (conv.kernel[0] - 1) * conv.dilations[0] + 1 if expand else 0
     pitch = gemm.odd_lines(channels) if channels % 128 == 0 else machine.padded(channels)
 
@@ -110,7 +111,7 @@ def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Con
     b.call(
         "separable",
         images * lines,
-        sum(math.prod(c.shape[:-1]) * c.w.size for c in (expand, conv, project) if c) / machine.lanes,
+        sum(math.prod(c.shape[:-1]) * c.w.size for c in (expand, conv, project) if c) // machine.lanes,
         scratch=4 * pitch * (ring * conv.x.shape[2] + (band * width if project else 0)),
         grain=band if expand or project else 1,
         x=x,

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from mnnconv.ir import F32, Const
+from mnnconv.ir.symbolic import ceil_div, clamp, is_symbolic, worth_from
 from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.epilogue import Epilogue
@@ -33,7 +34,7 @@ _balanced: WeakKeyDictionary[Const, bool] = WeakKeyDictionary()
 
 def suits(machine: Machine, rows: int, w: View) -> bool:
     """For weights [depth, columns]. They must be the whole of a constant."""
-    if not w.buffer.origin or not pays(machine, rows, *w.shape):
+    if not w.buffer.origin or is_symbolic(*w.shape) or not pays(machine, rows, *w.shape):
         return False
     constant = w.buffer.origin.constant
     matrix = constant.array.squeeze()
@@ -46,8 +47,8 @@ def suits(machine: Machine, rows: int, w: View) -> bool:
 
 def pays(machine: Machine, rows: int, depth: int, columns: int) -> bool:
     multiplications = 7 / 8 * 2 * machine.vectors(columns // 2) / machine.vectors(columns)
-    gain = 1 - multiplications - ADDITION_COST / depth - ADDITION_COST / columns - WEIGHT_COST / rows
-    return gain >= MIN_GAIN and depth % 2 == columns % 2 == 0
+    spare_gain = 1 - multiplications - ADDITION_COST / depth - ADDITION_COST / columns - MIN_GAIN
+    return spare_gain > 0 and depth % 2 == columns % 2 == 0 and worth_from(rows, math.ceil(WEIGHT_COST / spare_gain))
 
 
 def _is_balanced(weights: np.ndarray) -> bool:
@@ -68,14 +69,14 @@ def emit(b: Builder, x: View, w: View, y: View, post: Epilogue) -> None:
 
     row_pitch = gemm.odd_lines(layout.depth)
     fitting = 2 * (machine.cache // 2) // (4 * (8 * row_pitch + 3 * layout.panel))
-    blocks = max(1, round(rows / min(max(fitting, MIN_BLOCK_ROWS), MAX_BLOCK_ROWS)))
-    blocks = gemm.shared_blocks(layout, blocks, rows, PRODUCTS / 2 * layout.columns)
-    pairs = math.ceil(math.ceil(rows / blocks) / 2)
+    blocks = gemm.nearest_count(rows, clamp(fitting, MIN_BLOCK_ROWS, MAX_BLOCK_ROWS))
+    blocks = gemm.shared_blocks(layout, blocks, rows, PRODUCTS * layout.columns // 2)
+    pairs = ceil_div(ceil_div(rows, blocks), 2)
     input_pitch, output_pitch = gemm.odd_lines(pairs * row_pitch), gemm.odd_lines(pairs * layout.panel)
     b.call(
         "strassen",
         blocks * layout.count,
-        rows / 2 * PRODUCTS * layout.size / machine.lanes,
+        rows * PRODUCTS * layout.size // (2 * machine.lanes),
         scratch=4 * (4 * input_pitch + 3 * output_pitch),
         x=x,
         x_stride=x.pitch,

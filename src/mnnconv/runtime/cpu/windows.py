@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from operator import itemgetter
 
 from mnnconv.ir import ops
+from mnnconv.ir.symbolic import hint, is_symbolic, upper_bound
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.epilogue import Epilogue
 from mnnconv.runtime.cpu.script import Script
@@ -56,7 +57,7 @@ class Convolution:
     @property
     def is_pointwise(self) -> bool:
         """Each pixel of the result comes from the pixel of the input at its place."""
-        return self.x.shape[:-1] == self.shape[:-1] and {*self.kernel, *self.strides} == {1} and not any(self.pads)
+        return {*self.kernel, *self.strides} == {1} and self.x.shape[:-1] == self.shape[:-1] and not any(self.pads)
 
     def planar(self) -> Convolution:
         """A 1-D convolution as one over images of a single line."""
@@ -76,10 +77,12 @@ class Convolution:
         """The same, on an input that has the padding in it: the scalar `fill`, or zeros."""
         x = self.x
         axes = zip(x.shape[1:-1], self.shape[1:-1], self.kernel, self.strides, self.dilations, self.pads, strict=True)
-        widths = [(pad, max(0, (n - 1) * s + (k - 1) * d + 1 - pad - size)) for size, n, k, s, d, pad in axes]
+        widths = [_margins(*axis) for axis in axes]
         as_it_is = x.shape[-1] <= FEW_CHANNELS
         if any(map(any, widths)):
             x = padded(script, x, [(0, 0), *widths, (0, 0)], x.order if as_it_is else None, fill)
+            for axis, ((before, _), pad) in enumerate(zip(widths, self.pads, strict=True), 1):
+                x = x.section(axis, before - pad, x.shape[axis] - (before - pad))
         return replace(self, x=x if as_it_is else adjacent(script, x), pads=(0,) * len(widths))
 
     def patches(self, script: Script, fill: View | None = None) -> View:
@@ -88,6 +91,22 @@ class Convolution:
         steps = x.strides[1:-1]
         moves = [step * n for factors in (self.strides, self.dilations) for step, n in zip(steps, factors, strict=True)]
         return x.view((*self.shape[:-1], *self.kernel, x.shape[-1]), (x.strides[0], *moves, x.strides[-1]))
+
+
+def _margins(size: int, outputs: int, kernel: int, stride: int, dilation: int, pad: int) -> tuple[int, int]:
+    """The cells to add before and after one axis of the input.
+
+    With a stride, those that the windows need depend on the remainder of the size. A symbolic size gets the most that
+    any remainder needs, so that one plan serves them all.
+    """
+    reach = (kernel - 1) * dilation
+    after = (outputs - 1) * stride + reach + 1 - pad - size
+    if not is_symbolic(after, pad):
+        return pad, max(after, 0)
+    if not is_symbolic(pad) and pad == 0 and after <= 0:
+        return 0, 0
+    spare = min(stride - 1, reach)
+    return upper_bound(pad, hint(pad) + spare), max(upper_bound(after, max(hint(after), 0) + spare), 0)
 
 
 def spacing(image: View) -> dict[str, int]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mnnconv.ir import F32
+from mnnconv.ir.symbolic import ceil_div, clamp, estimate, hints, if_less, minimum
 from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.machine import Machine
@@ -15,7 +16,7 @@ from mnnconv.runtime.cpu.script import Script
 from mnnconv.runtime.cpu.windows import Convolution, spacing
 from mnnconv.runtime.planning.layout import adjacent
 from mnnconv.runtime.planning.transforms import Transform, transform
-from mnnconv.runtime.planning.view import View
+from mnnconv.runtime.planning.view import Sizes, View
 
 Tiling = tuple[Transform, Transform]
 
@@ -30,6 +31,7 @@ INPUT_COST, OUTPUT_COST = 10, 10
 # And fetching one vector of weights from main memory this many:
 FETCH_COST = 12
 MIN_GAIN = 1.1
+MANY_PIXELS = 1024
 
 MIN_BLOCK_TILES, MAX_BLOCK_TILES = 24, 96
 
@@ -47,13 +49,13 @@ def tilings(machine: Machine, conv: Convolution) -> Iterator[Tiling]:
 
 
 def cost(machine: Machine, conv: Convolution, tiling: Tiling | None) -> float:
-    """In multiply-adds of vectors; without a tiling, of the direct method."""
+    """In multiply-adds of vectors; without a tiling, of the direct method. Symbolic sizes count as they are now."""
     inputs, outputs = conv.x.shape[-1], machine.vectors(conv.shape[-1])
     if tiling:
-        rows, matrices = _tile_count(conv, tiling), tiling[0].tile * tiling[1].tile
+        rows, matrices = _tile_count(hints(conv.shape), tiling), tiling[0].tile * tiling[1].tile
         transforms = rows * matrices * (INPUT_COST * machine.vectors(inputs) + OUTPUT_COST * outputs)
     else:
-        rows, matrices, transforms = math.prod(conv.shape[:-1]), math.prod(conv.kernel), 0
+        rows, matrices, transforms = math.prod(hints(conv.shape[:-1])), math.prod(conv.kernel), 0
     # With few rows the time goes into fetching the weights, which overlaps the arithmetic only in part.
     return matrices * inputs * outputs * math.hypot(rows, FETCH_COST) + transforms
 
@@ -61,24 +63,26 @@ def cost(machine: Machine, conv: Convolution, tiling: Tiling | None) -> float:
 def choose(machine: Machine, conv: Convolution) -> Tiling | None:
     """The cheapest tiling, or None if the direct method is about as cheap."""
     best = min(tilings(machine, conv), key=lambda tiling: cost(machine, conv, tiling), default=None)
+    if best:  # beyond MANY_PIXELS the choice no longer changes
+        estimate(minimum(math.prod(conv.shape[:-1]), MANY_PIXELS))
     return best if best and cost(machine, conv, best) * MIN_GAIN < cost(machine, conv, None) else None
 
 
-def _tile_count(conv: Convolution, tiling: Tiling) -> int:
-    images, lines, columns, _ = conv.shape
-    return images * math.ceil(lines / tiling[0].step) * math.ceil(columns / tiling[1].step)
+def _tile_count(shape: Sizes, tiling: Tiling) -> int:
+    images, lines, columns, _ = shape
+    return images * ceil_div(lines, tiling[0].step) * ceil_div(columns, tiling[1].step)
 
 
 def emit(b: Builder, conv: Convolution, y: View, tiling: Tiling) -> None:
     machine, x = b.machine, adjacent(b, conv.x)
     layout = gemm.Panels.of(machine, x.shape[-1], y.shape[-1])
-    tiles, positions = _tile_count(conv, tiling), tiling[0].tile * tiling[1].tile
+    tiles, positions = _tile_count(conv.shape, tiling), tiling[0].tile * tiling[1].tile
     form = ("winograd", tiling)
     w = b.prepare([conv.w], form, positions * layout.size, lambda s, data: _transform(s, conv.w, tiling, layout, data))
 
     row_pitch = gemm.odd_lines(layout.depth)
     blocks = _block_count(machine, tiles, 4 * positions * (row_pitch + layout.panel), layout)
-    rows = math.ceil(tiles / blocks)
+    rows = ceil_div(tiles, blocks)
     input_pitch, output_pitch = gemm.odd_lines(rows * row_pitch), gemm.odd_lines(rows * layout.panel)
     down, across = (
         {**t.arguments, "pad": conv.pads[axis], "input": x.shape[1 + axis], "output": y.shape[1 + axis]}
@@ -87,7 +91,7 @@ def emit(b: Builder, conv: Convolution, y: View, tiling: Tiling) -> None:
     b.call(
         "winograd",
         blocks * layout.count,
-        tiles * positions * layout.size / machine.lanes,
+        tiles * positions * layout.size // machine.lanes,
         scratch=4 * positions * (input_pitch + output_pitch),
         x=x,
         zeros=View.of(np.zeros(layout.depth, F32)),
@@ -111,9 +115,9 @@ def emit(b: Builder, conv: Convolution, y: View, tiling: Tiling) -> None:
 
 def _block_count(machine: Machine, tiles: int, tile_bytes: int, layout: gemm.Panels) -> int:
     """Blocks whose transformed data fills half of the cache, but long enough to hide the fetching of the weights."""
-    blocks = math.ceil(tiles / min(max(machine.cache // 2 // tile_bytes, MIN_BLOCK_TILES), MAX_BLOCK_TILES))
-    if tiles < 1.5 * MIN_BLOCK_TILES * (blocks - 1):
-        blocks = max(1, round(tiles / MIN_BLOCK_TILES))
+    blocks = ceil_div(tiles, clamp(machine.cache // 2 // tile_bytes, MIN_BLOCK_TILES, MAX_BLOCK_TILES))
+    too_few = 3 * MIN_BLOCK_TILES * (blocks - 1) // 2
+    blocks = if_less(tiles, too_few, gemm.nearest_count(tiles, MIN_BLOCK_TILES), blocks)
     return gemm.shared_blocks(layout, blocks, tiles, 2 * layout.columns)
 
 

@@ -6,12 +6,14 @@ import math
 
 import numpy as np
 
-from mnnconv.ir import F32, Node, ops
+from mnnconv.ir import F32, Node, Type, ops
+from mnnconv.ir.symbolic import ceil_div
+from mnnconv.ir.types import broadcast
 from mnnconv.runtime.gpu import gemm, vec4
 from mnnconv.runtime.gpu.builder import Builder
 from mnnconv.runtime.gpu.opencl.devices import Device
 from mnnconv.runtime.gpu.reduction import in_precision, over_rows
-from mnnconv.runtime.gpu.script import MAX_LOOPS, Script, divide_up, loops
+from mnnconv.runtime.gpu.script import MAX_LOOPS, Script, loops
 from mnnconv.runtime.planning.attention import Heads, halves, queries_outside_heads
 from mnnconv.runtime.planning.view import View
 
@@ -24,7 +26,7 @@ def can_attend(node: Node) -> bool:
     *batch, queries, width = node.types[0].sizes
     keys, depth = node.inputs[1].type.sizes[-2:]
     entries = math.prod(batch)
-    products_fit = entries <= gemm.MAX_ENTRIES and max(keys, depth, width) <= gemm.MAX_COLUMNS
+    products_fit = entries <= gemm.MAX_ENTRIES and all(size <= gemm.MAX_COLUMNS for size in (keys, depth, width))
     return products_fit and entries * queries * keys <= vec4.MAX_ELEMENTS and node.output.rank < MAX_LOOPS
 
 
@@ -36,7 +38,7 @@ def attention(node: Node, b: Builder) -> str:
     else:
         target = b.vec4_output(result, result.rank - 1)
     q, k, v, mask, y = Heads.of(b, node, target)
-    (keys, depth), width = k.shape[-2:], y.shape[-1]
+    keys, depth, width = k.shape[-2], int(k.shape[-1]), int(y.shape[-1])  # the last two are compiled in
     shape = (*y.shape[:-1], keys)
     if op.causal:
         mask = _with_causal_mask(b, mask, *shape[-2:])
@@ -56,18 +58,22 @@ def attention(node: Node, b: Builder) -> str:
 
 
 def _with_causal_mask(b: Builder, mask: View | None, queries: int, keys: int) -> View:
-    causal = View.of(np.where(ops.Attention.visible(queries, keys), 0, -np.inf).astype(F32))
+    causal = View.table((queries, keys), F32, _causal_mask, queries, keys)
     if mask is None:
         return causal
-    both = View.empty(np.broadcast_shapes(mask.shape, causal.shape), None, b.context.float_dtype)
+    both = View.empty(Type(F32, broadcast(mask.shape, causal.shape)).sizes, None, b.context.float_dtype)
     b.compute("add", [mask, causal], both)
     return both
+
+
+def _causal_mask(queries: int, keys: int) -> np.ndarray:
+    return np.where(ops.Attention.visible(queries, keys), 0, -np.inf).astype(F32)
 
 
 def _fits(device: Device, depth: int, width: int) -> bool:
     """Whether the device can run the fused kernel. The sizes are those of the local arrays in attention.cl."""
     items, pitch = QUERIES * TEAM, depth // 4 | 1
-    q_tile, k_tile, v_tile = QUERIES * pitch, BLOCK * pitch, BLOCK * divide_up(width, 4)
+    q_tile, k_tile, v_tile = QUERIES * pitch, BLOCK * pitch, BLOCK * ceil_div(width, 4)
     weights, tops = items, items
     local_bytes = vec4.FLOAT_BYTES * (q_tile + k_tile + v_tile + weights) + F32.itemsize * tops
     has_room = device.fast_local_memory and local_bytes <= device.local_memory and items <= device.largest_group
@@ -82,9 +88,9 @@ def _fused(script: Script, inputs: dict[str, View], mask: View | None, y: View, 
     keys, depth = inputs["k"].shape[-2:]
     script.launch(
         "attention.attend",
-        (divide_up(queries, QUERIES) * QUERIES * TEAM, math.prod(batch)),
+        (ceil_div(queries, QUERIES) * QUERIES * TEAM, math.prod(batch)),
         QUERIES * TEAM,
-        [f"QUERIES={QUERIES}", f"DEPTH={depth // 4}", f"WIDTH={divide_up(width, 4)}"],
+        [f"QUERIES={QUERIES}", f"DEPTH={int(depth) // 4}", f"WIDTH={ceil_div(int(width), 4)}"],
         queries=queries,
         keys=keys,
         factor=op.scale,

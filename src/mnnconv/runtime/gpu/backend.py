@@ -1,10 +1,13 @@
-"""From a static graph to a program on a GPU."""
+"""From a graph to a program on a GPU."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 from mnnconv.ir import Graph, Node
+from mnnconv.ir.symbolic import estimate
+from mnnconv.runtime.binding import STATIC, has_symbols
 from mnnconv.runtime.gpu import commands, gemm, tuning, vec4
 from mnnconv.runtime.gpu.builder import Builder
 from mnnconv.runtime.gpu.context import DeviceContext
@@ -44,13 +47,15 @@ class GpuBackend:
         devices.require_first_process()
         with devices.reported(self.device):
             program = _compile(self.context, graph, held, fetched)
-            program.tune_flushing()
+            if not has_symbols(graph):
+                program.bind(STATIC)
             self.context.queue.finish()
         self.context.choices.save()
         return program
 
 
 def _compile(context: DeviceContext, graph: Graph, held: Mapping[int, Place], fetched: Sequence[int]) -> GpuProgram:
+    estimate(sum(math.prod(x.type.sizes) for x in graph.inputs))  # the tuning holds for sizes near these
     sent = [i for i in range(len(graph.inputs)) if i not in held]
     order = [*fetched, *(i for i in range(len(graph.results)) if i not in fetched)]
     inputs = Block(context, [graph.inputs[i].type for i in sent], len(sent))
@@ -62,7 +67,8 @@ def _compile(context: DeviceContext, graph: Graph, held: Mapping[int, Place], fe
     b = Builder(context, flow, sources, places)
     b.places[b.fault.buffer] = outputs.places[0]
     spans = emit_graph(flow, REGISTRY, b)
-    return GpuProgram(context, commands.link(context, b.launches, b.places), spans, b.gathers, inputs, outputs, places)
+    linked, tables = commands.link(context, b.launches, b.places)
+    return GpuProgram(context, linked, tables, spans, b.gathers, inputs, outputs, places)
 
 
 def _prefers_images(context: DeviceContext) -> bool:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from mnnconv.ir.symbolic import Deferred, hints, is_symbolic
 from mnnconv.runtime.gpu.context import DeviceContext
-from mnnconv.runtime.gpu.memory import Place, Pool
+from mnnconv.runtime.gpu.memory import Place, Pool, capacity
 from mnnconv.runtime.gpu.opencl import sources
 from mnnconv.runtime.gpu.opencl.compiler import Variant
 from mnnconv.runtime.gpu.opencl.memory import Memory
@@ -19,6 +21,7 @@ from mnnconv.runtime.planning.arena import Lifetime
 from mnnconv.runtime.planning.view import Buffer, View
 
 Places = dict[Buffer, Place]
+Tables = dict[Deferred, Memory]
 _LANES = {"int": 1, "int2": 2, "int4": 4, "int8": 8}
 
 
@@ -51,13 +54,23 @@ class Command:
     memories: list[Memory]  # a kernel does not keep its arguments alive
 
 
-def link(context: DeviceContext, launches: Sequence[Launch], places: Places) -> list[Command]:
-    """`places` has the buffers that outlive a run. Constants are uploaded, and the rest share the pool."""
-    places = dict(places)
-    for buffer in {tensor.buffer: None for launch in launches for tensor in launch.tensors()}:
-        if buffer not in places and buffer.array is not None:
+def link(context: DeviceContext, launches: Sequence[Launch], places: Places) -> tuple[list[Command], Tables]:
+    """`places` has the buffers that outlive a run. Constants are uploaded, and the rest share the pool.
+
+    It also gives the memory of the tables that must be filled whenever sizes are bound.
+    """
+    places, tables = dict(places), Tables()
+    for buffer in {
+        tensor.buffer: None for launch in launches for tensor in launch.tensors() if tensor.buffer not in places
+    }:
+        if buffer.array is not None:
             places[buffer] = Place(_resident(context, buffer))
-    return bind(context, launches, places | share(context.pool, launches, places))
+        elif buffer.table:
+            if buffer.table not in tables:
+                tables[buffer.table] = Memory(context.device, capacity(context.device, buffer.size))
+            places[buffer] = Place(tables[buffer.table])
+    places |= share(context.pool, launches, places, partial(capacity, context.device))
+    return make_commands(context, launches, places), tables
 
 
 def _resident(context: DeviceContext, buffer: Buffer) -> Memory:
@@ -67,8 +80,8 @@ def _resident(context: DeviceContext, buffer: Buffer) -> Memory:
     return context.weights.get(buffer.origin) or context.weights.put(buffer.origin, context.queue.upload(buffer.array))
 
 
-def share(pool: Pool, launches: Sequence[Launch], placed: Places) -> Places:
-    """Places in `pool` for the buffers that have none."""
+def share(pool: Pool, launches: Sequence[Launch], placed: Places, room: Callable[[int], int]) -> Places:
+    """Places in `pool` for the buffers that have none. `room` gives the bytes to allocate for a size."""
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
     for step, launch in enumerate(launches):
@@ -76,11 +89,14 @@ def share(pool: Pool, launches: Sequence[Launch], placed: Places) -> Places:
             if tensor.buffer not in placed:
                 first.setdefault(tensor.buffer, step)
                 last[tensor.buffer] = step
-    memories = pool.assign([Lifetime(buffer.size, step, last[buffer]) for buffer, step in first.items()])
+    memories = pool.assign([Lifetime(room(buffer.size), step, last[buffer]) for buffer, step in first.items()])
     return dict(zip(first, map(Place, memories), strict=True))
 
 
-def bind(context: DeviceContext, launches: Sequence[Launch], places: Places) -> list[Command]:
+def make_commands(
+    context: DeviceContext, launches: Sequence[Launch], places: Places, trial: bool = False
+) -> list[Command]:
+    """In a `trial`, symbolic sizes have their present values. Otherwise they wait to be bound."""
     variants = [launch.variant for launch in launches]
     for i, launch in enumerate(launches):
         if _reads_images(context, launch, places):
@@ -89,8 +105,9 @@ def bind(context: DeviceContext, launches: Sequence[Launch], places: Places) -> 
     commands = []
     for launch, variant in zip(launches, variants, strict=True):
         program, images = context.compiler.handle(variant), "IMAGE" in variant.defines
-        arguments = list(_arguments(launch, places, images))
-        kernel = Kernel(program, launch.kernel.encode(), arguments, launch.items, launch.group)
+        arguments = list(_arguments(launch, places, images, trial))
+        items = hints(launch.items) if trial else launch.items
+        kernel = Kernel(program, launch.kernel.encode(), arguments, items, launch.group)
         memories = [places[tensor.buffer].memory for tensor in launch.tensors()]
         commands.append(Command(kernel, images, memories))
     return commands
@@ -110,13 +127,13 @@ def _reads_images(context: DeviceContext, launch: Launch, places: Places) -> boo
     return bool(read) and all(memory.size <= limit and memory is not written for memory in read)
 
 
-def _arguments(launch: Launch, places: Places, images: bool) -> Iterator[bytes]:
+def _arguments(launch: Launch, places: Places, images: bool, trial: bool) -> Iterator[bytes | list[int]]:
     parameters, values = launch.parameters, dict(launch.arguments)
     assert values.keys() <= parameters.keys(), values.keys() - parameters.keys()
     for name, tensor in launch.arguments.items():
         if isinstance(tensor, View):
             values[f"{name}_at"] = start = places[tensor.buffer].offset // tensor.itemsize + tensor.offset
-            assert not start or f"{name}_at" in parameters, f"{name} must start its buffer"
+            assert f"{name}_at" in parameters or start == 0, f"{name} must start its buffer"
     for name, kind in parameters.items():
         value = values.get(name)
         if isinstance(value, View):
@@ -130,5 +147,7 @@ def _arguments(launch: Launch, places: Places, images: bool) -> Iterator[bytes]:
         else:
             if isinstance(value, str):
                 value = sources.constants(launch.variant.file)[value]
-            numbers = value if isinstance(value, tuple | list) else [value or 0]
-            yield struct.pack(f"{_LANES[kind]}i", *numbers, *[0] * (_LANES[kind] - len(numbers)))
+            numbers = list(value) if isinstance(value, tuple | list) else [0 if value is None else value]
+            numbers += [0] * (_LANES[kind] - len(numbers))
+            late = not trial and is_symbolic(*numbers)
+            yield numbers if late else struct.pack(f"{_LANES[kind]}i", *hints(numbers))

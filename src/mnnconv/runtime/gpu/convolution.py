@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from mnnconv.ir import Node, ops
+from mnnconv.ir.symbolic import ceil_div
 from mnnconv.runtime.gpu import gemm, vec4, winograd
 from mnnconv.runtime.gpu.builder import Builder
 from mnnconv.runtime.gpu.epilogue import Epilogue, layer_step
-from mnnconv.runtime.gpu.script import Script, divide_up
+from mnnconv.runtime.gpu.script import Script
 from mnnconv.runtime.gpu.windows import image, planar, sliding
 from mnnconv.runtime.planning.dataflow import Dataflow, Step
 from mnnconv.runtime.planning.fusion import FusedOp, fuse_epilogue
@@ -118,7 +119,7 @@ def depthwise(script: Script, op: ops.Conv, x: View, w: View, y: View, post: Epi
 
     def emit(target: Script, option: tuple[int, int]) -> None:
         pixels, group = option
-        count = vec4.count(y) // y.shape[2] * divide_up(y.shape[2], pixels)
+        count = vec4.count(y) // y.shape[2] * ceil_div(y.shape[2], pixels)
         defines = [f"PIXELS={pixels}"]
         if unrolled:
             defines += [f"SIDE={side}", f"STEP={step}"]

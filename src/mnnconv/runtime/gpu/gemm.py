@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from mnnconv.ir.symbolic import ceil_div
 from mnnconv.runtime.gpu import tiles, vec4
 from mnnconv.runtime.gpu.epilogue import Epilogue
-from mnnconv.runtime.gpu.script import Script, divide_up, loops
+from mnnconv.runtime.gpu.script import Script, loops
 from mnnconv.runtime.planning.view import View
 
 # gemm.cl finds a tap by dividing floats, and the last two dimensions of a range are short on some devices.
@@ -39,11 +40,11 @@ def slide(script: Script, x: View, w: View, y: View, post: Epilogue, window: dic
         writing |= {"residual": residual, "residual_pitch": residual.strides[-2]}
     if any(vector.rank > 1 for vector in post.vectors.values()):
         writing["bias_stride"] = vec4.padded(columns)
-    size = tiles.Size(math.prod(batch), rows, divide_up(columns, 4), divide_up(w.shape[-2], 4), "taps" in window)
+    size = tiles.Size(math.prod(batch), rows, ceil_div(columns, 4), ceil_div(w.shape[-2], 4), "taps" in window)
     kernel = "separable" if size.separable else "gemm"
 
     def emit(target: Script, tiling: tiles.Tiling) -> None:
-        tile, parts, (down, *others) = tiling.tile, divide_up(size.depth, tiling.part), tiling.groups(size)
+        tile, parts, (down, *others) = tiling.tile, ceil_div(size.depth, tiling.part), tiling.groups(size)
         sums = View.empty((parts * vec4.count(y), 4)) if parts > 1 else y
         items, defines = (down * tile.items, *others), [*tile.defines, "SEPARABLE"] if size.separable else tile.defines
         arguments = reading | writing | {"parts": parts, "part_vec4s": tiling.part, "y": sums}
@@ -54,6 +55,6 @@ def slide(script: Script, x: View, w: View, y: View, post: Epilogue, window: dic
 
     context = script.context
     problem = f"{kernel} {size.entries}x{rows}x{size.columns}x{size.depth} {window['window']} {window.get('stride')}"
-    tiling = script.choose(problem, tiles.tilings(context.device, context.tuning, size), emit)
-    parts = divide_up(size.depth, tiling.part)
+    tiling = script.choose(problem, tiles.tilings(context.device, context.tuning, size.at_present()), emit)
+    parts = ceil_div(size.depth, tiling.part)
     return f"{tiling.tile.rows}x{4 * tiling.tile.vec4s}" + (f" in {parts} parts" if parts > 1 else "")

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from mnnconv.ir import F32, I32, Node, ops
+from mnnconv.ir import Node, ops
 from mnnconv.runtime.gpu import vec4
 from mnnconv.runtime.gpu.builder import Builder
 from mnnconv.runtime.gpu.epilogue import Epilogue, layer_step
 from mnnconv.runtime.gpu.windows import image, pair, sliding
 from mnnconv.runtime.planning.dataflow import Dataflow, Step
 from mnnconv.runtime.planning.fusion import FusedOp, fuse_epilogue
+from mnnconv.runtime.planning.resize import resize_taps
 from mnnconv.runtime.planning.view import View
 
 
@@ -37,12 +36,20 @@ def _pool(layer: FusedOp, b: Builder) -> str:
 
 
 def _resize(layer: FusedOp, b: Builder) -> str:
-    op, (source, target) = layer.node.op, layer.node.inputs
+    op = layer.node.op
     assert isinstance(op, ops.Resize)
     x, y = _images(layer, b)
-    axes = [(np.zeros((1, 1), I32), np.ones((1, 1), F32)), *map(op.taps, source.type.sizes[2:], target.items)][-2:]
-    cells, weights = (View.of(np.concatenate(tables, axis=None)) for tables in zip(*axes, strict=True))
-    tables = {"taps": [table.shape[1] for table, _ in axes], "cells": cells, "weights": weights}
+    down, across = (0, 1) if layer.output.rank == 4 else (None, 0)
+    (line_cells, line_weights), (pixel_cells, pixel_weights) = (
+        resize_taps(layer.node, axis) for axis in (down, across)
+    )
+    tables = {
+        "taps": [line_cells.shape[1], pixel_cells.shape[1]],
+        "line_cells": line_cells,
+        "line_weights": line_weights,
+        "pixel_cells": pixel_cells,
+        "pixel_weights": pixel_weights,
+    }
     arguments = tables | Epilogue.of(b, layer, channels=1).for_image(b, y)
     b.launch_tuned("images.resize", (vec4.count(y),), x=x, x_spacing=x.strides[:3], **arguments)
     return f"{op.mode} resize"

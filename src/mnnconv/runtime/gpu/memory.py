@@ -6,9 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from weakref import WeakSet
 
+from mnnconv.ir.symbolic import hint, upper_bound
 from mnnconv.runtime.gpu.opencl.devices import Device
-from mnnconv.runtime.gpu.opencl.memory import Memory
+from mnnconv.runtime.gpu.opencl.memory import ALIGNMENT, Memory, aligned
 from mnnconv.runtime.planning.arena import Lifetime
+
+MIN_SPARE_BYTES, MAX_SPARE_BYTES = 256 << 10, 128 << 20
+
+
+def capacity(device: Device, size: int) -> int:
+    """The bytes to allocate for `size`. A symbolic one gets room to double, and a guard that it stays within that."""
+    present = hint(size)
+    allowed = max(device.largest_buffer - aligned(present) - ALIGNMENT, 0)
+    spare = min(max(present, MIN_SPARE_BYTES), MAX_SPARE_BYTES, allowed)
+    return upper_bound(size, present + spare)
 
 
 @dataclass(frozen=True, slots=True)

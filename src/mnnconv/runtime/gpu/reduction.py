@@ -7,9 +7,10 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from mnnconv.ir import Node, ops
+from mnnconv.ir.symbolic import ceil_div, hint
 from mnnconv.runtime.gpu import vec4
 from mnnconv.runtime.gpu.builder import Builder
-from mnnconv.runtime.gpu.script import Script, divide_up, loops
+from mnnconv.runtime.gpu.script import Script, loops
 from mnnconv.runtime.planning.layout import reshaped
 from mnnconv.runtime.planning.view import View
 
@@ -31,11 +32,11 @@ def over_rows(script: Script, kernel: str, x: View, y: View, mask: View | None =
 
     def emit(target: Script, team: int) -> None:
         sizes = {"count": count, "length": length, "team": team}
-        items = (divide_up(count, group // team) * group,)
+        items = (ceil_div(count, group // team) * group,)
         target.launch(f"rows.{kernel}", items, group, [f"GROUP={group}"], **sizes, **views, **nest, **steps, **settings)
 
     # Enough items to fill the device, and enough to read a row in whole cache lines if its elements are adjacent.
-    ideal = min(max(device.units * 4 * group / count, 16 if x.adjacent else 1), max(length / 2, 1))
+    ideal = min(max(device.units * 4 * group / hint(count), 16 if x.adjacent else 1), max(hint(length) / 2, 1))
     teams = sorted((1 << power for power in range(group.bit_length())), key=lambda team: abs(math.log(team / ideal)))
     script.choose(f"{kernel} {count}x{length} {x.adjacent}", teams[: _TEAMS[script.context.tuning]], emit)
 
@@ -65,8 +66,8 @@ def reduce(node: Node, b: Builder) -> str:
     op, x = node.op, b[node.inputs[0]]
     assert isinstance(op, ops.Reduce)
     rows = _as_rows(b, x, [axis for axis in x.order if axis in op.axes])
-    factor = 1 / rows.shape[-1] if op.kind == "mean" else 1
-    over_rows(b, "reduce", rows, _reduced_output(b, node, op.axes, op.keepdims), kind=_KINDS[op.kind], factor=factor)
+    y = _reduced_output(b, node, op.axes, op.keepdims)
+    over_rows(b, "reduce", rows, y, kind=_KINDS[op.kind], average=op.kind == "mean")
     return f"reduce {op.kind}"
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal
 
 from mnnconv.ir import F32, I8, ops
+from mnnconv.ir.symbolic import round_up, unguarded
 from mnnconv.runtime.gpu import commands, tuning
 from mnnconv.runtime.gpu.choices import Option
 from mnnconv.runtime.gpu.commands import Launch, Places
@@ -41,7 +41,7 @@ class Script:
         if self.context.float_dtype != F32 and file != "elementwise":
             defines = [*defines, "HALF"]
         variant = Variant(file, tuple(defines))
-        rounded = (items[0] + -items[0] % group, *items[1:])
+        rounded = (round_up(items[0], group), *items[1:])
         self.launches.append(Launch(variant, name, rounded, (group, *[1] * (len(items) - 1)), arguments))
 
     @property
@@ -67,10 +67,12 @@ class Script:
             emit(script, option)
             return script.launches
 
+        def measure() -> list[float]:
+            with unguarded():
+                return tuning.measure(context, [trial(option) for option in options])
+
         if len(options) > 1 and context.tuning != "none" and self._role != "setup":
-            best = context.choices.best(
-                context.key(problem), options, lambda: tuning.measure(context, [*map(trial, options)])
-            )
+            best = context.choices.best(context.key(problem), options, measure)
         emit(self, best)
         return best
 
@@ -95,7 +97,8 @@ class Script:
         for buffer in {tensor.buffer for launch in setup.launches for tensor in launch.tensors()} - setup.places.keys():
             if buffer.array is not None:
                 setup.places[buffer] = Place(context.queue.upload(buffer.array))
-        for command in commands.link(context, setup.launches, setup.places):
+        linked, _ = commands.link(context, setup.launches, setup.places)
+        for command in linked:
             context.queue.launch(command.kernel)
         return memory
 
@@ -140,7 +143,3 @@ def walk(views: dict[str, View]) -> dict[str, Any]:
     """Views of one shape with their loops, which follow the memory of `y`."""
     y, order = views["y"], views["y"].order
     return views | loops([y.shape[i] for i in order], **{k: [x.strides[i] for i in order] for k, x in views.items()})
-
-
-def divide_up(total: int, size: int) -> int:
-    return math.ceil(total / size)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from mnnconv.ir.symbolic import ceil_div, hint
 from mnnconv.runtime.gpu.opencl.devices import Device
-from mnnconv.runtime.gpu.script import divide_up
 from mnnconv.runtime.gpu.vec4 import FLOAT_BYTES
 
 
@@ -72,6 +72,10 @@ class Size:
     depth: int
     separable: bool = False
 
+    def at_present(self) -> Size:
+        """With each symbolic size at its present value."""
+        return Size(hint(self.entries), hint(self.rows), hint(self.columns), hint(self.depth), self.separable)
+
 
 @dataclass(frozen=True)
 class Tiling:
@@ -84,8 +88,8 @@ class Tiling:
         return f"{'x'.join(map(str, self.tile))}/{self.part}"
 
     def groups(self, size: Size) -> tuple[int, int, int]:
-        parts = divide_up(size.depth, self.part)
-        return divide_up(size.rows, self.tile.rows), divide_up(size.columns, self.tile.vec4s), size.entries * parts
+        parts = ceil_div(size.depth, self.part)
+        return ceil_div(size.rows, self.tile.rows), ceil_div(size.columns, self.tile.vec4s), size.entries * parts
 
 
 def staging(device: Device) -> bool:
@@ -103,7 +107,7 @@ def tilings(device: Device, tuning: str, size: Size) -> list[Tiling]:
     found = {}
     for tile in (tile for tile in tiles if tile.fits(device)):
         for parts in (1,) if size.separable else PARTS:
-            tiling = Tiling(tile, divide_up(size.depth, parts * tile.turn) * tile.turn)
+            tiling = Tiling(tile, ceil_div(size.depth, parts * tile.turn) * tile.turn)
             if parts == 1 or math.prod(tiling.groups(size)) <= 4 * device.units:
                 found[tiling] = _cycles(device, size, tiling)
     return sorted(found, key=found.__getitem__)[: TRIALS[tuning]]
@@ -112,7 +116,7 @@ def tilings(device: Device, tuning: str, size: Size) -> list[Tiling]:
 def _cycles(device: Device, size: Size, tiling: Tiling) -> float:
     """A rough model. A unit shares its arithmetic and its loads among its groups; each turn waits for memory once."""
     tile = tiling.tile
-    groups = divide_up(math.prod(tiling.groups(size)), device.units)
+    groups = ceil_div(math.prod(tiling.groups(size)), device.units)
     arithmetic = tile.rows * tile.vec4s / 8 * (1 + 2 / tile.item_rows + 0.5 / tile.item_vec4s)
     loads = (tile.rows * (9 if size.separable else 1) + 4 * tile.vec4s) / 2
     waiting = 600 * tiling.part / tile.turn

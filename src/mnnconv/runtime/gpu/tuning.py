@@ -11,7 +11,8 @@ import math
 import time
 from collections.abc import Sequence
 
-from mnnconv.runtime.gpu.commands import Command, Launch, bind, share
+from mnnconv.ir.symbolic import hint
+from mnnconv.runtime.gpu.commands import Command, Launch, make_commands, share
 from mnnconv.runtime.gpu.context import DeviceContext
 from mnnconv.runtime.gpu.memory import Pool
 
@@ -28,10 +29,10 @@ def measure(context: DeviceContext, trials: Sequence[Sequence[Launch]]) -> list[
     They run on zeros in memory of their own, so no weight is prepared for a way that loses.
     """
     launches = [launch for trial in trials for launch in trial]
-    places = share(Pool(context.device), launches, {})
+    places = share(Pool(context.device), launches, {}, hint)
     for memory in {place.memory for place in places.values()}:
         context.queue.clear(memory, memory.size)
-    commands = iter(bind(context, launches, places))
+    commands = iter(make_commands(context, launches, places, trial=True))
     bound = [list(itertools.islice(commands, len(trial))) for trial in trials]
     times, spent = [math.inf] * len(bound), 0.0
     for i, trial in enumerate(bound):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mnnconv.ir import F32, INT_MAX
+from mnnconv.ir.symbolic import round_up
 from mnnconv.runtime.gpu.script import Script
 from mnnconv.runtime.planning.view import View
 
@@ -16,7 +17,7 @@ MAX_ELEMENTS = INT_MAX // 4
 
 
 def padded(channels: int) -> int:
-    return channels + -channels % 4
+    return round_up(channels, 4)
 
 
 def count(x: View) -> int:
@@ -26,7 +27,7 @@ def count(x: View) -> int:
 
 def empty(shape: Sequence[int], dtype: np.dtype) -> View:
     """Row-major, with room for the last vec4 of each row."""
-    return View.empty((*shape[:-1], padded(shape[-1])), None, dtype).slice(len(shape) - 1, 0, shape[-1])
+    return View.empty((*shape[:-1], padded(shape[-1])), None, dtype).section(-1, 0, shape[-1])
 
 
 def aligned(x: View) -> bool:

@@ -7,10 +7,11 @@ import math
 import numpy as np
 
 from mnnconv.ir import F32, ops
+from mnnconv.ir.symbolic import ceil_div, hint
 from mnnconv.runtime.gpu import gemm, vec4
 from mnnconv.runtime.gpu.context import DeviceContext
 from mnnconv.runtime.gpu.epilogue import Epilogue
-from mnnconv.runtime.gpu.script import Script, divide_up
+from mnnconv.runtime.gpu.script import Script
 from mnnconv.runtime.planning.layout import reshaped
 from mnnconv.runtime.planning.transforms import transform
 from mnnconv.runtime.planning.view import View
@@ -26,11 +27,11 @@ def tiles(context: DeviceContext, op: ops.Conv, w: View, y: View) -> list[int]:
     plain = w.shape[2:] == (3, 3) and op.strides == op.dilations == (1, 1) and w.buffer.origin
     if not plain or context.float_dtype != F32 or min(w.shape[:2]) < MIN_CHANNELS:
         return [0]
-    return [0, *(tile for tile in TILES if y.shape[0] * math.prod(_counts(tile, y)) >= MIN_TILES)]
+    return [0, *(tile for tile in TILES if hint(y.shape[0] * math.prod(_counts(tile, y))) >= MIN_TILES)]
 
 
 def _counts(tile: int, y: View) -> tuple[int, int]:
-    return divide_up(y.shape[1], tile - 2), divide_up(y.shape[2], tile - 2)
+    return ceil_div(y.shape[1], tile - 2), ceil_div(y.shape[2], tile - 2)
 
 
 def convolve(script: Script, tile: int, x: View, w: View, y: View, post: Epilogue, pad: tuple[int, int]) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from mnnconv.ir import Node, ShapeError, Value
 from mnnconv.runtime.backend import Timing, flops
+from mnnconv.runtime.binding import Binding
 from mnnconv.runtime.planning.registry import Flow, Registry
 
 
@@ -34,11 +35,11 @@ class Span(NamedTuple):
     start: int
     end: int
 
-    def timing(self, backend: str, seconds: float) -> Timing:
+    def timing(self, backend: str, seconds: float, binding: Binding) -> Timing:
         if not self.nodes:
             return Timing("", "Copy", self.description, backend, (), 0, seconds)
-        main, shape = self.nodes[0], self.nodes[-1].types[0].sizes
-        work = sum(map(flops, self.nodes))
+        nodes = [binding.node(node) for node in self.nodes]
+        main, shape, work = nodes[0], nodes[-1].types[0].sizes, sum(map(flops, nodes))
         return Timing(main.name, type(main.op).__name__, self.description, backend, shape, work, seconds)
 
 

@@ -8,7 +8,8 @@ from typing import Protocol
 
 import numpy as np
 
-from mnnconv.ir import BOOL, F32, I32, Const, Node, Value, limits, ops
+from mnnconv.ir import BOOL, F32, I32, Const, LateConst, Node, Value, limits, ops
+from mnnconv.ir.symbolic import hints
 from mnnconv.runtime.planning.dataflow import Dataflow
 from mnnconv.runtime.planning.view import View
 
@@ -30,8 +31,11 @@ class ViewTable(Copier):
         return I32 if dtype == BOOL else dtype
 
     def __getitem__(self, value: Value) -> View:
-        if isinstance(value, Const) and value not in self._views:
-            self._views[value] = View.of(value.array, value)
+        if value not in self._views:
+            if isinstance(value, Const):
+                self._views[value] = View.of(value.array, value)
+            elif isinstance(value, LateConst):
+                self._views[value] = View.deferred(value.contents, value.type.sizes, value.dtype)
         return self._views[value]
 
     def __setitem__(self, value: Value, view: View) -> None:
@@ -74,7 +78,7 @@ class ViewTable(Copier):
         assert isinstance(joined.op, ops.Concat)
         axis = joined.op.axis
         start = sum(x.shape[axis] or 0 for x in joined.inputs[:index])
-        return self[joined].slice(axis, start, start + joined.inputs[index].type.sizes[axis])
+        return self[joined].section(axis, start, joined.inputs[index].type.sizes[axis])
 
 
 def scalar(number: float, dtype: np.dtype = F32) -> View:
@@ -127,12 +131,10 @@ def padded(
 def surround(script: Copier, x: View, y: View, widths: Sequence[tuple[int, int]], fill: View) -> None:
     """Write `x` into `y`, and `fill` into the margins."""
     for axis, (before, after) in enumerate(widths):
-        end = before + x.shape[axis]
-        if before:
-            script.copy(fill, y.slice(axis, 0, before))
-        if after:
-            script.copy(fill, y.slice(axis, end, None))
-        y = y.slice(axis, before, end)
+        if before or after:
+            head, y, tail = y.sections(axis, [before, x.shape[axis], after])
+            script.copy(fill, head)
+            script.copy(fill, tail)
     script.copy(x, y)
 
 
@@ -140,7 +142,7 @@ def leading_order(shape: Sequence[int], operands: Sequence[View]) -> tuple[int, 
     """The order in memory for a result: that of its largest operand. Of equal ones, a kernel's output is preferred."""
 
     def weight(x: View) -> tuple[int, bool]:
-        return math.prod(size for size, stride in zip(x.shape, x.strides, strict=True) if stride), x.buffer.temporary
+        return math.prod(hints(x.unbroadcast().shape)), x.buffer.temporary
 
     leader = max(operands, key=weight)
     missing = len(shape) - leader.rank

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from mnnconv.ir import Const, Node, ops
+from mnnconv.ir import Const, LateConst, Node, ops
 from mnnconv.runtime.planning.layout import ViewTable, leading_order, surround
 from mnnconv.runtime.planning.view import Sizes, View
 
@@ -38,7 +38,7 @@ def gather_one(node: Node, b: ViewTable) -> bool:
         return False
     x, axis = b[source], node.op.axis
     index = positions.items[0] % x.shape[axis]
-    b[node.output] = x.slice(axis, index, index + 1).split(axis, *positions.type.sizes)
+    b[node.output] = x.section(axis, index, 1).split(axis, *positions.type.sizes)
     return True
 
 
@@ -85,7 +85,7 @@ def can_pad(node: Node) -> bool:
     """A margin that mirrors or wraps is one copy, if it is no wider than the input."""
     assert isinstance(node.op, ops.Pad)
     x, widths, _ = node.inputs
-    if not isinstance(widths, Const):
+    if not isinstance(widths, Const | LateConst):
         return False
     if node.op.mode in ("constant", "edge"):
         return True
@@ -107,7 +107,7 @@ def pad(node: Node, b: ViewTable) -> str:
         return "copy"
     regions = [y]  # each has the margins of one axis fewer than the one before
     for axis, (before, _) in enumerate(widths):
-        regions.append(regions[-1].slice(axis, before, before + x.shape[axis]))
+        regions.append(regions[-1].section(axis, before, x.shape[axis]))
     b.copy(x, regions[-1])
     for axis, (before, after) in reversed(list(enumerate(widths))):
         whole, filled = regions[axis], regions[axis + 1]

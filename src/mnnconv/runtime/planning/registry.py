@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from mnnconv.ir import F32, Const, Node, Op, ops
+from mnnconv.ir import F32, Const, LateConst, Node, Op, ops
 from mnnconv.runtime.planning import movement
 from mnnconv.runtime.planning.dataflow import Builder, Dataflow, Step
 
@@ -42,7 +42,7 @@ class Registry(Generic[Flow, Builder]):
         entry = self.entries.get(type(node.op))
         if entry is None or any(x.dtype not in entry.dtypes for x in node.inputs[node.op.data]):
             return False
-        if any(x.dtype not in self.dtypes and not isinstance(x, Const) for x in node.inputs):
+        if any(x.dtype not in self.dtypes and not isinstance(x, Const | LateConst) for x in node.inputs):
             return False
         for tensor in (*node.types, *(x.type for x in node.inputs)):
             if len(tensor.shape) > self.max_rank or math.prod(tensor.sizes) > self.max_elements:
@@ -62,7 +62,7 @@ def unfused(emit: Callable[[Node, Builder], str]) -> Callable[[Dataflow, Node], 
 
 
 def constant_parameters(node: Node) -> bool:
-    return all(isinstance(x, Const) for x in node.inputs[1:])
+    return all(isinstance(x, Const | LateConst) for x in node.inputs[1:])
 
 
 def movement_entries(dtypes: Collection[np.dtype], max_rank: int) -> dict[type[Op], Entry]:

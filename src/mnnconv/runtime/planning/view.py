@@ -7,13 +7,14 @@ a certain layout gets a copy only if the view does not already have it.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mnnconv.ir import F32, I32, Const, Perm
+from mnnconv.ir.symbolic import Deferred, same, slice_range, tape_of
 
 Sizes = tuple[int, ...]
 
@@ -33,11 +34,12 @@ class Buffer:
     array: np.ndarray | None = None  # the contents, if they are the same in every run
     slot: int = 0  # which of a run's buffers holds it: 0 is the arena, then come the inputs and the outputs
     origin: Origin | None = None
+    table: Deferred | None = None  # the contents, if they depend on symbolic sizes alone
     overwrites: Buffer | None = None  # a buffer whose place it may take, if its first command is the last to use that
 
     @property
     def temporary(self) -> bool:
-        return self.array is None and not self.slot
+        return self.array is None and self.table is None and not self.slot
 
 
 @dataclass(slots=True)
@@ -67,6 +69,20 @@ class View:
             array = array.copy()
         buffer = Buffer(array.nbytes, array, 0, Origin(source, source.serial) if source else None)
         return View(buffer, array.shape, tuple([stride // array.itemsize for stride in array.strides]), 0, array.dtype)
+
+    @staticmethod
+    def deferred(contents: Deferred, shape: Sequence[int], dtype: np.dtype) -> View:
+        """Of a dense array that is computed whenever sizes are bound."""
+        view = View.empty(shape, None, dtype)
+        view.buffer.table = contents
+        return view
+
+    @staticmethod
+    def table(shape: Sequence[int], dtype: np.dtype, function: Callable[..., np.ndarray], *arguments: Any) -> View:
+        """Of `function(*arguments)`, a dense array of that shape and dtype. The arguments may hold symbolic sizes."""
+        if tape := tape_of(arguments):
+            return View.deferred(tape.defer(function, *arguments), shape, dtype)
+        return View.of(function(*arguments))
 
     @property
     def itemsize(self) -> int:
@@ -122,16 +138,20 @@ class View:
         return View(self.buffer, tuple(shape), tuple(strides), self.offset, self.dtype)
 
     def slice(self, axis: int, start: int | None, end: int | None, step: int = 1) -> View:
-        kept = range(self.shape[axis])[start:end:step]
+        first, length = slice_range(self.shape[axis], start, end, step)
+        return self.section(axis, first, length, step if step == 1 or length > 1 else 1)
+
+    def section(self, axis: int, first: int, length: int, step: int = 1) -> View:
+        """`length` elements along `axis`, from `first` on. They must all exist."""
         shape, strides = list(self.shape), list(self.strides)
-        shape[axis], strides[axis] = len(kept), strides[axis] * (step if len(kept) > 1 else 1)
-        return self.view(shape, strides, kept.start * self.strides[axis])
+        shape[axis], strides[axis] = length, strides[axis] * step
+        return self.view(shape, strides, first * self.strides[axis])
 
     def sections(self, axis: int, sizes: Iterable[int]) -> list[View]:
         """Consecutive slices along `axis` of the given sizes."""
         parts, start = [], 0
         for size in sizes:
-            parts.append(self.slice(axis, start, start + size))
+            parts.append(self.section(axis, start, size))
             start += size
         return parts
 
@@ -163,7 +183,7 @@ class View:
         for size in reversed(shape):
             if left == 1 and size > 1:
                 left, stride = next(runs)
-            if left % size:
+            if not same(left % size, 0):
                 return None
             strides.append(stride)
             left, stride = left // size, stride * size
@@ -178,12 +198,12 @@ def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[list[int]]
     loops: list[list[int]] = []
     inner = 0  # the axis of the previous loop; unused while there is none
     for axis in reversed(range(len(shape))):
-        if (extent := shape[axis]) == 1:
+        if same(extent := shape[axis], 1):
             continue
         loop, continues = [extent], bool(loops)
         for view in strides:
             loop.append(view[axis])
-            continues = continues and view[axis] == view[inner] * shape[inner]
+            continues = continues and same(view[axis], view[inner] * shape[inner])
         if continues:
             loops[-1][0] *= extent
         else:

@@ -7,16 +7,20 @@ from typing import Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 from mnnconv.ir import Const
+from mnnconv.ir.symbolic import is_symbolic
 from mnnconv.runtime.planning.view import Origin, View
 
 Stored = TypeVar("Stored")
 
 
 def origin_of(sources: Sequence[View], form: Hashable) -> Origin | None:
-    """The origin of what is computed from `sources` in the way that `form` names. None unless all are constant."""
+    """The origin of what is computed from `sources` in the way that `form` names.
+
+    None unless all are the same in every run.
+    """
     recipes = []
     for x in sources:
-        if not x.buffer.origin:
+        if not x.buffer.origin or is_symbolic(x.offset, *x.shape, *x.strides):
             return None
         recipes.append((x.buffer.origin.form, x.offset, x.shape, x.strides))
     first = sources[0].buffer.origin

@@ -29,12 +29,13 @@ def emit(b: Builder, conv: Convolution, w: Weights, y: View, zero: np.ndarray, s
         lambda depth: Panels(machine, depth, channels, machine.lanes),
         whole=True,
     )
+    line_bytes = (x.shape[2] - 1) * x.strides[2] + max(channels, QUAD)
     b.call(
         "int8_depthwise",
         images * lines,
         machine.vectors(y.size) * (1 + layout.depth),
         scratch=8 * QUAD * bands,
-        padding=View.of(np.full((x.shape[2] - 1) * x.strides[2] + max(channels, QUAD), zero)),
+        padding=View.table([line_bytes], zero.dtype, np.full, line_bytes, int(zero), zero.dtype),
         down=conv.window(0),
         across=conv.window(1),
         w=packed,

@@ -24,7 +24,7 @@ def can_dot(node: Node) -> bool:
     if weights is None or not weights.symmetric or isinstance(x.op, ops.Dequantize) or not isinstance(bias, Const):
         return False
     pointwise = isinstance(node.op, ops.Dense) or not np.any(node.op.explicit_pads(x.type.sizes[2:], kernel))
-    return pointwise and x.type.size == depth >= MIN_DOT_DEPTH
+    return pointwise and depth >= MIN_DOT_DEPTH and x.type.size == depth
 
 
 def step(flow: Dataflow, node: Node) -> Step:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from mnnconv.ir import Node, Value, channels_last, ops
+from mnnconv.ir.symbolic import hint
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.dataflow import Dataflow
 from mnnconv.runtime.cpu.int8.operands import OutputStage, QuantizedInput, is_bytes
@@ -76,7 +77,7 @@ def _compute(
     items, walk = walk_of(loops, [f"{name}_strides" for name in ("y", *tensors)])
     b.call("int8_elementwise", items, b.machine.vectors(y.size) * PASS_COST, op=op, y=y, **tensors, **settings, **walk)
     # In place, a load would wait for the store of the row before, if whole vectors of that overlap it.
-    ragged = loops[1][0] > 1 and loops[0][0] % (4 * b.machine.lanes)
+    ragged = loops[1][0] > 1 and hint(loops[0][0]) % (4 * b.machine.lanes)
     for x in () if ragged else views:
         if x.buffer.temporary and x.itemsize == y.itemsize and not y.buffer.overwrites:
             b.allow_in_place(x, y)

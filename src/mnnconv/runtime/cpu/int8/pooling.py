@@ -5,11 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from mnnconv.ir import Node, Value, channels_last, ops
 from mnnconv.runtime.cpu.builder import Builder
-from mnnconv.runtime.cpu.images import image_arguments, pool_axis
+from mnnconv.runtime.cpu.images import cell_counts, image_arguments, pool_axis
 from mnnconv.runtime.cpu.int8.operands import OutputStage, QuantizedInput
 from mnnconv.runtime.cpu.int8.ops import MaxPool
 from mnnconv.runtime.planning.layout import adjacent
@@ -24,8 +22,12 @@ def can_pool(node: Node) -> bool:
     assert isinstance(op, ops.Pool)
     axes = zip(sizes, node.types[0].sizes[2:], op.explicit_pads(sizes, op.window), strict=True)
     for axis, (size, outputs, (before, _)) in enumerate(axes):
-        cells = np.add.outer(np.arange(outputs) * op.strides[axis], np.arange(op.window[axis]) * op.dilations[axis])
-        if not ((cells >= before) & (cells < before + size)).any(1).all():
+        stride, window, dilation = op.strides[axis], op.window[axis], op.dilations[axis]
+        if dilation == 1:
+            all_inside = before < window and (outputs - 1) * stride < before + size
+        else:
+            all_inside = bool(cell_counts(outputs, window, stride, dilation, before, before + size).all())
+        if not all_inside:
             return False
     return len(sizes) <= 2
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mnnconv.ir import U8
+from mnnconv.ir.symbolic import ceil_div, clamp, maximum, minimum
 from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.int8.weights import QUAD, Weights
@@ -16,6 +17,9 @@ from mnnconv.runtime.cpu.loops import nest
 from mnnconv.runtime.planning.view import View, merge_axes
 
 ROW_UNIT = 24  # as in convolve.c
+INTP = np.dtype(np.intp)
+
+Loops = tuple[tuple[int, int], ...]
 
 
 def emit(b: Builder, x: View, w: Weights, y: View, groups: int, settings: dict[str, Any]) -> None:
@@ -30,7 +34,7 @@ def emit(b: Builder, x: View, w: Weights, y: View, groups: int, settings: dict[s
 
     window = x.slice(-1, 0, inputs).transpose(range(outer, x.rank))
     order = window.order
-    run, offsets = _cover(window.transpose(order))
+    run, loops = _cover(window.transpose(order))
 
     def arrange(steps: np.ndarray) -> np.ndarray:
         steps = np.moveaxis(steps, 1, -1)
@@ -41,25 +45,25 @@ def emit(b: Builder, x: View, w: Weights, y: View, groups: int, settings: dict[s
         return steps.transpose(0, *(1 + axis for axis in order)).reshape(groups, columns, -1, run)
 
     form, panels = ("quads", groups, bundle, order, run), partial(gemm.Panels.of, machine, columns=columns)
-    layout, packed, places = w.pack(b, form, arrange, len(offsets), panels, wide=not machine.dots_bytes)
-    if machine.dots_bytes:
-        x, offsets = _with_room(b, x, -run % QUAD), offsets[places]
-    else:
-        x, offsets = _widened(b, x), np.add.outer(2 * offsets[places], [0, QUAD]).ravel()
+    layout, packed, places = w.pack(
+        b, form, arrange, math.prod(extent for extent, _ in loops), panels, wide=not machine.dots_bytes
+    )
+    x = _with_room(b, x, -run % QUAD) if machine.dots_bytes else _widened(b, x)
+    offsets = View.table([layout.depth], INTP, _depth_offsets, loops, places.tobytes(), not machine.dots_bytes)
 
     pixels, strides, rows = nest(merge_axes(x.shape[:outer], x.strides[:outer]) or [[1, 0]], "x_pixel_strides")
-    row_quads = min(layout.depth, max(1, x.buffer.size // QUAD // (rows * groups)))  # windows overlap
+    row_quads = clamp(x.buffer.size // QUAD // (rows * groups), 1, layout.depth)  # windows overlap
     blocks, panels_first = gemm.blocking(layout, rows, groups, row_quads)
-    units = math.ceil(rows / ROW_UNIT)
-    blocks = min(blocks, units)
+    units = ceil_div(rows, ROW_UNIT)
+    blocks = minimum(blocks, units)
     residual = settings.get("residual")
     b.call(
         "int8_convolve",
         groups * blocks * layout.count,
-        groups * max(rows, 4) * (layout.depth + 4) * machine.vectors(columns) / 2,
-        scratch=8 * ROW_UNIT * math.ceil(units / blocks),
+        groups * maximum(rows, 4) * (layout.depth + 4) * machine.vectors(columns) // 2,
+        scratch=8 * ROW_UNIT * ceil_div(units, blocks),
         x=x,
-        depth_offsets=View.of(offsets.astype(np.intp)),
+        depth_offsets=offsets,
         pixels=pixels,
         x_group_stride=inputs * x.strides[-1],
         w=packed,
@@ -80,14 +84,17 @@ def emit(b: Builder, x: View, w: Weights, y: View, groups: int, settings: dict[s
         b.allow_in_place(residual, y)
 
 
-def _cover(window: View) -> tuple[int, np.ndarray]:
-    """The length of the runs of adjacent bytes in a window, and the offsets of the quads that cover them."""
+def _cover(window: View) -> tuple[int, Loops]:
+    """The length of the runs of adjacent bytes in a window, and the loops over the quads that cover them."""
     loops = merge_axes(window.shape, window.strides)
     run = loops.pop(0)[0] if loops and loops[0][1] == 1 else 1
-    offsets = np.arange(0, run, QUAD)
-    for extent, stride in loops:
-        offsets = np.add.outer(np.arange(extent) * stride, offsets).ravel()
-    return run, offsets
+    return run, ((ceil_div(run, QUAD), QUAD), *((extent, stride) for extent, stride in loops))
+
+
+def _depth_offsets(loops: Loops, places: bytes, wide: bool) -> np.ndarray:
+    """Where the input lies for each quad of the weights. `places` are those of `Weights.pack`."""
+    offsets = gemm.list_offsets(loops).astype(INTP)[np.frombuffer(places, INTP)]
+    return np.add.outer(2 * offsets, [0, QUAD]).ravel() if wide else offsets
 
 
 def _extent(x: View) -> View:

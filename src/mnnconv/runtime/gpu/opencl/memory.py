@@ -12,7 +12,7 @@ ALIGNMENT = 256
 
 
 def aligned(size: int) -> int:
-    return size + -size % ALIGNMENT
+    return -(-size // ALIGNMENT) * ALIGNMENT
 
 
 class Memory:

@@ -12,6 +12,7 @@ from mnnconv.runtime.gpu.opencl.devices import Device, cl, context
 from mnnconv.runtime.gpu.opencl.memory import Memory
 
 Kernel = _opencl.Kernel
+bind_kernels = _opencl.bind
 
 _TOO_LARGE = (cl.status_code.INVALID_WORK_GROUP_SIZE, cl.status_code.OUT_OF_RESOURCES)
 

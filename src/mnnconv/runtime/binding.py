@@ -1,0 +1,72 @@
+"""Giving the symbolic sizes of a plan their values for one set of input shapes."""
+
+from __future__ import annotations
+
+import math
+from array import array
+from typing import Any
+
+import numpy as np
+
+from mnnconv.errors import MnnconvError
+from mnnconv.ir import Graph, LateConst, Node, Type, Value
+from mnnconv.ir.symbolic import Deferred, SymInt, Tape, is_symbolic, resolve
+from mnnconv.kernels import _sizes
+
+#: For each input of a graph its shape, or its elements if it holds sizes.
+InputSizes = tuple[tuple[int, ...], ...]
+
+
+class Binding:
+    """The registers of a tape for one set of input shapes, and the results of its deferred calls."""
+
+    def __init__(self, registers: array[int]) -> None:
+        self.registers = registers
+        self._results: dict[Deferred, Any] = {}
+
+    def __call__(self, x: Any) -> Any:
+        """The value of a size, of a deferred call, or of a tuple of those."""
+        return resolve(x, self._value, self._results)
+
+    def node(self, node: Node) -> Node:
+        """A copy with the present sizes in its types, for a profile or a message."""
+        inputs = tuple(Value(Type(x.dtype, self(x.shape)), x.name) for x in node.inputs)
+        return Node(node.op, inputs, tuple(Type(t.dtype, self(t.shape)) for t in node.types), node.name)
+
+    def _value(self, n: SymInt) -> int:
+        return math.prod([self.registers[atom] for atom in n.atoms], start=n.factor)
+
+
+#: For a plan that has no symbolic sizes.
+STATIC = Binding(array("q"))
+
+
+def has_symbols(graph: Graph) -> bool:
+    """Whether a program for this graph must be bound before it runs."""
+    late = any(LateConst in map(type, node.inputs) for node in graph.nodes)
+    return late or any(is_symbolic(*x.shape) for x in graph.inputs)
+
+
+class Binder:
+    """A finished tape."""
+
+    def __init__(self, tape: Tape) -> None:
+        tape.close()
+        self._program = _sizes.Program(tape.instructions)
+        self._externals = tape.externals
+        self._length = len(tape.instructions)
+
+    def bind(self, sizes: InputSizes) -> Binding | None:
+        """None if a guard fails."""
+        registers = array("q", bytes(8 * self._length))
+        binding, start = Binding(registers), 0
+        for position, call in self._externals:
+            if not self._program.run(sizes, registers, start, position):
+                return None
+            try:
+                integers = np.ravel(binding(call)).tolist()
+            except MnnconvError:  # planning for these sizes will raise it again, with the node's name
+                return None
+            start = position + len(integers)
+            registers[position:start] = array("q", integers)
+        return binding if self._program.run(sizes, registers, start, self._length) else None

@@ -241,7 +241,20 @@ class Emitter:
 
 
 def _claim_to_name(op: t.Op) -> tuple[int, int]:
-    return -1 if op.type == "Input" else _HELPING.get(op.type, 0), -max(op.outputIndexes, default=0)
+    """An input keeps its name, and so does an op that a run checks, as its error gives the name."""
+    priority = -1 if _is_checked(op.main) else _HELPING.get(op.type, 0)
+    return -2 if op.type == "Input" else priority, -max(op.outputIndexes, default=0)
+
+
+def _is_checked(table: t.Table | None) -> bool:
+    match table:
+        case (
+            t.BinaryOp(T="DT_INT64")
+            | t.ReductionParam(dType="DT_INT64")
+            | t.CastParam(srcT="DT_FLOAT", dstT="DT_INT64")
+        ):
+            return True
+    return False
 
 
 def _settle(layouts: Sequence[Layout], inputs: Sequence[FileTensor]) -> list[str]:

@@ -15,6 +15,7 @@ from mnnconv.errors import UnsupportedError
 from mnnconv.ir import Const, Graph, Op, Operand, ShapeError, Type, Value
 from mnnconv.schema import tables as t
 from mnnconv.schema.counts import Counts
+from mnnconv.schema.integers import Ranges
 from mnnconv.schema.releases import Release
 
 T = TypeVar("T")
@@ -61,6 +62,9 @@ class Target:
     subgraph: Callable[[Graph], t.SubGraphProto]
     #: The oldest release of MNN that is to run the file.
     release: Release
+    ranges: Ranges = field(default_factory=Ranges)
+    #: Whether the result is an int64 that may not fit in int32, so that the file must mark it.
+    may_overflow: bool = False
 
     @property
     def type(self) -> Type:

@@ -3,7 +3,7 @@
 from mnnconv.ir.ops.attention import Attention, Rotary
 from mnnconv.ir.ops.blocks import BatchToSpace, DepthToSpace, SpaceToBatch, SpaceToDepth
 from mnnconv.ir.ops.boxes import NonMaxSuppression
-from mnnconv.ir.ops.checks import Assert
+from mnnconv.ir.ops.checks import Assert, CheckedBinary, CheckedCast, CheckedReduce
 from mnnconv.ir.ops.control import Control, If, Loop
 from mnnconv.ir.ops.elementwise import (
     COMPARISONS,
@@ -62,6 +62,9 @@ __all__ = [
     "Broadcast",
     "Cast",
     "ChannelAffine",
+    "CheckedBinary",
+    "CheckedCast",
+    "CheckedReduce",
     "Clip",
     "Combine",
     "Concat",

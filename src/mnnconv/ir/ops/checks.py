@@ -1,4 +1,8 @@
-"""Ops that stop a run where it could not give the source's answer."""
+"""Ops that stop a run where it could not give the source's answer.
+
+A file holds int64 as int32. The checked ops are that arithmetic as it is read back: int32 in and out, with an error
+where the source's result would not fit.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,9 @@ from typing import Self
 import numpy as np
 
 from mnnconv.ir.op import Op
-from mnnconv.ir.types import BOOL, Perm, Type, require
+from mnnconv.ir.ops.elementwise import Binary, Cast
+from mnnconv.ir.ops.reduction import Reduce
+from mnnconv.ir.types import BOOL, I32, I64, INT_MAX, Perm, ShapeError, Type, require
 from mnnconv.ir.value import Value
 
 
@@ -40,3 +46,36 @@ class Assert(Op):
 
     def permuted(self, perm: Perm) -> Self:
         return self
+
+
+def _narrowed(exact: np.ndarray) -> np.ndarray:
+    exact = np.asarray(exact)
+    if exact.size and not -INT_MAX - 1 <= exact.min().item() <= exact.max().item() <= INT_MAX:
+        largest = exact.flat[np.argmax(np.abs(exact))].item()
+        raise ShapeError(f"its int64 result {largest:.12g} does not fit in the 32 bits that MNN computes in")
+    return exact.astype(I32)
+
+
+@dataclass(frozen=True)
+class CheckedBinary(Binary):
+    def eval(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        wide = np.float64 if self.kind == "pow" else I64  # a power could wrap in int64 too
+        return _narrowed(super().eval(a.astype(wide), b.astype(wide)))
+
+    def known(self, inputs: Sequence[Value], result: Type) -> np.ma.MaskedArray | None:
+        """The stand-ins for unknown elements must not overflow."""
+        return Binary(self.kind).known(inputs, result)
+
+
+@dataclass(frozen=True)
+class CheckedReduce(Reduce):
+    def eval(self, x: np.ndarray) -> np.ndarray:
+        return _narrowed(super().eval(x.astype(np.float64 if self.kind == "prod" else I64)))
+
+
+@dataclass(frozen=True)
+class CheckedCast(Cast):
+    """From float to int32."""
+
+    def eval(self, x: np.ndarray) -> np.ndarray:
+        return _narrowed(np.trunc(x))

@@ -7,10 +7,12 @@ import functools
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import BOOL, F32, I32, I64, INT_MAX, Const, Op, Value, build, constant, ops
+from mnnconv.ir import BOOL, F32, I32, I64, Const, Op, Value, build, constant, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import sized
 from mnnconv.schema.idioms import as_bool, same, was_bool
+from mnnconv.schema.integers.ranges import FLOAT32, INT32
+from mnnconv.schema.ops.integers import CHECKED_KINDS, integer_type, lower_product
 from mnnconv.schema.ops.pointwise import GELUS, SPELLED, gelu
 from mnnconv.schema.rules import ANY, PACKED, Native, Rules, Site, Target, choose, flipped, is_number
 
@@ -29,10 +31,10 @@ _EXTREMES: dict[Op | None, ops.BinaryKind] = {ops.Binary("lt"): "min", ops.Binar
 _ELTWISE: dict[str, ops.BinaryKind] = {"PROD": "mul", "SUM": "add", "MAXIMUM": "max", "SUB": "sub"}
 
 
-def saturated(x: Value) -> Value:
-    """A bound or a limit, with constants beyond int32 at its ends."""
+def saturated(kind: ops.BinaryKind, x: Value) -> Value:
+    """An operand of min or max, or a limit: a constant beyond int32, on the side that never wins, is clamped."""
     if isinstance(x, Const) and x.dtype == I64:
-        return Const(np.clip(x.array, -INT_MAX - 1, INT_MAX).astype(I32))
+        return ops.Binary(kind)(x, INT32.high if kind == "min" else INT32.low)
     return x
 
 
@@ -51,16 +53,6 @@ def _float_mod(a: Value, b: Value) -> Value:
     return ops.Select()(ops.Binary("ge")(rest * ops.Unary("sign")(b), 0.0), rest, rest + b)
 
 
-def _exact_product(near: Value, a: Value, b: Value) -> Value:
-    """A product rounded to float32 is off by less than 2048, which the product of the low 12 bits puts right."""
-
-    def low(x: Value) -> Value:
-        return ops.Binary("and")(x, 4095)
-
-    exact = Native("BinaryOp", t.BinaryOp(opType="MUL", T="DT_INT32"), (near.type,))(low(a), low(b))
-    return near + (low(exact - near + 2048) - 2048)
-
-
 @rules.lowers(ops.Binary)
 def lower_binary(op: ops.Binary, out: Target, a: Value, b: Value) -> Value:
     kind, floats = _LOGIC.get(op.kind, op.kind) if a.dtype == BOOL else op.kind, a.dtype == F32
@@ -70,9 +62,8 @@ def lower_binary(op: ops.Binary, out: Target, a: Value, b: Value) -> Value:
         a = _covering(a, b)
     # Each of MOD and FLOORMOD has one meaning on floats and the other on integers.
     name = _BINARY.get(kind) or ("MOD" if floats or kind == "mod" else "FLOORMOD")
-    table = t.BinaryOp(opType=name, T="DT_FLOAT" if floats else "DT_INT32")
-    y = out("BinaryOp", table, a, b, layouts=ANY * 2 if out.type.dtype == F32 else ())
-    return _exact_product(y, a, b) if kind == "mul" and not (floats or (a in out.counts and b in out.counts)) else y
+    table = t.BinaryOp(opType=name, T="DT_FLOAT" if floats else integer_type(out))
+    return out("BinaryOp", table, a, b, layouts=ANY * 2 if out.type.dtype == F32 else ())
 
 
 def _float_form(kind: ops.BinaryKind, a: Value, b: Value) -> Value | None:
@@ -94,8 +85,11 @@ def _integer_form(kind: ops.BinaryKind, out: Target, a: Value, b: Value) -> Valu
         return ops.Select()(ops.Binary("eq")(amount, b), shifted, 0 if kind == "shl" else ops.Binary("shr")(a, 31))
     if kind == "sqdiff":
         return ops.Unary("square")(a - b)
-    if kind in ("min", "max") and not (a in out.counts and b in out.counts):
-        a, b = saturated(a), saturated(b)
+    # On x86, stock multiplies integers and takes their extremes in float32.
+    if kind == "mul" and out.ranges[a].magnitude * out.ranges[b].magnitude > FLOAT32.high:
+        return lower_product(out, a, b)
+    if kind in ("min", "max") and not (out.ranges[a].within(FLOAT32) and out.ranges[b].within(FLOAT32)):
+        a, b = saturated(kind, a), saturated(kind, b)
         return ops.Select()(ops.Binary("lt" if kind == "min" else "gt")(a, b), a, b)
     return None
 
@@ -106,6 +100,8 @@ def raise_binary(site: Site, a: Value, b: Value) -> Value:
     site.gives = site.tags[1 if a.rank < b.rank else 0]
     if table.activationType not in (0, 1):
         raise UnsupportedError(f"a binary op with the activation {table.activationType}")
+    if table.T == "DT_INT64" and a.dtype == I32 and _KINDS.get(table.opType) in CHECKED_KINDS:
+        return ops.CheckedBinary(_KINDS[table.opType])(a, b)
     y = _binary(table.opType, a, b)
     return ops.RELU(y) if table.activationType and y.dtype == F32 else y
 

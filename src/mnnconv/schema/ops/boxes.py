@@ -13,7 +13,7 @@ rules = Rules()
 
 @rules.lowers(ops.NonMaxSuppression)
 def lower_nms(op: ops.NonMaxSuppression, out: Target, boxes: Value, scores: Value, limit: Value, *rest: Value) -> Value:
-    return out("NonMaxSuppressionV2", None, boxes, scores, ops.Binary("max")(saturated(limit), 0), *rest)
+    return out("NonMaxSuppressionV2", None, boxes, scores, ops.Binary("max")(saturated("min", limit), 0), *rest)
 
 
 @rules.raises("NonMaxSuppressionV2")

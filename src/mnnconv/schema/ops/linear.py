@@ -135,5 +135,8 @@ def raise_matmul(site: Site, a: Value, b: Value, bias: Value | None = None) -> V
     a, b = _before_batching(a, b)
     op = ops.MatMul(flip_a and a.rank > 1, flip_b and b.rank > 1)
     y = op(a.unsqueeze(0) if a.rank == 1 else a, b.unsqueeze(1) if b.rank == 1 else b)
-    y = y.squeeze(*[-2] * (a.rank == 1), *[-1] * (b.rank == 1))
+    if a.rank == 1:
+        y = y.squeeze(-2)
+    if b.rank == 1:
+        y = y.squeeze(-1)
     return y + bias if bias else y

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from mnnconv.ir import BOOL, F32, I8, I32, U8, Value, ops
+from mnnconv.ir import BOOL, F32, I8, I32, I64, U8, Value, ops
 from mnnconv.schema import releases
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES, computed_dtype, declared_dtype
@@ -166,6 +166,8 @@ def lower_cast(op: ops.Cast, out: Target, x: Value) -> Value:
     if after in (I8, U8) and before != I32:
         return x.astype(I32).astype(after)
     table = t.CastParam(srcT=DATA_TYPES.get(before, "DT_INVALID"), dstT=choose(DATA_TYPES, after, "a cast to"))
+    if out.may_overflow:
+        table.dstT = "DT_INT64"
     return out("Cast", table, x, layouts=("unpacked",))
 
 
@@ -174,6 +176,8 @@ def raise_cast(site: Site, x: Value) -> Value:
     dtype = declared_dtype(site.table(t.CastParam).dstT)
     if dtype == F32 and (packed := as_packed(x)):
         return packed
+    if (x.dtype, dtype) == (F32, I64):
+        return ops.CheckedCast(I32)(x)
     return as_bool(x) if dtype == BOOL else x.astype(computed_dtype(dtype))
 
 

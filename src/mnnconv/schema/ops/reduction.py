@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import BOOL, F32, I32, Const, Value, build, normal_axis, ops
+from mnnconv.ir import BOOL, F32, I32, I64, Const, Value, build, normal_axis, ops
 from mnnconv.schema import releases
 from mnnconv.schema import tables as t
 from mnnconv.schema.float16.averages import fits_one_pool
 from mnnconv.schema.idioms import same, was_bool
+from mnnconv.schema.ops.integers import stacked_factors
 from mnnconv.schema.rules import PACKED, Rules, Site, Target, choose, flipped, integers
 
 rules = Rules()
@@ -40,7 +41,10 @@ def lower_reduce(op: ops.Reduce, out: Target, x: Value) -> Value:
         return x if op.keepdims else x.squeeze(*op.axes)
     if op.kind in _NEUTRAL and out.release < releases.EMPTY_REDUCTIONS and _may_reduce_nothing(op, x, out):
         x = _with_neutral_entry(op, x)
-    return out("Reduction", t.ReductionParam(operation=_REDUCTIONS[op.kind], dim=op.axes, keepDims=op.keepdims), x)
+    table = t.ReductionParam(operation=_REDUCTIONS[op.kind], dim=op.axes, keepDims=op.keepdims)
+    if out.may_overflow:
+        table.dType = "DT_INT64"
+    return out("Reduction", table, x)
 
 
 def _may_reduce_nothing(op: ops.Reduce, x: Value, out: Target) -> bool:
@@ -74,8 +78,15 @@ def raise_reduce(site: Site, x: Value, given: Value | None = None) -> Value:
     elif kind in ("max", "min") and x.dtype == I32:
         x = was_bool(x) or x
     x = _without_neutral_entry(kind, axes or (), x)
+    checked = table.dType == "DT_INT64" and x.dtype == I32 and kind in ("sum", "prod")
+    multiplies_rows = kind == "prod" and x.dtype == I32 and list(axes or ()) == [0] and not table.keepDims
+    if multiplies_rows and (factors := stacked_factors(x)):
+        return ops.CheckedBinary("mul")(*factors) if checked else ops.Binary("mul")(*factors)
+    if checked:
+        along = range(x.rank) if axes is None else sorted({normal_axis(axis, x.rank) for axis in axes})
+        return ops.CheckedReduce(kind, tuple(along), table.keepDims)(x)
     inner = x.op
-    if axes and isinstance(inner, ops.Reduce) and inner.kind == kind != "mean" and inner.keepdims and table.keepDims:
+    if axes and type(inner) is ops.Reduce and inner.kind == kind != "mean" and inner.keepdims and table.keepDims:
         x, axes = x.inputs[0], [*inner.axes, *axes]
     return build.reduce(kind, x, axes, table.keepDims)
 
@@ -124,6 +135,9 @@ def raise_softmax(site: Site, x: Value) -> Value:
 
 @rules.lowers(ops.CumSum)
 def lower_cumsum(op: ops.CumSum, out: Target, x: Value) -> Value:
+    if out.may_overflow:  # its table has no type field, so the last term of each sum is added or taken off by itself
+        other = ops.CumSum(op.axis, not op.exclusive, op.reverse)(x.astype(I32)).astype(I64)
+        return other - x if op.exclusive else other + x
     return out("CumSum", t.CumSum(exclusive=op.exclusive, reverse=op.reverse), x, op.axis)
 
 

@@ -213,7 +213,8 @@ def lower_range(op: ops.Range, out: Target, start: Value, limit: Value, step: Va
         if step.array < 0 or start.items != (0,) or not is_size(limit):
             limit = ops.Binary("max" if step.array > 0 else "min")(limit, start)
     else:
-        limit = ops.Select()(ops.Binary("gt")((limit - start) * ops.Unary("sign")(step), 0), limit, start)
+        toward_limit = ops.Binary("eq")(ops.Binary("gt")(limit, start), ops.Binary("gt")(step, 0))
+        limit = ops.Select()(toward_limit, limit, start)
     return out("Range", None, start, limit, step)
 
 

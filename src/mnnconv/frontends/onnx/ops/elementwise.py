@@ -10,7 +10,8 @@ import numpy as np
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.onnx.ops.table import option, translates
 from mnnconv.frontends.onnx.tensors import dtype_of
-from mnnconv.ir import F32, I32, I64, INT_MAX, Const, Value, ops
+from mnnconv.frontends.recipes import casts
+from mnnconv.ir import F32, I64, INT_MAX, Const, Value, ops
 from mnnconv.ir.ops import Binary, Select, Unary
 
 _UNARY: dict[str, ops.UnaryKind] = {
@@ -40,8 +41,6 @@ def _binary(kind: ops.BinaryKind, a: Value, b: Value, /) -> Value:
 
 
 def _variadic(kind: ops.BinaryKind, first: Value, /, *others: Value) -> Value:
-    if kind != "add" and others:
-        first, others = saturated(first), tuple(map(saturated, others))
     return functools.reduce(Binary(kind), others, first)
 
 
@@ -72,8 +71,16 @@ def power(x: Value, exponent: Value) -> Value:
     if x.dtype != F32 and exponent.dtype == F32:
         whole = isinstance(exponent, Const) and np.all((exponent.array % 1 == 0) & (exponent.array >= 0))
         if not whole:
-            return _truncated(Binary("pow")(x.astype(F32), exponent)).astype(x.dtype)
+            return _integer_to_float_power(x, exponent)
     return Binary("pow")(x, exponent.astype(x.dtype))
+
+
+def _integer_to_float_power(x: Value, exponent: Value) -> Value:
+    """float32 would round a result above 2**24, so the exponents that are whole numbers are taken as integers."""
+    whole = Binary("eq")(Unary("floor")(exponent), exponent)
+    exact = Binary("pow")(x, Select()(whole, exponent, 0).astype(x.dtype))
+    rounded = _truncated(Binary("pow")(x.astype(F32), Select()(whole, 0, exponent))).astype(x.dtype)
+    return Select()(whole, exact, rounded)
 
 
 def _truncated(y: Value) -> Value:
@@ -114,13 +121,12 @@ def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> V
 # The ignored attributes concern 8-bit floats, which are refused.
 @translates("Cast", ignores=("saturate", "round_mode"))
 def cast(x: Value, *, to: int) -> Value:
-    dtype = dtype_of(to)
-    return (saturated(x) if dtype == I32 else x).astype(dtype)
+    return casts.convert(x, dtype_of(to))
 
 
 @translates("CastLike", ignores=("saturate", "round_mode"))
 def cast_like(x: Value, like: Value) -> Value:
-    return x.astype(like.dtype)
+    return casts.convert(x, like.dtype)
 
 
 @translates("BitCast")
@@ -139,8 +145,8 @@ def clip(
         limit = float(np.finfo(F32).max)
         lowest, highest = min if low is None else low.items[0], max if high is None else high.items[0]
         return ops.Clip(-math.inf if lowest == -limit else lowest, math.inf if highest == limit else highest)(x)
-    x = x if low is None else Binary("max")(x, saturated(low).reshape())
-    return x if high is None else Binary("min")(x, saturated(high).reshape())
+    x = x if low is None else Binary("max")(x, low.reshape())
+    return x if high is None else Binary("min")(x, high.reshape())
 
 
 @translates("Identity")

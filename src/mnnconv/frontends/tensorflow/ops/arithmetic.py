@@ -8,7 +8,7 @@ import operator
 
 import numpy as np
 
-from mnnconv.frontends.recipes import einsum, lookups
+from mnnconv.frontends.recipes import casts, einsum, lookups
 from mnnconv.frontends.tensorflow.messages import dtype_of
 from mnnconv.frontends.tensorflow.table import translates
 from mnnconv.ir import F32, Const, Value, build, ops
@@ -39,7 +39,7 @@ _equal, _max, _min = ops.Binary("eq"), ops.Binary("max"), ops.Binary("min")
 
 @translates("Cast", ignores=["Truncate"])  # which concerns only the floats that we widen
 def cast(x: Value, *, DstT: str) -> Value:
-    return x.astype(dtype_of(DstT))
+    return casts.convert(x, dtype_of(DstT))
 
 
 # With `incompatible_shape_error` off, shapes that do not broadcast give a scalar. Here they are still an error.

@@ -8,7 +8,7 @@ import operator
 
 import numpy as np
 
-from mnnconv.frontends.recipes import logits, lookups
+from mnnconv.frontends.recipes import casts, logits, lookups
 from mnnconv.frontends.tflite.storage import folded
 from mnnconv.frontends.tflite.table import NO_ACTIVATION, activate, axis_of, clamp, known, translates
 from mnnconv.ir import BOOL, F32, Const, Value, build, normal_axis, ops
@@ -104,7 +104,7 @@ def restore(x: Value) -> Value:
 
 @translates("CAST", ignores=("in_data_type", "out_data_type"))
 def cast(x: Value, *, dtype: np.dtype) -> Value:
-    return x.astype(dtype)
+    return casts.convert(x, dtype)
 
 
 @translates("ADD_N")

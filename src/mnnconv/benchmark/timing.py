@@ -17,7 +17,6 @@ import numpy as np
 from mnnconv import schema
 from mnnconv.data.inputs import Inputs
 from mnnconv.runtime.backend import Timing
-from mnnconv.runtime.opencl.settings import Settings
 from mnnconv.runtime.options import SessionOptions
 from mnnconv.runtime.session import Session
 from mnnconv.stock.client import Build
@@ -27,30 +26,6 @@ log = logging.getLogger(__name__)
 _DEFAULT_SECONDS = 1.0
 _DEFAULT_RUNS = 10
 _PROFILED_RUNS = 15
-
-
-@dataclass(frozen=True)
-class Engine:
-    """The arguments of `Session`."""
-
-    backend: str = "cpu"
-    threads: int = 1
-    opencl: Settings = field(default_factory=Settings)
-
-    @property
-    def options(self) -> SessionOptions:
-        return SessionOptions(**{"backend": self.backend, "threads": self.threads, **vars(self.opencl)})
-
-    def load(self, path: Path) -> Session:
-        return Session(path, **vars(self.options))
-
-    def device(self) -> str | None:
-        """The name of the OpenCL device that it takes."""
-        if self.backend != "opencl":
-            return None
-        from mnnconv.runtime.gpu.opencl import devices
-
-        return devices.choose(devices.listed(), self.opencl.device).name
 
 
 @dataclass(frozen=True)
@@ -90,12 +65,18 @@ class Benchmark:
 
 
 def benchmark(
-    path: Path, engine: Engine, inputs: Inputs, *, runs: int | None = None, warmup: int = 3, profiled: bool = False
+    path: Path,
+    options: SessionOptions,
+    inputs: Inputs,
+    *,
+    runs: int | None = None,
+    warmup: int = 3,
+    profiled: bool = False,
 ) -> Benchmark:
     feeds = inputs.make(schema.read(path).graph)
     log.info("Loading %s", path)
     start = time.perf_counter()
-    session = engine.load(path)
+    session = Session(path, **vars(options))
     loaded = time.perf_counter()
     session.run(feeds)
     first_run = time.perf_counter() - loaded
@@ -105,18 +86,26 @@ def benchmark(
     steps = profile(session, feeds, min(latency.runs, _PROFILED_RUNS)) if profiled else []
     shapes = {name: array.shape for name, array in feeds.items()}
     del session  # free its device memory before `start_up` loads the model again
-    starts = start_up(path, engine, feeds) if profiled and engine.backend == "opencl" else {}
-    return Benchmark(shapes, loaded - start, first_run, latency, memory, steps, engine.device(), starts)
+    starts = start_up(path, options, feeds) if profiled and options.backend == "opencl" else {}
+    return Benchmark(shapes, loaded - start, first_run, latency, memory, steps, _device_name(options), starts)
 
 
-def start_up(path: Path, engine: Engine, inputs: Mapping[str, np.ndarray]) -> dict[str, float]:
+def _device_name(options: SessionOptions) -> str | None:
+    if options.backend != "opencl":
+        return None
+    from mnnconv.runtime.gpu.opencl import devices
+
+    return devices.choose(devices.listed(), options.device).name
+
+
+def start_up(path: Path, options: SessionOptions, inputs: Mapping[str, np.ndarray]) -> dict[str, float]:
     """Seconds from the file to the first result on OpenCL: "cold", with an empty cache, and then "cached"."""
     log.info("Timing the start from an empty cache")
     seconds = {}
     with tempfile.TemporaryDirectory() as folder:
         for state in ("cold", "cached"):
             start = time.perf_counter()
-            replace(engine, opencl=replace(engine.opencl, cache=folder)).load(path).run(inputs)
+            Session(path, **vars(replace(options, cache=folder))).run(inputs)
             seconds[state] = time.perf_counter() - start
     return seconds
 

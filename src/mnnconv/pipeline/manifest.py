@@ -16,9 +16,9 @@ from mnnconv.errors import InvalidModelError, UsageError
 from mnnconv.files import native_path, read_text
 from mnnconv.pipeline.job import Job
 from mnnconv.pipeline.options.checks import ComparisonOptions
-from mnnconv.pipeline.options.engine import EngineOptions
 from mnnconv.pipeline.options.inputs import ImageOptions, InputOptions
 from mnnconv.pipeline.options.kinds import File, NewFile, Text
+from mnnconv.pipeline.options.runtime import RuntimeOptions
 from mnnconv.pipeline.options.tasks import ConvertOptions
 
 log = logging.getLogger(__name__)
@@ -61,8 +61,8 @@ def _hint(error: str, text: str) -> str:
 
 
 def _jobs(document: Mapping[str, Any], folder: Path) -> dict[str, Job]:
-    for key in document.keys() - {"defaults", "model"}:
-        raise UsageError(f"unknown entry {key!r}; the file holds [[model]] tables, and may have [defaults]")
+    if unknown := [key for key in document if key not in ("defaults", "model")]:
+        raise UsageError(f"unknown entry {unknown[0]!r}; the file holds [[model]] tables, and may have [defaults]")
     tables = document.get("model")
     if not tables or not isinstance(tables, list):
         raise UsageError('it lists no model; add a [[model]] table with source = "model.onnx"')
@@ -107,25 +107,29 @@ def _applicable(stated: Mapping[str, Any], own: Collection[str]) -> dict[str, An
 
     Here a model is compared unless `verify` is false, and a `reference` or a `testdir` stands in for its source.
     """
-    if "reference" in stated and "testdir" in stated:
+
+    def has(*keys: str) -> bool:
+        return any(stated.get(key) for key in keys)
+
+    if has("reference") and has("testdir"):
         raise UsageError("it takes a reference or a testdir, not both")
     compared = stated.get("verify", True)
-    with_source = compared and "reference" not in stated and "testdir" not in stated
-    unused: set[str] = set()
-    if not compared:
-        unused |= {"reference", "testdir", *ComparisonOptions.declared}
-    if not compared or "testdir" not in stated:
-        unused.add("threshold")
-    if not with_source and "max_latency" not in stated:
-        unused |= InputOptions.declared.keys() - ImageOptions.declared.keys()
-    if not compared and "max_latency" not in stated:
-        unused |= EngineOptions.declared.keys()
-    if not any(stated.get(key) for key in ("quantize", "fp16", "weight_quant_bits", "compression_params_file")):
-        unused |= {"data", "min_agreement", "min_sqnr"}.difference(own)
-    if not any(stated.get(key) for key in {"input", "image", "quantize", "data"} - unused):
-        # A model's own preprocessing with no image at all stays, to be refused.
-        refused = () if "input" in stated or "image" in stated else own
-        unused |= ImageOptions.declared.keys() - refused
+    with_source = compared and not has("reference", "testdir")
+    takes_inputs = with_source or has("simulate_float16", "max_latency")
+    shrinks = has("quantize", "fp16", "weight_quant_bits", "compression_params_file")
+    takes_images = has("quantize") or (shrinks and has("data")) or (takes_inputs and has("input", "image"))
+    image_keys = ImageOptions.declared.keys()
+    conditions = [
+        ({"reference", "testdir", *ComparisonOptions.declared} - {"max_rel_l2"}, compared),
+        ({"max_rel_l2"}, compared or has("simulate_float16")),
+        ({"threshold"}, compared and has("testdir")),
+        (InputOptions.declared.keys() - image_keys, takes_inputs),
+        (RuntimeOptions.declared.keys(), compared or takes_inputs),
+        # Where the next are the model's own and serve nothing, they stay, so that the options refuse them.
+        ({"data", "min_agreement", "min_sqnr"}.difference(own), shrinks),
+        (image_keys if has("input", "image") else image_keys - own, takes_images),
+    ]
+    unused = {key for keys, applies in conditions if not applies for key in keys}
     return {key: value for key, value in stated.items() if key not in unused} | {"verify": with_source}
 
 

@@ -21,6 +21,7 @@ from mnnconv.inspection import stored_size
 from mnnconv.ir.types import Type, show
 from mnnconv.metrics import comparison
 from mnnconv.metrics.comparison import Tolerance
+from mnnconv.runtime.options import SessionOptions
 from mnnconv.runtime.session import Session
 from mnnconv.stock.client import Api, Stock, StockError
 from mnnconv.stock.settings import StockSettings
@@ -55,7 +56,7 @@ class Check:
     testdir: Path | None = None
     inputs: Inputs = field(default_factory=Inputs)
     samples: Sequence[Sample] = ()
-    engine: timing.Engine = field(default_factory=timing.Engine)
+    session: SessionOptions = field(default_factory=SessionOptions)
     stock: StockSettings | None = None
     simulate_float16: bool = False
     lossy: bool = False
@@ -84,7 +85,8 @@ def verify(path: Path, check: Check) -> Report:
         report = replace(report, float16=simulate(path, feeds, check.max_rel_l2))
     if check.max_seconds is not None:
         log.info("Timing the model")
-        gates += (Gate("latency", timing.measure(check.engine.load(path), feeds).median, check.max_seconds),)
+        latency = timing.measure(Session(path, **vars(check.session)), feeds)
+        gates += (Gate("latency", latency.median, check.max_seconds),)
     return replace(report, gates=gates, input_shapes={name: array.shape for name, array in feeds.items()})
 
 
@@ -127,7 +129,7 @@ def _compare(path: Path, model: schema.Model, expectation: Expectation, check: C
 
 def _our_run(path: Path, expectation: Expectation, check: Check) -> Report:
     log.info("Running the model")
-    session, tolerance = check.engine.load(path), _tolerance(check, expectation.first)
+    session, tolerance = Session(path, **vars(check.session)), _tolerance(check, expectation.first)
     outputs = expectation.compare(lambda feeds: session.run(_fitting(session, feeds)), tolerance)
     return Report(
         origin=expectation.first.origin,
@@ -167,11 +169,11 @@ def _layers(path: Path, original: oracle.Original, feeds: Arrays, ours: Run, che
         raise UsageError("--reproducer needs a source in a framework's format, and not an .mnn file")
     failed = [output.name for output in ours.outputs if not output.passed]
     lenient = ours.passed and check.max_rel_l2 is not None
-    subject = divergence.Subject(path, feeds, check.engine.options, ours.tolerance.rel_l2 or 0, failed, lenient)
+    subject = divergence.Subject(path, feeds, check.session, ours.tolerance.rel_l2 or 0, failed, lenient)
     found = divergence.compare(subject, original, check.reproducer)
     if piece := found.reproducer:
         again = Check(
-            oracle.Source(piece.source), inputs=Inputs([("", piece.inputs)]), engine=check.engine, layers=True
+            oracle.Source(piece.source), inputs=Inputs([("", piece.inputs)]), session=check.session, layers=True
         )
         found = replace(found, reproducer=replace(piece, fails=not verify(piece.model, again).passed))
     return found

@@ -10,9 +10,9 @@ from mnnconv.cli.command import CommandOptions, ModelArgument, ResultFile, takes
 from mnnconv.cli.terminal import Terminal
 from mnnconv.errors import UsageError
 from mnnconv.files import read_text
-from mnnconv.pipeline.options.engine import EngineOptions
 from mnnconv.pipeline.options.inputs import ShapedInputOptions
 from mnnconv.pipeline.options.kinds import File, Integer
+from mnnconv.pipeline.options.runtime import RuntimeOptions
 from mnnconv.pipeline.outputs import ARRAYS
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _LABELLED_TOP = 5
 _JSON_VALUES = 4096
 
 
-class Arguments(ModelArgument, ShapedInputOptions, EngineOptions, CommandOptions, section="Output"):
+class Arguments(ModelArgument, ShapedInputOptions, RuntimeOptions, CommandOptions, section="Output"):
     output: ResultFile = ResultFile(
         "-o --output", "Save the outputs as an .npz file, or the only one as an .npy file.", ARRAYS
     )
@@ -42,12 +42,13 @@ def command(options: Arguments, terminal: Terminal) -> None:
     from mnnconv import schema
     from mnnconv.data import arrays
     from mnnconv.inspection import require_mnn
+    from mnnconv.runtime.session import Session
 
     inputs = options.shaped_inputs()
     feeds = inputs.make(schema.read(require_mnn(options.model)).graph)
     if feeds and not inputs.files and not inputs.ranges:
         terminal.notice("the inputs are random; --input FILE supplies your own")
-    outputs = options.engine().load(options.model).run(feeds)
+    outputs = Session(options.model, **vars(options.session())).run(feeds)
     labels = _labels(options.labels, outputs.values()) if options.labels else []
     top = options.top or (_LABELLED_TOP if labels else None)
     if options.output:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from mnnconv.pipeline.options import parsers
 from mnnconv.pipeline.options.base import Options
-from mnnconv.pipeline.options.engine import EngineOptions
 from mnnconv.pipeline.options.kinds import File, Flag, NewFile, Value
+from mnnconv.pipeline.options.runtime import RuntimeOptions
 from mnnconv.pipeline.options.stock import StockOptions
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class ComparisonOptions(StockOptions, section="Checks"):
     )
 
 
-class CheckOptions(ComparisonOptions, GateOptions, EngineOptions, section="Checks"):
+class CheckOptions(ComparisonOptions, GateOptions, RuntimeOptions, section="Checks"):
     reference: File[Path | None] = File(
         "--reference", "Compare with a file from --save-reference, which needs no framework."
     )
@@ -75,7 +75,7 @@ class CheckOptions(ComparisonOptions, GateOptions, EngineOptions, section="Check
             log.warning("%s changes nothing without %s", self.spelling("threshold"), self.spelling("testdir"))
         return Check(
             inputs=inputs,
-            engine=self.engine(),
+            session=self.session(),
             stock=self.stock_settings(),
             simulate_float16=self.simulate_float16,
             max_rel_l2=self.max_rel_l2,

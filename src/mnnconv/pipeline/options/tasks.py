@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 from mnnconv.errors import UsageError
 from mnnconv.pipeline.options.checks import CheckOptions, GateOptions
 from mnnconv.pipeline.options.compression import CompressionOptions
-from mnnconv.pipeline.options.engine import EngineOptions
 from mnnconv.pipeline.options.inputs import InputOptions, ShapedInputOptions
 from mnnconv.pipeline.options.kinds import File, Flag, Integer, Names, NewFile, Table
 from mnnconv.pipeline.options.model import ModelOptions, SourceOptions
 from mnnconv.pipeline.options.quantization import AccuracyOptions, QuantizationOptions
+from mnnconv.pipeline.options.runtime import RuntimeOptions
 
 if TYPE_CHECKING:
     from mnnconv.benchmark.timing import Benchmark
@@ -36,14 +36,17 @@ class JobOptions(ModelOptions, CompressionOptions, CheckOptions, InputOptions, s
         from mnnconv.pipeline.job import Job
 
         quantization, compression = self.quantization(), self.compression()
-        of_data = quantization.images if quantization else compression.images if compression.data else None
-        if not (quantization or compression.wanted):
-            for name in self.changed("data", "min_agreement", "min_sqnr"):
-                raise UsageError(f"{name} is for the loss of smaller weights, and none are asked for")
-        self._check_usage(of_data)
+        self._check_usage(shrinks=quantization is not None or compression.wanted)
+        of_data = None
+        if quantization:
+            of_data = quantization.images
+        elif compression.data:
+            of_data = compression.images
+        else:
+            self.require_an_image()
         checks = self._checks(source, of_data) if self._has_checks else []
-        tolerance = self.changed("max_rel_l2", "max_mse") or (self.testdir and self.changed("threshold"))
-        compression = replace(compression, checked=bool(tolerance))
+        has_own_tolerance = self.changed("max_rel_l2", "max_mse") or (self.testdir and self.changed("threshold"))
+        compression = replace(compression, checked=bool(has_own_tolerance))
         return Job(source, target, self.conversion(), quantization, compression, checks)
 
     def quantization(self) -> Quantization | None:
@@ -68,21 +71,22 @@ class JobOptions(ModelOptions, CompressionOptions, CheckOptions, InputOptions, s
             checks.append(replace(rest, testdir=self.testdir))
         return checks or [limits]
 
-    def _check_usage(self, of_data: Images | None) -> None:
-        """An option that shapes a check must not suggest that one was made."""
-        verify = self.spelling("verify")
+    def _check_usage(self, *, shrinks: bool) -> None:
+        """An option that shapes a check or a measurement must not suggest that one was made."""
+        verify, reference, testdir = map(self.spelling, ("verify", "reference", "testdir"))
+        compares = self.verify or self.reference or self.testdir
+        takes_inputs = self.verify or self.max_latency or self.simulate_float16
+        if not shrinks and (unused := self.changed("data", "min_agreement", "min_sqnr")):
+            raise UsageError(f"{unused[0]} is for the loss of smaller weights, and none are asked for")
         if self.save_reference and not self.verify:
             raise UsageError(f"{self.spelling('save_reference')} needs {verify}")
-        if not (self.verify or self.reference or self.testdir):
-            for name in self.unused_without_a_reference():
-                raise UsageError(f"{name} needs {verify}, {self.spelling('reference')} or {self.spelling('testdir')}")
-        if not (self.verify or self.max_latency or self.simulate_float16):
-            for name in self.changed("input", "image", "range"):
-                raise UsageError(f"{name} gives the values for {verify}, and does not name the model or change it")
-        if of_data is None:
-            self.require_an_image()
+        if not compares and (unused := self.unused_without_a_reference()):
+            raise UsageError(f"{unused[0]} needs {verify}, {reference} or {testdir}")
+        if not takes_inputs and (unused := self.changed("input", "image", "range")):
+            raise UsageError(f"{unused[0]} gives the values for {verify}, and does not name the model or change it")
         if not self._has_checks:
-            for name in self.changed("threshold", "seed", *EngineOptions.declared.keys() - {"threads"}):
+            runtime = [key for key in RuntimeOptions.declared if key != "threads"]  # threads also calibrate
+            for name in self.changed("threshold", "seed", *runtime):
                 log.warning("%s changes nothing without a check", name)
 
 
@@ -146,7 +150,7 @@ class VerifyOptions(SourceOptions, CheckOptions, ShapedInputOptions, section="Fi
             raise UsageError(f"say what to compare with: {against} SOURCE, {reference} FILE or {testdir} FOLDER")
         if not source:
             unused = self.changed("framework", "prototxt", "output_name", "save_reference", "reproducer")
-            if self.layers and not self.stock:
+            if self.layers and not self.stock_settings():
                 layers, stock = map(self.spelling, ("layers", "stock"))
                 raise UsageError(f"{layers} applies only with {against} SOURCE or {stock}")
             if chosen:  # a stored reference brings its own inputs
@@ -158,7 +162,7 @@ class VerifyOptions(SourceOptions, CheckOptions, ShapedInputOptions, section="Fi
             raise UsageError(f"{self.spelling('random_weights')} applies only with {reproducer} FOLDER")
 
 
-class BenchOptions(EngineOptions, ShapedInputOptions, GateOptions, section="Measuring"):
+class BenchOptions(RuntimeOptions, ShapedInputOptions, GateOptions, section="Measuring"):
     runs: Integer[int | None] = Integer("-n --runs", "How many runs to time; by default, a second's worth.")
     warmup: Integer[int] = Integer("--warmup", "Untimed runs first; 3 by default.", least=0, default=3)
     profile: Flag = Flag("--profile", "Also time each op.")
@@ -170,8 +174,8 @@ class BenchOptions(EngineOptions, ShapedInputOptions, GateOptions, section="Meas
         from mnnconv.verification.check import size_gates
         from mnnconv.verification.results import Gate, Report
 
-        path, engine, inputs = require_mnn(model), self.engine(), self.shaped_inputs()
-        result = benchmark(path, engine, inputs, runs=self.runs, warmup=self.warmup, profiled=profiled or self.profile)
+        path, session, inputs = require_mnn(model), self.session(), self.shaped_inputs()
+        result = benchmark(path, session, inputs, runs=self.runs, warmup=self.warmup, profiled=profiled or self.profile)
         gates = size_gates(path, self.max_size)
         if self.max_latency:
             gates += (Gate("latency", result.latency.median, self.max_latency),)

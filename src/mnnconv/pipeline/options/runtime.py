@@ -1,0 +1,57 @@
+"""The options that say where a model runs."""
+
+from __future__ import annotations
+
+from mnnconv.pipeline.options.base import Options
+from mnnconv.pipeline.options.kinds import Flag, Integer, Text, Value
+from mnnconv.runtime.options import BackendName, MemoryKind, Precision, SessionOptions, Tuning
+
+
+class RuntimeOptions(Options, section="Runtime"):
+    backend: Text[BackendName] = Text(
+        "--backend",
+        "cpu (the default), opencl, or reference for plain NumPy.",
+        default=SessionOptions.backend,
+        metavar="NAME",
+    )
+    threads: Integer[int | None] = Integer("-t --threads", "How many threads compute; 1 by default.")
+    device: Value[str | None] = Value(
+        "--device",
+        "A number from `mnnconv devices`, or part of a name. A GPU by default.",
+        str,
+        metavar="DEVICE",
+        section="OpenCL",
+    )
+    precision: Text[Precision] = Text(
+        "--precision",
+        "float (the default), or half to store 16 bits.",
+        default=SessionOptions.precision,
+        metavar="NAME",
+        section="OpenCL",
+    )
+    memory: Text[MemoryKind] = Text(
+        "--memory",
+        "auto (the default), buffer or image.",
+        default=SessionOptions.memory,
+        metavar="NAME",
+        section="OpenCL",
+    )
+    tuning: Text[Tuning] = Text(
+        "--tuning",
+        "none, fast (the default) or wide.",
+        default=SessionOptions.tuning,
+        metavar="LEVEL",
+        section="OpenCL",
+    )
+    fallback: Flag = Flag("--no-fallback", "Fail if an op would run on the CPU.", default=True, section="OpenCL")
+
+    def session(self) -> SessionOptions:
+        return SessionOptions(
+            backend=self.backend,
+            threads=self.threads or SessionOptions.threads,
+            device=self.device,
+            precision=self.precision,
+            memory=self.memory,
+            tuning=self.tuning,
+            fallback=self.fallback,
+        )

@@ -1,1 +1,0 @@
-"""The OpenCL backend: a graph becomes a list of kernel launches whose arguments are set once."""

@@ -76,6 +76,7 @@ OVERFLOWING = {
     "resize": between_layers(lambda x: ops.Resize("linear", "half_pixel")(x, [9, 7])),
     "moves": between_layers(lambda x: build.concat([x.slice(1, 2, 6), -x], 1).transpose((0, 1, 3, 2))),
     "pad": between_layers(lambda x: build.pad(x, [(0, 0), (0, 0), (1, 1)], fill=1e5)),
+    "dead channels": between_layers(lambda x: ops.ChannelAffine(1)(x, [1, 1, 1, 1, 1, 1, 1e-30, 1e-30], np.zeros(8))),
     "residual": residual,
     "sum": lambda x: dense(ops.Reduce("sum", (2, 3))(conv(x, 1e4, ops.RELU)), 1e-5),
     "layer norm": lambda x: ops.LayerNorm(1, 1e9)(conv(x, 1e5)),
@@ -131,6 +132,14 @@ def test_inputs_of_any_usual_range_keep_their_precision(peak, tmp_path):
     schema.write(passes.optimize(graph), tmp_path / "model.mnn", source="ONNX")
     result = stock("neoverse-n1", "low").run(tmp_path / "model.mnn", {"x": data})
     assert_close(result["y"], graph.eval([data])[0], 5e-3)
+
+
+def test_a_softmax_of_huge_logits(tmp_path):
+    graph, data = graph_of(lambda x: ops.Softmax(1)(conv(x, 1e5))), randn(*IMAGE)
+    after, (expected,) = fit_float16(graph), graph.eval([data])
+    np.testing.assert_array_equal(after.eval([data])[0], expected)
+    schema.write(after, tmp_path / "model.mnn", source="ONNX")
+    assert_close(stock("neoverse-n1", "low").run(tmp_path / "model.mnn", {"x": data})["y"], expected, 1e-2)
 
 
 def test_the_weights_take_the_factor_and_packed_ones_stay_packed():

@@ -2,7 +2,7 @@
 
 A tensor with the exponent e is stored as its value times 2^-e, which is exact in float32. Tensors that a sum, a ReLU,
 a pooling or a move connects form a group with one exponent. A product gives its result any exponent, by putting the
-difference in its weights, and a normalisation takes any. Every other op needs its inputs as they are.
+difference in its weights, and a normalisation or a softmax takes any. Every other op needs the true values.
 
 The converter has no data, so `magnitudes` runs the graph on made-up input: loud, with the range of pixels, to find what
 overflows, and quiet, to see how far each tensor may shrink before small inputs would lose precision.
@@ -24,13 +24,15 @@ from mnnconv.passes.names import scaled_name
 
 log = logging.getLogger(__name__)
 
-_LOUD, _QUIET = 255.0, 1 / 255
+_LOUD, _MODERATE, _QUIET = 255.0, 1.0, 1 / 255
 # Float16's normal numbers run from 2^-14 to 2^16. A sample misses the rarest values, so a tensor is at risk from 2^14.
 _AT_RISK, _TOO_SMALL = 2.0**14, 2.0**-10
 # The peaks that a tensor is brought down or up to.
 _LOWERED_PEAK, _RAISED_PEAK = 2.0**11, 2.0**4
 # No tensor shrinks so far that, for the quiet input, more than an eighth of its values fall below this.
 _FLOOR = 2.0**-13
+# Values below this that are also far below their tensor's median do not count towards that eighth.
+_DEAD = 2.0**-8
 # How many more halvings than it needs a tensor may get, to have the exponent of the others.
 _MAX_LEVELLING = 4
 _MAX_HALF, _LARGEST_WEIGHT = 65504.0, 2.0**15
@@ -134,8 +136,10 @@ def _choose_exponents(graph: Graph, peaks: Mapping[Value, float]) -> dict[Value,
     """The exponents that are not 0."""
     groups = _groups(graph)
     needed_whole, needed_precise = set(graph.results), set(graph.results)
+    large = {x for x, sample in magnitudes.samples(graph, _MODERATE) if sample.max() > _AT_RISK}
     for node in graph.nodes:
-        free = _takes_any_exponent(node)
+        # A softmax needs three more ops to take an exponent, so it gets one only if moderate input calls for it.
+        free = (0,) if isinstance(node.op, ops.Softmax) and node.inputs[0] in large else _takes_any_exponent(node)
         needed_whole.update(x for i, x in enumerate(node.inputs) if i not in free)
         needed_precise.update(_needed_precise(node))
     quiet = magnitudes.samples(graph, _QUIET)
@@ -160,9 +164,13 @@ def _needed_precise(node: Node) -> list[Value]:
 
 
 def _lowest_eighth(sample: np.ndarray) -> float:
-    """The magnitude below which an eighth of the nonzero values lie. Zeros can shrink without limit."""
-    nonzero = np.abs(sample[sample != 0])
-    return float(np.partition(nonzero, nonzero.size // 8)[nonzero.size // 8]) if nonzero.size else math.inf
+    """The magnitude below which an eighth of the values lie, leaving out zeros and the tiny values of dead channels."""
+    nonzero = np.sort(np.abs(sample[sample != 0]))
+    if not nonzero.size:
+        return math.inf
+    median = nonzero[nonzero.size // 2]
+    alive = nonzero[~(nonzero < min(median / 16, _DEAD))]
+    return float(alive[alive.size // 8])
 
 
 def _fit_tensors(
@@ -231,7 +239,7 @@ class _Rescaler:
             exponent = self.exponents.get(outputs[0], 0) if outputs else 0
             with named(node.name):
                 op, wanted = self._scaled_op(node, exponent), self._input_exponents(node, exponent)
-                inputs = tuple(map(self._at, node.inputs, wanted))
+                inputs = self._below_zero(node) or tuple(map(self._at, node.inputs, wanted))
                 if inputs == node.inputs and op == node.op:
                     self.stored.update({(y, exponent): y for y in outputs})
                     continue
@@ -252,6 +260,15 @@ class _Rescaler:
         if (x, exponent) not in self.stored:
             self._store(x, exponent, _times_power_of_two(stored, own - exponent))
         return self.stored[x, exponent]
+
+    def _below_zero(self, node: Node) -> tuple[Value] | None:
+        """A softmax's large input less its maximum. What then overflows at its true size has a probability of 0."""
+        if not isinstance(node.op, ops.Softmax) or self.peaks.get(x := node.inputs[0], 0) <= _AT_RISK:
+            return None
+        if not (exponent := self.exponents.get(x)):
+            return None
+        stored = self._at(x, exponent)
+        return (_times_power_of_two(stored - ops.Reduce("max", (node.op.axis,), keepdims=True)(stored), exponent),)
 
     def _input_exponents(self, node: Node, result: int) -> list[int]:
         own = [self.exponents.get(x, 0) for x in node.inputs]

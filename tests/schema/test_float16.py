@@ -204,6 +204,15 @@ def test_a_constant_that_a_comparison_and_arithmetic_share(check):
     check(lambda x: [GREATER(x, 0.5), x * 0.5, GREATER(x, table), x + table], x)
 
 
+def test_a_tensor_equals_its_own_maximum_and_copies(check):
+    def compared(x):
+        mean = total(x, 0, "mean")
+        pairs = [(x, total(x, kind="max")), (x, x.slice(0, 0, 1)), (mean, total(mean, kind="max"))]
+        return [*(ops.Binary("ge")(a, b) for a, b in pairs), ops.TopK(1).apply(x, 3)[1]]
+
+    check(compared, randn(5, 12), extra=None)
+
+
 def rows(table, index):
     return ops.Gather(0, negative=False)(table, index)
 

@@ -91,6 +91,8 @@ class Emitter:
         if isinstance(op.table, t.Permute) and self._mistaken_after_unpacking(inputs[0], op.table):
             inputs = [self._computed(inputs[0])]
         tag = op.gives or (max(inputs[: len(laid)], key=lambda x: x.rank).tag if laid else "NCHW")
+        if op.type == "BinaryOp" and op.results[0].dtype != F32 and inputs[0].type.dtype == F32:
+            inputs = self._rounded_alike(inputs)
         if self.in_loop:
             return self._emit_in_loop(op, inputs, tag)
         return self._emit(op.type, op.table, inputs, op.results, tag)
@@ -130,6 +132,12 @@ class Emitter:
             if tensor not in chosen:
                 chosen[tensor] = names.claim(tensor.name or f"{tensor.op.name}/{tensor.op.type}")
         return [chosen[tensor] for tensor in self.tensors]
+
+    def _rounded_alike(self, operands: Sequence[FileTensor]) -> list[FileTensor]:
+        """The operands of a comparison, with a product by 1 after one that may still be in float32."""
+        if not fallback.may_be_rounded_unalike([x.op.type for x in operands]):
+            return list(operands)
+        return [self._computed(x) if fallback.gives_float32(x.op.type) else x for x in operands]
 
     def _emit_in_loop(self, op: Native, inputs: Sequence[FileTensor], tag: str) -> tuple[FileTensor, ...]:
         """An op between the neutral ops that `fallback` explains."""

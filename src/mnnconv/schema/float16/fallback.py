@@ -1,4 +1,7 @@
-"""The ops that stock's float16 backend leaves to its float32 one. Two faults lie in the copies between the two.
+"""The ops that stock's float16 backend leaves to its float32 one. Three faults lie between the two.
+
+A comparison runs in float32. If only one operand has been through float16, a tensor is no longer equal to its own
+maximum or to a copy of itself. So the other operand is rounded too.
 
 In the Session API, a constant is converted to float16 in place for the first op that needs it so, and a float32 op
 that came earlier then reads garbage. So such an op gets a constant of its own.
@@ -27,6 +30,16 @@ INTEGER_INPUTS = {"Select": 0, "GatherV2": 1, "GatherElements": 1, "GatherND": 1
 
 def runs_in_float32(kind: str, results: Sequence[Type]) -> bool:
     return kind not in _READ_NO_ELEMENTS and (kind in _FLOAT32_OPS or any(result.dtype != F32 for result in results))
+
+
+def gives_float32(kind: str) -> bool:
+    """Whether the floats that an op gives may be held in float32, as the Module API holds a file's inputs."""
+    return kind in _FLOAT32_OPS or kind in ("Input", "TopKV2", "If", "While")
+
+
+def may_be_rounded_unalike(kinds: Sequence[str]) -> bool:
+    """Of the results of two ops. A constant is a threshold, and inputs and casts are not rounded at all."""
+    return "Const" not in kinds and not set(kinds) <= {"Input", "Cast"}
 
 
 def float32_copy() -> t.CastParam:

@@ -400,18 +400,30 @@ def same(a: Any, b: Any) -> bool:
     A plan then also serves the sizes at which the two happen to be equal.
     """
     if type(a) is tuple:
-        return len(a) == len(b) and all(map(operator.eq, map(hint, a), map(hint, b))) and a == b
-    return hint(a) == hint(b) and a == b
+        if len(a) != len(b) or (SymInt in map(type, a + b) and hints(a) != hints(b)):
+            return False
+    elif (type(a) is SymInt or type(b) is SymInt) and hint(a) != hint(b):
+        return False
+    return a == b
 
 
 def minimum(a: int, b: int) -> int:
-    tape = tape_of((a, b)) if a is not b else None
-    return tape.apply(Opcode.MINIMUM, a, b) if tape else min(a, b)
+    if type(a) is int and type(b) is int:
+        return a if a < b else b
+    return _extreme(Opcode.MINIMUM, a, b)
 
 
 def maximum(a: int, b: int) -> int:
-    tape = tape_of((a, b)) if a is not b else None
-    return tape.apply(Opcode.MAXIMUM, a, b) if tape else max(a, b)
+    if type(a) is int and type(b) is int:
+        return a if a > b else b
+    return _extreme(Opcode.MAXIMUM, a, b)
+
+
+def _extreme(opcode: Opcode, a: int, b: int) -> int:
+    if a is b:
+        return a
+    tape = tape_of((a, b))
+    return tape.apply(opcode, a, b) if tape else _MEANINGS[opcode](a, b)
 
 
 def highest(sizes: Iterable[int]) -> int:
@@ -426,7 +438,7 @@ def clamp(n: int, low: int, high: int) -> int:
 
 def if_less(a: int, b: int, then: int, otherwise: int) -> int:
     """`then if a < b else otherwise`, with no guard."""
-    if not is_symbolic(a, b):
+    if not isinstance(a, SymInt) and not isinstance(b, SymInt):
         return then if a < b else otherwise
     return otherwise + (then - otherwise) * clamp(b - a, 0, 1)
 
@@ -436,7 +448,7 @@ def ceil_div(a: int, b: int) -> int:
 
 
 def round_up(n: int, multiple: int) -> int:
-    return ceil_div(n, multiple) * multiple
+    return -(-n // multiple) * multiple
 
 
 def apply(function: Callable[..., int], *arguments: Any) -> int:

@@ -75,7 +75,7 @@ def product(dims: Iterable[Dim]) -> Dim:
     dims = list(dims)
     if 0 in dims:
         return 0
-    return None if None in dims else math.prod(dim for dim in dims if dim is not None)
+    return None if None in dims else math.prod(dims)  # type: ignore[arg-type]
 
 
 def total(dims: Iterable[Dim]) -> Dim:
@@ -91,22 +91,22 @@ def agree(what: str, *dims: Dim) -> Dim:
     return sizes[0] if sizes else None
 
 
-def _distinct(dims: Iterable[Dim]) -> list[int]:
+def _distinct(dims: Iterable[Dim], ignored: int | None = None) -> list[int]:
     """The known sizes, each once. A set would pin symbolic ones."""
     sizes: list[int] = []
     for n in dims:
-        if n is not None and n not in sizes:
+        if n is not None and n != ignored and n not in sizes:
             sizes.append(n)
     return sizes
 
 
 def broadcast(*shapes: Dims) -> Dims:
-    if all(same(shape, shapes[0]) for shape in shapes[1:]):
+    if len(shapes) == 2 and same(*shapes):
         return shapes[0]
     rank = max(map(len, shapes))
     result: list[Dim] = []
     for dims in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
-        sizes = _distinct(n for n in dims if n != 1)
+        sizes = _distinct(dims, ignored=1)
         if len(sizes) > 1:
             raise ShapeError(f"shapes {' and '.join(map(show, shapes))} do not broadcast")
         otherwise = None if None in dims else 1

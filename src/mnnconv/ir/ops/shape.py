@@ -69,11 +69,15 @@ class Reshape(Op):
         return x.reshape(Type(x.dtype, self._resolve(x.shape, tuple(shape.tolist()))).sizes)
 
     def shortcut(self, x: Value, shape: Value) -> Value | None:
-        same = None not in shape.items and symbolic.same(self._resolve(x.shape, shape.items), x.shape)
-        return x if same and x.shape.count(None) <= 1 else None
+        if shape.shape != (x.rank,) or None in shape.items or x.shape.count(None) > 1:
+            return None
+        return x if symbolic.same(self._resolve(x.shape, shape.items), x.shape) else None
 
     def _resolve(self, source: Dims, target: Dims) -> Dims:
         misfit = "cannot reshape {} to {}", source, target
+        if None not in source and all(n is not None and n > 0 for n in target):  # the usual case, and the quickest
+            require(product(source) == product(target), *misfit)
+            return target
         kept = set() if self.allow_zero else {i for i, n in enumerate(target) if n == 0}
         require(all(i < len(source) for i in kept) and target.count(-1) <= 1, *misfit)
         require(all(n is None or n >= -1 for n in target), *misfit)

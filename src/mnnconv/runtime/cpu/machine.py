@@ -7,9 +7,10 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from mnnconv.ir.symbolic import ceil_div
+from mnnconv.ir.symbolic import round_up
 from mnnconv.kernels import _cpu, calls
 
 # The floats in a vector, and the vectors in a panel of weights: LANES and PANEL_VECTORS of the kernels.
@@ -34,20 +35,20 @@ class Machine:
         kernels = calls.load(f"float_{floats}") | calls.load(f"int8_{integers}")
         return Machine(floats, threads, cache, kernels, integers != floats)
 
-    @property
+    @cached_property
     def lanes(self) -> int:
         return SHAPES[self.isa][0]
 
-    @property
+    @cached_property
     def panel_vectors(self) -> int:
         return SHAPES[self.isa][1]
 
     def vectors(self, floats: int) -> int:
-        return ceil_div(floats, self.lanes)
+        return -(-floats // self.lanes)
 
     def padded(self, floats: int) -> int:
         """Rounded up to whole vectors."""
-        return self.vectors(floats) * self.lanes
+        return round_up(floats, self.lanes)
 
 
 def instruction_sets() -> list[str]:

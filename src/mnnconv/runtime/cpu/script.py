@@ -87,7 +87,7 @@ class Script:
         Each thread has the same scratch in all commands, so that it never has to be taken from another core's cache.
         """
         offsets, size = self._place()
-        scratch = highest([command.scratch for command in self.commands])
+        scratch = highest([command.scratch for command in self.commands if command.scratch])
         calls, tables = [], dict[Deferred, int]()
         for command in self.commands:
             pointers: list[tuple[int, Any, int]] = []
@@ -96,8 +96,8 @@ class Script:
                 target = buffer.slot if buffer.array is None else buffer.array
                 if buffer.table:
                     target = tables.setdefault(buffer.table, slots + len(tables))
-                pointers.append((position, target, offsets.get(buffer, 0) + view.offset * view.itemsize))
-            space = (size, 0 if same(command.scratch, 0) else scratch)
+                pointers.append((position, target, offsets.get(buffer, 0) + view.offset * view.dtype.itemsize))
+            space = (size, scratch if command.scratch else 0)
             shares = (command.items, command.tasks)
             calls.append(Call(command.kernel, command.arguments, pointers, *shares, *space, command.late))
         return Linked(calls, size + scratch * self.machine.threads, list(tables))

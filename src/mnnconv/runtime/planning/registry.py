@@ -40,12 +40,18 @@ class Registry(Generic[Flow, Builder]):
 
     def supports(self, node: Node) -> bool:
         entry = self.entries.get(type(node.op))
-        if entry is None or any(x.dtype not in entry.dtypes for x in node.inputs[node.op.data]):
+        if entry is None:
             return False
-        if any(x.dtype not in self.dtypes and not isinstance(x, Const | LateConst) for x in node.inputs):
-            return False
-        for tensor in (*node.types, *(x.type for x in node.inputs)):
-            if len(tensor.shape) > self.max_rank or math.prod(tensor.sizes) > self.max_elements:
+        for x in node.inputs[node.op.data]:
+            if x.dtype not in entry.dtypes:
+                return False
+        shapes: list[Any] = [t.shape for t in node.types]
+        for x in node.inputs:
+            if x.dtype not in self.dtypes and not isinstance(x, Const | LateConst):
+                return False
+            shapes.append(x.shape)
+        for shape in shapes:
+            if len(shape) > self.max_rank or math.prod(shape) > self.max_elements:
                 return False
         return entry.condition(node)
 

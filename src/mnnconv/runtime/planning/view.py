@@ -198,7 +198,7 @@ def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[list[int]]
     loops: list[list[int]] = []
     inner = 0  # the axis of the previous loop; unused while there is none
     for axis in reversed(range(len(shape))):
-        if same(extent := shape[axis], 1):
+        if (extent := shape[axis]) == 1:
             continue
         loop, continues = [extent], bool(loops)
         for view in strides:

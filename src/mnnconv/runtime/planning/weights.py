@@ -18,14 +18,14 @@ def origin_of(sources: Sequence[View], form: Hashable) -> Origin | None:
 
     None unless all are the same in every run.
     """
-    recipes = []
+    constants, recipes = [], []
     for x in sources:
-        if not x.buffer.origin or is_symbolic(x.offset, *x.shape, *x.strides):
+        origin = x.buffer.origin
+        if not origin or is_symbolic(x.offset, *x.shape, *x.strides):
             return None
-        recipes.append((x.buffer.origin.form, x.offset, x.shape, x.strides))
-    first = sources[0].buffer.origin
-    assert first is not None
-    return Origin(first.constant, (form, *recipes))
+        constants.append(origin.constant)
+        recipes.append((origin.form, x.offset, x.shape, x.strides))
+    return Origin(constants[0], (form, *recipes))
 
 
 class WeightCache(Generic[Stored]):

@@ -45,6 +45,7 @@ def load(path: PathLike, selection: Selection) -> Graph:
     fed, taken = graph.ends([name for name in selection.inputs if name not in graph.states], named_outputs)
 
     inputs = _inputs(translator, fed, taken, selection)
+    selection.check_shapes_used([*(x.name for x in inputs.values()), *graph.states])
     outputs = _outputs(translator, inputs, taken)
     kept = {name: translator.states[index] for name, index in graph.states.items() if index in translator.states}
     named = not state_names.isdisjoint({*selection.inputs, *selection.outputs} - set(named_outputs))

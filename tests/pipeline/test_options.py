@@ -107,7 +107,9 @@ def test_a_stated_default_is_told_from_none():
 
 
 def test_numpys_values_are_taken():
-    options = QuantizeOptions(mean=np.array([1, 2, 3]), batch=np.int64(2), fp16=np.True_, shapes={"x": np.ones(2, int)})
+    options = QuantizeOptions(
+        mean=np.array([[1], [2], [3]]), batch=np.int64(2), fp16=np.True_, shapes={"x": np.ones(2, int)}
+    )
     assert options.stated == {"mean": (1, 2, 3), "batch": 2, "fp16": True, "input_shape": {"x": (1, 1)}}
 
 

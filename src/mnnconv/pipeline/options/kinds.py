@@ -6,7 +6,7 @@ A type argument is the type that the code reads: `Integer[int]` with a default, 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeVar, Union
@@ -46,7 +46,7 @@ def _path(value: Any) -> Path:
 
 def _text(value: Any) -> str:
     """A number or a list of numbers as it would stand on the command line. None is an open size."""
-    value = _plain(value)
+    value = value.ravel().tolist() if hasattr(value, "ravel") else value
     items = value if isinstance(value, Sequence) and not isinstance(value, str) else [value]
     return ",".join("?" if item is None else str(item) for item in items)
 
@@ -176,7 +176,7 @@ class Names(Option[str | Sequence[str] | None, tuple[str, ...]]):
     def read(self, value: Any) -> tuple[str, ...]:
         if isinstance(value, str):
             return self.combine([self.parse(value)])
-        names = value if isinstance(value, Sequence) else [value]
+        names = value if isinstance(value, Iterable) else [value]
         return self.combine([[_of_type(name, str, "a name") for name in names]])
 
     def combine(self, values: Sequence[Sequence[str]]) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -60,13 +60,15 @@ class Parsed(click.ParamType):
 
 
 class Command(click.Command):
-    """`stray` says what an extra argument most likely needs."""
+    """`stray` says what an extra argument most likely needs. `first` are the sections that the help starts with."""
 
     allow_extra_args = True
 
-    def __init__(self, *args: Any, stray: str = "--help shows the usage", **kwargs: Any) -> None:
+    def __init__(
+        self, *args: Any, stray: str = "--help shows the usage", first: Sequence[str] = (), **kwargs: Any
+    ) -> None:
         super().__init__(*args, **{"no_args_is_help": True, **kwargs})
-        self.stray = stray
+        self.stray, self.first = stray, first
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
@@ -76,7 +78,7 @@ class Command(click.Command):
         return []
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {}
+        sections: dict[str, list[tuple[str, str]]] = {title: [] for title in self.first}
         for param in self.get_params(ctx):
             if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
                 sections.setdefault(getattr(param, "section", "Output"), []).append((record[0].strip(), record[1]))

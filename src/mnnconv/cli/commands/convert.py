@@ -46,11 +46,15 @@ class _Result(NamedTuple):
     loss_failure: str = ""
 
 
-_EPILOG = "Every other flag of stock's converter is accepted with a note, or refused with the reason."
+_HELP = {
+    "first": ("Files", "The graph", "Smaller weights", "Accuracy"),
+    "epilog": "Every other flag of stock's converter is accepted with a note, or refused with the reason.",
+    "stray": "name the output with -o",
+}
 
 
 @click.version_option(__version__, "-v", "--version", message="mnnconv %(version)s")
-@takes(Arguments, epilog=_EPILOG, stray="name the output with -o")
+@takes(Arguments, **_HELP)
 def command(options: Arguments, terminal: Terminal) -> int:
     """Convert an ONNX, TensorFlow, TFLite or Caffe model to .mnn.
 
@@ -62,7 +66,7 @@ def command(options: Arguments, terminal: Terminal) -> int:
 
 
 @click.version_option(__version__, "-v", "--version", message=f"{FORMAT_VERSION} (mnnconv %(version)s)")
-@takes(Arguments, epilog=_EPILOG, stray="name the output with -o")
+@takes(Arguments, **_HELP)
 def mnnconvert(options: Arguments, terminal: Terminal) -> int:
     """Convert a model to .mnn, with the command line of stock MNN's converter.
 

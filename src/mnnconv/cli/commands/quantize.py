@@ -9,6 +9,7 @@ from mnnconv.cli.command import JunitOptions, ResultFile, html_option, takes
 from mnnconv.cli.junit import Case
 from mnnconv.cli.terminal import Terminal
 from mnnconv.errors import CheckError
+from mnnconv.pipeline.options.inputs import ImageOptions
 from mnnconv.pipeline.options.kinds import File, NewFile
 from mnnconv.pipeline.options.tasks import QuantizeOptions
 from mnnconv.pipeline.outputs import FileUse
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from mnnconv.pipeline.job import Job
     from mnnconv.quantize.report import LayerReport, OutputReport, Report
 
+_FIRST_SECTIONS = ("Files", "Accuracy", ImageOptions.mean.section, "Calibration")
 _WORST = 5
 _REASONS = {
     "skipped": "skipped",
@@ -32,7 +34,7 @@ class Arguments(QuantizeOptions, JunitOptions, section="Files"):
     html: ResultFile = html_option("with the graph coloured by each layer's noise")
 
 
-@takes(Arguments, stray="name the output with -o and the samples with --data")
+@takes(Arguments, stray="name the output with -o and the samples with --data", first=_FIRST_SECTIONS)
 def command(options: Arguments, terminal: Terminal) -> int:
     """Quantize a model to int8, calibrated on your data. It exits 1 if an accuracy target cannot be met.
 

@@ -14,10 +14,10 @@ from mnnconv.quantize.settings import METHODS, Quantization
 class AccuracyOptions(ImageOptions, section="Accuracy"):
     """The data that the loss of a smaller model is measured on, and the limits on that loss."""
 
-    data: File[Path | None] = File("--data", "A folder of images or samples, or an .npy or .npz file.")
+    data: File[Path | None] = File("--data", "Real inputs: a folder of images or samples, or an .npy or .npz file.")
     min_agreement: Value[float | None] = Value(
         "--min-agreement",
-        "Keep layers in float until top-1 agrees this often, as in 0.95.",
+        "Keep layers in float, or in more bits, until top-1 agrees this often, as in 0.95.",
         parsers.share,
         metavar="SHARE",
     )

@@ -17,6 +17,8 @@ from mnnconv.metrics.moments import APPROXIMATION, Moments
 from mnnconv.metrics.parts import Part, Partition, region
 
 _SMALLEST_PEAK = 1e-4
+# Each slice takes 56 bytes of sums.
+_MOST_SLICES = 1 << 22
 # Two float32 steps: a part whose error is below this share of the whole output has cancelled to rounding noise.
 _RESOLUTION = 2.0**-22
 _LARGEST_RESOLUTION = 1e-3
@@ -65,7 +67,7 @@ class ErrorMeter:
         run = Moments.of(expected, error)
         self.whole += run
         allowance = max(APPROXIMATION * min(run.peak, 1), self._step_allowance(expected))
-        error[error <= allowance] = 0
+        error *= error > allowance
         if self._by_slices:
             self._add_slices(expected, error)
         if partition and partition.fits(expected.shape):
@@ -85,7 +87,7 @@ class ErrorMeter:
     def _add_slices(self, expected: np.ndarray, error: np.ndarray) -> None:
         if self._shape is None:
             self._shape = expected.shape
-            self._slices = {axis: Moments() for axis, size in enumerate(expected.shape) if size > 1}
+            self._slices = {axis: Moments() for axis, size in enumerate(expected.shape) if 1 < size <= _MOST_SLICES}
         self._slices = {
             axis: moments + Moments.of(expected, error, axis)
             for axis, moments in self._slices.items()
@@ -135,10 +137,10 @@ def _absolute_error(actual: np.ndarray, expected: np.ndarray) -> tuple[np.ndarra
     finite = np.isfinite(expected)
     if not finite.all():
         actual, expected = np.where(finite, actual, 0), np.where(finite, expected, 0)
-    error = np.subtract(actual, expected, dtype=float)
+    with np.errstate(over="ignore"):
+        error = actual - expected
     np.abs(error, out=error)
-    error[np.isnan(error)] = math.inf
-    return expected, error
+    return expected, np.nan_to_num(error, nan=math.inf, posinf=math.inf) if np.isnan(error.max()) else error
 
 
 def _quantization_scale(values: np.ndarray) -> float:

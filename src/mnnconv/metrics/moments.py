@@ -42,6 +42,8 @@ class Moments:
         )
 
     def __add__(self, other: Moments) -> Moments:
+        if not np.any(self.count):
+            return other
         return Moments(
             count=self.count + other.count,
             nonzero=self.nonzero + other.nonzero,
@@ -54,6 +56,7 @@ class Moments:
 
     def pooled(self, slices: np.ndarray) -> Moments:
         """Of the slices that a mask selects, taken together."""
+        slices = np.flatnonzero(slices)
         return Moments(
             count=self.count[slices].sum(),
             nonzero=self.nonzero[slices].sum(),

@@ -110,6 +110,7 @@ def record(model: schema.Model, source: Source, inputs: Inputs) -> Reference:
     selection = _selection(model, source, framework, feeds)
     interface = _interface(source.path, framework, selection, feeds)
     names = list(source.outputs or dict.fromkeys([*interface.outputs, *model.graph.outputs]))
+    log.info("Running %s in %s", source.path, sources.oracle_of(framework).runtime)
     trials: list[_Trial] = []
     for bounds in FLOAT_RANGES:
         if trials:
@@ -134,6 +135,7 @@ def record_samples(model: schema.Model, source: Source, samples: Sequence[Mappin
     selections = [_selection(model, source, framework, arrays) for arrays in feeds]
     interface = _interface(source.path, framework, selections[0], feeds[0])
     names = list(source.outputs or dict.fromkeys([*interface.outputs, *model.graph.outputs]))
+    log.info("Running %s in %s", source.path, sources.oracle_of(framework).runtime)
     references = []
     for arrays, selection in zip(feeds, selections, strict=True):
         origin, results = _run(source.path, framework, arrays, names, selection)
@@ -246,7 +248,6 @@ def _run(path: Path, framework: str, feeds: Arrays, names: Sequence[str], select
             read = {x.name: feeds[x.name] for x in graph.inputs if x.name in feeds}
             results = Executor(graph, backends.create()).run(arrange(graph.inputs, read))
             return "mnnconv", dict(zip(graph.outputs, results, strict=True))
-    log.info("Running %s in %s", path, sources.oracle_of(framework).runtime)
     run = sources.run if framework == "MNN" else partial(worker.call, sources.run)  # stock has its own process
     return sources.oracle_of(framework).runtime, run(framework, path, feeds, names, selection)
 

@@ -98,8 +98,9 @@ def _cut(graph: onnx.GraphProto, inputs: Collection[str], outputs: Sequence[str]
             del graph.node[index]
     for node in graph.node:
         node.output[:] = [f"{name}/replaced" if name in inputs else name for name in node.output]
+    read = {*names, *(name for node in graph.node for name in _reads(node))}
     for index in reversed(range(len(graph.initializer))):
-        if graph.initializer[index].name in inputs:
+        if graph.initializer[index].name in inputs or graph.initializer[index].name not in read:
             del graph.initializer[index]
     del graph.output[:]
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)

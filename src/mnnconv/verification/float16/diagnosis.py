@@ -16,13 +16,14 @@ from typing import Literal
 
 import numpy as np
 
-from mnnconv.ir import F32, Graph, Node, ShapeError, ops
+from mnnconv.ir import F32, Graph, Node, ShapeError
 from mnnconv.metrics.comparison import FLOAT16_REL_L2, QUANTIZED_FLOAT16_REL_L2, Comparison, Tolerance, compare
 from mnnconv.metrics.meter import ErrorMeter
 from mnnconv.metrics.parts import OutputParts
 from mnnconv.verification.float16 import arithmetic
 from mnnconv.verification.float16.arithmetic import LARGEST, SMALLEST_NORMAL
 from mnnconv.verification.float16.simulator import Simulator
+from mnnconv.verification.oracle import is_quantized
 
 log = logging.getLogger(__name__)
 
@@ -75,15 +76,11 @@ class Simulation:
 
 
 def default_limit(graph: Graph) -> float:
-    return QUANTIZED_FLOAT16_REL_L2 if _has_int8_activations(graph) else FLOAT16_REL_L2
-
-
-def _has_int8_activations(graph: Graph) -> bool:
-    return any(isinstance(node.op, ops.Quantize) for node in graph.all_nodes())
+    return QUANTIZED_FLOAT16_REL_L2 if is_quantized(graph) else FLOAT16_REL_L2
 
 
 def simulate(path: Path, feeds: Mapping[str, np.ndarray], limit: float | None = None) -> Simulation:
-    """`limit` is on the relative L2 of each output: by default 5e-2, or 0.15 for a file with int8 activations."""
+    """`limit` is on the relative L2 of each output: by default 5e-2, or 0.15 for a quantized file."""
     log.info("Simulating float16")
     trials = _Trials(Simulator(path, feeds), limit)
     candidates = trials.simulator.candidates
@@ -102,7 +99,7 @@ class _Trials:
     def __init__(self, simulator: Simulator, limit: float | None) -> None:
         self.simulator = simulator
         self.peak: Peak | None = None
-        self._quantized = _has_int8_activations(simulator.graph)
+        self._quantized = is_quantized(simulator.graph)
         self.limit = default_limit(simulator.graph) if limit is None else limit
         self._candidates = set(simulator.candidates)
         self._exact = simulator.run(watch=self._note_peak)

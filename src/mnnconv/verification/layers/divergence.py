@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,12 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from mnnconv.inspection.listing import op_name
-from mnnconv.ir import Node, Type, specialize
+from mnnconv.ir import Node, Type, ops, specialize
 from mnnconv.ir.types import show
 from mnnconv.runtime import backends
 from mnnconv.runtime.branches import main_node
 from mnnconv.runtime.feeds import arrange
 from mnnconv.runtime.options import SessionOptions
+from mnnconv.runtime.partition import heavy
 from mnnconv.verification import sources
 from mnnconv.verification.layers import counterparts, pieces, reproducer
 from mnnconv.verification.layers.batches import BatchedRun
@@ -27,10 +27,9 @@ from mnnconv.verification.layers.walk import Trial, Walk, quantized
 from mnnconv.verification.layers.weights import Weights
 from mnnconv.verification.oracle import Original
 
-log = logging.getLogger(__name__)
-
 #: Float32 kernels stay well within this in one layer.
 FLOOR = 1e-4
+_CONVERSIONS = (ops.Cast, ops.Quantize, ops.Dequantize)
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,6 @@ class _Comparer:
         return Walk(MatchedTensors(ours, self._claims, self._original), self._noise, floor)
 
     def compare(self) -> tuple[ErrorGraph, Divergence | None]:
-        log.info("Comparing %d layers", len(self._claims))
         subject, walk, errors = self._subject, self.walk(), ErrorGraph()
         weights = None if subject.lenient else Weights(self._original.graph)
         seen: set[Node] = set()
@@ -116,7 +114,7 @@ def _layer(trial: Trial, walk: Walk, limit: float, seen: Container[Node]) -> Lay
     main = main_node([node for node in trial.source.nodes if node not in seen] or trial.source.nodes)
     return LayerComparison(
         node=main.name or match.name,
-        op=op_name(main),
+        op=op_name(_characteristic(main, trial.piece)),
         source_nodes=trial.source.names,
         file_ops=trial.piece.names,
         tensor=match.name,
@@ -126,6 +124,15 @@ def _layer(trial: Trial, walk: Walk, limit: float, seen: Container[Node]) -> Lay
         status=status_of(trial.fault, trial.error.rel_l2 > walk.floor, in_the_run.rel_l2 > limit),
         part=trial.error.part,
     )
+
+
+def _characteristic(main: Node, piece: Piece) -> Node:
+    """The node to name a layer's op after. The file's says more where it is fused, as a LayerNorm is, or rounds."""
+    computing = [node for node in piece.nodes if not (node.op.copies or isinstance(node.op, _CONVERSIONS))]
+    if heavy([main]) or not computing:
+        return main
+    rounding = (node for node in computing if node.op in (ops.Unary("round"), ops.Unary("floor")))
+    return computing[0] if len(computing) == 1 else next(rounding, main)
 
 
 def _misread(source: Piece, match: counterparts.Match, walk: Walk, original: Original) -> bool:

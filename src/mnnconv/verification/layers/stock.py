@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,8 +53,10 @@ def compare(run: FailedRun, graph: Graph) -> Layers:
     try:
         errors = search.compare_all()
     except StockError:
-        return Layers((), search.bisect())
-    return Layers(tuple(errors.layers.values()), search.explain(errors) or search.bisect())
+        return Layers((), search.bisect(trusted=()))
+    # An inner tensor may differ without harm, as the order of ties does. That says nothing about a merge.
+    right = {y for y in errors.layers if errors.error(y) <= run.limit}
+    return Layers(tuple(errors.layers.values()), search.explain(errors) or search.bisect(trusted=right))
 
 
 class _Search:
@@ -106,13 +108,16 @@ class _Search:
             return accumulation(errors, self._outputs, self._run.limit, "quantization" if self._lossy else "rounding")
         return Divergence(errors.layers[culprit], "stock", self._fault(errors.layers[culprit], self._largest[culprit]))
 
-    def bisect(self) -> Divergence | None:
-        """The first layer after which the run is wrong, when stock is asked only for what later layers read."""
+    def bisect(self, trusted: Container[Value]) -> Divergence | None:
+        """The first layer after which stock crashes, or gets one of `trusted` wrong.
+
+        Stock is asked only for the tensors that later layers read, so it merges the ops before them as usual.
+        """
         log.info("Looking for the layer with fewer tensors at a time")
         failures: dict[int, str] = {}
 
         def fails(position: int) -> bool:
-            failures[position] = self._failure_up_to(position)
+            failures[position] = self._failure_up_to(position, trusted)
             return bool(failures[position])
 
         position = bisect.bisect_left(range(len(self.values)), True, key=fails)
@@ -122,7 +127,7 @@ class _Search:
         layer = self._layer(Piece.ending_at(y, self._names), y.shape, Distance(), Distance(), fault=True)
         return Divergence(layer, "stock", failures[position])
 
-    def _failure_up_to(self, position: int) -> str:
+    def _failure_up_to(self, position: int, trusted: Container[Value]) -> str:
         done, remaining = self.values[: position + 1], self.values[position + 1 :]
         live = frontier([*remaining, *self._outputs], set(done))
         wanted = [y for y in done if y in live]
@@ -132,7 +137,7 @@ class _Search:
             theirs = self._fetch(wanted, ours.held)
         except StockError as error:
             return f"it can run the layers before this one, and with this one {error}"
-        if all(self._distance(y, theirs[y], ours.held[y]).rel_l2 <= self._run.limit for y in wanted):
+        if all(self._distance(y, theirs[y], ours.held[y]).rel_l2 <= self._run.limit for y in wanted if y in trusted):
             return ""
         return "stock computes it rightly alone, and wrongly when it merges it with the ops before it"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -11,6 +12,8 @@ from mnnconv.verification.layers.batches import BatchedRun, frontier, kept
 from mnnconv.verification.layers.counterparts import Claim, Match
 from mnnconv.verification.oracle import Original
 
+log = logging.getLogger(__name__)
+
 
 class MatchedTensors:
     """The source goes on from its own tensors of earlier batches, so all of them belong to one run."""
@@ -19,14 +22,16 @@ class MatchedTensors:
         self.ours = ours
         self.batches = ours.batches(list(claims))
         self._claims, self._original = claims, original
-        self._unfetched = iter(self.batches)
+        self._unfetched = enumerate(self.batches, 1)
         self._matches: dict[Value, list[Match]] = {}
         self._theirs: dict[Value, tuple[str, np.ndarray]] = {}  # by the value in the source's graph
 
     def matches(self, y: Value) -> list[Match]:
         """Empty if the framework has no tensor that fits."""
         while y not in self._matches:
-            self._fetch(next(self._unfetched))
+            number, batch = next(self._unfetched)
+            log.info("Comparing %d layers: batch %d of %d", len(self._claims), number, len(self.batches))
+            self._fetch(batch)
         return self._matches[y]
 
     def source_values(self, values: Iterable[Value]) -> list[Value]:

@@ -58,7 +58,7 @@ def accumulation(errors: ErrorGraph, outputs: Collection[Value], limit: float, c
         return None
     path = errors.path_to(worst)
     first = next(y for y in path if errors.error(y) > limit)
-    amplifier = _amplifier(errors, path, first)
+    amplifier = _amplifier(errors, path, first, limit)
     if amplifier:
         explanation = _magnified(amplifier, cause)
     else:  # a lossy layer adds to the error wherever it is, while later rounding adds nothing that matters
@@ -66,13 +66,13 @@ def accumulation(errors: ErrorGraph, outputs: Collection[Value], limit: float, c
     return Divergence(errors.layers[first], cause, f"no layer is at fault, but {explanation}", amplifier)
 
 
-def _amplifier(errors: ErrorGraph, path: Sequence[Value], first: Value) -> Amplifier | None:
+def _amplifier(errors: ErrorGraph, path: Sequence[Value], first: Value, limit: float) -> Amplifier | None:
     """A layer whose error in the run far exceeds its input's and its own: `first`, or else the one that does most."""
     received = dict(zip(path, [0.0, *map(errors.error, path)], strict=False))
     gains = {
         y: errors.error(y) / max(received[y], errors.layers[y].own_rel_l2 or 0, _ROUNDING)
         for y in path
-        if math.isfinite(received[y])
+        if math.isfinite(received[y]) and errors.error(y) * _LEAST_GAIN > limit
     }
     y = first if gains[first] >= _LEAST_GAIN else max(gains, key=gains.__getitem__)
     return Amplifier(errors.layers[y], received[y]) if gains[y] >= _LEAST_GAIN else None

@@ -24,6 +24,7 @@ def test_it_needs_nothing_to_compare_with(steep):
     assert (ran.code, ran.err) == (0, "")
     assert "Passed: in simulated float16, every output is within relative L2 0.05" in ran.out
     assert "at 'large'; float16 ends at 65504" in ran.out
+    assert mnnconv("verify", steep, FLAG, "--range", "0,255").code == 1
     assert mnnconv("verify", steep, FLAG, "--max-rel-l2", "1e-5").code == 1
     assert mnnconv("verify", steep, FLAG, "--max-mse", "1").failed(2, "say what to compare with")
 
@@ -46,6 +47,6 @@ def test_a_conversion_that_fails_it_writes_nothing(steep):
 
 def test_python_raises_with_the_report(steep):
     np.save("x.npy", np.full((4, 32), 255, np.float32))
-    with pytest.raises(CheckError) as raised:
+    with pytest.raises(CheckError, match="'large' in simulated float16") as raised:
         api.verify(steep, simulate_float16=True, input={"x": "x.npy"})
     assert raised.value.report.float16.culprit.layer == "large"

@@ -34,8 +34,6 @@ from mnnconv.verification.layers.findings import Layers
 from mnnconv.verification.layers.reproducer import Request
 from mnnconv.verification.results import Gate, Report, Run
 
-__all__ = ["Check", "Report", "size_gates", "verify"]
-
 log = logging.getLogger(__name__)
 
 Arrays = Mapping[str, np.ndarray]

@@ -26,6 +26,8 @@ class Expectation:
         self.references, self.first = references, references[0]
         self.feeds = [oracle.in_model_layout(model, reference.inputs) for reference in references]
         self._model, self._parts = model, OutputParts(model.graph)
+        # Text may have few decimals, which rounds the numbers as a quantization scale does.
+        self._quantized = self.first.quantized or not self.first.shaped
 
     def compare(self, run: Runner, tolerance: Tolerance) -> tuple[Comparison, ...]:
         """Each output of `run`, over all the references."""
@@ -36,17 +38,16 @@ class Expectation:
             for name in self.first.outputs:
                 actual = results.get(name)
                 runs[name].append((actual, reference.expected(name, actual), partitions.get(name)))
-        return tuple(compare_runs(name, runs[name], tolerance, self.first.quantized) for name in runs)
+        return tuple(compare_runs(name, runs[name], tolerance, self._quantized) for name in runs)
 
     def disagreements(self, source: oracle.Source, thorough: bool) -> Iterator[Disagreement]:
         """Of the source with itself, on the first reference. Unless `thorough`, only one other mode is tried."""
         partitions = self._partitions(self.feeds[0])
         for variant, results in oracle.run_variants(self._model, source, self.first):
-            for name, expected in self.first.outputs.items():
-                if expected is not None and name in results and not np.isnan(expected).any():
-                    found = compare(
-                        name, results[name], expected, Tolerance(), partitions.get(name), self.first.quantized
-                    )
+            for name, actual in results.items():
+                expected = self.first.outputs.get(name)
+                if expected is not None and not np.isnan(expected).any():
+                    found = compare(name, actual, expected, Tolerance(), partitions.get(name), self._quantized)
                     yield Disagreement(name, variant, found.rel_l2, found.part)
             if not thorough:
                 return

@@ -9,6 +9,7 @@ import pytest
 from mnnconv import convert
 from mnnconv.verification import oracle
 from mnnconv.verification.layers import batches
+from tests.frontends.tflite import nets as tflite
 from tests.support import randn
 from tests.support.commands import mnnconv, save_onnx
 from tests.verify.layers import nets
@@ -96,3 +97,18 @@ def test_the_source_goes_on_from_the_few_tensors_that_are_kept(monkeypatch):
     result = mnnconv("verify", save_vocoder(), "-a", "net.onnx", "--layers", "--json").json
     assert requests == [(16, 0), (16, 1), (16, 1), (14, 1)]
     assert result["first_divergence"]["node"] == "t0"
+
+
+def test_the_kernel_sets_of_litert_disagree_after_an_argmax():
+    """They round a uint8 convolution differently, and one step decides between nearly equal channels."""
+    net, shape = tflite.Net(), (1, 48, 48, 16)
+    x = net.add(tflite.fed(np.zeros(shape, np.uint8), name="x", type="uint8", scale=1.0, zero=128))
+    w = tflite.T(128 + np.eye(16, dtype=np.uint8).reshape(16, 1, 1, 16), scale=1.0, zero=128)
+    bias = tflite.T(np.arange(16, dtype=np.int32), scale=1.0)
+    out = tflite.T(name="y", shape=shape, type="uint8", scale=2.7, zero=128)
+    y = net.op("CONV_2D", x, w, bias, opts=tflite.options("Conv2D", strideH=1, strideW=1), out=out)
+    out = tflite.T(name="best", shape=shape[:3], type="int32")
+    best = net.op("ARG_MAX", y, np.array(3, np.int32), opts=tflite.options("ArgMax", outputType=2), out=out)
+    source = net.gives(best).save(Path())
+    (caution,) = mnnconv("verify", convert(source, "net.mnn").path, "-a", source, "--json").json["cautions"]
+    assert caution.startswith("LiteRT disagrees with itself on 'best'")

@@ -23,13 +23,28 @@ TEXT = {
     "mobilebert": None,
 }
 VIT = "google/vit-base-patch16-224"
+# The sizes of SmolLM2-135M. Its weights here are random.
+DECODER = {
+    "vocab_size": 49152,
+    "hidden_size": 576,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 30,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "tie_word_embeddings": True,
+}
+CACHES = [f"{layer}.{kind}" for layer in range(DECODER["num_hidden_layers"]) for kind in ("key", "value")]
 NAMES = (*RANDOM, *PRETRAINED_RESNETS, *TEXT, "vit")
 
 
 def path(name):
-    """The network's file. Text encoders take any batch and length; the others take one 224x224 image."""
+    """The network's file. Text models take any batch and length; the others take one 224x224 image."""
     file = FOLDER / f"{name}.onnx"
-    if not file.exists():
+    if file.exists():
+        return file
+    if name == "smollm2":
+        _export_decoder(file)
+    else:
         _export(name, file)
     return file
 
@@ -45,6 +60,45 @@ def inputs(name, batch=1, length=128, seed=0):
         "attention_mask": mask.astype(np.int64),
         "token_type_ids": np.zeros((batch, length), np.int64),
     }
+
+
+def decoder_inputs(past, length, cache=None, batch=1):
+    """For `length` tokens after `past` others. Without a `cache`, that of those is zeros."""
+    shape = (batch, DECODER["num_key_value_heads"], past, DECODER["hidden_size"] // DECODER["num_attention_heads"])
+    cache = cache or [np.zeros(shape, np.float32) for _ in CACHES]
+    return {
+        "input_ids": np.random.default_rng(past).integers(DECODER["vocab_size"], size=(batch, length)),
+        "attention_mask": np.ones((batch, past + length), np.int64),
+        "position_ids": np.tile(np.arange(past, past + length), (batch, 1)),
+        **{f"past.{name}": array for name, array in zip(CACHES, cache, strict=True)},
+    }
+
+
+def _export_decoder(file):
+    """One step of a language model, with its cache of keys and values as inputs and outputs."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+
+    class Step(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**DECODER))
+
+        def forward(self, ids, mask, positions, *past):
+            cache = transformers.DynamicCache()
+            for layer, (keys, values) in enumerate(zip(past[::2], past[1::2], strict=True)):
+                cache.update(keys, values, layer)
+            result = self.model(ids, attention_mask=mask, position_ids=positions, past_key_values=cache, use_cache=True)
+            return result.logits, *(x for layer in result.past_key_values.layers for x in (layer.keys, layer.values))
+
+    example = {name: torch.from_numpy(array) for name, array in decoder_inputs(5, 4, batch=2).items()}
+    outputs = ["logits", *(f"present.{name}" for name in CACHES)]
+    dynamic = {name: [0, 2] if "." in name else [0, 1] for name in [*example, *outputs]}
+    with staged(file) as temporary, warnings.catch_warnings(action="ignore"):
+        names = {"input_names": list(example), "output_names": outputs, "dynamic_axes": dynamic}
+        torch.onnx.export(Step().eval(), tuple(example.values()), temporary, opset_version=17, dynamo=False, **names)
 
 
 def _export(name, file):

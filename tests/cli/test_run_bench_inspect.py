@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mnnconv import convert
+from mnnconv import Session, bench, convert
+from mnnconv.benchmark.streams import shape_stream
 from tests.support import randn
 from tests.support.commands import mnnconv, save_onnx
 
@@ -98,6 +99,40 @@ def test_bench_shows_a_table_and_holds_gates(model):
     assert ran.code == 1
     for words in "GFLOP/s", "runs per second", "peak memory", "Passed: the size", "FAILED: the median latency":
         assert words in ran.out
+
+
+def test_bench_repeats_no_shape_of_a_range_while_it_can(model, monkeypatch):
+    seen, run = [], Session.run
+    monkeypatch.setattr(Session, "run", lambda self, feeds: seen.append(feeds["image"].shape) or run(self, feeds))
+    result = mnnconv("bench", model, "--inputShape", "image:1,3,8-10,8-16/4", "-n", "8", "--json").json
+    assert sorted(seen[:9]) == [(1, 3, height, width) for height in (8, 9, 10) for width in (8, 12, 16)]
+    assert seen[9:] == seen[:3]
+    assert (result["runs"], result["ranges"]) == (8, {"image": "[1,3,8-10,8-16/4]"})
+    assert result["inputs"][0]["shape"] == list(seen[0])
+    assert bench(model, input_shape={"image": (1, 3, range(8, 11), 8)}, runs=2).ranges == {
+        "image": (1, 3, range(8, 11), 8)
+    }
+
+
+def test_ranges_of_different_inputs_move_in_step():
+    stream = shape_stream({"past": (1, range(4, 30)), "mask": (1, range(5, 31)), "other": (range(1, 3), None)})
+    drawn = [next(stream) for _ in range(52)]
+    assert all(shapes["mask"][1] == shapes["past"][1] + 1 for shapes in drawn)
+    assert len({(shapes["past"], shapes["other"]) for shapes in drawn}) == 52
+
+
+@pytest.mark.parametrize(
+    ("command", "sizes", "words"),
+    [
+        ("bench", "1,3,9-8,8", "'9-8' is not a range"),
+        ("bench", "1,3,8-9/0,8", "is not a range"),
+        ("bench", "1,3,8-,8", "not a list of sizes"),
+        ("bench", "1,3-4,8,8", "cannot be"),
+        ("run", "1,3,8-9,8", "not a list of sizes"),
+    ],
+)
+def test_ranges_that_cannot_be_used(model, command, sizes, words):
+    assert mnnconv(command, model, "--inputShape", f"image:{sizes}", "-q").failed(2, words)
 
 
 def test_inspect(model):

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import re
 import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from mnnconv import schema
+from mnnconv.benchmark.streams import DimRanges, shape_stream
 from mnnconv.data.inputs import Inputs
 from mnnconv.runtime.backend import Timing
 from mnnconv.runtime.options import SessionOptions
@@ -62,6 +64,8 @@ class Benchmark:
     #: The results of `start_up`.
     starts: dict[str, float] = field(default_factory=dict)
     stock: Build | None = None
+    #: The ranges of sizes that the runs went through, if they did not all have `input_shapes`.
+    ranges: Mapping[str, DimRanges] | None = None
 
 
 def benchmark(
@@ -72,8 +76,11 @@ def benchmark(
     runs: int | None = None,
     warmup: int = 3,
     profiled: bool = False,
+    ranges: Mapping[str, DimRanges] | None = None,
 ) -> Benchmark:
-    feeds = inputs.make(schema.read(path).graph)
+    """With `ranges`, each run has other shapes. The first run and the profile then have the first of them."""
+    stream = _feeds(path, inputs, ranges)
+    feeds = next(stream)
     log.info("Loading %s", path)
     start = time.perf_counter()
     session = Session(path, **vars(options))
@@ -81,13 +88,21 @@ def benchmark(
     session.run(feeds)
     first_run = time.perf_counter() - loaded
     log.info("Timing")
-    latency = measure(session, feeds, runs=runs, warmup=warmup)
+    latency = measure_stream(session, stream, runs=runs, warmup=warmup)
     memory = peak_memory()
     steps = profile(session, feeds, min(latency.runs, _PROFILED_RUNS)) if profiled else []
     shapes = {name: array.shape for name, array in feeds.items()}
     del session  # free its device memory before `start_up` loads the model again
     starts = start_up(path, options, feeds) if profiled and options.backend == "opencl" else {}
-    return Benchmark(shapes, loaded - start, first_run, latency, memory, steps, _device_name(options), starts)
+    device = _device_name(options)
+    return Benchmark(shapes, loaded - start, first_run, latency, memory, steps, device, starts, ranges=ranges)
+
+
+def _feeds(path: Path, inputs: Inputs, ranges: Mapping[str, DimRanges] | None) -> Iterator[dict[str, np.ndarray]]:
+    graph = schema.read(path).graph
+    if not ranges:
+        return itertools.repeat(inputs.make(graph))
+    return (replace(inputs, shapes=shapes).make(graph) for shapes in shape_stream(ranges, inputs.seed))
 
 
 def _device_name(options: SessionOptions) -> str | None:
@@ -116,12 +131,20 @@ def minimum_effort(runs: int | None) -> tuple[int, float]:
 
 
 def measure(session: Session, inputs: Mapping[str, np.ndarray], *, runs: int | None = None, warmup: int = 3) -> Latency:
+    return measure_stream(session, itertools.repeat(inputs), runs=runs, warmup=warmup)
+
+
+def measure_stream(
+    session: Session, stream: Iterator[Mapping[str, np.ndarray]], *, runs: int | None = None, warmup: int = 3
+) -> Latency:
+    """Each run takes the next inputs of `stream`. Making them is not timed."""
     for _ in range(warmup):
-        session.run(inputs)
+        session.run(next(stream))
     min_runs, min_seconds = minimum_effort(runs)
     times: list[float] = []
     deadline = time.perf_counter() + min_seconds
     while len(times) < min_runs or time.perf_counter() < deadline:
+        inputs = next(stream)
         start = time.perf_counter()
         session.run(inputs)
         times.append(time.perf_counter() - start)

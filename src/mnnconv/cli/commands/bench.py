@@ -8,6 +8,7 @@ from mnnconv.cli.command import JunitOptions, ModelArgument, ResultFile, html_op
 from mnnconv.cli.junit import Case
 from mnnconv.cli.terminal import Terminal
 from mnnconv.errors import CheckError
+from mnnconv.pipeline.options.parsers import size_text
 from mnnconv.pipeline.options.tasks import BenchOptions
 
 if TYPE_CHECKING:
@@ -45,10 +46,12 @@ def command(options: Arguments, terminal: Terminal) -> int:
 
 def _facts(result: Benchmark, options: Arguments) -> dict[str, str]:
     latency = result.latency
+    ranges = ", ".join(f"{name} {sizes}".strip() for name, sizes in _ranges(result).items())
     spread = {"fastest": latency.fastest, "p90": latency.p90, "p99": latency.p99}
     tail = ", ".join(f"{name} {units.duration(seconds)}" for name, seconds in spread.items())
     return {
         "inputs": units.shapes(result.input_shapes),
+        **({"later inputs": ranges} if ranges else {}),
         "backend": f"{options.backend}, {result.device or units.plural(options.threads or 1, 'thread')}",
         "load": units.duration(result.load),
         "first run": units.duration(result.first_run),
@@ -57,6 +60,10 @@ def _facts(result: Benchmark, options: Arguments) -> dict[str, str]:
         "runs per second": f"{1 / latency.mean:,.1f}",
         "peak memory": units.size(result.peak_memory) if result.peak_memory else "unknown",
     }
+
+
+def _ranges(result: Benchmark) -> dict[str, str]:
+    return {name: f"[{','.join(map(size_text, shape))}]" for name, shape in (result.ranges or {}).items()}
 
 
 def _show_profile(terminal: Terminal, steps: Sequence[Timing]) -> None:
@@ -91,6 +98,7 @@ def _document(result: Benchmark, options: Arguments) -> dict[str, Any]:
         "device": result.device,
         "threads": options.threads or 1,
         "inputs": [{"name": name, "shape": shape} for name, shape in result.input_shapes.items()],
+        "ranges": _ranges(result) or None,
         "runs": latency.runs,
         **{f"{name}_ms": seconds * 1e3 for name, seconds in times.items()},
         "runs_per_second": 1 / latency.mean,

@@ -48,7 +48,7 @@ def _text(value: Any) -> str:
     """A number or a list of numbers as it would stand on the command line. None is an open size."""
     value = value.ravel().tolist() if hasattr(value, "ravel") else value
     items = value if isinstance(value, Sequence) and not isinstance(value, str) else [value]
-    return ",".join("?" if item is None else str(item) for item in items)
+    return ",".join(map(parsers.size_text, items))
 
 
 def _by_name(value: Any) -> Mapping[str, Any]:
@@ -208,6 +208,22 @@ class Shapes(_ByInput[Mapping[str, Sequence[int | None] | str] | Sequence[int | 
         if isinstance(value, str):
             return self.parse(value)
         return {name: parsers.dims(_text(sizes)) for name, sizes in _by_name(value).items()}
+
+
+class ShapeRanges(
+    _ByInput[Mapping[str, Sequence[int | range | None] | str] | Sequence[int | range | None] | str | None]
+):
+    """Shapes in which a size may be a range."""
+
+    metavar = "NAME:SIZES"
+
+    def parse(self, text: str) -> dict[str, parsers.DimRanges]:
+        return parsers.shapes(text, parsers.size_ranges)
+
+    def read(self, value: Any) -> dict[str, parsers.DimRanges]:
+        if isinstance(value, str):
+            return self.parse(value)
+        return {name: parsers.size_ranges(_text(sizes)) for name, sizes in _by_name(value).items()}
 
 
 class Ranges(_ByInput[Mapping[str, _Range] | _Range | None]):

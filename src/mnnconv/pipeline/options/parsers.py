@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from mnnconv.errors import InvalidModelError, UsageError
 from mnnconv.files import read_text
@@ -19,7 +20,10 @@ _BYTES = {
     "g": 10**9, "gb": 10**9, "gib": 2**30,
 }  # fmt: skip
 _SECONDS = {"": 1e-3, "us": 1e-6, "ms": 1e-3, "s": 1.0}
+DimRanges = tuple[int | range | None, ...]
+
 _SIZE = r"(?:-1|\d+|\?)"
+_SIZE_RANGE = r"\d+-\d+(?:/\d+)?"
 _SIZES = rf"[\[(]?\s*(?:{_SIZE}(?:\s*[,x]\s*{_SIZE})*)?\s*[\])]?"
 _BETWEEN_SHAPES = r";|(?:(?<=[\d?\])]),|(?<=[\])]) )\s*(?=[^,;:=\])]*[:=])"  # after sizes, and before a name
 
@@ -101,6 +105,30 @@ def dims(text: str) -> Dims:
     return sizes
 
 
+def size_ranges(text: str) -> DimRanges:
+    """`dims`, in which a size may also be a range with both ends included: `8-128`, or with a step `128-640/32`."""
+    ranges = {}
+    for axis, size in enumerate(re.findall(rf"{_SIZE_RANGE}|{_SIZE}", text)):
+        if re.fullmatch(_SIZE_RANGE, size):
+            low, high, step = (*map(int, re.split("[-/]", size)), 1)[:3]
+            if low > high or not step or high >= 2**31:
+                raise UsageError(f"{size!r} is not a range of sizes, such as 8-128 or 128-640/32")
+            ranges[axis] = range(low, high + 1, step)
+    try:
+        sizes = dims(re.sub(_SIZE_RANGE, "?", text))
+    except UsageError:
+        raise UsageError(f"{text!r} is not a list of sizes or ranges, such as 1,8-128") from None
+    return tuple(ranges.get(axis, size) for axis, size in enumerate(sizes))
+
+
+def size_text(size: object) -> str:
+    """A size as it is written on the command line."""
+    if not isinstance(size, range):
+        return "?" if size is None else str(size)
+    bounds = f"{size.start}-{size.stop - 1}"
+    return bounds if size.step == 1 else f"{bounds}/{size.step}"
+
+
 def image_size(text: str) -> tuple[int, int]:
     sizes = [size for size in dims(text) if size]
     if len(sizes) not in (1, 2) or len(sizes) != len(dims(text)):
@@ -108,13 +136,13 @@ def image_size(text: str) -> tuple[int, int]:
     return sizes[0], sizes[-1]
 
 
-def shapes(text: str) -> dict[str, Dims]:
+def shapes(text: str, parse: Callable[[str], Any] = dims) -> dict[str, Any]:
     """`name:1,224,224,3`, or several joined by `;` or `,`. A name may hold colons; bare sizes get the name ""."""
     result = {}
     for part in filter(str.strip, re.split(_BETWEEN_SHAPES, text)):
         name, sizes = _labelled(part.strip())
         try:
-            result[name] = dims(sizes)
+            result[name] = parse(sizes)
         except UsageError as error:
             raise UsageError(f"{error}; write NAME:1,3,224,224") from None
     return result

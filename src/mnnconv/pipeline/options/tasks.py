@@ -11,7 +11,7 @@ from mnnconv.errors import UsageError
 from mnnconv.pipeline.options.checks import CheckOptions, GateOptions
 from mnnconv.pipeline.options.compression import CompressionOptions
 from mnnconv.pipeline.options.inputs import InputOptions, ShapedInputOptions
-from mnnconv.pipeline.options.kinds import File, Flag, Integer, Names, NewFile, Table
+from mnnconv.pipeline.options.kinds import File, Flag, Integer, Names, NewFile, ShapeRanges, Table
 from mnnconv.pipeline.options.model import ModelOptions, SourceOptions
 from mnnconv.pipeline.options.quantization import AccuracyOptions, QuantizationOptions
 from mnnconv.pipeline.options.runtime import RuntimeOptions
@@ -162,20 +162,36 @@ class VerifyOptions(SourceOptions, CheckOptions, ShapedInputOptions, section="Fi
             raise UsageError(f"{self.spelling('random_weights')} applies only with {reproducer} FOLDER")
 
 
-class BenchOptions(RuntimeOptions, ShapedInputOptions, GateOptions, section="Measuring"):
+class BenchOptions(RuntimeOptions, InputOptions, GateOptions, section="Measuring"):
+    input_shape: ShapeRanges = ShapeRanges(
+        "--inputShape",
+        "Sizes for a dynamic input, as in ids:1,128. With a range, as in ids:1,8-128, each run has another shape.",
+        aliases="--input-shape --shape",
+        section="Inputs",
+    )
+    shapes: ShapeRanges = input_shape.synonym()
     runs: Integer[int | None] = Integer("-n --runs", "How many runs to time; by default, a second's worth.")
     warmup: Integer[int] = Integer("--warmup", "Untimed runs first; 3 by default.", least=0, default=3)
     profile: Flag = Flag("--profile", "Also time each op.")
 
     def measure(self, model: Path, *, profiled: bool = False) -> tuple[Benchmark, Report]:
         """The figures, and the gates that they are held to. `profiled` times each op even without `profile`."""
+        from mnnconv.benchmark.streams import has_ranges, shape_stream
         from mnnconv.benchmark.timing import benchmark
         from mnnconv.inspection import require_mnn
         from mnnconv.verification.check import size_gates
         from mnnconv.verification.results import Gate, Report
 
-        path, session, inputs = require_mnn(model), self.session(), self.shaped_inputs()
-        result = benchmark(path, session, inputs, runs=self.runs, warmup=self.warmup, profiled=profiled or self.profile)
+        path, inputs = require_mnn(model), self.model_inputs(next(shape_stream(self.input_shape)))
+        result = benchmark(
+            path,
+            self.session(),
+            inputs,
+            runs=self.runs,
+            warmup=self.warmup,
+            profiled=profiled or self.profile,
+            ranges=self.input_shape if has_ranges(self.input_shape) else None,
+        )
         gates = size_gates(path, self.max_size)
         if self.max_latency:
             gates += (Gate("latency", result.latency.median, self.max_latency),)

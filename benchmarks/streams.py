@@ -1,0 +1,105 @@
+"""Latency when no shape is seen twice, beside onnxruntime: `python -m benchmarks.streams [NAME...]`.
+
+In each round every engine loads the model in a new process, runs it once untimed, and then runs the stream once. So
+the mean includes all planning but that of the first shape.
+"""
+
+import argparse
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+import mnnconv
+from benchmarks import engines, networks
+from benchmarks.race import header, machine, row
+
+SHARED = Path(os.environ.get("MNNCONV_SHARED", Path(__file__).parents[2] / "shared"))
+PROMPT_TOKENS, NEW_TOKENS = 16, 128
+TOLERANCE = 1e-3
+
+
+def sentences():
+    """6 to 66 tokens, in a random order."""
+    for length in [5, *np.random.default_rng(0).permutation(range(6, 67))]:
+        yield networks.inputs("minilm", length=int(length))
+
+
+def photos():
+    """20 sizes from 160 to 640 pixels a side."""
+    rng = np.random.default_rng(0)
+    sides = range(160, 641, 32)
+    for height, width in rng.permutation([(height, width) for height in sides for width in sides])[:21]:
+        yield {"input": rng.random((1, 3, height, width), np.float32) * 255}
+
+
+def decoding():
+    """A prompt and then one token at a time. Each step is sent the cache that the one before it gave."""
+    feeds = networks.decoder_inputs(0, PROMPT_TOKENS)
+    for past in range(PROMPT_TOKENS, PROMPT_TOKENS + NEW_TOKENS + 1):
+        _, *cache = yield feeds
+        feeds = networks.decoder_inputs(past, 1, cache)
+
+
+STREAMS = {"minilm": sentences, "yunet": photos, "smollm2": decoding}
+
+
+def source_of(name):
+    return SHARED / "models/onnx/yunet_dynamic.onnx" if name == "yunet" else networks.path(name)
+
+
+def run_stream(name, engine, path, threads):
+    """The seconds of each run after the first, and the first output of each."""
+    run, stream = engine(path, threads), STREAMS[name]()
+    seconds, firsts, outputs = [], [], None
+    while True:
+        try:
+            feeds = stream.send(outputs)
+        except StopIteration:
+            return seconds[1:], firsts
+        start = time.perf_counter()
+        outputs = run(feeds)
+        seconds.append(time.perf_counter() - start)
+        firsts.append(outputs[0])
+
+
+def compare(name, file, threads, rounds):
+    """The median and the mean in milliseconds, by engine. Each figure is the median of the rounds."""
+    contenders = {"onnxruntime": (engines.onnxruntime, source_of(name)), "mnnconv": (engines.ours, file)}
+    times, outputs = {engine: [] for engine in contenders}, {}
+    for _ in range(rounds):
+        for engine, contender in contenders.items():
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                seconds, outputs[engine] = pool.submit(run_stream, name, *contender, threads).result()
+            times[engine].append((statistics.median(seconds), statistics.fmean(seconds)))
+    for expected, actual in zip(*outputs.values(), strict=True):
+        if actual.shape != expected.shape or np.linalg.norm(actual - expected) > TOLERANCE * np.linalg.norm(expected):
+            raise SystemExit(f"the engines disagree on {name}, for an output of shape {expected.shape}")
+    return {engine: (1000 * np.median(figures, axis=0)).tolist() for engine, figures in times.items()}
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("streams", nargs="*", default=list(STREAMS), help=f"of {', '.join(STREAMS)}")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args(arguments)
+    print(f"\nMilliseconds a call, float32, {options.threads} thread(s), {machine()}\n")
+    header(
+        "stream", *(f"{who}, {what}" for what in ("median", "mean") for who in ("mnnconv", "onnxruntime", "speed-up"))
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        for name in options.streams:
+            file = mnnconv.convert(source_of(name), Path(folder) / f"{name}.mnn").path
+            times = compare(name, file, options.threads, options.rounds)
+            pairs = zip(times["mnnconv"], times["onnxruntime"], strict=True)
+            row(name, *(figure for ours, theirs in pairs for figure in (ours, theirs, theirs / ours)))
+
+
+if __name__ == "__main__":
+    main()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mnnconv.ir import BOOL, I32, I64, Const, Value, named, ops
+from mnnconv.ir import BOOL, I32, I64, Const, Value, build, named, ops
 
 #: A size: a number, an axis of a tensor, or None where nothing is known.
 Size = int | tuple[Value, int] | None
@@ -40,6 +40,11 @@ def unreshaped(x: Value) -> list[Value]:
     return chain
 
 
+def with_shape(x: Value, *dims: int | Value) -> Value:
+    """A reshape in which a size of 0 means 0."""
+    return ops.Reshape(allow_zero=True)(x, build.vector(*dims))
+
+
 def size_of(x: Value, axis: int) -> Size:
     """An axis by its size, or else as an axis of the earliest tensor that is known to share it."""
     size = x.shape[axis]
@@ -59,6 +64,11 @@ def sizes_of(x: Value) -> list[Size]:
 def sizes_in(shape: Value) -> list[Size]:
     """What the elements of a small integer tensor are sizes of."""
     return _symbols(shape, _REACH).ravel().tolist() if (shape.type.size or 99) <= 32 else [None]
+
+
+def wanted_sizes(reshape: Value) -> list[Size]:
+    """The sizes that a reshape asks for."""
+    return sizes_of(reshape) if reshape.type.static else sizes_in(reshape.inputs[1])
 
 
 def _symbols(x: Value, reach: int) -> np.ndarray:

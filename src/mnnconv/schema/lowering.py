@@ -11,7 +11,7 @@ import numpy as np
 
 from mnnconv.errors import Problem, UnsupportedError
 from mnnconv.ir import BOOL, I32, I64, Composite, Const, Graph, Node, Value, named, ops
-from mnnconv.schema import float16, int8, releases
+from mnnconv.schema import float16, gpu, int8, releases
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES
 from mnnconv.schema.counts import Counts
@@ -190,6 +190,8 @@ def _lower(node: Node, target: Target) -> Value | Sequence[Value]:
         return [y.astype(result.dtype) for y, result in zip(widened, node.types, strict=True)]
     if len(node.types) == 1 and (safe := float16.safe_form(node.output, target.counts)):
         return safe
+    if portable := gpu.safe_form(node, target.uses):
+        return portable
     if type(op) in RULES.lowerings:
         return RULES.lowerings[type(op)](op, target, *inputs)
     if isinstance(op, Composite):

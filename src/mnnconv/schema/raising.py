@@ -8,7 +8,7 @@ import numpy as np
 
 from mnnconv.errors import InvalidModelError, Problem, UnsupportedError
 from mnnconv.ir import BOOL, I64, Const, Graph, ShapeError, Type, Value, named
-from mnnconv.schema import float16, int8
+from mnnconv.schema import float16, gpu, int8
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import MAX_RANK, computed_dtype, declared_dtype
 from mnnconv.schema.idioms import as_bool
@@ -27,7 +27,18 @@ _MALFORMED = (ShapeError, ArithmeticError, LookupError, TypeError, ValueError)
 
 
 def raise_net(net: t.Net, *, as_written: bool = False) -> tuple[Graph, dict[str, str]]:
-    """The graph, and the layout tag of each output. `as_written` keeps the forms that are there for float16."""
+    """The graph, and the layout tag of each output. `as_written` keeps the forms that avoid a backend's faults."""
+    return _raise_net(net, _Raising(net, as_written))
+
+
+def tensor_types(net: t.Net) -> dict[str, dict[int, Type]]:
+    """The type of each tensor that the outputs need, by the name of its subgraph ("" for the main graph) and index."""
+    raising = _Raising(net, as_written=True)
+    _raise_net(net, raising)
+    return raising.types
+
+
+def _raise_net(net: t.Net, raising: _Raising) -> tuple[Graph, dict[str, str]]:
     if net.usage != "INFERENCE":
         raise UnsupportedError(f"a model saved for {net.usage}; convert it without --saveStaticModel or --forTraining")
     check_indexes(net)
@@ -41,7 +52,6 @@ def raise_net(net: t.Net, *, as_written: bool = False) -> tuple[Graph, dict[str,
             fed[name] = Tagged(x.astype(computed_dtype(x.dtype)), declared.dformat)
     main = t.SubGraphProto(nodes=net.oplists, tensors=net.tensorName, outputs=output_indexes(net))
     main.extraTensorDescribe = net.extraTensorDescribe
-    raising = _Raising(net, as_written)
     with np.errstate(all="ignore"):
         results = raising.call(main, fed)
     makers = {net.tensorName[index]: op for op in net.oplists for index in op.outputIndexes}
@@ -107,6 +117,7 @@ class _Raising:
         self.subgraphs = {graph.name or "": graph for graph in net.subgraphs}
         self.steps_left = MAX_REPEATS * (len(net.oplists) + sum(len(graph.nodes) for graph in net.subgraphs))
         self.depth = 0
+        self.types: dict[str, dict[int, Type]] = {}
 
     def call(self, graph: t.SubGraphProto, fed: Mapping[str, Tagged]) -> dict[str, Tagged]:
         if self.depth > MAX_NESTING or self.steps_left < 0:
@@ -138,6 +149,7 @@ class _Raising:
             tensors.update(zip(op.outputIndexes, results, strict=False))
         if problems:
             raise UnsupportedError(problems)
+        self.types[graph.name or ""] = {index: x.value.type for index, x in tensors.items() if x}
         outputs = {graph.tensors[index]: y for index in graph.outputs if (y := tensors.get(index))}
         if len(outputs) < len(set(graph.outputs)) or not outputs:
             raise InvalidModelError("an output is computed by no op")
@@ -152,7 +164,7 @@ class _Raising:
                 result = annotations.raised(RULES.raisings[op.type], site, *[x.value for x in inputs])
                 values = [result] if isinstance(result, Value) else list(result)
                 if not self.as_written:
-                    values = list(map(float16.plain_form, values))
+                    values = [float16.plain_form(gpu.plain_form(y)) for y in values]
                 values = [y.astype(computed_dtype(BOOL)) if y.dtype in _HELD_AS_INT32 else y for y in values]
             if len(values) < len(op.outputIndexes):
                 raise ShapeError(f"it has {len(op.outputIndexes)} outputs")

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import BOOL, F32, Const, Graph, ShapeError, Type, Value, branch, loop, ops
+from mnnconv.ir import BOOL, F32, I32, Const, Graph, ShapeError, Type, Value, branch, loop, ops
 from mnnconv.ir.trace import Body
 from mnnconv.schema import tables as t
+from mnnconv.schema.blobs import from_blob
 from mnnconv.schema.float16 import fallback
 from mnnconv.schema.idioms import was_bool
 from mnnconv.schema.ops.arrays import Unwritten, started
-from mnnconv.schema.rules import Native, Rules, Site, Tagged, Target
+from mnnconv.schema.rules import Native, Rules, Site, Tagged, Target, is_number
 
 rules = Rules()
 
@@ -69,12 +70,19 @@ def _stackable(entry: Value) -> Value:
 
 @rules.lowers(ops.Loop)
 def lower_loop(op: ops.Loop, out: Target, limit: Value, condition: Value, *arguments: Value) -> Sequence[Value]:
-    """ONNX's form, in which the invariants are carried too. Stock cannot stack no entries, so that case is a branch."""
+    """ONNX's form, in which the invariants are carried too. Stock cannot stack no entries, so that case is a branch.
+
+    Stock copies its own iteration number to a GPU only once, so a body that reads it gets a carried counter instead.
+    """
     iteration, *formals = op.body.inputs
     again, *results = op.body.results
     carried, entries = results[: op.carried], results[op.carried :]
-    body_results = [again, *carried, *formals[op.carried :], *map(_stackable, entries)]
-    body = Graph.positional([iteration, Value(Type(BOOL, ())), *formals], body_results)
+    updates = [*carried, *formals[op.carried :]]
+    if op.body.use_counts()[iteration]:
+        formals, updates = [*formals, iteration], [*updates, iteration + 1]
+        arguments = (*arguments, Const(np.zeros((), iteration.dtype)))
+    unused = [Value(iteration.type), Value(Type(BOOL, ()))]
+    body = Graph.positional([*unused, *formals], [again, *updates, *map(_stackable, entries)])
     types = (*out.types[: op.carried], *(x.type for x in arguments[op.carried :]), *out.types[op.carried :])
 
     def run() -> list[Value]:
@@ -104,6 +112,20 @@ def _loop(limit: Value | None, condition: Value, initial: Sequence[Value], body:
     return loop(limit, condition, initial, body)
 
 
+def _is_counter(body: t.SubGraphProto, position: int, initial: Value) -> bool:
+    """Whether a carried value starts at 0 and grows by 1, so that it equals the iteration number."""
+    makers = {op.outputIndexes[0]: op for op in body.nodes if op.outputIndexes}
+    update = makers.get(body.outputs[1 + position])
+    if initial.type != Type(I32, ()) or not is_number(initial, 0) or update is None:
+        return False
+    match update:
+        case t.Op(type="BinaryOp", main=t.BinaryOp(opType="ADD"), inputIndexes=[counter, step]):
+            blob = makers[step].main if step in makers else None
+            is_one = isinstance(blob, t.Blob) and from_blob(blob).tolist() == 1
+            return is_one and counter == body.inputs[2 + position]
+    return False
+
+
 def _by_position(site: Site, table: t.WhileParam, limit: Value, condition: Value, *initial: Value) -> Sequence[Value]:
     """ONNX's form. A value that the body only hands on is not carried, which keeps weights constant."""
     graph = _subgraph(site, table.body_graph)
@@ -114,9 +136,11 @@ def _by_position(site: Site, table: t.WhileParam, limit: Value, condition: Value
     ends = zip(graph.inputs[2:], graph.outputs[1:], strict=False)
     moving = [i for i, (first, last) in enumerate(ends) if first not in (last, copies.get(last))]
     tags = ["NCHW", *site.tags[1:]]
+    counters = [i for i in moving if _is_counter(graph, i, initial[i])]
 
     def body(iteration: Value, *carried: Value) -> tuple[Value, list[Value], list[Value]]:
         current = dict(enumerate(initial)) | dict(zip(moving, carried, strict=True))
+        current |= dict.fromkeys(counters, iteration)
         values = [iteration, condition, *current.values()]
         results = site.call(graph, dict(zip(inputs, map(Tagged, values, tags), strict=True)))
         again, *rest = (results[name] for name in outputs)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import F32, I32, Const, Value, build, normal_axis, ops
+from mnnconv.ir import F32, I32, Const, Type, Value, build, normal_axis, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.idioms import same, size_of, sizes_in, was_bool
-from mnnconv.schema.ops.ranking import any_order, as_top_k
+from mnnconv.schema.ops.ranking import any_order, as_key, as_top_k
 from mnnconv.schema.rules import Native, Rules, Site, Target, choose, flipped, integers
 
 rules = Rules()
@@ -46,6 +46,11 @@ def _axis(x: Value, axis: Value | None) -> int:
     return normal_axis(integers(axis, "an axis")[0], x.rank) if axis else 0
 
 
+def _computed_axis(axis: int) -> Value:
+    """Stock moves a constant to the GPU unless the op declares that it reads it on the host, and two ops forget to."""
+    return Native("Identity", None, (Type(I32, ()),))(axis)
+
+
 @rules.lowers(ops.Gather)
 def lower_gather(op: ops.Gather, out: Target, x: Value, indices: Value) -> Value:
     return out("GatherV2", None, x, _wrapped(indices, x.dim(op.axis)) if op.negative else indices, op.axis)
@@ -59,7 +64,7 @@ def raise_gather(site: Site, x: Value, indices: Value, given: Value | None = Non
 
 @rules.lowers(ops.GatherElements)
 def lower_gather_elements(op: ops.GatherElements, out: Target, x: Value, indices: Value) -> Value:
-    return out("GatherElements", None, x, _wrapped(indices, x.dim(op.axis)), op.axis)
+    return out("GatherElements", None, x, _wrapped(indices, x.dim(op.axis)), _computed_axis(op.axis))
 
 
 @rules.raises("GatherElements")
@@ -111,7 +116,7 @@ def _by_sorting(combine: str, x: Value, cells: Value, updates: Value) -> Value:
     if combine == "mul":
         raise UnsupportedError("a scatter that multiplies integers")
     cells, updates, flat = cells.reshape(-1), updates.reshape(-1), x.reshape(-1)
-    order = any_order(cells if combine == "add" else updates, largest=combine == "min")
+    order = any_order(as_key(cells) if combine == "add" else updates, largest=combine == "min")
     cells, updates = (ops.Gather(0, negative=False)(v, order) for v in (cells, updates))
     put = ops.ScatterElements(0)
     if combine != "add":
@@ -135,7 +140,8 @@ def _combine(site: Site) -> Any:
 def lower_scatter_elements(op: ops.ScatterElements, out: Target, x: Value, indices: Value, updates: Value) -> Value:
     if not _combines(op.combine, x):
         return _by_sorting(op.combine, x, ops.GatherElements(op.axis)(_cells(x), indices), updates)
-    return out("ScatterElements", _combining(op.combine), x, _wrapped(indices, x.dim(op.axis)), updates, op.axis)
+    indices = _wrapped(indices, x.dim(op.axis))
+    return out("ScatterElements", _combining(op.combine), x, indices, updates, _computed_axis(op.axis))
 
 
 @rules.raises("ScatterElements")

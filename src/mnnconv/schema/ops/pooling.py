@@ -8,21 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import Dim, Value, build, ops
+from mnnconv.ir import Value, build, ops
 from mnnconv.schema import tables as t
-from mnnconv.schema.ops.windows import check_window, same_pads, settled_pads
+from mnnconv.schema.ops.windows import check_window, end_pad, same_pads, settled_pads
 from mnnconv.schema.rules import PACKED, Rules, Site, Target
 
 rules = Rules()
-
-
-def _end_pad(size: Dim, window: int, stride: int, pads: tuple[int, int], ceil: bool) -> int:
-    """The end padding with which floor mode has the windows of the op's mode."""
-    before, after = pads
-    if not ceil:
-        return after
-    end = max(after - 1, min(after + stride - 1, window - 1))
-    return end if size is None else max(end - (size + before + end - window) % stride, min(after, end))
 
 
 @rules.lowers(ops.Pool)
@@ -47,7 +38,7 @@ def lower_pool(op: ops.Pool, out: Target, x: Value) -> Value:
         table.padType = "SAME"
     else:
         table.padY, table.padX = starts = [before for before, _ in pads]
-        ends = list(map(_end_pad, x.shape[2:], op.window, op.strides, pads, [ceil] * 2))
+        ends = list(map(end_pad, x.shape[2:], op.window, op.strides, pads, [ceil] * 2))
         table.pads = (*starts, *ends) if ends != starts else ()
     return out("Pooling", table, x, layouts=PACKED)
 
@@ -82,7 +73,7 @@ def _by_slices(op: ops.Pool, x: Value, spatial: int) -> Value:
     axis, size, stride = spatial + 2, x.dim(spatial + 2), op.strides[spatial]
     extent = op.extents(op.window)[spatial]
     before, after = same_pads(op, x, op.window)[spatial] if isinstance(op.pads, str) else op.pads[spatial]
-    end = after if isinstance(op.pads, str) else _end_pad(x.shape[axis], extent, stride, op.pads[spatial], op.ceil)
+    end = after if isinstance(op.pads, str) else end_pad(x.shape[axis], extent, stride, op.pads[spatial], op.ceil)
     spare = size + before + end - extent
     if op.allow_oversize and not isinstance(op.pads, str):
         spare, end = _positive(spare), end + _positive(-spare)
@@ -154,7 +145,7 @@ def _floor_pool(op: ops.Pool, x: Value) -> Value:
     if not op.count_pads or all(after <= before for before, after in op.pads):
         return op(x)
     even = tuple((before, min(before, after)) for before, after in op.pads)
-    if list(map(_end_pad, x.shape[2:], op.window, op.strides, even, [True] * 2)) == [after for _, after in op.pads]:
+    if list(map(end_pad, x.shape[2:], op.window, op.strides, even, [True] * 2)) == [after for _, after in op.pads]:
         return replace(op, pads=even, ceil=True)(x)
     rest = tuple((0, max(after - before, 0)) for before, after in op.pads)
     return replace(op, pads=rest, count_pads=False)(build.pad(x, [*nothing, *even]))

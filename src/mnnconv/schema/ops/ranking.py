@@ -6,44 +6,82 @@ from collections.abc import Callable
 
 from mnnconv.ir import I32, Const, Value, as_value, build, normal_axis, ops
 from mnnconv.schema import tables as t
-from mnnconv.schema.idioms import same
-from mnnconv.schema.rules import Native, Rules, Site, Target, integers
+from mnnconv.schema.idioms import same, with_shape
+from mnnconv.schema.rules import PACKED, Native, Rules, Site, Target, integers
 
 rules = Rules()
 
 # A rank and a position share one int32 key, which bounds the k for which ties are put in order.
-_POSITION_BITS = 16
-MAX_ORDERED = 1 << 15
+_POSITION_BITS = 15
+MAX_ORDERED = 1 << _POSITION_BITS
+_GRADE_SHIFT = 28
+
+# Stock's Vulkan kernels sort the bits of integers as floats. That order is right from here up to 0x7F800000.
+_LEAST_KEY = 1 << 23
+# Stock's OpenCL and Vulkan kernels keep the best 8 values in each of 128 threads. They can miss one unless k is at
+# most that 8, or the whole row fits.
+GPU_EXACT_K = 8
+GPU_EXACT_ROW = 128 * GPU_EXACT_K
 
 Sorter = Callable[[ops.TopK, Value, Value], tuple[Value, ...]]
 
 
+def _needs_cpu(op: ops.TopK, x: Value, k: Value) -> bool:
+    """Whether `x` is one long row of which a GPU could miss values."""
+    length, (count,) = x.shape[op.axis], k.items
+    if any(size != 1 for axis, size in enumerate(x.shape) if axis != op.axis):
+        return False
+    if count is None:
+        return length is not None and length > GPU_EXACT_ROW
+    return count > GPU_EXACT_K and (length is None or length > GPU_EXACT_ROW)
+
+
 def _native(op: ops.TopK, x: Value, k: Value) -> tuple[Value, ...]:
-    return Native("TopKV2", t.TopKV2(sorted=True, largest=op.largest), op.infer(x, k)).apply(x, k, op.axis)
+    """GPU backends leave a packed input to the CPU, where a packed [1, n] row has the same memory as a plain one."""
+    layouts = PACKED if op.axis == 1 and x.rank == 2 and _needs_cpu(op, x, k) else ()
+    return Native("TopKV2", t.TopKV2(sorted=True, largest=op.largest), op.infer(x, k), layouts).apply(x, k, op.axis)
 
 
 def any_order(x: Value, *, largest: bool) -> Value:
     """The positions that sort a vector."""
-    return _native(ops.TopK(0, largest), x, as_value(x.dim(0)))[1]
+    return _native(ops.TopK(1, largest), x.unsqueeze(0), as_value(x.dim(0)))[1].squeeze(0)
+
+
+def as_key(positions: Value) -> Value:
+    """Integers from 0 to 2 ** 29 in the same order, and in the range that every backend sorts rightly."""
+    return ops.Binary("or")(positions, 1 << 30)
 
 
 def _ordered_positions(op: ops.TopK, x: Value, k: Value, values: Value, sort: Sorter) -> Value:
-    """Take the elements beyond the last value and then the first ones equal to it; sort those by (rank, position)."""
-    axis, gather = op.axis, ops.GatherElements(op.axis)
+    """Take the elements beyond the last value and then the first ones equal to it; sort those by (rank, position).
+
+    The keys are put together with bit operations, because OpenCL adds integers in float32.
+    """
+    axis, gather, join = op.axis, ops.GatherElements(op.axis), ops.Binary("or")
     last = ops.Reduce("min" if op.largest else "max", (axis,), keepdims=True)(values)
     pair = (x, last) if op.largest else (last, x)
     grade = ops.Binary("gt")(*pair).astype(I32) + ops.Binary("ge")(*pair).astype(I32)
     own = build.arange(x.dim(axis)).unsqueeze(*range(1, x.rank - axis))
-    chosen = sort(ops.TopK(axis), ops.Binary("shl")(grade, 29) - own, k)[1]
+    earliness = as_key((1 << _GRADE_SHIFT) - 1 - own)
+    chosen = sort(ops.TopK(axis), join(ops.Binary("shl")(grade, _GRADE_SHIFT), earliness), k)[1]
     order = sort(op, gather(x, chosen), k)[1]
     previous = build.take(values, ops.Binary("max")(build.arange(k) - 1, 0), axis)
-    ranks = ops.CumSum(axis)(ops.Binary("ne")(values, previous).astype(I32))
-    keys = ops.Binary("shl")(ranks, _POSITION_BITS) + order
+    ranks = ops.CumSum(axis)(ops.Binary("ne")(values, previous).astype(I32)) + (_LEAST_KEY >> _POSITION_BITS)
+    keys = join(ops.Binary("shl")(ranks, _POSITION_BITS), order)
     return gather(chosen, gather(order, sort(ops.TopK(axis, largest=False), keys, k)[1]))
 
 
+def _as_matrix(op: ops.TopK, x: Value, k: Value) -> tuple[Value, ...]:
+    """Vulkan's image kernel takes any tensor for a matrix. Stock itself makes one only for an inner axis."""
+    before, length, after = x.dims()[: op.axis], x.dim(op.axis), x.dims()[op.axis + 1 :]
+    results = ops.TopK(1, op.largest).apply(with_shape(x, build.volume(before), length), k)
+    return tuple(with_shape(y, *before, k.astype(I32), *after) for y in results)
+
+
 @rules.lowers(ops.TopK)
-def lower_top_k(op: ops.TopK, out: Target, x: Value, k: Value) -> tuple[Value, Value]:
+def lower_top_k(op: ops.TopK, out: Target, x: Value, k: Value) -> tuple[Value, ...]:
+    if (op.axis, x.rank) != (1, 2) and (_needs_cpu(op, x, k) or op.axis == x.rank - 1 > 1):
+        return _as_matrix(op, x, k)
     values, positions = _native(op, x, k)
     if k.items == (1,):
         return values, ops.ArgReduce(op.axis, "max" if op.largest else "min", keepdims=True)(x)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import Const, Value, build, ops
+from mnnconv.ir import F32, Const, Value, build, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import from_blob
-from mnnconv.schema.rules import Rules, Site, Target
+from mnnconv.schema.idioms import same
+from mnnconv.schema.rules import Native, Rules, Site, Target
 
 rules = Rules()
 
@@ -16,8 +19,27 @@ def _zero_state(x: Value, r: Value) -> Value:
 
 
 @rules.lowers(ops.LSTM, ops.RNN)
-def lower_lstm(op: ops.LSTM | ops.RNN, out: Target, x: Value, w: Value, r: Value, *rest: Value) -> tuple[Value, ...]:
-    return out.all(type(op).__name__, t.LSTM(outputCount=r.dim(2)), x, w, r, *rest)
+def lower_lstm(
+    op: ops.LSTM | ops.RNN, out: Target, x: Value, w: Value, r: Value, bias: Value, *states: Value
+) -> tuple[Value, ...]:
+    """Stock's Vulkan buffer build adds the bias's first element to every gate.
+
+    So the bias is zero, and the real one is a last column of `w`, which meets a column of ones in `x`. Stock joins
+    that column as it loads the file, so that both constants are stored as they were.
+    """
+    if not _is_zero(bias):
+        column = bias.unsqueeze(2)
+        joined = Native("Concat", t.Axis(axis=2), (ops.Concat(2).infer(w, column),))
+        x, w, bias = _with_ones(x), joined(w, column), Const(np.zeros(bias.type.sizes, F32))
+    return out.all(type(op).__name__, t.LSTM(outputCount=r.dim(2)), x, w, r, bias, *states)
+
+
+def _is_zero(bias: Value) -> bool:
+    return isinstance(bias, Const) and not bias.array.any()
+
+
+def _with_ones(x: Value) -> Value:
+    return build.pad(x, [(0, 0), (0, 0), (0, 1)], fill=1)
 
 
 @rules.raises("LSTM", "RNN")
@@ -26,6 +48,8 @@ def raise_lstm(site: Site, x: Value, *rest: Value) -> Value | tuple[Value, ...]:
         return _caffe_lstm(site.table(t.LSTM), x, *rest)
     op = ops.LSTM() if site.op.type == "LSTM" else ops.RNN()
     w, r, bias, *states = rest
+    if _is_zero(bias) and isinstance(x.op, ops.Pad) and same(x, _with_ones(x.inputs[0])):
+        x, w, bias = x.inputs[0], w.slice(2, 0, -1), build.take(w, -1, axis=2)
     return op.apply(x, w, r, bias.reshape(r.dim(0), -1), *(states or [_zero_state(x, r)] * op.states))
 
 

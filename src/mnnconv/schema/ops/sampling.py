@@ -49,11 +49,12 @@ def lower_resize(op: ops.Resize, out: Target, x: Value, target: Value) -> Value:
 
 
 def _interp(op: ops.Resize, x: Value, target: Value) -> t.Interp | None:
-    """Stock's bicubic is wrong before the first cell's centre, and its nearest can pick the neighbour of a cell."""
+    """Stock's nearest can pick the neighbour of a cell.
+
+    Its bicubic is never used: it is wrong before the first cell's centre, and Vulkan computes the nearest in its place.
+    """
     if op.mode != "nearest":
-        inside = op.coordinates in ("asymmetric", "align_corners", "tf_half_pixel") and op.cubic_a == -0.75
-        kind = _LINEAR if op.mode == "linear" else _CUBIC
-        return _table(kind, op.coordinates) if kind == _LINEAR or inside else None
+        return _table(_LINEAR, op.coordinates) if op.mode == "linear" else None
     trials = []
     for size, wanted in zip(x.shape[2:], target.items, strict=True):
         if wanted is None or (size is None and (isinstance(wanted, int) or op.coordinates == "align_corners")):

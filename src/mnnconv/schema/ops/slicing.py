@@ -8,7 +8,7 @@ from typing import Any
 from mnnconv.ir import I32, INT_MAX, Value, as_value, build, normal_axis, ops
 from mnnconv.schema import spare_lanes
 from mnnconv.schema import tables as t
-from mnnconv.schema.idioms import is_size
+from mnnconv.schema.idioms import is_size, unreshaped
 from mnnconv.schema.rules import ANY, Native, Rules, Site, Target, choose, flipped, integers, is_number
 
 rules = Rules()
@@ -34,6 +34,8 @@ def _element(vector: Value, i: int) -> Any:
             if i < len(part.items):
                 return _element(part, i)
             i -= len(part.items)
+    if (earliest := unreshaped(vector)[-1]) is not vector and earliest.rank == 1:
+        return _element(earliest, i)
     if isinstance(vector.op, ops.Cast) and vector.inputs[0].dtype.kind == "i":
         return _element(vector.inputs[0], i)
     return (vector.inputs[0] if vector.op == ops.Unsqueeze((0,)) else build.take(vector, i)).astype(I32)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import Dims, Value, build, ops
+from mnnconv.ir import Dim, Dims, Value, build, ops
 
 # Far above any real kernel, stride or pad, and low enough that nothing sized by one is huge.
 MAX_WINDOW = 1 << 16
@@ -24,6 +24,15 @@ def settled_pads(op: ops.Windowed, sizes: Dims, kernel: Sequence[int]) -> tuple[
     if isinstance(op.pads, str) and any(n is None and stride > 1 and extent > 1 for n, stride, extent in axes):
         return None
     return op.explicit_pads([n or 1 for n in sizes], kernel)
+
+
+def end_pad(size: Dim, window: int, stride: int, pads: tuple[int, int], ceil: bool) -> int:
+    """The end padding with which floor mode has the windows of the op's mode."""
+    before, after = pads
+    if not ceil:
+        return after
+    end = max(after - 1, min(after + stride - 1, window - 1))
+    return end if size is None else max(end - (size + before + end - window) % stride, min(after, end))
 
 
 def same_pads(op: ops.Windowed, x: Value, kernel: Sequence[int]) -> list[tuple[Any, Any]]:

@@ -1,0 +1,125 @@
+"""Ops along an axis, which the image backends compute rightly only for some ranks and axes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from mnnconv.ir import Value, build, named, ops
+from mnnconv.ir.types import product
+from mnnconv.schema.idioms import same, sizes_of, unreshaped, wanted_sizes, with_shape
+
+# An image has four axes. The last one also holds all further axes of its tensor.
+_IMAGE_RANK = 4
+_WIDTH = _IMAGE_RANK - 1
+
+
+def _reshaped_result(y: Value, kind: type) -> Value | None:
+    """The result of an op of that kind, if `y` is a reshape of one."""
+    return y.inputs[0] if isinstance(y.op, ops.Reshape) and type(y.inputs[0].op) is kind else None
+
+
+def _earlier_shapes(result: Value) -> list[Value]:
+    """The tensors that an op's first input is a reshape of."""
+    return unreshaped(result.inputs[0])[1:]
+
+
+def _again(result: Value, *inputs: Value, **attributes: object) -> Value:
+    """The op that gave `result`, under its name, with other inputs and attributes."""
+    assert result.node
+    with named(result.node.name):
+        return replace(result.node.op, **attributes).apply(*inputs)[result.index]
+
+
+def layer_norm_of_rows(y: Value) -> Value | None:
+    """OpenCL with images cannot start at the batch or within the width, and misreads a scale by channel."""
+    if not isinstance(op := y.op, ops.LayerNorm):
+        return None
+    x, *affine = y.inputs
+    first_right_axis = 2 if affine else 1
+    if first_right_axis <= op.axis <= _WIDTH:
+        return None
+    dims = x.dims()
+    rows = with_shape(x, 1, 1, build.volume(dims[: op.axis]), build.volume(dims[op.axis :]))
+    return with_shape(replace(op, axis=_WIDTH)(rows, *(v.reshape(-1) for v in affine)), *dims)
+
+
+def plain_layer_norm(y: Value) -> Value | None:
+    result = _reshaped_result(y, ops.LayerNorm)
+    if result is None or result.rank != _IMAGE_RANK or getattr(result.op, "axis", None) != _WIDTH:
+        return None
+    length = result.shape[_WIDTH]
+    for x in _earlier_shapes(result):
+        axis = next((axis for axis in range(x.rank) if product(x.shape[axis:]) == length), None)
+        if length and axis is not None and wanted_sizes(y) == sizes_of(x):
+            return _again(result, x, *(v.reshape(*x.dims()[axis:]) for v in result.inputs[1:]), axis=axis)
+    return None
+
+
+def reduction_in_place(y: Value) -> Value | None:
+    """OpenCL with images reduces one whole axis of the image, and leaves the others where they are.
+
+    Over several axes, stock itself reshapes the tensor first.
+    """
+    if type(op := y.op) is not ops.Reduce or len(op.axes) != 1:
+        return None
+    (x,), (axis,) = y.inputs, op.axes
+    within_width = x.rank > _IMAGE_RANK and axis >= _WIDTH
+    if not op.keepdims:
+        moves_axes = x.rank > 2 and axis < x.rank - 1
+        return replace(op, keepdims=True)(x).squeeze(axis) if moves_axes or within_width else None
+    if not within_width:
+        return None
+    before, length, after = x.dims()[:axis], x.dim(axis), x.dims()[axis + 1 :]
+    reduced = replace(op, axes=(1,))(with_shape(x, build.volume(before), length, build.volume(after)))
+    return with_shape(reduced, *before, 1, *after)
+
+
+def plain_reduction(y: Value) -> Value | None:
+    match y:
+        case Value(op=ops.Squeeze((axis,)), inputs=[Value(op=ops.Reduce(_, axes, True), inputs=[x]) as result]):
+            return _again(result, x, keepdims=False) if axes == (axis,) else None
+        case Value(op=ops.Reshape(), inputs=[Value(op=ops.Reduce(_, (1,), True), inputs=[rows]) as result, _]):
+            if rows.rank != 3 or None in rows.shape[1:]:
+                return None
+            for x in _earlier_shapes(result):
+                for axis in range(_WIDTH, x.rank):
+                    sizes = sizes_of(x)
+                    same_rows = (x.shape[axis], product(x.shape[axis + 1 :])) == rows.shape[1:]
+                    if same_rows and wanted_sizes(y) == [*sizes[:axis], 1, *sizes[axis + 1 :]]:
+                        return _again(result, x, axes=(axis,))
+    return None
+
+
+def forward_cumsum(y: Value) -> Value | None:
+    """OpenCL gets a running sum from the end wrong."""
+    if not isinstance(op := y.op, ops.CumSum) or not op.reverse:
+        return None
+    return replace(op, reverse=False)(y.inputs[0].slice(op.axis, step=-1)).slice(op.axis, step=-1)
+
+
+def plain_cumsum(y: Value) -> Value | None:
+    match y:
+        case Value(op=ops.Slice(), inputs=[Value(op=ops.CumSum() as op, inputs=[flipped]) as result, *_]):
+            if not op.reverse and _is_flip(y, op.axis) and _is_flip(flipped, op.axis):
+                return _again(result, flipped.inputs[0], reverse=True)
+    return None
+
+
+def _is_flip(y: Value, axis: int) -> bool:
+    if y.op != ops.Slice((axis,), (-1,)):
+        return False
+    x = y.inputs[0]
+    return y.shape == x.shape if x.shape[axis] is not None else same(y, x.slice(axis, step=-1))
+
+
+def plain_top_k(y: Value) -> Value | None:
+    """The lowering of TopK makes a matrix of its input where Vulkan's image kernel needs one."""
+    result = _reshaped_result(y, ops.TopK)
+    if result is None or result.rank != 2 or getattr(result.op, "axis", None) != 1:
+        return None
+    rows, k = result.inputs
+    for x in _earlier_shapes(result):
+        same_rows = rows.shape[1] is not None and x.shape[-1:] == rows.shape[1:]
+        if same_rows and wanted_sizes(y) == [*sizes_of(x)[:-1], *k.items]:
+            return _again(result, x, k, axis=x.rank - 1)
+    return None

@@ -1,0 +1,289 @@
+"""The forms that avoid the faults of stock's GPU and NPU backends.
+
+No wheel has those backends, so each test pins what the file holds, checks its numbers on the CPU, and reads it back.
+"""
+
+import numpy as np
+import pytest
+
+from mnnconv import schema
+from mnnconv.inspection.files import graphs
+from mnnconv.ir import F32, build, loop, ops
+from mnnconv.schema.blobs import from_blob
+from tests.schema.cases import check, graph_of, ints, round_trip
+from tests.support import randn
+
+
+@pytest.fixture
+def written(tmp_path):
+    """The ops of a file by their type, subgraphs included. Each has the ops that make its inputs as `sources`."""
+
+    def write(function, *arrays, unknown=False):
+        schema.write(graph_of(function, *arrays, unknown=unknown), tmp_path / "model.mnn", source="ONNX")
+        by_type = {}
+        for graph in graphs(schema.load(tmp_path / "model.mnn")):
+            makers = {index: op for op in graph.nodes for index in op.outputIndexes}
+            for op in graph.nodes:
+                op.sources = [makers[index] for index in op.inputIndexes]
+                by_type.setdefault(op.type, []).append(op)
+        return by_type
+
+    return write
+
+
+@pytest.fixture
+def read_back(tmp_path):
+    """The IR ops that a file is read as."""
+
+    def read(function, *arrays, unknown=False):
+        schema.write(graph_of(function, *arrays, unknown=unknown), tmp_path / "model.mnn", source="ONNX")
+        return [node.op for node in schema.read(tmp_path / "model.mnn").graph.nodes]
+
+    return read
+
+
+def members(file, family):
+    return sorted(op.main.opType for op in file.get(family, []))
+
+
+def pool(kind, window, stride, pads, **options):
+    pads = pads if isinstance(pads, str) else (pads, pads)
+    return ops.Pool(kind=kind, window=(window,) * 2, strides=(stride,) * 2, dilations=(1, 1), pads=pads, **options)
+
+
+def start_pads(op):
+    return op.main.padY, op.main.padX
+
+
+IMAGE = randn(2, 5, 10, 10) - 1
+
+
+@pytest.mark.parametrize("unknown", [False, (2, 3)])
+@pytest.mark.parametrize(("stride", "pads", "ceil"), [(1, (1, 1), False), (2, (1, 1), True), (2, (0, 2), False)])
+def test_padding_that_an_average_counts_is_an_op(written, read_back, stride, pads, ceil, unknown):
+    op = pool("average", 3, stride, pads, count_pads=True, ceil=ceil)
+    (pooling,) = written(op, IMAGE, unknown=unknown)["Pooling"]
+    assert (pooling.main.countType, start_pads(pooling)) == ("EXCLUDE_PADDING", (0, 0))
+    check(op, IMAGE, unknown=unknown)
+    assert read_back(op, IMAGE, unknown=unknown) == [op]
+
+
+@pytest.mark.parametrize(("kind", "unknown"), [("max", False), ("max", (2, 3)), ("average", False)])
+def test_no_window_is_larger_than_its_input(written, read_back, kind, unknown):
+    op, image = pool(kind, 7, 1, (3, 3)), IMAGE[:, :, :5, :6]
+    file = written(op, image, unknown=unknown)
+    assert [start_pads(pooling) for pooling in file["Pooling"]] == [(0, 0)]
+    check(op, image, unknown=unknown)
+    assert read_back(op, image, unknown=unknown) == [op]
+
+
+@pytest.mark.parametrize("unknown", [False, (2, 3)])
+@pytest.mark.parametrize("kind", ["max", "average"])
+def test_the_usual_pools_cost_no_copy(written, kind, unknown):
+    assert "Padding" not in written(pool(kind, 3, 2, (1, 1)), IMAGE, unknown=unknown)
+
+
+@pytest.mark.parametrize(("kind", "window"), [("max", 2), ("average", 2), ("max", 3)])
+def test_same_pooling_of_an_unknown_size_has_explicit_padding(written, read_back, kind, window):
+    op = pool(kind, window, 2, "same_upper")
+    assert [pooling.main.padType for pooling in written(op, IMAGE, unknown=(2, 3))["Pooling"]] == ["CAFFE"]
+    check(op, IMAGE[:, :, :9], unknown=(2, 3))
+    assert [type(read) for read in read_back(op, IMAGE, unknown=(2, 3))] == [ops.Pool]
+
+
+@pytest.mark.parametrize("op", [ops.Clip(-1, 1), ops.Clip(0, 1), ops.Clip(2.0**-23, 2.0**-20)])
+def test_only_relu6_is_written_as_relu6(written, read_back, op):
+    assert "ReLU6" not in written(op, IMAGE)
+    assert "ReLU6" in written(ops.RELU6, IMAGE)
+    check(op, IMAGE)
+    assert read_back(op, IMAGE) == [op]
+
+
+@pytest.mark.parametrize("shape", [(7,), (3, 7), (2, 5, 3, 3)])
+def test_a_leaky_relu_is_a_prelu(written, read_back, shape):
+    op, x = ops.LeakyRelu(0.25), randn(*shape)
+    assert written(op, x).keys() == {"Input", "PReLU"}
+    check(op, x)
+    assert read_back(op, x) == [op]
+
+
+@pytest.mark.parametrize("exponent", [2.0, 3.0, 4.0, 7.0, -2.0, -3.0])
+def test_a_whole_power_has_no_negative_base(written, exponent):
+    def power(x):
+        return ops.Binary("pow")(x, exponent)
+
+    x = randn(3, 5)
+    for op in written(power, x).get("BinaryOp", []):
+        assert op.main.opType != "POW" or op.sources[0].main.opType == "MAXIMUM"
+    check(power, x, unknown=False)
+
+
+def test_a_power_is_read_as_one(read_back):
+    assert read_back(lambda x: ops.Binary("pow")(x, 7.0), randn(3, 5)) == [ops.Binary("pow")]
+
+
+@pytest.mark.parametrize("kind", ["fmod", "mod"])
+def test_the_remainder_of_floats_is_taken_of_magnitudes(written, read_back, kind):
+    a, b = randn(4, 5) * 3, randn(4, 5, seed=1)
+    (mod,) = (op for op in written(ops.Binary(kind), a, b)["BinaryOp"] if op.main.opType == "MOD")
+    assert [source.main.opType for source in mod.sources] == ["MAXIMUM", "MAXIMUM"]
+    check(ops.Binary(kind), a, b, unknown=False)
+    assert read_back(ops.Binary(kind), a, b) == [ops.Binary(kind)]
+
+
+def test_the_remainder_of_integers_needs_no_floormod(written, read_back):
+    op, a, b = ops.Binary("fmod"), np.int32([7, -7, 7, -7, -6, -(2**31)]), np.int32([2, 2, -2, -2, 3, 3])
+    assert "FLOORMOD" not in members(written(op, a, b), "BinaryOp")
+    check(op, a, b)
+    assert read_back(op, a, b) == [op]
+
+
+def test_floor_division_by_a_constant_needs_no_floordiv(written, read_back):
+    x = np.int32([7, -7, 6, -6, 0, -1, -(2**31), 2**31 - 1])
+    assert "FLOORDIV" not in members(written(lambda x: x // 3, x), "BinaryOp")
+    assert members(written(lambda x: ops.Shape()(x) // 3, x, unknown=True), "BinaryOp") == ["FLOORDIV"]
+    check(lambda x: x // 3, x)
+    assert read_back(lambda x: x // 3, x) == [ops.Binary("floordiv")]
+
+
+@pytest.mark.parametrize("unknown", [False, (0,)])
+def test_a_layer_norm_has_few_leading_axes(written, read_back, unknown):
+    op, x = ops.LayerNorm(4, 2.0**-16), randn(2, 3, 2, 4, 7)
+    (norm,) = written(op, x, unknown=unknown)["LayerNorm"]
+    assert norm.sources[0].type == "Reshape"
+    check(op, x, unknown=unknown)
+    assert read_back(op, x, unknown=unknown) == [op]
+
+
+@pytest.mark.parametrize(("shape", "axis", "rows"), [((7,), 0, [1, 7]), ((3, 7), 0, [1, 21]), ((3, 7), 1, [3, 7])])
+def test_a_layer_norm_across_the_batch_or_the_channels_works_on_rows(written, read_back, shape, axis, rows):
+    op, x = ops.LayerNorm(axis, 2.0**-16), randn(*shape)
+
+    def norm(x):
+        return op(x, randn(*shape[axis:], seed=1), randn(*shape[axis:], seed=2))
+
+    assert written(norm, x)["LayerNorm"][0].sources[0].main.dims == [1, 1, *rows]
+    check(norm, x, unknown=range(axis))
+    assert read_back(norm, x) == [op]
+
+
+@pytest.mark.parametrize("unknown", [False, (0,)])
+@pytest.mark.parametrize(("shape", "axis"), [((2, 3, 7), 1), ((2, 3, 4, 5), 0), ((2, 3, 4, 5, 2), 3), ((2,) * 5, 4)])
+def test_a_reduction_keeps_the_axes_of_an_image(written, read_back, shape, axis, unknown):
+    op, x = ops.Reduce("sum", (axis,)), randn(*shape)
+    (reduction,) = written(op, x, unknown=unknown)["Reduction"]
+    assert (reduction.main.keepDims, reduction.main.dim) == (True, [axis if axis < 3 else 1])
+    check(op, x, unknown=unknown)
+    assert read_back(op, x, unknown=unknown) == [op]
+
+
+@pytest.mark.parametrize(("stride", "kind"), [(1, "Convolution"), (2, "Deconvolution")])
+@pytest.mark.parametrize(("groups", "per_group", "suffix"), [(1, 3, ""), (2, 3, ""), (4, 1, "Depthwise")])
+def test_no_transposed_convolution_is_dilated(written, stride, kind, groups, per_group, suffix):
+    geometry = {"strides": (stride, 1), "dilations": (2, 3), "pads": ((1, 0), (2, 3)), "output_pads": (1, 0)}
+
+    def layer(x):
+        op = ops.ConvTranspose(groups=groups, act=ops.RELU, **geometry)
+        return op(x, randn(4, per_group, 3, 2), randn(groups * per_group))
+
+    x = randn(2, 4, 5, 6)
+    assert {op.main.common.dilateX for op in written(layer, x)[kind + suffix]} == {3 if stride == 1 else 1}
+    check(layer, x, unknown=(0, 2, 3))
+
+
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_a_running_sum_goes_forwards(written, read_back, exclusive):
+    op, x = ops.CumSum(1, exclusive, reverse=True), randn(2, 5, 3)
+    assert [cumsum.main.reverse for cumsum in written(op, x)["CumSum"]] == [False]
+    check(op, x)
+    assert read_back(op, x) == [op]
+
+
+def test_cubic_resizing_is_not_left_to_interp(written):
+    assert "Interp" not in written(lambda x: ops.Resize("cubic", "align_corners")(x, [15, 15]), IMAGE)
+
+
+def top(axis, k):
+    return lambda x: ops.TopK(axis).apply(x, k)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((1500,), 0), ((1, 1500), 1), ((1, 1500, 1), 1)])
+def test_many_of_a_long_row_are_picked_from_a_packed_tensor(written, shape, axis):
+    x = ints(*shape, low=0, high=400).astype(F32)
+    packed = [op for op in written(top(axis, 20), x)["TopKV2"] if op.sources[0].type == "ConvertTensor"]
+    assert [op.sources[0].main.dest for op in packed] == ["NC4HW4"] * 2  # the values, and the keys of their positions
+    assert "ConvertTensor" not in written(top(axis, 8), x)
+    check(top(axis, 20), x, unknown=(axis,))
+
+
+def test_integer_keys_are_joined_by_bit_operations(written):
+    sorts = written(top(1, 5), randn(3, 40))["TopKV2"]
+    keys = [op.sources[0].main.opType for op in sorts if op.sources[0].type == "BinaryOp"]
+    assert keys == ["BITWISE_OR"] * 2
+
+
+@pytest.mark.parametrize("unknown", [False, (0,)])
+def test_the_last_axis_is_ranked_in_a_matrix(written, read_back, unknown):
+    x = randn(2, 3, 12)
+    assert {from_blob(op.sources[2].main).item() for op in written(top(2, 5), x, unknown=unknown)["TopKV2"]} == {1}
+    check(top(2, 5), x, unknown=unknown)
+    assert set(read_back(top(2, 5), x, unknown=unknown)) == {ops.TopK(2)}
+
+
+def test_the_axis_of_element_wise_indexing_is_computed(written, read_back):
+    def both(x, indices):
+        return ops.ScatterElements(1)(x, indices, ops.GatherElements(1)(x, indices))
+
+    arrays = randn(3, 5), ints(3, 2, low=0, high=4)
+    file = written(both, *arrays)
+    assert [file[kind][0].sources[-1].type for kind in ("GatherElements", "ScatterElements")] == ["Identity"] * 2
+    assert read_back(both, *arrays) == [ops.GatherElements(1), ops.ScatterElements(1)]
+
+
+def test_a_loop_carries_its_own_counter(written, tmp_path):
+    def total(x):
+        return loop(4, True, [build.take(x, 0)], lambda i, sum_: (True, [sum_ + build.take(x, i)], []))
+
+    x = randn(4, 3)
+    written(total, x)
+    (body,) = schema.load(tmp_path / "model.mnn").subgraphs
+    assert not any(body.inputs[0] in op.inputIndexes for op in body.nodes)
+    (read,) = (node.op for node in schema.read(tmp_path / "model.mnn").graph.nodes if isinstance(node.op, ops.Loop))
+    assert read.body.use_counts()[read.body.inputs[0]]
+    check(total, x, unknown=False)
+
+
+def lstm(directions=1, outputs=2, state=0):
+    def layer(x):
+        weights = randn(directions, 12, 4), randn(directions, 12, 3), randn(directions, 12)
+        states = [build.full([directions, x.dim(1), 3], state)] * 2
+        return ops.LSTM().apply(x, *weights, *states)[:outputs]
+
+    return layer
+
+
+@pytest.mark.parametrize("directions", [1, 2])
+def test_the_bias_of_an_lstm_is_among_its_weights(written, directions):
+    layer, x = lstm(directions, outputs=3, state=0.5), randn(5, 1, 4)
+    (op,) = written(layer, x)["LSTM"]
+    assert not from_blob(op.sources[3].main).any()
+    check(layer, x, unknown=(0,))
+    assert round_trip(graph_of(layer, x))[1] == ["LSTM"]
+
+
+@pytest.mark.parametrize("unknown", [False, (1,), (0, 1)])
+@pytest.mark.parametrize("directions", [1, 2])
+def test_a_batch_of_sequences_runs_as_one(written, read_back, directions, unknown):
+    x = randn(5, 3, 4) * 10
+    (op,) = written(lstm(directions), x, unknown=unknown)["LSTM"]
+    assert from_blob(op.sources[4].main).shape == (directions, 1, 3)
+    check(lstm(directions), x, unknown=unknown)
+    assert not {ops.Pad, ops.Transpose} & set(map(type, read_back(lstm(directions, 1), x, unknown=unknown)))
+
+
+@pytest.mark.parametrize("layer", [lstm(outputs=3), lstm(state=0.5)], ids=["last cell", "initial state"])
+def test_a_batch_whose_states_matter_stays_a_batch(written, layer):
+    x = randn(5, 3, 4)
+    (op,) = written(layer, x)["LSTM"]
+    assert from_blob(op.sources[4].main).shape == (1, 3, 3)
+    check(layer, x, unknown=(1,))

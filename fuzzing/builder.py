@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from random import Random
 
@@ -70,7 +72,17 @@ class Builder:
         self.inputs: list[Traced] = []
         self.tensors: list[Traced] = []  # those that later nodes may pick
         self.nodes: list[onnx.NodeProto] = []
+        self._largest: float = MAX_MAGNITUDE
         self._constants: dict[str, list[onnx.TensorProto]] = {}  # by the name of the node that reads them
+
+    @contextmanager
+    def large_numbers(self) -> Iterator[None]:
+        """Inside, the results of nodes may have any magnitude."""
+        self._largest = math.inf
+        try:
+            yield
+        finally:
+            self._largest = MAX_MAGNITUDE
 
     def random(self, *shape: int, scale: float = 1.0) -> np.ndarray:
         return np.asarray(self._numbers.uniform(-scale, scale, shape), np.float32)
@@ -107,7 +119,7 @@ class Builder:
             Traced(name, arrays, exact or op == "Shape")
             for name, arrays in zip(names, zip(*runs, strict=True), strict=True)
         ]
-        if not all(map(_within_limits, results)):
+        if not all(_within_limits(y, self._largest) for y in results):
             raise Rejected
         self.nodes.append(node)
         self._constants[node.name] = constants
@@ -139,7 +151,5 @@ def _evaluate(model: onnx.ModelProto, inputs: Sequence[Traced]) -> list[list[np.
         raise Rejected from error
 
 
-def _within_limits(y: Traced) -> bool:
-    return all(
-        0 < x.size <= MAX_SIZE and x.ndim == y.rank <= MAX_RANK and np.abs(x).max() <= MAX_MAGNITUDE for x in y.arrays
-    )
+def _within_limits(y: Traced, largest: float) -> bool:
+    return all(0 < x.size <= MAX_SIZE and x.ndim == y.rank <= MAX_RANK and np.abs(x).max() <= largest for x in y.arrays)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
+from onnx import TensorProto
 
 from fuzzing.builder import Builder, Rejected, Traced
 from fuzzing.steps import Step, any_tensor, random_axes, random_axis, resize_attributes, step
@@ -161,3 +162,18 @@ def count(b):
         case 4:
             return b("Clip", x, number(-2, 1, np.float32), number(0, 2, np.float32))
     raise Rejected
+
+
+@parameter_step()
+def hashed_lookup(b):
+    """int64 products that are far beyond int32 until a modulus reduces them."""
+    x, rows = b.pick(), b.rng.choice((7, 64, 199))
+    ids = _fed(b, x, lambda _: b.integers(b.rng.choice((0, -(2**20))), 2**20, 3))
+    with b.large_numbers():
+        hashed = b("Mul", ids, b.rng.choice((31, 1_000_003, 2_654_435_761)))
+        if b.rng.random() < 0.5:
+            hashed = b(b.rng.choice(("Add", "Sub")), hashed, b("Mul", ids, ids))
+        if b.rng.random() < 0.5:
+            hashed = b("Mod", hashed, b.rng.choice((46_349, 1_000_000_007, INT32_MAX)))
+        index = b("Mod", hashed, rows)
+    return b("Gather", b.random(rows, 4), index) if b.rng.random() < 0.7 else b("Cast", index, to=TensorProto.FLOAT)

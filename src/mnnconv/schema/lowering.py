@@ -11,11 +11,11 @@ import numpy as np
 
 from mnnconv.errors import Problem, UnsupportedError
 from mnnconv.ir import BOOL, I32, I64, Composite, Const, Graph, Node, Value, named, ops
-from mnnconv.schema import float16, gpu, int8, releases
+from mnnconv.schema import float16, gpu, int8, integers, releases
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES
-from mnnconv.schema.counts import Counts
 from mnnconv.schema.emitter import Emitter, FileTensor
+from mnnconv.schema.float16.counts import Counts
 from mnnconv.schema.ops import RULES
 from mnnconv.schema.ops.quantization import as_stored_bytes
 from mnnconv.schema.packed_constants import is_byte_lookup, lower_packed
@@ -46,7 +46,7 @@ def lower(
     """
     file = _File(weight_copies, release or releases.OLDEST)
     zero_points = release is None or release >= releases.WEIGHT_ZERO_POINTS
-    graph = int8.islands(graph, weight_copies, zero_points=zero_points)
+    graph = int8.islands(integers.prepare(graph), weight_copies, zero_points=zero_points)
     main = _Lowering(graph, file).run(channels_last=channels_last, packed_inputs=packed_inputs)
     if file.problems:
         raise UnsupportedError(file.problems)
@@ -71,6 +71,7 @@ class _Lowering:
         self.file = file
         self.uses = graph.use_counts()
         self.counts = Counts()
+        self.ranges = integers.Ranges()
         self.emitter = Emitter(in_loop=in_loop)
         self.tensors: dict[Value, FileTensor] = {}
         self.replaced: dict[Node, Sequence[Value]] = {}
@@ -162,10 +163,13 @@ class _Lowering:
     def _replacement(self, node: Node) -> Sequence[Value]:
         if node not in self.replaced:
             file, subgraph = self.file, partial(self._subgraph, node)
-            target = Target(node.types, self.uses, file.weight_copies, self.counts, subgraph, file.release)
+            may_overflow = any(map(self.ranges.may_overflow, node.outputs))
+            target = Target(
+                node.types, self.uses, file.weight_copies, self.ranges, may_overflow, subgraph, file.release
+            )
             with named(node.name):
                 try:
-                    result = _lower(node, target)
+                    result = _lower(node, target, self.counts)
                 except UnsupportedError as error:
                     self._refuse(error, node.name)
                     result = target.all("Extra", None, *node.inputs)
@@ -176,7 +180,7 @@ class _Lowering:
         self.file.problems += [Problem(problem.reason, problem.node or node) for problem in error.problems]
 
 
-def _lower(node: Node, target: Target) -> Value | Sequence[Value]:
+def _lower(node: Node, target: Target, counts: Counts) -> Value | Sequence[Value]:
     op, inputs = node.op, node.inputs
     if all(result.static and result.size == 0 for result in node.types):
         return [Const(np.zeros(result.sizes, result.dtype)) for result in node.types]
@@ -188,7 +192,7 @@ def _lower(node: Node, target: Target) -> Value | Sequence[Value]:
     if not isinstance(op, _TAKE_BYTES) and not is_byte_lookup(node) and any(map(_is_bytes, inputs)):
         widened = op.apply(*((as_stored_bytes(x) or x).astype(I32) if _is_bytes(x) else x for x in inputs))
         return [y.astype(result.dtype) for y, result in zip(widened, node.types, strict=True)]
-    if len(node.types) == 1 and (safe := float16.safe_form(node.output, target.counts)):
+    if len(node.types) == 1 and (safe := float16.safe_form(node.output, counts)):
         return safe
     if portable := gpu.safe_form(node, target.uses):
         return portable

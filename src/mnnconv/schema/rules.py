@@ -14,7 +14,6 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import Const, Graph, Op, Operand, ShapeError, Type, Value
 from mnnconv.schema import tables as t
-from mnnconv.schema.counts import Counts
 from mnnconv.schema.integers import Ranges
 from mnnconv.schema.releases import Release
 
@@ -56,15 +55,13 @@ class Target:
     types: tuple[Type, ...]
     uses: Counter[Value]
     weight_copies: int
-    #: The integers that are small enough for float32.
-    counts: Counts
+    ranges: Ranges
+    #: Whether the result is an int64 that may not fit in int32, so that the file must mark it.
+    may_overflow: bool
     #: Add a subgraph to the file.
     subgraph: Callable[[Graph], t.SubGraphProto]
     #: The oldest release of MNN that is to run the file.
     release: Release
-    ranges: Ranges = field(default_factory=Ranges)
-    #: Whether the result is an int64 that may not fit in int32, so that the file must mark it.
-    may_overflow: bool = False
 
     @property
     def type(self) -> Type:

@@ -7,8 +7,8 @@ into the op for the reader. A safe form is lowered like any other graph, so no r
 from __future__ import annotations
 
 from mnnconv.ir import F32, Value, ops
-from mnnconv.schema.counts import Counts
 from mnnconv.schema.float16 import averages, epsilons, factors, fallback, saturation, squares
+from mnnconv.schema.float16.counts import Counts
 
 __all__ = ["plain_form", "safe_form"]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mnnconv.ir import F32, I32, I64, Const, Value, ops
-from mnnconv.schema.counts import Counts
+from mnnconv.schema.float16.counts import Counts
 from mnnconv.schema.float16.limits import LARGEST, MAX_EXPONENT, is_lost, number, power_of_two
 from mnnconv.schema.float16.saturation import bounded_below
 from mnnconv.schema.idioms import same

@@ -1,4 +1,4 @@
-"""Which integers are small. On x86, stock multiplies integers and takes their extremes in float32."""
+"""Which integers count things, such as sizes and positions, and are therefore taken to be small."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _POSITIONS = (ops.Shape, ops.Range, ops.ArgReduce, ops.NonZero, ops.NonMaxSuppre
 class Counts:
     """Contains the integers that come from sizes, positions, flags, bytes and small constants alone.
 
-    They are taken to be exact in float32. That spares the arithmetic on shapes the ops that data of any size needs.
+    That spares the arithmetic on shapes the extra ops that data of any size needs.
     """
 
     def __init__(self) -> None:

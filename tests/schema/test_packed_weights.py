@@ -122,6 +122,7 @@ def test_every_kind_of_layer(tmp_path):
     }
     path = keeps_size(tmp_path, [x], outputs, IMAGE, 38_000)
     assert len(integer_layers(path)) == 6
+    assert [node.op.groups for node in schema.read(path).graph.nodes if isinstance(node.op, ops.Conv)].count(2) == 1
 
 
 def test_a_row_that_overruns_the_low_memory_kernel_on_arm(tmp_path):

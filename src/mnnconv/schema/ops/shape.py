@@ -7,6 +7,7 @@ from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import from_blob
 from mnnconv.schema.idioms import is_size, is_zero, reshaped
 from mnnconv.schema.ops.checks import as_assertion
+from mnnconv.schema.ops.convolution import as_grouped
 from mnnconv.schema.rules import ANY, Native, Rules, Site, Target, choose, integers, transposed
 
 rules = Rules()
@@ -155,6 +156,8 @@ def lower_concat(op: ops.Concat, out: Target, *parts: Value) -> Value:
 
 @rules.raises("Concat")
 def raise_concat(site: Site, *parts: Value) -> Value:
+    if site.table(t.Axis).axis == 1 and (grouped := as_grouped(parts)):
+        return grouped
     rank = max(x.rank for x in parts)
     kept = [x for x in parts if x.rank == rank or x.type.size != 0]
     axis = site.table(t.Axis).axis

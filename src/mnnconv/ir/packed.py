@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -100,13 +101,24 @@ def is_blocked(x: Value) -> bool:
 
 def unpack_weights(graph: Graph) -> Graph:
     """`graph` with float constants in place of its blocked weights, for code that computes on floats."""
-
-    def unpacked(node: Node) -> Value | None:
+    nodes = list(graph.all_nodes())
+    derived: set[Node | None] = set()
+    for node in nodes:
         blocked = isinstance(node.op, ops.Dequantize) and node.op.block is not None
-        return Const(constant(node.output)) if blocked and node.output.fixed else None
+        if (blocked or (derived and any(x.node in derived for x in node.inputs))) and node.output.fixed:
+            derived.add(node)
+    if not derived:
+        return graph
+    # Only the ends of a chain of constant ops are kept, so the steps between are freed as they are passed.
+    graphs = [graph, *(subgraph for node in nodes for subgraph in node.op.subgraphs)]
+    read = [*(x for node in nodes if node not in derived for x in node.inputs), *(y for g in graphs for y in g.results)]
+    ends = derived.intersection(x.node for x in read)
 
-    any_blocked = any(isinstance(node.op, ops.Dequantize) and node.op.block is not None for node in graph.all_nodes())
-    return rewrite(graph, unpacked) if any_blocked else graph
+    @cache  # a subgraph may share weights with its parent
+    def floats(node: Node) -> list[Value]:
+        return [Const(constant(y)) for y in node.outputs]
+
+    return rewrite(graph, lambda node: floats(node) if node in ends else None)
 
 
 def fits_float16(array: np.ndarray) -> bool:

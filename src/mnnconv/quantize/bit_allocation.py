@@ -11,20 +11,32 @@ import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from mnnconv.quantize.severity import SEVERE_ERROR
 from mnnconv.quantize.weight_formats import FLOAT16, Format, Weights
 
 log = logging.getLogger(__name__)
 
-#: While the error at the outputs is above the first figure, the weights may grow by the second, as a share of the
-#: size asked for. An error that changes few answers is worth few bytes, and one that ruins the model is worth many.
-DEFAULT_BUDGETS = ((0.02, 0.10), (0.15, 0.25), (0.85 * SEVERE_ERROR, 1.0))
+
+class Budget(NamedTuple):
+    """While the error at the outputs is above `error`, the weights may grow by `growth`, a share of the size asked for.
+
+    For each byte, a step must remove `min_yield` times as much of the noise as widening every tensor alike would.
+    """
+
+    error: float
+    growth: float
+    min_yield: float
+
+
+#: Widening every layer alike is not what was asked for, so it is done only to avoid a severe loss. Before that, bits
+#: go only to the layers that are more sensitive than the rest.
+DEFAULT_BUDGETS = (Budget(0.02, 0.10, 2), Budget(0.10, 0.25, 2), Budget(0.9 * SEVERE_ERROR, 1.0, 0.2))
 # The relative error of rounding to float16: a step of 2^-11 to 2^-10, over the root of 12.
 _FLOAT16_ERROR = 2e-4
 
 Formats = dict[Weights, Format]
-Budgets = Sequence[tuple[float, float]]
 
 
 def noise_of_each(
@@ -68,14 +80,14 @@ class Allocator:
     noise: Mapping[Weights, float]
     errors: Mapping[Weights, float]
 
-    def widened(self, formats: Formats, error: float | None, budgets: Budgets) -> Formats:
+    def widened(self, formats: Formats, error: float | None, budgets: Sequence[Budget]) -> Formats:
         """`formats` with the further bits that `budgets` allow. `error` is theirs at the outputs, if it is known."""
         formats = dict(formats)
         asked_bytes = sum(weights.stored_bytes(format) for weights, format in self.asked.items())
         added_bytes = sum(weights.stored_bytes(format) for weights, format in formats.items()) - asked_bytes
         remaining = sum(self._noise(weights, formats[weights]) for weights in self.noise)
         correction = error**2 / remaining if error is not None and remaining else 1.0
-        tensors = list(self.noise)
+        tensors, even_yield = list(self.noise), self._even_yield()
         steps = [step for i, weights in enumerate(tensors) for step in self._steps(i, weights, formats[weights])]
         heapq.heapify(steps)
         while steps:
@@ -83,16 +95,29 @@ class Allocator:
             weights = tensors[i]
             old, new = formats[weights], replace(formats[weights], bits=new_bits)
             predicted = math.sqrt(max(correction * remaining, 0))
-            allowed = [share * asked_bytes for above, share in budgets if predicted > above]
             cost = weights.stored_bytes(new) - weights.stored_bytes(old)
             gain = self._noise(weights, old) - self._noise(weights, new)
-            # A budget that the noisy tensors are too large for is not spent on quiet ones.
-            pays = gain * asked_bytes >= cost * remaining or math.inf in allowed
-            if old.bits == old_bits and pays and added_bytes + cost <= max(allowed, default=-math.inf):
+            allowed = any(
+                predicted > budget.error
+                and added_bytes + cost <= budget.growth * asked_bytes
+                and gain >= budget.min_yield * even_yield * cost * remaining
+                for budget in budgets
+            )
+            if allowed and old.bits == old_bits:
                 formats[weights], added_bytes, remaining = new, added_bytes + cost, remaining - gain
                 for step in self._steps(i, weights, new):
                     heapq.heappush(steps, step)
         return formats
+
+    def _even_yield(self) -> float:
+        """The share of the noise that each byte removes when every tensor gets its next width."""
+        gain = cost = 0.0
+        for weights in self.noise:
+            old = self.asked[weights]
+            new = replace(old, bits=next(bits for bits in weights.widths() if bits > old.bits))
+            gain += self._noise(weights, old) - self._noise(weights, new)
+            cost += weights.stored_bytes(new) - weights.stored_bytes(old)
+        return gain / (sum(self.noise.values()) or 1) / max(cost, 1)
 
     def _steps(self, index: int, weights: Weights, old: Format) -> list[tuple[float, int, int, int]]:
         """Each wider format that removes noise, as a heap's entry: the most noise for each byte comes first."""

@@ -14,14 +14,14 @@ from mnnconv.data.natural import natural_samples
 from mnnconv.data.samples import Sample, spread
 from mnnconv.data.screening import representative_samples
 from mnnconv.errors import UnsupportedError, UsageError
-from mnnconv.ir import Const, Graph, Node, ShapeError, Value, constant, rewrite
+from mnnconv.ir import Graph, Node, ShapeError, Value, constant, rewrite
 from mnnconv.quantize import layer_settings
-from mnnconv.quantize.bit_allocation import DEFAULT_BUDGETS, Allocator, Budgets, Formats, noise_of_each
+from mnnconv.quantize.bit_allocation import DEFAULT_BUDGETS, Allocator, Budget, Formats, noise_of_each
 from mnnconv.quantize.inference import Runner, counted, specialized
 from mnnconv.quantize.loss_probe import Loss, LossProbe
 from mnnconv.quantize.report import OutputReport
 from mnnconv.quantize.settings import Compression
-from mnnconv.quantize.severity import SEVERE_ERROR, severe_loss
+from mnnconv.quantize.severity import SEVERE_ERROR
 from mnnconv.quantize.weight_formats import FLOAT16, FLOAT32, Format, Weights, find_weights
 from mnnconv.runtime.backend import flops
 from mnnconv.schema.packing import MAX_HALF
@@ -37,7 +37,8 @@ _WORK_OF_A_NODE, _WORK_OF_A_WEIGHT, _WORK_OF_A_RESULT, _WORK_OF_AN_OUTPUT = 3e7,
 _FEWEST_RUNS, _MOST_RUNS = 10, 64
 # Errors are scaled down to about this at the outputs while they are ranked, as larger ones no longer add up.
 _LINEAR_ERROR = 0.05
-_ROUNDS, _ROUNDS_FOR_A_LIMIT = 3, 12
+_CHUNK = 1 << 18
+_ROUNDS, _ROUNDS_FOR_A_LIMIT = 4, 12
 # How far a round aims past an SQNR that it has missed, and how much it gains for a missed agreement.
 _SPARE_DECIBELS, _DECIBELS_FOR_AGREEMENT = 1.0, 3.0
 
@@ -168,7 +169,7 @@ class _Search:
             return
         allocator = Allocator(self.asked, self._noise(graph, probe, free), free)
         for done in range(_ROUNDS_FOR_A_LIMIT if self.settings.has_limit else _ROUNDS):
-            error = self.loss.error
+            error = self.loss.severity
             # A ruined model's error has stopped growing, so the sum of the measured noises says more.
             known = error if done or error <= SEVERE_ERROR or self.settings.has_limit else None
             formats = allocator.widened(self.formats, known, self._budgets())
@@ -196,30 +197,31 @@ class _Search:
         return LossProbe(graph, Runner(spread(samples, count)))
 
     def _noise(self, graph: Graph, probe: LossProbe, errors: Mapping[Weights, float]) -> dict[Weights, float]:
-        strength = _LINEAR_ERROR / min(max(self.loss.error, _LINEAR_ERROR), 2)
+        strength = _LINEAR_ERROR / min(max(self.loss.severity, _LINEAR_ERROR), 2)
         setup = _WORK_OF_A_NODE * len(graph.nodes) + _WORK_OF_A_WEIGHT * sum(weights.size for weights in self.asked)
         samples = _clipped(_SEARCH_WORK / _MOST_RUNS / self.sample_work, 1, _SEARCH_SAMPLES)
         runs = _clipped(_SEARCH_WORK / (setup + samples * self.sample_work), _FEWEST_RUNS, _MOST_RUNS)
 
         def perturbed(weights: Weights) -> Value:
-            exact = weights.floats()
-            return Const(exact + np.float32(strength) * (constant(self.values[weights]) - exact))
+            """Integers stay under their Dequantize, so the floats exist only while their stage runs."""
+            rounded = self.values[weights]
+            return rounded if strength == 1 else weights.value + strength * (rounded - weights.value)
 
         def measure(group: Sequence[Weights]) -> float:
             variant = _with_weights(probe.graph, {weights: perturbed(weights) for weights in group})
-            return (probe.measure(variant, samples).error / strength) ** 2
+            return (probe.measure(variant, samples).severity / strength) ** 2
 
         return noise_of_each(errors, measure, runs)
 
-    def _budgets(self) -> Budgets:
+    def _budgets(self) -> list[Budget]:
         """What the present loss is worth in bytes. A limit of the user's is worth any number until it is met."""
         if not self.settings.has_limit:
-            return [(above, share) for above, share in DEFAULT_BUDGETS if self.loss.error > above]
+            return [budget for budget in DEFAULT_BUDGETS if self.loss.severity > budget.error]
         if not self._missed_limits():
             return []
         short_by = max((self.settings.min_sqnr or 0) - min(report.sqnr_db for report in self._limited()), 0)
         wanted_gain = short_by + _SPARE_DECIBELS if short_by and self.settings.min_sqnr else _DECIBELS_FOR_AGREEMENT
-        return [(self.loss.error * 10 ** (-wanted_gain / 20), math.inf)]
+        return [Budget(self.loss.severity * 10 ** (-wanted_gain / 20), math.inf, 0)]
 
     def _limited(self) -> tuple[OutputReport, ...]:
         """What the user's limits apply to. A model that gives only labels is held to them by its scores."""
@@ -246,7 +248,7 @@ class _Search:
             return ""
         if settings.has_limit:
             return "; ".join(self._missed_limits())
-        severe = severe_loss(self.loss.judged)
+        severe = self.loss.severe
         if severe and settings.checked:
             log.warning("%s", severe)
         if not severe or settings.checked:
@@ -279,8 +281,12 @@ class _Search:
 
 
 def _relative_error(actual: np.ndarray, exact: np.ndarray) -> float:
-    scale = np.float32(np.abs(exact).max() or 1)  # so that no square overflows
-    return float(np.linalg.norm((actual - exact) / scale) / (np.linalg.norm(exact / scale) or 1))
+    noise = signal = 0.0
+    parts = min(-(-exact.size // _CHUNK), len(exact))
+    for rounded, wanted in zip(np.array_split(actual, parts), np.array_split(exact, parts), strict=True):
+        noise += np.square(rounded - wanted, dtype=float).sum()
+        signal += np.square(wanted, dtype=float).sum()
+    return math.sqrt(noise / (signal or 1))
 
 
 def _work_of_a_sample(graph: Graph, sample: Sample) -> float:

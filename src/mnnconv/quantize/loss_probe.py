@@ -6,19 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mnnconv.data.samples import Sample, spread
+from mnnconv.data.samples import spread
 from mnnconv.errors import UsageError
 from mnnconv.ir import F32, Graph, Node, ShapeError, Value, ancestors, ops, replay
 from mnnconv.ir.ops.fixed_nms import FixedSizeNMS
-from mnnconv.quantize.inference import Runner, run
+from mnnconv.quantize.inference import Runner, specialized
 from mnnconv.quantize.loss import LossMeter
 from mnnconv.quantize.report import OutputReport
-from mnnconv.quantize.severity import judged_tensors
+from mnnconv.quantize.severity import LOST_ERROR, SEVERE_ERROR, has_sigmoid, judged_tensors, lost_output, severe_loss
+from mnnconv.quantize.staged_runs import run_in_stages
 
 _DISCRETE = (ops.ArgReduce, ops.TopK, ops.NonZero, ops.NonMaxSuppression, FixedSizeNMS)
 _WEIGHTED = (ops.Conv, ops.ConvTranspose, ops.Dense, ops.Recurrent, ops.Control)
 # The float model's inputs and results are kept in memory, for as many samples as fit in this.
-_MAX_KEPT_BYTES = 1 << 26
+_MAX_KEPT_ELEMENTS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,22 @@ class Loss:
 
     outputs: tuple[OutputReport, ...] = ()
     judged: tuple[OutputReport, ...] = ()
+    #: Those of the outputs that hold scores from a sigmoid.
+    sigmoids: tuple[OutputReport, ...] = ()
 
     @property
     def error(self) -> float:
         return max((report.rel_l2 for report in self.judged), default=0.0)
+
+    @property
+    def severe(self) -> str:
+        """What is wrong, if the loss is severe; otherwise empty."""
+        return severe_loss(self.judged) or lost_output(self.sigmoids)
+
+    @property
+    def severity(self) -> float:
+        """One figure for both rules, which is above `SEVERE_ERROR` if either finds the loss severe."""
+        return max([self.error, *(report.rel_l2 * SEVERE_ERROR / LOST_ERROR for report in self.sigmoids)])
 
 
 @dataclass(frozen=True)
@@ -55,6 +68,7 @@ class LossProbe:
         outputs = {name: y for name, y in model.outputs.items() if y.dtype == F32 and not y.fixed}
         judged = judged_tensors(model.outputs | _chosen_from(choosers))
         self._outputs, self._judged, tensors = set(outputs), set(judged), outputs | judged
+        self._sigmoids = {name for name, y in outputs.items() if has_sigmoid(y)}
         given = {y: Value(y.type) for y in choices}
         mapping = dict(given)
         replay([node for node in ancestors(list(tensors.values())) if node not in choosers], mapping)
@@ -66,33 +80,38 @@ class LossProbe:
         return len(self._runs)
 
     def _run_float(self, graph: Graph, choices: int) -> list[_Run]:
-        executor, samples = self._runner.executor(graph), self._runner.samples
-
-        def float_run(sample: Sample) -> _Run:
-            arrays = run(executor, sample)
+        samples = self._runner.samples
+        static = specialized(graph, samples[0])
+        elements = sum(static.get(x, x).type.size or 0 for x in (*graph.inputs, *graph.results))
+        samples = spread(samples, max(_MAX_KEPT_ELEMENTS // (elements or 1), 2))
+        inputs = [sample.read() for sample in samples]
+        results, runs = run_in_stages(graph, inputs, self._runner.executor), []
+        for sample, given in zip(samples, inputs, strict=True):
+            try:
+                arrays = next(results)
+            except ShapeError as error:
+                raise UsageError(f"the model cannot run on {sample.origin}: {error}") from None
             if any(np.isnan(array).any() for array in arrays[choices:]):
                 raise UsageError(f"the float model gives NaN on {sample.origin}")
-            return _Run([*sample.read(), *arrays[:choices]], arrays[choices:])
-
-        first = float_run(samples[0])
-        others = _MAX_KEPT_BYTES // (1 + sum(array.nbytes for array in (*first.inputs, *first.results))) - 1
-        return [first, *map(float_run, spread(samples[1:], max(others, 1)))]
+            runs.append(_Run([*given, *arrays[:choices]], arrays[choices:]))
+        return runs
 
     def measure(self, variant: Graph, samples: int | None = None) -> Loss:
         """`variant` is a rewriting of `graph`. It is run on at most that many samples."""
-        executor = self._runner.executor(variant)
+        runs = spread(self._runs, samples)
+        results = run_in_stages(variant, (each.inputs for each in runs), self._runner.executor)
         # Each channel's weights have their own scale, so a small slice is not swamped by a large one. But the
         # relative error of a slice that is all but zero, such as a saturated state, has no bound and no meaning.
         meter = LossMeter(self.graph, by_slices=False)
-        for each in spread(self._runs, samples):
+        for each in runs:
             try:
-                results = executor.run(each.inputs)
-            except ShapeError:  # an index inside a loop went astray: everything is lost
-                results = [np.zeros_like(array) for array in each.results]
-            meter.add(each.inputs, each.results, results)
+                actual = next(results)
+            except (ShapeError, StopIteration):  # an index inside a loop went astray: the rest counts as lost
+                actual = [np.zeros_like(array) for array in each.results]
+            meter.add(each.inputs, each.results, actual)
         reports = meter.reports()
-        outputs = tuple(report for report in reports if report.name in self._outputs)
-        return Loss(outputs, tuple(report for report in reports if report.name in self._judged))
+        kinds = self._outputs, self._judged, self._sigmoids
+        return Loss(*(tuple(report for report in reports if report.name in names) for names in kinds))
 
 
 def _discrete_choices(model: Graph) -> dict[Node, None]:

@@ -54,6 +54,11 @@ def judged_tensors(results: Mapping[str, Value]) -> dict[str, Value]:
     return judged
 
 
+def has_sigmoid(result: Value) -> bool:
+    """Whether a result holds scores from a sigmoid, whose logits can hide their loss."""
+    return any(kind == "logits" and class_axis is None for _, kind, class_axis in _behind(result, set()))
+
+
 def _behind(result: Value, seen: set[Value]) -> Iterator[tuple[Value, str, int | None]]:
     """Each tensor, what it is to `result`, and the axis of its classes if it has one."""
     pending: list[tuple[Value, str, int | None]] = [(result, "", None)]

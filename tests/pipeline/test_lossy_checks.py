@@ -77,6 +77,20 @@ def test_a_ruined_model_fails_whatever_loss_was_measured(monkeypatch):
     assert failure(**INT8).tolerance.rel_l2 == 0.5
 
 
+def test_one_lossy_output_does_not_loosen_the_others(monkeypatch):
+    commands.save_onnx(Path("net.onnx"), NET.replace("16] y", "16] y, float[1,16] e"), **WEIGHTS)
+    quantize = quantizer.quantize
+
+    def with_a_loss_in_y(*arguments):
+        result = quantize(*arguments)
+        y, e = result.report.outputs
+        report = replace(result.report, outputs=(replace(y, rel_l2=0.3), e))
+        return replace(result, graph=scaled(result.graph, 0.7), report=report)
+
+    monkeypatch.setattr(quantizer, "quantize", with_a_loss_in_y)
+    assert [(output.name, output.passed) for output in failure(**INT8).runs[0].outputs] == [("y", True), ("e", False)]
+
+
 def test_a_few_changed_labels_pass():
     head = NET.replace("float[1,16] y", "int64[1,1,6,6] y").split("    d = ")[0]
     commands.save_onnx(Path("net.onnx"), head + "y = ArgMax <axis = 1> (c) }", w1=WEIGHTS["w1"], w2=WEIGHTS["w2"])

@@ -95,7 +95,12 @@ def document(report: Report) -> dict[str, Any]:
         "inputs": [{"name": name, "shape": shape} for name, shape in report.input_shapes.items()],
         "samples": report.samples or None,
         "outputs": [
-            {**asdict(output), "runtime": run.runtime, "limit": run.tolerance.rel_l2, "passed": output.passed}
+            {
+                **asdict(output),
+                "runtime": run.runtime,
+                "limit": run.tolerance.for_output(output.name).rel_l2,
+                "passed": output.passed,
+            }
             for run in report.runs
             for output in run.outputs
         ],

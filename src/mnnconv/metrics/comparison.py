@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -26,6 +26,11 @@ class Tolerance:
     rel_l2: float | None = FLOAT_REL_L2
     mse: float | None = None
     peak: float | None = None
+    #: Tighter limits on the relative L2 of single outputs, by name.
+    by_output: Mapping[str, float] = field(default_factory=dict)
+
+    def for_output(self, name: str) -> Tolerance:
+        return Tolerance(self.by_output.get(name, self.rel_l2), self.mse, self.peak)
 
 
 @dataclass(frozen=True)
@@ -99,7 +104,7 @@ def compare_runs(
         max_error=float(meter.whole.max_error),
         rel_l2=worst.rel_l2,
         cosine=sum(cosines) / len(runs),
-        failure="; ".join(_excesses(meter.errors(), mse, tolerance)),
+        failure="; ".join(_excesses(meter.errors(), mse, tolerance.for_output(name))),
         part=worst.part,
     )
 

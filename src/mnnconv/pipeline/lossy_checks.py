@@ -13,6 +13,7 @@ from mnnconv.data.samples import spread
 from mnnconv.data.screening import representative_samples
 from mnnconv.ir import F32, Graph, Value, ancestors, ops
 from mnnconv.quantize.quantizer import Quantized
+from mnnconv.quantize.report import OutputReport
 from mnnconv.quantize.settings import Compression
 from mnnconv.verification.check import Check
 
@@ -32,7 +33,10 @@ def for_int8(check: Check, quantized: Quantized, *, has_target: bool) -> Check:
     if _would_draw_inputs(check):
         check = replace(check, samples=spread(quantized.held_back, _MOST_SAMPLES))
     if check.max_rel_l2 is None and (check.source or check.reference):
-        check = replace(check, max_rel_l2=_limit(quantized, has_target))
+        limits = {output.name: _limit(output, quantized, has_target) for output in quantized.report.outputs}
+        loosest = max(limits.values())
+        tighter = {name: limit for name, limit in limits.items() if limit < loosest}
+        check = replace(check, max_rel_l2=loosest, max_rel_l2_by_output=tighter)
     return check
 
 
@@ -49,21 +53,18 @@ def _would_draw_inputs(check: Check) -> bool:
     return check.source is not None and not check.inputs.are_stated
 
 
-def _limit(quantized: Quantized, has_target: bool) -> float:
+def _limit(output: OutputReport, quantized: Quantized, has_target: bool) -> float:
     """It exceeds `_HIGHEST_LIMIT` only for a loss that met the user's own target, or for labels and selected boxes.
 
     One changed label is a large error by relative L2, so the quantizer judges such outputs by the scores behind them.
     """
-    limit = _LOWEST_LIMIT
-    for output in quantized.report.outputs:
-        allowed = _MARGIN * output.rel_l2
-        exempt = has_target or _is_discrete(quantized.graph.outputs[output.name])
-        if allowed > _HIGHEST_LIMIT and exempt and quantized.report.passed:
-            log.warning("quantization changes %s by %.0f%%, so its check is loose", output.subject, 100 * output.rel_l2)
-        else:
-            allowed = min(allowed, _HIGHEST_LIMIT)
-        limit = max(limit, allowed)
-    return round(limit, 2)
+    limit = max(round(_MARGIN * output.rel_l2, 2), _LOWEST_LIMIT)
+    if limit <= _HIGHEST_LIMIT:
+        return limit
+    if quantized.report.passed and (has_target or _is_discrete(quantized.graph.outputs[output.name])):
+        log.warning("quantization changes %s by %.0f%%, so its check is loose", output.subject, 100 * output.rel_l2)
+        return limit
+    return _HIGHEST_LIMIT
 
 
 def _is_discrete(output: Value) -> bool:

@@ -59,6 +59,8 @@ class Check:
     simulate_float16: bool = False
     lossy: bool = False
     max_rel_l2: float | None = None
+    #: Tighter limits than `max_rel_l2` for single outputs, by name.
+    max_rel_l2_by_output: Mapping[str, float] = field(default_factory=dict)
     max_mse: float | None = None
     max_peak: float = 0.01
     max_bytes: int | None = None
@@ -151,7 +153,8 @@ def _tolerance(check: Check, reference: Reference) -> Tolerance:
     if check.testdir:
         return Tolerance(check.max_rel_l2, check.max_mse, check.max_peak)
     default = comparison.QUANTIZED_REL_L2 if reference.quantized or check.lossy else comparison.FLOAT_REL_L2
-    return Tolerance(default if check.max_rel_l2 is None else check.max_rel_l2, check.max_mse)
+    rel_l2 = default if check.max_rel_l2 is None else check.max_rel_l2
+    return Tolerance(rel_l2, check.max_mse, by_output=check.max_rel_l2_by_output)
 
 
 def _float16_tolerance(tolerance: Tolerance, check: Check, model: schema.Model) -> Tolerance:

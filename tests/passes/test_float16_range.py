@@ -77,6 +77,7 @@ OVERFLOWING = {
     "moves": between_layers(lambda x: build.concat([x.slice(1, 2, 6), -x], 1).transpose((0, 1, 3, 2))),
     "pad": between_layers(lambda x: build.pad(x, [(0, 0), (0, 0), (1, 1)], fill=1e5)),
     "dead channels": between_layers(lambda x: ops.ChannelAffine(1)(x, [1, 1, 1, 1, 1, 1, 1e-30, 1e-30], np.zeros(8))),
+    "assertion": between_layers(lambda x: ops.Assert("no batch")(x, ops.Binary("gt")(x.dim(0), 0))),
     "residual": residual,
     "sum": lambda x: dense(ops.Reduce("sum", (2, 3))(conv(x, 1e4, ops.RELU)), 1e-5),
     "layer norm": lambda x: ops.LayerNorm(1, 1e9)(conv(x, 1e5)),

@@ -44,7 +44,7 @@ _NORMS = (ops.LayerNorm, ops.GroupNorm)
 # f(2x) == 2 f(x), once any constants among the data are doubled too.
 _HOMOGENEOUS = (
     ops.Clip, ops.LeakyRelu, ops.PRelu, ops.Select, ops.Pool, ops.Resize, ops.GridSample, ops.Pad, ops.CumSum,
-    ops.DepthToSpace, ops.SpaceToDepth,
+    ops.DepthToSpace, ops.SpaceToDepth, ops.Assert,
 )  # fmt: skip
 _HOMOGENEOUS_KINDS = frozenset({"abs", "neg", "add", "sub", "min", "max", "sum", "mean"})
 
@@ -208,16 +208,18 @@ def _level(layers: Sequence[tuple[_Group, _Group]]) -> None:
 def _fit_weights(layers: Sequence[tuple[_Group, _Group, float]]) -> None:
     """Each layer's weights grow by 2^(exponent before - exponent after). Where that would put the largest beyond
     float16's range, or leave it there, the result shrinks further, and failing that the input grows."""
-    limits = [
-        (before, after, 0 if _LARGEST_WEIGHT < peak <= _MAX_HALF else -_halvings(peak, _LARGEST_WEIGHT))
-        for before, after, peak in layers
-        if 0 < peak < math.inf and before is not after
-    ]
+    limits = [(before, after, _allowed_doublings(peak)) for before, after, peak in layers if 0 < peak < math.inf]
+    limits = [(before, after, growth) for before, after, growth in limits if before is not after]
     for before, after, growth in limits:
         if growth < 0:
             after.move_towards(max(after.exponent, before.exponent - growth))
     for before, after, growth in reversed(limits):
         before.move_towards(min(before.exponent, after.exponent + growth))
+
+
+def _allowed_doublings(largest_weight: float) -> int:
+    """Negative for weights that must shrink. Those that only just fit may stay."""
+    return 0 if _LARGEST_WEIGHT < largest_weight <= _MAX_HALF else -_halvings(largest_weight, _LARGEST_WEIGHT)
 
 
 def _halvings(size: float, limit: float) -> int:

@@ -27,7 +27,9 @@ _MAX_UNPACKED = 1 << 20
 
 # The size of these ops' results does not depend on that of their input, so noise can stand for an unknown one.
 _NORMALISING = (ops.LayerNorm, ops.GroupNorm, ops.Softmax)
+# These run on a sample as it is.
 _ANY_SHAPE = (ops.Transpose, ops.Squeeze, ops.Unsqueeze, ops.Softmax, ops.GroupNorm, ops.LRN, ops.DepthToSpace)
+# The results of these are about as large as their input, whose sample can stand for theirs.
 _RESAMPLING = (ops.Pool, ops.Resize, ops.GridSample, ops.Tile, ops.Slice, ops.Pad)
 
 
@@ -110,6 +112,8 @@ def _sample(node: Node, given: Sequence[np.ndarray | None]) -> np.ndarray | None
         return None
     if isinstance(op, RESHAPES):
         return _reshaped(first, node.inputs[0], node.output)
+    if isinstance(op, ops.Assert):
+        return first
     if isinstance(op, ops.Broadcast):
         return first.reshape((1,) * (node.output.rank - first.ndim) + first.shape)
     arrays = [first, *(array for array in given[1:] if array is not None)]

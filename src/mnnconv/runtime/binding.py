@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-import math
 from array import array
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from mnnconv.errors import MnnconvError
-from mnnconv.ir import Graph, LateConst, Node, Type, Value
-from mnnconv.ir.symbolic import Deferred, SymInt, Tape, is_symbolic, resolve
+from mnnconv.ir import Dims, Graph, LateConst, Node, Type, Value
+from mnnconv.ir.symbolic import Deferred, SymInt, Tape, is_symbolic, key_of, resolve
 from mnnconv.kernels import _sizes
 
 #: For each input of a graph its shape, or its elements if it holds sizes.
 InputSizes = tuple[tuple[int, ...], ...]
+
+
+class Shapes:
+    """A list of shapes that is quick to bind, as each distinct one is computed once."""
+
+    def __init__(self, shapes: Sequence[Dims]) -> None:
+        by_key = {key_of(shape): shape for shape in shapes}
+        numbers = {key: i for i, key in enumerate(by_key)}
+        self.distinct = tuple(by_key.values())
+        self.positions = [numbers[key_of(shape)] for shape in shapes]
 
 
 class Binding:
@@ -28,13 +38,20 @@ class Binding:
         """The value of a size, of a deferred call, or of a tuple of those."""
         return resolve(x, self._value, self._results)
 
+    def shapes(self, shapes: Shapes) -> list[tuple[int, ...]]:
+        distinct = self(shapes.distinct)
+        return [distinct[i] for i in shapes.positions]
+
     def node(self, node: Node) -> Node:
         """A copy with the present sizes in its types, for a profile or a message."""
         inputs = tuple(Value(Type(x.dtype, self(x.shape)), x.name) for x in node.inputs)
         return Node(node.op, inputs, tuple(Type(t.dtype, self(t.shape)) for t in node.types), node.name)
 
     def _value(self, n: SymInt) -> int:
-        return math.prod([self.registers[atom] for atom in n.atoms], start=n.factor)
+        value = n.factor
+        for atom in n.atoms:
+            value *= self.registers[atom]
+        return value
 
 
 #: For a plan that has no symbolic sizes.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mnnconv import schema
-from mnnconv.errors import UnsupportedError, UsageError
+from mnnconv.errors import MnnconvError, UnsupportedError, UsageError
 from mnnconv.files import PathLike
 from mnnconv.ir import ShapeError
 from mnnconv.ir.packed import unpack_weights
@@ -24,6 +24,7 @@ from mnnconv.runtime.branches import Branch, Callback
 from mnnconv.runtime.executor import Executor
 from mnnconv.runtime.options import BackendName, MemoryKind, Precision, SessionOptions, Tuning
 from mnnconv.runtime.plan import Fallbacks
+from mnnconv.runtime.state import State
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,10 @@ class Session:
     `backend` is "cpu", "opencl", or "reference" for plain NumPy. The first run plans the model, and so does the
     first at other input shapes. Most further shapes reuse that plan.
 
-    The keyword options are for "opencl":
+    `state` maps inputs to the outputs that feed them in the next run, as in `{"past": "present"}`. The session keeps
+    those tensors, so they are not among its `inputs` and `outputs`.
+
+    The other keyword options are for "opencl":
 
     - `device`: a number from `mnnconv devices`, "gpu", "cpu" or a part of a name. By default a GPU is preferred.
     - `precision`: "float", or "half" to store tensors in 16 bits.
@@ -62,6 +66,7 @@ class Session:
         tuning: Tuning = "fast",
         fallback: bool = True,
         cache: PathLike | None = None,
+        state: Mapping[str, str] | None = None,
     ) -> None:
         options = SessionOptions(
             backend=backend,
@@ -78,10 +83,15 @@ class Session:
             graph = unpack_weights(schema.read(path).graph)
         except MemoryError as error:
             raise _out_of_memory(f"load {path}", error) from None
-        self._whole = Branch(graph, partial(Executor, backends=chosen, fallbacks=Fallbacks(fallback)))
+        executor_for = partial(Executor, backends=chosen, fallbacks=Fallbacks(fallback))
+        self._whole = Branch(graph, executor_for)
+        if not isinstance(state, Mapping | None):
+            raise UsageError("state must be a dict from the name of an input to that of the output that feeds it")
+        self._state = State(graph, state, executor_for, in_place=backend != "opencl") if state else None
         self._lock = threading.Lock()
-        self.inputs = {x.name: TensorInfo(x.dtype, x.shape) for x in graph.inputs}
-        self.outputs = {name: TensorInfo(y.dtype, y.shape) for name, y in graph.outputs.items()}
+        interface = self._state or graph
+        self.inputs = {x.name: TensorInfo(x.dtype, x.shape) for x in interface.inputs}
+        self.outputs = {name: TensorInfo(y.dtype, y.shape) for name, y in interface.outputs.items()}
         _sessions.add(self)
 
     def run(
@@ -97,31 +107,47 @@ class Session:
         With `outputs`, which may name inner tensors, only what they need is run, and only those inputs are required.
         `before` and `after` are called with a `Step` around each op. If one returns False, the run stops, and gives
         the outputs that it had computed.
+
+        A session with a `state` also takes the inputs of that, which then replace what it has kept.
         """
-        branch = self._whole
-        if outputs is not None:
-            with self._lock:
-                branch = branch.part(outputs)
-        arrays = self._arranged(branch, inputs)
-        if before or after:
-            try:
+        try:
+            if self._state:
+                if outputs is not None or before or after:
+                    raise UsageError("outputs, before and after cannot be used in a session with a state")
+                return self._run_with_state(self._state, inputs)
+            branch = self._whole
+            if outputs is not None:
+                with self._lock:
+                    branch = branch.part(outputs)
+            arrays = branch.arranged(inputs)
+            if before or after:
                 return branch.step_through(arrays, self._run, before, after)
-            except MemoryError as error:
-                raise _out_of_memory("run the model op by op", error) from None
-        return dict(zip(branch.graph.outputs, self._run(branch.executor, arrays), strict=True))
+            return dict(zip(branch.graph.outputs, self._run(branch.executor, arrays), strict=True))
+        except MemoryError as error:
+            raise _out_of_memory("run the model", error) from None
 
     def profile(self, inputs: Mapping[str, ArrayLike]) -> list[Timing]:
-        """Run once, and time each step."""
+        """Run once, and time each step. The state stays as it was."""
         timings: list[Timing] = []
-        self._run(self._whole.executor, self._arranged(self._whole, inputs), timings)
+        try:
+            if self._state:
+                self._run_with_state(self._state, inputs, timings)
+            else:
+                self._run(self._whole.executor, self._whole.arranged(inputs), timings)
+        except MemoryError as error:
+            raise _out_of_memory("run the model", error) from None
         return timings
 
-    @staticmethod
-    def _arranged(branch: Branch, inputs: Mapping[str, ArrayLike]) -> list[np.ndarray]:
-        try:
-            return branch.arranged(inputs)
-        except MemoryError as error:
-            raise _out_of_memory("convert the inputs", error) from None
+    def get_state(self) -> dict[str, np.ndarray]:
+        """A copy of the state, by the names of its inputs. Passing it to `run` goes on from there."""
+        with self._lock:
+            return self._state.arrays() if self._state else {}
+
+    def reset_state(self) -> None:
+        """Start again from zeros, and from empty caches."""
+        with self._lock:
+            if self._state:
+                self._state.reset()
 
     def _run(
         self, executor: Executor, arrays: Sequence[np.ndarray], timings: list[Timing] | None = None
@@ -129,14 +155,25 @@ class Session:
         try:
             with self._lock:
                 return executor.run(arrays, timings)
-        except ShapeError as error:
-            raise UsageError(f"the model cannot run on these inputs ({_shown(executor, arrays)}): {error}") from None
-        except MemoryError as error:
-            raise _out_of_memory(f"run the model on these inputs ({_shown(executor, arrays)})", error) from None
+        except (ShapeError, MemoryError) as error:
+            raise _failure(error, [x.name for x in executor.graph.inputs], arrays) from None
+
+    def _run_with_state(
+        self, state: State, inputs: Mapping[str, ArrayLike], timings: list[Timing] | None = None
+    ) -> dict[str, np.ndarray]:
+        given = state.arranged(inputs)
+        try:
+            with self._lock:
+                return state.run(given, timings)
+        except (ShapeError, MemoryError) as error:
+            raise _failure(error, given, given.values(), " and its state") from None
 
 
-def _shown(executor: Executor, arrays: Sequence[np.ndarray]) -> str:
-    return ", ".join(f"{x.name!r} {show(array.shape)}" for x, array in zip(executor.graph.inputs, arrays, strict=True))
+def _failure(error: Exception, names: Iterable[str], arrays: Iterable[np.ndarray], also: str = "") -> MnnconvError:
+    shapes = ", ".join(f"{name!r} {show(array.shape)}" for name, array in zip(names, arrays, strict=True))
+    if isinstance(error, MemoryError):
+        return _out_of_memory(f"run the model on these inputs ({shapes}){also}", error)
+    return UsageError(f"the model cannot run on these inputs ({shapes}){also}: {error}")
 
 
 def _out_of_memory(task: str, error: MemoryError) -> UnsupportedError:

@@ -119,10 +119,10 @@ def test_recurrence(check, op, steps, batch, directions, size):
 
 
 @pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize(("queries", "keys"), [(1, 23), (5, 5), (51, 70), (6, 3)])
+@pytest.mark.parametrize(("queries", "keys"), [(1, 23), (3, 9), (5, 5), (51, 70), (6, 3)])
 @pytest.mark.parametrize("mask", [None, (2, 1, 1, 1), (6, 1, 1), ()], ids=str)
 def test_attention_with_grouped_heads(check, queries, keys, causal, mask):
-    arrays = [randn(2, 6, queries, 12), randn(2, 2, keys, 12, seed=1), randn(1, 2, keys, 20, seed=2)]
+    arrays = [randn(2, 6, queries, 20), randn(2, 2, keys, 20, seed=1), randn(1, 2, keys, 70, seed=2)]
     if mask is not None:
         arrays.append(randn(*mask[:-1], keys, seed=3))
     (step,) = check(ops.Attention(0.3, group=3, causal=causal, zero_nans=True), *arrays)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mnnconv.ir import Node, ops
-from mnnconv.ir.symbolic import ceil_div
+from mnnconv.ir.symbolic import ceil_div, is_symbolic
 from mnnconv.runtime.cpu.arithmetic import compute
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.loops import nest
@@ -13,6 +13,8 @@ from mnnconv.runtime.planning.layout import adjacent
 from mnnconv.runtime.planning.view import merge_axes
 
 BLOCK_ROWS = 48
+# Packing keys and values pays only if more queries than this share them.
+MAX_UNPACKED_QUERIES = 4
 
 
 def attention(node: Node, b: Builder) -> str:
@@ -33,13 +35,14 @@ def attention(node: Node, b: Builder) -> str:
     loops = merge_axes(batch, *(x.strides[:-2] for x in views.values()))
     loop_nest, strides, entries = nest(loops, *(f"{name}_strides" for name in views))
     blocks = ceil_div(queries, BLOCK_ROWS)
-    packed_keys, packed_values = depth * b.machine.padded(keys), keys * b.machine.padded(width)
+    in_place = not is_symbolic(queries) and queries <= MAX_UNPACKED_QUERIES and k.adjacent and v.adjacent
+    packed = 0 if in_place else depth * b.machine.padded(keys) + keys * b.machine.padded(width)
     scores_and_factors = BLOCK_ROWS * (b.machine.padded(keys) + 1)
     b.call(
         "attention",
         entries * blocks,
         entries * queries * b.machine.vectors(keys) * (depth + width + FUNCTION_COST),
-        scratch=4 * (packed_keys + packed_values + scores_and_factors),
+        scratch=4 * (packed + scores_and_factors),
         queries=queries,
         keys=keys,
         depth=depth,
@@ -47,6 +50,7 @@ def attention(node: Node, b: Builder) -> str:
         blocks=blocks,
         scale=op.scale,
         causal=causal,
+        in_place=in_place,
         zero_nans=op.zero_nans,
         k_column=views["k"].strides[-1],
         v_column=views["v"].strides[-1],

@@ -12,7 +12,7 @@ from mnnconv.ir import Graph, Node, ShapeError, ops
 from mnnconv.kernels import _cpu
 from mnnconv.memory import allocate
 from mnnconv.runtime.backend import EagerKernel, Timing
-from mnnconv.runtime.binding import STATIC, Binding, has_symbols
+from mnnconv.runtime.binding import STATIC, Binding, Shapes, has_symbols
 from mnnconv.runtime.cpu import int8, ranking
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.dataflow import Dataflow
@@ -68,7 +68,13 @@ class CpuProgram:
         self._linked.calls.clear()
         self._command_count = len(script.commands)
         self._pool, self._arenas = backend.pool, backend.arenas
-        self._graph, self._spans = graph, spans
+        self._spans = spans
+        self._input_shapes, self._output_shapes = (
+            Shapes([x.shape for x in graph.inputs]),
+            Shapes([y.shape for y in graph.results]),
+        )
+        self._input_layouts = [(x.dtype, True) for x in graph.inputs]
+        self._output_dtypes = [y.dtype for y in graph.results]
         if not has_symbols(graph):
             self._resolve(STATIC)
 
@@ -80,11 +86,11 @@ class CpuProgram:
         self._binding = binding
         self.arena_size: int = binding(self._linked.arena_size)
         self._tables = [binding(table) for table in self._linked.tables]
-        self._inputs = [(binding(x.shape), x.dtype, True) for x in self._graph.inputs]
-        self._outputs = [(binding(y.shape), y.dtype) for y in self._graph.results]
+        self._inputs = list(zip(binding.shapes(self._input_shapes), self._input_layouts, strict=True))
+        self._outputs = list(zip(binding.shapes(self._output_shapes), self._output_dtypes, strict=True))
 
     def run(self, inputs: Sequence[np.ndarray], timings: list[Timing] | None = None) -> list[np.ndarray]:
-        if [(x.shape, x.dtype, x.flags.c_contiguous) for x in inputs] != self._inputs:
+        if [(x.shape, (x.dtype, x.flags.c_contiguous)) for x in inputs] != self._inputs:
             raise ShapeError("the inputs are not those that the program was compiled for")
         outputs = [np.empty(*output) for output in self._outputs]
         seconds = None if timings is None else np.zeros(self._command_count)

@@ -11,6 +11,7 @@ from mnnconv.runtime.cpu.dataflow import Dataflow
 from mnnconv.runtime.cpu.elementwise import can_compute, cast, elementwise
 from mnnconv.runtime.cpu.gather import can_gather, can_scatter, gather, gather_nd, scatter_nd
 from mnnconv.runtime.cpu.recurrent import recurrent
+from mnnconv.runtime.planning.append import Append, append
 from mnnconv.runtime.planning.registry import (
     ELEMENTWISE,
     Entry,
@@ -58,6 +59,7 @@ ENTRIES: dict[type[Op], Entry] = {
     **dict.fromkeys([ops.Quantize, ops.Dequantize], Entry(int8.conversion, ANY, int8.converts)),
     **dict.fromkeys([ops.RNN, ops.LSTM, ops.GRU], Entry(unfused(recurrent), FLOATS)),
     **dict.fromkeys(ELEMENTWISE, Entry(elementwise, WORDS, can_compute)),
+    Append: Entry(unfused(append), FLOATS),
     **movement_entries(ANY, MAX_RANK),
 }
 

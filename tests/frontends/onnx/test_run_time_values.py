@@ -39,6 +39,27 @@ def test_resize_with_every_size_or_scale_as_an_input(mode, targets):
     check(model, *({"x0": x, "x2": np.float32(np.divide(sizes, x.shape))} for sizes in targets))
 
 
+@pytest.mark.parametrize("rounding", ["round_prefer_ceil", "round_prefer_floor"])
+@pytest.mark.parametrize("counts", ["[1, 1, 1, 8]", "[1, 1, 1, 38]", None])
+def test_a_tie_that_float32_misses_is_a_tie(rounding, counts):
+    """From 7 cells to 8, the position 3.5 comes out as 3.4999998; to 38, as 3.5000002."""
+    sizes = f"sizes = Constant <value_ints = {counts}> ()" if counts else "sizes = Identity(given)"
+    model = parse(f"""g (float[1,1,1,7] x, int64[4] given) => (float[?,?,?,?] y, int64[4] same) {{
+        {sizes}
+        y = Resize <mode = "nearest", coordinate_transformation_mode = "asymmetric", nearest_mode = "{rounding}">
+            (x, , , sizes)
+        same = Identity(given)
+    }}""")
+    check(model, *({"x": randn(1, 1, 1, 7), "given": np.int64([1, 1, 1, n])} for n in (8, 38)))
+
+
+@pytest.mark.parametrize("reader", ["Transpose <perm = [0, 2, 1]> (u)", "Concat <axis = 0> (u, u)"])
+def test_a_tensor_that_shrinks_to_one_element_keeps_it(reader):
+    """As the ids of a language model do after its prompt."""
+    text = f"g (float[1,n] x) => (float[?,?,?] y) {{ e = Exp(x) u = Unsqueeze(e, first) y = {reader} }}"
+    check(parse(text, first=np.int64([0])), *({"x": randn(1, n)} for n in (3, 1)))
+
+
 def test_resize_to_the_shape_of_another_input_suits_the_session_api():
     model = parse("""g (float[n,c,w] x, float[N,C,W] like) => (float[N,C,W] y) {
         sizes = Shape(like)

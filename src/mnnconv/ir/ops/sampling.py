@@ -11,11 +11,26 @@ import numpy as np
 
 from mnnconv.ir import symbolic
 from mnnconv.ir.op import Op
+from mnnconv.ir.ops.elementwise import Binary, Unary
 from mnnconv.ir.types import F32, I32, Dim, Type, agree, require
 from mnnconv.ir.value import Value
 
 Coordinates = Literal["half_pixel", "pytorch_half_pixel", "tf_half_pixel", "align_corners", "asymmetric"]
 Rounding = Literal["floor", "ceil", "half_down", "half_up"]
+
+# As in onnxruntime, a position this close to a half counts as a tie: float32 may miss one, as in 4 / (8 / 7).
+_TIE = 1e-6
+
+
+def nearest_cells(at: Value, rounding: Rounding) -> Value:
+    """Float positions, rounded to whole ones."""
+    if rounding == "ceil":
+        return Unary("ceil")(at)
+    below = Unary("floor")(at)
+    if rounding == "floor":
+        return below
+    up = Binary("ge")(at - below, 0.5 - _TIE) if rounding == "half_up" else Binary("gt")(at - below, 0.5 + _TIE)
+    return below + up.astype(F32)
 
 
 def _scaled(size: int, scale: float) -> int:
@@ -72,8 +87,10 @@ class Resize(Op):
         """Along one axis, int32 cells and float32 weights, both [outputs, 1, 2 or 4]: what each output sums."""
         at = self.positions(size, target)[:, None]
         if self.mode == "nearest":
-            shift = {"half_down": -0.5, "half_up": 0.5}.get(self.rounding, 0)
-            cells = (np.floor if self.rounding in ("floor", "half_up") else np.ceil)(at + shift)
+            below = np.floor(at)
+            fraction = at - below
+            ups = {"ceil": fraction > 0, "half_up": fraction >= 0.5 - _TIE, "half_down": fraction > 0.5 + _TIE}
+            cells = below if self.rounding == "floor" else below + ups[self.rounding]
             weights = np.ones_like(at)
         else:
             cells = np.floor(at) + np.array([0, 1] if self.mode == "linear" else [-1, 0, 1, 2], F32)

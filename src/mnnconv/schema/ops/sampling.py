@@ -10,6 +10,7 @@ import numpy as np
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import F32, I32, Const, Type, Value, as_value, branch, build, channels_first, constant, ops, sizes
+from mnnconv.ir.ops.sampling import nearest_cells
 from mnnconv.schema import tables as t
 from mnnconv.schema.idioms import same
 from mnnconv.schema.rules import PACKED, Native, Rules, Site, Target, choose, flipped
@@ -119,8 +120,7 @@ def _taps(op: ops.Resize, size: Value, wanted: Value) -> tuple[Value, Value]:
             at = at * ops.Binary("gt")(count, 1.0).astype(F32)
     at = at.unsqueeze(1)
     if op.mode == "nearest":
-        shifted = at + {"half_down": -0.5, "half_up": 0.5}[op.rounding] if "half" in op.rounding else at
-        cells = weights = ops.Unary("floor" if op.rounding in ("floor", "half_up") else "ceil")(shifted)
+        cells = weights = nearest_cells(at, op.rounding)
     else:
         cells = ops.Unary("floor")(at) + np.array([0, 1] if op.mode == "linear" else [-1, 0, 1, 2], F32)
         d, a = ops.Unary("abs")(at - cells), float(op.cubic_a)

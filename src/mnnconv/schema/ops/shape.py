@@ -8,7 +8,7 @@ from mnnconv.schema.blobs import from_blob
 from mnnconv.schema.idioms import is_size, is_zero, reshaped
 from mnnconv.schema.ops.checks import as_assertion
 from mnnconv.schema.ops.convolution import as_grouped
-from mnnconv.schema.rules import ANY, Native, Rules, Site, Target, choose, integers, transposed
+from mnnconv.schema.rules import ANY, Layout, Native, Rules, Site, Target, choose, integers, transposed
 
 rules = Rules()
 
@@ -99,7 +99,12 @@ def raise_flatten(site: Site, x: Value) -> Value:
 def lower_squeeze(op: ops.Squeeze | ops.Unsqueeze, out: Target, x: Value) -> Value:
     # Dropping or adding a last axis behind the channels leaves the packed form as it is.
     last = op.axes == (3,) and max(x.rank, len(out.type.shape)) == 4
-    return out(type(op).__name__, t.SqueezeParam(squeezeDims=sorted(op.axes)), x, layouts=("first",) if last else ())
+    layouts: tuple[Layout, ...] = ("first",) if last else ()
+    if not x.type.static and set(x.shape) <= {1, None}:
+        # On a resize stock keeps this op's old strides, and loses the element of a tensor that has shrunk to one.
+        # It computes them anew if the input is a view.
+        x = Native("Identity", None, (x.type,), layouts)(x)
+    return out(type(op).__name__, t.SqueezeParam(squeezeDims=sorted(op.axes)), x, layouts=layouts)
 
 
 @rules.raises("Squeeze", "Unsqueeze")

@@ -14,6 +14,7 @@ from mnnconv.frontends.onnx.ops.table import along, option, translates
 from mnnconv.ir import F32, I32, I64, Const, Value, as_value, build, inverse, normal_axis, ops
 from mnnconv.ir import sizes as symbolic
 from mnnconv.ir.ops import Binary, Select, Unary
+from mnnconv.ir.ops.sampling import nearest_cells
 from mnnconv.ir.types import require
 
 _MODES: dict[str, Literal["nearest", "linear", "cubic"]] = {
@@ -110,8 +111,7 @@ class Method:
     def _nearest(self, at: Value, scale: Value) -> Value:
         if self.ceil_to_shrink:
             return Select()(Binary("lt")(scale, 1), Unary("ceil")(at), Unary("floor")(at))
-        shift = {"half_down": -0.5, "half_up": 0.5}.get(self.rounding, 0.0)
-        return Unary("floor" if self.rounding in ("floor", "half_up") else "ceil")(at + shift)
+        return nearest_cells(at, self.rounding)
 
     def _positions(self, size: Value, target: Target) -> Value:
         cells, count, scale = build.arange(target.count, F32), target.count.astype(F32), target.scale

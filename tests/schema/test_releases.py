@@ -95,6 +95,24 @@ def test_reductions_of_an_empty_axis(path, kind):
     assert "Concat" not in round_trip(graph, release=Release(3, 4))[0]
 
 
+@pytest.mark.parametrize("unknown", [False, (0,)], ids=str)
+@pytest.mark.parametrize(
+    "padded",
+    [
+        lambda x: build.pad(conv(x, 16), [(0, 0), (0, 4)]),
+        lambda x: build.pad(conv(x, 6), [(0, 1)]),
+        lambda x: build.pad(conv(x, 6).reshape(0, -1), [(0, 0), (0, 9)]),
+        lambda x: build.pad(ops.Dense()(x.reshape(0, 6, 20), randn(8, 20), randn(8)), [(0, 0), (0, 3)]),
+    ],
+    ids=["channels", "batch", "flat", "sequence"],
+)
+def test_zeros_after_the_last_element_of_a_packed_tensor(path, padded, unknown):
+    """The memory of a result is often zeros by chance, so each file is also checked for the guard."""
+    assert_runs_everywhere(path, written(path, padded, unknown=unknown)[1])
+    assert [op.main.opType for op in schema.load(path).oplists if op.type == "BinaryOp"] == ["MUL"]
+    assert not any(isinstance(node.op, ops.Binary) for node in schema.read(path).graph.nodes)
+
+
 @pytest.mark.parametrize("layer", ["conv", "dense"])
 def test_int8_weights_with_a_zero_point(path, layer):
     def model(x):

@@ -90,6 +90,8 @@ class Emitter:
         inputs = [self.retagged(x, tag) for x, tag in zip(inputs, laid + ["NCHW"] * len(inputs), strict=False)]
         if isinstance(op.table, t.Permute) and self._mistaken_after_unpacking(inputs[0], op.table):
             inputs = [self._computed(inputs[0])]
+        if op.type == "Padding" and inputs[0].tag != "NC4HW4" and self._pads_end_of_packed(op.table, inputs):
+            inputs[0] = self._computed(inputs[0])
         tag = op.gives or (max(inputs[: len(laid)], key=lambda x: x.rank).tag if laid else "NCHW")
         if op.type == "BinaryOp" and op.results[0].dtype != F32 and inputs[0].type.dtype == F32:
             inputs = self._rounded_alike(inputs)
@@ -108,6 +110,9 @@ class Emitter:
             return self.retagged(self.retagged(x, "NCHW"), tag)
         if tag == "NC4HW4" and self._mistaken_before_packing(x):
             x = self._computed(x)
+        if x.tag == "NC4HW4" and (pad := self._viewed(x).op).type == "Padding":
+            operands = [self.tensors[index] for index in pad.inputIndexes]
+            x = self._computed(x) if self._pads_end_of_packed(pad.main, operands) else x
         if "NHWC" not in (x.tag, tag) or x.rank == 2:
             return self._convert(x, tag, x.type)
         row = Type(x.type.dtype, (1, x.type.size))
@@ -212,6 +217,19 @@ class Emitter:
         if not earlier or not isinstance(table := source.op.main, t.Permute):
             return False
         return bool(self._transposed(earlier)) or is_mistaken(x.type.shape, source.type.shape, inverse(table.dims))
+
+    def _pads_end_of_packed(self, table: t.Table | None, operands: Sequence[FileTensor]) -> bool:
+        """Whether a Padding may only put zeros after the last element of a packed tensor.
+
+        MNN 3.0 to 3.2 merge that with an unpacking into the unpacking alone, and never write the zeros.
+        """
+        x, widths, *fill = operands
+        if fill or not isinstance(table, t.PadParam) or table.mode != "CONSTANT" or self._viewed(x).tag != "NC4HW4":
+            return False
+        if not isinstance(blob := widths.op.main, t.Blob):
+            return True
+        before, after = np.reshape(np.asarray(blob.int32s), (-1, 2)).T
+        return not before.any() and all(size in (1, None) for size in x.type.shape[: np.flatnonzero(after)[-1]])
 
     def _computed(self, x: FileTensor) -> FileTensor:
         """`x` times one, so that stock cannot merge what comes before with what comes after."""

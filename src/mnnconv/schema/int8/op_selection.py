@@ -18,10 +18,10 @@ from mnnconv.schema import tables as t
 from mnnconv.schema.int8.grid import Grid
 from mnnconv.schema.int8.layers import int8_layer
 from mnnconv.schema.int8.markers import ENTER, LEAVE, RESULT, marked
-from mnnconv.schema.rules import ANY, Native, is_number
+from mnnconv.schema.rules import ANY, PACKED, Native, is_number
 
 REARRANGING = (ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Transpose)
-_ARITHMETIC = (ops.Binary("add"), ops.Binary("sub"), ops.Binary("mul"))
+_ARITHMETIC: dict[Op, str] = {ops.Binary("add"): "ADD", ops.Binary("sub"): "SUB", ops.Binary("mul"): "MUL"}
 _MAX_FLOAT = float(np.finfo(F32).max)
 
 
@@ -144,11 +144,21 @@ class _IslandBuilder:
         return result and self._reapplied(steps, result)
 
     def _arithmetic(self, y: Value, relu: ops.Clip | None, grid: Grid) -> Value | None:
-        """Stock broadcasts in float. Its fused ReLU is wrong in int8, so the ReLU follows as an op of its own."""
+        """Stock broadcasts in float. Its fused ReLU is wrong in int8, so the ReLU follows as an op of its own.
+
+        On Arm it leaves out the elements after the last multiple of 4, of which a packed tensor has none.
+        """
         a, b = y.inputs
         if b not in self.in_int8 or a.shape != b.shape or y.op is None:
             return None
-        result = y.op(self.in_int8[a].value, self.in_int8[b].value)
+        operands = self.in_int8[a].value, self.in_int8[b].value
+        if math.prod(size or 1 for size in y.shape) % 4 == 0:
+            result = y.op(*operands)
+        elif 2 <= y.rank <= 5:
+            table = t.BinaryOp(opType=_ARITHMETIC[y.op], T="DT_FLOAT")
+            result = Native("BinaryOp", table, (y.type,), PACKED * 2)(*operands)
+        else:
+            return None
         if relu:
             result = Native("ReLU", t.Relu(), (y.type,), ANY)(result)
         return marked(RESULT, result, grid)

@@ -253,7 +253,7 @@ def _run(path: Path, framework: str, feeds: Arrays, names: Sequence[str], select
 
 
 def _flaw(array: np.ndarray) -> str:
-    """Why an output is a poor witness, if it is."""
+    """Why a comparison with this output would prove little; empty if there is no such reason."""
     if array.size == 0:
         return "empty"
     if array.dtype.kind == "f":

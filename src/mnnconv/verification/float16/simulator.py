@@ -53,8 +53,6 @@ def _as_stock_expands(node: Node) -> Value | None:
 class _Run:
     def __init__(self, simulator: Simulator, halves: Collection[Node], watch: Watcher | None) -> None:
         self._simulator, self._halves, self._watch = simulator, set(halves), watch
-        # Stock keeps one copy of a constant. If a float16 op reads it, then float32 ops get it rounded too.
-        self._half_constants = {x for node in halves for x in node.inputs if x.fixed and x.dtype == F32}
 
     def graph(self, graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         arrays = dict(zip(graph.inputs, inputs, strict=True))
@@ -62,7 +60,7 @@ class _Run:
 
         def read(x: Value) -> np.ndarray:
             if x.fixed:
-                return self._constant(x)
+                return np.asarray(constant(x))
             unread[x] -= 1
             return arrays[x] if unread[x] else arrays.pop(x)
 
@@ -72,10 +70,6 @@ class _Run:
                 arrays.update(zip(node.outputs, results, strict=True))
         return [read(y) for y in graph.results]
 
-    def _constant(self, x: Value) -> np.ndarray:
-        array = np.asarray(constant(x))
-        return arithmetic.saturated(array) if x in self._half_constants else array
-
     def _node(self, node: Node, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         if isinstance(node.op, ops.Control):
             return node.op.run(self.graph, *arrays)
@@ -83,14 +77,17 @@ class _Run:
         if node in self._halves:
             converted = list(map(self._converted, node.inputs, arrays))
             return arithmetic.compute(node, converted, self._simulator.file_op(node))
+        reads_float16 = any(x.node in self._halves for x in node.inputs)
+        if isinstance(node.op, ops.Binary) and node.op.kind in ops.COMPARISONS and reads_float16:
+            # A comparison is in float32, but the Module API holds every constant in float16.
+            arrays = list(map(self._converted, node.inputs, arrays))
         results = node.op.compute(arrays)
         if self._watch:
             self._watch(node, arrays, results)
         return results
 
     def _converted(self, x: Value, array: np.ndarray) -> np.ndarray:
-        is_half = x in self._half_constants or x.node in self._halves
-        return array if is_half or x.dtype != F32 else arithmetic.saturated(array)
+        return array if x.node in self._halves or x.dtype != F32 else arithmetic.saturated(array)
 
 
 def _check_shapes(node: Node, arrays: Sequence[np.ndarray]) -> None:

@@ -22,7 +22,10 @@ _REPEAT = re.compile(r"#\d+$")  # ends the names of the other ops that a node be
 
 @dataclass(frozen=True, eq=False)
 class Match:
-    """The file's `held` is the source's `value`, which was `array` in its framework, transposed and reshaped."""
+    """The file's value `held` is the source's `value`, transposed by `perm` and reshaped to `shape`.
+
+    `array` is what the framework computed for `value`.
+    """
 
     name: str
     value: Value
@@ -39,7 +42,7 @@ class Match:
         """With the gains that come nearest to a `result` of the file."""
         if self.gains is None or result is None or result.shape != self.shape:
             return self
-        theirs = np.asarray(constant(self._moved(Const(self.array))))
+        theirs = np.asarray(constant(self._in_file_layout(Const(self.array))))
         theirs = np.where(theirs < theirs.max(), theirs, 0)  # where it is clipped, as by a ReLU6, it tells nothing
         axes = (0, *range(2, result.ndim))
         product, square = ((x * theirs).sum(axes, float, keepdims=True) for x in (result, theirs))
@@ -52,33 +55,34 @@ class Match:
     @property
     def step(self) -> float:
         """The distance between neighbouring values, in the units of the file; 0 unless the source rounds them."""
-        return step_of(self.value) if self.held.dtype == F32 or not _rounds(self.value) else 1.0
+        return step_of(self.value) if self.held.dtype == F32 or not _is_quantization(self.value) else 1.0
 
-    def _moved(self, x: Value) -> Value:
-        x = _real(x, self.value) if self.held.dtype != self.value.dtype else x
+    def _in_file_layout(self, x: Value) -> Value:
+        x = _dequantized(x, self.value) if self.held.dtype != self.value.dtype else x
         x = x / 2.0**self.exponent if self.exponent else x
         return _shaped(x.transpose(self.perm), self.shape)
 
     def to_file(self, x: Value) -> Value:
-        return _stored(self._moved(x) if self.gains is None else self._moved(x) * self.gains, self.held)
+        y = self._in_file_layout(x)
+        return _in_dtype_of(y if self.gains is None else y * self.gains, self.held)
 
     def to_source(self, y: Value) -> Value:
-        y = _real(y, self.held) if self.held.dtype != self.value.dtype else y
+        y = _dequantized(y, self.held) if self.held.dtype != self.value.dtype else y
         y = y if self.gains is None else y / self.gains
         y = y * 2.0**self.exponent if self.exponent else y
         if self.shape != (moved := self.array.transpose(self.perm).shape):
             y = _shaped(y, moved)
-        return _stored(y.transpose(inverse(self.perm)), self.value)
+        return _in_dtype_of(y.transpose(inverse(self.perm)), self.value)
 
 
-def _real(x: Value, like: Value) -> Value:
+def _dequantized(x: Value, like: Value) -> Value:
     """One side may name the integers of a quantized tensor, and the other the numbers that they stand for."""
     if isinstance(like.op, ops.Quantize):
         return ops.Dequantize(like.op.axis)(x.astype(like.dtype), *like.inputs[1:])
     return x
 
 
-def _stored(x: Value, like: Value) -> Value:
+def _in_dtype_of(x: Value, like: Value) -> Value:
     if isinstance(like.op, ops.Quantize) and x.dtype == F32:
         return like.op(x, *like.inputs[1:])
     return x.astype(like.dtype)
@@ -89,7 +93,7 @@ def _shaped(x: Value, shape: tuple[int, ...]) -> Value:
 
 
 @dataclass(frozen=True)
-class Claim:
+class Candidate:
     """A source tensor that a value of the file should equal. A `guess` rests on the name of an op alone."""
 
     name: str
@@ -101,7 +105,9 @@ class Claim:
     def matches(self, theirs: np.ndarray, held: Value, shape: tuple[int, ...]) -> list[Match]:
         """One for each layout that fits. Stock's converter moves the channels and keeps the name."""
         rank = theirs.ndim
-        perms = [tuple(range(rank)), *([channels_first(rank), channels_last(rank)] if rank > 2 else [])]
+        perms = [tuple(range(rank))]
+        if rank > 2:
+            perms += [channels_first(rank), channels_last(rank)]
         if self.perm is not None and len(self.perm) == rank:
             perms = [self.perm]
         fitting = [perm for perm in perms if theirs.transpose(perm).shape == shape]
@@ -109,39 +115,43 @@ class Claim:
             fitting = perms[:1]
         if not fitting and not self.guess:
             fitting, shape = perms[:1], theirs.transpose(perms[0]).shape
-        exact = self.value.dtype != F32 or _rounds(self.value) or not self.guess
+        exact = self.value.dtype != F32 or _is_quantization(self.value) or not self.guess
         gains = None if exact or math.prod(shape[2:]) < _SMALLEST_CHANNEL else np.ones((), F32)
         return [Match(self.name, self.value, theirs, held, perm, shape, gains, self.exponent) for perm in fitting]
 
 
-def claims(file: Graph, source: Graph) -> dict[Value, list[Claim]]:
-    """For the computed values of `file`, in order."""
+def candidates(file: Graph, source: Graph) -> dict[Value, list[Candidate]]:
+    """The source tensors that each computed value of `file` may stand for, in the order of the file."""
     named = {y.name: y for node in source.nodes for y in node.outputs if y.name and not y.fixed}
     values = [y for node in file.nodes for y in node.outputs if not y.fixed]
-    found: dict[Value, list[Claim]] = {}
+    found: dict[Value, list[Candidate]] = {}
     for y in values:
         unscaled, exponent = (y.name, 0) if y.name in named else scale_of(y.name)
         name, perm = (unscaled, None) if unscaled in named else source_of(unscaled)
         if name in named:
-            found[y] = [Claim(name, named[name], perm, exponent=exponent)]
+            found[y] = [Candidate(name, named[name], perm, exponent=exponent)]
     if is_quantized(file):
-        found = _past_integers(found, values)
-        found |= _guesses(values, found, source)
+        found = _moved_past_integers(found, values)
+        found |= _guessed_from_op_names(values, found, source)
     for name, y in file.outputs.items():
         if (theirs := source.outputs.get(name)) and theirs.node:
-            found[y] = [Claim(name, theirs, tuple(range(theirs.rank)))]
+            found[y] = [Candidate(name, theirs, tuple(range(theirs.rank)))]
     return {y: found[y] for y in values if y in found}
 
 
-def _past_integers(found: Mapping[Value, list[Claim]], values: Sequence[Value]) -> dict[Value, list[Claim]]:
+def _moved_past_integers(
+    found: Mapping[Value, list[Candidate]], values: Sequence[Value]
+) -> dict[Value, list[Candidate]]:
     """Old int8 files give a float tensor's name to its integers, and keep no true scale for them."""
     reals = {y.inputs[0]: y for y in reversed(values) if isinstance(y.op, ops.Dequantize)}
-    moved = {y for y, claims in found.items() if y in reals and claims[0].value.dtype == F32}
+    moved = {y for y, candidates in found.items() if y in reals and candidates[0].value.dtype == F32}
     return {y: found[y] for y in found.keys() - moved} | {reals[y]: [replace(found[y][0], guess=True)] for y in moved}
 
 
-def _guesses(values: Collection[Value], named: Mapping[Value, list[Claim]], source: Graph) -> dict[Value, list[Claim]]:
-    """Tensors that the source rounds, or that a quantizer scales, leave no name in a file. The ops before them do."""
+def _guessed_from_op_names(
+    values: Collection[Value], named: Mapping[Value, list[Candidate]], source: Graph
+) -> dict[Value, list[Candidate]]:
+    """A tensor that the source quantizes, or that a quantizer rescales, loses its name. Its op keeps the node's."""
     readers: dict[Value, list[Node]] = defaultdict(list)
     for node in source.nodes:
         for x in node.inputs:
@@ -150,26 +160,27 @@ def _guesses(values: Collection[Value], named: Mapping[Value, list[Claim]], sour
     ends = {name: y for y in values if y.node and (name := _REPEAT.sub("", y.node.name)) in results}
     starts = {y: results[name] for name, y in ends.items() if y not in named and y.dtype == F32}
     if rounding := is_quantized(source):
-        starts |= {y: claims[0].value for y, claims in named.items() if isinstance(y.op, ops.Dequantize)}
-    taken = {claims[0].value for y, claims in named.items() if y not in starts} | set(source.results)
+        starts |= {y: candidates[0].value for y, candidates in named.items() if isinstance(y.op, ops.Dequantize)}
+    taken = {candidates[0].value for y, candidates in named.items() if y not in starts} | set(source.results)
     found = {}
     for y, start in starts.items():
-        chain = [x for x in _fused(start, readers, taken) if x.name and (_rounds(x) or not rounding)]
-        if chain and (rounding or _rounds(y)):
-            found[y] = [Claim(x.name, x, guess=True) for x in chain]
+        chain = [x for x in _fused(start, readers, taken) if x.name and (_is_quantization(x) or not rounding)]
+        if chain and (rounding or _is_quantization(y)):
+            found[y] = [Candidate(x.name, x, guess=True) for x in chain]
     return found
 
 
 def step_of(x: Value) -> float:
-    return float(np.max(np.asarray(constant(x.inputs[1])))) if _rounds(x) and x.inputs[1].fixed else 0.0
+    """The largest quantization scale of a Quantize or a Dequantize; else 0."""
+    return float(np.max(np.asarray(constant(x.inputs[1])))) if _is_quantization(x) and x.inputs[1].fixed else 0.0
 
 
-def _rounds(x: Value) -> bool:
+def _is_quantization(x: Value) -> bool:
     return isinstance(x.op, ops.Quantize | ops.Dequantize)
 
 
 def _fused(x: Value, readers: Mapping[Value, list[Node]], taken: Collection[Value]) -> Iterator[Value]:
-    """A value, and what light ops make of it alone."""
+    """`x`, and the results of the cheap ops after it that a converter may have fused with its op."""
     while x not in taken:
         yield x
         after = readers[x]

@@ -17,12 +17,13 @@ from mnnconv.runtime.feeds import arrange
 from mnnconv.runtime.options import SessionOptions
 from mnnconv.runtime.partition import heavy
 from mnnconv.verification import sources
-from mnnconv.verification.layers import counterparts, pieces, reproducer
+from mnnconv.verification.layers import counterparts, noise, reproducer
 from mnnconv.verification.layers.batches import BatchedRun
+from mnnconv.verification.layers.distance import Distance
+from mnnconv.verification.layers.error_path import ErrorGraph, accumulation
 from mnnconv.verification.layers.findings import Cause, Divergence, LayerComparison, Layers, status_of
-from mnnconv.verification.layers.pieces import Distance, Noise, Piece
+from mnnconv.verification.layers.pieces import Piece
 from mnnconv.verification.layers.tensors import MatchedTensors
-from mnnconv.verification.layers.tracing import ErrorGraph, accumulation
 from mnnconv.verification.layers.walk import Trial, Walk, quantized
 from mnnconv.verification.layers.weights import Weights
 from mnnconv.verification.oracle import Original
@@ -53,7 +54,7 @@ def compare(subject: Subject, original: Original, request: reproducer.Request | 
     # The layer's tensors were released along the way, so a second walk goes as far as the layer.
     walk, y = comparer.walk(), errors.value_of(divergence.layer)
     trial = next(trial for trial in walk.trials() if trial.piece.result is y)
-    return replace(found, reproducer=reproducer.write(request, trial, walk.settled, original))
+    return replace(found, reproducer=reproducer.write(request, trial, walk.matched, original))
 
 
 class _Comparer:
@@ -61,14 +62,15 @@ class _Comparer:
         self._subject, self._original = subject, original
         self._arrays = arrange(original.model.graph.inputs, subject.feeds)
         self._graph = specialize(original.model.graph, [Type.of(array) for array in self._arrays])
-        self._claims = counterparts.claims(self._graph, original.graph)
-        self._noise = Noise.of(subject.path, 4 * pieces.HALF if subject.options.precision == "half" else pieces.SINGLE)
+        self._candidates = counterparts.candidates(self._graph, original.graph)
+        float_error = noise.HALF_ARITHMETIC if subject.options.precision == "half" else noise.SINGLE
+        self._noise = noise.Noise.of(subject.path, float_error)
 
     def walk(self) -> Walk:
         subject = self._subject
         ours = BatchedRun(self._graph, self._arrays, backends.create(subject.options))
         floor = subject.limit if subject.lenient else min(subject.limit, FLOOR)
-        return Walk(MatchedTensors(ours, self._claims, self._original), self._noise, floor)
+        return Walk(MatchedTensors(ours, self._candidates, self._original), self._noise, floor)
 
     def compare(self) -> tuple[ErrorGraph, Divergence | None]:
         subject, walk, errors = self._subject, self.walk(), ErrorGraph()
@@ -82,19 +84,22 @@ class _Comparer:
             seen.update(trial.source.nodes)
             lossy = lossy or quantized(trial.piece)
             if layer.status == "fault" and not divergence:
-                divergence = Divergence(layer, *(("file", difference) if difference else self._blame(trial, walk)))
+                divergence = Divergence(layer, *self._blame(trial, walk, difference))
         failed = [y for name, y in self._graph.outputs.items() if name in subject.failed]
         return errors, divergence or accumulation(
             errors, failed, subject.limit, "quantization" if lossy else "rounding"
         )
 
-    def _blame(self, trial: Trial, walk: Walk) -> tuple[Cause, str]:
+    def _blame(self, trial: Trial, walk: Walk, weight_difference: str) -> tuple[Cause, str]:
         """Holds three answers to the framework's: the backend's, the file's by NumPy, and our reading of the source."""
+        if weight_difference:
+            return "file", weight_difference
         backend, runtime = self._subject.options.backend, sources.oracle_of(self._original.framework).runtime
         if backend != "reference" and not walk.trial(trial.piece.result, trial.inputs, []).fault:
             return "backend", f"the file is right, and the {backend} backend computes it wrongly: a bug in mnnconv"
-        if (shape := getattr(trial.piece.run(trial.inputs, []), "shape", trial.match.shape)) != trial.match.shape:
-            return "file", f"the file makes it {show(shape)}, and the source {show(trial.match.shape)}"
+        result = trial.piece.run(trial.inputs, [])
+        if result is not None and result.shape != trial.match.shape:
+            return "file", f"the file makes it {show(result.shape)}, and the source {show(trial.match.shape)}"
         if _misread(trial.source, trial.match, walk, self._original):
             return "translation", f"mnnconv reads it otherwise than {runtime} runs it: a bug in one of the two"
         if quantized(trial.piece) and not quantized(trial.source):
@@ -136,6 +141,6 @@ def _characteristic(main: Node, piece: Piece) -> Node:
 
 
 def _misread(source: Piece, match: counterparts.Match, walk: Walk, original: Original) -> bool:
-    result = source.run(reproducer.source_tensors(walk.settled, original), [])
+    result = source.run(reproducer.source_tensors(walk.matched, original), [])
     as_stored = replace(match, held=match.value, gains=None)
     return not walk.allows(source, as_stored, Distance.between(result, match.array))

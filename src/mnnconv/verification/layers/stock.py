@@ -21,9 +21,10 @@ from mnnconv.runtime.feeds import arrange
 from mnnconv.stock.client import Api, Stock, StockError
 from mnnconv.verification.float16.arithmetic import LARGEST
 from mnnconv.verification.layers.batches import BatchedRun, frontier, kept
+from mnnconv.verification.layers.distance import Distance
+from mnnconv.verification.layers.error_path import ErrorGraph, accumulation
 from mnnconv.verification.layers.findings import Divergence, LayerComparison, Layers, status_of
-from mnnconv.verification.layers.pieces import Distance, Piece
-from mnnconv.verification.layers.tracing import ErrorGraph, accumulation
+from mnnconv.verification.layers.pieces import Piece
 from mnnconv.verification.layers.walk import quantized, within_a_step
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mnnconv.ir import Value
 from mnnconv.verification.layers.batches import BatchedRun, frontier, kept
-from mnnconv.verification.layers.counterparts import Claim, Match
+from mnnconv.verification.layers.counterparts import Candidate, Match
 from mnnconv.verification.oracle import Original
 
 log = logging.getLogger(__name__)
@@ -18,10 +18,10 @@ log = logging.getLogger(__name__)
 class MatchedTensors:
     """The source goes on from its own tensors of earlier batches, so all of them belong to one run."""
 
-    def __init__(self, ours: BatchedRun, claims: Mapping[Value, Sequence[Claim]], original: Original) -> None:
+    def __init__(self, ours: BatchedRun, candidates: Mapping[Value, Sequence[Candidate]], original: Original) -> None:
         self.ours = ours
-        self.batches = ours.batches(list(claims))
-        self._claims, self._original = claims, original
+        self.batches = ours.batches(list(candidates))
+        self._candidates, self._original = candidates, original
         self._unfetched = enumerate(self.batches, 1)
         self._matches: dict[Value, list[Match]] = {}
         self._theirs: dict[Value, tuple[str, np.ndarray]] = {}  # by the value in the source's graph
@@ -30,12 +30,12 @@ class MatchedTensors:
         """Empty if the framework has no tensor that fits."""
         while y not in self._matches:
             number, batch = next(self._unfetched)
-            log.info("Comparing %d layers: batch %d of %d", len(self._claims), number, len(self.batches))
+            log.info("Comparing %d layers: batch %d of %d", len(self._candidates), number, len(self.batches))
             self._fetch(batch)
         return self._matches[y]
 
     def source_values(self, values: Iterable[Value]) -> list[Value]:
-        return [claim.value for y in values for claim in self._claims[y]]
+        return [candidate.value for y in values for candidate in self._candidates[y]]
 
     def release(self, remaining: Sequence[Value]) -> None:
         self.ours.release(remaining)
@@ -43,7 +43,7 @@ class MatchedTensors:
         self._theirs = kept(self._theirs, frontier(self.source_values(remaining), self._theirs))
 
     def _fetch(self, batch: Sequence[Value]) -> None:
-        wanted = {claim.name: claim.value for y in batch for claim in self._claims[y]}
+        wanted = {candidate.name: candidate.value for y in batch for candidate in self._candidates[y]}
         arrays = dict(self._theirs[x] for x in frontier(wanted.values(), self._theirs))
         if names := [name for name in wanted if name not in arrays]:
             arrays |= self._original.run(names, arrays)
@@ -51,5 +51,7 @@ class MatchedTensors:
         self.ours.compute(batch)
         for y in batch:
             shape = self.ours.held[y].shape
-            claims = [claim for claim in self._claims[y] if claim.name in arrays]
-            self._matches[y] = [match for claim in claims for match in claim.matches(arrays[claim.name], y, shape)]
+            candidates = [candidate for candidate in self._candidates[y] if candidate.name in arrays]
+            self._matches[y] = [
+                match for candidate in candidates for match in candidate.matches(arrays[candidate.name], y, shape)
+            ]

@@ -1,4 +1,4 @@
-"""Going through a file layer by layer, feeding each the source's own tensors, so that no error is inherited."""
+"""Runs a file layer by layer, each on the source's own tensors, so that no error is inherited."""
 
 from __future__ import annotations
 
@@ -17,19 +17,22 @@ from mnnconv.runtime.backend import Backend
 from mnnconv.runtime.partition import heavy
 from mnnconv.verification.layers.batches import frontier, kept
 from mnnconv.verification.layers.counterparts import Match, step_of
-from mnnconv.verification.layers.pieces import Distance, Noise, Piece
+from mnnconv.verification.layers.distance import Distance
+from mnnconv.verification.layers.noise import Noise
+from mnnconv.verification.layers.pieces import Piece
 from mnnconv.verification.layers.tensors import MatchedTensors
 
-# How many times the effect of one other rounding a layer's error may be. Errors and effects both scatter.
+# A layer's error may be this many times what a random rounding of its numbers causes, as both vary by chance.
 _MARGIN = 3
 # Two correct int8 engines may round an element to neighbouring steps.
 _STEPS = 1.5
+# How many later layers are tried, to tell a fault from a tensor that only has a source's name.
 _LOOKAHEAD = 4
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A piece of the file, run on `inputs`, and the source's piece that ends at the tensor that it came nearest to."""
+    """A piece of the file run on `inputs`. `match` is the source's nearest tensor, and `source` computes that."""
 
     piece: Piece
     inputs: Mapping[Value, np.ndarray]
@@ -40,17 +43,17 @@ class Trial:
 
 
 class Walk:
-    """An error up to `floor` needs no explanation. `settled` holds the matches that later layers may read."""
+    """An error up to `floor` needs no explanation. `matched` holds the matches that later layers may read."""
 
     def __init__(self, tensors: MatchedTensors, noise: Noise, floor: float) -> None:
         self.graph, self.backends = tensors.ours.graph, tensors.ours.backends
         self.noise, self.floor = noise, floor
-        self.settled: dict[Value, Match] = {}
+        self.matched: dict[Value, Match] = {}
         self._tensors = tensors
         self._partitions = tail_partitions(self.graph)
         self._known = dict(tensors.ours.held)  # what the layers are fed
         self._sources: set[Value] = set()
-        self._doubts: dict[Value, float] = {}  # a tensor with fitted gains is only as sure as their fit
+        self._fit_errors: dict[Value, float] = {}  # the error that is left in a tensor after fitting its gains
 
     def trials(self) -> Iterator[Trial]:
         batches = self._tensors.batches
@@ -60,7 +63,7 @@ class Walk:
                 trial = self.trial(y, self._known)
                 if trial.fault and y not in self.graph.results and self._only_shares_a_name(trial, nearby):
                     continue
-                self._settle(y, trial)
+                self._accept(y, trial)
                 yield trial
             self._release([y for later in batches[number + 1 :] for y in later])
 
@@ -68,20 +71,20 @@ class Walk:
         y = trial.piece.result
         return Distance.between(self._tensors.ours.held[y], trial.match.expected, self._partitions.get(y))
 
-    def _settle(self, y: Value, trial: Trial) -> None:
+    def _accept(self, y: Value, trial: Trial) -> None:
         ours = self._tensors.ours.held[y]
         fits = trial.match.shape == ours.shape or not y.type.static
         self._known[y] = trial.match.expected if fits else ours
-        self.settled[y] = trial.match
+        self.matched[y] = trial.match
         self._sources.add(trial.match.value)
         if trial.match.gains is not None and not trial.fault:
-            self._doubts[y] = trial.error.rel_l2
+            self._fit_errors[y] = trial.error.rel_l2
 
     def _release(self, remaining: Sequence[Value]) -> None:
         self._tensors.release(remaining)
         self._known = kept(self._known, {*frontier(remaining, self._known), *self.graph.inputs})
         read = frontier(self._tensors.source_values(remaining), self._sources)
-        self.settled = {y: match for y, match in self.settled.items() if y in self._known or match.value in read}
+        self.matched = {y: match for y, match in self.matched.items() if y in self._known or match.value in read}
 
     def trial(self, y: Value, known: Mapping[Value, np.ndarray], backends: Sequence[Backend] | None = None) -> Trial:
         piece = Piece.ending_at(y, known)
@@ -110,7 +113,7 @@ class Walk:
         disturbed = piece.run(inputs, self.backends, self.noise)
         moved = Distance.between(disturbed, result, self._partitions.get(piece.result)).rel_l2
         weights = [self.noise.weights.get(name, 0) for name in piece.names]
-        return error.rel_l2 <= _MARGIN * max([moved, *weights, *(self._doubts.get(x, 0) for x in piece.reads)])
+        return error.rel_l2 <= _MARGIN * max([moved, *weights, *(self._fit_errors.get(x, 0) for x in piece.reads)])
 
     def allows(self, source: Piece, match: Match, error: Distance) -> bool:
         """Whether the source's framework may itself be that far from the exact answer."""
@@ -121,12 +124,14 @@ class Walk:
         roundings = sum(isinstance(node.op, ops.Quantize) for node in source.nodes)
         if match.step and error.max_error <= _STEPS * match.step * max(roundings, 1):
             return True
-        return not (match.step and roundings == 1) and error.rel_l2 <= comparison.QUANTIZED_REL_L2
+        if match.step and roundings == 1:  # that step is all that two engines may differ by
+            return False
+        return error.rel_l2 <= comparison.QUANTIZED_REL_L2
 
     def _only_shares_a_name(self, trial: Trial, nearby: Container[Value]) -> bool:
-        """A converter may give a source's name to other numbers. What follows then does better on the file's own."""
+        """A converter may give a source's name to other numbers. Later layers are then right on the file's tensor."""
         y, known = trial.piece.result, self._known
-        compared = (later for later in self._after(y) if later in nearby and self._tensors.matches(later))
+        compared = (later for later in self._descendants(y) if later in nearby and self._tensors.matches(later))
         for later in itertools.islice(compared, _LOOKAHEAD):
             own, fed = self.trial(later, known), self.trial(later, ChainMap({y: trial.match.expected}, known))
             if not own.fault and own.error.rel_l2 < fed.error.rel_l2 / 2:
@@ -135,11 +140,12 @@ class Walk:
                 break
         return False
 
-    def _after(self, y: Value) -> Iterator[Value]:
+    def _descendants(self, y: Value) -> Iterator[Value]:
         reached = {y}
         for node in self.graph.nodes:
             if not reached.isdisjoint(node.inputs):
-                reached.update(outputs := node.outputs)
+                outputs = node.outputs
+                reached.update(outputs)
                 yield from outputs
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from mnnconv import passes
 from mnnconv.ir import Graph, Node, Value, constant
-from mnnconv.verification.layers.pieces import Piece, is_weights
+from mnnconv.verification.layers.noise import is_weights
+from mnnconv.verification.layers.pieces import Piece
 
 # Two arrays are versions of one if this share of their numbers are equal. Compression leaves few so.
 _SHARE = 0.9

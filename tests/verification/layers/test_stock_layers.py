@@ -10,7 +10,7 @@ from mnnconv.verification.layers import batches
 from mnnconv.verification.layers import stock as stock_layers
 from tests.support import manifest, manifest_inputs, randn, stock, targets
 from tests.support.commands import mnnconv, save_onnx
-from tests.verify.layers import nets
+from tests.verification.layers import nets
 
 FEEDS = {"x": randn(1, 12, 12, 12)}
 

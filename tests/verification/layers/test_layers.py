@@ -12,7 +12,7 @@ from mnnconv.runtime.executor import Executor
 from mnnconv.stock.client import Stock
 from tests.support import randn
 from tests.support.commands import mnnconv, save_onnx
-from tests.verify.layers import nets
+from tests.verification.layers import nets
 
 FLOAT = [nets.onnx, nets.tensorflow, nets.litert, nets.opencv]
 HERE = Path()

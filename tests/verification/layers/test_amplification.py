@@ -12,7 +12,7 @@ from mnnconv.verification.layers import batches
 from tests.frontends.tflite import nets as tflite
 from tests.support import randn
 from tests.support.commands import mnnconv, save_onnx
-from tests.verify.layers import nets
+from tests.verification.layers import nets
 
 DEPTH = 30
 

@@ -29,7 +29,7 @@ def masked(x):
 def sentinel(x):
     lowest = np.finfo(F32).min
     kept = ops.Select()(ops.Binary("gt")(x, 0), x, lowest)
-    return ops.Binary("gt")(kept, lowest).astype(I32)
+    return ops.Binary("gt")(ops.TopK(1).apply(kept, 32)[0], lowest).astype(I32)
 
 
 def long_sum(x):

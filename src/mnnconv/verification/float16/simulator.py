@@ -77,14 +77,21 @@ class _Run:
         if node in self._halves:
             converted = list(map(self._converted, node.inputs, arrays))
             return arithmetic.compute(node, converted, self._simulator.file_op(node))
-        reads_float16 = any(x.node in self._halves for x in node.inputs)
-        if isinstance(node.op, ops.Binary) and node.op.kind in ops.COMPARISONS and reads_float16:
+        is_comparison = isinstance(node.op, ops.Binary) and node.op.kind in ops.COMPARISONS
+        if is_comparison and any(map(self._holds_float16, node.inputs)):
             # A comparison is in float32, but the Module API holds every constant in float16.
             arrays = list(map(self._converted, node.inputs, arrays))
         results = node.op.compute(arrays)
         if self._watch:
             self._watch(node, arrays, results)
         return results
+
+    def _holds_float16(self, x: Value) -> bool:
+        """A float32 op that picks among float16 values gives such values too."""
+        op = x.op
+        if isinstance(op, ops.TopK) or (isinstance(op, ops.Reduce) and op.kind in ("max", "min")):
+            return self._holds_float16(x.inputs[0])
+        return x.node in self._halves
 
     def _converted(self, x: Value, array: np.ndarray) -> np.ndarray:
         return array if x.node in self._halves or x.dtype != F32 else arithmetic.saturated(array)

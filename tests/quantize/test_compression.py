@@ -175,7 +175,7 @@ def test_a_fragile_layer_gets_more_bits(fragile, small, tmp_path):
 
 
 def test_it_is_found_among_more_layers_than_runs(tmp_path, small, monkeypatch):
-    monkeypatch.setattr("mnnconv.quantize.compression._MOST_RUNS", 10)
+    monkeypatch.setattr("mnnconv.quantize.bit_search._MOST_RUNS", 10)
     (x,) = placeholders(ROWS)
     conversion = mnnconv.convert(saved(tmp_path, [x], y=with_a_fragile_layer(x, 20)), small, weight_quant_bits=8)
     assert bits_of(conversion)["fragile"] > 8

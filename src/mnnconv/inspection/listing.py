@@ -114,7 +114,8 @@ def _is_implied(node: Node) -> bool:
 def _weights(layer: Node) -> Iterator[Const]:
     """Other constants are shapes, indices and settings."""
     for node in layer, *ancestors([x for x in layer.inputs if x.fixed]):
-        if isinstance(node.op, ops.Dequantize | ops.Quantize):
+        packed_table = isinstance(node.op, ops.Gather) and node.inputs[0].dtype.itemsize == 1
+        if packed_table or isinstance(node.op, ops.Dequantize | ops.Quantize):
             yield from (x for x in node.inputs[:1] if isinstance(x, Const))
         elif not isinstance(node.op, ops.Resize | ops.Pad | ops.Range):
             yield from (x for x in node.inputs if isinstance(x, Const) and x.dtype.kind == "f")

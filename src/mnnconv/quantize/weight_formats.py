@@ -83,7 +83,8 @@ class Weights:
         scales = self.shape[0] * self.shape[1] // self.block(format)
         if self.kind == "table":  # whole integers to a byte
             data = self.size // (8 // format.bits)
-        return data + scales * (8 if format.asymmetric else 4) + 2**format.bits  # the last lists the values
+        bytes_of_a_scale, table_of_values = 8 if format.asymmetric else 4, 2**format.bits
+        return data + scales * bytes_of_a_scale + table_of_values
 
     def stored_as(self, format: Format) -> Value:
         if format.bits == self.source_bits:
@@ -91,9 +92,8 @@ class Weights:
         if format.bits == FLOAT16:
             return Const(self.floats().astype(np.float16))
         block = (1, self.block(format), *self.shape[2:])
-        return rounding.to_blocks(
-            self.floats(), block, format.bits, asymmetric=format.asymmetric, hqq=format.hqq
-        ).value()
+        packed = rounding.to_blocks(self.floats(), block, format.bits, asymmetric=format.asymmetric, hqq=format.hqq)
+        return packed.value()
 
 
 def find_weights(graph: Graph) -> list[Weights]:

@@ -12,6 +12,7 @@ from mnnconv import schema
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import F32, Graph, Type, Value, constant, ops
 from mnnconv.schema.releases import OLDEST
+from mnnconv.stock.client import Stock
 from tests.frontends.onnx.models import parse, reference
 from tests.support import assert_close, manifest, manifest_inputs, randn, stock
 from tests.support.int8 import conv, int8_ops, results_on_targets, rounded, weights
@@ -86,6 +87,31 @@ def test_arithmetic_reaches_the_last_element(path, shape, kind):
     data = randn(*shape)
     assert_within(2, errors(path, data, write(path, model, data)))
     assert ("BinaryOp" in int8_ops(path)) == (len(shape) > 1)
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        ops.Unary("sin"),
+        lambda y: ops.PRelu(1)(y, randn(8)),
+        lambda y: rounded(conv(y, 16, groups=8), STEP).slice(1, 0, 8),
+    ],
+    ids=["unary", "prelu", "depth multiplier"],
+)
+def test_two_float_readers_of_an_int8_tensor_survive_a_resize(path, monkeypatch, second):
+    """Stock's fault is a use after free, which shows only where the C library overwrites what is freed."""
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165")
+
+    def model(x):
+        y = rounded(conv(rounded(x, 0.0271, 9), 8), STEP, -7)
+        return ops.Unary("tanh")(y) + second(y)
+
+    with Stock() as process:
+        runs = [
+            (data, write(path, model, data, (None, 8, None, None))) for data in (randn(1, 8, 4, 4), randn(2, 8, 6, 5))
+        ]
+        for data, expected in runs:
+            assert_close(process.run(path, {"x": data})["y"], expected, 1e-2)
 
 
 @pytest.mark.parametrize("zero", [-128, -7, 0, 90])

@@ -39,6 +39,7 @@ class _Annotator:
                 self.readers[index].append(op)
         edges = set(net.outputName)
         self.outputs = {index for index, name in enumerate(net.tensorName) if name in edges}
+        self.resizable = any(isinstance(op.main, t.Input) and -1 in op.main.dims for op in net.oplists)
         self.infos: dict[int, t.TensorQuantInfo] = {}
         #: The tensor that stands for the output of each marker that is dropped.
         self.merged: dict[int, int] = {}
@@ -85,7 +86,19 @@ class _Annotator:
 
     def _needs_no_fence_after(self, op: t.Op) -> bool:
         index = op.outputIndexes[0]
-        return index not in self.outputs and all(reader.type in _FENCES for reader in self.readers[index])
+        fenced = index not in self.outputs and all(reader.type in _FENCES for reader in self.readers[index])
+        return fenced and not (self.resizable and self._shares_conversion(op))
+
+    def _shares_conversion(self, leave: t.Op) -> bool:
+        """Whether a float op would read the conversion that stock has inserted for an earlier one.
+
+        From 3.3.0 on a resize frees that conversion, and only convolutions and binary ops look for the new one.
+        """
+        readers = self.readers[leave.outputIndexes[0]]
+        others = [op for op in self.readers[leave.inputIndexes[0]] if op is not leave]
+        guards = [op for op in others if op.type == "BinaryOp" and self._moves_within_island(op)]
+        converted_too = guards or any(op.type == LEAVE for op in others)
+        return any(op.type not in _COMPUTING for op in (readers if converted_too else readers[1:]))
 
     def _needs_no_fence_before(self, op: t.Op) -> bool:
         index = op.inputIndexes[0]

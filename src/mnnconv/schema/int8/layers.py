@@ -35,7 +35,7 @@ def int8_layer(
         if groups > 1 or (symmetric := _without_zero_points(weights, shape[1])) is None:
             return None
         weights, channels = symmetric
-        x = ops.Gather(x.rank - 1 if isinstance(op, ops.Dense) else 1, negative=False)(x, channels)
+        x = _gathered(x, channels, x.rank - 1 if isinstance(op, ops.Dense) else 1, before)
         shape = (shape[0], len(channels), *shape[2:])
     if (fit := _fit_accumulator(x, weights, offsets, before, after)) is None:
         return None
@@ -43,6 +43,9 @@ def int8_layer(
     if isinstance(op, ops.Dense):
         return _dense(op, x, weights, offsets, after)
     if depthwise:
+        if groups < shape[0]:  # a depth multiplier
+            x = _gathered(x, np.arange(shape[0], dtype=I32) // (shape[0] // groups), 1, before)
+            op = replace(op, groups=shape[0])
         offsets = accumulator.bias_to_write(offsets, weights.scale, before, after)
         return marked(RESULT, op(x, weights.value(shape), offsets), after)
     # The kernel knows no groups.
@@ -51,6 +54,12 @@ def int8_layer(
     for part, rows in zip(parts, np.split(np.arange(shape[0]), groups), strict=True):
         results.append(_convolution(replace(op, groups=1), part, _rows(weights, rows), shape[1:], offsets[rows], after))
     return build.concat(results, 1)
+
+
+def _gathered(x: Value, channels: np.ndarray, axis: int, grid: Grid) -> Value:
+    """Stock gathers in float. It may crash on a resize if it does so inside an island, so a dynamic shape leaves it."""
+    gather = ops.Gather(axis, negative=False)
+    return gather(x, channels) if x.type.static else marked(ENTER, gather(marked(LEAVE, x, grid), channels), grid)
 
 
 def _fit_accumulator(

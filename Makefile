@@ -4,7 +4,7 @@ BIN := .venv/bin
 NATIVE := CMakeLists.txt $(shell find src -name '*.c' -o -name '*.h' -o -name '*.pyx' -o -name '*.pxd')
 DEMO := build/demo
 
-.PHONY: demo stock test lint benchmark fuzz clean
+.PHONY: demo stock test test-targets lint benchmark fuzz clean
 
 demo: .venv/installed
 	$(BIN)/python examples/train_shapes.py $(DEMO)
@@ -18,6 +18,10 @@ stock: | $(BIN)/pip
 
 test: .venv/development
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(TESTS)
+
+# Every test's files on all the emulated cores and older releases, and all the real models there. It takes hours.
+test-targets: stock
+	$(MAKE) test TESTS="--targets=every $(TESTS)"
 
 lint: .venv/development
 	$(BIN)/ruff check .

@@ -27,7 +27,7 @@ _PRODUCTS = (ops.Conv, ops.ConvTranspose, ops.Dense, ops.MatMul)
 
 
 class OutOfRange(Exception):
-    """The graph's meaning has a finite number that float16 cannot hold."""
+    """The graph's meaning has a finite number that float16 cannot hold, or an input is infinite."""
 
 
 def faults(graph: Graph, inputs: Arrays, results: Arrays, expected: Arrays) -> dict[str, str]:
@@ -81,6 +81,8 @@ class _Trial:
 
     def outputs(self, graph: Graph, inputs: Arrays) -> dict[str, np.ndarray | None]:
         """An output is None if a disturbance changed a shape or an index so that the graph cannot go on."""
+        if any(np.isinf(array).any() for array in inputs.values()):  # stock makes it 65504
+            raise OutOfRange
         try:
             with np.errstate(all="ignore"):
                 arrays = self._run(graph, [np.asarray(inputs[x.name], x.dtype) for x in graph.inputs])

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,9 +16,10 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption(
         "--targets",
-        choices=["marked", "usual", "every"],
-        default="marked",
-        help="run files on emulated Arm and in older releases: only in marked tests, or in all, on these targets",
+        choices=["schema", "usual", "every"],
+        default="schema",
+        help="what runs on emulated Arm and in older releases of stock MNN: the files of tests/schema, "
+        "those of all tests on the usual targets, or those of all tests on every target",
     )
 
 
@@ -26,7 +28,7 @@ def _active_targets(request):
     chosen = request.config.getoption("--targets")
     if chosen == "every":
         targets.active[:] = targets.EVERY_TARGET
-    elif chosen == "usual" or request.node.get_closest_marker("targets"):
+    elif chosen == "usual" or request.path.is_relative_to(Path(__file__).parent / "schema"):
         targets.active[:] = targets.USUAL_TARGETS
     yield
     targets.active.clear()

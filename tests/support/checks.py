@@ -11,6 +11,9 @@ from tests.support import targets
 from tests.support.targets import stock
 
 BACKENDS = ("reference", "cpu")
+# The x86 wheels of older releases divide with the processor's estimate of a reciprocal, which is off by up to this.
+_RECIPROCAL_ERROR = 1.5 * 2**-12
+_MAX_EMULATED_BYTES, _MAX_EMULATED_INPUTS = 1_000_000, 110_000
 
 
 def assert_close(actual, expected, tolerance=1e-4, label=""):
@@ -28,7 +31,7 @@ def assert_close(actual, expected, tolerance=1e-4, label=""):
 
 
 def check_file(path, inputs, expected, tolerance=1e-4, backends=BACKENDS):
-    """An `.mnn` file gives `expected` on our backends, and in stock through each API that it claims to suit.
+    """An `.mnn` file gives `expected` on our backends, and in stock on each active target through each API.
 
     `inputs` and `expected` are dicts, or lists of dicts to run the file several times.
     """
@@ -46,13 +49,15 @@ def check_file(path, inputs, expected, tolerance=1e-4, backends=BACKENDS):
     model = schema.read(path)
     apis = ("module",) if model.module_reasons else ("module", "session")
     for (build, precision), api in itertools.product([(None, "high"), *targets.active], apis):
-        if not targets.can_run(build, model):
+        if not targets.can_run(build, model) or (build in targets.CORES and _is_large(path, cases)):
             continue
         where = f"stock {api}, {build or 'installed'}, {precision}"
         for feeds, wanted in cases:
             results = stock(build, precision).run(path, feeds, api=api)
             if precision == "low":
                 _compare_in_float16(model.graph, feeds, results, wanted, tolerance, where)
+            elif build in targets.OLDER_RELEASES:
+                _compare(results, wanted, max(tolerance, _RECIPROCAL_ERROR), where)
             else:
                 _compare(results, wanted, tolerance, where)
 
@@ -79,6 +84,12 @@ def check_graph(graph, inputs, expected=None, tolerance=1e-4, source="ONNX"):
         written = schema.write(graph, path, source=source)
         check_file(path, inputs, [expected] if isinstance(expected, dict) else expected, tolerance)
     return written
+
+
+def _is_large(path, cases):
+    """Whether emulation would take minutes. The real models have a test of their own there."""
+    elements = max(sum(map(np.size, feeds.values())) for feeds, _ in cases)
+    return Path(path).stat().st_size > _MAX_EMULATED_BYTES or elements > _MAX_EMULATED_INPUTS
 
 
 def _compare(results, expected, tolerance, where):

@@ -24,6 +24,8 @@ OLDEST = Release(3, 0, 0)
 SILU = Release(3, 0, 1)
 #: A GRU without `linear_before_reset` finds its recurrent bias.
 GRU_BIAS = Release(3, 2, 2)
+#: Reverse forgets the copies that it planned for earlier shapes.
+RESIZED_REVERSE = Release(3, 2, 3)
 #: Int8 convolutions take weights with a zero point.
 WEIGHT_ZERO_POINTS = Release(3, 2, 4)
 #: Packed weights can have float16 scales.

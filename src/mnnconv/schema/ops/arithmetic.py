@@ -70,6 +70,9 @@ def _float_form(kind: ops.BinaryKind, a: Value, b: Value) -> Value | None:
     """On x86, LESS and EQUAL compare the bits of floats, which misorders negative numbers and parts 0 from -0."""
     if kind == "lt":
         return ops.Binary("gt")(b, a)
+    if kind in ("eq", "ne") and a is b:  # a test for NaN, which the x86 wheel of 3.0.0 finds equal to anything
+        ordered = ops.Binary("ge")(a, a)
+        return ordered if kind == "eq" else ops.Unary("not")(ordered)
     if kind == "eq" and not (isinstance(b, Const) and (np.abs(b.array) > 0).all()):
         return ops.Unary("not")(ops.Binary("ne")(a, b))
     if kind == "floordiv":

@@ -44,8 +44,9 @@ def lrn(
     require(local_size % 2 == 1, "local_size must be odd")
     if norm_region is Region.ACROSS_CHANNELS:
         return ops.LRN(local_size, alpha, beta, k)(x)
-    squares = window((local_size,) * 2, (1, 1), (local_size // 2,) * 2)(x * x)
-    return x * ops.Binary("pow")(squares * alpha + 1.0, -beta)
+    scale = 2.0**-6  # applied before the square, which would overflow float16 from 256 on
+    squares = window((local_size,) * 2, (1, 1), (local_size // 2,) * 2)(ops.Unary("square")(x * scale))
+    return x * ops.Binary("pow")(squares * (alpha / scale**2) + 1.0, -beta)
 
 
 @layer("MVN", reads=["mvn"])

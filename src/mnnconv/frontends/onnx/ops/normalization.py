@@ -112,8 +112,9 @@ def mean_variance_norm(
 @translates("LpNormalization")
 def lp_norm(x: Value, *, axis: int = -1, p: int = 2) -> Value:
     kinds: dict[int, ops.UnaryKind] = {1: "abs", 2: "square"}
-    norm = build.reduce("sum", Unary(option("p", p, kinds))(x), [axis], keepdims=True)
-    return x / Select()(Binary("eq")(norm, 0), 1, norm if p == 1 else Unary("sqrt")(norm))
+    total = build.reduce("sum", Unary(option("p", p, kinds))(x), [axis], keepdims=True)
+    norm = total if p == 1 else Unary("sqrt")(total)
+    return x / Select()(Binary("eq")(norm, 0), 1, norm)
 
 
 @translates("LRN")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from mnnconv.ir import F32, Graph, Type, Value, build, ops
+from tests.schema.cases import round_trip
 from tests.support import check_graph, randn
 
 
@@ -61,3 +62,11 @@ def test_random_chains(seed):
     ]
     feeds = [{"x": randn(*size)} for size in sizes]
     check_graph(Graph([x], {"y": y}), feeds, tolerance=1e-3, source="TF" if seed % 3 == 0 else "ONNX")
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_reversal_of_a_tensor_that_shrinks(axis):
+    x = Value(Type(F32, (6, None, 4)), "x")
+    graph = Graph([x], {"y": x.slice(axis, step=-1)})
+    check_graph(graph, [{"x": randn(6, length, 4)} for length in (3, 4, 3, 2)], source="TF")
+    assert round_trip(graph)[1] == ["Slice"]

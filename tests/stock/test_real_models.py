@@ -2,8 +2,6 @@
 
 import itertools
 
-import pytest
-
 import mnnconv
 from mnnconv.frontends.selection import Selection
 from mnnconv.metrics.comparison import FLOAT16_REL_L2, FLOAT_REL_L2
@@ -32,7 +30,9 @@ def pytest_generate_tests(metafunc):
 def test_a_float_model_at_both_precisions(entry, cores, tmp_path, monkeypatch):
     inputs, path = manifest_inputs(entry), tmp_path / "model.mnn"
     outputs = entry.get("outputs", ())
-    expected = sources.run(entry["framework"], entry["file"], inputs, outputs, Selection(prototxt=entry.get("prototxt")))
+    expected = sources.run(
+        entry["framework"], entry["file"], inputs, outputs, Selection(prototxt=entry.get("prototxt"))
+    )
     selected = {"inputs": list(inputs)} if entry["framework"] == "TF" else {}
     mnnconv.convert(entry["file"], path, outputs=list(expected), **selected)
     for core, precision in itertools.product(cores, ("high", "low")):

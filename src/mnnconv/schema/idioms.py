@@ -106,6 +106,11 @@ def same(a: Value, b: Value, reach: int = 3 * _REACH) -> bool:
     return True
 
 
+def reversed_positions(x: Value, axis: int) -> Value:
+    """The indices that gather an axis backwards."""
+    return x.dim(axis) - 1 - build.arange(x.dim(axis))
+
+
 def is_size(x: Value) -> bool:
     """Whether a small integer tensor is known to hold nothing negative."""
     return all(size is not None and (isinstance(size, tuple) or size >= 0) for size in sizes_in(x))

@@ -134,6 +134,15 @@ def test_recurrence(op, directions, steps, batch):
     check(lambda x: op.apply(x, *weights, *states)[1], x, unknown=(0,))
 
 
+@pytest.mark.parametrize("op", [ops.RNN(), ops.LSTM(), ops.GRU(), ops.GRU(True)], ids=str)
+@pytest.mark.parametrize("directions", [1, 2])
+def test_recurrence_of_one_unit(op, directions):
+    biases = [randn(directions, op.gates, seed=i) for i in range(op.biases)]
+    weights = [randn(directions, op.gates, 3), randn(directions, op.gates, 1), *biases]
+    states = [randn(directions, 2, 1, seed=i) for i in range(op.states)]
+    check(lambda x, *states: op.apply(x, *weights, *states), randn(3, 2, 3), *states, unknown=(1,))
+
+
 @pytest.mark.parametrize(("batch", "classes", "least"), [(1, 1, 0.0), (2, 3, 0.0), (1, 2, 9.0), (1, 1, 9.0)])
 def test_non_max_suppression(batch, classes, least):
     def kept(boxes, scores):

@@ -7,7 +7,7 @@ from typing import Any
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import F32, I32, Const, Type, Value, build, normal_axis, ops
 from mnnconv.schema import tables as t
-from mnnconv.schema.idioms import same, size_of, sizes_in, was_bool
+from mnnconv.schema.idioms import reversed_positions, same, size_of, sizes_in, was_bool
 from mnnconv.schema.ops.ranking import any_order, as_key, as_top_k
 from mnnconv.schema.rules import Native, Rules, Site, Target, choose, flipped, integers
 
@@ -59,6 +59,8 @@ def lower_gather(op: ops.Gather, out: Target, x: Value, indices: Value) -> Value
 @rules.raises("Gather", "GatherV2")
 def raise_gather(site: Site, x: Value, indices: Value, given: Value | None = None) -> Value:
     axis = normal_axis(site.op.main.axis, x.rank) if isinstance(site.op.main, t.Axis) else _axis(x, given)
+    if indices.rank == 1 and not x.type.static and same(indices, reversed_positions(x, axis)):
+        return x.slice(axis, step=-1)
     return ops.Gather(axis)(x, _unwrapped(indices, x, axis))
 
 

@@ -76,6 +76,8 @@ def lower_gru(
 ) -> tuple[Value, ...]:
     """Each direction has five inputs: the weights and the bias of the gates, those of the candidate, and `other`."""
     directions, _, size = r.type.sizes
+    if size == 1 and op.linear_before_reset:
+        return _with_an_idle_unit(op, x, w, r, bias, other, h)
     parameters = []
     for d in range(directions):
         kernel = build.concat([build.take(w, d), build.take(r, d)], 1).transpose((1, 0))
@@ -90,6 +92,22 @@ def lower_gru(
     if directions == 2:  # stock's last backward state is garbage
         last = build.concat([build.take(y, -1).slice(0, 0, 1), build.take(y, 0).slice(0, 1, 2)], 0)
     return y, last
+
+
+def _with_an_idle_unit(op: ops.GRU, x: Value, w: Value, r: Value, *rest: Value) -> tuple[Value, ...]:
+    """A GRU of one unit as one of two. On Arm, a product with one column adds its bias once for each vector lane."""
+
+    def with_zero_rows(parameter: Value) -> Value:
+        directions, gates, *columns = parameter.type.sizes
+        padded = build.pad(parameter.unsqueeze(2), [(0, 0), (0, 0), (0, 1)])
+        return padded.reshape(directions, 2 * gates, *columns)
+
+    def with_zero_column(matrix: Value) -> Value:
+        return build.pad(matrix, [(0, 0), (0, 0), (0, 1)])
+
+    *biases, h = rest
+    parameters = map(with_zero_rows, (w, with_zero_column(r), *biases))
+    return tuple(y.slice(-1, 0, 1) for y in op.apply(x, *parameters, with_zero_column(h)))
 
 
 def _recurrent_bias(op: ops.GRU, bias: Value, size: int) -> Value:

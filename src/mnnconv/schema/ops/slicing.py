@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from mnnconv.ir import I32, INT_MAX, Value, as_value, build, normal_axis, ops
-from mnnconv.schema import spare_lanes
+from mnnconv.schema import releases, spare_lanes
 from mnnconv.schema import tables as t
-from mnnconv.schema.idioms import is_size, unreshaped
+from mnnconv.schema.idioms import is_size, reversed_positions, unreshaped
 from mnnconv.schema.rules import ANY, Native, Rules, Site, Target, choose, flipped, integers, is_number
 
 rules = Rules()
@@ -60,6 +60,12 @@ def _from_front(bound: Any, size: Any) -> Any:
     return ops.Select()(ops.Binary("lt")(bound, 0), ops.Binary("max")(bound + size, 0), bound)
 
 
+def _reversed(out: Target, x: Value, axis: int) -> Value:
+    if out.release < releases.RESIZED_REVERSE and not x.type.static:
+        return ops.Gather(axis, negative=False)(x, reversed_positions(x, axis))
+    return Native("Reverse", None, (x.type,))(x, [axis])
+
+
 @rules.lowers(ops.Slice)
 def lower_slice(op: ops.Slice, out: Target, x: Value, starts: Value, ends: Value) -> Value:
     """Up to three steps: a reversal, which stock's slice gets wrong, then a cut, then a trim.
@@ -72,7 +78,7 @@ def lower_slice(op: ops.Slice, out: Target, x: Value, starts: Value, ends: Value
     for i, (axis, step) in enumerate(zip(op.axes, op.steps, strict=True)):
         start, end, size = _element(starts, i), _element(ends, i), x.dim(axis)
         if step < 0:
-            x = Native("Reverse", None, (x.type,))(x, [axis])
+            x = _reversed(out, x, axis)
             start, end = -1 - start, INT_MAX if _is(end, -INT_MAX) else -1 - end
         step = min(abs(step), INT_MAX)
         if all(isinstance(n, int) for n in (start, end, size)):

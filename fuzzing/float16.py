@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from mnnconv.errors import MnnconvError
-from mnnconv.ir import F32, Const, Graph, Node, ShapeError, ops
+from mnnconv.ir import F32, Const, Graph, Node, Op, ShapeError, ops
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -73,6 +73,13 @@ def _rounded_away(array: np.ndarray) -> np.ndarray:
     return array + _gaps(array) / 2 if array.dtype.kind == "f" else array
 
 
+def _rounds_partial_sums(op: Op) -> bool:
+    """A reduction sums in float32, but one axis at a time."""
+    if isinstance(op, ops.Reduce):
+        return op.kind in ("sum", "mean") and len(op.axes) > 1
+    return isinstance(op, _PRODUCTS)
+
+
 class _Trial:
     """One evaluation. The first rounds to the nearest float16, which makes near ties equal; the others add noise."""
 
@@ -111,7 +118,7 @@ class _Trial:
         results = op.compute(operands)
         if op.copies:
             return results
-        if self._random and isinstance(op, _PRODUCTS):  # every partial sum is rounded
+        if self._random and node.types[0].dtype == F32 and _rounds_partial_sums(op):
             (magnitudes,) = op.compute([np.abs(array) for array in operands])
             results = ((results[0] + self._noise(magnitudes) / 2).astype(F32),)
         return [self._disturbed(array) for array in results]

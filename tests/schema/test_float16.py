@@ -79,6 +79,11 @@ def test_long_and_deep_windows(check):
     check(average((2, 50, 50), (2, 50, 50), ((0, 0),) * 3), randn(1, 2, 4, 100, 50) + 3, extra=None)
 
 
+@pytest.mark.parametrize("mode", ["nearest", "cubic"])
+def test_resizing_a_wide_image_to_sizes_that_are_inputs(check, mode):
+    check(ops.Resize(mode, "half_pixel"), randn(1, 1, 2, 700), np.array([2, 1101], I32), extra=None)
+
+
 @pytest.mark.parametrize("mode", ["linear", "nearest"])
 @pytest.mark.parametrize("align_corners", [False, True])
 def test_grid_sampling_heeds_align_corners(check, mode, align_corners):

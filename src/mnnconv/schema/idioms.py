@@ -1,4 +1,4 @@
-"""Seeing through the ways in which a file must spell what the IR says directly."""
+"""Helpers for raising: they recognise the casts, reshapes and shape arithmetic that lowering adds around an op."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ Size = int | tuple[Value, int] | None
 _RESHAPES = (ops.Reshape, ops.Squeeze, ops.Unsqueeze)
 # How far back the searches below go, which keeps raising linear in the size of the file.
 _REACH = 8
+# The most elements that a tensor of sizes has.
+_MAX_SHAPE = 32
 
 
 def was_bool(x: Value) -> Value | None:
@@ -46,7 +48,7 @@ def with_shape(x: Value, *dims: int | Value) -> Value:
 
 
 def size_of(x: Value, axis: int) -> Size:
-    """An axis by its size, or else as an axis of the earliest tensor that is known to share it."""
+    """The static size of an axis. A dynamic one is given as (tensor, axis), for the earliest tensor that has it."""
     size = x.shape[axis]
     if size is not None:
         return size
@@ -62,7 +64,7 @@ def sizes_of(x: Value) -> list[Size]:
 
 
 def sizes_in(shape: Value) -> list[Size]:
-    """What the elements of a small integer tensor are sizes of."""
+    """The elements of a shape tensor, each as a `Size`."""
     return _symbols(shape, _REACH).ravel().tolist() if (shape.type.size or 99) <= 32 else [None]
 
 
@@ -79,7 +81,7 @@ def _symbols(x: Value, reach: int) -> np.ndarray:
     if op and op.copies and reach and len(x.inputs) <= 9:
         moved = x.inputs[op.data]
         parameters = [v.array for v in x.inputs[len(moved) :] if isinstance(v, Const)]
-        if len(moved) + len(parameters) == len(x.inputs) and all((v.type.size or 99) <= 32 for v in moved):
+        if len(moved) + len(parameters) == len(x.inputs) and all(0 < (v.type.size or 0) <= _MAX_SHAPE for v in moved):
             nearer = reach // 2 if len(moved) > 1 else reach - 1
             found = op.eval(*(_symbols(v, nearer) for v in moved), *parameters)
             items = found.ravel().tolist() if isinstance(found, np.ndarray) else [found]
@@ -117,7 +119,7 @@ def is_size(x: Value) -> bool:
 
 
 def reshaped(x: Value, shape: Value, *, allow_zero: bool = False) -> Value:
-    """A reshape that replaces those before it where it can, and vanishes if it undoes them."""
+    """A reshape of `x`, merged with the reshapes before it. If it undoes them, the tensor before them."""
     y = ops.Reshape(allow_zero)(x, shape)
     wanted = sizes_of(y) if y.type.static else sizes_in(shape)
     if not allow_zero:
@@ -137,7 +139,7 @@ def reshaped(x: Value, shape: Value, *, allow_zero: bool = False) -> Value:
 
 
 def _with_leading_axes(y: Value, wanted: Sequence[Size]) -> Value | None:
-    """Rows that were taken from a tensor, multiplied, and given its leading axes again, are a product of the tensor."""
+    """A dense layer between a flattening reshape and its inverse, as that layer on the unflattened tensor."""
     if y.node is None or not isinstance(y.op, ops.Dense) or list(wanted[-1:]) != [y.shape[-1]]:
         return None
     chain = unreshaped(y.inputs[0])

@@ -82,7 +82,7 @@ def input_type(declared: t.Input, *, image: bool = False) -> Type:
 
 
 def output_indexes(net: t.Net) -> list[int]:
-    """Those that the file names; if it names none, the tensors that no op reads."""
+    """The output tensors that the file names; if it names none, the tensors that no op reads."""
     made = {index for op in net.oplists for index in op.outputIndexes}
     if not net.outputName:
         return sorted(made - {index for op in net.oplists for index in op.inputIndexes})

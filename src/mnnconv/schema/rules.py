@@ -93,7 +93,7 @@ class Tagged(NamedTuple):
 
 @dataclass
 class Site:
-    """An op being raised. `tags` are those of its inputs; set `gives` where the outputs' differs from the first's."""
+    """An op being raised. `tags` are its inputs' layouts. The outputs take the first, unless `gives` is set."""
 
     op: t.Op
     tags: Sequence[str]
@@ -122,11 +122,11 @@ class Rules:
     raisings: dict[str, Callable[..., Any]] = field(default_factory=dict)
 
     def lowers(self, *classes: type[Op]) -> Callable[[F], F]:
-        """For a function of (op, `Target`, *inputs)."""
+        """Registers a lowering, which is a function of (op, `Target`, *inputs)."""
         return lambda function: self._add(self.lowerings, classes, function)
 
     def raises(self, *kinds: str) -> Callable[[F], F]:
-        """For a function of (`Site`, *inputs). Its integer and bool inputs and outputs are int32, as in stock."""
+        """Registers a raising, a function of (`Site`, *inputs). Its integers and bools are int32, as in stock."""
         return lambda function: self._add(self.raisings, kinds, function)
 
     def __or__(self, other: Rules) -> Rules:

@@ -38,12 +38,12 @@ def saturated(kind: ops.BinaryKind, x: Value) -> Value:
     return x
 
 
-def _covering(x: Value, other: Value) -> Value:
+def _broadcast_against(x: Value, other: Value) -> Value:
     """`x` broadcast against `other`, unless either is a single number."""
     return x if 1 in (x.type.size, other.type.size) else ops.Broadcast()(x, ops.Shape()(other))
 
 
-def _uncovered(x: Value, other: Value) -> Value:
+def _without_broadcast(x: Value, other: Value) -> Value:
     return x.inputs[0] if isinstance(x.op, ops.Broadcast) and same(x.inputs[1], ops.Shape()(other)) else x
 
 
@@ -59,7 +59,7 @@ def lower_binary(op: ops.Binary, out: Target, a: Value, b: Value) -> Value:
     if (other := _float_form(kind, a, b) if floats else _integer_form(kind, out, a, b)) is not None:
         return other
     if floats and out.type.dtype == BOOL:  # stock would broadcast `a` into a tensor of the result's type, int32
-        a = _covering(a, b)
+        a = _broadcast_against(a, b)
     # Each of MOD and FLOORMOD has one meaning on floats and the other on integers.
     name = _BINARY.get(kind) or ("MOD" if floats or kind == "mod" else "FLOORMOD")
     table = t.BinaryOp(opType=name, T="DT_FLOAT" if floats else integer_type(out))
@@ -116,7 +116,7 @@ def _binary(name: str, a: Value, b: Value) -> Value:
         return ops.Binary("or")(as_bool(a), as_bool(b))
     if name == "MUL_SILU":
         return a * ops.Unary("silu")(b)
-    kind, a = choose(_KINDS, name, "the binary op"), _uncovered(a, b)
+    kind, a = choose(_KINDS, name, "the binary op"), _without_broadcast(a, b)
     if kind in ("min", "max") and a.dtype == F32 and isinstance(b, Const) and b.rank == 0:
         return (ops.Clip(low=b.items[0]) if kind == "max" else ops.Clip(high=b.items[0]))(a)
     if kind == "max" and b.op == ops.Unary("neg") and b.inputs[0] is a:
@@ -153,13 +153,13 @@ def raise_spatial_product(site: Site, x: Value, mask: Value) -> Value:
 @rules.lowers(ops.Select)
 def lower_select(op: ops.Select, out: Target, condition: Value, a: Value, b: Value) -> Value:
     """Stock broadcasts `b` only when it must also broadcast `a`, so `b` is brought to `a`'s size first."""
-    return out("Select", None, condition, a, _covering(b, a))
+    return out("Select", None, condition, a, _broadcast_against(b, a))
 
 
 @rules.raises("Select")
 def raise_select(site: Site, condition: Value, a: Value, b: Value) -> Value:
     site.gives = site.tags[1]
-    b = _uncovered(b, a)
+    b = _without_broadcast(b, a)
     condition = as_bool(condition)
     if a.dtype == I32 and condition.op in _EXTREMES and all(map(same, condition.inputs, (a, b))):
         return ops.Binary(_EXTREMES[condition.op])(a, b)
@@ -168,7 +168,7 @@ def raise_select(site: Site, condition: Value, a: Value, b: Value) -> Value:
 
 
 def _spelled(y: Value) -> Value | None:
-    """The function that `y` spells out, if it is one of those. Each tests a value one or two ops from its argument."""
+    """The float mod or the function of `SPELLED` whose lowering ends in the Select `y`, if there is one."""
     if y.dtype != F32 or not isinstance(y.op, ops.Select) or not isinstance(y.inputs[0].op, ops.Binary):
         return None
     tested = y.inputs[0].inputs[0]

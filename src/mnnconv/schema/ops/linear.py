@@ -94,7 +94,7 @@ def as_dense(op: ops.Conv, x: Value, w: Value, bias: Value) -> Value | None:
     return y.reshape(-1, w.dim(0), 1, 1)
 
 
-def _may_repeat_in_part(a: Dims, b: Dims) -> bool:
+def _may_broadcast_partly(a: Dims, b: Dims) -> bool:
     """When its inputs change size, stock keeps the way it first found to step through the batch axes.
 
     That is wrong if an operand then repeats along some of them only.
@@ -118,7 +118,7 @@ def _before_batching(a: Value, b: Value) -> tuple[Value, Value]:
 
 @rules.lowers(ops.MatMul)
 def lower_matmul(op: ops.MatMul, out: Target, a: Value, b: Value) -> Value:
-    if _may_repeat_in_part(a.shape[:-2], b.shape[:-2]):
+    if _may_broadcast_partly(a.shape[:-2], b.shape[:-2]):
         a, b = _with_batch_of(a, b), _with_batch_of(b, a)
     return out("MatMul", t.MatMul(T="DT_FLOAT", transposeA=op.transpose_a, transposeB=op.transpose_b), a, b)
 

@@ -27,9 +27,9 @@ def lower_pool(op: ops.Pool, out: Target, x: Value) -> Value:
                          pads=op.pads if isinstance(op.pads, str) else (*op.pads, (0, 0)))  # fmt: skip
         return planar(x.unsqueeze(3)).squeeze(3)
     if count > 2 and max(op.dilations) == 1:
-        return _first_axis_apart(op, x)
+        return _by_planes(op, x)
     if max(op.dilations) > 1 or not _is_native(op, pads, counted):
-        return functools.reduce(lambda x, axis: _by_slices(op, x, axis), range(count), x)
+        return functools.reduce(lambda x, axis: _by_gathering(op, x, axis), range(count), x)
     table = t.Pool(type="MAXPOOL" if op.kind == "max" else "AVEPOOL", ceilModel=False)
     table.kernelY, table.kernelX = op.window
     table.strideY, table.strideX = op.strides
@@ -59,8 +59,8 @@ def _axes(op: ops.Pool, chosen: slice, unit: int) -> ops.Pool:
     return replace(op, window=window, strides=strides, dilations=dilations, pads=pads)
 
 
-def _first_axis_apart(op: ops.Pool, x: Value) -> Value:
-    """Both kinds of pooling are separable, divisors included."""
+def _by_planes(op: ops.Pool, x: Value) -> Value:
+    """3-D pooling as 2-D pooling of each plane, and then 1-D pooling along the depth."""
     batch, channels, depth, *plane = x.dims()
     y = _axes(op, slice(1, None), 0)(x.reshape(batch, channels * depth, *plane))
     plane = y.dims()[2:]
@@ -68,8 +68,8 @@ def _first_axis_apart(op: ops.Pool, x: Value) -> Value:
     return y.reshape(batch, channels, -1, *plane)
 
 
-def _by_slices(op: ops.Pool, x: Value, spatial: int) -> Value:
-    """Pool one axis by combining a strided slice for each cell of the window."""
+def _by_gathering(op: ops.Pool, x: Value, spatial: int) -> Value:
+    """Pool one axis by gathering the cells of each window and reducing them."""
     axis, size, stride = spatial + 2, x.dim(spatial + 2), op.strides[spatial]
     extent = op.extents(op.window)[spatial]
     before, after = same_pads(op, x, op.window)[spatial] if isinstance(op.pads, str) else op.pads[spatial]

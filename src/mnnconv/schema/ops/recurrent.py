@@ -64,10 +64,10 @@ def _caffe_lstm(table: t.LSTM, x: Value, *resets: Value) -> Value:
     else:  # gates i, f, c, o; one blob holds both matrices and two biases
         order, w, rest = [0, 3, 1, 2], stored[: 4 * size * features], stored[4 * size * features :]
         r, bias = rest[: 4 * size * size], rest[4 * size * size :].reshape(2, -1).sum(0)
-    w_, r_, bias_ = (Const(v.reshape(4, size, -1)[order].reshape(1, 4 * size, -1)) for v in (w, r, bias))
+    kernel, recurrent, biases = (Const(v.reshape(4, size, -1)[order].reshape(1, 4 * size, -1)) for v in (w, r, bias))
     steps = x.squeeze(2).transpose((1, 0, 2))
-    state = _zero_state(steps, r_)
-    return ops.LSTM().apply(steps, w_, r_, bias_.squeeze(2), state, state)[0].transpose((2, 0, 1, 3))
+    state = _zero_state(steps, recurrent)
+    return ops.LSTM().apply(steps, kernel, recurrent, biases.squeeze(2), state, state)[0].transpose((2, 0, 1, 3))
 
 
 @rules.lowers(ops.GRU)

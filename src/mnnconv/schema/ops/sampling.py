@@ -105,7 +105,12 @@ def _along(op: ops.Resize, x: Value, axis: int, wanted: Value) -> Value:
 
 
 def _taps(op: ops.Resize, size: Value, wanted: Value) -> tuple[Value, Value]:
-    """`Resize.taps` as a graph, rounding for rounding."""
+    """`Resize.taps` as a graph that rounds in the same places.
+
+    Stock computes what depends on shapes alone in float32 at any precision, so a size is first made that of a tensor.
+    """
+    if wanted.dtype != F32 and not wanted.fixed:
+        wanted = as_value(build.arange(wanted).dim(0))
     length = size.astype(F32)
     count = ops.Unary("floor")(length * wanted) if wanted.dtype == F32 else wanted.astype(F32)
     scale = wanted if wanted.dtype == F32 else count / length

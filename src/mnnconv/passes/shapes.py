@@ -135,7 +135,7 @@ def drop_identity_broadcast(node: Node) -> Value | None:
 def drop_whole_slice(node: Node) -> Value | None:
     """x[0 : its own size] == x"""
     match node.op, node.inputs:
-        case ops.Slice(axes, steps), [x, starts, ends] if set(steps) == {1} and set(starts.items) == {0}:
+        case ops.Slice(axes, steps), [x, starts, ends] if set(steps) == {1} and all(n == 0 for n in starts.items):
             cuts = zip(axes, sizes.items(ends), strict=False)
             if sizes.items(ends) and all(end in (sizes.dims(x)[axis], INT_MAX) for axis, end in cuts):
                 return x

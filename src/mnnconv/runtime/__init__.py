@@ -1,1 +1,1 @@
-"""Loads a model, plans it for given input shapes, and runs it on a backend."""
+"""Loads a model, plans it, and runs it on a backend."""

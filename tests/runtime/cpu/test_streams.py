@@ -149,6 +149,11 @@ def test_a_loop_that_grows_a_tensor_plans_its_body_twice(monkeypatch):
     assert len(compiled) == 2
 
 
+def test_a_slice_from_a_computed_start_needs_one_plan():
+    graph = dynamic(lambda x: x.slice(0, x.dim(0) // 2, None) * 2, (None, 32))
+    assert check_stream(graph, [CpuBackend()], [[randn(n, 32)] for n in range(8, 30)]).plans_made == 2
+
+
 def test_a_branch_on_a_size_has_a_plan_for_each_side():
     def chosen(x):
         return branch(ops.Binary("gt")(x.dim(0), 10), lambda: [x * 2], lambda: [x.slice(0, 1, None)])

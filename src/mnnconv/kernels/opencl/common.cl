@@ -5,7 +5,7 @@
    last vec4, its other lanes may hold anything.
 
    With HALF, tensors are stored in half precision. Arithmetic is always in single precision.
-   With IMAGE, a `VEC4_SOURCE` parameter is a one-dimensional image over its buffer, which reads through the texture cache. */
+   With IMAGE, a `VEC4_SOURCE` is a one-dimensional image over its buffer, which reads through the texture cache. */
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")

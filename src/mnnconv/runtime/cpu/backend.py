@@ -1,4 +1,4 @@
-"""From a static graph to a program: one C call over one arena."""
+"""Compiles a graph into a program that runs in one C call over one arena."""
 
 from __future__ import annotations
 

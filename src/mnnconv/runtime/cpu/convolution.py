@@ -216,7 +216,7 @@ def _joined_phases(
 
 
 def _forward_weights(b: Builder, w: View, groups: int) -> View:
-    """From [C, outputs / groups, ...] to [outputs, ..., C / groups]."""
+    """Rearrange a transposed convolution's weights from [C, outputs / groups, ...] to [outputs, ..., C / groups]."""
     grouped = w.split(0, groups, w.shape[0] // groups).move(1, -1)
     shape = (groups * w.shape[1], *grouped.shape[2:])
     if view := grouped.reshape(shape):

@@ -38,7 +38,7 @@ class Epilogue:
         return Epilogue(self.fields, residual)
 
     def repeated(self, b: Builder, times: int) -> Epilogue:
-        """For an output that has several pixels side by side as the channels of one."""
+        """The epilogue of an output that has several pixels side by side as the channels of one."""
 
         def repeat(vector: View) -> View:
             size = times * vector.size

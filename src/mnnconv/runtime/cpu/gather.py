@@ -20,14 +20,18 @@ def can_gather(node: Node) -> bool:
 
 
 def gather(node: Node, b: Builder) -> str:
-    assert isinstance(node.op, ops.Gather)
-    source, positions = node.inputs
-    x, axis, added = b[source], node.op.axis, positions.rank
+    """The result keeps the input's order in memory, with the axes of the indices in place of the gathered one."""
     if gather_one(node, b):
         return "view"
-    order = x.order
-    renumbered = (range(axis, axis + added) if i == axis else [i if i < axis else i + added - 1] for i in order)
-    y = b.dense_output(node.output, [i for group in renumbered for i in group])
+    assert isinstance(node.op, ops.Gather)
+    x, positions, axis = b[node.inputs[0]], node.inputs[1], node.op.axis
+    order, result_order = x.order, list[int]()
+    for i in order:
+        if i == axis:
+            result_order += range(axis, axis + positions.rank)
+        else:
+            result_order.append(i if i < axis else i + positions.rank - 1)
+    y = b.dense_output(node.output, result_order)
     inner = math.prod(x.shape[i] for i in order[order.index(axis) + 1 :])
     _transfer(b, dense(b, x, order), y, positions, x.shape[axis : axis + 1], inner)
     return "gather"

@@ -49,7 +49,7 @@ class Panels:
 
     @property
     def size(self) -> int:
-        """In floats."""
+        """The floats that the packed matrix takes."""
         return self.depth * self.machine.padded(self.columns)
 
     @property

@@ -44,7 +44,7 @@ def _planar_passes(b: Builder, node: Node) -> Iterator[Pass]:
 
 
 def _folded(x: View, first: int, count: int) -> View:
-    """With the axes before `first` merged into one, and likewise those after the `count` that start there."""
+    """Keep `count` axes from `first` on. The axes before them are merged into one, and so are those after."""
     end = first + count
     folded = x.reshape((math.prod(x.shape[:first]), *x.shape[first:end], math.prod(x.shape[end:])))
     assert folded is not None

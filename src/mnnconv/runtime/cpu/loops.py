@@ -24,7 +24,7 @@ def nest(loops: Sequence[Sequence[int]], *names: str) -> tuple[dict[str, Any], d
 
 
 def loops_of(y: View, operands: Sequence[View]) -> list[list[int]]:
-    """In the order of `y`'s memory, and at least two."""
+    """At least two loops that visit `y` and the operands, in the order of `y`'s memory."""
     order = y.order
     loops = merge_axes([y.shape[i] for i in order], *([x.strides[i] for i in order] for x in (y, *operands)))
     return loops + [[1] * (2 + len(operands)) for _ in range(2 - len(loops))]

@@ -52,7 +52,7 @@ class Machine:
 
 
 def instruction_sets() -> list[str]:
-    """Those that the float kernels can use on this processor, the fastest first."""
+    """The instruction sets that the float kernels can use on this processor, the fastest first."""
     return [isa for _, isa in calls.usable_sets("float")]
 
 

@@ -29,7 +29,7 @@ def _around(x: View, order: Sequence[int], axes: Sequence[int]) -> tuple[int, in
 
 
 def _reduced(script: Script, x: View, kind: ops.ReduceKind, axes: Collection[int]) -> View:
-    """With the reduced axes kept. Those that are not neighbours in memory take a pass each, the outermost first."""
+    """Reduce `axes` to size 1. Axes that are not neighbours in memory take a pass each, the outermost first."""
     order = x.order
     runs = itertools.groupby((axis for axis in order if x.shape[axis] > 1), axes.__contains__)
     for run in [list(run) for chosen, run in runs if chosen]:

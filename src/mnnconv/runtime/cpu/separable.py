@@ -21,7 +21,7 @@ BAND_PIXELS = 48
 
 
 def is_depthwise(node: Node) -> bool:
-    """In one or two dimensions, with one output for each input channel."""
+    """Whether this is a 1-D or 2-D convolution with one output for each input channel."""
     if not isinstance(node.op, ops.Conv | ops.ConvTranspose):
         return False
     outputs, inputs, *kernel = node.inputs[1].type.sizes
@@ -29,7 +29,7 @@ def is_depthwise(node: Node) -> bool:
 
 
 def match(flow: Dataflow, node: Node) -> Step | None:
-    """From the first of [expand] depthwise [project]. They fuse where what lies between would leave the cache."""
+    """Fuse [expand] depthwise [project], starting at `node`, if the tensors between them overflow the cache."""
     expand = fuse_epilogue(flow, node, channels=1) if _can_expand(flow, node) else None
     middle = _filter_after(flow, expand) if expand else node
     if not middle or not _is_filter(middle):

@@ -33,7 +33,7 @@ _balanced: WeakKeyDictionary[Const, bool] = WeakKeyDictionary()
 
 
 def suits(machine: Machine, rows: int, w: View) -> bool:
-    """For weights [depth, columns]. They must be the whole of a constant."""
+    """Whether to use the method for weights [depth, columns]. They must be the whole of a constant."""
     if not w.buffer.origin or is_symbolic(*w.shape) or not pays(machine, rows, *w.shape):
         return False
     constant = w.buffer.origin.constant

@@ -74,7 +74,7 @@ class Convolution:
         return {**sizes, "stride": self.strides[axis], "dilation": self.dilations[axis], "pad": self.pads[axis]}
 
     def unpadded(self, script: Script, fill: View | None = None) -> Convolution:
-        """The same, on an input that has the padding in it: the scalar `fill`, or zeros."""
+        """The same convolution on a copy of the input that is padded with the scalar `fill`, or with zeros."""
         x = self.x
         axes = zip(x.shape[1:-1], self.shape[1:-1], self.kernel, self.strides, self.dilations, self.pads, strict=True)
         widths = [_margins(*axis) for axis in axes]

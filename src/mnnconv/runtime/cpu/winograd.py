@@ -37,7 +37,7 @@ MIN_BLOCK_TILES, MAX_BLOCK_TILES = 24, 96
 
 
 def tilings(machine: Machine, conv: Convolution) -> Iterator[Tiling]:
-    """Those that can compute a convolution within the bound on error."""
+    """The tilings that can compute a convolution within the bound on error."""
     plain = conv.groups == 1 and conv.strides == conv.dilations == (1, 1)
     if not plain or conv.x.shape[-1] < machine.lanes or not conv.w.buffer.origin:
         return
@@ -49,7 +49,7 @@ def tilings(machine: Machine, conv: Convolution) -> Iterator[Tiling]:
 
 
 def cost(machine: Machine, conv: Convolution, tiling: Tiling | None) -> float:
-    """In multiply-adds of vectors; without a tiling, of the direct method. Symbolic sizes count as they are now."""
+    """The multiply-adds of vectors that a tiling takes, or with None the direct method, at the present sizes."""
     inputs, outputs = conv.x.shape[-1], machine.vectors(conv.shape[-1])
     if tiling:
         rows, matrices = _tile_count(hints(conv.shape), tiling), tiling[0].tile * tiling[1].tile

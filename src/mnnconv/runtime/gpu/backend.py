@@ -1,4 +1,4 @@
-"""From a graph to a program on a GPU."""
+"""Compiles a graph into a program on a GPU."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From launches, which name tensors, to commands: kernels with all their arguments set."""
+"""Turns launches, which name tensors, into commands: kernels with all their arguments set."""
 
 from __future__ import annotations
 

@@ -58,7 +58,7 @@ def _emit(layer: FusedOp, b: Builder) -> str:
 
 
 def _by_group(x: View, groups: int) -> View:
-    """From [..., channels] to [groups, ..., a group's channels]."""
+    """View [..., channels] as [groups, ..., a group's channels]."""
     return x.split(-1, groups, x.shape[-1] // groups).move(-2, 0)
 
 

@@ -56,7 +56,7 @@ def _as_rows(script: Script, x: View, axes: Sequence[int]) -> View:
 
 
 def _reduced_output(b: Builder, node: Node, axes: Collection[int], keepdims: bool) -> View:
-    """As rows of one element. It is row-major, so that a pooled image is a matrix."""
+    """A reduction's result as rows of one element. It is row-major, so that a pooled image is a matrix."""
     y = b.dense_output(node.output)
     kept = y.transpose([axis for axis in range(y.rank) if axis not in axes]) if keepdims else y
     return kept.unsqueeze(kept.rank)

@@ -73,7 +73,7 @@ class Size:
     separable: bool = False
 
     def at_present(self) -> Size:
-        """With each symbolic size at its present value."""
+        """A copy with each symbolic size at its present value."""
         return Size(hint(self.entries), hint(self.rows), hint(self.columns), hint(self.depth), self.separable)
 
 

@@ -14,7 +14,7 @@ def planar(node: Node) -> bool:
 
 
 def image(x: View) -> View:
-    """From [batch, ..., channels]. A signal is an image of one line."""
+    """A 4-D view of [batch, ..., channels]. A 1-D signal becomes an image of one line."""
     return x.unsqueeze(1) if x.rank == 3 else x
 
 

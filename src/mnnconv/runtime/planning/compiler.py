@@ -65,5 +65,5 @@ def emit_graph(flow: Flow, registry: Registry[Flow, Builder], b: Builder) -> lis
 
 
 def index_error(node: Node) -> ShapeError:
-    """For a kernel that reported a fault."""
+    """The error for a kernel that reported a fault."""
     return ShapeError(f"node {node.name!r}: an index is out of range for {node.inputs[0].type}")

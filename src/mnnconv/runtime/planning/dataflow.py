@@ -44,7 +44,7 @@ class Dataflow:
         return readers[0] if alone else None
 
     def steps(self, step_from: Callable[[Self, Node], Step[Builder]]) -> list[Step[Builder]]:
-        """In the order in which they run. `step_from` sees, in the graph's order, each node that no step has taken."""
+        """The steps in the order in which they run. `step_from` is called for each node that no step has taken."""
         positions = {node: position for position, node in enumerate(self.graph.nodes)}
         steps = []
         for node in self.graph.nodes:

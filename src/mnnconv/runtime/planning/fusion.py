@@ -85,7 +85,7 @@ def fuse_epilogue(flow: Dataflow, node: Node, channels: int | None = None, resid
 
 
 def fuse_product(flow: Dataflow, node: Node) -> FusedOp:
-    """For a dense layer or a matrix product, whose channels are last."""
+    """`fuse_epilogue` for a dense layer or a matrix product, whose channels are last."""
     return fuse_epilogue(flow, node, len(node.types[0].shape) - 1, residual=True)
 
 

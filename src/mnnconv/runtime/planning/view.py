@@ -72,14 +72,14 @@ class View:
 
     @staticmethod
     def deferred(contents: Deferred, shape: Sequence[int], dtype: np.dtype) -> View:
-        """Of a dense array that is computed whenever sizes are bound."""
+        """A view of a dense array that is computed whenever sizes are bound."""
         view = View.empty(shape, None, dtype)
         view.buffer.table = contents
         return view
 
     @staticmethod
     def table(shape: Sequence[int], dtype: np.dtype, function: Callable[..., np.ndarray], *arguments: Any) -> View:
-        """Of `function(*arguments)`, a dense array of that shape and dtype. The arguments may hold symbolic sizes."""
+        """A view of the dense array `function(*arguments)`. The arguments may hold symbolic sizes."""
         if tape := tape_of(arguments):
             return View.deferred(tape.defer(function, *arguments), shape, dtype)
         return View.of(function(*arguments))
@@ -131,7 +131,7 @@ class View:
         return self.view(map(self.shape.__getitem__, perm), map(self.strides.__getitem__, perm))
 
     def move(self, axis: int, to: int) -> View:
-        """With one axis at another position; -1 is the last."""
+        """Move one axis to another position; -1 is the last."""
         shape, strides, to = list(self.shape), list(self.strides), to % len(self.shape)
         shape.insert(to, shape.pop(axis))
         strides.insert(to, strides.pop(axis))
@@ -156,7 +156,7 @@ class View:
         return parts
 
     def split(self, axis: int, *sizes: int) -> View:
-        """With one axis unfolded into several, or dropped if it has one element and there are no `sizes`."""
+        """Split one axis into several. With no `sizes`, an axis of one element is dropped."""
         axis %= self.rank
         strides = [self.strides[axis] * math.prod(sizes[i + 1 :]) for i in range(len(sizes))]
         return self.view(
@@ -172,12 +172,15 @@ class View:
         return self.view(shape, [0] * (len(shape) - self.rank) + own)
 
     def unbroadcast(self) -> View:
-        """With one element along each axis whose stride is zero."""
+        """Keep one element of each axis whose stride is zero."""
         shape = [size if stride else 1 for size, stride in zip(self.shape, self.strides, strict=True)]
         return self.view(shape, self.strides)
 
     def reshape(self, shape: Sequence[int]) -> View | None:
-        """None where that needs a copy: each new axis must lie within one run of evenly spaced elements."""
+        """A view in another shape, or None where that needs a copy.
+
+        Each new axis must lie within one run of evenly spaced elements.
+        """
         runs = iter(merge_axes(self.shape, self.strides))
         left, stride, strides = 1, 1, []
         for size in reversed(shape):

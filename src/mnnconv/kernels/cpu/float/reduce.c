@@ -6,7 +6,7 @@
 #define RUN 128
 #define STRIP 4
 
-/* With `average`, the result is divided by `count`. With `centre`, which is laid out like `y`, it is a SUM of (x - centre)^2.
+/* `average` divides the result by `count`. With `centre`, which is laid out like `y`, it is a SUM of (x - centre)^2.
    An item is a strip of STRIP vectors of `inner`, or a row if `inner` is 1. */
 KERNEL(reduce, reduction kind; const float *x, *centre; float *y; isize count, inner, average;);
 

@@ -16,7 +16,7 @@ from mnnconv.runtime.planning.layout import dense
 
 
 def can_dot(node: Node) -> bool:
-    """Also a convolution of one pixel. No Dequantize but that of the weights may be needed."""
+    """Whether this is a dense layer, or a convolution of one pixel, whose weights alone are int8."""
     if not isinstance(node.op, ops.Dense | ops.Conv):
         return False
     x, w, bias = node.inputs

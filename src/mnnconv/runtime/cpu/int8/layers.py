@@ -90,5 +90,6 @@ def _emit(stage: OutputStage, total: _Sum | None, b: Builder) -> str:
         depthwise.emit(b, conv.planar(), w, y if y.rank == 4 else y.unsqueeze(1), zero, settings)
         return stage.describe("depthwise")
     product.emit(b, conv.patches(b, View.of(zero)), w, y, op.groups, settings)
-    kernel = "grouped" if op.groups > 1 else "direct" if max(conv.kernel) > 1 else "gemm"
+    ungrouped = "direct" if max(conv.kernel) > 1 else "gemm"
+    kernel = "grouped" if op.groups > 1 else ungrouped
     return stage.describe(f"{kernel} + add" if total else kernel)

@@ -69,7 +69,7 @@ def _on_integers(node: Node, integers: list[Value], zero: Value) -> Value | None
 
 
 def _as(dtype: np.dtype, integers: np.ndarray) -> np.ndarray:
-    """From int8 to uint8 and back, the lowest stays the lowest."""
+    """Convert between int8 and uint8 by shifting the range by 128."""
     return integers if integers.dtype == dtype else np.asarray(integers.view(U8) ^ np.uint8(128)).view(dtype)
 
 
@@ -98,7 +98,7 @@ def _looked_up(q: Value, table: np.ndarray) -> Value:
 
 
 def _quantized(scale: Value, zero: Value, x: Value) -> Value:
-    """By a table, if `x` is made from one tensor of bytes by element-wise ops and single numbers."""
+    """Quantize `x`. It becomes a table look-up if `x` comes from one tensor of bytes by element-wise ops."""
     y = ops.Quantize()(x, scale, zero)
     nodes = list(ancestors([x], lambda value: not _is_elementwise(value)))
     operands = (node.inputs[:1] if isinstance(node.op, Lookup) else node.inputs for node in nodes)

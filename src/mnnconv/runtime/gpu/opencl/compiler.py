@@ -44,7 +44,7 @@ class Compiler:
                 self._programs.update(zip(missing, programs, strict=True))
 
     def handle(self, variant: Variant) -> int:
-        """Of a program that is loaded."""
+        """The driver's handle of a program that is loaded."""
         return self._programs[variant].int_ptr
 
     def _options(self, variant: Variant) -> bytes:

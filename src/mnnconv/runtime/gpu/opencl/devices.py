@@ -81,7 +81,7 @@ def _describe(index: int, handle: Any) -> Device:
 
 
 def listed() -> list[Device]:
-    """Those that can compile OpenCL 1.2. A driver that is installed but finds no hardware is passed over."""
+    """The devices that can compile OpenCL 1.2. A driver that finds no hardware is skipped."""
     require_first_process()
     handles = []
     with suppress(cl.Error):
@@ -99,7 +99,7 @@ def _usable(handle: Any) -> bool:
 
 
 def choose(devices: Sequence[Device], wanted: int | str | None) -> Device:
-    """By number, by kind, or by a part of the name. Among several, a GPU comes first, and a discrete one before all."""
+    """Choose by number, kind or part of the name. Of several, a discrete GPU comes first, then any GPU."""
     if not devices:
         raise UsageError(
             "no OpenCL 1.2 device was found; install your GPU's driver, or PoCL (pocl-opencl-icd) to run on the CPU"

@@ -27,7 +27,7 @@ class Event(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        """For a finished command of a `profiling` queue."""
+        """The duration of a finished command of a `profiling` queue."""
         return (self.handle.profile.end - self.handle.profile.start) * 1e-9
 
 

@@ -31,6 +31,7 @@ lint: .venv/development
 
 benchmark: .venv/development
 	$(BIN)/python -m benchmarks.latency
+	$(BIN)/python -m benchmarks.streams
 
 fuzz: .venv/development stock
 	$(BIN)/python -m fuzzing files --count 100000 --sanitize

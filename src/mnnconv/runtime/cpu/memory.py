@@ -8,6 +8,8 @@ import numpy as np
 
 from mnnconv.memory import allocate
 
+MAX_SPARE_BYTES = 256 << 20
+
 
 class Arenas:
     """All plans of a model share one arena, and there is another only for each run that overlaps with the others."""
@@ -16,13 +18,16 @@ class Arenas:
         self._idle: list[np.ndarray] = []
 
     def take(self, size: int) -> np.ndarray:
-        """One that is too small is replaced with room to spare, as the sizes of a stream often keep growing."""
-        with suppress(IndexError):
+        """One that is too small is replaced with room to grow. Pages that no run has touched take no memory."""
+        try:
             arena = self._idle.pop()
-            if len(arena) >= size:
-                return arena
-            size = max(size, len(arena) * 3 // 2)
-            del arena
+        except IndexError:
+            return allocate(size)
+        if len(arena) >= size:
+            return arena
+        del arena
+        with suppress(MemoryError):
+            return allocate(size + min(3 * size, MAX_SPARE_BYTES))
         return allocate(size)
 
     def give_back(self, arena: np.ndarray) -> None:

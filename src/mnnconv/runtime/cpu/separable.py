@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from mnnconv.ir import Node, channels_last, ops
-from mnnconv.ir.symbolic import ceil_div, minimum, roughly_less
+from mnnconv.ir.symbolic import ceil_div, hint, minimum, roughly_less
 from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.dataflow import Dataflow, Step
@@ -56,8 +56,12 @@ def _weight_bytes(node: Node) -> int:
 
 
 def _pays(flow: Dataflow, between: int | None, weight_bytes: int) -> bool:
-    """The weights are read again for each band, so they have to stay in the cache."""
-    return weight_bytes <= flow.machine.cache // 2 and roughly_less(flow.machine.cache // 2, 4 * (between or 0))
+    """The weights are read again for each band, so they have to stay in the cache.
+
+    Fusing costs little where it gains nothing, so a symbolic plan that fuses also serves smaller images.
+    """
+    room, between_bytes = flow.machine.cache // 2, 4 * (between or 0)
+    return weight_bytes <= room and (hint(between_bytes) > room or roughly_less(room, between_bytes))
 
 
 def _can_expand(flow: Dataflow, node: Node) -> bool:

@@ -10,6 +10,7 @@ from mnnconv.ir import F32, I32, Node, ops
 from mnnconv.runtime.planning.view import View
 
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
+_MAX_CACHED_OUTPUTS = 1024
 
 
 def resize_taps(node: Node, axis: int | None) -> tuple[View, View]:
@@ -23,9 +24,13 @@ def resize_taps(node: Node, axis: int | None) -> tuple[View, View]:
     return View.table(shape, I32, _cells, *arguments), View.table(shape, F32, _weights, *arguments)
 
 
-@lru_cache(2, typed=True)
+_cached_taps = lru_cache(128, typed=True)(ops.Resize.taps)
+
+
 def _taps(op: ops.Resize, size: int, target: float) -> tuple[np.ndarray, np.ndarray]:
-    return op.taps(size, target)
+    """Small tables are kept, as the same side comes again in many shapes."""
+    small = (op.output_size(size, target) or 0) <= _MAX_CACHED_OUTPUTS
+    return _cached_taps(op, size, target) if small else op.taps(size, target)
 
 
 def _cells(op: ops.Resize, size: int, target: float) -> np.ndarray:

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mnnconv.ir import BOOL, F32, Const, Graph, Node, Op, Type, Value, constant, ops, sizes
+from mnnconv.ir import BOOL, F32, Const, Graph, Node, Op, ShapeError, Type, Value, constant, ops, sizes
 from mnnconv.passes.operands import RESHAPES
 
 # How many positions a convolution, and how many rows a matrix product, is run on.
@@ -48,7 +48,7 @@ def samples(graph: Graph, input_peak: float) -> Iterator[tuple[Value, np.ndarray
                 known.pop(x, None)
         try:
             result = _sample(node, arrays)
-        except (ValueError, IndexError, MemoryError):  # the op cannot run on this sample
+        except (ShapeError, ValueError, IndexError, MemoryError):  # the op cannot run on this sample
             continue
         if result is not None and result.size:
             known[y] = result = _limited(result, y.type)

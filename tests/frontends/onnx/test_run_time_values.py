@@ -60,6 +60,14 @@ def test_a_tensor_that_shrinks_to_one_element_keeps_it(reader):
     check(parse(text, first=np.int64([0])), *({"x": randn(1, n)} for n in (3, 1)))
 
 
+def test_channels_that_only_a_run_makes_divisible():
+    text = """g (float[1,7,2,2] x, int64[1] end) => (float[1,?,4,4] y) {
+        part = Slice(x, start, end, axis)
+        y = DepthToSpace <blocksize = 2> (part)
+    }"""
+    check(parse(text, start=np.int64([0]), axis=np.int64([1])), {"x": randn(1, 7, 2, 2), "end": np.int64([4])})
+
+
 def test_resize_to_the_shape_of_another_input_suits_the_session_api():
     model = parse("""g (float[n,c,w] x, float[N,C,W] like) => (float[N,C,W] y) {
         sizes = Shape(like)

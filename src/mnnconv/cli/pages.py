@@ -86,8 +86,9 @@ def inspected(found: Survey, costs: Mapping[str, str], outcomes: Sequence[str]) 
     peaks = _known((find([name]), peak) for name, peak in (found.peaks or {}).items())
     advised = _known((find([name]), advice.topic) for advice in found.advice for name in advice.layers)
     fallbacks = [fallback for placement in found.placements for fallback in placement.fallbacks]
-    refused = _known((find([fallback.name]), fallback) for fallback in fallbacks)
-    marks = {position: "cannot be built" if x.fatal else "on the CPU" for position, x in refused.items()}
+    wrong = sorted((op for placement in found.placements for op in placement.wrong), key=lambda op: op.certain)
+    problems = _known((find([x.name]), x) for x in fallbacks) | _known((find([x.name]), x) for x in wrong)
+    marks = {position: x.verdict for position, x in problems.items()}
     return Page(
         command="inspect",
         model=found.path.name,
@@ -102,7 +103,7 @@ def inspected(found: Survey, costs: Mapping[str, str], outcomes: Sequence[str]) 
         findings=[*outcomes, *(f"Advice on {advice.topic}: {advice.text}" for advice in found.advice)],
         layers=found.layers,
         measures=[Measure("Largest value", peaks, "{:.5g}".format, _MAGNITUDES)],
-        labels={"On the target": {i: f"{x.op}: {x.reason}" for i, x in refused.items()}, "Advice": advised},
+        labels={"On the target": {i: f"{x.op}: {x.reason}" for i, x in problems.items()}, "Advice": advised},
         marks=marks | {position: "overflows" for position, peak in peaks.items() if peak > MAX_HALF},
     )
 

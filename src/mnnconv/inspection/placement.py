@@ -1,15 +1,18 @@
-"""Which ops of a file stock MNN would run on a backend, and which it would send back to the CPU."""
+"""Which ops of a file stock MNN would send from a backend back to the CPU, and which it would get wrong there."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from mnnconv.inspection.backends import COPY, LOOP, Backend, Use
+from mnnconv import schema
+from mnnconv.inspection.backends import COPIES, LOOP, Backend
+from mnnconv.inspection.file_ops import FileOp, run_time_ops
 from mnnconv.inspection.files import graphs
-from mnnconv.ir import F32, Graph, Type
+from mnnconv.ir import Value
 from mnnconv.schema import tables as t
-from mnnconv.schema.session_api import READ_ONLY_SHAPES
+from mnnconv.schema.raising import tensor_types
 
 
 @dataclass(frozen=True)
@@ -17,13 +20,34 @@ class Fallback:
     name: str
     op: str
     reason: str
-    #: The backend takes the op and then cannot build it, so the model does not run at all.
+    #: Neither the backend nor the CPU builds the op, so the model does not run at all.
     fatal: bool = False
+
+    @property
+    def verdict(self) -> str:
+        return "cannot be built" if self.fatal else "on the CPU"
+
+
+@dataclass(frozen=True)
+class WrongOp:
+    """An op that the backend accepts and computes wrongly."""
+
+    name: str
+    op: str
+    reason: str
+    #: False if that depends on the values of an input, or on a size that is unknown.
+    certain: bool
+
+    @property
+    def verdict(self) -> str:
+        return "wrong" if self.certain else "may be wrong"
 
 
 @dataclass(frozen=True)
 class Placement:
     backend: str
+    #: Whether we have run files on this backend, and not only read its source.
+    tested: bool
     #: The ops that run each time. Constants and arithmetic on shapes are computed ahead, and do not count.
     ops: int
     #: Those of them that only move data.
@@ -31,57 +55,67 @@ class Placement:
     fallbacks: tuple[Fallback, ...]
     #: The tensors that are copied between the device and the CPU, apart from the model's inputs and outputs.
     handovers: int
+    wrong: tuple[WrongOp, ...]
 
     @property
     def fails(self) -> bool:
         return any(fallback.fatal for fallback in self.fallbacks)
 
 
-def place(net: t.Net, graph: Graph, backend: Backend) -> Placement:
-    """`graph` is the meaning of `net`, and tells the types of its tensors. An op in a subgraph counts once."""
-    values = (x for node in graph.all_nodes() for x in (*node.inputs, *node.outputs))
-    types = {x.name: x.type for x in values if x.name}
+def place(path: Path, inputs: Sequence[Value], backends: Sequence[Backend]) -> list[Placement]:
+    """`inputs` are those of the file, with all the sizes that are known. An op in a subgraph counts once."""
+    net = schema.load(path)
+    _declare_shapes(net, inputs)
+    types = tensor_types(net)
+    by_graph = [list(run_time_ops(graph, types.get(graph.name or "", {}), net.subgraphs)) for graph in graphs(net)]
+    return [_place(by_graph, backend) for backend in backends]
+
+
+def _declare_shapes(net: t.Net, inputs: Sequence[Value]) -> None:
+    dims = {x.name: tuple(-1 if size is None else size for size in x.shape) for x in inputs}
+    for op in net.oplists:
+        if isinstance(op.main, t.Input):
+            op.main.dims = dims.get(net.tensorName[op.outputIndexes[0]], op.main.dims)
+
+
+def _place(by_graph: Sequence[Sequence[FileOp]], backend: Backend) -> Placement:
     fallbacks: list[Fallback] = []
-    ops = copies = handovers = 0
-    for part in graphs(net):
+    wrong: list[WrongOp] = []
+    count = copies = handovers = 0
+    for file_ops in by_graph:
         on_cpu: dict[int, bool] = {}
         crossing: set[int] = set()
-        for use in _running(part, types):
-            fallback = _fallback(use, backend)
-            cpu = fallback is not None
-            crossing.update(index for index in use.op.inputIndexes if on_cpu.get(index, cpu) != cpu)
-            on_cpu.update(dict.fromkeys(use.op.outputIndexes, cpu))
-            fallbacks += [fallback] if fallback else []
-            ops += 1
-            copies += COPY in backend.kernels_for(use)
+        for file_op in file_ops:
+            op = file_op.op
+            if isinstance(op.main, t.IfParam | t.WhileParam):  # they only call subgraphs
+                wrong += _wrong(file_op, backend, on_device=True)
+                continue
+            fallback = _fallback(file_op, backend)
+            if fallback:
+                fallbacks.append(fallback)
+            wrong += _wrong(file_op, backend, on_device=not fallback)
+            is_on_cpu = fallback is not None
+            crossing.update(index for index in op.inputIndexes if on_cpu.get(index, is_on_cpu) != is_on_cpu)
+            on_cpu.update(dict.fromkeys(op.outputIndexes, is_on_cpu))
+            count += 1
+            if op.type in COPIES:
+                copies += 1
         handovers += len(crossing)
-    return Placement(backend.title, ops, copies, tuple(fallbacks), handovers)
+    return Placement(backend.title, backend.tested, count, copies, tuple(fallbacks), handovers, tuple(wrong))
 
 
-def _running(part: t.SubGraphProto, types: Mapping[str, Type]) -> Iterator[Use]:
-    """The ops that depend on the values of an input. A branch or a loop only calls subgraphs, and is none of them.
-
-    A tensor that the graph does not name, such as a change of layout, has the type of its op's first input.
-    """
-    known: dict[int, Type] = {}
-    varying = set(part.inputs)
-    for op in part.nodes:
-        use = Use(op, [known.get(index, Type(F32, ())) for index in op.inputIndexes])
-        known.update((index, types.get(part.tensors[index], use.first)) for index in op.outputIndexes)
-        if op.type == "Input" or (op.type not in READ_ONLY_SHAPES and not varying.isdisjoint(op.inputIndexes)):
-            varying.update(op.outputIndexes)
-            if op.type != "Input" and not isinstance(op.main, t.IfParam | t.WhileParam):
-                yield use
+def _wrong(op: FileOp, backend: Backend, *, on_device: bool) -> list[WrongOp]:
+    faults = [*backend.faults, *backend.early_faults] if on_device else backend.early_faults
+    findings = filter(None, (fault(op) for fault in faults))
+    return [WrongOp(op.op.name or "", op.kernel, *finding) for finding in findings]
 
 
-def _fallback(use: Use, backend: Backend) -> Fallback | None:
-    name, kernels = use.op.name or "", backend.kernels_for(use)
-    if missing := [kernel for kernel in kernels if kernel not in backend.kernels]:
+def _fallback(op: FileOp, backend: Backend) -> Fallback | None:
+    name = op.op.name or ""
+    if missing := [kernel for kernel in backend.kernels_for(op) if kernel not in backend.kernels]:
         kernel = next(filter(backend.fails_on, missing), missing[0])
-        if kernel.startswith(use.op.type):
-            return Fallback(name, kernel, "no kernel", backend.fails_on(kernel))
         reason = f"no kernel for the {'loop' if kernel == LOOP else kernel} that it becomes"
-        return Fallback(name, use.op.type, reason, backend.fails_on(kernel))
-    if limit := next(filter(None, (limit(use) for limit in backend.limits)), None):
-        return Fallback(name, kernels[0] if kernels[0].startswith(use.op.type) else use.op.type, f"not with {limit}")
+        return Fallback(name, op.kernel, "no kernel" if kernel == op.kernel else reason, backend.fails_on(kernel))
+    if limit := next(filter(None, (limit(op) for limit in backend.limits)), None):
+        return Fallback(name, op.kernel, f"not with {limit}")
     return None

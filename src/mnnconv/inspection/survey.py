@@ -1,4 +1,4 @@
-"""All that `inspect` tells of a file."""
+"""Everything that `inspect` reports about a file."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from mnnconv.inspection.placement import Placement, place
 from mnnconv.inspection.snippet import snippet
 from mnnconv.ir import Graph
 
-_IGNORES_INT8 = "This backend ignores the int8 scales and computes in float, so int8 only makes the file smaller."
+_IGNORES_INT8 = (
+    "This backend ignores the int8 scales and computes in float, so int8 only makes the file smaller. "
+    "Activations are neither rounded nor saturated, so the results differ a little from the CPU's."
+)
 
 
 @dataclass(frozen=True)
@@ -93,10 +96,10 @@ def survey(
     """The snippet takes its shapes from `inputs`. With `measure` they are real data, and the model is run on them."""
     net = schema.load(path, weights=False)
     stored = storage(net)
-    placements = [place(net, model.graph, backend) for backend in TARGETS.get(target or "", ())]
+    placements = place(path, graph.inputs, TARGETS[target]) if target else []
     advised = [*advice.design(graph, placements[0])] if placements else []
     integer_ops = any(op.type.endswith("ConvInt8") for op in net.oplists)  # of old files; they go to the CPU
-    if stored.int8_tensors and not integer_ops and target not in (None, "nnapi"):
+    if stored.int8_tensors and not integer_ops and target not in (None, "nnapi", "qnn"):
         advised.append(Advice("int8", _IGNORES_INT8))
     if target or measure:
         advised += advice.large_constants(graph)

@@ -13,11 +13,10 @@ from mnnconv.pipeline.options.inputs import ShapedInputOptions
 from mnnconv.pipeline.options.kinds import Flag, Text
 
 if TYPE_CHECKING:
-    from mnnconv.inspection.placement import Fallback, Placement
+    from mnnconv.inspection.placement import Fallback, Placement, WrongOp
     from mnnconv.inspection.survey import Survey
 
-_TARGETS = ("opencl", "vulkan", "metal", "nnapi")
-_CAVEAT = "This is read from the op lists of stock MNN 3.6.1, not run on a device."
+_TARGETS = ("opencl", "vulkan", "metal", "nnapi", "coreml", "qnn")
 _NAMES_SHOWN = 3
 
 
@@ -25,7 +24,7 @@ class Arguments(ModelArgument, ShapedInputOptions, CommandOptions, section="What
     ops: Flag = Flag("--ops", "List every op, with its name and shape.")
     target: Text[str | None] = Text(
         "--target",
-        "Say which ops stock MNN would send back to the CPU there, and what suits a GPU badly.",
+        "Say which ops stock MNN would get wrong there or send back to the CPU, and what suits a GPU badly.",
         choices=_TARGETS,
     )
     html: ResultFile = html_option("with the graph and a table of its layers")
@@ -55,7 +54,7 @@ def command(options: Arguments, terminal: Terminal) -> None:
         _show_placement(terminal, placement, every=options.ops)
     if found.placements:
         terminal.line()
-        terminal.line(_CAVEAT)
+        terminal.line(_caveat(found))
     for advice in found.advice:
         terminal.line()
         terminal.line(Styled(f"{advice.topic}: ", "yellow"), advice.text)
@@ -71,7 +70,9 @@ def command(options: Arguments, terminal: Terminal) -> None:
     if options.html:
         from mnnconv.cli import pages
 
-        outcomes = [f"{placement.backend}: {_outcome(placement)}. {_CAVEAT}" for placement in found.placements]
+        outcomes = [f"{placement.backend}: {_outcome(placement)}." for placement in found.placements]
+        if found.placements:
+            outcomes.append(_caveat(found))
         pages.write(terminal, pages.inspected(found, _costs(found), outcomes), options.html)
     terminal.result(document)
 
@@ -117,11 +118,16 @@ def _costs(found: Survey) -> dict[str, str]:
     """What follows a shape that depends on values, such as the boxes that survive NMS, cannot be counted."""
     if not found.least_costs:
         return {"FLOPs and memory": "need --inputShape"}
-    (flops, activations), batch = found.least_costs, " at batch 1" * found.one_sample
+    flops, activations = found.least_costs
+    batch = " at batch 1" if found.one_sample else ""
     return {
-        f"FLOPs{batch}": "at least " * (found.totals.flops is None) + units.count(flops),
-        f"tensors at once{batch}": "at least " * (found.activation_bytes is None) + units.size(activations),
+        f"FLOPs{batch}": _figure(units.count(flops), exact=found.totals.flops is not None),
+        f"tensors at once{batch}": _figure(units.size(activations), exact=found.activation_bytes is not None),
     }
+
+
+def _figure(text: str, *, exact: bool) -> str:
+    return text if exact else f"at least {text}"
 
 
 def _quantization(found: Survey) -> str:
@@ -147,32 +153,47 @@ def _show_op_types(terminal: Terminal, found: Survey) -> None:
 
 def _show_placement(terminal: Terminal, placement: Placement, *, every: bool) -> None:
     terminal.line()
-    colour = "red" if placement.fails else "yellow" if placement.fallbacks else "green"
-    terminal.line(Styled(f"{placement.backend}: ", colour), _outcome(placement))
-    alike: dict[tuple[str, str], list[str]] = {}
-    for fallback in placement.fallbacks:
-        alike.setdefault((fallback.op, _reason(fallback)), []).append(fallback.name)
-    if alike:
-        rows = [[str(len(names)), *kind, _some(names, every=every)] for kind, names in alike.items()]
-        terminal.table([">count", "op", "why", "names"], rows)
+    terminal.line(Styled(f"{placement.backend}: ", _colour(placement)), _outcome(placement))
+    names: dict[tuple[str, str, str], list[str]] = {}
+    problems: list[WrongOp | Fallback] = [*placement.wrong, *placement.fallbacks]
+    for problem in problems:
+        names.setdefault((problem.verdict, problem.op, problem.reason), []).append(problem.name)
+    if names:
+        rows = [[str(len(group)), *kind, _some(group, every=every)] for kind, group in names.items()]
+        terminal.table([">count", "", "op", "why", "names"], rows)
+
+
+def _colour(placement: Placement) -> str:
+    if placement.fails or any(op.certain for op in placement.wrong):
+        return "red"
+    return "yellow" if placement.fallbacks or placement.wrong else "green"
 
 
 def _outcome(placement: Placement) -> str:
+    certain = len({op.name for op in placement.wrong if op.certain})
+    possible = len({op.name for op in placement.wrong}) - certain
+    parts = []
+    if certain:
+        parts.append(f"{units.plural(certain, 'op')} would be computed wrongly")
+    if possible:
+        parts.append(f"{units.plural(possible, 'op')} may be computed wrongly")
     if placement.fails:
-        return "the model does not load, as the backend accepts an op that it cannot build"
-    if not placement.fallbacks:
-        return "every op runs there"
-    share = f"{len(placement.fallbacks)} of {units.plural(placement.ops, 'op')}"
-    return f"{share} would go back to the CPU, which makes {units.plural(placement.handovers, 'hand-over')}"
+        parts.append("the model does not load, as one of its ops cannot be built")
+    elif placement.fallbacks:
+        share = f"{len(placement.fallbacks)} of {units.plural(placement.ops, 'op')}"
+        parts.append(f"{share} would go back to the CPU, which makes {units.plural(placement.handovers, 'hand-over')}")
+    return "; ".join(parts) or "every op runs there"
 
 
-def _reason(fallback: Fallback) -> str:
-    return fallback.reason + ", and no fallback" * fallback.fatal
+def _caveat(found: Survey) -> str:
+    basis = "from its source and from test runs" if found.placements[0].tested else "from its source alone"
+    return f"This is what is known of stock MNN 3.6.1, {basis}. The file was not run on a device."
 
 
 def _some(names: Sequence[str], *, every: bool) -> str:
-    shown = names if every else names[:_NAMES_SHOWN]
-    return ", ".join(shown) + f" and {len(names) - len(shown)} more" * (len(shown) < len(names))
+    if every or len(names) <= _NAMES_SHOWN:
+        return ", ".join(names)
+    return f"{', '.join(names[:_NAMES_SHOWN])} and {len(names) - _NAMES_SHOWN} more"
 
 
 def _document(found: Survey) -> dict[str, Any]:
@@ -197,7 +218,7 @@ def _document(found: Survey) -> dict[str, Any]:
         "op_types": found.op_types,
         "ops": [{key: value for key, value in asdict(x).items() if key != "sources"} for x in found.ops],
         "snippet": found.snippet,
-        "target": {"backends": found.placements, "note": _CAVEAT} if found.placements else None,
+        "target": {"backends": found.placements, "note": _caveat(found)} if found.placements else None,
         "advice": found.advice,
         "peaks": found.peaks,
     }

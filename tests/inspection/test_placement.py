@@ -64,7 +64,7 @@ def test_arithmetic_on_shapes_is_done_ahead(build, inspect):
         again = Sub(twice, s)
         y = Reshape(z, again)
     }"""
-    assert outcomes(inspect(build(text), "--target", "vulkan")) == [([], 0)]
+    assert outcomes(inspect(build(text), "--target", "vulkan")) == [([], 0)] * 2
 
 
 def test_nnapi_fails_on_a_member_of_a_family_that_it_lacks(build, inspect):

@@ -150,19 +150,19 @@ def test_floor_division_by_a_constant_needs_no_floordiv(written, read_back):
 def test_a_layer_norm_has_few_leading_axes(written, read_back, unknown):
     op, x = ops.LayerNorm(4, 2.0**-16), randn(2, 3, 2, 4, 7)
     (norm,) = written(op, x, unknown=unknown)["LayerNorm"]
-    assert norm.sources[0].type == "Reshape"
+    assert norm.sources[0].sources[0].main.dims == [-1, 7]
     check(op, x, unknown=unknown)
     assert read_back(op, x, unknown=unknown) == [op]
 
 
-@pytest.mark.parametrize(("shape", "axis", "rows"), [((7,), 0, [1, 7]), ((3, 7), 0, [1, 21]), ((3, 7), 1, [3, 7])])
-def test_a_layer_norm_across_the_batch_or_the_channels_works_on_rows(written, read_back, shape, axis, rows):
+@pytest.mark.parametrize(("shape", "axis", "row"), [((7,), 0, 7), ((3, 7), 0, 21), ((2, 3, 7), 1, 21)])
+def test_a_layer_norm_across_the_batch_or_the_channels_works_on_rows(written, read_back, shape, axis, row):
     op, x = ops.LayerNorm(axis, 2.0**-16), randn(*shape)
 
     def norm(x):
         return op(x, randn(*shape[axis:], seed=1), randn(*shape[axis:], seed=2))
 
-    assert written(norm, x)["LayerNorm"][0].sources[0].main.dims == [1, 1, *rows]
+    assert written(norm, x)["LayerNorm"][0].sources[0].sources[0].main.dims == [-1, row]
     check(norm, x, unknown=range(axis))
     assert read_back(norm, x) == [op]
 

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from mnnconv.cli import reports, units
@@ -22,10 +23,11 @@ class Arguments(ModelArgument, BenchOptions, JunitOptions):
 
 @takes(Arguments)
 def command(options: Arguments, terminal: Terminal) -> int:
-    """Measure load time, latency and memory, on this machine and in mnnconv's runtime.
+    """Measure load time, latency and memory, on this machine, in mnnconv's runtime or in stock MNN.
 
     \b
       mnnconv bench model.mnn --threads 4 --profile
+      mnnconv bench model.mnn --stock --threads 4
       mnnconv bench model.mnn --inputShape ids:1,128 --max-latency 20ms
     """
     path = options.model
@@ -52,7 +54,7 @@ def _facts(result: Benchmark, options: Arguments) -> dict[str, str]:
     return {
         "inputs": units.shapes(result.input_shapes),
         **({"later inputs": ranges} if ranges else {}),
-        "backend": f"{options.backend}, {result.device or units.plural(options.threads or 1, 'thread')}",
+        "backend": _backend(result, options),
         "load": units.duration(result.load),
         "first run": units.duration(result.first_run),
         **{f"{state} start": units.duration(seconds) for state, seconds in result.starts.items()},
@@ -60,6 +62,14 @@ def _facts(result: Benchmark, options: Arguments) -> dict[str, str]:
         "runs per second": f"{1 / latency.mean:,.1f}",
         "peak memory": units.size(result.peak_memory) if result.peak_memory else "unknown",
     }
+
+
+def _backend(result: Benchmark, options: Arguments) -> str:
+    threads = units.plural(options.threads or 1, "thread")
+    if not (result.stock and (settings := options.stock_settings())):
+        return f"{options.backend}, {result.device or threads}"
+    device = f"cpu, {threads}" if settings.backend == "cpu" else settings.backend
+    return f"stock MNN {result.stock.version} on {result.stock.machine}: {device}, {settings.precision} precision"
 
 
 def _ranges(result: Benchmark) -> dict[str, str]:
@@ -92,9 +102,13 @@ def _document(result: Benchmark, options: Arguments) -> dict[str, Any]:
     times = {"load": result.load, "first_run": result.first_run, "median": latency.median, "min": latency.fastest}
     times |= {"mean": latency.mean, "p90": latency.p90, "p99": latency.p99}
     times |= {f"{state}_start": seconds for state, seconds in result.starts.items()}
+    settings, stock = options.stock_settings(), None
+    if result.stock and settings:
+        stock = asdict(result.stock) | {"precision": settings.precision, "memory": settings.memory}
     document = {
         "model": options.model,
-        "backend": options.backend,
+        "stock": stock,
+        "backend": settings.backend if settings else options.backend,
         "device": result.device,
         "threads": options.threads or 1,
         "inputs": [{"name": name, "shape": shape} for name, shape in result.input_shapes.items()],

@@ -15,12 +15,14 @@ from mnnconv.pipeline.options.kinds import File, Flag, Integer, Names, NewFile, 
 from mnnconv.pipeline.options.model import ModelOptions, SourceOptions
 from mnnconv.pipeline.options.quantization import AccuracyOptions, QuantizationOptions
 from mnnconv.pipeline.options.runtime import RuntimeOptions
+from mnnconv.pipeline.options.stock import StockOptions
 
 if TYPE_CHECKING:
     from mnnconv.benchmark.timing import Benchmark
     from mnnconv.data.preprocessing import Images
     from mnnconv.pipeline.job import Job
     from mnnconv.quantize.settings import Quantization
+    from mnnconv.stock.settings import StockSettings
     from mnnconv.verification.check import Check
     from mnnconv.verification.results import Report
 
@@ -162,7 +164,7 @@ class VerifyOptions(SourceOptions, CheckOptions, ShapedInputOptions, section="Fi
             raise UsageError(f"{self.spelling('random_weights')} applies only with {reproducer} FOLDER")
 
 
-class BenchOptions(RuntimeOptions, InputOptions, GateOptions, section="Measuring"):
+class BenchOptions(RuntimeOptions, StockOptions, InputOptions, GateOptions, section="Measuring"):
     input_shape: ShapeRanges = ShapeRanges(
         "--inputShape",
         "Sizes for a dynamic input, as in ids:1,128. With a range, as in ids:1,8-128, each run has another shape.",
@@ -173,9 +175,12 @@ class BenchOptions(RuntimeOptions, InputOptions, GateOptions, section="Measuring
     runs: Integer[int | None] = Integer("-n --runs", "How many runs to time; by default, a second's worth.")
     warmup: Integer[int] = Integer("--warmup", "Untimed runs first; 3 by default.", least=0, default=3)
     profile: Flag = Flag("--profile", "Also time each op.")
+    stock: Flag = Flag("--stock", "Time the file in stock MNN, not in mnnconv's runtime.", section="Stock MNN")
 
     def measure(self, model: Path, *, profiled: bool = False) -> tuple[Benchmark, Report]:
         """The figures, and the gates that they are held to. `profiled` times each op even without `profile`."""
+        from mnnconv import schema
+        from mnnconv.benchmark.stock_timing import benchmark_in_stock
         from mnnconv.benchmark.streams import has_ranges, shape_stream
         from mnnconv.benchmark.timing import benchmark
         from mnnconv.inspection import require_mnn
@@ -183,16 +188,28 @@ class BenchOptions(RuntimeOptions, InputOptions, GateOptions, section="Measuring
         from mnnconv.verification.results import Gate, Report
 
         path, inputs = require_mnn(model), self.model_inputs(next(shape_stream(self.input_shape)))
-        result = benchmark(
-            path,
-            self.session(),
-            inputs,
-            runs=self.runs,
-            warmup=self.warmup,
-            profiled=profiled or self.profile,
-            ranges=self.input_shape if has_ranges(self.input_shape) else None,
-        )
+        ranges = self.input_shape if has_ranges(self.input_shape) else None
+        if settings := self.stock_settings():
+            settings = self._with_threads(settings, ranged=ranges is not None)
+            feeds = inputs.make(schema.read(path).graph)
+            result = benchmark_in_stock(path, feeds, settings, runs=self.runs, warmup=self.warmup)
+        else:
+            profiled = profiled or self.profile
+            result = benchmark(
+                path, self.session(), inputs, runs=self.runs, warmup=self.warmup, profiled=profiled, ranges=ranges
+            )
         gates = size_gates(path, self.max_size)
         if self.max_latency:
             gates += (Gate("latency", result.latency.median, self.max_latency),)
         return result, Report(gates=gates)
+
+    def _with_threads(self, settings: StockSettings, *, ranged: bool) -> StockSettings:
+        """Of the options for mnnconv's runtime, stock takes only `threads`, and only on the CPU."""
+        stock = self.spelling("stock")
+        if ours := self.changed("profile", *(key for key in RuntimeOptions.declared if key != "threads")):
+            raise UsageError(f"{ours[0]} is for mnnconv's runtime, and does not apply with {stock}")
+        if ranged:
+            raise UsageError(f"a range of sizes does not apply with {stock}; give one shape")
+        if self.threads and settings.backend != "cpu":
+            raise UsageError(f"{self.spelling('threads')} does not apply to stock's {settings.backend} backend")
+        return replace(settings, threads=self.threads or settings.threads)

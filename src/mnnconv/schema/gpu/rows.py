@@ -7,6 +7,7 @@ from dataclasses import replace
 from mnnconv.ir import Value, build, named, ops
 from mnnconv.ir.types import product
 from mnnconv.schema.idioms import same, sizes_of, unreshaped, wanted_sizes, with_shape
+from mnnconv.schema.reshapes import as_rows
 
 # An image has four axes. The last one also holds all further axes of its tensor.
 _IMAGE_RANK = 4
@@ -39,7 +40,7 @@ def layer_norm_of_rows(y: Value) -> Value | None:
     if first_right_axis <= op.axis <= _WIDTH:
         return None
     dims = x.dims()
-    rows = with_shape(x, 1, 1, build.volume(dims[: op.axis]), build.volume(dims[op.axis :]))
+    rows = as_rows(x, op.axis, build.volume(dims[op.axis :])).unsqueeze(0, 1)
     return with_shape(replace(op, axis=_WIDTH)(rows, *(v.reshape(-1) for v in affine)), *dims)
 
 
@@ -70,7 +71,7 @@ def reduction_in_place(y: Value) -> Value | None:
     if not within_width:
         return None
     before, length, after = x.dims()[:axis], x.dim(axis), x.dims()[axis + 1 :]
-    reduced = replace(op, axes=(1,))(with_shape(x, build.volume(before), length, build.volume(after)))
+    reduced = replace(op, axes=(1,))(as_rows(x, axis, length, build.volume(after)))
     return with_shape(reduced, *before, 1, *after)
 
 

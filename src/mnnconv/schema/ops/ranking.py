@@ -7,6 +7,7 @@ from collections.abc import Callable
 from mnnconv.ir import I32, Const, Value, as_value, build, normal_axis, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.idioms import same, with_shape
+from mnnconv.schema.reshapes import as_rows
 from mnnconv.schema.rules import PACKED, Native, Rules, Site, Target, integers
 
 rules = Rules()
@@ -74,7 +75,7 @@ def _ordered_positions(op: ops.TopK, x: Value, k: Value, values: Value, sort: So
 def _as_matrix(op: ops.TopK, x: Value, k: Value) -> tuple[Value, ...]:
     """Vulkan's image kernel takes any tensor for a matrix. Stock itself makes one only for an inner axis."""
     before, length, after = x.dims()[: op.axis], x.dim(op.axis), x.dims()[op.axis + 1 :]
-    results = ops.TopK(1, op.largest).apply(with_shape(x, build.volume(before), length), k)
+    results = ops.TopK(1, op.largest).apply(as_rows(x, op.axis, length), k)
     return tuple(with_shape(y, *before, k.astype(I32), *after) for y in results)
 
 

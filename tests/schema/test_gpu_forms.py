@@ -253,6 +253,24 @@ def test_a_loop_carries_its_own_counter(written, tmp_path):
     check(total, x, unknown=False)
 
 
+@pytest.mark.parametrize("shape", [(4,), (4, 3), (4, 2, 3)])
+def test_a_loop_stacks_what_only_the_cpu_computes(written, tmp_path, shape):
+    def rows(x):
+        return loop(4, True, [], lambda i, *_: (True, [], [build.take(x, i) * 2.0, i * 3]))
+
+    x = randn(*shape)
+    written(rows, x)
+    (body,) = schema.load(tmp_path / "model.mnn").subgraphs
+    floats, integers = (next(op for op in body.nodes if index in op.outputIndexes) for index in body.outputs[-2:])
+    assert (floats.type, integers.main.opType) == ("MatrixBandPart", "LEFTSHIFT")
+    assert not any(isinstance(node.op, ops.Select) and node.output.dtype == F32 for node in read_nodes(tmp_path))
+    check(rows, x, unknown=range(1, x.ndim))
+
+
+def read_nodes(folder):
+    return schema.read(folder / "model.mnn").graph.all_nodes()
+
+
 def lstm(directions=1, outputs=2, state=0):
     def layer(x):
         weights = randn(directions, 12, 4), randn(directions, 12, 3), randn(directions, 12)

@@ -207,14 +207,18 @@ def recurrent_bias(op: FileOp) -> Finding | None:
 
 
 def stale_loop(op: FileOp) -> Finding | None:
-    """ONNX's form of a loop. Our files carry a counter, and stack each float through a cast that the CPU computes."""
+    """ONNX's form of a loop. Our files carry a counter, and stack each result through an op that only the CPU has."""
     if op.body is None or not isinstance(op.op.main, t.WhileParam) or op.op.main.cond_graph is not None:
         return None
     if any(op.body.inputs[0] in inner.inputIndexes for inner in op.body.nodes):
         return possible("copies its iteration number to the GPU only once")
     stacked = set(op.body.outputs[len(op.inputs) - 1 :])
     producers = [kernel_name(inner) for inner in op.body.nodes if stacked.intersection(inner.outputIndexes)]
-    return possible("stacks its first result again and again") if set(producers) - {"Cast"} else None
+    return (
+        possible("stacks its first result again and again")
+        if set(producers) - {"MatrixBandPart", "BinaryOp LEFTSHIFT"}
+        else None
+    )
 
 
 def cubic_resize(op: FileOp) -> Finding | None:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from mnnconv.ir import F32, I32, Operand, Value, as_value, build, ops
+from mnnconv.ir import I32, Operand, Value, as_value, build, ops
 from mnnconv.ir.types import require
+
+#: The score of a slot that holds no box. Stock's TopK on Vulkan loses values below -1e38.
+EMPTY_SCORE = -1e37
 
 
 def _scalars(limit: Operand, iou: Operand, least: Operand) -> list[Value]:
@@ -46,7 +49,7 @@ def best_of_classes(
     rows = ops.NonMaxSuppression()(boxes, scores, *_scalars(per_class, iou, least))
     count = ops.Binary("min")(count_of(rows), total)
     # Fillers keep every tensor from here on at a known size, even when nothing was found.
-    found = build.concat([ops.GatherND()(scores, rows), build.full([total], np.finfo(F32).min)], 0)
+    found = build.concat([ops.GatherND()(scores, rows), build.full([total], EMPTY_SCORE)], 0)
     best, order = ops.TopK(0).apply(found, total)
     rows = build.take(build.concat([rows, build.full([total, 3], 0, I32)], 0), order)
     real = ops.Binary("lt")(build.arange(total), count)

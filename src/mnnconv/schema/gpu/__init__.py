@@ -36,6 +36,7 @@ _PLAIN_FORMS = (
     elementwise.plain_power,
     elementwise.plain_fmod,
     elementwise.plain_floordiv,
+    elementwise.plain_shift,
     pools.plain_padded_pool,
     pools.plain_rescaled_average,
     rows.plain_layer_norm,

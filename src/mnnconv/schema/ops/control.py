@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import BOOL, F32, I32, Const, Graph, ShapeError, Type, Value, branch, loop, ops
+from mnnconv.ir import BOOL, F32, I8, I32, U8, Const, Graph, ShapeError, Type, Value, branch, loop, ops
 from mnnconv.ir.trace import Body
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import from_blob
@@ -64,8 +64,30 @@ def raise_if(site: Site, *inputs: Value) -> tuple[Value, ...]:
 
 
 def _stackable(entry: Value) -> Value:
-    """Of entries that its float16 backend holds, stock stacks the first one again and again."""
-    return Native("Cast", fallback.float32_copy(), (entry.type,))(entry) if entry.dtype == F32 else entry
+    """Of entries that a GPU or the float16 backend holds, stock stacks the first one again and again.
+
+    So an entry ends in an op that changes nothing and that only the CPU has. For floats that op needs a matrix.
+    """
+    if entry.dtype != F32:
+        shift = t.BinaryOp(opType="LEFTSHIFT", T="DT_INT32")
+        return entry if entry.dtype in (I8, U8) else Native("BinaryOp", shift, (entry.type,))(entry, 0)
+    matrix = entry.unsqueeze(*_added_axes(entry)) if entry.rank < 2 else entry
+    in_float32 = Native("Cast", fallback.float32_copy(), (matrix.type,))(matrix)
+    return Native("MatrixBandPart", None, (matrix.type,))(in_float32, -1, -1)
+
+
+def _added_axes(entry: Value) -> range:
+    """The leading axes that `_stackable` gives an entry."""
+    return range(2 - entry.rank if entry.dtype == F32 else 0)
+
+
+def _stack_type(stack: Type, entry: Value) -> Type:
+    return Type(stack.dtype, (stack.shape[0], *[1 for _ in _added_axes(entry)], *stack.shape[1:]))
+
+
+def _without_added_axes(stack: Value, entry: Value) -> Value:
+    axes = [axis + 1 for axis in _added_axes(entry)]
+    return stack.squeeze(*axes) if axes else stack
 
 
 @rules.lowers(ops.Loop)
@@ -83,12 +105,13 @@ def lower_loop(op: ops.Loop, out: Target, limit: Value, condition: Value, *argum
         arguments = (*arguments, Const(np.zeros((), iteration.dtype)))
     unused = [Value(iteration.type), Value(Type(BOOL, ()))]
     body = Graph.positional([*unused, *formals], [again, *updates, *map(_stackable, entries)])
-    types = (*out.types[: op.carried], *(x.type for x in arguments[op.carried :]), *out.types[op.carried :])
+    stack_types = map(_stack_type, out.types[op.carried :], entries)
+    types = (*out.types[: op.carried], *(x.type for x in arguments[op.carried :]), *stack_types)
 
     def run() -> list[Value]:
         native = Native("While", t.WhileParam(body_graph=out.subgraph(body).name), types)
         outputs = native.apply(limit, condition, *arguments)
-        return [*outputs[: op.carried], *outputs[len(arguments) :]]
+        return [*outputs[: op.carried], *map(_without_added_axes, outputs[len(arguments) :], entries)]
 
     def skip() -> list[Value]:
         empty = [Const(np.zeros((0, *(n or 0 for n in y.shape)), y.dtype)) for y in entries]

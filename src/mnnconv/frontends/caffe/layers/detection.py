@@ -13,6 +13,7 @@ from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.caffe.layers.geometry import check_image, fixed_sizes
 from mnnconv.frontends.caffe.layers.table import layer
 from mnnconv.frontends.recipes.regions import LOWEST
+from mnnconv.frontends.recipes.suppression import EMPTY_SCORE
 from mnnconv.ir import F32, I32, Const, Value, as_value, build, constant, ops
 from mnnconv.ir.limits import check_folded
 from mnnconv.ir.ops.fixed_nms import FixedSizeNMS
@@ -167,7 +168,7 @@ def _decode(offsets: Value, priors: Value, variances: Value | None, coding: Codi
 def _suppress(boxes: Value, scores: Value, labels: Sequence[int], nms: Suppression, least: float, keep: int) -> Value:
     """From boxes [images, 1 or labels, n, 4] and scores [images, labels, n], the rows [images, slots, 7] that survive.
 
-    Every label has the same number of slots, best first, and an empty slot scores `LOWEST`. No size depends on the
+    Every label has the same number of slots, best first, and an empty slot scores `EMPTY_SCORE`. No size depends on the
     data, and each suppression is of one class, since stock's Session API can run only that.
     """
     if nms.eta != 1:
@@ -189,7 +190,7 @@ def _suppress(boxes: Value, scores: Value, labels: Sequence[int], nms: Suppressi
     kept = [suppress(_gather_rows(valid_boxes, i), _gather_rows(ranks, i)) for i in range(images * classes)]
     chosen = build.stack(kept, 0)
     places = ops.Binary("max")(chosen, 0) + top * np.arange(len(kept), dtype=I32)[:, None]
-    scores = ops.Select()(ops.Binary("ge")(chosen, 0), _gather_rows(scores.reshape(-1), places), LOWEST)
+    scores = ops.Select()(ops.Binary("ge")(chosen, 0), _gather_rows(scores.reshape(-1), places), EMPTY_SCORE)
     images_and_labels = np.array([[(image, label)] * slots for image in range(images) for label in labels], F32)
     rows = build.concat([Const(images_and_labels), scores.unsqueeze(2), _gather_rows(boxes.reshape(-1, 4), places)], 2)
     return rows.reshape(images, -1, 7)
@@ -200,7 +201,7 @@ def _best(table: Value, keep: int) -> Value:
     images, slots, _ = table.type.sizes
     count = slots if keep < 0 else min(keep, slots)
     scores, places = ops.TopK(1).apply(build.take(table, 2, axis=2), count)
-    filled = ops.Binary("gt")(scores, LOWEST).reshape(-1)
+    filled = ops.Binary("gt")(scores, EMPTY_SCORE).reshape(-1)
     places = (places + slots * np.arange(images, dtype=I32)[:, None]).reshape(-1)
     places = ops.Select()(filled, places, images * slots)
     if images > 1:

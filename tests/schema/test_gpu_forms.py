@@ -267,6 +267,16 @@ def test_a_loop_stacks_what_only_the_cpu_computes(written, tmp_path, shape):
     check(rows, x, unknown=range(1, x.ndim))
 
 
+def test_no_constant_is_empty(written, read_back):
+    def nothing(x):
+        return x.slice(0, 0, 0), -x
+
+    x = randn(3, 4)
+    assert all(from_blob(op.main).size for op in written(nothing, x)["Const"])
+    check(nothing, x, unknown=False)
+    assert read_back(nothing, x) == [ops.Unary("neg")]
+
+
 def read_nodes(folder):
     return schema.read(folder / "model.mnn").graph.all_nodes()
 

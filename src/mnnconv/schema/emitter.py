@@ -75,6 +75,9 @@ class Emitter:
         return tensor
 
     def constant(self, array: np.ndarray) -> FileTensor:
+        if not array.size:  # Vulkan's image build crashes as it loads an empty Const
+            parts = [self.constant(np.array(array.shape, I32)), self.constant(np.zeros((), array.dtype))]
+            return self._emit("Fill", None, parts, [Type.of(array)], "NCHW")[0]
         if array.size > _SMALL:
             return self._append("Const", to_blob(array), (), [Type.of(array)], "NCHW")[0]
         key = array.dtype, array.shape, array.tobytes()

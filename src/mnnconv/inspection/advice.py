@@ -20,7 +20,7 @@ _PACK = 4
 _WASTED_SHARE = 0.1
 _LARGE_KERNEL = 25
 _MANY_COPIES, _COPIES_SHARE = 10, 0.3
-_IN_HALVES = "GPUs and recent Arm cores compute in float16 unless the app asks for high precision"
+_FLOAT16_BY_DEFAULT = "GPUs and recent Arm cores compute in float16 unless the app asks for high precision"
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Advice:
 
 
 def design(graph: Graph, placement: Placement) -> Iterator[Advice]:
-    """The first convolution of an image is left out: its three channels and wide kernel are given, and cheap."""
+    """Convolutions of the input image are left out: their channels cannot be chosen, and they cost little."""
     convolutions = [node for node in graph.all_nodes() if isinstance(node.op, ops.Conv | ops.ConvTranspose)]
     inner = [node for node in convolutions if node.inputs[0].shape[1] not in (1, 3)]
     if padded := [node.name for node in inner if _wastes_lanes(node)]:
@@ -63,13 +63,13 @@ def large_constants(graph: Graph) -> Iterator[Advice]:
     })  # fmt: skip
     if found:
         text = f"These layers have constants as large as {max(found.values()):.3g}, and float16 ends at {MAX_HALF:.0f}."
-        yield Advice("float16 constants", f"{text} {_IN_HALVES}.", tuple(node.name for node in found))
+        yield Advice("float16 constants", f"{text} {_FLOAT16_BY_DEFAULT}.", tuple(node.name for node in found))
 
 
 def large_results(peaks: Mapping[Node, float]) -> Iterator[Advice]:
     if found := _overflowing(peaks):
         text = f"On this data, these layers reach {max(found.values()):.3g}, and float16 ends at {MAX_HALF:.0f}."
-        yield Advice("float16 overflow", f"{text} {_IN_HALVES}.", tuple(node.name for node in found))
+        yield Advice("float16 overflow", f"{text} {_FLOAT16_BY_DEFAULT}.", tuple(node.name for node in found))
 
 
 def _overflowing(peaks: Mapping[Node, float]) -> dict[Node, float]:
@@ -80,7 +80,7 @@ def measure_peaks(graph: Graph, inputs: Mapping[str, np.ndarray]) -> dict[Node, 
     """The largest magnitude among each node's results, in subgraphs too. Nothing is fused, so none is hidden."""
     peaks: dict[Node, float] = {}
 
-    class Watched(HostProgram):
+    class PeakRecorder(HostProgram):
         def _step(self, node: Node, arrays: list[np.ndarray], timings: list[Timing] | None) -> Sequence[np.ndarray]:
             results = super()._step(node, arrays, timings)
             peaks[node] = max([peaks.get(node, 0), *map(_peak, results)])
@@ -88,7 +88,7 @@ def measure_peaks(graph: Graph, inputs: Mapping[str, np.ndarray]) -> dict[Node, 
 
     @functools.cache
     def program(part: Graph) -> HostProgram:
-        return Watched(part, lambda subgraph, arguments, _: program(subgraph).run(arguments))
+        return PeakRecorder(part, lambda subgraph, arguments, _: program(subgraph).run(arguments))
 
     try:
         program(graph).run([inputs[x.name] for x in graph.inputs])
@@ -98,7 +98,7 @@ def measure_peaks(graph: Graph, inputs: Mapping[str, np.ndarray]) -> dict[Node, 
 
 
 def _peak(array: np.ndarray) -> float:
-    """Of the finite values: an infinity, as in a mask, is the same in float16."""
+    """The largest finite magnitude. An infinity, as in a mask, is the same in float16."""
     if array.dtype != F32 or not array.size:
         return 0.0
     peak = max(float(array.max()), -float(array.min()))

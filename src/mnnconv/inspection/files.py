@@ -1,4 +1,4 @@
-"""What the tables of a file say, with no meaning given to its ops."""
+"""Facts that are read from a file's tables, without interpreting its ops."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from mnnconv.schema.raising import input_type, output_indexes
 
 @dataclass(frozen=True)
 class Header:
-    """What a file says of itself. `formats` has the tag of each input, and `format` the file's default."""
+    """A file's inputs, outputs and metadata. `formats` has the tag of each input, and `format` the file's default."""
 
     inputs: dict[str, Type]
     formats: dict[str, str]
@@ -31,7 +31,7 @@ class Header:
 
 
 def header(path: Path) -> Header:
-    """It takes neither the weights nor a meaning for the ops, so it serves any file."""
+    """It loads no weights and interprets no op, so it works for files with unsupported ops too."""
     net = schema.load(path, weights=False)
     declared = {net.tensorName[i]: op.main for op in net.oplists for i in op.outputIndexes[:1]}
     inputs = {name: table for name, table in declared.items() if isinstance(table, tables.Input)}

@@ -1,4 +1,4 @@
-"""A graph as people think of it: layers that own their weights, each with its work and its memory."""
+"""A graph as a list of layers, each with its parameters, FLOPs and memory."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class LayerSummary:
 
 
 def at_shapes(graph: Graph, shapes: Mapping[str, Dims]) -> Graph:
-    """`graph` for inputs of these shapes, without the arithmetic that they settle."""
+    """`graph` specialised for these input shapes, with its shape arithmetic folded."""
     try:
         return specialize(graph, [Type(x.dtype, shapes.get(x.name, x.shape)) for x in graph.inputs])
     except ShapeError as error:
@@ -59,15 +59,15 @@ def layers(graph: Graph) -> list[LayerSummary]:
 class _Listing:
     def __init__(self) -> None:
         self.layers: list[LayerSummary] = []
-        self._makers: dict[Value, int] = {}
+        self._producers: dict[Value, int] = {}
         self._counted: set[Const] = set()
 
     def append(self, layer: LayerSummary, results: Sequence[Value]) -> None:
-        self._makers.update(dict.fromkeys(results, len(self.layers)))
+        self._producers.update(dict.fromkeys(results, len(self.layers)))
         self.layers.append(layer)
 
     def sources(self, values: Sequence[Value]) -> tuple[int, ...]:
-        return tuple(dict.fromkeys(self._makers[x] for x in values if x in self._makers))
+        return tuple(dict.fromkeys(self._producers[x] for x in values if x in self._producers))
 
     def extend(self, graph: Graph) -> None:
         restored = {node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Dequantize)}
@@ -76,12 +76,12 @@ class _Listing:
             if node.output.fixed:
                 continue
             if _is_rounding(node, restored) or _is_implied(node):
-                self._makers.update((node.output, maker) for maker in self.sources(node.inputs[:1]))
+                self._producers.update((node.output, producer) for producer in self.sources(node.inputs[:1]))
                 continue
             position = len(self.layers)
             self.append(self._layer(node, [rounded.get(y, y) for y in node.outputs]), node.outputs)
             for subgraph in node.op.subgraphs:
-                self._makers.update(dict.fromkeys(subgraph.inputs, position))
+                self._producers.update(dict.fromkeys(subgraph.inputs, position))
                 self.extend(subgraph)
 
     def _layer(self, node: Node, stored: Sequence[Value]) -> LayerSummary:
@@ -107,12 +107,12 @@ def _is_rounding(node: Node, restored: set[Value]) -> bool:
 
 
 def _is_implied(node: Node) -> bool:
-    """Stock holds int64 and bool as int32, so reading a file adds casts that are no op of it."""
+    """Stock holds int64 and bool as int32, so the reader adds casts that are not in the file."""
     return isinstance(node.op, ops.Cast) and not node.name
 
 
 def _weights(layer: Node) -> Iterator[Const]:
-    """Other constants are shapes, indices and settings."""
+    """The constants that count as parameters: not shapes, indices, settings or quantization scales."""
     for node in layer, *ancestors([x for x in layer.inputs if x.fixed]):
         packed_table = isinstance(node.op, ops.Gather) and node.inputs[0].dtype.itemsize == 1
         if packed_table or isinstance(node.op, ops.Dequantize | ops.Quantize):
@@ -133,7 +133,7 @@ def is_sized(listed: Sequence[LayerSummary]) -> bool:
 
 
 def peak_bytes(listed: Sequence[LayerSummary]) -> int:
-    """The most bytes of results alive at once, if the layers run in order and none works in place. Unknown is 0."""
+    """Peak activation memory if the layers run in order and none works in place. A dynamic size counts as 0."""
     last_reader = {source: position for position, layer in enumerate(listed) for source in layer.sources}
     alive = peak = 0
     for position, layer in enumerate(listed):
@@ -144,6 +144,6 @@ def peak_bytes(listed: Sequence[LayerSummary]) -> int:
 
 
 def op_name(node: Node) -> str:
-    """A family goes by its member: `Binary("add")` is Add, and `Pool("max")` is MaxPool."""
+    """The name shown for an op, including its kind: `Binary("add")` is Add, and `Pool("max")` is MaxPool."""
     family, kind = type(node.op).__name__, str(getattr(node.op, "kind", "")).title().replace("_", "")
     return kind if family in ("Unary", "Binary") else kind + family

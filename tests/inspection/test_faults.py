@@ -99,7 +99,7 @@ def resize(x):
 REMAINING = {
     "logarithm": ("vulkan", ops.Unary("log"), [IMAGE], [[("UnaryOp LOG", False)]] * 2),
     "rows": ("opencl", lambda x: ops.TopK(1).apply(x, 50)[0], [randn(2, 2000)], [[("TopKV2", False)]] * 2),
-    "short sum": ("vulkan", ops.CumSum(0), [randn(2, 3)], [[("CumSum", True)]] * 2),
+    "short sum": ("vulkan", ops.CumSum(0), [randn(2, 3)], [[("CumSum", False)]] * 2),
     "states": ("opencl", lambda x: lstm(x, state=1), [randn(5, 2, 4)], [[("LSTM", True)]] * 2),
     "depthwise batch": (
         "vulkan", lambda x: deconvolution(x, 4, 1), [randn(2, 4, 3, 3)], [[("DeconvolutionDepthwise", True)], []],

@@ -201,7 +201,7 @@ _OPENCL_BUFFERS = Backend(
     tested=True,
 )
 
-_VULKAN_LIMITS = (_groups, _packed_input, _fed_weights("Convolution", *_DECONVOLUTIONS))
+_VULKAN_LIMITS = (_groups, _packed_input)
 _VULKAN_UNARY = f"{_GPU_UNARY} ACOS ASIN GELU_STANDARD"
 _VULKAN_FAULTS = (
     faults.approximate_top_k,
@@ -218,7 +218,7 @@ _VULKAN_IMAGES = Backend(  # its only loop is a broadcast, which is judged as th
     _kernels(
         f"{_GPU} ArgMax ArgMin DeconvolutionDepthwise ROIPooling", unary=_VULKAN_UNARY, binary="DIV SquaredDifference"
     ),
-    limits=(*_VULKAN_LIMITS, _integers, _rank("Softmax", 4)),
+    limits=(*_VULKAN_LIMITS, _fed_weights("Convolution", *_DECONVOLUTIONS), _integers, _rank("Softmax", 4)),
     faults=(
         *_VULKAN_FAULTS,
         faults.batched_depthwise_deconvolution,

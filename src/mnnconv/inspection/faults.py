@@ -124,7 +124,9 @@ def image_reduction(op: FileOp) -> Finding | None:
     if not isinstance(table := op.op.main, t.ReductionParam) or len(table.dim) != 1 or op.rank < 3:
         return None
     (axis,) = _axes(op, table.dim)
-    if op.rank > _IMAGE_RANK and axis >= _IMAGE_RANK - 1:
+    width = _IMAGE_RANK - 1
+    shares_width = any(op.size(other) != 1 for other in range(width, op.rank) if other != axis)
+    if axis >= width and shares_width:
         return Finding("cannot reduce a late axis of a tensor of more than 4 axes")
     return Finding("misplaces its result when it drops an axis") if not table.keepDims and axis < op.rank - 1 else None
 
@@ -157,7 +159,7 @@ def reversed_cumsum(op: FileOp) -> Finding | None:
 
 def short_cumsum(op: FileOp) -> Finding | None:
     axis = op.integer(1) if op.kernel == "CumSum" else None
-    return Finding("gives garbage along an axis of size 2") if axis is not None and op.size(axis) == 2 else None
+    return possible("gives garbage along an axis of size 2") if axis is not None and op.size(axis) == 2 else None
 
 
 def _top_k_axis(op: FileOp) -> int:

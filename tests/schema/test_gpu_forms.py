@@ -263,7 +263,8 @@ def test_a_loop_stacks_what_only_the_cpu_computes(written, tmp_path, shape):
     (body,) = schema.load(tmp_path / "model.mnn").subgraphs
     floats, integers = (next(op for op in body.nodes if index in op.outputIndexes) for index in body.outputs[-2:])
     assert (floats.type, integers.main.opType) == ("MatrixBandPart", "LEFTSHIFT")
-    assert not any(isinstance(node.op, ops.Select) and node.output.dtype == F32 for node in read_nodes(tmp_path))
+    nodes = schema.read(tmp_path / "model.mnn").graph.all_nodes()
+    assert not any(isinstance(node.op, ops.Select) and node.output.dtype == F32 for node in nodes)
     check(rows, x, unknown=range(1, x.ndim))
 
 
@@ -275,10 +276,6 @@ def test_no_constant_is_empty(written, read_back):
     assert all(from_blob(op.main).size for op in written(nothing, x)["Const"])
     check(nothing, x, unknown=False)
     assert read_back(nothing, x) == [ops.Unary("neg")]
-
-
-def read_nodes(folder):
-    return schema.read(folder / "model.mnn").graph.all_nodes()
 
 
 def lstm(directions=1, outputs=2, state=0):

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from mnnconv.ir import Node, Value
-from mnnconv.schema.gpu import batched_lstm, deconvolution, elementwise, pools, rows
+from mnnconv.schema.gpu import batched_lstm, deconvolution, elementwise, pools, rows, stacks
 
 __all__ = ["plain_form", "safe_form"]
 
@@ -36,13 +36,13 @@ _PLAIN_FORMS = (
     elementwise.plain_power,
     elementwise.plain_fmod,
     elementwise.plain_floordiv,
-    elementwise.plain_shift,
     pools.plain_padded_pool,
     pools.plain_rescaled_average,
     rows.plain_layer_norm,
     rows.plain_reduction,
     rows.plain_cumsum,
     rows.plain_top_k,
+    stacks.plain_entry,
     batched_lstm.plain_sequences,
 )
 

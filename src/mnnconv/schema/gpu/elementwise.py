@@ -108,11 +108,6 @@ def plain_fmod(y: Value) -> Value | None:
     return None
 
 
-def plain_shift(y: Value) -> Value | None:
-    """A loop stacks an integer through a shift by 0."""
-    return y.inputs[0] if y.op == ops.Binary("shl") and y.inputs[1].rank == 0 and number(y.inputs[1]) == 0 else None
-
-
 def _is_positive(x: Value) -> bool:
     return isinstance(x, Const) and bool((x.array > 0).all())
 

@@ -4,9 +4,12 @@ import random
 
 import pytest
 
-from mnnconv.ir import ops
+from mnnconv import Session
+from mnnconv.ir import F32, ops
 from mnnconv.runtime.cpu import CpuBackend
+from tests.runtime.cpu.test_streams import decoder
 from tests.runtime.streams import check_stream, dynamic, image_shapes, network
+from tests.runtime.test_state import CACHES, empty_caches, follow, saved
 from tests.support import randn
 
 pytest.importorskip("pyopencl")
@@ -43,3 +46,10 @@ def test_new_lengths_are_neither_compiled_nor_tuned_again(backends, monkeypatch)
 
     executor = check_stream(dynamic(layer, (1, None, 16)), [backend], ([randn(1, n, 16)] for n in lengths()))
     assert (executor.plans_made, work) == (2, [])
+
+
+def test_a_state_is_fed_back(tmp_path):
+    inputs = {"x": (F32, (None, None, 32)), **dict.fromkeys(CACHES, (F32, (None, 2, None, 8)))}
+    path = saved(tmp_path, decoder, inputs, ["y", *CACHES.values()])
+    session = Session(path, "opencl", tuning="none", memory="buffer", state=CACHES)
+    follow(path, session, CACHES, [{"x": randn(1, n, 32, seed=i)} for i, n in enumerate([4, 1, 1, 1])], empty_caches())

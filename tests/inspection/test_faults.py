@@ -51,9 +51,9 @@ def deconvolution(x, groups=1, dilation=2):
     return op(x, randn(4, 4 // groups, 2, 2), randn(4))
 
 
-def lstm(x, state=0):
+def lstm(x, state=0, output=0):
     states = [build.full([1, x.dim(1), 3], state)] * 2
-    return ops.LSTM().apply(x, randn(1, 12, 4), randn(1, 12, 3), randn(1, 12), *states)[0]
+    return ops.LSTM().apply(x, randn(1, 12, 4), randn(1, 12, 3), randn(1, 12), *states)[output]
 
 
 def scaled_norm(x):
@@ -101,6 +101,7 @@ REMAINING = {
     "rows": ("opencl", lambda x: ops.TopK(1).apply(x, 50)[0], [randn(2, 2000)], [[("TopKV2", False)]] * 2),
     "short sum": ("vulkan", ops.CumSum(0), [randn(2, 3)], [[("CumSum", False)]] * 2),
     "states": ("opencl", lambda x: lstm(x, state=1), [randn(5, 2, 4)], [[("LSTM", True)]] * 2),
+    "last cell": ("opencl", lambda x: lstm(x, output=2), [randn(5, 1, 4)], [[("LSTM", True)], []]),
     "depthwise batch": (
         "vulkan", lambda x: deconvolution(x, 4, 1), [randn(2, 4, 3, 3)], [[("DeconvolutionDepthwise", True)], []],
     ),

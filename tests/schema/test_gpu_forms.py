@@ -199,6 +199,13 @@ def test_a_running_sum_goes_forwards(written, read_back, exclusive):
     assert read_back(op, x) == [op]
 
 
+def test_a_product_of_integers_keeps_the_axes_of_an_image(written, read_back):
+    op, a, b = ops.Binary("mul"), ints(3, 4), ints(3, 4, seed=1)
+    assert [reduction.main.keepDims for reduction in written(op, a, b)["Reduction"]] == [True]
+    check(op, a, b)
+    assert read_back(op, a, b) == [op]
+
+
 def test_cubic_resizing_is_not_left_to_interp(written):
     assert "Interp" not in written(lambda x: ops.Resize("cubic", "align_corners")(x, [15, 15]), IMAGE)
 

@@ -184,7 +184,7 @@ _OPENCL_IMAGES = Backend(
         binary=_GPU_BINARY,
     ),
     limits=(*_OPENCL_LIMITS, _fed_weights("Convolution", "Deconvolution"), _grouped_norm, _rank("TopKV2", 2)),
-    faults=(*_OPENCL_FAULTS, faults.image_layer_norm, faults.image_reduction),
+    faults=(*_OPENCL_FAULTS, faults.image_layer_norm, faults.image_reduction, faults.last_cell_state),
     early_faults=(faults.constant_axis,),
     tested=True,
 )

@@ -201,6 +201,12 @@ def batched_recurrence(op: FileOp) -> Finding | None:
     return _if_batched(op.size(1), "is right only for a batch of 1") if recurrent else None
 
 
+def last_cell_state(op: FileOp) -> Finding | None:
+    steps = op.size(0)
+    applies = op.kernel == "LSTM" and any(op.used[2:]) and steps != 1
+    return Finding("gives a wrong last cell state after more than one step", steps is not None) if applies else None
+
+
 def recurrent_bias(op: FileOp) -> Finding | None:
     if op.kernel not in ("LSTM", "RNN") or len(op.inputs) <= 3:
         return None

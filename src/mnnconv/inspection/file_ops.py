@@ -23,6 +23,8 @@ class FileOp:
     inputs: Sequence[Type]
     #: The op that produces each input, or None for an input of a subgraph.
     producers: Sequence[t.Op | None]
+    #: Whether each output is read by an op or is an output of the graph.
+    used: Sequence[bool]
     #: The body, if the op is a loop.
     body: t.SubGraphProto | None = None
 
@@ -72,6 +74,7 @@ def run_time_ops(
     """The ops that depend on the values of an input. Stock computes the others ahead, on the CPU."""
     producers = {index: op for op in graph.nodes for index in op.outputIndexes}
     bodies = {subgraph.name: subgraph for subgraph in subgraphs}
+    read = {*graph.outputs, *(index for op in graph.nodes for index in op.inputIndexes)}
     varying = set(graph.inputs)
     for op in graph.nodes:
         if op.type == "Input":
@@ -80,4 +83,5 @@ def run_time_ops(
             varying.update(op.outputIndexes)
             inputs = [types.get(index, _UNKNOWN) for index in op.inputIndexes]
             body = bodies.get(op.main.body_graph) if isinstance(op.main, t.WhileParam) else None
-            yield FileOp(op, inputs, [producers.get(index) for index in op.inputIndexes], body)
+            used = [index in read for index in op.outputIndexes]
+            yield FileOp(op, inputs, [producers.get(index) for index in op.inputIndexes], used, body)

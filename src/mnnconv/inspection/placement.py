@@ -12,7 +12,7 @@ from mnnconv.inspection.file_ops import FileOp, run_time_ops
 from mnnconv.inspection.files import graphs
 from mnnconv.ir import Value
 from mnnconv.schema import tables as t
-from mnnconv.schema.raising import tensor_types
+from mnnconv.schema.raising import output_indexes, tensor_types
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,9 @@ def place(path: Path, inputs: Sequence[Value], backends: Sequence[Backend]) -> l
     net = schema.load(path)
     _declare_shapes(net, inputs)
     types = tensor_types(net)
-    by_graph = [list(run_time_ops(graph, types.get(graph.name or "", {}), net.subgraphs)) for graph in graphs(net)]
+    main, *subgraphs = graphs(net)
+    main.outputs = output_indexes(net)
+    by_graph = [list(run_time_ops(graph, types.get(graph.name or "", {}), subgraphs)) for graph in (main, *subgraphs)]
     return [_place(by_graph, backend) for backend in backends]
 
 

@@ -44,7 +44,11 @@ def lower_product(out: Target, a: Value, b: Value) -> Value:
         factors.append(x if covers else Native("BroadcastTo", None, out.types)(x, shape))  # a constant stays small
     stacked = Type(out.type.dtype, (2, *out.type.shape))
     pair = Native("Pack", t.PackParam(axis=0), (stacked,))(*factors)
-    return out("Reduction", t.ReductionParam(operation="PROD", dim=(0,), dType=integer_type(out)), pair)
+    table = t.ReductionParam(operation="PROD", dim=(0,), dType=integer_type(out))
+    if pair.rank <= 2:
+        return out("Reduction", table, pair)
+    table.keepDims = True  # OpenCL with images misplaces the result if an early axis is dropped
+    return Native("Reduction", table, (Type(out.type.dtype, (1, *out.type.shape)),))(pair).squeeze(0)
 
 
 def stacked_factors(pair: Value) -> tuple[Value, Value] | None:

@@ -79,9 +79,10 @@ def raise_reduce(site: Site, x: Value, given: Value | None = None) -> Value:
         x = was_bool(x) or x
     x = _without_neutral_entry(kind, axes or (), x)
     checked = table.dType == "DT_INT64" and x.dtype == I32 and kind in ("sum", "prod")
-    multiplies_rows = kind == "prod" and x.dtype == I32 and list(axes or ()) == [0] and not table.keepDims
+    multiplies_rows = kind == "prod" and x.dtype == I32 and list(axes or ()) == [0]
     if multiplies_rows and (factors := stacked_factors(x)):
-        return ops.CheckedBinary("mul")(*factors) if checked else ops.Binary("mul")(*factors)
+        product = ops.CheckedBinary("mul")(*factors) if checked else ops.Binary("mul")(*factors)
+        return product.unsqueeze(0) if table.keepDims else product
     if checked:
         along = range(x.rank) if axes is None else sorted({normal_axis(axis, x.rank) for axis in axes})
         return ops.CheckedReduce(kind, tuple(along), table.keepDims)(x)

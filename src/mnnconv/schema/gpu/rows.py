@@ -77,8 +77,8 @@ def reduction_in_place(y: Value) -> Value | None:
 
 def plain_reduction(y: Value) -> Value | None:
     match y:
-        case Value(op=ops.Squeeze((0,)), inputs=[Value(op=ops.Unsqueeze((0,)), inputs=[product])]):
-            return product  # of integers, which is written as a reduction
+        case Value(op=ops.Squeeze((0,)), inputs=[Value(op=ops.Unsqueeze((0,)), inputs=[x])]):
+            return x  # a product of integers, which is written as a reduction
         case Value(op=ops.Squeeze((axis,)), inputs=[Value(op=ops.Reduce(_, axes, True), inputs=[x]) as result]):
             return _again(result, x, keepdims=False) if axes == (axis,) else None
         case Value(op=ops.Reshape(), inputs=[Value(op=ops.Reduce(_, (1,), True), inputs=[rows]) as result, _]):

@@ -87,11 +87,30 @@ def test_the_same_int8_options_give_the_same_bytes():
     assert contents("flags") == contents("toml") == contents("table") == contents("python") != contents("other")
 
 
-def test_a_check_is_the_same_from_toml_and_python():
-    keys = {"image": "photos/0.png", "std": 255, "backend": "reference", "max_size": "1MB", "max_latency": 20}
-    job = ConvertOptions(verify=True, **keys).job(Path("net.onnx"), Path("toml.mnn"))
-    assert job == job_from_toml(**keys)
-    assert (job.checks[0].max_bytes, job.checks[0].max_seconds) == (10**6, 0.02)
+@pytest.mark.parametrize(
+    ("flags", "keys"),
+    [
+        ("--image photos/0.png --std 255", {"image": "photos/0.png", "std": 255}),
+        ("--max-size 1000kB --max-latency 0.02s", {"max_size": "1MB", "max_latency": 20}),
+        ("--backend opencl --no-fallback -t 2", {"backend": "opencl", "fallback": False, "threads": 2}),
+        ("--stock-precision low --stock-memory low", {"stock_precision": "low", "stock_memory": "low"}),
+        ("--simulate-float16 --range 0,255", {"simulate_float16": True, "range": [0, 255]}),
+        ("--targetVersion 3.2", {"target_version": "3.2"}),
+        ("--fp16 --data photos --mean 0 --min-sqnr 30", {"fp16": True, "data": "photos", "mean": 0, "min_sqnr": 30}),
+    ],
+)
+def test_the_same_options_make_the_same_job(monkeypatch, flags, keys):
+    jobs = []
+
+    def intercept(job, _):
+        jobs.append(job)
+        raise mnnconv.UsageError("not run")
+
+    monkeypatch.setattr("mnnconv.pipeline.job.run", intercept)
+    commands.mnnconv("convert", "net.onnx", "-o", "toml.mnn", "--verify", *flags.split())
+    from_python = ConvertOptions(verify=True, **keys).job(Path("net.onnx"), Path("toml.mnn"))
+    assert jobs == [from_python]
+    assert from_python == job_from_toml(**keys) != job_from_toml()
 
 
 def test_pythons_own_keywords_are_synonyms():

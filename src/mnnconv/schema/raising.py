@@ -133,7 +133,9 @@ class _Raising:
         tensors: dict[int, Tagged | None] = {i: fed[name] for i, name in enumerate(graph.tensors) if name in fed}
         problems: list[Problem] = []
         annotations = int8.Annotations(graph)
-        for op in _needed(graph, set(tensors)):
+        needed = list(_needed(graph, set(tensors)))
+        used = {*graph.outputs, *(index for op in needed for index in op.inputIndexes)}
+        for op in needed:
             self.steps_left -= 1
             if missing := [index for index in op.inputIndexes if index not in tensors]:
                 raise InvalidModelError(f"op {op.name!r} reads {graph.tensors[missing[0]]!r} before it is computed")
@@ -143,7 +145,7 @@ class _Raising:
                 if op.type not in RULES.raisings:
                     raise UnsupportedError(f"the MNN op {_kind(op)}")
                 if len(inputs) == len(op.inputIndexes):
-                    results = self._raise_op(op, inputs, graph.tensors, annotations)
+                    results = self._raise_op(op, inputs, graph.tensors, used, annotations)
             except UnsupportedError as error:
                 problems += [Problem(problem.reason, problem.node or op.name or "") for problem in error.problems]
             tensors.update(zip(op.outputIndexes, results, strict=False))
@@ -156,9 +158,9 @@ class _Raising:
         return outputs
 
     def _raise_op(
-        self, op: t.Op, inputs: Sequence[Tagged], names: Sequence[str], annotations: int8.Annotations
+        self, op: t.Op, inputs: Sequence[Tagged], names: Sequence[str], used: set[int], annotations: int8.Annotations
     ) -> list[Tagged]:
-        site = Site(op, [x.tag for x in inputs], self.subgraphs, self.call)
+        site = Site(op, [x.tag for x in inputs], self.subgraphs, self.call, used)
         try:
             with named(op.name or ""):
                 result = annotations.raised(RULES.raisings[op.type], site, *[x.value for x in inputs])

@@ -7,7 +7,7 @@ file's own, and from simpler IR ops, which are lowered in turn. A raising takes 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -100,6 +100,8 @@ class Site:
     subgraphs: Mapping[str, t.SubGraphProto]
     #: Raise a subgraph, given its inputs by name; its outputs come back by name.
     call: Callable[[t.SubGraphProto, Mapping[str, Tagged]], dict[str, Tagged]]
+    #: The indexes of the graph's tensors that something reads.
+    used: Container[int]
     gives: str | Sequence[str] | None = None
 
     def table(self, cls: type[P]) -> P:

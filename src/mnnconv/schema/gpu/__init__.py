@@ -43,6 +43,7 @@ _PLAIN_FORMS = (
     rows.plain_cumsum,
     rows.plain_top_k,
     stacks.plain_entry,
+    stacks.plain_stack,
     batched_lstm.plain_sequences,
 )
 

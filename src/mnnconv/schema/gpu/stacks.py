@@ -20,3 +20,11 @@ def plain_entry(y: Value) -> Value | None:
         case Value(op=ops.Select(), inputs=[upper, Value(op=ops.Select(), inputs=[lower, x, _]), _]):
             return x if _is_always_true(upper) and _is_always_true(lower) and x.type == y.type else None
     return None
+
+
+def plain_stack(y: Value) -> Value | None:
+    """The axes that make a matrix of each entry are taken off the stack again."""
+    match y:
+        case Value(op=ops.Squeeze(axes=removed), inputs=[Value(op=ops.Unsqueeze(axes=added), inputs=[stack])]):
+            return stack if removed == added and isinstance(stack.op, ops.Loop) else None
+    return None

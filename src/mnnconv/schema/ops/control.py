@@ -149,6 +149,13 @@ def _is_counter(body: t.SubGraphProto, position: int, initial: Value) -> bool:
     return False
 
 
+def _before_added_axes(entry: Value) -> tuple[Value, tuple[int, ...]]:
+    """An entry without the axes that its last op adds, and where its stack has them."""
+    if isinstance(entry.op, ops.Unsqueeze):
+        return entry.inputs[0], tuple(axis + 1 for axis in entry.op.axes)
+    return entry, ()
+
+
 def _by_position(site: Site, table: t.WhileParam, limit: Value, condition: Value, *initial: Value) -> Sequence[Value]:
     """ONNX's form. A value that the body only hands on is not carried, which keeps weights constant."""
     graph = _subgraph(site, table.body_graph)
@@ -160,6 +167,9 @@ def _by_position(site: Site, table: t.WhileParam, limit: Value, condition: Value
     moving = [i for i, (first, last) in enumerate(ends) if first not in (last, copies.get(last))]
     tags = ["NCHW", *site.tags[1:]]
     counters = [i for i in moving if _is_counter(graph, i, initial[i])]
+    used = {i for i, index in enumerate(site.op.outputIndexes) if index in site.used}
+    moving = [i for i in moving if i in used or i not in counters]
+    added_axes: list[tuple[int, ...]] = []
 
     def body(iteration: Value, *carried: Value) -> tuple[Value, list[Value], list[Value]]:
         current = dict(enumerate(initial)) | dict(zip(moving, carried, strict=True))
@@ -168,11 +178,14 @@ def _by_position(site: Site, table: t.WhileParam, limit: Value, condition: Value
         results = site.call(graph, dict(zip(inputs, map(Tagged, values, tags), strict=True)))
         again, *rest = (results[name] for name in outputs)
         site.gives = [y.tag for y in rest]
-        return _holds(again.value), [rest[i].value for i in moving], [y.value for y in rest[len(initial) :]]
+        entries = [_before_added_axes(y.value) for y in rest[len(initial) :]]
+        added_axes[:] = [axes for _, axes in entries]
+        return _holds(again.value), [rest[i].value for i in moving], [entry for entry, _ in entries]
 
     results = _loop(limit, _holds(condition), [initial[i] for i in moving], body)
     finals = dict(enumerate(initial)) | dict(zip(moving, results, strict=False))
-    return [*finals.values(), *results[len(moving) :]]
+    stacks = zip(results[len(moving) :], added_axes, strict=True)
+    return [*finals.values(), *(stack.unsqueeze(*axes) if axes else stack for stack, axes in stacks)]
 
 
 def _by_name(site: Site, table: t.WhileParam, inputs: Sequence[Value]) -> Sequence[Value]:

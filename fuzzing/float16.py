@@ -115,6 +115,8 @@ class _Trial:
         op = node.op
         if isinstance(op, ops.Control):
             return op.run(self._run, *operands)
+        if self._random and isinstance(op, ops.Quantize):  # a step is taken or not, so the margin applies before it
+            operands[0] = (operands[0] + MARGIN * self._noise(operands[0])).astype(F32)
         results = op.compute(operands)
         if op.copies:
             return results

@@ -8,6 +8,7 @@ import pytest
 import mnnconv
 from mnnconv import passes, schema
 from mnnconv.ir import Const, Graph, Type, Value, build, ops
+from tests.support import targets
 from tests.support.checks import assert_close, check_file, stock
 from tests.support.data import randn
 from tests.support.int8 import conv, int8_ops, results_on_targets, rounded, weights
@@ -22,6 +23,8 @@ def check(tmp_path):
 
     More are a step off where floats are float16, and in MNN 3.0.0, whose convolutions truncate their bias.
     """
+
+    targets.active.remove(("3.0.0", "high"))  # it is checked below, with its own limit
 
     def run(function, shape=IMAGE, *, declared=None, source="ONNX", data=None, tolerance=6e-3):
         data = randn(*shape) if data is None else data

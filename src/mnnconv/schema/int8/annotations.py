@@ -7,7 +7,8 @@ propagates no annotation, and runs in float because the 1 has none.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from copy import copy
 
 import numpy as np
 
@@ -128,12 +129,35 @@ class _Annotator:
             for op in fences:
                 op.type, op.main = "BinaryOp", t.BinaryOp(opType="MUL", T="DT_FLOAT")
                 op.inputIndexes = [*op.inputIndexes, *one.outputIndexes]
+        ops = self._with_own_constants(ops, names)
         places = {index: place for place, index in enumerate(i for op in ops for i in op.outputIndexes)}
         for op in ops:
             op.inputIndexes = [places[self.merged.get(index, index)] for index in op.inputIndexes]
             op.outputIndexes = [places[index] for index in op.outputIndexes]
         net.oplists, net.tensorName = ops, [names[index] for index in places]
         net.extraTensorDescribe = [t.TensorDescribe(index=places[i], quantInfo=infos[i]) for i in places if i in infos]
+
+    def _with_own_constants(self, ops: list[t.Op], names: list[str]) -> list[t.Op]:
+        """On Arm at low precision an op with an annotated result runs in float32, so it may share no float constant.
+
+        `float16.fallback` says why. The copies are added to `names`.
+        """
+        constants = {op.outputIndexes[0]: op for op in ops if op.type == "Const"}
+        readers = Counter(index for op in ops for index in op.inputIndexes)
+        result = []
+        for op in ops:
+            inputs = list(op.inputIndexes)
+            if op.type == "BinaryOp" and op.outputIndexes[0] in self.infos:
+                for position, index in enumerate(inputs):
+                    if index in constants and index not in self.infos and readers[index] > 1:
+                        readers[index] -= 1
+                        name, inputs[position] = f"{names[index]}/copy{len(names)}", len(names)
+                        blob = copy(constants[index].main)
+                        result.append(t.Op(type="Const", main=blob, name=name, outputIndexes=[len(names)]))
+                        names.append(name)
+            op.inputIndexes = inputs
+            result.append(op)
+        return result
 
 
 def _range(infos: list[t.TensorQuantInfo]) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from mnnconv.errors import MnnconvError
-from mnnconv.ir import F32, Const, Graph, Node, Op, ShapeError, ops
+from mnnconv.ir import F32, Const, Graph, Node, Op, ShapeError, Value, ops
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -34,6 +34,8 @@ def faults(graph: Graph, inputs: Arrays, results: Arrays, expected: Arrays) -> d
     """What is wrong with each of `results` that float16 does not explain. Raises `OutOfRange` if it cannot tell."""
     errors = {name: _distance(results[name], array) for name, array in expected.items()}
     allowed = {name: MARGIN * _distance(_rounded_away(array), array) for name, array in expected.items()}
+    for name in expected:
+        allowed[name] += _one_step(graph.outputs[name])
     for seed in range(TRIALS):
         if all(errors[name] <= allowed[name] for name in expected):
             break
@@ -45,6 +47,12 @@ def faults(graph: Graph, inputs: Arrays, results: Arrays, expected: Arrays) -> d
         for name, array in expected.items()
         if errors[name] > allowed[name]
     }
+
+
+def _one_step(y: Value) -> float:
+    """Any rounding can move one element of a quantized output by a step, too rarely for the trials to meet it."""
+    scale = y.inputs[1] if isinstance(y.op, ops.Dequantize) else None
+    return float(scale.array.max()) if isinstance(scale, Const) else 0.0
 
 
 def _size(array: np.ndarray) -> float:
@@ -115,8 +123,6 @@ class _Trial:
         op = node.op
         if isinstance(op, ops.Control):
             return op.run(self._run, *operands)
-        if self._random and isinstance(op, ops.Quantize):  # a step is taken or not, so the margin applies before it
-            operands[0] = (operands[0] + MARGIN * self._noise(operands[0])).astype(F32)
         results = op.compute(operands)
         if op.copies:
             return results

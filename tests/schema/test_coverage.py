@@ -63,12 +63,13 @@ def control(x, _):
 CASES = {
     "pointwise": lambda x, _: [op(x) for op in (ops.Unary("tanh"), ops.RELU6, ops.LeakyRelu(0.1), ops.Elu(1.0))],
     "arithmetic": lambda x, _: [ops.Select()(POSITIVE(x, 0.0), x, x * x), x, x],
+    "others": lambda x, _: [ops.RELU(x), x.slice(2, step=-1), x.slice(1, 0, 0)],
     "channels": lambda x, _: [ops.ChannelAffine(1)(x, randn(4), randn(4)), ops.PRelu(1)(x, randn(4))],
     "integers": lambda x, i: [
         i.astype(F32),
         ops.CheckedBinary("mul")(i, i),
         ops.CheckedReduce("sum", (0,))(i),
-        ops.CheckedCast(I32)(x),
+        ops.CheckedCast(I32)(x) + 1,
     ],
     "convolutions": convolutions,
     "products": lambda x, _: [ops.Dense()(x, randn(3, 4), randn(3)), ops.MatMul()(x, x)],
@@ -123,15 +124,16 @@ def op_types_in_the_writer():
 def test_the_cases_cover_the_writer(tmp_path, monkeypatch):
     lowered, written, lower = set(), set(), lowering._lower
 
-    def recording(node, target):
+    def recording(node, *others):
         lowered.add(type(node.op))
-        return lower(node, target)
+        return lower(node, *others)
 
     monkeypatch.setattr(lowering, "_lower", recording)
     for name, function in CASES.items():
         graph = graph_of(function, X, POSITIONS, unknown=(0,) if name == "shapes" else False)
         schema.write(graph, tmp_path / "m.mnn", source="ONNX")
-        written |= {op.type for op in schema.load(tmp_path / "m.mnn").oplists}
+        net = schema.load(tmp_path / "m.mnn")
+        written |= {op.type for op in net.oplists} | {op.type for body in net.subgraphs for op in body.nodes}
     assert set(RULES.lowerings) - lowered == set()
     assert len(op_types_in_the_writer()) > 40
     assert op_types_in_the_writer() - written == set()

@@ -57,6 +57,12 @@ def weight_path(model: PathLike) -> Path:
     return named
 
 
+def stored_size(path: Path) -> int:
+    """The bytes to ship: the file and its external weights."""
+    with reading(path):
+        return sum(file.stat().st_size for file in (path, weight_path(path)) if file.exists())
+
+
 def native_path(name: PathLike) -> Path:
     """A path that can be opened: under an ASCII locale Python cannot encode other names, which are UTF-8 on disk."""
     if sys.getfilesystemencoding() == "ascii":

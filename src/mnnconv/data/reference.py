@@ -63,8 +63,9 @@ class Reference:
             "quantized": self.quantized,
             "inputs": list(self.inputs),
             "outputs": list(outputs),
-            "disagreements": [asdict(found) for found in self.disagreements],
         }
+        if self.disagreements:
+            header["disagreements"] = [asdict(found) for found in self.disagreements]
         contents = {_HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8)}
         contents |= {f"input_{i}": array for i, array in enumerate(self.inputs.values())}
         contents |= {f"output_{i}": array for i, array in enumerate(outputs.values())}

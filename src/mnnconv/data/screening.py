@@ -87,8 +87,10 @@ class _Survey:
     def _add_image(self, array: np.ndarray) -> None:
         self._low, self._high = min(self._low, float(array.min())), max(self._high, float(array.max()))
         if self._first is None:
-            self._first = array.astype(float)
-        change = math.sqrt(np.mean(np.square(array - self._first))) if array.shape == self._first.shape else math.inf
+            self._first = array
+        change = math.inf
+        if array.shape == self._first.shape:
+            change = math.sqrt(np.mean(np.square(array.astype(float) - self._first)))
         self._largest_change = max(self._largest_change, change)
 
     def check_range(self, path: Path) -> None:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from mnnconv import schema
 from mnnconv.errors import InvalidModelError
-from mnnconv.files import reading, weight_path
 from mnnconv.frontends.detect import detect
 from mnnconv.frontends.formats import FORMATS
 from mnnconv.ir import Type
@@ -54,12 +53,6 @@ def require_mnn(path: Path) -> Path:
             f"{path} is in {FORMATS[framework].title} format, not MNN; convert it first with `mnnconv convert`"
         )
     return path
-
-
-def stored_size(path: Path) -> int:
-    """The bytes to ship: the file and its external weights."""
-    with reading(path):
-        return sum(file.stat().st_size for file in (path, weight_path(path)) if file.exists())
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from mnnconv.errors import UsageError
-from mnnconv.ir import Const, Dims, Graph, Node, ShapeError, Type, Value, ancestors, ops, specialize
+from mnnconv.ir import Const, Dims, Graph, Node, ShapeError, Type, Value, ancestors, op_name, ops, specialize
 from mnnconv.runtime.backend import flops
 
 
@@ -141,9 +141,3 @@ def peak_bytes(listed: Sequence[LayerSummary]) -> int:
         peak = max(peak, alive)
         alive -= sum(listed[source].bytes or 0 for source in layer.sources if last_reader[source] == position)
     return peak
-
-
-def op_name(node: Node) -> str:
-    """The name shown for an op, including its kind: `Binary("add")` is Add, and `Pool("max")` is MaxPool."""
-    family, kind = type(node.op).__name__, str(getattr(node.op, "kind", "")).title().replace("_", "")
-    return kind if family in ("Unary", "Binary") else kind + family

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from mnnconv import schema
+from mnnconv.files import stored_size
 from mnnconv.inspection import advice
 from mnnconv.inspection.advice import Advice
 from mnnconv.inspection.backends import TARGETS
-from mnnconv.inspection.files import Storage, storage, stored_size
+from mnnconv.inspection.files import Storage, storage
 from mnnconv.inspection.listing import LayerSummary, at_shapes, is_sized, layers, peak_bytes
 from mnnconv.inspection.placement import Placement, place
 from mnnconv.inspection.snippet import snippet

@@ -8,7 +8,7 @@ constants. There is no graph to add it to: `Graph(inputs, outputs)` finds its no
 from mnnconv.ir.value import Const, LateConst, Node, Operand, Value, as_value  # isort: skip
 from mnnconv.ir import build, ops
 from mnnconv.ir.graph import Graph, ancestors, constant
-from mnnconv.ir.op import Composite, Op, named
+from mnnconv.ir.op import Composite, Op, named, op_name
 from mnnconv.ir.rewrite import Rule, inline, replay, rewrite, specialize
 from mnnconv.ir.trace import branch, loop
 from mnnconv.ir.types import (
@@ -66,6 +66,7 @@ __all__ = [
     "loop",
     "named",
     "normal_axis",
+    "op_name",
     "ops",
     "replay",
     "rewrite",

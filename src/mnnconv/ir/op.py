@@ -193,3 +193,9 @@ def _worth_folding(arrays: Sequence[np.ndarray], types: Sequence[Type]) -> bool:
 
 def _as_tuple(result: Any) -> tuple[Any, ...]:
     return tuple(result) if isinstance(result, (tuple, list)) else (result,)
+
+
+def op_name(node: Node) -> str:
+    """The name shown for an op, including its kind: `Binary("add")` is Add, and `Pool("max")` is MaxPool."""
+    family, kind = type(node.op).__name__, str(getattr(node.op, "kind", "")).title().replace("_", "")
+    return kind if family in ("Unary", "Binary") else kind + family

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 from dataclasses import dataclass, replace
 
 from mnnconv.errors import MnnconvError
-from mnnconv.inspection import stored_size
+from mnnconv.files import stored_size
 from mnnconv.isolation import Ended, Worker
 from mnnconv.pipeline import job_files, stamps
 from mnnconv.pipeline.job import Job, Outcome, run

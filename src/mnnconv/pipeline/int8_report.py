@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mnnconv.benchmark.stock_timing import stock_latency
-from mnnconv.inspection import stored_size
+from mnnconv.files import stored_size
 from mnnconv.quantize.quantizer import Quantized
 from mnnconv.quantize.report import Report
 from mnnconv.stock.client import StockError

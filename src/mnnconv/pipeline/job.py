@@ -15,9 +15,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mnnconv.files import weight_path
+from mnnconv.files import stored_size, weight_path
 from mnnconv.frontends.detect import detect
-from mnnconv.inspection import stored_size
 from mnnconv.loader import LoadedModel
 from mnnconv.pipeline import job_files, stages
 from mnnconv.pipeline.outputs import NO_FILES, FileUse, protect

@@ -11,7 +11,7 @@ import numpy as np
 
 from mnnconv import schema
 from mnnconv.errors import UsageError
-from mnnconv.inspection import stored_size
+from mnnconv.files import stored_size
 from mnnconv.ir import F32, Graph
 from mnnconv.quantize.agreement import ROWS, class_scores, subsample
 from mnnconv.quantize.inference import Runner, counted, run

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from mnnconv.data.samples import Sample
 from mnnconv.errors import UnsupportedError, UsageError, suggestion
-from mnnconv.inspection import op_name, stored_size
-from mnnconv.ir import Graph, Node, Value, ops
+from mnnconv.files import stored_size
+from mnnconv.ir import Graph, Node, Value, op_name, ops
 from mnnconv.ir.packed import unpack_weights
 from mnnconv.quantize import ranges, reconstruction
 from mnnconv.quantize.accuracy import Judge, Verdict

@@ -17,7 +17,7 @@ from mnnconv.data.inputs import Inputs
 from mnnconv.data.reference import Reference
 from mnnconv.data.samples import Sample
 from mnnconv.errors import CheckError, UsageError
-from mnnconv.inspection import stored_size
+from mnnconv.files import stored_size
 from mnnconv.ir.types import Type, show
 from mnnconv.metrics import comparison
 from mnnconv.metrics.comparison import Tolerance

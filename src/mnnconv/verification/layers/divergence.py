@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mnnconv.inspection.listing import op_name
-from mnnconv.ir import Node, Type, ops, specialize
+from mnnconv.ir import Node, Type, op_name, ops, specialize
 from mnnconv.ir.types import show
 from mnnconv.runtime import backends
 from mnnconv.runtime.branches import main_node

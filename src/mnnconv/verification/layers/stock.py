@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from mnnconv import schema
-from mnnconv.inspection.listing import op_name
-from mnnconv.ir import F32, I8, Graph, Type, Value, ancestors, specialize
+from mnnconv.ir import F32, I8, Graph, Type, Value, ancestors, op_name, specialize
 from mnnconv.metrics.moments import APPROXIMATION
 from mnnconv.metrics.parts import tail_partitions
 from mnnconv.runtime import backends

@@ -13,7 +13,7 @@ RESIDUAL = """net (float[N,8,10,10] x) => (float[N,8,10,10] y) {
 
 
 def test_work_and_memory_are_counted_for_one_sample_or_the_given_batch(build, inspect):
-    path = build(RESIDUAL, w=randn(8, 8, 3, 3), w2=randn(8, 8, 3, 3, seed=1))
+    path = build(RESIDUAL, w=randn(8, 8, 3, 3) / 72, w2=randn(8, 8, 3, 3, seed=1) / 72)  # far from overflow in float16
     flops, alive = 2 * (2 * 800 * 72) + 800, 3 * 800 * 4
     found = inspect(path)
     assert (found["flops"], found["activation_bytes"], found["one_sample"]) == (flops, alive, True)

@@ -260,9 +260,11 @@ def test_dead_layers_and_narrow_integers(run, tmp_path):
         return head(layer("after", dead, groups=8) + layer("alive", x))
 
     assert sqnr(run(graph_of(model), weight_limit=31, activation_limit=63)) > 18
-    infos = [entry.quantInfo for entry in schema.load(tmp_path / "int8.mnn").extraTensorDescribe]
-    assert all(info.zero == 0 and info.scale > 0 for info in infos)
-    assert [(info.min, info.max) for info in infos[-4:]] == [(0, 63)] * 3 + [(-63, 63)]
+    net = schema.load(tmp_path / "int8.mnn")
+    infos = {entry.index: entry.quantInfo for entry in net.extraTensorDescribe}
+    assert all(info.zero == 0 and info.scale > 0 for info in infos.values())
+    results = [infos[i] for op in net.oplists for i in op.outputIndexes if i in infos and op.type != "ReLU6"]
+    assert [(info.min, info.max) for info in results[-4:]] == [(0, 63)] * 3 + [(-63, 63)]
     inputs = {"x": randn(*SHAPE)}
     check_file(tmp_path / "int8.mnn", inputs, mnnconv.Session(tmp_path / "int8.mnn").run(inputs), 0.02)
 

@@ -14,12 +14,14 @@ BYTES = {tflite.TensorType.INT8: np.int8, tflite.TensorType.UINT8: np.uint8}
 
 
 def stored(path):
-    """For each constant of bytes, its scales and its steps from zero."""
+    """For each constant of bytes, its steps from zero and the scale of each."""
     model = tflite.Model.GetRootAs(path.read_bytes())
     for tensor in map(model.Subgraphs(0).Tensors, range(model.Subgraphs(0).TensorsLength())):
         data, grid = model.Buffers(tensor.Buffer()), tensor.Quantization()
         if data.DataLength() and tensor.Type() in BYTES:
-            yield grid.ScaleAsNumpy(), data.DataAsNumpy().view(BYTES[tensor.Type()]).astype(int) - grid.ZeroPoint(0)
+            integers = data.DataAsNumpy().view(BYTES[tensor.Type()]).reshape(tensor.ShapeAsNumpy())
+            steps = np.moveaxis(integers, grid.QuantizedDimension(), -1).astype(int) - grid.ZeroPoint(0)
+            yield np.broadcast_arrays(steps, grid.ScaleAsNumpy())
 
 
 @pytest.mark.parametrize("entry", manifest("TFLITE", quantized=True))
@@ -28,13 +30,11 @@ def test_tflite_weights_are_kept(entry, tmp_path):
     layers = [packing.unpack(op.main.quanParameter) for op in net.oplists if isinstance(op.main, t.Convolution2D)]
     sources = list(stored(entry["file"]))
     assert len(layers) == len(sources)
-    for scale, steps in sources:
+    # The file may double a channel's integers and halve its scale, and pad a layer with channels of zeros.
+    written = [np.rint(layer.floats() / layer.scale[:, None]).astype(float) * layer.scale[:, None] for layer in layers]
+    for steps, scale in sources:
+        weights = steps * scale.astype(float)
         kept = scale > 1.1e-6  # stock's depthwise kernel cannot take less
-        (layer,) = [
-            layer for layer in layers if layer.integers.size == steps.size and np.isin(scale[kept], layer.scale).all()
-        ]
-        rows = np.rint(layer.floats() / layer.scale[:, None])
+        (layer,) = [layer for layer in written if layer.size >= steps.size and np.isin(weights[kept], layer).all()]
         if kept.all():
-            np.testing.assert_array_equal(np.sort(rows, None), np.sort(steps))
-        else:
-            np.testing.assert_array_equal(layer.scale[kept], scale[kept])
+            np.testing.assert_array_equal(np.sort(layer[layer != 0]), np.sort(weights[weights != 0]))

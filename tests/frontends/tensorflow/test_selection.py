@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from mnnconv import passes
 from mnnconv.errors import UnsupportedError, UsageError
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import F32, I32, U8, Type
@@ -137,7 +138,7 @@ def test_training_switches(flow, caplog):
     flow.check({training: True})
     assert "'is_training' looks like a training switch" in caplog.text
 
-    assert kinds(flow.load(inputs=["x"])) == ["ChannelAffine"]
+    assert kinds(passes.optimize(flow.load(inputs=["x"]))) == ["ChannelAffine"]
     assert "'is_training' is not among the named inputs, so it is fixed at False" in caplog.text
     feeds = {"x": flow.feeds["x"]}
     expected = sources.run("TF", flow.path, feeds, flow.outputs, Selection(inputs=["x"]))

@@ -130,12 +130,11 @@ def plain_padded_pool(y: Value) -> Value | None:
             pads = _spatial_pads(padded)
         case _:
             return None
-    whole = replace(op, allow_oversize=False)
     if pads is None:
-        whole = replace(whole, pads="same_upper")
+        whole = replace(op, pads="same_upper", allow_oversize=False)
         is_same = op.kind == "max" and op.pads == _NO_PADS and same(padded, _padded_for_same(whole, x))
         return whole(x) if is_same else None
-    whole = replace(whole, pads=pads)
+    whole = replace(op, pads=pads)
     if not _native_pads(whole, x):
         return None
     if op.kind == "max":

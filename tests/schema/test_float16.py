@@ -88,9 +88,8 @@ def test_resizing_a_wide_image_to_sizes_that_are_inputs(check, mode):
 @pytest.mark.parametrize("align_corners", [False, True])
 def test_grid_sampling_heeds_align_corners(check, mode, align_corners):
     op, grid = ops.GridSample(mode, "zeros", align_corners), ints(2, 3, 5, 2).astype(F32) / 8 + 1 / 64
-    extra = 0 if mode == "linear" else None
-    check(op, randn(2, 11, 6, 7), grid, extra=extra)
-    check(op, randn(2, 11, 6, 7), grid, unknown=(0, 1), extra=extra)
+    check(op, randn(2, 11, 6, 7), grid, extra=None)
+    check(op, randn(2, 11, 6, 7), grid, unknown=(0, 1), extra=None)
     check(lambda x: op(x, grid), randn(2, 11, 6, 7), extra=extra)
 
 

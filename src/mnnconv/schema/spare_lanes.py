@@ -12,7 +12,7 @@ from mnnconv.schema.rules import Native
 
 _WIDEST_PACK = 16
 # These give a packed result, whatever their input's layout.
-_PACKING = (ops.Windowed, ops.Resize, ops.PerChannel, ops.GridSample, ops.LRN)
+_PACKING = (ops.Windowed, ops.Resize, ops.PerChannel, ops.LRN)
 _RELUS = (ops.RELU, ops.RELU6)
 
 

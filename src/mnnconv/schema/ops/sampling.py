@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import F32, I32, Const, Type, Value, as_value, branch, build, channels_first, constant, ops, sizes
+from mnnconv.ir import F32, I32, Const, Value, as_value, branch, build, channels_first, ops, sizes
+from mnnconv.ir.interpolation import GRID_TAPS, sample_grid
 from mnnconv.ir.ops.sampling import nearest_cells
 from mnnconv.schema import tables as t
-from mnnconv.schema.idioms import same
-from mnnconv.schema.rules import PACKED, Native, Rules, Site, Target, choose, flipped
+from mnnconv.schema.rules import PACKED, Rules, Site, Target, choose, flipped
 
 rules = Rules()
 
@@ -193,27 +192,8 @@ def raise_old_resize(site: Site, x: Value) -> Value:
 
 @rules.lowers(ops.GridSample)
 def lower_grid_sample(op: ops.GridSample, out: Target, x: Value, grid: Value) -> Value:
-    """Stock does not reflect, and rounds halves up; so the grid is folded, and moved to the centres of its cells.
-
-    The image is sampled as a volume of depth 1, because stock's float16 kernel for images ignores `alignCorners`.
-    """
-    if op.padding == "reflection":
-        return replace(op, padding="border")(x, 1.0 - ops.Unary("abs")((grid + 1.0) % 4.0 - 2.0))
-    if op.mode == "nearest":
-        lengths = build.vector(x.dim(3), x.dim(2)).astype(F32)
-        low, span = (0.0, lengths - 1.0) if op.align_corners else (-0.5, lengths)
-        cells = ops.Unary("round")((grid + 1.0) / 2.0 * span + low)
-        grid = (cells - low) / ops.Binary("max")(span, 1.0) * 2.0 - 1.0
-    mode = "NEAREST" if op.mode == "nearest" else "BILINEAR"
-    table = t.GridSample(mode=mode, paddingMode=_BORDERS[op.padding], alignCorners=op.align_corners)
-    batch, channels, *plane = out.type.shape
-    sample = Native("GridSample", table, (Type(F32, (batch, channels, 1, *plane)),), PACKED)
-    return sample(x.unsqueeze(2), _with_depth(grid)).squeeze(2)
-
-
-def _with_depth(grid: Value) -> Value:
-    """A grid for an image as one for a volume of depth 1."""
-    return build.pad(grid, [(0, 0), (0, 0), (0, 0), (0, 1)]).unsqueeze(1)
+    """Stock's own op ignores `alignCorners` in float16, unless the image is a volume, which Vulkan misreads."""
+    return sample_grid(x, grid, GRID_TAPS[op.mode], op.padding, op.align_corners)
 
 
 @rules.raises("GridSample")
@@ -221,24 +201,6 @@ def raise_grid_sample(site: Site, x: Value, grid: Value) -> Value:
     table = site.table(t.GridSample)
     padding = choose(flipped(_BORDERS), table.paddingMode, "the border mode")
     op = ops.GridSample("nearest" if table.mode == "NEAREST" else "linear", padding, table.alignCorners)
-    if not table.backward and x.rank == 4:
-        return op(x, grid)
-    planar = _without_depth(grid) if not table.backward and x.rank == 5 and x.shape[2] == 1 else None
-    if planar is None:
+    if table.backward or x.rank != 4:
         raise UnsupportedError("grid sampling backwards or of a volume")
-    return op(_squeezed(x, 2), planar).unsqueeze(2)
-
-
-def _without_depth(grid: Value) -> Value | None:
-    """The grid that `_with_depth` made this one from."""
-    if grid.rank != 5 or grid.shape[1] != 1:
-        return None
-    padded = _squeezed(grid, 1)
-    if isinstance(padded.op, ops.Pad) and same(padded, _with_depth(padded.inputs[0]).inputs[0]):
-        return padded.inputs[0]
-    stored = constant(padded)
-    return Const(stored[..., :2].copy()) if stored is not None and not stored[..., 2:].any() else None
-
-
-def _squeezed(x: Value, axis: int) -> Value:
-    return x.inputs[0] if x.op == ops.Unsqueeze((axis,)) else x.squeeze(axis)
+    return op(x, grid)

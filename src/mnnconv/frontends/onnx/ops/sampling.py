@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
-import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -16,52 +14,27 @@ from mnnconv.frontends.onnx.ops.shape import entries
 from mnnconv.frontends.onnx.ops.table import along, known, known_size, option, translates
 from mnnconv.frontends.onnx.ops.windows import geometry
 from mnnconv.frontends.recipes.regions import max_in_regions
-from mnnconv.ir import F32, I32, Const, Value, as_value, build, channels_first, channels_last, ops
+from mnnconv.ir import F32, I32, Const, Value, build, channels_first, ops
+from mnnconv.ir.interpolation import (
+    GRID_TAPS,
+    Padding,
+    Taps,
+    axis_size,
+    clamp,
+    interpolate,
+    linear_taps,
+    sample_grid,
+    weighted_pixels,
+)
 from mnnconv.ir.limits import check_folded
 from mnnconv.ir.ops import Binary, Select, Unary
 
 Ints = Sequence[int]
-#: Along one axis: cells, as floats, each with its weight.
-Taps = list[tuple[Value, Value]]
-Padding = Literal["zeros", "border", "reflection"]
 
 _PADDINGS: dict[str, Padding] = {"zeros": "zeros", "border": "border", "reflection": "reflection"}
 _MODES: dict[str, Literal["nearest", "linear", "cubic"]] = {
     "nearest": "nearest", "linear": "linear", "bilinear": "linear", "cubic": "cubic", "bicubic": "cubic",
 }  # fmt: skip
-
-
-def _size(x: Value, axis: int) -> Value:
-    return as_value(x.dim(axis)).astype(F32)
-
-
-def _clamp(at: Value, size: Value) -> Value:
-    return Binary("min")(Binary("max")(at, 0), size - 1)
-
-
-def _linear_taps(at: Value) -> Taps:
-    first = Unary("floor")(at)
-    return [(first, first + 1 - at), (first + 1, at - first)]
-
-
-def _terms(x: Value, image: Value, taps: Sequence[Taps]) -> Iterator[Value]:
-    """The weighted pixels [..., C] that each choice of one tap for each axis meets. Outside the image they are zero."""
-    table = x.transpose(channels_last(x.rank)).reshape(-1, x.dim(1))
-    axes = []
-    for axis, choices in enumerate(taps, 2):
-        inside = [_clamp(cell, _size(x, axis)) for cell, _ in choices]
-        pairs = zip(inside, choices, strict=True)
-        axes.append([(at.astype(I32), Select()(Binary("eq")(at, cell), weight, 0)) for at, (cell, weight) in pairs])
-    for choice in itertools.product(*axes):
-        row = image
-        for axis, (cell, _) in enumerate(choice, 2):
-            row = row * x.dim(axis) + cell
-        weight = functools.reduce(operator.mul, (weight for _, weight in choice))
-        yield ops.Gather(0, negative=False)(table, row) * weight.unsqueeze(-1)
-
-
-def _interpolate(x: Value, image: Value, taps: Sequence[Taps]) -> Value:
-    return functools.reduce(operator.add, _terms(x, image, taps))
 
 
 @translates("GridSample", "com.microsoft.GridSample")
@@ -71,27 +44,11 @@ def grid_sample(
     kind, padding = option("mode", mode, _MODES), option("padding_mode", padding_mode, _PADDINGS)
     if x.rank == 4 and kind != "cubic":
         return ops.GridSample(kind, padding, bool(align_corners))(x.astype(F32), grid).astype(x.dtype)
-    taps = [
-        _grid_taps(build.take(grid, x.rank - 1 - axis, -1), _size(x, axis), kind, padding, bool(align_corners))
-        for axis in range(2, x.rank)
-    ]
-    y = _interpolate(x.astype(F32), along(build.arange(x.dim(0)), 0, x.rank - 1), taps)
-    return y.transpose(channels_first(x.rank)).astype(x.dtype)
+    taps = _cubic_taps if kind == "cubic" else GRID_TAPS[kind]
+    return sample_grid(x.astype(F32), grid, taps, padding, bool(align_corners)).astype(x.dtype)
 
 
-def _grid_taps(grid: Value, size: Value, mode: str, padding: Padding, align_corners: bool) -> Taps:
-    low, span = (0.0, size - 1) if align_corners else (-0.5, size)
-
-    def padded(at: Value) -> Value:
-        if padding == "reflection":
-            at = span - Unary("abs")((at - low) % Binary("max")(2 * span, 1) - span) + low
-        return at if padding == "zeros" else _clamp(at, size)
-
-    at = (grid + 1) / 2 * span + low
-    if mode == "nearest":
-        return [(Unary("round")(padded(at)), Const(1.0))]
-    if mode == "linear":
-        return _linear_taps(padded(at))
+def _cubic_taps(at: Value, padded: Callable[[Value], Value]) -> Taps:
     cells = [Unary("floor")(at) + offset for offset in (-1, 0, 1, 2)]
     return [(padded(cell), cubic_weights(Unary("abs")(cell - at), -0.75)) for cell in cells]
 
@@ -125,12 +82,14 @@ def roi_align(
         start, end = (build.take(corners, 3 - axis + side, 1).unsqueeze(1, 2) for side in (0, 2))
         extent = (end - start if shift else Binary("max")(end - start, 1)) / bins
         at, weight = _region_samples(start, extent, bins, sampling_ratio, averaged)
-        size = _size(x, axis)
+        size = axis_size(x, axis)
         weight = Select()(Binary("and")(Binary("ge")(at, -1), Binary("le")(at, size)), weight, 0)
-        pairs = _linear_taps(_clamp(at, size))
+        pairs = linear_taps(clamp(at, size))
         taps.append([(cell.unsqueeze(*new_axes), (share * weight).unsqueeze(*new_axes)) for cell, share in pairs])
     # ONNX takes the maximum of the four weighted corners, not of their sum.
-    y = functools.reduce(Binary("add" if averaged else "max"), _terms(x, along(images.astype(I32), 0, 5), taps))
+    y = functools.reduce(
+        Binary("add" if averaged else "max"), weighted_pixels(x, along(images.astype(I32), 0, 5), taps)
+    )
     return build.reduce("sum" if averaged else "max", y, [2, 4]).transpose(channels_first(4))
 
 
@@ -170,8 +129,8 @@ def deform_conv(
     for i, (before, _) in enumerate(window.explicit_pads((), kernel)):
         origins = along(build.arange(sizes[i], F32) * window.strides[i] - before, i + 2, x.rank)
         spread = along(Const((cells[i] * window.dilations[i]).astype(F32)), 1, x.rank)
-        taps.append(_linear_taps(build.take(offsets, i, 2) + origins + spread))
-    seen = _interpolate(images, along(build.arange(images.dim(0)), 0, x.rank), taps)
+        taps.append(linear_taps(build.take(offsets, i, 2) + origins + spread))
+    seen = interpolate(images, along(build.arange(images.dim(0)), 0, x.rank), taps)
     seen = seen * mask.reshape(-1, cells.shape[1], *sizes, 1) if mask else seen
     columns = seen.transpose(channels_first(seen.rank)).reshape(-1, w.dim(1) * group * cells.shape[1], *sizes)
     pointwise = ops.Conv(groups=group, **geometry(count, (), (), ()))

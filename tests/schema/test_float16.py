@@ -90,7 +90,7 @@ def test_grid_sampling_heeds_align_corners(check, mode, align_corners):
     op, grid = ops.GridSample(mode, "zeros", align_corners), ints(2, 3, 5, 2).astype(F32) / 8 + 1 / 64
     check(op, randn(2, 11, 6, 7), grid, extra=None)
     check(op, randn(2, 11, 6, 7), grid, unknown=(0, 1), extra=None)
-    check(lambda x: op(x, grid), randn(2, 11, 6, 7), extra=extra)
+    check(lambda x: op(x, grid), randn(2, 11, 6, 7), extra=None)
 
 
 @pytest.mark.parametrize(

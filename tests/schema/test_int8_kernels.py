@@ -185,7 +185,9 @@ def test_random_networks(path, seed):
 @pytest.mark.parametrize("entry", [*manifest("ONNX", quantized=True), *manifest("TFLITE", quantized=True)])
 @pytest.mark.parametrize("target_version", [None, "3.0"])
 def test_real_models(path, entry, target_version):
-    """Three inputs are judged together, as one tie that falls the other way can move a score by several steps.
+    """Twelve inputs are judged together, as one tie that falls the other way can move a score by several steps.
+
+    On single inputs of the uint8 MobileNet, LiteRT's own kernel sets differ by 0.01 to 0.08.
 
     Many more fall the other way in float16, and in MNN 3.0.0, whose convolutions truncate their bias.
     """
@@ -193,7 +195,7 @@ def test_real_models(path, entry, target_version):
     needs_later = "uint8" in entry["name"] and not target_version
     assert [str(each.release) for each in schema.read(path).requirements] == (["3.2.4"] if needs_later else [])
     oracle = importlib.import_module(f"mnnconv.frontends.{entry['framework'].lower()}.oracle")
-    runs = [manifest_inputs(entry, seed) for seed in range(3)]
+    runs = [manifest_inputs(entry, seed) for seed in range(12)]
     expected = [oracle.run(entry["file"], inputs, entry["outputs"], Selection()) for inputs in runs]
     for on_target in zip(*(results_on_targets(path, inputs) for inputs in runs), strict=True):
         build, precision, _ = on_target[0]

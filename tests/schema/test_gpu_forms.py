@@ -3,6 +3,8 @@
 No wheel has those backends, so each test pins what the file holds, checks its numbers on the CPU, and reads it back.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -74,7 +76,7 @@ def test_no_window_is_larger_than_its_input(written, read_back, kind, unknown):
     file = written(op, image, unknown=unknown)
     assert [start_pads(pooling) for pooling in file["Pooling"]] == [(0, 0)]
     check(op, image, unknown=unknown)
-    assert read_back(op, image, unknown=unknown) == [op]
+    assert read_back(op, image, unknown=unknown) == [replace(op, allow_oversize=kind == "max" and bool(unknown))]
 
 
 @pytest.mark.parametrize("unknown", [False, (2, 3)])

@@ -16,6 +16,7 @@ from mnnconv.frontends.selection import Selection
 from mnnconv.ir import Graph, Type
 from mnnconv.ir.types import show
 from mnnconv.loader import LoadedModel
+from mnnconv.memory import collector_paused
 from mnnconv.passes.input_format import pack_inputs
 from mnnconv.schema import tables
 from mnnconv.schema.compatibility import Requirement, oldest_release, refuse_new_ops, requirements
@@ -102,6 +103,7 @@ def _check_shapes(graph: Graph, settings: ConversionSettings) -> None:
             )
 
 
+@collector_paused()
 def optimize(model: LoadedModel, settings: ConversionSettings, *, keep_float16: bool) -> LoadedModel:
     log.info("Optimising %d nodes", len(model.graph.nodes))
     graph = passes.optimize(model.graph, level=settings.optimize_level, keep_float16=keep_float16)
@@ -113,6 +115,7 @@ def optimize(model: LoadedModel, settings: ConversionSettings, *, keep_float16: 
     return replace(model, graph=graph, packed_inputs=packed)
 
 
+@collector_paused()
 def write(model: LoadedModel, target: Path, settings: ConversionSettings) -> Signature:
     log.info("Writing %d nodes", len(model.graph.nodes))
     written = schema.write(

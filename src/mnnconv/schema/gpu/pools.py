@@ -134,7 +134,8 @@ def plain_padded_pool(y: Value) -> Value | None:
         whole = replace(op, pads="same_upper", allow_oversize=False)
         is_same = op.kind == "max" and op.pads == _NO_PADS and same(padded, _padded_for_same(whole, x))
         return whole(x) if is_same else None
-    whole = replace(op, pads=pads)
+    # Where the size is dynamic, stock takes a maximum over an image that is smaller than the window even when padded.
+    whole = replace(op, pads=pads, allow_oversize=op.kind == "max" and None in x.shape[2:])
     if not _native_pads(whole, x):
         return None
     if op.kind == "max":

@@ -132,7 +132,9 @@ def test_inspect_marks_what_leaves_the_target(page, browser, tmp_path):
     path = convert(save(tmp_path / "net.onnx", text=NET.replace("Atan", "Erf")), tmp_path / "net.mnn").path
     page("inspect", path, "--target", "vulkan")
     assert (selected(browser), browser.each(".box .mark")) == ("arc", ["on the CPU"])
-    assert "not run on a device" in browser.each("#findings li")[0]
+    *outcomes, caveat = browser.each("#findings li")[:3]
+    assert all("would go back to the CPU" in outcome for outcome in outcomes)
+    assert "not run on a device" in caveat
 
 
 def test_bench_colours_by_time(page, browser, model):

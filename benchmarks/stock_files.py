@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from mnnconv.stock.client import Stock
 from mnnconv.stock.settings import StockSettings
 
 ROOT = Path(__file__).parents[1]
+LEAST_TURNS = 15
 CONVERT = "import sys, mnnconv; mnnconv.convert(*sys.argv[1:])"
 
 
@@ -44,32 +46,37 @@ def changed_ops(before, after):
     return ", ".join(f"{new[kind] - old[kind]:+} {kind}" for kind in kinds if new[kind] != old[kind]) or "none"
 
 
-def medians(stock, files, inputs, rounds, seconds):
-    """The files take turns, so that a change in the machine's speed meets both."""
-    runs = {path: [] for path in files}
-    for _ in range(rounds):
-        for path in files:
-            runs[path] += stock.time(path, inputs, warmup=2, runs=3, seconds=seconds / rounds).runs
-    return [statistics.median(runs[path]) for path in files]
+def compare(settings, files, inputs, seconds):
+    """The median time of each of two files, and the median ratio within a turn.
+
+    Each file stays loaded in a process of its own. Turns are short, so that a change in the machine's speed meets both.
+    """
+    with Stock(settings) as first, Stock(settings) as second:
+        turns, deadline = [], time.monotonic() + seconds
+        while len(turns) < LEAST_TURNS or time.monotonic() < deadline:
+            pairs = zip((first, second), files, strict=True)
+            turns.append([min(stock.time(path, inputs, warmup=0, runs=2).runs) for stock, path in pairs])
+    before, after = map(statistics.median, zip(*turns, strict=True))
+    return before, after, statistics.median(new / old for old, new in turns)
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("revision", help="the Git revision to compare with")
     parser.add_argument("networks", nargs="*", default=HEADLINE, help=f"of {', '.join(networks.NAMES)}")
-    parser.add_argument("--seconds", type=float, default=4.0, help="timed, for each file")
-    parser.add_argument("--rounds", type=int, default=5, help="how many turns each file gets")
+    parser.add_argument("--seconds", type=float, default=20.0, help="timed, for each network")
     parser.add_argument("--precision", default="high", help="low needs an Arm machine")
     options = parser.parse_args(arguments)
     print(f"Median ms in stock MNN, {options.precision} precision, 1 thread, {machine()}\n")
     header("network", options.revision, "this checkout", "ratio", "ops added")
-    with tempfile.TemporaryDirectory() as scratch, Stock(StockSettings(precision=options.precision)) as stock:
+    settings = StockSettings(precision=options.precision)
+    with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         packages = {"before.mnn": export(options.revision, folder), "after.mnn": ROOT / "src"}
         for name in options.networks:
             files = [convert(package, networks.path(name), folder / file) for file, package in packages.items()]
-            before, after = medians(stock, files, networks.inputs(name), options.rounds, options.seconds)
-            row(name, f"{before * 1e3:.2f}", f"{after * 1e3:.2f}", f"{after / before:.3f}", changed_ops(*files))
+            before, after, ratio = compare(settings, files, networks.inputs(name), options.seconds)
+            row(name, f"{before * 1e3:.2f}", f"{after * 1e3:.2f}", f"{ratio:.3f}", changed_ops(*files))
 
 
 if __name__ == "__main__":

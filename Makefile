@@ -16,7 +16,9 @@ demo: .venv/installed
 stock: | $(BIN)/pip
 	$(BIN)/python scripts/setup_stock.py
 
+# The tests start hundreds of processes, each of which would compile the source again where Python writes no bytecode.
 test: .venv/development
+	$(BIN)/python -m compileall -q src
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(TESTS)
 
 # Every test's files on all the emulated cores and older releases, and all the real models there. It takes hours.

@@ -6,6 +6,7 @@ import functools
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.onnx.ops.table import known_size, translates
+from mnnconv.frontends.recipes import matrices
 from mnnconv.frontends.recipes.einsum import einsum
 from mnnconv.ir import F32, Value, build, ops
 from mnnconv.ir.types import require
@@ -14,17 +15,7 @@ from mnnconv.ir.types import require
 MAX_DETERMINANT = 8
 
 
-@translates("MatMul")
-def matmul(a: Value, b: Value) -> Value:
-    require(a.rank and b.rank, "a matrix product takes no scalar")
-    if b.rank == 1:
-        return matmul(a, b.unsqueeze(1)).squeeze(-1)
-    if a.rank == 1:
-        return matmul(a.unsqueeze(0), b).squeeze(-2)
-    if a.dtype != F32:
-        # Summed as integers, since float32 is exact only up to 2**24.
-        return build.reduce("sum", a.unsqueeze(-1) * b.unsqueeze(-3), [-2])
-    return ops.MatMul()(a, b)
+matmul = translates("MatMul")(matrices.matmul)
 
 
 @translates("Gemm")

@@ -4,23 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.onnx.ops.table import known_size, option, translates
-from mnnconv.ir import F32, Const, Value, build, normal_axis, ops
+from mnnconv.frontends.recipes.normalization import affine, moments, normalize
+from mnnconv.ir import Value, build, normal_axis, ops
 from mnnconv.ir.ops import Binary, Select, Unary
-
-
-def affine(x: Value, scale: Value, bias: Value) -> Value:
-    if x.rank > 1 and scale.rank == 1 and scale.fixed and bias.fixed:
-        return ops.ChannelAffine()(x, scale, bias)
-    return x * scale.unsqueeze(*range(scale.rank, x.rank - 1)) + bias.unsqueeze(*range(bias.rank, x.rank - 1))
-
-
-def _moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
-    mean = build.reduce("mean", x, axes, keepdims=True)
-    return mean, build.reduce("mean", Unary("square")(x - mean), axes, keepdims=True)
 
 
 # With `spatial` = 0 the parameters have more axes, which their shapes say too.
@@ -42,7 +30,7 @@ def batch_norm(
         raise UnsupportedError("the training outputs of opsets before 14 are not supported")
     running: list[Value] = []
     if training_mode:
-        current = [moment.reshape(-1) for moment in _moments(x, [0, *range(2, x.rank)])]
+        current = [moment.reshape(-1) for moment in moments(x, [0, *range(2, x.rank)])]
         running = [old * momentum + new * (1 - momentum) for old, new in zip((mean, variance), current, strict=True)]
         mean, variance = current
     scale = gamma / Unary("sqrt")(variance + epsilon)
@@ -63,17 +51,6 @@ def group_norm(x: Value, gamma: Value, beta: Value, *, epsilon: float = 1e-5, nu
     return affine(ops.GroupNorm(num_groups, epsilon)(x), gamma, beta)
 
 
-def normalize(x: Value, gamma: Value, beta: Value | None, op: ops.LayerNorm) -> Value:
-    """Gamma and beta may have any shape that broadcasts."""
-    sizes = x.shape[op.axis :]
-    spans = gamma.rank == len(sizes) and all(
-        n == m or (m is None and n != 1) for n, m in zip(gamma.shape, sizes, strict=True)
-    )
-    if spans and isinstance(gamma, Const) and (beta is None or (isinstance(beta, Const) and beta.shape == gamma.shape)):
-        return op(x, gamma, beta or np.zeros(gamma.type.sizes, F32))
-    return op(x) * gamma if beta is None else op(x) * gamma + beta
-
-
 @translates("LayerNormalization", ignores=("stash_type",))
 def layer_norm(
     x: Value, gamma: Value, beta: Value | None = None, *, axis: int = -1, epsilon: float = 1e-5, outputs: int = 1
@@ -82,7 +59,7 @@ def layer_norm(
     y = normalize(x, gamma, beta, ops.LayerNorm(axis, epsilon))
     if outputs == 1:
         return (y,)
-    mean, variance = _moments(x, range(axis, x.rank))
+    mean, variance = moments(x, range(axis, x.rank))
     return y, mean, Unary("rsqrt")(variance + epsilon)
 
 
@@ -105,7 +82,7 @@ def mean_variance_norm(
 ) -> Value:
     if opset < 9:
         axes = [axis for axis in range(x.rank) if across_channels or axis != 1]
-    mean, variance = _moments(x, axes or range(x.rank))
+    mean, variance = moments(x, axes or range(x.rank))
     return (x - mean) / (Unary("sqrt")(variance) + epsilon) if normalize_variance else x - mean
 
 

@@ -8,7 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from mnnconv.frontends.onnx.ops.table import known, known_size, translates
+from mnnconv.frontends.onnx.ops.table import known, translates
+from mnnconv.frontends.recipes import scans
 from mnnconv.ir import F32, I32, I64, Value, build, normal_axis, ops
 from mnnconv.ir.ops import Unary
 
@@ -74,19 +75,9 @@ def cumulative_sum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 
 
 @translates("CumProd")
 def cumulative_product(x: Value, chosen: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    """By doubling: after the step for distance d, each element holds the product of the 2d that end at it."""
-    axis = normal_axis(known(chosen, "the axis")[0], x.rank)
-    size = known_size(x, axis, "the size of the axis")
-
-    def shifted(y: Value, distance: int) -> Value:
-        widths = [*[(0, 0)] * axis, (0, distance) if reverse else (distance, 0)]
-        start = distance if reverse else 0
-        return build.pad(y, widths, fill=1).slice(axis, start, start + size)
-
-    x = shifted(x, 1) if exclusive else x
-    for step in range(max(size - 1, 0).bit_length()):
-        x = x * shifted(x, 1 << step)
-    return x
+    return scans.cumulative_product(
+        x, normal_axis(known(chosen, "the axis")[0], x.rank), bool(exclusive), bool(reverse)
+    )
 
 
 # Without `sorted` any order will do, so the sorted one does.

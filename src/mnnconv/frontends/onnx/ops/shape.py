@@ -12,6 +12,8 @@ from mnnconv.frontends.onnx.forks import Fork
 from mnnconv.frontends.onnx.ops.elementwise import saturated
 from mnnconv.frontends.onnx.ops.table import known, option, translates
 from mnnconv.frontends.onnx.tensors import dtype_of
+from mnnconv.frontends.recipes.matrices import diagonals
+from mnnconv.frontends.recipes.padding import pad_or_crop
 from mnnconv.ir import F32, I32, I64, INT_MAX, Const, Value, as_value, build, normal_axis, ops
 from mnnconv.ir.ops import Binary, Select
 from mnnconv.ir.types import require
@@ -50,19 +52,14 @@ def range_(start: Value, limit: Value, step: Value) -> Value:
     return ops.Range()(start.reshape(), limit.reshape(), step.reshape())
 
 
-def _diagonals(x: Value) -> Value:
-    """For the matrices in the last two axes, each cell's column less its row."""
-    return build.arange(x.dim(-1)) - build.arange(x.dim(-2)).unsqueeze(1)
-
-
 @translates("EyeLike")
 def eye_like(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
-    return Binary("eq")(_diagonals(x), k).astype(x.dtype if dtype is None else dtype_of(dtype))
+    return Binary("eq")(diagonals(x), k).astype(x.dtype if dtype is None else dtype_of(dtype))
 
 
 @translates("Trilu", "com.microsoft.Trilu")
 def trilu(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
-    return Select()(Binary("ge" if upper else "le")(_diagonals(x), 0 if k is None else k.reshape()), x, 0)
+    return Select()(Binary("ge" if upper else "le")(diagonals(x), 0 if k is None else k.reshape()), x, 0)
 
 
 @translates("Shape")
@@ -201,25 +198,10 @@ def pad(
     chosen = [normal_axis(axis, x.rank) for axis in known(axes or range(x.rank), "the axes")]
     numbers = list(pads) if amounts is None else entries(amounts)
     require(len(numbers) == 2 * len(chosen), "the pads need two numbers for each axis")
-    widths: list[Sequence[Any]] = [(0, 0)] * x.rank
-    cuts = {}
-    for axis, before, after in zip(chosen, numbers, numbers[len(chosen) :], strict=False):
-        widths[axis], cuts[axis] = (_positive(before), _positive(after)), (_positive(-before), _positive(-after))
     fill = Const(value) if fill is None or fill.type.size == 0 else fill
-    # A negative width crops. It may cut into a constant border, but other borders repeat only what it leaves.
-    if mode == "constant":
-        return _cropped(build.pad(x, widths, fill=fill), cuts)
-    return build.pad(_cropped(x, cuts), widths, kind)
-
-
-def _cropped(x: Value, cuts: dict[int, tuple[Any, Any]]) -> Value:
-    for axis, (before, after) in cuts.items():
-        x = x.slice(axis, before, x.dim(axis) - after if isinstance(after, Value) else -after or None)
-    return x
-
-
-def _positive(n: Any) -> Any:
-    return Binary("max")(n, 0) if isinstance(n, Value) else max(n, 0)
+    return pad_or_crop(
+        x, dict(zip(chosen, zip(numbers, numbers[len(chosen) :], strict=False), strict=True)), kind, fill
+    )
 
 
 @translates("Expand")

@@ -12,6 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from mnnconv.errors import InvalidModelError, UnsupportedError
+from mnnconv.frontends.recipes.axes import along as along
+from mnnconv.frontends.recipes.axes import known_size as known_size
 from mnnconv.frontends.registry import Function, Registry
 from mnnconv.ir import Value, constant, limits
 
@@ -80,15 +82,3 @@ def option(what: str, value: Any, choices: Mapping[Any, T]) -> T:
     if value not in choices:
         raise UnknownOption(f"{what} {value!r} is not supported")
     return choices[value]
-
-
-def known_size(x: Value, axis: int, what: str) -> int:
-    size = x.dim(axis)
-    if isinstance(size, Value):
-        raise UnsupportedError(f"{what} must be known at conversion; fix the model's sizes with --inputShape")
-    return int(size)
-
-
-def along(vector: Value, axis: int, rank: int) -> Value:
-    """A vector shaped to broadcast along one axis."""
-    return vector.unsqueeze(*range(1, rank - axis))

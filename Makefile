@@ -4,6 +4,10 @@ BIN := .venv/bin
 NATIVE := CMakeLists.txt $(shell find src -name '*.c' -o -name '*.h' -o -name '*.pyx' -o -name '*.pxd')
 DEMO := build/demo
 
+# Bytecode is written on first import. pip would compile all of TensorFlow and PyTorch, and the tests start hundreds
+# of processes that must not compile it again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo stock test test-targets lint benchmark fuzz clean
 
 demo: .venv/installed
@@ -16,9 +20,7 @@ demo: .venv/installed
 stock: | $(BIN)/pip
 	$(BIN)/python scripts/setup_stock.py
 
-# The tests start hundreds of processes, each of which would compile the source again where Python writes no bytecode.
 test: .venv/development
-	$(BIN)/python -m compileall -q src
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(TESTS)
 
 # Every test's files on all the emulated cores and older releases, and all the real models there. It takes hours.
@@ -52,11 +54,11 @@ $(BIN)/pip:
 	touch $@
 
 .venv/peers: requirements-dev.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet -r requirements-dev.txt
+	$(BIN)/pip install --quiet --no-compile -r requirements-dev.txt
 	$(BIN)/pip uninstall --quiet --yes openvino-telemetry
 	touch $@
 
 # After the peers, because stock MNN's wheel has scripts with the same names as ours.
 .venv/development: .venv/peers pyproject.toml $(NATIVE)
-	$(BIN)/pip install --quiet --editable '.[tensorflow,tflite,caffe,opencl]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[tensorflow,tflite,caffe,opencl]'
 	touch .venv/installed $@

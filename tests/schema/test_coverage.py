@@ -104,6 +104,7 @@ CASES = {
     "suppression": suppression,
     "quantization": quantization,
     "control": control,
+    "random": lambda x, _: [POSITIVE(ops.Random(kind)(ops.Shape()(x)), -100.0) for kind in ("uniform", "normal")],
 }
 
 

@@ -30,6 +30,14 @@ def assert_close(actual, expected, tolerance=1e-4, label=""):
     assert error <= tolerance * size + 1e-7 * np.sqrt(expected.size), f"{label}: relative L2 {error / (size or 1):.3g}"
 
 
+def assert_same_distribution(actual, expected, label=""):
+    """Equal shapes, and a Kolmogorov distance that two samples of one distribution pass once in a billion times."""
+    from mnnconv.verification.distributions import kolmogorov_distance
+
+    assert actual.shape == expected.shape, label
+    assert kolmogorov_distance(actual, expected) <= np.sqrt(np.log(2e9) / expected.size), label
+
+
 def check_file(path, inputs, expected, tolerance=1e-4, backends=BACKENDS):
     """An `.mnn` file gives `expected` on our backends, and in stock on each active target through each API.
 

@@ -20,7 +20,8 @@ def show(terminal: Terminal, report: Report) -> None:
         inputs = units.shapes(report.input_shapes)
         if report.samples:
             inputs = f"{units.plural(report.samples, 'sample')} of {inputs}"
-        terminal.line(f"Compared with {report.origin} on {inputs}")
+        noise = ", with the same noise on both sides" if report.draws else ""
+        terminal.line(f"Compared with {report.origin} on {inputs}{noise}")
         _show_outputs(terminal, [(run.runtime, output) for run in report.runs for output in run.outputs])
     if report.layers:
         layers.show(terminal, report.layers)
@@ -45,6 +46,9 @@ def _show_verdict(terminal: Terminal, report: Report) -> None:
     for gate in report.gates:
         if gate.passed:
             terminal.line(passed, f": {_describe(gate)}")
+    for draw in report.draws:
+        if draw.passed:
+            terminal.line(passed, f": {draw}")
     for failure in failures(report):
         terminal.line(Styled("FAILED", "red"), f": {failure}")
     if report.tolerance and all(part.passed for part in (*report.runs, report.layers) if part):
@@ -105,6 +109,7 @@ def document(report: Report) -> dict[str, Any]:
             for output in run.outputs
         ],
         "gates": [{**asdict(gate), "passed": gate.passed} for gate in report.gates],
+        "random_ops": [{**asdict(draw), "passed": draw.passed} for draw in report.draws],
         "failures": list(failures(report)),
         "disagreements": report.disagreements,
         "cautions": list(report.cautions.values()),
@@ -136,6 +141,9 @@ def cases(suite: str, report: Report) -> Iterator[Case]:
             yield Case(suite, "simulated float16", failure=f"{simulation.failure}\n{float16.summary(simulation)}")
         for output in simulation.outputs:
             yield _case(suite, "simulated float16", output, float16.summary(simulation))
+    for draw in report.draws:
+        name = f"distribution of {draw.ops[0]} ({draw.runtime})"
+        yield Case(suite, name, failure="" if draw.passed else str(draw), output=str(draw))
     for gate in report.gates:
         yield Case(suite, gate.name, failure="" if gate.passed else _describe(gate), output=_describe(gate))
 

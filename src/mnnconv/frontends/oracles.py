@@ -3,6 +3,8 @@
 An oracle is a module with `run(path, inputs, outputs, selection) -> dict[str, ndarray]`. Arrays are keyed by the names
 that the frontend gives, in the source's layout. `inputs` and `outputs` may name inner tensors. It also has `extract`,
 which `subgraph` describes. If the runtime has variants, `run` takes the setting of one as a fifth argument.
+
+In place of random numbers, `run` gives the framework the pinned noise of `ir/noise.py`.
 """
 
 from __future__ import annotations

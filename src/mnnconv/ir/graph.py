@@ -36,6 +36,11 @@ class Graph:
         """Each after those that it reads. The order depends on the structure alone."""
         return tuple(ancestors(self.results))
 
+    @cached_property
+    def draws(self) -> bool:
+        """Whether it draws random numbers."""
+        return any(node.op.draws for node in self.nodes)
+
     def all_nodes(self) -> Iterator[Node]:
         """The nodes of subgraphs too."""
         for node in self.nodes:

@@ -92,6 +92,11 @@ class Op:
         return np.ma.MaskedArray(self.compute(arrays)[0], mask)
 
     @property
+    def draws(self) -> bool:
+        """Whether it draws random numbers, so that the same inputs need not give the same result."""
+        return any(graph.draws for graph in self.subgraphs)
+
+    @property
     def subgraphs(self) -> tuple[Graph, ...]:
         return ()
 

@@ -173,6 +173,8 @@ def _output_dims(node: Node, y: Value) -> Sequence[Size | None]:
             return [*shape[:axis], *dims(rest[0]), *shape[axis + 1 :]]
         case ops.Broadcast() if items(rest[0]):
             return broadcast(shape, items(rest[0]))
+        case ops.Random():
+            return items(x)
         case ops.Tile() if items(rest[0]):
             return [None if k is None else volume([n, k]) for n, k in zip(shape, items(rest[0]), strict=True)]
         case ops.Range() if items(x) == (0,) and items(rest[1]) == (1,):

@@ -47,7 +47,8 @@ class Value:
         self.index = index
         self.serial = next(serials)
         self.uses = 1  # readers in the graph being rewritten: a guide to profit, never to correctness
-        self.fixed: bool = node is not None and all(map(_is_fixed, node.inputs))  # depends on constants alone
+        #: Whether it depends on constants alone.
+        self.fixed: bool = node is not None and all(map(_is_fixed, node.inputs)) and not node.op.draws
         self.partial: np.ma.MaskedArray | None = None  # for a small tensor, the elements known ahead of a run
 
     @property

@@ -14,6 +14,7 @@ from mnnconv.passes import (
     layout,
     norms,
     quantized,
+    random,
     shapes,
     windows,
 )
@@ -28,6 +29,7 @@ _SIMPLIFY = (
     *shapes.RULES,
     *algebra.RULES,
     *quantized.RULES,
+    *random.RULES,
     *integer_products.RULES,
     dense.matmul_to_dense,
     dense.unflatten_dense,

@@ -23,6 +23,8 @@ class Duplicates:
 
     def merge(self, node: Node) -> Sequence[Value] | None:
         """The outputs of an earlier node that computes the same, or of this one over shared weights."""
+        if node.op.draws:
+            return None
         inputs = tuple([self._first(x) if isinstance(x, Const) else x for x in node.inputs])
         repeats = (old for new, old in zip(inputs, node.inputs, strict=True) if new is not old)
         if inputs != node.inputs and any((x.type.size or 0) > SAMPLES for x in repeats):

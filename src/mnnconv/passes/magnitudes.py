@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from mnnconv.ir import BOOL, F32, Const, Graph, Node, Op, ShapeError, Type, Value, constant, ops, sizes
+from mnnconv.ir.noise import table
 from mnnconv.passes.operands import RESHAPES
 
 # How many positions a convolution, and how many rows a matrix product, is run on.
@@ -106,6 +107,8 @@ def _sample(node: Node, given: Sequence[np.ndarray | None]) -> np.ndarray | None
     op, first = node.op, given[0] if given else None
     if isinstance(op, ops.Recurrent):
         return _noise(node.types[0]) * 2 - 1
+    if isinstance(op, ops.Random):
+        return np.resize(table(op.kind), _noise(node.types[0]).shape)
     if first is None and isinstance(op, _NORMALISING):
         first = _noise(node.inputs[0].type)
     if first is None or not first.size:

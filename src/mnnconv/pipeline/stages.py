@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import shlex
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
@@ -13,7 +14,7 @@ from mnnconv import loader, passes, schema
 from mnnconv.errors import InvalidModelError, UnsupportedError, UsageError
 from mnnconv.frontends.formats import FORMATS, is_channels_last
 from mnnconv.frontends.selection import Selection
-from mnnconv.ir import Graph, Type
+from mnnconv.ir import Graph, Type, ops
 from mnnconv.ir.types import show
 from mnnconv.loader import LoadedModel
 from mnnconv.memory import collector_paused
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 # How often a shared weight may be copied so that each reader gets a fast kernel, by `optimize_prefer`.
 _WEIGHT_COPIES = (4, 1, 100)
+_MOST_NAMES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,6 +133,7 @@ def write(model: LoadedModel, target: Path, settings: ConversionSettings) -> Sig
         release=settings.release,
     )
     _report_requirements(written, settings)
+    _report_random_numbers(model.graph)
     return _signature(written, model.graph)
 
 
@@ -189,6 +192,17 @@ def _report_requirements(written: schema.Written, settings: ConversionSettings) 
             "this file needs MNN %s or later, for %s; --targetVersion writes one for an older release",
             oldest_release(written.requirements),
             "; ".join(map(str, written.requirements)),
+        )
+
+
+def _report_random_numbers(graph: Graph) -> None:
+    if graph.draws:
+        names = [node.output.name for node in graph.nodes if isinstance(node.op, ops.Random)]
+        known = 0 < len(names) <= _MOST_NAMES and all(names)
+        log.warning(
+            "the model draws random numbers, and stock MNN draws the same ones in every run; for fresh ones, feed "
+            "the noise as an input, with --inputName%s",
+            f" {shlex.quote(','.join(names))}" if known else "",
         )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from mnnconv.data.samples import Sample
 from mnnconv.errors import UsageError
-from mnnconv.ir import Graph, ShapeError, Type, Value, replay
+from mnnconv.ir import Graph, ShapeError, Type, Value, noise, replay
 from mnnconv.runtime import backends
 from mnnconv.runtime.executor import Executor
 from mnnconv.runtime.options import SessionOptions
@@ -41,8 +41,10 @@ class Runner:
     threads: int | None = None
 
     def executor(self, graph: Graph) -> Executor:
+        """Random ops give pinned noise, so that the difference between two graphs is their loss alone."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return Executor(graph, backends.create(SessionOptions(threads=self.threads or min(cores, _MAX_THREADS))))
+        options = SessionOptions(threads=self.threads or min(cores, _MAX_THREADS))
+        return Executor(noise.pin(graph), backends.create(options))
 
     def stream(self, graph: Graph, tensors: Sequence[Value], doing: str = "") -> Iterator[list[np.ndarray]]:
         """The arrays of `tensors` for each sample."""

@@ -245,9 +245,9 @@ class Emitter:
     def _emit(
         self, kind: str, table: t.Table | None, inputs: Sequence[FileTensor], results: Sequence[Type], tag: str
     ) -> tuple[FileTensor, ...]:
-        """Add an op, unless the same one is there already."""
+        """Add an op, unless the same one is there already and draws no random numbers."""
         values = vars(table).values() if table else ()
-        if any(isinstance(value, np.ndarray | t.Table) for value in values):
+        if isinstance(table, t.RandomUniform) or any(isinstance(value, np.ndarray | t.Table) for value in values):
             return self._append(kind, table, inputs, results, tag)
         key = kind, repr(table), len(results), *inputs
         if key not in self._made:

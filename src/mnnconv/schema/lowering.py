@@ -18,6 +18,7 @@ from mnnconv.schema.emitter import Emitter, FileTensor
 from mnnconv.schema.float16.counts import Counts
 from mnnconv.schema.ops import RULES
 from mnnconv.schema.ops.quantization import as_stored_bytes
+from mnnconv.schema.ops.random import space_draws
 from mnnconv.schema.packed_constants import is_byte_lookup, lower_packed
 from mnnconv.schema.releases import Release
 from mnnconv.schema.rules import Native, Target
@@ -46,7 +47,7 @@ def lower(
     """
     file = _File(weight_copies, release or releases.OLDEST)
     zero_points = release is None or release >= releases.WEIGHT_ZERO_POINTS
-    graph = int8.islands(integers.prepare(graph), weight_copies, zero_points=zero_points)
+    graph = int8.islands(integers.prepare(space_draws(graph)), weight_copies, zero_points=zero_points)
     main = _Lowering(graph, file).run(channels_last=channels_last, packed_inputs=packed_inputs)
     if file.problems:
         raise UnsupportedError(file.problems)

@@ -44,6 +44,10 @@ class Native(Op):
     data = slice(0, 0)
     folds = False
 
+    @property
+    def draws(self) -> bool:
+        return isinstance(self.table, t.RandomUniform)
+
     def infer(self, *inputs: Value) -> tuple[Type, ...]:
         return self.results
 

@@ -23,9 +23,10 @@ from mnnconv.metrics import comparison
 from mnnconv.metrics.comparison import Tolerance
 from mnnconv.runtime.options import SessionOptions
 from mnnconv.runtime.session import Session
+from mnnconv.schema.pinning import pinned_copy
 from mnnconv.stock.client import Api, Stock, StockError
 from mnnconv.stock.settings import StockSettings
-from mnnconv.verification import oracle
+from mnnconv.verification import distributions, oracle
 from mnnconv.verification.expectation import Expectation
 from mnnconv.verification.float16.diagnosis import default_limit, simulate
 from mnnconv.verification.layers import divergence
@@ -76,6 +77,16 @@ def verify(path: Path, check: Check) -> Report:
     if not (check.source or check.reference or check.testdir or check.max_seconds or check.simulate_float16):
         return Report(gates=gates)
     model = schema.read(path)
+    feeds, report = (_with_pinned_noise if model.graph.draws else _check_numbers)(path, model, check)
+    if check.max_seconds is not None:
+        log.info("Timing the model")
+        latency = timing.measure(Session(path, **vars(check.session)), feeds)
+        gates += (Gate("latency", latency.median, check.max_seconds),)
+    return replace(report, gates=gates, input_shapes={name: array.shape for name, array in feeds.items()})
+
+
+def _check_numbers(path: Path, model: schema.Model, check: Check) -> tuple[Arrays, Report]:
+    """The inputs that were used, and what was found on them."""
     if references := _references(model, check):
         expectation = Expectation(model, references)
         feeds, report = expectation.feeds[0], _compare(path, model, expectation, check)
@@ -83,11 +94,20 @@ def verify(path: Path, check: Check) -> Report:
         feeds, report = check.inputs.make(model.graph), Report()
     if check.simulate_float16:
         report = replace(report, float16=simulate(path, feeds, check.max_rel_l2))
-    if check.max_seconds is not None:
-        log.info("Timing the model")
-        latency = timing.measure(Session(path, **vars(check.session)), feeds)
-        gates += (Gate("latency", latency.median, check.max_seconds),)
-    return replace(report, gates=gates, input_shapes={name: array.shape for name, array in feeds.items()})
+    return feeds, report
+
+
+def _with_pinned_noise(path: Path, model: schema.Model, check: Check) -> tuple[Arrays, Report]:
+    """The rest of the model is checked with pinned noise, as the source is run, and its random ops by themselves."""
+    if check.testdir:
+        log.warning("the model draws random numbers, and a test folder does not hold those behind its outputs")
+    with pinned_copy(path) as pinned:
+        feeds, report = _check_numbers(pinned, replace(schema.read(pinned), module_reasons=model.module_reasons), check)
+    runtimes: dict[str, distributions.Runtime] = {"mnnconv": lambda alone, arrays: Session(alone).run(arrays)}
+    with Stock(check.stock) as stock:
+        if check.stock:
+            runtimes["stock"] = stock.run
+        return feeds, replace(report, draws=tuple(distributions.draws(path, runtimes)))
 
 
 def size_gates(path: Path, max_bytes: int | None) -> tuple[Gate, ...]:

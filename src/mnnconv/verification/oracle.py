@@ -5,9 +5,9 @@ from __future__ import annotations
 import importlib.util
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -21,12 +21,13 @@ from mnnconv.frontends.detect import detect
 from mnnconv.frontends.formats import is_channels_last
 from mnnconv.frontends.oracles import SourceError
 from mnnconv.frontends.selection import Selection
-from mnnconv.ir import Graph, Value, channels_first, channels_last, ops
+from mnnconv.ir import Graph, Value, channels_first, channels_last, noise, ops
 from mnnconv.ir.packed import is_blocked
 from mnnconv.ir.types import show
 from mnnconv.runtime import backends
 from mnnconv.runtime.executor import Executor
 from mnnconv.runtime.feeds import arrange
+from mnnconv.schema.pinning import pinned_copy
 from mnnconv.schema.provenance import Provenance, prototxt_digest
 from mnnconv.verification import sources
 from mnnconv.verification.sources import worker
@@ -85,7 +86,7 @@ class Original:
         framework = detect(source.path, source.framework)
         selection = _selection(model, source, framework, feeds)
         with _without_notices():
-            graph = _load(source.path, framework, selection)
+            graph = noise.pin(_load(source.path, framework, selection))
         return Original(model, source.path, framework, selection, feeds, graph)
 
     def run(self, names: Sequence[str], given: Arrays) -> Arrays:
@@ -239,6 +240,7 @@ def _without_notices() -> Iterator[None]:
 
 def _run(path: Path, framework: str, feeds: Arrays, names: Sequence[str], selection: Selection) -> tuple[str, Arrays]:
     """The runtime's name, and its outputs. Ours runs an `.mnn` source that is cut, or if stock is not installed."""
+    runtime = sources.oracle_of(framework).runtime
     if framework == "MNN":
         model = schema.read(path)
         feeds = in_model_layout(model, feeds)
@@ -246,10 +248,11 @@ def _run(path: Path, framework: str, feeds: Arrays, names: Sequence[str], select
         if not whole or importlib.util.find_spec("MNN") is None:
             graph = loader.load_graph(path, framework, replace(selection, shapes={}))
             read = {x.name: feeds[x.name] for x in graph.inputs if x.name in feeds}
-            results = Executor(graph, backends.create()).run(arrange(graph.inputs, read))
+            results = Executor(noise.pin(graph), backends.create()).run(arrange(graph.inputs, read))
             return "mnnconv", dict(zip(graph.outputs, results, strict=True))
-    run = sources.run if framework == "MNN" else partial(worker.call, sources.run)  # stock has its own process
-    return sources.oracle_of(framework).runtime, run(framework, path, feeds, names, selection)
+        with pinned_copy(path) if model.graph.draws else nullcontext(path) as pinned:  # stock has its own process
+            return runtime, sources.run(framework, pinned, feeds, names, selection)
+    return runtime, worker.call(sources.run, framework, path, feeds, names, selection)
 
 
 def _flaw(array: np.ndarray) -> str:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from mnnconv.data.reference import Disagreement
 from mnnconv.metrics.comparison import FLOAT_REL_L2, Comparison, Tolerance
+from mnnconv.verification.distributions import Draw
 from mnnconv.verification.float16.diagnosis import Simulation
 from mnnconv.verification.layers.findings import Layers
 
@@ -59,10 +60,12 @@ class Report:
     disagreements: tuple[Disagreement, ...] = ()
     stock_layers: Layers | None = None
     float16: Simulation | None = None
+    #: The tests of the model's random ops. If it has any, all else was run with pinned noise.
+    draws: tuple[Draw, ...] = ()
 
     @property
     def passed(self) -> bool:
-        return all(part.passed for part in (*self.runs, *self.gates, self.layers, self.float16) if part)
+        return all(part.passed for part in (*self.runs, *self.draws, *self.gates, self.layers, self.float16) if part)
 
     @property
     def worst_rel_l2(self) -> float | None:
@@ -75,6 +78,7 @@ class Report:
             if run.failure:
                 yield f"{run.runtime}: {run.failure}"
             yield from (f"{output.name!r}{where}: {output.failure}" for output in run.outputs if not output.passed)
+        yield from (str(draw) for draw in self.draws if not draw.passed)
         if self.layers and not self.layers.passed:
             yield self.layers.failure
         if self.float16:

@@ -227,7 +227,7 @@ class TestUnsupported:
             [second] b = Relu <colour = 3> (a)
             [third] d = If(c) <
                 then_branch = t () => (float[] u) { [inner] u = local.Enigma(b) },
-                else_branch = f () => (float[] v) { [noise] v = RandomNormalLike(x) }>
+                else_branch = f () => (float[] v) { [text] v = StringSplit(x) }>
             [fourth] e = Resize <mode = "lanczos"> (d, , s)
             [fifth] y = Mystery(e)
             [unused] z = Riddle(x)
@@ -238,7 +238,7 @@ class TestUnsupported:
             ("first", "op Mystery is not supported"),
             ("second", "Relu: attribute 'colour' is not supported"),
             ("inner", "op local.Enigma is not supported"),
-            ("noise", "op RandomNormalLike is not supported"),
+            ("text", "op StringSplit is not supported"),
             ("fourth", "Resize: mode 'lanczos' is not supported"),
             ("fifth", "op Mystery is not supported"),
         }
@@ -251,7 +251,6 @@ class TestUnsupported:
             ("g (float[] x) => (float[] y) { y = Relu(x) }", 18, "--inputShape"),
             ("g (float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x) }", 18, "output must be a tensor"),
             ("g (float[2] x, int64[1] a) => (float[] y) { y = Unsqueeze(x, a) }", 18, "axes must be constant"),
-            ("g (float[2] x) => (float[2] y) <bool t = {1}> { y = Dropout(x, , t) }", 18, "evaluation mode"),
             ("g (float[2] x) => (float[2] y) { y = Add(x, x) }", 6, "version_converter"),
             ("g (float[2] x) => (float[2] y) { y = Add(x, x) }", 999, "opset 999 is newer"),
         ],

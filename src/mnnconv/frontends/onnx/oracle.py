@@ -12,6 +12,7 @@ import onnx
 from google.protobuf.message import Message
 from onnx import numpy_helper
 
+from mnnconv.frontends.onnx.pinning import pin
 from mnnconv.frontends.selection import Selection
 from mnnconv.frontends.subgraph import OUTPUT, Cut
 
@@ -29,6 +30,7 @@ def run(
     model = onnx.load(path, format="protobuf", load_external_data=False)
     feeds = _declare_inputs(model.graph, inputs)
     names = _cut(model.graph, feeds, outputs)
+    pin(model)
     model.ir_version = min(max(model.ir_version, _FIRST_FREE_INITIALIZERS), 10)  # onnxruntime lags the format
     results = _session(model, path.parent, optimisation).run(names, feeds) if names else []
     return {name: np.asarray(result) for name, result in zip(names, results, strict=True)}

@@ -21,8 +21,6 @@ from mnnconv.ir import Value
 #: The opsets whose differences the translations know.
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
-_RANDOM = frozenset({"Bernoulli"})
-
 
 def _installed_opset() -> int:
     from onnx import defs
@@ -38,9 +36,7 @@ def _schema(op: str, opset: int) -> Any:
 
 
 def _has_body(schema: Any) -> bool:
-    return bool(
-        schema and schema.name not in _RANDOM and (schema.has_function or schema.has_context_dependent_function)
-    )
+    return bool(schema and (schema.has_function or schema.has_context_dependent_function))
 
 
 def names_with_bodies() -> list[str]:

@@ -26,6 +26,7 @@ from mnnconv.ir.ops.elementwise import (
 from mnnconv.ir.ops.indexing import Combine, Gather, GatherElements, GatherND, NonZero, ScatterElements, ScatterND
 from mnnconv.ir.ops.linear import Dense, MatMul
 from mnnconv.ir.ops.quantization import Dequantize, Quantize
+from mnnconv.ir.ops.random import Random
 from mnnconv.ir.ops.recurrent import GRU, LSTM, RNN, Recurrent
 from mnnconv.ir.ops.reduction import LRN, ArgReduce, CumSum, GroupNorm, LayerNorm, Reduce, ReduceKind, Softmax, TopK
 from mnnconv.ir.ops.sampling import Coordinates, GridSample, Resize, Rounding
@@ -98,6 +99,7 @@ __all__ = [
     "Pointwise",
     "Pool",
     "Quantize",
+    "Random",
     "Range",
     "Recurrent",
     "Reduce",

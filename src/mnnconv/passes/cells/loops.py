@@ -18,7 +18,7 @@ def loop_to_sequence(node: Node) -> list[Value] | None:
     next_condition, *results = loop.body.results
     if not condition.items == next_condition.items == (True,):
         return None
-    if not any(isinstance(inner.op, ops.Recurrent) for inner in loop.body.nodes):
+    if loop.draws or not any(isinstance(inner.op, ops.Recurrent) for inner in loop.body.nodes):
         return None
     body = _Body(loop, ops.Binary("max")(limit, 0), arguments)
     for inner in loop.body.nodes:

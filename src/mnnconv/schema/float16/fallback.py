@@ -21,7 +21,10 @@ from mnnconv.schema import tables as t
 from mnnconv.schema.float16.limits import number
 
 #: Ops of which all or a part is float32, though their results are floats.
-_FLOAT32_OPS = frozenset({"Cast", "CumSum", "ELU", "Interp", "Range", "Reduction", "ScatterElements", "ScatterNd"})
+_FLOAT32_OPS = frozenset({
+    "Cast", "CumSum", "ELU", "Interp", "RandomNormal", "RandomUniform", "Range", "Reduction", "ScatterElements",
+    "ScatterNd",
+})  # fmt: skip
 _READ_NO_ELEMENTS = frozenset({"If", "While", "Shape"})
 
 #: The integer input that each of these ops reads on the float16 backend, when its result is a float.

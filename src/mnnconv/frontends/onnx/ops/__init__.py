@@ -11,6 +11,7 @@ from mnnconv.frontends.onnx.ops import (  # noqa: F401
     normalization,
     qlinear,
     quantization,
+    random,
     recurrent,
     reduction,
     resize,

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from mnnconv.errors import UnsupportedError
-from mnnconv.frontends.onnx.ops.table import along, known, option, translates
-from mnnconv.ir import BOOL, F32, Const, Value, build, normal_axis, ops
+from mnnconv.frontends.onnx.ops.table import along, option, translates
+from mnnconv.ir import F32, Const, Value, build, normal_axis, ops
 from mnnconv.ir.ops import Binary, Select, Unary
 
 # Below this, exp is no normal float32, and a kernel may give its smallest result in place of zero.
@@ -84,13 +83,6 @@ def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
 def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
     y = x.astype(F32)
     return Select()(Binary("lt")(y, -lambd), y + bias, Select()(Binary("gt")(y, lambd), y - bias, 0)).astype(x.dtype)
-
-
-@translates("Dropout", ignores=("ratio", "seed"))
-def dropout(x: Value, ratio: Value | None = None, training: Value | None = None, *, opset: int) -> tuple[Value, Value]:
-    if training is not None and any(known(training, "training_mode")) and (ratio is None or ratio.items != (0,)):
-        raise UnsupportedError("training mode is random; export the model in evaluation mode")
-    return x, build.full(x.dims(), 1, BOOL if opset >= 10 else x.dtype)
 
 
 def _over_classes(function: Callable[[Value, int], Value], x: Value, axis: int | None, opset: int) -> Value:

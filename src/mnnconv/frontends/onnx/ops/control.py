@@ -111,7 +111,7 @@ def _may_vary(entry: Value, iteration: Value) -> bool:
         by_data = any(changes) and isinstance(node.op, ops.NonZero | ops.NonMaxSuppression | ops.Range | ops.Control)
         if (by_parameter or by_data) and not all(t.static for t in node.types):
             return True
-        if any(changes) and not isinstance(node.op, ops.Shape):
+        if node.op.draws or (any(changes) and not isinstance(node.op, ops.Shape)):
             varying.update(node.outputs)
     return False
 

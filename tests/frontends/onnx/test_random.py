@@ -175,8 +175,9 @@ def test_noise_is_no_loss_of_quantization(tmp_path):
     }"""
     source, _ = converted(parse(text, w=randn(8, 8, 3, 3) / 8), tmp_path)
     np.save(tmp_path / "samples.npy", randn(12, 8, 16, 16))
-    result = run("quantize", source, tmp_path / "q.mnn", "--data", tmp_path / "samples.npy", "--verify", "--json")
-    assert result.json["outputs"][0]["rel_l2"] < 0.05
+    options = "--data", tmp_path / "samples.npy", "--min-sqnr", 25, "--verify"
+    result = run("quantize", source, "-o", tmp_path / "q.mnn", *options)
+    assert result.code == 0, result
     assert schema.read(tmp_path / "q.mnn").graph.draws
 
 

@@ -263,6 +263,8 @@ class Emitter:
         indexes = list(range(len(self.tensors), len(self.tensors) + len(results)))
         op = t.Op(type=kind, main=table, name=self.origin, outputIndexes=indexes, defaultDimentionFormat="NCHW")
         op.inputIndexes = [x.index for x in inputs]
+        if kind == "LayerNorm" and tag == "NC4HW4":  # so it stays packed, and normalises the channels
+            op.defaultDimentionFormat = tag
         outputs = tuple(FileTensor(index, result, tag, op) for index, result in zip(indexes, results, strict=True))
         self.ops.append(op)
         self.tensors += outputs

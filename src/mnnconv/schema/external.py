@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import zlib
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 
@@ -23,6 +24,7 @@ CHECKSUM_KEY = "mnnconv.weights"
 _LEAST_BYTES = 4096
 
 Part = tuple[t.Table, str]
+T = TypeVar("T", bound=t.Table)
 
 
 def read_whole(path: PathLike) -> memoryview:
@@ -34,26 +36,42 @@ def read_whole(path: PathLike) -> memoryview:
     return memoryview(bytes(data[:count]) + rest) if rest else data[:count].toreadonly()
 
 
-def store(net: t.Net, file: BinaryIO) -> str:
-    """Move the large arrays of `net` to `file`, and give its checksum."""
-    offset = crc = 0
-    for op in _ops(net):
-        parts = _parts(op.main)
+class WeightFile:
+    """Takes the arrays of one table after another."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._size = self._crc = 0
+
+    @property
+    def checksum(self) -> str:
+        return _checksum(self._size, self._crc)
+
+    def store(self, main: t.Table | None, least_bytes: int = 1) -> None:
+        """Move the arrays of an op's table to the file, unless they are fewer bytes than `least_bytes`."""
+        parts = _parts(main)
         arrays = [getattr(table, name) for table, name in parts]
         sizes = [0 if array is None else array.nbytes for array in arrays]
-        if sum(sizes) < _LEAST_BYTES:
-            continue
-        vars(op.main)["external"] = [offset, *sizes]
+        if sum(sizes) < least_bytes:
+            return
+        vars(main)["external"] = [self._size, *sizes]
         for (table, name), array in zip(parts, arrays, strict=True):
             if array is not None:
-                data = np.ascontiguousarray(array).data
-                crc = zlib.crc32(data, crc)
-                offset += file.write(data)
+                self._write(np.ascontiguousarray(array).data)
                 setattr(table, name, None)
-        padding = bytes(-offset % 4)
-        crc = zlib.crc32(padding, crc)
-        offset += file.write(padding)
-    return _checksum(offset, crc)
+        self._write(bytes(-self._size % 4))
+
+    def _write(self, data: bytes | memoryview) -> None:
+        self._crc = zlib.crc32(data, self._crc)
+        self._size += self._file.write(data)
+
+
+def store(net: t.Net, file: BinaryIO) -> str:
+    """Move the large arrays of `net` to `file`, and give its checksum."""
+    weights = WeightFile(file)
+    for op in _ops(net):
+        weights.store(op.main, _LEAST_BYTES)
+    return weights.checksum
 
 
 def load(net: t.Net, model: PathLike, checksum: str | None) -> None:
@@ -75,13 +93,32 @@ def load(net: t.Net, model: PathLike, checksum: str | None) -> None:
             raise InvalidModelError(f"{path} is too short for the weights of op {op.name!r}")
         for (table, name), size in zip(_parts(op.main), sizes, strict=False):
             if size:
-                kind = next(field.kind for field in fields(type(table)) if field.name == name)
-                assert isinstance(kind, Array)
-                array = np.frombuffer(files[path], kind.dtype, size // kind.dtype.itemsize, offset)
-                setattr(table, name, np.require(array, requirements="A"))
+                _fill(table, name, files[path][offset : offset + size])
             offset += size
         vars(op.main)["external"] = ()
         op.externalPath = None
+
+
+def fetched(main: T, path: Path, only: str | None = None) -> T:
+    """A copy of an op's table with its external arrays, or with the one that `only` names, read from `path`."""
+    whole = deepcopy(main)
+    offset, *sizes = vars(whole).pop("external")
+    with reading(path) as file:
+        if min(offset, *sizes) < 0 or offset + sum(sizes) > os.fstat(file.fileno()).st_size:
+            raise InvalidModelError(f"{path} is too short for the model's weights")
+        for (table, name), size in zip(_parts(whole), sizes, strict=False):
+            if size and only in (None, name):
+                file.seek(offset)
+                _fill(table, name, file.read(size))
+            offset += size
+    return whole
+
+
+def _fill(table: t.Table, name: str, data: bytes | memoryview) -> None:
+    kind = next(field.kind for field in fields(type(table)) if field.name == name)
+    assert isinstance(kind, Array)
+    array = np.frombuffer(data, kind.dtype, len(data) // kind.dtype.itemsize)
+    setattr(table, name, np.require(array, requirements="A"))
 
 
 def _checksum(size: int, crc: int) -> str:

@@ -24,6 +24,7 @@ from mnnconv.ir.ops.elementwise import (
     UnaryKind,
 )
 from mnnconv.ir.ops.indexing import Combine, Gather, GatherElements, GatherND, NonZero, ScatterElements, ScatterND
+from mnnconv.ir.ops.language import CachedAttention
 from mnnconv.ir.ops.linear import Dense, MatMul
 from mnnconv.ir.ops.quantization import Dequantize, Quantize
 from mnnconv.ir.ops.random import Random
@@ -61,6 +62,7 @@ __all__ = [
     "Binary",
     "BinaryKind",
     "Broadcast",
+    "CachedAttention",
     "Cast",
     "ChannelAffine",
     "CheckedBinary",

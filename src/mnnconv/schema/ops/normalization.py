@@ -6,6 +6,7 @@ from mnnconv.errors import UnsupportedError
 from mnnconv.ir import ShapeError, Value, build, constant, inverse, normal_axis, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import sized
+from mnnconv.schema.ops.language import raise_packed_norm
 from mnnconv.schema.rules import PACKED, Rules, Site, Target, integers
 
 rules = Rules()
@@ -31,10 +32,12 @@ def lower_group_norm(op: ops.GroupNorm, out: Target, x: Value) -> Value:
 
 
 @rules.raises("LayerNorm")
-def raise_layer_norm(site: Site, x: Value) -> Value:
+def raise_layer_norm(site: Site, x: Value, addend: Value | None = None) -> Value | list[Value]:
     table = site.table(t.LayerNorm)
     if site.op.defaultDimentionFormat == "NC4HW4":
-        raise UnsupportedError("the packed layer normalisation of language models")
+        return raise_packed_norm(table, x, addend)
+    if addend:
+        raise ShapeError("it has two inputs")
     affine = [v for v in (table.gamma, table.beta) if v is not None and v.size]
     if table.group > 1:
         if len(affine) == 2 or table.useRMSNorm:

@@ -265,6 +265,15 @@ class PRelu(Table):
     slope: Floats = None
 
 
+class RoPEParam(Table):
+    rope_cut_head_dim: int = 0
+    num_head: int = 0
+    kv_num_head: int = 0
+    head_dim: int = 0
+    q_norm: LayerNorm | None = None
+    k_norm: LayerNorm | None = None
+
+
 class Scale(Table):
     channels: int = 0
     scaleData: Floats = None

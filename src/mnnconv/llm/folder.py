@@ -1,0 +1,71 @@
+"""The folder that stock's engine loads, whether we wrote it or stock's exporter did."""
+
+from __future__ import annotations
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mnnconv.errors import InvalidModelError, Problem, UnsupportedError
+from mnnconv.files import PathLike, beside, native_path, read_text, weight_path
+from mnnconv.llm.embeddings import EmbeddingTable
+
+CONFIG, MODEL_CONFIG, MODEL, TOKENIZER = "config.json", "llm_config.json", "llm.mnn", "tokenizer.mtok"
+
+_OTHER_KINDS = {
+    "is_visual": "a model that takes pictures",
+    "is_audio": "a model that takes sound",
+    "has_talker": "a model that speaks",
+    "is_mrope": "positions on several axes",
+    "ple_embed_file": "embeddings for each layer",
+}
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise InvalidModelError(f"{path} is not JSON: {error}") from None
+    if not isinstance(content, dict):
+        raise InvalidModelError(f"{path} is not a JSON object")
+    return content
+
+
+class Folder:
+    """`path` is the folder or its `config.json`. `config` has the keys of both JSON files."""
+
+    def __init__(self, path: PathLike) -> None:
+        path = native_path(path)
+        self.config_path = path if path.suffix == ".json" and not path.is_dir() else path / CONFIG
+        self.path = self.config_path.parent
+        self.config = read_json(self.config_path)
+        if "llm_config" not in self.config and "architectures" in self.config:
+            raise InvalidModelError(f"{self.path} is a Hugging Face model; `mnnconv llm export` makes an MNN one of it")
+        self.config |= read_json(self._file("llm_config", MODEL_CONFIG))
+        if problems := [Problem(what) for key, what in _OTHER_KINDS.items() if self.config.get(key)]:
+            raise UnsupportedError(problems)
+        self.model_path = self._file("llm_model", MODEL)
+        self.weights_path = weight_path(self.model_path)
+        if self.config.get("llm_weight", f"{MODEL}.weight") != f"{self.config.get('llm_model', MODEL)}.weight":
+            raise UnsupportedError("an llm_weight that is not named after its llm_model")
+        self.tokenizer_path = self._file("tokenizer_file", "tokenizer.txt")
+
+    def embed(self, ids: Any) -> np.ndarray:
+        """Float32 [len(ids), H]."""
+        return self._embeddings.rows(np.asarray(ids, np.int64))
+
+    @cached_property
+    def _embeddings(self) -> EmbeddingTable:
+        layout = EmbeddingTable.layout_in(self.config)
+        in_weights = layout is not None and layout.weight_offset > 0
+        path = self.weights_path if in_weights else self._file("embedding_file", "embeddings_bf16.bin")
+        return EmbeddingTable(path, self.config.get("hidden_size", 4096), layout)
+
+    def _file(self, key: str, default: str) -> Path:
+        name = str(self.config.get(key, default))
+        if not (self.path / name).exists():
+            raise InvalidModelError(f"{self.path} has no {name}")
+        return beside(self.config_path, name)

@@ -1,0 +1,1 @@
+"""`tokenizer.mtok`, the tokenizer file of stock's engine."""

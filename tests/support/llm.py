@@ -33,7 +33,9 @@ SIZES = {
     "pad_token_id": None,
 }
 #: The pattern of Llama 3 and Qwen, which differ in how many digits go together.
-_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}%s| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}%s| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 _BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
@@ -62,7 +64,9 @@ def _byte_level(kind, corpus):
     if kind == "qwen":
         result.normalizer = normalizers.NFC()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=680, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=680, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False
+    )
     result.train_from_iterator(corpus, trainer)
     return result
 

@@ -11,8 +11,10 @@ from mnnconv.errors import InvalidModelError, UnsupportedError
 from mnnconv.ir import F32, I32, Const, Graph, Node, ShapeError, Type, Value, build, constant, inline, ops, rewrite
 from mnnconv.llm.blocks import causal_attention
 from mnnconv.llm.folder import Folder
+from mnnconv.schema import tables as t
 from mnnconv.schema.ops.language import columns, rows
-from mnnconv.schema.streaming import read_streamed
+from mnnconv.schema.raising import raise_net
+from mnnconv.schema.streaming import raise_streamed
 
 _INPUTS = {"input_ids", "attention_mask", "position_ids", "logits_index"}
 
@@ -28,7 +30,7 @@ class Decoding:
 
 def decoding_graph(folder: Folder, *, all_logits: bool = False, streamed: bool = False) -> Decoding:
     """The logits are the last token's unless `all_logits`. A `streamed` graph is for `Graph.eval`, in little memory."""
-    graph = read_streamed(folder.model_path) if streamed else schema.read(folder.model_path).graph
+    graph = _read(folder, streamed)
     given = {x.name: x for x in graph.inputs}
     if given.keys() != _INPUTS or "logits" not in graph.outputs:
         raise UnsupportedError(f"a language model with the inputs {', '.join(given)}")
@@ -53,6 +55,17 @@ def decoding_graph(folder: Folder, *, all_logits: bool = False, streamed: bool =
         raise UnsupportedError("a language model without stock's Attention op, which keeps the cache")
     links = {past.name: present for past, present in zip(caches.inputs, caches.outputs, strict=True)}
     return Decoding(Graph([looked_up, positions, *caches.inputs], outputs), links)
+
+
+def _read(folder: Folder, streamed: bool) -> Graph:
+    net = schema.load(folder.model_path, weights=not streamed)
+    for op in net.oplists:
+        if isinstance(op.main, t.Input) and net.tensorName[op.outputIndexes[0]] == "input_ids":
+            op.main.dims = [-1, *op.main.dims[1:]]  # stock's exporter declares one token
+    try:
+        return raise_streamed(net, folder.model_path) if streamed else raise_net(net)[0]
+    except InvalidModelError as error:
+        raise InvalidModelError(f"{folder.model_path}: {error}") from None
 
 
 class _Caches:

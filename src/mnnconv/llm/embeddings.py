@@ -16,7 +16,7 @@ from mnnconv.ir.packed import PackedWeights, fits_float16
 from mnnconv.llm.weights import Matrix
 from mnnconv.schema import tables as t
 
-_ALPHA_TYPES = {"fp16": np.dtype("<f2"), "fp32": np.dtype("<f4")}
+_ALPHA_TYPES: dict[str, np.dtype] = {"fp16": np.dtype("<f2"), "fp32": np.dtype("<f4")}
 _CHUNK_ROWS = 4096
 
 

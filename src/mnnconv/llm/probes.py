@@ -1,5 +1,6 @@
 """The texts and conversations on which an export is checked."""
 
+# ruff: noqa: RUF001
 from __future__ import annotations
 
 from contextlib import suppress
@@ -26,7 +27,7 @@ AWKWARD_TEXTS = (
 _SYSTEM = {"role": "system", "content": "Answer briefly."}
 _QUESTION = {"role": "user", "content": "What is the capital of France?"}
 _ANSWER = {"role": "assistant", "content": "Paris."}
-_UNTIDY = {"role": "user", "content": " It's \"quoted\" \\ {{ not }} {% code %},\n\ncafé 你好 \n"}
+_UNTIDY = {"role": "user", "content": ' It\'s "quoted" \\ {{ not }} {% code %},\n\ncafé 你好 \n'}
 _CONVERSATIONS = (
     [_QUESTION],
     [_SYSTEM, _QUESTION],

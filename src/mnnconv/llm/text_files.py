@@ -38,7 +38,7 @@ def engine_prefix(source: Source) -> tuple[int, ...]:
 
 
 def _spelled(source: Source, ids: tuple[int, ...]) -> str:
-    return "".join(map(source.tokenizer.id_to_token, ids))
+    return "".join(source.tokenizer.id_to_token(n) or "" for n in ids)
 
 
 def _template(original: ChatTemplate, prefix: str, boundary: str) -> ChatTemplate:

@@ -86,6 +86,7 @@ def _graph(architecture: Architecture, layers: Mapping[int, _Stored], ends: Ends
     positions = Value(Type(I32, (1, None)), "position_ids")
     first_kept = Value(Type(I32, (1,)), "logits_index")
 
+    masks: dict[int | None, Value]
     masks = {None: build.take(mask, 0), window: build.take(mask, 1)} if window else {None: mask}
     rotations = {kind.rope: angles(kind.rope, positions.reshape(-1)) for kind in architecture.layers}
     x = language.columns(looked_up if (ends.scale == 1).all() else looked_up * ends.scale, hidden)

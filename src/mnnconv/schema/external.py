@@ -95,6 +95,7 @@ def load(net: t.Net, model: PathLike, checksum: str | None) -> None:
             if size:
                 _fill(table, name, files[path][offset : offset + size])
             offset += size
+        _default_bias(op.main)
         vars(op.main)["external"] = ()
         op.externalPath = None
 
@@ -111,7 +112,14 @@ def fetched(main: T, path: Path, only: str | None = None) -> T:
                 file.seek(offset)
                 _fill(table, name, file.read(size))
             offset += size
+    _default_bias(whole)
     return whole
+
+
+def _default_bias(table: t.Table | None) -> None:
+    """External weights may come without a bias, which stock takes for zeros."""
+    if isinstance(table, t.Convolution2D) and table.common and table.bias is None:
+        table.bias = np.broadcast_to(np.float32(0), max(table.common.outputCount, 0))
 
 
 def _fill(table: t.Table, name: str, data: bytes | memoryview) -> None:

@@ -12,7 +12,6 @@ from mnnconv.files import PathLike, weight_path
 from mnnconv.ir import F32, Graph, Op, Type, Value, constant, inline
 from mnnconv.schema import external
 from mnnconv.schema import tables as t
-from mnnconv.schema.model import load
 from mnnconv.schema.raising import raise_net
 from mnnconv.schema.weights import load_weights
 
@@ -33,9 +32,8 @@ class Stored(Op):
         return self.read()
 
 
-def read_streamed(path: PathLike) -> Graph:
-    """The graph of a file, for `Graph.eval`, which then holds the weights of one convolution at a time."""
-    net = load(path, weights=False)
+def raise_streamed(net: t.Net, path: PathLike) -> Graph:
+    """The graph of tables that were loaded without weights. `Graph.eval` holds one convolution's weights at a time."""
     names, sources, declared = list(net.tensorName), {}, []
     for op in net.oplists:
         table = op.main
@@ -67,6 +65,4 @@ def _weights(table: t.Convolution2D, path: PathLike) -> np.ndarray:
 
 
 def _bias(table: t.Convolution2D, path: PathLike) -> np.ndarray:
-    assert table.common
-    bias = external.fetched(table, weight_path(path), only="bias").bias
-    return np.zeros(table.common.outputCount, F32) if bias is None else bias
+    return np.asarray(external.fetched(table, weight_path(path), only="bias").bias)

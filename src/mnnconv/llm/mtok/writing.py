@@ -33,7 +33,9 @@ class TokenizerFile:
         """The header lists no special ids, as stock would match those first, without their flags and in any order."""
         pipeline = self._pipeline
         header = f"{_HEADER}\n0 {len(stop_ids)} {len(prefix_ids)}\n{' '.join(map(str, [*stop_ids, *prefix_ids]))}\n"
-        added = [struct.pack("<I3?", t.id, t.special, t.lstrip, t.rstrip) + steps.text(t.content) for t in pipeline.added]
+        added = [
+            struct.pack("<I3?", t.id, t.special, t.lstrip, t.rstrip) + steps.text(t.content) for t in pipeline.added
+        ]
         eos, bos = (steps.text(special_tokens.get(name, "")) for name in ("eos_token", "bos_token"))
         no_template, no_clean_up = bytes(4), bytes(1)
         return b"".join(

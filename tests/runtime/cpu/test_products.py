@@ -29,7 +29,7 @@ def test_strassen(check, monkeypatch, shape):
 
 
 def test_strassen_takes_large_products_of_balanced_weights(check):
-    x, w, bias = randn(160, 256), randn(256, 256), randn(256)
+    x, w, bias = randn(100, 512), randn(640, 512), randn(640)
     assert check(lambda x: ops.Dense()(x, w, bias), x) == ["strassen"]
     assert check(lambda x: ops.Dense()(x, w, bias), x[:8]) == ["gemm"]
     x[:, 7] *= 1e6

@@ -173,6 +173,7 @@ def multiply(
         rows=rows,
         row_blocks=blocks,
         panels_first=panels_first,
+        threads=machine.threads,
         batch=batch,
         **pixel_strides,
         **strides,
@@ -203,14 +204,14 @@ def blocking(layout: Panels, rows: int, entries: int, row_floats: int) -> tuple[
     return blocks, False
 
 
-def shared_blocks(layout: Panels, blocks: int, rows: int, weights: int) -> int:
-    """At least `blocks` blocks of rows, such that threads get equal shares: of one block's panels, or of the blocks.
+def shared_blocks(machine: Machine, parts: int, blocks: int, rows: int, weights: int) -> int:
+    """At least `blocks` blocks of rows, such that threads get equal shares: of a block's `parts`, or of the blocks.
 
     There are `weights` packed weights for each float in a row of the input.
     """
-    threads = layout.machine.threads
+    threads = machine.threads
     for_each_thread = round_up(blocks, threads)
-    if layout.count % threads == 0:
+    if parts % threads == 0:
         single = if_less(EXCHANGE_COST * rows, weights * threads, 1, for_each_thread)
         return minimum(rows, if_less(1, blocks, for_each_thread, single))
     return minimum(rows, for_each_thread)

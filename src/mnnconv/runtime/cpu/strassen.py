@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,8 +22,10 @@ PRODUCTS = 7
 
 # An eighth of the multiplications is saved. As shares of them all, the input's additions cost ADDITION_COST / columns,
 # the output's ADDITION_COST / depth, and fetching 7/4 as many weights WEIGHT_COST / rows.
-ADDITION_COST, WEIGHT_COST = 5, 3
-MIN_GAIN = 0.05
+ADDITION_COST, WEIGHT_COST = 10, 3.7
+MIN_GAIN = 0.04
+# Each factor of the input meets this many panels in a row, as the other factors and their weights evict it.
+GROUP_PANELS = 4
 MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 192, 384
 
 # Features are added to others, which drowns a small one in the rounding error of a large one. So the method is used
@@ -65,17 +68,19 @@ def emit(b: Builder, x: View, w: View, y: View, post: Epilogue) -> None:
     machine, rows = b.machine, math.prod(y.shape[:-1])
     x, post = pitched(b, x), post.with_residual(post.residual and pitched(b, post.residual))
     layout = gemm.Panels.of(machine, w.shape[0] // 2, w.shape[1] // 2)
-    data = b.prepare([w], "strassen", PRODUCTS * layout.size, lambda script, data: _factorize(script, w, layout, data))
+    group = _group_panels(layout.count, machine.threads) * layout.panel
+    groups = ceil_div(layout.columns, group)
+    data = b.prepare([w], "strassen", PRODUCTS * layout.size, partial(_factorize, w, layout, group))
 
-    row_pitch = gemm.odd_lines(layout.depth)
+    row_pitch, sum_pitch = gemm.odd_lines(layout.depth), gemm.odd_lines(group)
     fitting = 2 * (machine.cache // 2) // (4 * (8 * row_pitch + 3 * layout.panel))
     blocks = gemm.nearest_count(rows, clamp(fitting, MIN_BLOCK_ROWS, MAX_BLOCK_ROWS))
-    blocks = gemm.shared_blocks(layout, blocks, rows, PRODUCTS * layout.columns // 2)
+    blocks = gemm.shared_blocks(machine, groups, blocks, rows, PRODUCTS * layout.columns // 2)
     pairs = ceil_div(ceil_div(rows, blocks), 2)
-    input_pitch, output_pitch = gemm.odd_lines(pairs * row_pitch), gemm.odd_lines(pairs * layout.panel)
+    input_pitch, output_pitch = gemm.odd_lines(pairs * row_pitch), gemm.odd_lines(pairs * sum_pitch)
     b.call(
         "strassen",
-        blocks * layout.count,
+        blocks * groups,
         rows * PRODUCTS * layout.size // (2 * machine.lanes),
         scratch=4 * (4 * input_pitch + 3 * output_pitch),
         x=x,
@@ -86,7 +91,9 @@ def emit(b: Builder, x: View, w: View, y: View, post: Epilogue) -> None:
         post=post.arguments(),
         rows=rows,
         blocks=blocks,
+        group=group,
         row_pitch=row_pitch,
+        sum_pitch=sum_pitch,
         input_pitch=input_pitch,
         output_pitch=output_pitch,
     )
@@ -94,7 +101,13 @@ def emit(b: Builder, x: View, w: View, y: View, post: Epilogue) -> None:
         b.allow_in_place(post.residual, y)
 
 
-def _factorize(script: Script, w: View, layout: gemm.Panels, data: View) -> None:
+def _group_panels(panels: int, threads: int) -> int:
+    """The most panels in a group that give each thread as many groups, or else that give each one a group."""
+    sizes = range(min(GROUP_PANELS, max(1, panels // threads)), 0, -1)
+    return next((size for size in sizes if panels % (size * threads) == 0), sizes[0])
+
+
+def _factorize(w: View, layout: gemm.Panels, group: int, script: Script, data: View) -> None:
     work = script.machine.vectors(data.size) * PASS_COST
     strides = {"row_stride": w.strides[0], "column_stride": w.strides[1]}
-    script.call("factorize", layout.count, work, x=w, w=layout.arguments(data), y=data, **strides)
+    script.call("factorize", layout.count, work, x=w, w=layout.arguments(data), group=group, y=data, **strides)

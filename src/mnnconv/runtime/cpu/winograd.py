@@ -29,7 +29,7 @@ MAX_ERROR_GROWTH = 40
 # The cost model counts multiply-adds of vectors. Transforming one vector of one position of a tile costs this many:
 INPUT_COST, OUTPUT_COST = 10, 10
 # And fetching one vector of weights from main memory this many:
-FETCH_COST = 12
+FETCH_COST = 20
 MIN_GAIN = 1.1
 MANY_PIXELS = 1024
 
@@ -118,7 +118,7 @@ def _block_count(machine: Machine, tiles: int, tile_bytes: int, layout: gemm.Pan
     blocks = ceil_div(tiles, clamp(machine.cache // 2 // tile_bytes, MIN_BLOCK_TILES, MAX_BLOCK_TILES))
     too_few = 3 * MIN_BLOCK_TILES * (blocks - 1) // 2
     blocks = if_less(tiles, too_few, gemm.nearest_count(tiles, MIN_BLOCK_TILES), blocks)
-    return gemm.shared_blocks(layout, blocks, tiles, 2 * layout.columns)
+    return gemm.shared_blocks(machine, layout.count, blocks, tiles, 2 * layout.columns)
 
 
 def _transform(script: Script, w: View, tiling: Tiling, layout: gemm.Panels, data: View) -> None:

@@ -10,21 +10,35 @@
    the first two change places, so that threads share out the weights rather than the rows. */
 KERNEL(convolve,
   const float *x; const int32_t *depth_offsets; matrix w; float *y; epilogue post;
-  nest pixels; isize x_pixel_strides[MAX_RANK], y_stride, rows, row_blocks, panels_first;
+  nest pixels; isize x_pixel_strides[MAX_RANK], y_stride, rows, row_blocks, panels_first, threads;
   nest batch; isize x_strides[MAX_RANK], w_strides[MAX_RANK], y_strides[MAX_RANK], residual_strides[MAX_RANK];
   isize channel_strides[MAX_RANK];
 );
 
-/* The next block's part of the wider of input and output. */
-static region following_rows(const product *job) {
-  if (job->a_stride > job->y_stride) return rows_after(job->a, job->rows, job->a_stride);
-  if (job->post.residual) return rows_after(job->post.residual, job->rows, job->post.residual_stride);
-  return rows_after(job->y, job->rows, job->y_stride);
+/* Whether a thread is dealt the blocks from this one on. */
+static bool starts_share(const convolve_arguments *p, isize block) {
+  return block * p->threads % p->row_blocks < p->threads;
+}
+
+/* For weights that stay in the cache. They are streamed in a thread's first block. The next block's rows are
+   prefetched, but after a thread's last block those are another's, and the next layer's weights are wanted instead. */
+static void choose_prefetches(const convolve_arguments *p, isize block, product *job) {
+  const epilogue *post = &job->post;
+  job->w.streamed = starts_share(p, block);
+  if (!starts_share(p, block + 1)) {
+    job->upcoming[0] = rows_after(job->a, job->rows, job->a_stride);
+    job->upcoming[1] = post->residual ? rows_after(post->residual, job->rows, post->residual_stride)
+                                      : rows_after(job->y, job->rows, job->y_stride);
+  } else if (!job->w.streamed) {
+    job->upcoming[0] = rows_after(job->w.data, job->w.depth, round_up(job->w.columns, LANES));
+  }
 }
 
 static void convolve_block(const convolve_arguments *p, isize entry, isize block, isize first_panel, isize end_panel,
                            worker *self) {
   const isize row = p->rows * block / p->row_blocks;
+  const bool again = self->memo == entry * p->row_blocks + block;
+  self->memo = entry * p->row_blocks + block;
   cursor at;
   seek(&at, &p->batch, entry);
   product job = {
@@ -39,20 +53,17 @@ static void convolve_block(const convolve_arguments *p, isize entry, isize block
   };
   job.w.data += offset_of(&at, &p->batch, p->w_strides);
   if (p->pixels.rank > 1) {
-    list_offsets(&p->pixels, p->x_pixel_strides, row, job.rows, self->scratch);
+    if (!again) list_offsets(&p->pixels, p->x_pixel_strides, row, job.rows, self->scratch);
     job.row_offsets = self->scratch;
   } else {
     job.a_stride = p->x_pixel_strides[0];
     job.a += row * job.a_stride;
   }
-  if (!job.w.streamed) job.upcoming = following_rows(&job);
-  job.w.streamed |= self->memo != entry;
-  self->memo = entry;
+  if (!job.w.streamed) choose_prefetches(p, block, &job);
   multiply_columns(&job, first_panel * p->w.panel, imin(end_panel * p->w.panel, p->w.columns));
 }
 
-/* Scratch: an `isize` for each row of a block. `memo` is the batch entry whose weights this thread has met; until
-   then they are not in its cache, however small they are. */
+/* Scratch: an `isize` for each row of a block. `memo` is the block, of all entries, that it lists. */
 static void convolve(const convolve_arguments *p, isize begin, isize end, worker *self) {
   const isize panels = ceil_div(p->w.columns, p->w.panel), per_entry = panels * p->row_blocks;
   while (begin < end) {

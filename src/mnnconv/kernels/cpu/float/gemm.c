@@ -8,6 +8,16 @@ typedef struct {
   isize stride;
 } addend;
 
+/* Memory serves two streams a seventh faster than one, so a region is prefetched in two parts side by side. Narrow
+   tiles have no time for the second instruction. */
+#define PARTS(vectors) ((vectors) > 2 ? 2 : 1)
+
+/* What is left to prefetch of each part of a region, and the size of a part. */
+typedef struct {
+  uintptr_t next;
+  isize left, part;
+} stream;
+
 /* One block of one panel: y = clip(bias + a * w + addends). */
 typedef struct {
   const float *a;
@@ -22,7 +32,7 @@ typedef struct {
   float *y;
   isize y_stride;
   float low, high;
-  uintptr_t ahead; /* the next address to prefetch */
+  stream *ahead, *last_ahead;
   isize ahead_step;
 } block;
 
@@ -67,6 +77,11 @@ INLINE void prefetch_rows(const float *line, isize stride, int rows, int vectors
   }
 }
 
+INLINE void prefetch_parts(uintptr_t address, isize part, int vectors) {
+  __builtin_prefetch((const void *)address, 0, 2);
+  if (PARTS(vectors) > 1) __builtin_prefetch((const void *)(address + part), 0, 2);
+}
+
 INLINE void tile(block *b, isize row, int rows, int vectors) {
   const isize last = b->columns - (vectors - 1) * LANES;
   vf sum[MAX_ROWS][PANEL_VECTORS];
@@ -90,18 +105,21 @@ INLINE void tile(block *b, isize row, int rows, int vectors) {
   const float *w = b->w;
   const int32_t *offsets = b->depth_offsets;
   const isize depth = b->depth, ahead_step = b->ahead_step;
-  uintptr_t ahead = b->ahead;
+  if (b->ahead->left <= 0 && b->ahead < b->last_ahead) b->ahead++;
+  uintptr_t ahead = b->ahead->next;
+  const isize part = b->ahead->part;
+  b->ahead->next += depth * ahead_step;
+  b->ahead->left -= depth * ahead_step;
   if (offsets)
     for (const int32_t *k = offsets; k < offsets + depth; k++, w += vectors * LANES, ahead += ahead_step) {
-      __builtin_prefetch((const void *)ahead, 0, 2);
+      prefetch_parts(ahead, part, vectors);
       step(sum, a, *k, w, rows, vectors);
     }
   else
     for (isize k = 0; k < depth; k++, w += vectors * LANES, ahead += ahead_step) {
-      __builtin_prefetch((const void *)ahead, 0, 2);
+      prefetch_parts(ahead, part, vectors);
       step(sum, a, k, w, rows, vectors);
     }
-  b->ahead = ahead;
   store_tile(b, sum, row, rows, vectors, last);
 }
 
@@ -121,11 +139,18 @@ EACH_SHAPE(DEFINE_TILES)
 static tiles_function *const tile_functions[] = {EACH_SHAPE(NAME_TILES)};
 
 /* Rows are shared evenly among the tiles, since a very short tile cannot keep the multipliers busy. */
-static void multiply_block(block *b, isize rows, region wanted) {
+static void multiply_block(block *b, isize rows, const region wanted[1 + UPCOMING]) {
   const isize vectors = ceil_div(b->columns, LANES), tiles = ceil_div(rows, TILE_ROWS(vectors));
   const isize height = rows / tiles, taller = rows % tiles;
-  b->ahead = wanted.bytes ? wanted.start : (uintptr_t)b->w;
-  b->ahead_step = imin(CACHE_LINE, ceil_div(wanted.bytes, tiles * b->depth));
+  stream streams[1 + UPCOMING] = {{(uintptr_t)b->w, 0, 0}};
+  isize count = 0, bytes = 0;
+  for (const region *r = wanted; r <= wanted + UPCOMING; r++) {
+    const isize part = r->bytes / PARTS(vectors);
+    if (part > 0) streams[count++] = (stream){r->start, part, part}, bytes += part;
+  }
+  b->ahead = streams;
+  b->last_ahead = streams + imax(0, count - 1);
+  b->ahead_step = imin(CACHE_LINE, ceil_div(bytes, tiles * b->depth));
   tiles_function *const *by_height = tile_functions + (vectors - 1) * MAX_ROWS;
   if (taller) by_height[height](b, 0, taller);
   by_height[height - 1](b, taller * (height + 1), tiles - taller);
@@ -144,16 +169,17 @@ static void multiply_panel(const product *p, isize column) {
   };
   if (post.residual) b.addends[b.addend_count++] = (addend){post.residual, post.residual_stride};
   if (p->start) b.addends[b.addend_count++] = (addend){p->start + column, p->start_stride};
-  const isize share = p->upcoming.bytes / ceil_div(w->columns, w->panel);
-  uintptr_t upcoming = p->upcoming.start + column / w->panel * share;
+  const float share = 1.0f / (float)(w->depth * round_up(w->columns, LANES)); /* of the work, for one weight */
   for (isize left = w->depth;;) {
     b.depth = imin(left, w->depth_block);
     left -= b.depth;
     if (!left) b.low = post.low, b.high = post.high;
     const float *next = b.w + b.depth * width;
-    const isize bytes = w->streamed ? b.depth * width * (isize)sizeof(float) : share * b.depth / w->depth;
-    multiply_block(&b, p->rows, (region){w->streamed ? (uintptr_t)next : upcoming, bytes});
-    upcoming += bytes;
+    region wanted[1 + UPCOMING] = {{0}};
+    if (w->streamed) wanted[0] = (region){(uintptr_t)next, b.depth * width * (isize)sizeof(float)};
+    for (int i = 0; i < UPCOMING; i++)
+      wanted[1 + i] = part_of(p->upcoming[i], share * (float)(b.w - w->data), share * (float)(next - b.w));
+    multiply_block(&b, p->rows, wanted);
     if (!left) break;
     if (b.depth_offsets) b.depth_offsets += b.depth;
     else b.a += b.depth;

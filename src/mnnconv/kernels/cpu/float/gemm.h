@@ -18,10 +18,21 @@ typedef struct {
   isize bytes;
 } region;
 
+#define UPCOMING 2
+
+/* `start` and `size` are shares of the whole. */
+INLINE region part_of(region whole, float start, float size) {
+  return (region){whole.start + (isize)(start * (float)whole.bytes), (isize)(size * (float)whole.bytes)};
+}
+
+INLINE region rows_at(const float *start, isize rows, isize stride) {
+  return (region){(uintptr_t)start, rows * imax(0, stride) * (isize)sizeof(float)};
+}
+
 /* As many rows again, after `rows` rows at `start`. */
 INLINE region rows_after(const float *start, isize rows, isize stride) {
-  const isize bytes = rows * imax(0, stride) * (isize)sizeof(float);
-  return (region){(uintptr_t)start + bytes, bytes};
+  const region these = rows_at(start, rows, stride);
+  return (region){these.start + these.bytes, these.bytes};
 }
 
 /* y = post(start + a * w), where `start` may be NULL or `y` itself.
@@ -39,7 +50,7 @@ typedef struct {
   const float *start;
   isize start_stride;
   epilogue post;
-  region upcoming; /* prefetched meanwhile, unless the weights are */
+  region upcoming[UPCOMING]; /* prefetched meanwhile */
 } product;
 
 /* Computes columns [first, end), where `first` starts a panel. */

@@ -20,17 +20,19 @@ static float *ring_line(const separable_arguments *p, const worker *self, isize 
   return (float *)self->scratch + line % p->ring * p->layer.across.input * p->pitch;
 }
 
-/* Lines that follow each other both in `x` and in the ring make one product. */
-static void expand_lines(const separable_arguments *p, const worker *self, const float *image, isize line, isize end) {
-  const isize width = p->layer.across.input;
+/* Lines that follow each other both in `x` and in the ring make one product. `output` is prefetched meanwhile. */
+static void expand_lines(const separable_arguments *p, const worker *self, const float *image, isize line, isize end,
+                         region output) {
+  const isize width = p->layer.across.input, part = line < end ? output.bytes / (end - line) : 0;
   const bool adjacent = p->x_spacing.line == width * p->x_spacing.pixel;
-  for (isize count; line < end; line += count) {
+  for (isize count; line < end; line += count, output.start += count * part) {
     count = adjacent ? imin(end - line, p->ring - line % p->ring) : 1;
+    const float *x = image + line * p->x_spacing.line;
     multiply(&(product){
-      .rows = count * width, .a = image + line * p->x_spacing.line, .a_stride = p->x_spacing.pixel,
+      .rows = count * width, .a = x, .a_stride = p->x_spacing.pixel,
       .depth_offsets = p->depth_offsets, .w = p->expand,
       .y = ring_line(p, self, line), .y_stride = p->pitch, .post = p->expand_post,
-      .upcoming = rows_after(image + line * p->x_spacing.line, count, p->x_spacing.line),
+      .upcoming = {{output.start, count * part}, rows_after(x, count, p->x_spacing.line)},
     });
   }
 }
@@ -65,7 +67,8 @@ static void separable(const separable_arguments *p, isize begin, isize end, work
     if (p->expand.data) {
       const isize held = line > 0 && self->memo == begin ? input_end(down, line - 1) : 0;
       const isize first = imax(0, line * down->stride - down->pad);
-      expand_lines(p, self, image, imax(first, held), input_end(down, line + count - 1));
+      const region output = rows_at(y, p->project.data ? 0 : count, p->y_spacing.line);
+      expand_lines(p, self, image, imax(first, held), input_end(down, line + count - 1), output);
     }
     for (isize i = 0; i < count; i++) {
       if (p->project.data) filter_line(p, self, image, line + i, band + i * width * p->pitch, p->pitch);
@@ -76,7 +79,7 @@ static void separable(const separable_arguments *p, isize begin, isize end, work
         .rows = count * width, .a = band, .a_stride = p->pitch, .w = p->project,
         .y = y, .y_stride = p->y_spacing.pixel,
         .post = epilogue_from(&p->project_post, 0, pixel * p->project_post.residual_stride),
-        .upcoming = rows_after(y, count, p->y_spacing.line),
+        .upcoming = {rows_after(y, count, p->y_spacing.line)},
       });
   }
 }

@@ -14,16 +14,18 @@
 
 #define PRODUCTS 7
 
-/* `w` describes one of the weights' factors. For each panel it holds all seven, in the order of their use.
-   An item is one panel of one block of rows. The first half of a block is paired with its second.
-   Scratch: S1 to S4, each of `input_pitch` floats; then U, V and W, each of `output_pitch`. */
+/* `w` describes one of the weights' factors. For each `group` columns, which are whole panels, it holds all seven in
+   the order of their use. So a factor of the input, once it is in the cache, serves several panels.
+   An item is one group of one block of rows. The first half of a block is paired with its second.
+   Scratch: S1 to S4, each of `input_pitch` floats with rows `row_pitch` apart; then U, V and W, each of `output_pitch`
+   with rows `sum_pitch` apart. */
 KERNEL(strassen,
   const float *x; isize x_stride; matrix w; float *y; isize y_stride; epilogue post;
-  isize rows, blocks, row_pitch, input_pitch, output_pitch;
+  isize rows, blocks, group, row_pitch, sum_pitch, input_pitch, output_pitch;
 );
 
-/* Makes the factors of the weights `x`, laid out as `w` describes. An item is a panel. */
-KERNEL(factorize, const float *x; isize row_stride, column_stride; matrix w; float *y;);
+/* Makes the factors of the weights `x`, laid out as `w` and `group` describe. An item is a panel. */
+KERNEL(factorize, const float *x; isize row_stride, column_stride; matrix w; isize group; float *y;);
 
 static void factorize(const factorize_arguments *p, isize begin, isize end, worker *self) {
   const matrix *w = &p->w;
@@ -32,8 +34,10 @@ static void factorize(const factorize_arguments *p, isize begin, isize end, work
     const isize down = w->depth * p->row_stride, right = w->columns * p->column_stride;
     const plane quarter = {w->depth, imin(width, w->columns - column), p->row_stride, p->column_stride, width, 1};
     const float *x = p->x + column * p->column_stride;
-    float *b11 = p->y + column * PRODUCTS * w->depth, *b21 = b11 + size, *t2 = b21 + size, *t3 = t2 + size;
-    float *t4 = t3 + size, *t1 = t4 + size, *b22 = t1 + size;
+    const isize first = column - column % p->group;
+    const isize apart = w->depth * imin(p->group, round_up(w->columns - first, LANES));
+    float *b11 = p->y + (first * PRODUCTS + column - first) * w->depth, *b21 = b11 + apart, *t2 = b21 + apart;
+    float *t3 = t2 + apart, *t4 = t3 + apart, *t1 = t4 + apart, *b22 = t1 + apart;
     copy_plane(quarter, x, b11);
     copy_plane(quarter, x + down, b21);
     copy_plane(quarter, x + right, t1);
@@ -98,7 +102,7 @@ static void accumulate(const target *to, const target *start, factor a, matrix *
       .rows = to->rows, .a = a.data, .a_stride = a.stride, .w = *w, .y = to->data, .y_stride = to->stride,
       .start = start ? start->data : NULL, .start_stride = start ? start->stride : 0, .post = to->post,
     });
-  w->data += w->depth * panel_width(w, 0);
+  w->data += w->depth * round_up(w->columns, LANES);
 }
 
 static void last_quarter(const target *to, const target *u, const target *v, const target *w, isize columns) {
@@ -112,18 +116,18 @@ static void last_quarter(const target *to, const target *u, const target *v, con
   activate(&post, to->data, to->stride, to->rows, columns);
 }
 
-static void compute_panel(const strassen_arguments *p, row_pairs rows, float *scratch, isize column) {
+static void compute_group(const strassen_arguments *p, row_pairs rows, float *scratch, isize column) {
   matrix b = p->w;
   b.data += column * PRODUCTS * b.depth;
-  b.columns = imin(b.panel, b.columns - column);
+  b.columns = imin(p->group, b.columns - column);
   const float *upper = p->x + rows.first * p->x_stride;
   const factor a11 = {upper, p->x_stride}, a12 = {upper + b.depth, p->x_stride};
   const factor a22 = {a12.data + rows.count * p->x_stride, p->x_stride};
   factor s[1 + 4];
   for (int i = 1; i <= 4; i++, scratch += p->input_pitch) s[i] = (factor){scratch, p->row_pitch};
-  const target u = {scratch, b.panel, rows.count, NO_EPILOGUE};
-  const target v = {scratch + p->output_pitch, b.panel, rows.paired, NO_EPILOGUE};
-  const target w = {scratch + 2 * p->output_pitch, b.panel, rows.count, NO_EPILOGUE};
+  const target u = {scratch, p->sum_pitch, rows.count, NO_EPILOGUE};
+  const target v = {scratch + p->output_pitch, p->sum_pitch, rows.paired, NO_EPILOGUE};
+  const target w = {scratch + 2 * p->output_pitch, p->sum_pitch, rows.count, NO_EPILOGUE};
   const isize lower = rows.first + rows.count, right = p->w.columns + column;
   const target c11 = quarter(p, rows.first, rows.count, column), c12 = quarter(p, rows.first, rows.count, right);
   const target c21 = quarter(p, lower, rows.paired, column), c22 = quarter(p, lower, rows.paired, right);
@@ -141,21 +145,21 @@ static void compute_panel(const strassen_arguments *p, row_pairs rows, float *sc
 /* `memo` is the block whose sums the scratch holds. A NaN or an infinity would spoil the row that its own is paired
    with, so a block that has one is computed in two halves without partners. */
 static void strassen(const strassen_arguments *p, isize begin, isize end, worker *self) {
-  const isize panels = ceil_div(p->w.columns, p->w.panel);
+  const isize groups = ceil_div(p->w.columns, p->group);
   for (isize item = begin; item < end; item++) {
-    const isize block = item / panels, column = item % panels * p->w.panel;
+    const isize block = item / groups, column = item % groups * p->group;
     const isize first = p->rows * block / p->blocks, count = p->rows * (block + 1) / p->blocks - first;
     const row_pairs rows = {first, count - count / 2, count / 2};
     if (self->memo == block || sum_input(p, rows, self->scratch)) {
       self->memo = block;
-      compute_panel(p, rows, self->scratch, column);
+      compute_group(p, rows, self->scratch, column);
       continue;
     }
     self->memo = -1;
     const row_pairs halves[] = {{first, rows.count, 0}, {first + rows.count, rows.paired, 0}};
     for (int i = 0; i < 2; i++) {
       sum_input(p, halves[i], self->scratch);
-      compute_panel(p, halves[i], self->scratch, column);
+      compute_group(p, halves[i], self->scratch, column);
     }
   }
 }

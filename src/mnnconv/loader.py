@@ -41,7 +41,7 @@ def load_graph(path: Path, framework: str, selection: Selection) -> Graph:
 def load_model(path: Path, framework: str, selection: Selection) -> LoadedModel:
     """The literal graph with its labels. An `.mnn` file keeps those that it has."""
     selection = _with_named_shapes(path, framework, selection)
-    provenance = Provenance(selection.inputs, selection.outputs)
+    provenance = Provenance(selection.inputs, selection.outputs, signature=selection.signature or "")
     if framework == "MNN":
         model = schema.read(path)
         metadata = {**model.metadata, **provenance.as_metadata()}

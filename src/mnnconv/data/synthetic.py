@@ -21,6 +21,7 @@ FLOAT_RANGES: tuple[Bounds, ...] = ((-1, 1), (0, 255), (0, 1), (0, 0.1))
 # In order of preference. Image sides divide by 32, which networks with skip connections need.
 _IMAGE_SIDES = (224, 256, 128, 32, 8, 3, 1)
 _LENGTHS = (64, 512, 16, 8, 4, 2, 1)
+_SIXTEEN_BITS = ((-(2**15), 2**15 - 1), (0, 2**16 - 1))  # the ranges of int32 inputs that stand for narrower ones
 _LONE_IMAGE = (None, None, 3)  # H,W,C, with no batch
 _CHANNELS = (None, (1, 3), (-1, 3), (1, 1), (-1, 1))  # the axis and the size of an image's unknown channels
 
@@ -104,6 +105,7 @@ def integer_range(graph: Graph, x: Value) -> tuple[int, int]:
     carriers = {x}
     tables: list[int] = []
     choices: list[int] = []  # constants that it is tested against
+    bounds: dict[str, int] = {}  # constants that it is clamped to
     for node in graph.nodes:
         if carriers.isdisjoint(node.inputs):
             continue
@@ -112,6 +114,9 @@ def integer_range(graph: Graph, x: Value) -> tuple[int, int]:
                 tables.append(table.shape[axis] or 1)
             case (ops.Binary(kind="eq"), [_, Const(array)] | [Const(array), _]) if array.size == 1:
                 choices.append(int(array.item()))
+            case ops.Binary("max" | "min" as kind), [_, Const(array)] if array.size == 1:
+                bounds[kind] = int(array.item())
+                carriers.add(node.output)
             case _ if (node.op.copies or node.op.elementwise) and node.output.dtype.kind in "iu":
                 if not carriers.isdisjoint(node.inputs[node.op.data]):
                     carriers.add(node.output)
@@ -120,6 +125,8 @@ def integer_range(graph: Graph, x: Value) -> tuple[int, int]:
         return 0, min(min(tables) - 1, info.max)
     if x.dtype.itemsize == 1:
         return info.min, info.max
+    if (clamped := (bounds.get("max", 0), bounds.get("min", 0))) in _SIXTEEN_BITS:
+        return clamped
     if x.type.size == 1:
         return (choices[0],) * 2 if choices else (1, 1)
     return (0, 255) if x.rank == 4 else (1, 4)

@@ -19,6 +19,8 @@ class Selection:
     shapes: Mapping[str, Dims] = field(default_factory=dict)
     batch: int | None = None
     prototxt: Path | None = None
+    #: The entry point, in a format that can have several.
+    signature: str | None = None
 
     def check_names(self, known: Collection[str]) -> None:
         for name in (*self.inputs, *self.outputs, *self.shapes):
@@ -41,3 +43,9 @@ class Selection:
         if self.batch is not None and declared and declared[0] is None:
             return (self.batch, *declared[1:])
         return declared
+
+
+def chosen_signature(name: str, known: Collection[str]) -> str:
+    if name not in known:
+        raise UsageError(f"the model has no signature {name!r}; it has {', '.join(map(repr, known)) or 'none'}")
+    return name

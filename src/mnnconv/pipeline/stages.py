@@ -84,6 +84,8 @@ def load(source: Path, framework: str, settings: ConversionSettings) -> LoadedMo
     log.info("Reading %s", source)
     if settings.selection.prototxt and framework != "CAFFE":
         log.warning("the prototxt is not used: %s is in %s format", source, FORMATS[framework].title)
+    if settings.selection.signature is not None and framework not in ("TF", "TFLITE"):
+        raise UsageError(f"a model in {FORMATS[framework].title} format has no signatures to choose from")
     if framework == "JSON":
         with _encoded(source) as binary:
             model = loader.load_model(binary, "MNN", settings.selection)

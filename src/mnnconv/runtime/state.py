@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mnnconv.errors import UsageError, suggestion
-from mnnconv.ir import I32, Graph, Node, ShapeError, Type, Value, named, ops, replay
+from mnnconv.ir import I32, Graph, Node, ShapeError, Type, Value, constant, named, ops, replay
+from mnnconv.ir.states import initial_name
 from mnnconv.ir.types import show, with_dim
 from mnnconv.runtime.backend import Timing
 from mnnconv.runtime.executor import Executor
@@ -30,9 +31,13 @@ class _Link:
     input: Value
     output: str
     axis: int | None
+    #: The value that the file gives it for the first run, if it gives one.
+    start: np.ndarray | None
 
     def initial(self) -> np.ndarray:
-        """Zeros. A size that the model leaves open is 0 along `axis`, and otherwise 1."""
+        """`start`, or zeros. A size that the model leaves open is then 0 along `axis`, and otherwise 1."""
+        if self.start is not None:
+            return self.start
         shape = [1 if n is None else n for n in self.input.shape]
         if self.axis is not None:
             shape[self.axis] = 0
@@ -140,9 +145,10 @@ def _link(graph: Graph, name: str, output: str) -> _Link:
     )
     if x.dtype != y.dtype or not sizes_fit:
         raise UsageError(f"state: output {output!r} is {y.type}, so it cannot feed input {name!r}, which is {x.type}")
+    start = constant(graph.outputs[initial_name(name)]) if initial_name(name) in graph.outputs else None
     if isinstance(y.op, ops.Concat) and len(y.inputs) == 2 and y.inputs[0] is x and x.shape[y.op.axis] is None:
-        return _Link(x, output, y.op.axis)
-    return _Link(x, output, None)
+        return _Link(x, output, y.op.axis, start)
+    return _Link(x, output, None, start)
 
 
 def _appending(graph: Graph, links: list[_Link]) -> Graph:

@@ -15,11 +15,12 @@ from mnnconv.files import read_text
 
 @dataclass(frozen=True)
 class Provenance:
-    """The tensors at which the source was cut, and the `prototxt_digest` of a Caffe source. It holds no path."""
+    """Where the source was cut, the `prototxt_digest` of a Caffe source, and a chosen signature. It holds no path."""
 
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
     prototxt: str = ""
+    signature: str = ""
 
     def as_metadata(self) -> dict[str, str]:
         return {f"mnnconv.{key}": json.dumps(value) for key, value in asdict(self).items() if value}
@@ -33,7 +34,7 @@ class Provenance:
 
         try:
             inputs, outputs = tuple(map(str, entry("inputs"))), tuple(map(str, entry("outputs")))
-            return Provenance(inputs, outputs, str(entry("prototxt")))
+            return Provenance(inputs, outputs, str(entry("prototxt")), str(entry("signature")))
         except (ValueError, TypeError, RecursionError):
             return Provenance()
 

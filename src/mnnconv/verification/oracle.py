@@ -181,7 +181,8 @@ def _selection(model: schema.Model, source: Source, framework: str, feeds: Array
     if framework == "CAFFE" and provenance.prototxt:
         prototxt = prototxt or _remembered_prototxt(source.path, provenance.prototxt)
     shapes = {name: array.shape for name, array in feeds.items()}
-    return Selection(provenance.inputs, source.outputs or provenance.outputs, shapes, prototxt=prototxt)
+    outputs = source.outputs or provenance.outputs
+    return Selection(provenance.inputs, outputs, shapes, prototxt=prototxt, signature=provenance.signature or None)
 
 
 def _remembered_prototxt(weights: Path, digest: str) -> Path | None:

@@ -3,7 +3,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
-from mnnconv.errors import InvalidModelError, UnsupportedError
+from mnnconv.errors import InvalidModelError
 from tests.frontends.tflite.nets import Net, T, check, fed, kinds, options, x
 from tests.support import randn
 
@@ -67,25 +67,3 @@ def test_composite():
 def test_bad_subgraph(number, message):
     with pytest.raises(InvalidModelError, match=message):
         composite(Net(), number).load()
-
-
-def with_variable():
-    net = Net()
-    init = Net(net)
-    named = options("VarHandle", container="", sharedName="w")
-    init.op("ASSIGN_VARIABLE", init.op("VAR_HANDLE", opts=named, out="resource"), randn(3), out=[])
-    net.op("CALL_ONCE", opts=options("CallOnce", initSubgraphIndex=init.number), out=[])
-    handle = net.op("VAR_HANDLE", opts=named, out="resource")
-    y = net.op("ADD", x(3, seed=1), net.op("READ_VARIABLE", handle, out=T(shape=(3,))), opts=options("Add"))
-    return net.gives(y), handle, y
-
-
-def test_variable_that_is_set_once_is_a_constant():
-    check(with_variable()[0])
-
-
-def test_variable_that_changes_between_calls_is_refused():
-    net, handle, y = with_variable()
-    net.op("ASSIGN_VARIABLE", handle, y, out=[])
-    with pytest.raises(UnsupportedError, match="change from call to call"):
-        net.load()

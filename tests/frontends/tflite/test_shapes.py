@@ -134,4 +134,12 @@ def test_fourier_transform(shape, lengths):
     net = Net()
     spectrum = net.op("RFFT2D", x(*shape), lengths, out="complex64")
     flat = net.op("RESHAPE", spectrum, [shape[0], -1], out="complex64")
-    check(net.gives(net.op("COMPLEX_ABS", flat), net.op("REAL", spectrum), net.op("IMAG", spectrum)))
+    again = net.op("CAST", net.op("CAST", flat), out="complex64")
+    check(
+        net.gives(
+            net.op("COMPLEX_ABS", flat),
+            net.op("COMPLEX_ABS", again),
+            net.op("REAL", spectrum),
+            net.op("IMAG", spectrum),
+        )
+    )

@@ -33,7 +33,7 @@ class Recurrence(NamedTuple):
     steps: Dim
 
 
-def _activate(x: Value, activation: int) -> Value:
+def activate_cell(x: Value, activation: int) -> Value:
     return ops.Unary("tanh")(x) if activation == TANH else activate(x, activation)
 
 
@@ -81,7 +81,7 @@ class RnnCell:
         return linear(x, self.gate.w, self.gate.bias)
 
     def step(self, projected: Value, h: Value) -> list[Value]:
-        return [_activate(projected + linear(h, self.gate.r), self.activation)]
+        return [activate_cell(projected + linear(h, self.gate.r), self.activation)]
 
 
 @dataclass(frozen=True)
@@ -141,11 +141,11 @@ class LstmCell:
         sums = build.split(self._saturated(projected + past), 1, [self.forget.w.dim(0)] * len(gates))
         forget = sigmoid(_finish(self.forget, sums[0], c))
         input_gate = sigmoid(_finish(self.input_gate, sums[3], c)) if self.input_gate else 1.0 - forget
-        candidate = _activate(_finish(self.candidate, sums[1], c), self.activation)
+        candidate = activate_cell(_finish(self.candidate, sums[1], c), self.activation)
         c = _clip(forget * c + input_gate * candidate, self.cell_clip)
         if self.integer and not 0 < self.cell_clip <= self.integer.cell_limit:
             c = _clip(c, self.integer.cell_limit)
-        hidden = sigmoid(_finish(self.output_gate, sums[2], c)) * _activate(c, self.activation)
+        hidden = sigmoid(_finish(self.output_gate, sums[2], c)) * activate_cell(c, self.activation)
         return [self._output(hidden), c]
 
     def _output(self, hidden: Value) -> Value:

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from mnnconv.frontends.selection import chosen_signature
 from mnnconv.ir import Dims
+from mnnconv.ir.types import require
 
 #: The index of an optional input that is left out.
 ABSENT = -1
@@ -17,6 +19,7 @@ ABSENT = -1
 RECURRENT = {
     **dict.fromkeys(("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM"), (18, 19)),
     **dict.fromkeys(("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN"), (4,)),
+    "SVDF": (4,),
     "BIDIRECTIONAL_SEQUENCE_LSTM": (35, 36, 37, 38),
     "BIDIRECTIONAL_SEQUENCE_RNN": (4, 8),
 }
@@ -114,13 +117,22 @@ class Subgraph:
         updated = [index for operator in self.operators for index in operator.states if index != ABSENT]
         return {self.tensors[i].name: i for i in updated if self.tensors[i].variable and i not in self.inputs}
 
-    def between(self, inputs: Collection[int], outputs: Iterable[int]) -> tuple[list[int], set[int]]:
-        """The positions of the operators that lead from `inputs` to `outputs`, and every tensor that is needed."""
+    def between(
+        self, inputs: Collection[int], outputs: Iterable[int], kept: Collection[int] = ()
+    ) -> tuple[list[int], set[int]]:
+        """The positions of the operators that lead from `inputs` to `outputs`, and every tensor that is needed.
+
+        The operators at the positions `kept` run for their effect.
+        """
         needed, positions = set(outputs), []
         for position in reversed(range(len(self.operators))):
             operator = self.operators[position]
             updates = any(index in needed and self.tensors[index].variable for index in operator.states)
-            if updates or any(index in needed and index not in inputs for index in operator.outputs):
+            if (
+                updates
+                or position in kept
+                or any(index in needed and index not in inputs for index in operator.outputs)
+            ):
                 positions.append(position)
                 needed.update(operator.inputs)
         return positions[::-1], needed
@@ -142,3 +154,13 @@ class Subgraph:
 class Model:
     subgraphs: tuple[Subgraph, ...]
     signatures: Mapping[str, int]  # the subgraph of each entry point
+
+    def with_signature(self, name: str | None) -> Model:
+        """The model with that signature's subgraph first. The one that was first goes last."""
+        number = 0 if name is None else self.signatures[chosen_signature(name, self.signatures)]
+        if number == 0:
+            return self
+        require(number < len(self.subgraphs), f"there is no subgraph {number}")
+        moved = {number: 0, 0: len(self.subgraphs)}
+        subgraphs = self.subgraphs[number], *self.subgraphs[1:], self.subgraphs[0]
+        return Model(subgraphs, {key: moved.get(each, each) for key, each in self.signatures.items()})

@@ -8,16 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
+from mnnconv.frontends.recipes import casts
 from mnnconv.frontends.tflite.constants import bits_of
 from mnnconv.frontends.tflite.model import Quantization, TFLiteTensor
 from mnnconv.ir import BOOL, F32, I8, I32, I64, U8, Const, Value, constant, ops
 
 _DTYPES = {"INT64": I64, "INT32": I32, "INT8": I8, "UINT8": U8, "BOOL": BOOL}
+SIXTEEN_BITS = {"INT16": np.int16, "UINT16": np.uint16}
+_DTYPES |= dict.fromkeys(SIXTEEN_BITS, I32)
 _DTYPES |= dict.fromkeys(("FLOAT32", "FLOAT16", "BFLOAT16", "FLOAT64"), F32)
 
 
 class Complex(NamedTuple):
-    """A complex tensor, which only a Fourier transform makes."""
+    """A complex tensor, which a Fourier transform or a cast makes."""
 
     real: Value
     imag: Value
@@ -35,6 +38,22 @@ def inner_dtype(tensor: TFLiteTensor) -> np.dtype:
     if tensor.type == "INT16" and tensor.quantization:
         return F32
     return I32 if tensor.type == "RESOURCE" else edge_dtype(tensor)
+
+
+def real_dtype(tensor: TFLiteTensor) -> np.dtype:
+    return F32 if tensor.quantization else inner_dtype(tensor)
+
+
+def entered(tensor: TFLiteTensor, x: Value) -> Value:
+    """What `tensor` holds when `x` is fed for it."""
+    if tensor.type not in SIXTEEN_BITS:
+        return x
+    return casts.clamped(x, SIXTEEN_BITS[tensor.type]).astype(inner_dtype(tensor))
+
+
+def wrapped(tensor: TFLiteTensor, x: Value) -> Value:
+    """Integers that an op has computed, cut to the width of `tensor`."""
+    return casts.wrapped(x, SIXTEEN_BITS[tensor.type]) if tensor.type in SIXTEEN_BITS and x.dtype == I32 else x
 
 
 def stored(tensor: TFLiteTensor, result: Value) -> Value:

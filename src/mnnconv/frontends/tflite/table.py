@@ -2,7 +2,7 @@
 
 A translation takes the op's inputs as real numbers, None for one left out, and its options by their names in the
 schema. It may also ask for `count` (of outputs), `dtype` (of the first), `custom` (a custom op's encoded options),
-`integer` (an LSTM's integer arithmetic, or None) and `translator`.
+`integer` (an LSTM's integer arithmetic, or None), `memory` (an SVDF's state tensor) and `translator`.
 """
 
 from __future__ import annotations

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,16 +19,19 @@ from mnnconv.frontends.tflite.integer_lstm import IntegerLstm
 from mnnconv.frontends.tflite.model import ABSENT, RECURRENT, Model, Operator, Subgraph, TFLiteTensor
 from mnnconv.frontends.tflite.storage import Complex
 from mnnconv.frontends.tflite.table import translates
-from mnnconv.ir import F32, I32, I64, Const, Type, Value, build
+from mnnconv.frontends.tflite.variables import ASSIGN, READ, Variables
+from mnnconv.ir import I32, I64, Const, Type, Value, build
 from mnnconv.ir.types import require
 
 MAX_NESTING = 16
 
 #: Ops that see what a quantized tensor stores, and give what it is to store.
-_RAW = {"CAST", "IF", "RANK", "SHAPE", "STABLEHLO_COMPOSITE", "WHILE"}
+_RAW = {"CAST", "IF", "RANK", "SHAPE", "STABLEHLO_COMPOSITE", "WHILE", READ, ASSIGN}
 #: Ops that copy elements of their first input, and take no notice of its scale.
 _COPYING = {"EXPAND_DIMS", "GATHER", "GATHER_ND", "RESHAPE", "SLICE", "SQUEEZE", "STRIDED_SLICE", "TILE", "TRANSPOSE"}
-_COMPLEX = {"COMPLEX_ABS", "IMAG", "REAL"}
+#: Ops whose plain 16-bit results can overflow.
+_WRAPPING = {"ADD", "ADD_N", "CAST", "MUL", "NEG", "SUB", "SUM"}
+_COMPLEX = {"CAST", "COMPLEX_ABS", "IMAG", "REAL"}
 #: Ops that can pair integer weights with float activations.
 _HYBRID = {"CONV_2D", "DEPTHWISE_CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED", *RECURRENT}
 
@@ -35,16 +39,42 @@ _HYBRID = {"CONV_2D", "DEPTHWISE_CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED"
 class Translator:
     """What the subgraphs of one model share."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, *, is_initializer: bool = False) -> None:
         self.model = model
+        self._is_initializer = is_initializer
         self.collector = ProblemCollector()
-        self.handles: dict[object, int] = {}
+        self.resources = Variables(model)
+        #: What the resource variables store, once they have been read or assigned.
         self.variables: dict[int, Value] = {}
+        self.assigned: set[int] = set()
         #: The real numbers in the main graph's variable tensors, as the recurrent ops so far have left them.
         self.states: dict[int, Value] = {}
         self.takes_single_steps = False  # whether a recurrent op has a sequence of one step
         self._active: list[int] = []
         self._constants: dict[tuple[int, int], Value] = {}
+
+    def held(self, variable: int) -> Value:
+        """What a resource variable stores now."""
+        return self.variables.get(variable) or self.initial(variable)
+
+    def initial(self, variable: int) -> Value:
+        """What it stores after the model's initializers have run; zeros if they leave it out."""
+        if variable in self._initialized:
+            return self._initialized[variable]
+        tensor = self.resources.contents(variable)
+        if tensor is None or variable not in self.resources.changed | self.resources.changed_elsewhere:
+            raise InvalidModelError("it reads a variable that nothing assigns")
+        return storage.stored(tensor, build.full(tensor.shape, 0, storage.real_dtype(tensor)))
+
+    @cached_property
+    def _initialized(self) -> dict[int, Value]:
+        if self._is_initializer:
+            return {}
+        translator = Translator(self.model, is_initializer=True)
+        translator.collector = self.collector
+        for number in self.resources.initializers:
+            translator.run(number, {}, ())
+        return translator.variables
 
     def subgraph(self, number: int) -> Subgraph:
         require(0 <= number < len(self.model.subgraphs), f"there is no subgraph {number}")
@@ -56,14 +86,14 @@ class Translator:
         require(len(arguments) == len(graph.inputs), f"subgraph {number} takes {len(graph.inputs)} inputs")
         return self.run(number, dict(zip(graph.inputs, arguments, strict=True)), graph.outputs)
 
-    def run(self, number: int, inputs: Mapping[int, Value], outputs: Sequence[int], every: bool = False) -> list[Value]:
-        """Translates the operators that `outputs` need, or `every` one."""
+    def run(self, number: int, inputs: Mapping[int, Value], outputs: Sequence[int]) -> list[Value]:
+        """Translates the operators that `outputs` need, and the assignments that matter."""
         require(number not in self._active and len(self._active) < MAX_NESTING, f"subgraph {number} calls itself")
         graph = self.subgraph(number)
         frame = _Frame(self, number, inputs)
         self._active.append(number)
         try:
-            for position in range(len(graph.operators)) if every else graph.between(inputs, outputs)[0]:
+            for position in self.resources.needed(number, inputs, outputs):
                 frame.step(graph.operators[position])
         finally:
             self._active.pop()
@@ -123,7 +153,7 @@ class _Frame:
             require(len(results) == len(outputs), f"it has {len(outputs)} outputs instead of {len(results)}")
             for index, result in zip(operator.outputs, results, strict=True):
                 if index not in self.inputs:
-                    self._write(index, result, raw)
+                    self._write(index, result, raw, wraps=operator.kind in _WRAPPING)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise InvalidModelError(f"its inputs or options do not fit it ({error})") from error
 
@@ -140,7 +170,9 @@ class _Frame:
             return [Complex(*(self._apply(operator, [part, *inputs[1:]], outputs)[0] for part in inputs[0]))]
         context = {"count": len(outputs), "custom": operator.custom, "translator": self.translator}
         if operator.kind == "CAST":
-            context["dtype"] = storage.edge_dtype(outputs[0])
+            context["dtype"] = None if outputs[0].type == "COMPLEX64" else storage.edge_dtype(outputs[0])
+        if operator.kind == "SVDF":
+            context["memory"] = self.tensors[operator.states[0]]
         if operator.kind.endswith("LSTM") and not operator.options.get("kernel_type"):
             context["integer"] = IntegerLstm.of(operator, self.tensors)
         result = translates.translate(operator.kind, inputs, operator.options, **context)
@@ -160,7 +192,7 @@ class _Frame:
         if tensor.variable and index not in self.values and index not in self.states:
             if self.number != 0:
                 raise UnsupportedError("a recurrent state that is kept inside a loop, a branch or a composite op")
-            return build.full(tensor.shape, 0, F32 if tensor.quantization else storage.inner_dtype(tensor))
+            return build.full(tensor.shape, 0, storage.real_dtype(tensor))
         x = self.stored(index)
         if raw or tensor.quantization is None:
             return x
@@ -185,10 +217,11 @@ class _Frame:
         require(is_constant, f"nothing gives a value to the tensor {tensor.name!r}")
         return self.translator.constant(self.number, index)
 
-    def _write(self, index: int, result: Value | Complex, raw: bool) -> None:
+    def _write(self, index: int, result: Value | Complex, raw: bool, *, wraps: bool) -> None:
         tensor = self.tensors[index]
         self.reals.pop(index, None)
         if isinstance(result, Value):
+            result = storage.wrapped(tensor, result) if wraps else result
             if result.dtype in (I32, I64):  # counts and positions, to which some converters attach a scale
                 self.reals[index] = result
             result = result.astype(storage.inner_dtype(tensor)) if raw else storage.stored(tensor, result)

@@ -23,6 +23,9 @@ class SourceOptions(Options, section="Files"):
 
 
 class ModelOptions(SourceOptions, section="The graph"):
+    signature: Text[str | None] = Text(
+        "--signature", "The signature of a TFLite model or a SavedModel that has several.", metavar="NAME"
+    )
     input_name: Names = Names(
         "--inputName", "Start at these tensors, separated by commas. They may be inner ones.", aliases="--input-name"
     )
@@ -78,7 +81,7 @@ class ModelOptions(SourceOptions, section="The graph"):
         shapes.update(self.input_shape)
         return ConversionSettings(
             framework=self.framework,
-            selection=Selection(self.input_name, self.output_name, shapes, self.batch, self.prototxt),
+            selection=Selection(self.input_name, self.output_name, shapes, self.batch, self.prototxt, self.signature),
             optimize_level=self.optimize_level,
             optimize_prefer=self.optimize_prefer,
             keep_input_format=self.keep_input_format,

@@ -9,7 +9,7 @@ import operator
 import numpy as np
 
 from mnnconv.frontends.recipes import casts, logits, lookups
-from mnnconv.frontends.tflite.storage import folded
+from mnnconv.frontends.tflite.storage import Complex, folded
 from mnnconv.frontends.tflite.table import NO_ACTIVATION, activate, axis_of, clamp, known, translates
 from mnnconv.ir import BOOL, F32, Const, Value, build, normal_axis, ops
 from mnnconv.ir.types import require
@@ -103,8 +103,11 @@ def restore(x: Value) -> Value:
 
 
 @translates("CAST", ignores=("in_data_type", "out_data_type"))
-def cast(x: Value, *, dtype: np.dtype) -> Value:
-    return casts.convert(x, dtype)
+def cast(x: Value | Complex, *, dtype: np.dtype | None) -> Value | Complex:
+    """A `dtype` of None is complex. A cast to any other drops the imaginary part."""
+    if dtype is None:
+        return x if isinstance(x, Complex) else Complex(x.astype(F32), build.full(x.dims(), 0))
+    return casts.convert(x.real if isinstance(x, Complex) else x, dtype)
 
 
 @translates("ADD_N")

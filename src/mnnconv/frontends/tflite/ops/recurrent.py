@@ -1,4 +1,4 @@
-"""LSTM and RNN layers: a single step, a sequence, or a sequence in both directions."""
+"""LSTM and RNN layers: a single step, a sequence, or a sequence in both directions. And the step of an SVDF."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ from typing import Any
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.recipes.recurrence import recur
-from mnnconv.frontends.tflite.cells import Cell, Gate, LstmCell, Native, Recurrence, RnnCell
+from mnnconv.frontends.tflite import storage
+from mnnconv.frontends.tflite.cells import Cell, Gate, LstmCell, Native, Recurrence, RnnCell, activate_cell
 from mnnconv.frontends.tflite.integer_lstm import IntegerLstm
+from mnnconv.frontends.tflite.model import TFLiteTensor
 from mnnconv.frontends.tflite.storage import folded
-from mnnconv.frontends.tflite.table import translates
+from mnnconv.frontends.tflite.table import NO_ACTIVATION, linear, translates
 from mnnconv.ir import Const, Value, build
 from mnnconv.ir.types import require
 
@@ -63,12 +65,13 @@ def _one_step(x: Value, cell: Cell) -> Recurrence:
 
 
 def _initial(cell: Cell, x: Value) -> list[Value]:
+    return [_initial_rows(state, x.dim(1), size) for state, size in zip(cell.states, cell.sizes, strict=True)]
+
+
+def _initial_rows(state: Value, batch: int | Value, size: int) -> Value:
     """A state of zeros follows the batch size, which the file may have fixed for it alone."""
-    states = []
-    for state, size in zip(cell.states, cell.sizes, strict=True):
-        zeros = isinstance(state, Const) and not state.array.any()
-        states.append(build.full([x.dim(1), size], 0) if zeros else state.reshape(-1, size))
-    return states
+    zeros = isinstance(state, Const) and not state.array.any()
+    return build.full([batch, size], 0) if zeros else state.reshape(-1, size)
 
 
 def _layer(
@@ -188,3 +191,30 @@ def bidirectional_rnn(
     if tensors[9] is None:  # LiteRT's batch-major kernel then reads `x` in both directions
         return _layer(x, cells, time_major, auxiliary if time_major else None, merge_outputs)
     return _layer(_with_auxiliary(x, auxiliary), cells, time_major, merge=merge_outputs)
+
+
+@translates("SVDF")
+def svdf(
+    x: Value,
+    features: Value,
+    times: Value,
+    bias: Value | None,
+    state: Value,
+    *,
+    rank: int,
+    fused_activation_function: int,
+    memory: TFLiteTensor,
+) -> Recurrence:
+    """Each filter remembers its last few responses to `x` and weights them by `times`. A unit adds `rank` filters.
+
+    The integer kernel applies no activation: it only saturates.
+    """
+    filters, length = times.type.sizes
+    require(rank > 0 and filters % rank == 0, f"{filters} filters do not make units of rank {rank}")
+    newest = storage.real(memory, storage.stored(memory, linear(x, features))).unsqueeze(2)
+    remembered = _initial_rows(state, x.dim(0), filters * length).reshape(-1, filters, length)
+    following = build.concat([remembered.slice(2, 1), newest], 2)
+    y = build.reduce("sum", (following * folded(times)).reshape(-1, filters // rank, rank * length), [2])
+    y = y if bias is None else y + bias
+    activation = NO_ACTIVATION if memory.quantization else fused_activation_function
+    return Recurrence([activate_cell(y, activation)], [following.reshape(-1, filters * length)], 1)

@@ -6,6 +6,7 @@ float32 constants that float16 holds exactly, which `fits_float16` tells.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -14,8 +15,9 @@ import numpy as np
 
 from mnnconv.ir import ops
 from mnnconv.ir.graph import Graph, ancestors, constant
+from mnnconv.ir.op import Op
 from mnnconv.ir.rewrite import rewrite
-from mnnconv.ir.types import F32, I8, I32, U8
+from mnnconv.ir.types import F32, I8, I32, U8, Type, require
 from mnnconv.ir.value import Const, Node, Value
 
 #: Smaller constants are thresholds, scales and anchors, on which packing saves next to nothing.
@@ -92,6 +94,23 @@ class PackedWeights:
         rows = self.with_block((1, *self.block[1:]))
         factors = factors.astype(F32).reshape(-1, *[1] * (len(self.shape) - 1))
         return replace(rows, scale=rows.scale * factors, offset=rows.offset * factors)
+
+
+@dataclass(frozen=True)
+class Nibbles(Op):
+    """(bytes): their halves, the high one first, as uint8 of `shape`. It keeps 4-bit weights as a file holds them."""
+
+    shape: Sizes
+
+    folds = False
+
+    def infer(self, data: Value) -> Type:
+        require(data.dtype == U8 and 2 * (data.type.size or 0) == math.prod(self.shape), "its weights do not fit it")
+        return Type(U8, self.shape)
+
+    def eval(self, data: np.ndarray) -> np.ndarray:
+        wide = data.astype("<u2")
+        return np.asarray((wide >> 4 | (wide & 15) << 8).view(U8).reshape(self.shape))
 
 
 def is_blocked(x: Value) -> bool:

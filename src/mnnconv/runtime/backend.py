@@ -11,6 +11,7 @@ import numpy as np
 
 from mnnconv.ir import Graph, Node, ops
 from mnnconv.runtime.binding import Binding
+from mnnconv.runtime.block_dense import BlockDense
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ def flops(node: Node) -> int:
     match node.op:
         case ops.Conv() | ops.Dense():
             return 2 * output * math.prod(node.inputs[1].type.sizes[1:])
+        case BlockDense(panels):
+            return 2 * output * panels.depth
         case ops.ConvTranspose():
             return 2 * inputs[0] * math.prod(node.inputs[1].type.sizes[1:])
         case ops.MatMul(transpose_a=transposed):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from mnnconv.ir import Graph
+from mnnconv.ir.packed import unpack_weights
 from mnnconv.runtime.backend import Backend
 from mnnconv.runtime.options import SessionOptions
 
@@ -18,3 +20,12 @@ def create(options: SessionOptions | None = None) -> list[Backend]:
     from mnnconv.runtime.gpu.backend import GpuBackend
 
     return [GpuBackend(options), CpuBackend(options.threads)]
+
+
+def with_usable_weights(graph: Graph, options: SessionOptions) -> Graph:
+    """`graph` with its packed weights as the backends of `options` multiply them: as floats, or as they are."""
+    if options.activations == "float":
+        return unpack_weights(graph)
+    from mnnconv.runtime.cpu.blocks import with_block_layers
+
+    return with_block_layers(graph)

@@ -10,16 +10,18 @@ from mnnconv.files import PathLike
 
 BackendName = Literal["cpu", "opencl", "reference"]
 Precision = Literal["float", "half"]
+Activations = Literal["float", "int8"]
 MemoryKind = Literal["auto", "buffer", "image"]
 Tuning = Literal["none", "fast", "wide"]
 
 CHOICES: dict[str, tuple[str, ...]] = {
     "backend": get_args(BackendName),
+    "activations": get_args(Activations),
     "precision": get_args(Precision),
     "memory": get_args(MemoryKind),
     "tuning": get_args(Tuning),
 }
-_FOR_EVERY_BACKEND = ("backend", "threads")
+_NOT_FOR_OPENCL_ALONE = ("backend", "threads", "activations")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +30,7 @@ class SessionOptions:
 
     backend: BackendName = "cpu"
     threads: int = 1
+    activations: Activations = "float"
     device: int | str | None = None
     precision: Precision = "float"
     memory: MemoryKind = "auto"
@@ -41,7 +44,9 @@ class SessionOptions:
                 raise UsageError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
         if not isinstance(self.threads, int) or self.threads < 1:
             raise UsageError(f"threads must be a positive integer, not {self.threads!r}")
+        if self.activations != "float" and self.backend != "cpu":
+            raise UsageError(f"activations applies only to the cpu backend, not to {self.backend}")
         if self.backend != "opencl":
             for option in fields(self):
-                if option.name not in _FOR_EVERY_BACKEND and getattr(self, option.name) != option.default:
+                if option.name not in _NOT_FOR_OPENCL_ALONE and getattr(self, option.name) != option.default:
                     raise UsageError(f"{option.name} applies only to the opencl backend, not to {self.backend}")

@@ -13,8 +13,9 @@ from mnnconv.ir.op import partly_known
 from mnnconv.ir.symbolic import is_symbolic
 from mnnconv.runtime.accelerator import Accelerator
 from mnnconv.runtime.backend import Backend
+from mnnconv.runtime.block_dense import BlockDense
 
-_HEAVY = (ops.Windowed, ops.Dense, ops.MatMul, ops.Attention, ops.Recurrent, ops.Resize)
+_HEAVY = (ops.Windowed, ops.Dense, BlockDense, ops.MatMul, ops.Attention, ops.Recurrent, ops.Resize)
 _shape = attrgetter("shape")
 
 Homes = dict[Node, Backend | None]

@@ -16,13 +16,12 @@ from mnnconv import schema
 from mnnconv.errors import MnnconvError, UnsupportedError, UsageError
 from mnnconv.files import PathLike
 from mnnconv.ir import ShapeError
-from mnnconv.ir.packed import unpack_weights
 from mnnconv.ir.types import show
 from mnnconv.runtime import backends
 from mnnconv.runtime.backend import Timing
 from mnnconv.runtime.branches import Branch, Callback
 from mnnconv.runtime.executor import Executor
-from mnnconv.runtime.options import BackendName, MemoryKind, Precision, SessionOptions, Tuning
+from mnnconv.runtime.options import Activations, BackendName, MemoryKind, Precision, SessionOptions, Tuning
 from mnnconv.runtime.plan import Fallbacks
 from mnnconv.runtime.state import State
 
@@ -44,6 +43,9 @@ class Session:
     `state` maps inputs to the outputs that feed them in the next run, as in `{"past": "present"}`. The session keeps
     those tensors, so they are not among its `inputs` and `outputs`.
 
+    With `activations="int8"`, a dense layer with packed weights keeps them packed and multiplies them as integers. Its
+    input is then rounded to int8, block by block. This is for "cpu".
+
     The other keyword options are for "opencl":
 
     - `device`: a number from `mnnconv devices`, "gpu", "cpu" or a part of a name. By default a GPU is preferred.
@@ -60,6 +62,7 @@ class Session:
         backend: BackendName = "cpu",
         threads: int = 1,
         *,
+        activations: Activations = "float",
         device: int | str | None = None,
         precision: Precision = "float",
         memory: MemoryKind = "auto",
@@ -71,6 +74,7 @@ class Session:
         options = SessionOptions(
             backend=backend,
             threads=threads,
+            activations=activations,
             device=device,
             precision=precision,
             memory=memory,
@@ -80,7 +84,7 @@ class Session:
         )
         chosen = backends.create(options)
         try:
-            graph = unpack_weights(schema.read(path).graph)
+            graph = backends.with_usable_weights(schema.read(path).graph, options)
         except MemoryError as error:
             raise _out_of_memory(f"load {path}", error) from None
         executor_for = partial(Executor, backends=chosen, fallbacks=Fallbacks(fallback))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,15 @@ class Groups:
     def floats(self) -> np.ndarray:
         weights = self.integers * self.scale.astype(F32)[:, None]
         return weights if self.offset is None else weights + self.offset.astype(F32)[:, None]
+
+
+class Codes(NamedTuple):
+    """`Groups` as a table holds them: `data` has each integer plus 2 ** (bits - 1), high bit first."""
+
+    data: np.ndarray
+    scale: np.ndarray
+    offset: np.ndarray | None
+    bits: int
 
 
 def pack_halves(weights: np.ndarray) -> t.IDSTQuan:
@@ -111,10 +121,7 @@ def unpack(table: t.IDSTQuan) -> Groups:
         raise UnsupportedError("the obsolete integer convolution that `has_scaleInt` selects")
     if table.type not in (DENSE, SPARSE, RAW):
         raise UnsupportedError(f"compressed weights of type {table.type}")
-    early = table.type == RAW and table.aMin == 0 and abs(table.quantScale) < 1e-6
-    alpha = _alpha(table) * np.float32(1 if early else table.quantScale)
-    lowest, scale = alpha.reshape(-1, 2).T if table.readType or early else (None, alpha)
-    offset = None if lowest is None else lowest - min(table.aMin or -128, 0) * scale
+    scale, offset, lowest = _parameters(table)
 
     def groups(integers: np.ndarray, index_bits: int) -> Groups:
         """A short table of values may hold integers that are wider than its indices."""
@@ -125,7 +132,7 @@ def unpack(table: t.IDSTQuan) -> Groups:
     if table.type == RAW:
         return groups(_buffer(table).view(I8), 8)
     stream = _Stream(_buffer(table))
-    count = math.prod(stream.take(stream.number(), "<u4" if table.shapeInt32 else "<u2").tolist())
+    count = stream.count(table)
     if table.type == DENSE:
         return groups(*stream.values(count))
     require(count <= max(_MAX_SPARSE, 1000 * stream.data.size), "its sparse weights are too many")
@@ -138,6 +145,27 @@ def unpack(table: t.IDSTQuan) -> Groups:
         integers[:] = np.clip(steps - (1 << (bits - 1)), -128, 127)[:, None]
     integers.reshape(-1)[positions] = values
     return groups(integers, bits)
+
+
+def stored_codes(table: t.IDSTQuan) -> Codes | None:
+    """The weights without a pass over them, if they are dense, of 4 or 8 bits, and have the full table of values."""
+    if table.type != DENSE or table.has_scaleInt:
+        return None
+    stream = _Stream(_buffer(table))
+    count, values = stream.count(table), stream.table()
+    half = len(values) // 2
+    if half not in (8, 128) or not np.array_equal(values, np.arange(-half, half)) or (half == 8 and count % 2):
+        return None
+    bits, (scale, offset, _) = half.bit_length(), _parameters(table)
+    return Codes(stream.take(count * bits // 8), scale, offset, bits)
+
+
+def _parameters(table: t.IDSTQuan) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+    """Each group's scale and, unless it is symmetric, its offset and the number that the table has for that."""
+    early = table.type == RAW and table.aMin == 0 and abs(table.quantScale) < 1e-6
+    alpha = _alpha(table) * np.float32(1 if early else table.quantScale)
+    lowest, scale = alpha.reshape(-1, 2).T if table.readType or early else (None, alpha)
+    return scale, None if lowest is None else lowest - min(table.aMin or -128, 0) * scale, lowest
 
 
 def _buffer(table: t.IDSTQuan) -> np.ndarray:
@@ -165,6 +193,13 @@ class _Stream:
     def number(self, dtype: str = "u1") -> int:
         return int(self.take(1, dtype)[0])
 
+    def count(self, table: t.IDSTQuan) -> int:
+        """The product of the sizes with which the buffer starts."""
+        return int(math.prod(self.take(self.number(), "<u4" if table.shapeInt32 else "<u2").tolist()))
+
+    def table(self) -> np.ndarray:
+        return np.sort(self.take(self.number() or 256, "i1"))
+
     def fields(self, count: int, bits: int) -> np.ndarray:
         """Numbers of a few bits each, high bit first, padded to a byte at the end."""
         require(1 <= bits <= 8, f"its compressed weights have fields of {bits} bits")
@@ -172,7 +207,7 @@ class _Stream:
 
     def values(self, count: int) -> tuple[np.ndarray, int]:
         """A table of integers, then indices into it. Gives the integers, and the width of an index."""
-        table = np.sort(self.take(self.number() or 256, "i1"))
+        table = self.table()
         bits = max((len(table) - 1).bit_length(), 1)
         indexes = self.fields(count, bits)
         if np.array_equal(table, np.arange(len(table)) + table[0]):  # a look-up is far slower than a sum

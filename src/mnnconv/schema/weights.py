@@ -10,7 +10,8 @@ import numpy as np
 
 from mnnconv.ir import F32, I8, I32, U8, Const, ShapeError, Value, ancestors, constant, ops
 from mnnconv.ir.op import current_name
-from mnnconv.ir.packed import MIN_BLOCK_SIZE, MIN_PACKED_SIZE, PackedWeights, fits_float16, run_length
+from mnnconv.ir.packed import MIN_BLOCK_SIZE, MIN_PACKED_SIZE, Nibbles, PackedWeights, fits_float16, run_length
+from mnnconv.ir.types import require
 from mnnconv.schema import packing
 from mnnconv.schema import tables as t
 
@@ -130,7 +131,20 @@ def load_weights(table: t.Convolution2D, leading: int, kernel: tuple[int, int]) 
         return Const(shaped(data, leading, kernel))
     if not packing.has_integers(stored) or (stored.index is not None and stored.index.size):
         return Const(shaped(packing.unpack_floats(stored), leading, kernel))
+    if kernel == (1, 1) and (codes := packing.stored_codes(stored)) and len(codes.scale) % leading == 0:
+        return _as_stored(codes, leading, half_scales=stored.scaleStorage == "FP16")
     return _blocked(packing.unpack(stored), leading, kernel)
+
+
+def _as_stored(codes: packing.Codes, leading: int, *, half_scales: bool) -> Value:
+    """The weights of a 1x1 convolution, over the file's own bytes."""
+    count, grid = codes.data.size * 8 // codes.bits, (leading, -1, 1, 1)
+    require(count and count % len(codes.scale) == 0, "its weights do not fit their scales")
+    shape = (leading, count // leading, 1, 1)
+    q = Nibbles(shape)(codes.data) if codes.bits == 4 else codes.data.reshape(shape)
+    op = ops.Dequantize(bits=codes.bits, block=(1, count // len(codes.scale), 1, 1), half_scales=half_scales)
+    offset = np.float32(0) if codes.offset is None else codes.offset.reshape(grid)
+    return op(q, codes.scale.reshape(grid), np.uint8(1 << (codes.bits - 1)), offset)
 
 
 def _blocked(groups: packing.Groups, leading: int, kernel: tuple[int, int]) -> Value:

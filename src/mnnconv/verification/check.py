@@ -188,6 +188,8 @@ def _layers(path: Path, original: oracle.Original, feeds: Arrays, ours: Run, che
     """A reproducer is verified in turn, as a piece may behave otherwise alone or with other weights."""
     if check.reproducer and original.framework == "MNN":
         raise UsageError("--reproducer needs a source in a framework's format, and not an .mnn file")
+    if check.session.activations != "float":
+        raise UsageError("--layers judges the file's layers in float; leave out --activations")
     failed = [output.name for output in ours.outputs if not output.passed]
     lenient = ours.passed and check.max_rel_l2 is not None
     subject = divergence.Subject(path, feeds, check.session, ours.tolerance.rel_l2 or 0, failed, lenient)

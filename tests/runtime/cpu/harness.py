@@ -19,7 +19,8 @@ def backend_for(build, isa, plan, monkeypatch, servers):
     if build == "sanitized":
         servers[build].take_over(monkeypatch)
     elif build == "emulated":  # the arguments of a kernel are the same in every set
-        servers[build].take_over(monkeypatch, {"float_portable": f"float_{floats}", "int8_portable": f"int8_{isa}"}.get)
+        sets = {"float": floats, "int8": isa, "blocks": isa}
+        servers[build].take_over(monkeypatch, {f"{name}_portable": f"{name}_{to}" for name, to in sets.items()}.get)
     backend = CpuBackend(threads, "portable" if build == "emulated" else isa)
     backend.machine = dataclasses.replace(backend.machine, isa=floats, cache=cache, dots_bytes=isa != floats)
     return backend

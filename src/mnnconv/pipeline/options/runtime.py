@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mnnconv.pipeline.options.base import Options
 from mnnconv.pipeline.options.kinds import Flag, Integer, Text, Value
-from mnnconv.runtime.options import BackendName, MemoryKind, Precision, SessionOptions, Tuning
+from mnnconv.runtime.options import Activations, BackendName, MemoryKind, Precision, SessionOptions, Tuning
 
 
 class RuntimeOptions(Options, section="Runtime"):
@@ -15,6 +15,12 @@ class RuntimeOptions(Options, section="Runtime"):
         metavar="NAME",
     )
     threads: Integer[int | None] = Integer("-t --threads", "How many threads compute; 1 by default.")
+    activations: Text[Activations] = Text(
+        "--activations",
+        "float (the default), or int8 to multiply packed weights as integers: faster, and not exact.",
+        default=SessionOptions.activations,
+        metavar="NAME",
+    )
     device: Value[str | None] = Value(
         "--device",
         "A number from `mnnconv devices`, or part of a name. A GPU by default.",
@@ -49,6 +55,7 @@ class RuntimeOptions(Options, section="Runtime"):
         return SessionOptions(
             backend=self.backend,
             threads=self.threads or SessionOptions.threads,
+            activations=self.activations,
             device=self.device,
             precision=self.precision,
             memory=self.memory,

@@ -32,7 +32,7 @@ class Machine:
         """This machine, with the instruction set that `isa` or else MNNCONV_ISA names, or else its fastest."""
         floats, integers = calls.chosen_isa("float", isa), calls.chosen_isa("int8", isa)
         cache = min(_cpu.second_level_cache() or DEFAULT_CACHE, MAX_CACHE)
-        kernels = calls.load(f"float_{floats}") | calls.load(f"int8_{integers}")
+        kernels = calls.load(f"float_{floats}") | calls.load(f"int8_{integers}") | calls.load(f"blocks_{integers}")
         return Machine(floats, threads, cache, kernels, integers != floats)
 
     @cached_property

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from mnnconv.ir import BOOL, F32, I8, I32, INT_MAX, U8, Node, Op, ops
 from mnnconv.ir.ops.fixed_nms import FixedSizeNMS
-from mnnconv.runtime.cpu import attention, dense, images, int8, ranking, reduction, separable
+from mnnconv.runtime.block_dense import BlockDense
+from mnnconv.runtime.cpu import attention, blocks, dense, images, int8, ranking, reduction, separable
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.convolution import convolution
 from mnnconv.runtime.cpu.dataflow import Dataflow
@@ -40,6 +41,7 @@ ENTRIES: dict[type[Op], Entry] = {
     ops.Conv: Entry(convolution, FLOATS, _can_convolve),
     ops.ConvTranspose: Entry(convolution, FLOATS, _can_convolve),
     ops.Dense: Entry(dense.dense, FLOATS),
+    BlockDense: Entry(blocks.step, FLOATS),
     ops.MatMul: Entry(dense.matmul, FLOATS, _has_spare_axis),
     ops.Attention: Entry(unfused(attention.attention), FLOATS, _has_spare_axis),
     ops.Rotary: Entry(unfused(attention.rotary), FLOATS),

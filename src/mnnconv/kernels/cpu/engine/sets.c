@@ -23,13 +23,13 @@ static bool has_avx_vnni(void) {
   if (known < 0) known = HAS_AVX2 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax >> 4 & 1);
   return known;
 }
-#define AVX_VNNI_SET(SET) SET(int8_avx_vnni, avx_vnni, has_avx_vnni())
+#define AVX_VNNI_SET(SET) DOT_FAMILIES(SET, avx_vnni, has_avx_vnni())
 #else
 #define AVX_VNNI_SET(SET)
 #endif
 
-#define NATIVE_SETS(SET)                                              \
-  SET(int8_avx512_vnni, avx512_vnni, HAS_AVX512 && HAS("avx512vnni")) \
+#define NATIVE_SETS(SET)                                          \
+  DOT_FAMILIES(SET, avx512_vnni, HAS_AVX512 && HAS("avx512vnni")) \
   FAMILIES(SET, avx512, HAS_AVX512) AVX_VNNI_SET(SET) FAMILIES(SET, avx2, HAS_AVX2)
 
 #elif defined(__aarch64__)
@@ -44,14 +44,15 @@ static bool has_dot_product(void) {
   return false;
 #endif
 }
-#define NATIVE_SETS(SET) SET(int8_neon_dot, neon_dot, has_dot_product()) FAMILIES(SET, neon, true)
+#define NATIVE_SETS(SET) DOT_FAMILIES(SET, neon_dot, has_dot_product()) FAMILIES(SET, neon, true)
 
 #else
 #define NATIVE_SETS(SET)
 #endif
 
+#define DOT_FAMILIES(SET, isa, usable) SET(int8_##isa, isa, usable) SET(blocks_##isa, isa, usable)
 #define FAMILIES(SET, isa, usable) \
-  SET(float_##isa, isa, usable) SET(image_##isa, isa, usable) SET(int8_##isa, isa, usable)
+  SET(float_##isa, isa, usable) SET(image_##isa, isa, usable) DOT_FAMILIES(SET, isa, usable)
 #define SETS(SET) NATIVE_SETS(SET) FAMILIES(SET, portable, true)
 
 #define DECLARE(name, isa, usable) extern const declaration *const mnn_##name##_table[];

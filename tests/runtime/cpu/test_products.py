@@ -91,6 +91,13 @@ def test_attention_gives_zeros_where_the_model_replaces_nan(check):
     assert check(attention, randn(5, 7), randn(7, 19), randn(19, 4), mask) == ["attention"]
 
 
+@pytest.mark.parametrize("zero_nans", [False, True])
+def test_attention_joins_segments_of_keys_that_are_masked_or_far_apart(check, zero_nans):
+    mask = randn(4, 100, seed=3)
+    mask[0, :70], mask[1, 30:], mask[2] = -np.inf, mask[1, 30:] - 200, -np.inf
+    check(ops.Attention(0.1, zero_nans=zero_nans), randn(4, 64), randn(100, 64, seed=1), randn(100, 64, seed=2), mask)
+
+
 def test_a_residual_is_fused_across_a_reshape(check):
     def layer(x, other):
         return ops.Dense()(x, randn(20, 9), randn(20)).reshape(2, 3, 20) + other

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 from mnnconv.ir import Node, ops
-from mnnconv.ir.symbolic import ceil_div, is_symbolic
+from mnnconv.ir.symbolic import ceil_div, hint, is_symbolic, round_up
 from mnnconv.runtime.cpu.arithmetic import compute
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.loops import nest
-from mnnconv.runtime.cpu.script import FUNCTION_COST
+from mnnconv.runtime.cpu.script import FUNCTION_COST, PASS_COST
 from mnnconv.runtime.planning.attention import Heads, halves, queries_outside_heads
 from mnnconv.runtime.planning.layout import adjacent
-from mnnconv.runtime.planning.view import merge_axes
+from mnnconv.runtime.planning.view import View, merge_axes
 
 BLOCK_ROWS = 48
 # Packing keys and values pays only if more queries than this share them.
-MAX_UNPACKED_QUERIES = 4
+MAX_UNPACKED_QUERIES = 8
+KEY_GROUP = 16  # as in attention_in_place.c
 
 
 def attention(node: Node, b: Builder) -> str:
@@ -28,38 +32,49 @@ def attention(node: Node, b: Builder) -> str:
         views["mask"] = mask.broadcast((*batch, queries, keys))
     views = {name: x.broadcast((*batch, *x.shape[-2:])) for name, x in views.items()}
     causal = op.causal
-    if op.group > 1 and queries == 1:  # a group's heads become the queries, so that they share the packed keys
+    if op.group > 1 and queries == 1:  # a group's heads become the queries, so that they share the keys
         views = {name: x if name in ("k", "v") else x.move(-3, -2) for name, x in views.items()}
         batch[-1], queries, causal = 1, op.group, False
 
     loops = merge_axes(batch, *(x.strides[:-2] for x in views.values()))
     loop_nest, strides, entries = nest(loops, *(f"{name}_strides" for name in views))
-    blocks = ceil_div(queries, BLOCK_ROWS)
-    in_place = not is_symbolic(queries) and queries <= MAX_UNPACKED_QUERIES and k.adjacent and v.adjacent
-    packed = 0 if in_place else depth * b.machine.padded(keys) + keys * b.machine.padded(width)
-    scores_and_factors = BLOCK_ROWS * (b.machine.padded(keys) + 1)
-    b.call(
-        "attention",
-        entries * blocks,
-        entries * queries * b.machine.vectors(keys) * (depth + width + FUNCTION_COST),
-        scratch=4 * (packed + scores_and_factors),
-        queries=queries,
-        keys=keys,
-        depth=depth,
-        width=width,
-        blocks=blocks,
-        scale=op.scale,
-        causal=causal,
-        in_place=in_place,
-        zero_nans=op.zero_nans,
-        k_column=views["k"].strides[-1],
-        v_column=views["v"].strides[-1],
-        batch=loop_nest,
+    operands = {
+        "queries": queries,
+        "keys": keys,
+        "depth": depth,
+        "width": width,
+        "scale": op.scale,
+        "causal": causal,
+        "zero_nans": op.zero_nans,
+        "k_column": views["k"].strides[-1],
+        "v_column": views["v"].strides[-1],
+        "batch": loop_nest,
         **views,
         **{f"{name}_row": x.strides[-2] for name, x in views.items()},
         **strides,
-    )
+    }
+    work = entries * queries * b.machine.vectors(keys) * (depth + width + FUNCTION_COST)
+    if not is_symbolic(queries) and queries <= MAX_UNPACKED_QUERIES and k.adjacent and v.adjacent:
+        _attend_in_place(b, operands, entries, work)
+        return "attention"
+    blocks = ceil_div(queries, BLOCK_ROWS)
+    packed = depth * b.machine.padded(keys) + keys * b.machine.padded(width)
+    scores_and_factors = BLOCK_ROWS * (b.machine.padded(keys) + 1)
+    scratch = 4 * (packed + scores_and_factors)
+    b.call("attention", entries * blocks, work, scratch=scratch, operands=operands, blocks=blocks)
     return "attention"
+
+
+def _attend_in_place(b: Builder, operands: dict[str, Any], entries: int, work: int) -> None:
+    """The keys are cut into as many segments as let the threads have equal shares."""
+    queries, keys, width = operands["queries"], operands["keys"], operands["width"]
+    threads = b.machine.threads
+    segments = threads // math.gcd(threads, hint(entries))
+    partial = View.empty((entries, segments, queries, 2 + width))
+    shared = {"operands": operands, "segments": segments, "partial": partial}
+    scratch = 4 * queries * round_up(ceil_div(keys, segments), KEY_GROUP)
+    b.call("attend_segments", entries * segments, PASS_COST * work, scratch=scratch, **shared)
+    b.call("join_segments", entries, b.machine.vectors(partial.size) * PASS_COST, **shared)
 
 
 def rotary(node: Node, b: Builder) -> str:

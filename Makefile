@@ -33,7 +33,7 @@ lint: .venv/development
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: .venv/development
+benchmark: .venv/benchmarks
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.streams
 
@@ -56,6 +56,10 @@ $(BIN)/pip:
 .venv/peers: requirements-dev.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile -r requirements-dev.txt
 	$(BIN)/pip uninstall --quiet --yes openvino-telemetry
+	touch $@
+
+.venv/benchmarks: .venv/development requirements-benchmarks.txt
+	$(BIN)/pip install --quiet -r requirements-benchmarks.txt
 	touch $@
 
 # After the peers, because stock MNN's wheel has scripts with the same names as ours.

@@ -47,18 +47,41 @@ def openvino(path, threads):
 
 
 def litert(path, threads):
+    """It takes the inputs in the order of their names in the file, which its converter numbers."""
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(str(path), num_threads=threads)
     interpreter.allocate_tensors()
-    slots = {detail["name"]: detail["index"] for detail in interpreter.get_input_details()}
+    slots = sorted(interpreter.get_input_details(), key=lambda detail: detail["name"])
     outputs = [detail["index"] for detail in interpreter.get_output_details()]
 
     def run(inputs):
-        for name, array in inputs.items():
-            interpreter.set_tensor(slots[name], array)
+        for slot, array in zip(slots, inputs.values(), strict=True):
+            interpreter.set_tensor(slot["index"], array.astype(slot["dtype"], copy=False))
         interpreter.invoke()
         return [interpreter.get_tensor(index) for index in outputs]
+
+    return run
+
+
+def ncnn(path, threads):
+    """`path` is the `.param` file. ncnn has no batch axis, and is held to float32."""
+    import ncnn
+
+    net = ncnn.Net()
+    net.opt.num_threads = threads
+    for option in "use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic", "use_bf16_storage":
+        setattr(net.opt, option, False)
+    if net.load_param(str(path)) or net.load_model(str(path.with_suffix(".bin"))):
+        raise SystemExit(f"ncnn cannot load {path}")
+    outputs = [name for name in net.output_names() if name.startswith("out")]  # it also lists unread inputs
+
+    def run(inputs):
+        arrays = [array[0] if array.dtype == np.float32 else array[0].astype(np.int32) for array in inputs.values()]
+        with net.create_extractor() as extractor:
+            for i, array in enumerate(arrays):
+                extractor.input(f"in{i}", ncnn.Mat(array))
+            return [np.array(extractor.extract(name)[1])[None] for name in outputs]
 
     return run
 

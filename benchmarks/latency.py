@@ -1,4 +1,4 @@
-"""Float latency beside onnxruntime, OpenVINO and stock MNN, after checking that all agree."""
+"""Float latency beside onnxruntime, OpenVINO, LiteRT, ncnn and stock MNN, after checking that all agree."""
 
 import argparse
 import json
@@ -8,12 +8,19 @@ from importlib.metadata import version
 from pathlib import Path
 
 import mnnconv
-from benchmarks import engines, floor, networks
+from benchmarks import engines, floor, networks, peer_files
 from benchmarks.race import header, machine, race, row
 
 HEADLINE = ("mobilenet_v1", "mobilenet_v2", "resnet50", "bert_base", "mobilebert")
 OTHERS = ("efficientnet_b0", "shufflenet_v2", "inception_v1", "unet")
-PEERS = {"onnxruntime": "onnxruntime", "OpenVINO": "openvino", "stock MNN": "MNN"}  # and their packages
+# The peers and their packages.
+PEERS = {
+    "onnxruntime": "onnxruntime",
+    "OpenVINO": "openvino",
+    "LiteRT": "ai-edge-litert",
+    "ncnn": "ncnn",
+    "stock MNN": "MNN",
+}
 
 
 def contenders(name, threads, folder, options):
@@ -21,6 +28,9 @@ def contenders(name, threads, folder, options):
     if not file.exists():
         mnnconv.convert(source, file)
     chosen = {"onnxruntime": (engines.onnxruntime, source, threads), "OpenVINO": (engines.openvino, source, threads)}
+    if not options.no_mobile:
+        chosen["LiteRT"] = (engines.litert, peer_files.tflite(name), threads)
+        chosen["ncnn"] = (engines.ncnn, peer_files.ncnn(name), threads)
     if not options.no_stock:
         theirs = folder / f"{name}.stock.mnn"
         if not theirs.exists():
@@ -45,6 +55,7 @@ def main(arguments=None):
     parser.add_argument("--seconds", type=float, default=2.0, help="timed, for each engine and network")
     parser.add_argument("--isa", help="also run with this instruction set forced, such as avx2")
     parser.add_argument("--no-stock", action="store_true")
+    parser.add_argument("--no-mobile", action="store_true", help="leave out LiteRT and ncnn")
     parser.add_argument("--json", type=Path, help="save the medians here, with what `benchmarks.publish` needs")
     options = parser.parse_args(arguments)
     names = [name for asked in options.networks for name in (OTHERS if asked == "others" else [asked])]
@@ -55,10 +66,9 @@ def main(arguments=None):
             table = results[threads] = {}
             for name in names:
                 racing = contenders(name, threads, Path(folder), options)
-                # Stock's own conversion may be wrong, as it is for BERT-base; our file in stock may not.
-                times = table[name] = race(
-                    racing, networks.inputs(name), seconds=options.seconds, excused=["stock MNN"]
-                )
+                # Stock's own conversion may be wrong, as it is for BERT-base, and ncnn's MobileBERT is.
+                excused = ["stock MNN", "ncnn"] if name == "mobilebert" else ["stock MNN"]
+                times = table[name] = race(racing, networks.inputs(name), seconds=options.seconds, excused=excused)
                 flops[name] = floor.product_flops(Path(folder) / f"{name}.mnn", networks.inputs(name))
                 if len(table) == 1:
                     header("network", *times, "speed over the fastest peer")

@@ -12,8 +12,10 @@ import numpy as np
 
 from benchmarks import engines, networks
 from benchmarks.race import header, machine, race, row
+from mnnconv.files import writing
 
 ROUNDS = 15
+FROZEN, TFLITE = (networks.FOLDER / f"mobilenet_v2_keras.{suffix}" for suffix in ("pb", "tflite"))
 MEASURES = ("loading, ms", "to the first result, ms", "added memory, MB")
 IMAGE = np.random.default_rng(0).standard_normal((1, 224, 224, 3), np.float32)
 
@@ -23,13 +25,11 @@ def in_new_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def export(folder):
-    """Keras's MobileNetV2 as TFLite, and our conversions of its frozen graph and of the ONNX MobileNetV2."""
+def export():
+    """Keras's MobileNetV2 as a frozen graph and as TFLite."""
     import keras
     import tensorflow as tf
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-
-    import mnnconv
 
     model = keras.applications.MobileNetV2(weights=None, classifier_activation=None)
     for layer in model.layers:
@@ -37,9 +37,16 @@ def export(folder):
     model(np.concatenate([IMAGE, -IMAGE]), training=True)
     function = tf.function(model).get_concrete_function(tf.TensorSpec(IMAGE.shape, name="input"))
     frozen = convert_variables_to_constants_v2(function)
-    (folder / "keras.pb").write_bytes(frozen.graph.as_graph_def().SerializeToString())
-    (folder / "keras.tflite").write_bytes(tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert())
-    mnnconv.convert(folder / "keras.pb", folder / "keras.mnn")
+    with writing(FROZEN) as file:
+        file.write(frozen.graph.as_graph_def().SerializeToString())
+    with writing(TFLITE) as file:
+        file.write(tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert())
+
+
+def convert(folder):
+    import mnnconv
+
+    mnnconv.convert(FROZEN, folder / "keras.mnn")
     mnnconv.convert(networks.path("mobilenet_v2"), folder / "onnx.mnn")
 
 
@@ -66,8 +73,10 @@ def load(engine, path):
 def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        in_new_process(export, folder)
-        contenders = [(engines.ours, folder / "keras.mnn"), (engines.litert, folder / "keras.tflite")]
+        if not TFLITE.exists():
+            in_new_process(export)
+        in_new_process(convert, folder)
+        contenders = [(engines.ours, folder / "keras.mnn"), (engines.litert, TFLITE)]
         rounds = [[in_new_process(load, *contender) for contender in contenders] for _ in range(ROUNDS)]
         images = {"keras": IMAGE, "onnx": IMAGE.transpose(0, 3, 1, 2).copy()}
         exports = {name: (engines.ours, folder / f"{name}.mnn", 1) for name in images}

@@ -101,16 +101,22 @@ def _export_decoder(file):
         torch.onnx.export(Step().eval(), tuple(example.values()), temporary, opset_version=17, dynamo=False, **names)
 
 
-def _export(name, file):
+def module(name):
+    """The network in PyTorch, with the weights of its file. It takes its inputs in the order of `inputs`."""
     import torch
 
     torch.manual_seed(0)
+    return (_transformer(name, list(inputs(name))) if name in (*TEXT, "vit") else _convolutional(name)).eval()
+
+
+def _export(name, file):
+    import torch
+
     example = {key: torch.from_numpy(array) for key, array in inputs(name, 2 if name in TEXT else 1, 16).items()}
     dynamic = {key: {0: "batch", 1: "length"} for key in [*example, "output"]} if name in TEXT else None
-    net = _transformer(name, list(example)) if name in (*TEXT, "vit") else _convolutional(name)
     with staged(file) as temporary, warnings.catch_warnings(action="ignore"):
         names = {"input_names": list(example), "output_names": ["output"], "dynamic_axes": dynamic}
-        torch.onnx.export(net.eval(), tuple(example.values()), temporary, opset_version=17, dynamo=False, **names)
+        torch.onnx.export(module(name), tuple(example.values()), temporary, opset_version=17, dynamo=False, **names)
 
 
 def _convolutional(name):

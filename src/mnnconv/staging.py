@@ -12,7 +12,7 @@ import os
 import shutil
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -20,6 +20,9 @@ from mnnconv.errors import InvalidModelError
 from mnnconv.files import PathLike, draft_of, replace_file, weight_path
 
 log = logging.getLogger(__name__)
+
+# Marks a backup folder that holds all the old files.
+_WHOLE = ".whole"
 
 
 def backup_path(model: PathLike) -> Path:
@@ -59,6 +62,57 @@ def staged_model(path: PathLike, *, keep_weights: bool = False) -> Iterator[Path
                     weight_path(target).unlink(missing_ok=True)
             if Path(path).is_symlink() and (has_weights or not keep_weights):
                 _link_weights(Path(path), target)
+
+
+def backup_folder(folder: Path) -> Path:
+    return folder / ".mnnconv-backup"
+
+
+@contextmanager
+def staged_folder(path: PathLike, names: Sequence[str]) -> Iterator[Path]:
+    """An empty folder for files among `names`. If the block succeeds, they replace all of those in `path`.
+
+    A new folder appears in one step. One that exists keeps its other files, and may be a mount point. There the first
+    of `names` leaves first and arrives last, so with it in place no two versions are mixed. After a kill between the
+    two, the old files are in `backup_folder`, and the next call puts them back.
+    """
+    target = Path(os.path.realpath(path))
+    exists = target.is_dir()
+    with draft_of(target / "draft-of-folder" if exists else target) as draft:
+        _settle_folder(target, names)
+        draft.mkdir()
+        yield draft
+        with _uninterrupted():
+            if not exists:
+                draft.rename(target)
+                return
+            backup_folder(target).mkdir()
+            try:
+                _move(names, target, backup_folder(target))
+                (backup_folder(target) / _WHOLE).touch()
+                _move(names[::-1], draft, target)
+            finally:
+                _settle_folder(target, names)
+
+
+def _move(names: Sequence[str], origin: Path, destination: Path) -> None:
+    for name in names:
+        if os.path.lexists(origin / name):
+            (origin / name).replace(destination / name)
+
+
+def _settle_folder(target: Path, names: Sequence[str]) -> None:
+    """Put the backup back if the replacement did not finish, and remove it."""
+    backup = backup_folder(target)
+    if not backup.is_dir():
+        return
+    if not (target / names[0]).exists():
+        if (backup / _WHOLE).exists():  # so what is in place is new
+            for name in names:
+                (target / name).unlink(missing_ok=True)
+            (backup / _WHOLE).unlink()
+        _move(names[::-1], backup, target)
+    shutil.rmtree(backup)
 
 
 def _replace_pair(draft: Path, target: Path) -> None:

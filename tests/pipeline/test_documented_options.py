@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from mnnconv.cli.commands import COMMANDS
+from mnnconv.cli.commands.llm import SUBCOMMANDS
 from mnnconv.pipeline.manifest import Entry
 from mnnconv.pipeline.options.quantization import QuantizationOptions
 from mnnconv.pipeline.options.tasks import BenchOptions, ConvertOptions, QuantizeOptions, VerifyOptions
@@ -43,7 +44,7 @@ def test_a_key_is_its_flag_in_snake_case():
         assert key.replace("_", "") in spellings or not option.flags
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", [*COMMANDS, *(f"llm.{name}" for name in SUBCOMMANDS)])
 def test_every_flag_is_in_the_docs(name):
     mentioned = {flag for page in DOCS.glob("*.md") for flag in re.findall(r"(?<![\w-])--?\w[\w-]*", page.read_text())}
     command = importlib.import_module(f"mnnconv.cli.commands.{name}").command

@@ -2,10 +2,11 @@
 
 import functools
 import json
+from contextlib import contextmanager
 
 import ml_dtypes
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from mnnconv.llm import probes
@@ -119,3 +120,18 @@ def write_unrounded(source, folder):
     opened = open_source(source)
     write_folder(folder, opened, opened.model.converted(lambda matrix: matrix, lambda *_: None))
     return folder
+
+
+@contextmanager
+def edit_tensors(source):
+    tensors = load_file(source / "model.safetensors")
+    yield tensors
+    save_file(tensors, source / "model.safetensors", {"format": "pt"})
+
+
+def transformers_model(source):
+    """The oracle, in float32."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    return AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32, attn_implementation="eager")

@@ -43,6 +43,8 @@ def forward(steps: Steps, layer: Layer, x: Value) -> Value:
 @dataclass(frozen=True)
 class Block:
     output: Value
+    #: The residual stream between attention and the MLP.
+    middle: Value
     #: What each linear layer reads and gives, by its name in `Layer`.
     inputs: dict[str, Value]
     results: dict[str, Value]
@@ -57,7 +59,7 @@ def block(
     steps = _OnRows(architecture, index, layer, positions, past)
     output = forward(steps, layer, x)
     assert steps.cache
-    return Block(output, steps.inputs, steps.results, steps.cache)
+    return Block(output, output.inputs[0], steps.inputs, steps.results, steps.cache)
 
 
 def rms_norm(norm: Norm, x: Value) -> Value:

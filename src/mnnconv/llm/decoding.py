@@ -81,7 +81,8 @@ class _Caches:
         index, (heads, _, size) = len(self.inputs) // 2, q.dims()
         k, v = self._extended(f"key_{index}", k), self._extended(f"value_{index}", v)
         scale = self._config.get("attn_scale") or size**-0.5
-        attended = causal_attention(q, k, v, scale, self._window(*node.inputs[3:]))
+        window, cap = self._window(*node.inputs[3:]), self._config.get("attn_logit_softcapping")
+        attended = causal_attention(q, k, v, scale, window, cap)
         return attended.transpose((1, 0, 2)).reshape(-1, heads * size).unsqueeze(0)
 
     def _extended(self, name: str, new: Value) -> Value:

@@ -77,7 +77,7 @@ def _write_packed(table: PackedWeights, file: BinaryIO) -> Layout:
 
 class EmbeddingTable:
     def __init__(self, path: Path, width: int, layout: Layout | None) -> None:
-        self._layout = layout
+        self.path, self._layout = path, layout
         with reading(path) as file:
             try:
                 self._map(np.asarray(np.memmap(file, U8, "r")), width)
@@ -114,6 +114,9 @@ class EmbeddingTable:
         self._rows = codes.reshape(-1, width * layout.quant_bit // 8)
         alpha = data[layout.alpha_offset :][: layout.alpha_size].view(_ALPHA_TYPES[layout.alpha_dtype])
         self._alpha = alpha.reshape(len(self._rows), width // (layout.quant_block or width), -1)
+
+    def __len__(self) -> int:
+        return len(self._rows)
 
     def rows(self, ids: np.ndarray) -> np.ndarray:
         if ids.size and not 0 <= ids.min() <= ids.max() < len(self._rows):

@@ -9,11 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from mnnconv import schema
 from mnnconv.errors import InvalidModelError, Problem, UnsupportedError
 from mnnconv.files import PathLike, beside, native_path, read_text, weight_path
 from mnnconv.llm.embeddings import EmbeddingTable
+from mnnconv.llm.mtok.reading import Tokenizer, read_tokenizer
+from mnnconv.llm.template import ChatTemplate
+from mnnconv.schema import tables as t
 
 CONFIG, MODEL_CONFIG, MODEL, TOKENIZER = "config.json", "llm_config.json", "llm.mnn", "tokenizer.mtok"
+EMBEDDINGS = "embeddings.bin"
+#: What an export writes, or replaces of an earlier one. A folder does not load without the first.
+FILES = (CONFIG, MODEL_CONFIG, MODEL, f"{MODEL}.weight", TOKENIZER, EMBEDDINGS, "embeddings_bf16.bin")
 
 _OTHER_KINDS = {
     "is_visual": "a model that takes pictures",
@@ -42,7 +49,7 @@ class Folder:
         self.config_path = path if path.suffix == ".json" and not path.is_dir() else path / CONFIG
         self.path = self.config_path.parent
         self.config = read_json(self.config_path)
-        if "llm_config" not in self.config and "architectures" in self.config:
+        if "model_type" in self.config and not (self.path / MODEL_CONFIG).exists():
             raise InvalidModelError(f"{self.path} is a Hugging Face model; `mnnconv llm export` makes an MNN one of it")
         self.config |= read_json(self._file("llm_config", MODEL_CONFIG))
         if problems := [Problem(what) for key, what in _OTHER_KINDS.items() if self.config.get(key)]:
@@ -56,6 +63,30 @@ class Folder:
     def embed(self, ids: Any) -> np.ndarray:
         """Float32 [len(ids), H]."""
         return self._embeddings.rows(np.asarray(ids, np.int64))
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return read_tokenizer(self.tokenizer_path)
+
+    def template(self) -> ChatTemplate | None:
+        jinja = self.config.get("jinja", {})
+        if not isinstance(jinja, dict) or not isinstance(context := jinja.get("context", {}), dict):
+            raise InvalidModelError(f"jinja in {MODEL_CONFIG} and its context must be JSON objects")
+        text = jinja.get("chat_template", self.tokenizer.template)
+        variables = {"bos_token": self.tokenizer.bos, "eos_token": jinja.get("eos", self.tokenizer.eos)}
+        return ChatTemplate(str(text), variables | context) if text else None
+
+    def vocabulary(self) -> int:
+        return len(self._embeddings)
+
+    def weight_bytes(self) -> int:
+        return sum(path.stat().st_size for path in {self.weights_path, self._embeddings.path})
+
+    def matrix_bits(self) -> float:
+        """The bits that each weight of the linear layers takes, on average."""
+        tables = (op.main for op in schema.load(self.model_path, weights=False).oplists)
+        sizes = [table.common for table in tables if isinstance(table, t.Convolution2D) and table.common]
+        return 8 * self.weights_path.stat().st_size / max(sum(n.inputCount * n.outputCount for n in sizes), 1)
 
     @cached_property
     def _embeddings(self) -> EmbeddingTable:

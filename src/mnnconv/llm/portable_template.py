@@ -46,12 +46,12 @@ def portable(template: ChatTemplate, start: str = "", instead: str = "") -> Chat
     tree, writer = template.syntax_tree(), _Writer()
     body = writer.statements(tree.body)
     read = {name.name for name in tree.find_all(nodes.Name)}
-    given = {"tools": None, "documents": None, **template.variables}
-    defaults = (_default(name, _literal(value)) for name, value in given.items() if name in read)
+    known = (f"{{% set {name} = {_literal(value)} %}}" for name, value in template.variables.items() if name in read)
+    defaults = (_default(name, "none") for name in ("tools", "documents") if name in read)
     if start:
         swapped = f"replace({_literal(_START + start)}, {_literal(instead)}).replace('{_START}', '')"
         body = f"{{% macro _whole() %}}{body}{{% endmacro %}}{{{{ namespace(v='{_START}' + _whole()).v.{swapped} }}}}"
-    return ChatTemplate("".join([*defaults, *writer.helpers, body]))
+    return ChatTemplate("".join([*known, *defaults, *writer.helpers, body]))
 
 
 def _literal(value: object) -> str:

@@ -15,7 +15,7 @@ from mnnconv.ir import F32, I32, Graph, Type, Value, build, named, ops
 from mnnconv.llm import embeddings
 from mnnconv.llm.architecture import Architecture
 from mnnconv.llm.blocks import capped, forward
-from mnnconv.llm.folder import MODEL
+from mnnconv.llm.folder import EMBEDDINGS, MODEL
 from mnnconv.llm.rotation import angles
 from mnnconv.llm.weights import Ends, Layer, Linear, Norm
 from mnnconv.schema import external
@@ -39,6 +39,8 @@ def write_model(folder: Path, architecture: Architecture, parts: Parts) -> dict[
     }
     if architecture.window:  # only with "mix" does the engine make a mask for the window, even if all layers have it
         config |= {"attention_type": "mix", "sliding_window": architecture.window}
+    if architecture.attention_cap:  # only our runtime reads this
+        config["attn_logit_softcapping"] = architecture.attention_cap
     layers: dict[int, _Stored] = {}
     with writing(weight_path(folder / MODEL)) as file:
         weights = external.WeightFile(file)
@@ -74,9 +76,9 @@ def _stored(linear: Linear, weights: external.WeightFile) -> t.Convolution2D:
 def _write_embeddings(folder: Path, ends: Ends, head: t.Convolution2D) -> dict[str, Any]:
     if ends.embeddings is None and (shared := embeddings.shared_layout(head)):
         return {"tie_embeddings": asdict(shared)}
-    with writing(folder / "embeddings.bin") as file:
+    with writing(folder / EMBEDDINGS) as file:
         layout = embeddings.write_table(ends.head.weights if ends.embeddings is None else ends.embeddings, file)
-    return {"embedding_file": "embeddings.bin"} | ({"tie_embeddings": asdict(layout)} if layout else {})
+    return {"embedding_file": EMBEDDINGS} | ({"tie_embeddings": asdict(layout)} if layout else {})
 
 
 def _graph(architecture: Architecture, layers: Mapping[int, _Stored], ends: Ends, head: t.Convolution2D) -> Graph:

@@ -17,6 +17,7 @@ from mnnconv.errors import InvalidModelError, UsageError
 from mnnconv.files import files_under, reading, weight_path
 from mnnconv.frontends.detect import ForeignModelError, detect
 from mnnconv.frontends.formats import FORMATS
+from mnnconv.staging import backup_folder
 
 _HEAD = 4096
 
@@ -39,6 +40,7 @@ PAGE = Kind("an HTML report", (".html", ".htm"))
 JUNIT = Kind("a JUnit report", (".xml",))
 REPRODUCER = Kind("a reproducer")
 
+_IN_FOLDER = Kind("a file of a language model")
 _TEXT = Kind("text")
 _BINARY = Kind("binary data, perhaps weights")
 _MODEL_SUFFIXES = {
@@ -95,6 +97,18 @@ def protect(files: FileUse) -> None:
         _check_kind(output)
 
 
+def protect_folder(folder: Path, names: Sequence[str], sign: str, files: FileUse) -> None:
+    """For a job that writes `names` in `folder`. It may replace them only beside `sign`, which marks its own work."""
+    if folder.exists() and not folder.is_dir():
+        raise ClobberError(f"the output must be a folder, but {folder} is a file")
+    present = [name for name in names if os.path.lexists(folder / name)]
+    if present and sign not in present and not backup_folder(folder).exists():
+        raise ClobberError(
+            f"the output would replace {folder / present[0]}, which no export wrote; choose another folder"
+        )
+    protect(files + FileUse(writes=tuple(Output(folder / name, _IN_FOLDER, "the output") for name in names)))
+
+
 def is_earlier_output(path: Path, kind: Kind) -> bool:
     """Whether `path` can be written without knowing what the job reads: all that it may hold is an older `kind`."""
     found = _kind_of(path)
@@ -124,7 +138,7 @@ def _check_not_read(output: Output, inputs: Sequence[Path]) -> None:
 
 
 def _check_kind(output: Output) -> None:
-    if output.kind in (WEIGHTS, REPRODUCER):  # their names are ours, and their content may be anything
+    if output.kind in (WEIGHTS, REPRODUCER, _IN_FOLDER):  # their names are ours, and their content may be anything
         return
     found = _kind_of(output.path)
     damaged = found is _BINARY and output.path.suffix.lower() in output.kind.suffixes

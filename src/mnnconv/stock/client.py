@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import json
 import os
 import shlex
 import shutil
@@ -82,6 +83,14 @@ class Stock(Child):
         """Load the file afresh, and run it until it has run `runs` times and for `seconds`."""
         return Times(**self._call_on_file("measure", path, inputs, api, warmup, runs, seconds))
 
+    def language_model(self, config_path: PathLike, method: str, *arguments: Any) -> Any:
+        """Call a method of `server.LanguageModelRunner` on the folder of a `config.json`, which stays loaded."""
+        settings, identity = self.settings, _identity(config_path)
+        self.build()
+        overrides = {"backend_type": settings.backend, "thread_num": settings.threads, "sampler_type": "greedy"}
+        overrides |= {"precision": settings.precision, "memory": settings.memory}
+        return self._call("language_model", identity, json.dumps(overrides), method, arguments)
+
     def tool(self, name: Literal["mnnconvert", "mnnquant"], arguments: Sequence[PathLike]) -> str:
         """What one of stock's tools prints for a command line. They signal no failure, so look for the result."""
         self._require_python()
@@ -122,14 +131,12 @@ class Stock(Child):
         return build
 
     def _call_on_file(self, function: str, path: PathLike, inputs: Mapping[str, np.ndarray], *arguments: Any) -> Any:
-        with reading(path) as file:
-            status = os.fstat(file.fileno())
+        identity = _identity(path)
         arrays = {name: np.asarray(array) for name, array in inputs.items()}
         for name, array in arrays.items():
             if array.dtype == np.int64 and not np.array_equal(array, array.astype(np.int32)):
                 raise UsageError(f"input {name!r} has a value that does not fit in int32, which stock MNN computes in")
         self.build()
-        identity = (os.fspath(Path(path).absolute()), status.st_ino, status.st_ctime_ns)
         return self._call(function, self.settings.schedule_config(), identity, server.packed(arrays), *arguments)
 
     def _call(self, function: str, *arguments: Any) -> Any:
@@ -144,3 +151,9 @@ class Stock(Child):
         if said and said[0].startswith("Traceback"):
             said = said[-1:]
         raise StockError(f"stock MNN failed: {result}" + (f" ({'; '.join(said[:_SHOWN_LINES])})" if said else ""))
+
+
+def _identity(path: PathLike) -> server.File:
+    with reading(path) as file:
+        status = os.fstat(file.fileno())
+    return os.fspath(Path(path).absolute()), status.st_ino, status.st_ctime_ns

@@ -105,6 +105,41 @@ class SessionRunner:
         return {name: _read_tensor(net.getSessionOutput(session, name)) for name in self._outputs}
 
 
+class LanguageModelRunner:
+    """A folder loaded in stock's language-model engine. `overrides` is JSON, which replaces keys of its config."""
+
+    def __init__(self, path: str, overrides: str) -> None:
+        import MNN.llm
+
+        self._engine = MNN.llm.create(path)._c_obj  # its wrapper drops what `load` and `generate` give
+        self._engine.set_config(overrides)
+        if not self._engine.load():
+            raise Failure("its language-model engine cannot load the folder")
+
+    def encode(self, text: str) -> list[int]:
+        return self._engine.tokenizer_encode(text)
+
+    def piece(self, token_id: int) -> str:
+        return self._engine.tokenizer_decode(token_id)
+
+    def render(self, messages: list[dict[str, str]]) -> str:
+        return self._engine.apply_chat_template(messages)
+
+    def logits(self, passes: list[list[int]]) -> bytes:
+        """The float32 logits of every token, from an empty cache."""
+        self._engine.set_config('{"all_logits": true}')
+        self._engine.reset()
+        self._engine.generate_init()
+        return b"".join(_read(self._engine.forward(ids)).tobytes() for ids in passes)
+
+    def generate(self, ids: list[int], count: int) -> list[int]:
+        """The likeliest tokens, up to `count` or to a stop token."""
+        self._engine.set_config('{"all_logits": false}')
+        self._engine.reset()
+        self._engine.generate_init()
+        return self._engine.generate(ids, count)
+
+
 _RUNNERS: dict[str, Any] = {"module": ModuleRunner, "session": SessionRunner}
 
 
@@ -164,6 +199,15 @@ def run(config: Config, file: File, inputs: Packed, api: str, outputs: tuple[str
     return packed(_runner(tuple(config.items()), file, api, outputs).run(unpacked(inputs)))
 
 
+@functools.lru_cache(maxsize=1)
+def _language_model(file: File, overrides: str) -> LanguageModelRunner:
+    return LanguageModelRunner(file[0], overrides)
+
+
+def language_model(file: File, overrides: str, method: str, arguments: tuple[Any, ...]) -> Any:
+    return getattr(_language_model(file, overrides), method)(*arguments)
+
+
 def measure(
     config: Config, file: File, inputs: Packed, api: str, warmup: int, runs: int, seconds: float
 ) -> dict[str, Any]:
@@ -220,6 +264,7 @@ def main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     functions: dict[str, Any] = {"run": run, "measure": measure, "probe": probe, "tool": tool}
+    functions["language_model"] = language_model
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         function, arguments = pickle.load(sys.stdin.buffer)
         try:

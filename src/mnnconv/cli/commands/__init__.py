@@ -8,5 +8,6 @@ COMMANDS = {
     "run": "Run an .mnn file, and show or save its outputs.",
     "inspect": "Show the inputs, outputs and ops of an .mnn file.",
     "devices": "List the CPU's features and the OpenCL devices.",
+    "llm": "Export, verify and run language models.",
     "build": "Convert, quantize and verify the models that a TOML file lists.",
 }

@@ -17,7 +17,7 @@ _SPACES = "[ \t\n\r\f\v]*"
 _MAX_DEPTH = 31
 
 
-def prefix_only_at_start(pipeline: Pipeline) -> None:
+def prefix_only_at_start(pipeline: Pipeline, space_mark: str) -> None:
     """Metaspace's `prepend_scheme` "first": a space goes before the text, but not after each added token.
 
     Stock treats all the parts between added tokens alike. So it is told of none, and sees the whole text. There each
@@ -30,7 +30,7 @@ def prefix_only_at_start(pipeline: Pipeline) -> None:
         marked.append(steps.replace(token.content, before + stand_in + after))
         pipeline.vocabulary[stand_in] = token.id
         pipeline.decoded_as.append(token.content)
-    no_prefix = [steps.replace(_START + first, first) for first in (" ", _BOUNDARY, _STRIPS_LEFT)]
+    no_prefix = [steps.replace(_START + first, first) for first in (" ", space_mark, _BOUNDARY, _STRIPS_LEFT)]
     pipeline.normalizers = [*marked, *pipeline.normalizers, steps.prepend(_START), *no_prefix]
     pipeline.normalizers.append(steps.replace(_START, " "))
     boundaries = f"{_BOUNDARY}|{_SPACES}{_STRIPS_LEFT}|{_STRIPS_RIGHT}{_SPACES}"

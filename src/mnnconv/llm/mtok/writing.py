@@ -78,11 +78,12 @@ def _pipeline(described: Mapping[str, Any], tokenizer: tokenizers.Tokenizer) -> 
     for index, step in enumerate(pre_steps):
         if step["type"] != "Metaspace":
             continue
-        pipeline.normalizers.append(steps.replace(step["replacement"], " "))
+        if step["split"] or step["prepend_scheme"] == "always":  # stock's steps look for spaces alone
+            pipeline.normalizers.append(steps.replace(step["replacement"], " "))
         if step["prepend_scheme"] == "first":
             if len(pre_steps) > 1 or described["normalizer"]:
                 raise UnsupportedError("a tokenizer with other steps beside a Metaspace whose prepend_scheme is first")
-            markers.prefix_only_at_start(pipeline)
+            markers.prefix_only_at_start(pipeline, step["replacement"])
         elif index:
             raise UnsupportedError("a tokenizer with another pre-tokenizer before its Metaspace")
     if model["ignore_merges"] and (words := _without_merges(model) - {token.content for token in added}):

@@ -64,5 +64,5 @@ $(BIN)/pip:
 
 # After the peers, because stock MNN's wheel has scripts with the same names as ours.
 .venv/development: .venv/peers pyproject.toml $(NATIVE)
-	$(BIN)/pip install --quiet --no-compile --editable '.[tensorflow,tflite,caffe,opencl]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[tensorflow,tflite,caffe,opencl,llm]'
 	touch .venv/installed $@

@@ -31,7 +31,8 @@ TEMPLATES = {
         {{ (asked | last).content }}
         {% if tools is not none or mode | default(None) is not none or not True %}never{% endif %}
         {% for message in messages if message['name'] is not defined %}
-            {{ message.get('name', message.role.upper()) }} {{ loop.revindex }}{{ ',' if not loop.last }} \u00e9{{ '\\u00e9' }}
+            {{ message.get('name', message.role.upper()) }}
+            {{ loop.revindex }}{{ ',' if not loop.last }} \u00e9{{ '\\u00e9' }}
         {% endfor %}
 """,
     "macros, blocks and namespaces": """{{- bos_token -}}

@@ -208,7 +208,6 @@ def test_all_that_is_unsupported_is_listed_at_once(model):
         ("Pooling", "pooling_param { kernel_size: 1 stride: 2 }", "wholly outside"),
         ("Pooling", "pooling_param { kernel_size: 2 pool: MEDIAN }", "'MEDIAN'"),
         ("Reshape", "reshape_param { shape { dims: 1 } }", "'dims' of shape"),
-        ("Dropout", "phase: TRAIN", "training mode"),
     ],
 )
 def test_what_has_no_faithful_answer_is_refused(tmp_path, kind, parameters, message):

@@ -1,16 +1,12 @@
 """Conditionals, loops, lists and calls, in the forms of both TF 1 and TF 2."""
 
-import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.python.framework import function
 
-import mnnconv
-from mnnconv.errors import UnsupportedError, UsageError
+from mnnconv.errors import UnsupportedError
 from mnnconv.ir import Const, ops
-from mnnconv.stock.client import StockError
 from tests.frontends.tensorflow.nets import kinds, raw, v1
-from tests.support import stock
 
 
 def loops_of(graph):
@@ -194,46 +190,3 @@ def test_a_stack_of_items_of_different_shapes_is_refused(flow):
     flow.expect(tf.TensorArray(tf.float32, 2, infer_shape=False).write(0, x[:1]).write(1, x).read(flow.given(0)))
     with pytest.raises(UnsupportedError, match="items differ in shape"):
         flow.load()
-
-
-@pytest.mark.parametrize("dropout", [v1.nn.dropout, tf.nn.dropout])
-def test_dropout_runs_only_at_a_rate_of_zero(static, dropout, tmp_path):
-    x, rate = static.floats(3, 4), static.given(0.0, name="rate")
-    static.expect(dropout(x, rate=rate))
-    static.check()
-    path = mnnconv.convert(static.path, tmp_path / "m.mnn").path
-    active = static.feeds | {"rate": np.float32(0.25)}
-    with pytest.raises(UsageError, match=r"node 'dropout/.*a dropout that is active"):
-        mnnconv.Session(path).run(active)
-    with pytest.raises(StockError):
-        stock().run(path, active)
-
-
-def test_a_rate_without_a_shape_is_a_scalar(static):
-    static.expect(tf.nn.dropout(static.floats(3, 4), rate=v1.placeholder(tf.float32, name="rate")))
-    assert static.load().inputs[1].shape == ()
-
-
-def test_dropout_that_is_always_active_is_refused(static, tmp_path):
-    x = static.floats(3, 4)
-    static.expect(v1.nn.dropout(x, rate=0.4), tf.nn.experimental.stateless_dropout(x, 0.3, [1, 2]))
-    with pytest.raises(UnsupportedError, match="a dropout that is active") as caught:
-        mnnconv.convert(static.save(), tmp_path / "m.mnn")
-    assert len(caught.value.problems) == 2
-
-
-def test_dropout_in_a_branch_fails_only_when_that_is_taken(static, tmp_path):
-    x, training = static.floats(3, 4), static.given(False, name="training")
-    static.expect(tf.cond(training, lambda: tf.nn.dropout(x, 0.5), lambda: x * 2))
-    static.check()
-    path = mnnconv.convert(static.path, tmp_path / "m.mnn", outputs=static.outputs).path
-    with pytest.raises(UsageError, match="a dropout that is active"):
-        mnnconv.Session(path).run(static.feeds | {"training": True})
-
-
-def test_other_uses_of_random_numbers_are_refused(static):
-    x = static.floats(3)
-    static.expect(x + tf.random.uniform([3]), x * tf.random.uniform([3], 0, 2), tf.floor(tf.random.uniform([3])))
-    with pytest.raises(UnsupportedError, match="only as the mask of a dropout") as caught:
-        static.load()
-    assert len(caught.value.problems) == 3

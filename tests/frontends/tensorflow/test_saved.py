@@ -124,7 +124,7 @@ def test_a_saved_model_of_tf1_that_keeps_state_is_refused(tmp_path, resource):
 def test_saved_models_that_have_no_one_answer(tmp_path):
     module = Scaler()
     tf.saved_model.save(module, tmp_path / "two", {"a": module.scale, "b": module.accumulate})
-    with pytest.raises(UnsupportedError, match=r"this has \['a', 'b'\]"):
+    with pytest.raises(UnsupportedError, match="--signature a or b"):
         load(tmp_path / "two", Selection())
     tf.saved_model.save(module, tmp_path / "stateful", module.accumulate)
     with pytest.raises(UnsupportedError, match="changes a variable"):

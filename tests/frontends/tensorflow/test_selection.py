@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import mnnconv
 from mnnconv import passes
 from mnnconv.errors import UnsupportedError, UsageError
 from mnnconv.frontends.selection import Selection
@@ -152,3 +153,16 @@ def test_ops_that_pass_a_tensor_on(static):
     static.expect(tf.identity_n([x, tf.constant("unused")])[0] + 1)
     assert kinds(static.load()) == ["Binary"]
     static.check()
+
+
+@pytest.mark.parametrize("compute", [lambda x: tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]), tf.nn.relu])
+def test_an_old_placeholder_without_a_shape_asks_for_one(static, compute):
+    """Before version 22, an unknown shape was written as a scalar's."""
+    static.expect(compute(v1.placeholder(tf.float32, name="image")))
+    graph = static.graph.as_graph_def()
+    graph.versions.producer, graph.node[0].attr["shape"].shape.unknown_rank = 21, False
+    static.path.write_bytes(graph.SerializeToString())
+    with pytest.raises(UnsupportedError, match="use --inputShape image:SIZES"):
+        mnnconv.convert(static.path, static.path.with_suffix(".mnn"))
+    converted = mnnconv.convert(static.path, static.path.with_suffix(".mnn"), shapes={"image": (1, 4, 4, 2)})
+    assert mnnconv.Session(converted.path).inputs["image"].shape == (1, 4, 4, 2)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from mnnconv import files
 from mnnconv.errors import UsageError
 from mnnconv.frontends.caffe import prototxt, weights
 from mnnconv.frontends.caffe.files import locate
+from mnnconv.frontends.caffe.layers.table import is_training, translate
 from mnnconv.frontends.caffe.net import Blob, CaffeLayer, Net
 from mnnconv.frontends.caffe.prototxt import Block, Quoted, field
 from mnnconv.frontends.caffe.unrolling import STATES, Unroller, state_names
@@ -23,6 +25,7 @@ from mnnconv.frontends.oracles import SourceError, require
 from mnnconv.frontends.selection import Selection
 from mnnconv.frontends.state import next_name
 from mnnconv.frontends.subgraph import OUTPUT, Cut
+from mnnconv.ir import Const, Graph, noise
 
 _TYPES = {
     "DepthwiseConv": "ConvolutionDepthwise",
@@ -76,11 +79,33 @@ def run(
     if not wanted:
         return {}
     fed = {(net.names | fed_states)[name]: np.ascontiguousarray(array, np.float32) for name, array in inputs.items()}
-    layers = net.needed(wanted.values(), given=fed)
-    read = {*wanted.values(), *(blob for layer in layers for blob in layer.bottoms)}
+    for layer in net.needed(wanted.values(), given=fed):
+        if layer not in net.sources and _is_random(layer):
+            bottoms = _forward(cv2, net, model, stored, fed, layer.bottoms) if layer.bottoms else []
+            fed = dict(zip(layer.tops, _with_pinned_noise(layer, bottoms), strict=True)) | fed
+    return dict(zip(wanted, _forward(cv2, net, model, stored, fed, list(wanted.values())), strict=True))
+
+
+def _is_random(layer: CaffeLayer) -> bool:
+    """Whether it may draw random numbers, which OpenCV never does."""
+    sampling = field(field(layer.fields, "dropout_param", dict, {}), "sample_weights_test", bool, False)
+    return layer.type == "DummyData" or (layer.type == "Dropout" and (sampling or is_training(layer)))
+
+
+def _with_pinned_noise(layer: CaffeLayer, bottoms: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The tops of such a layer, by our own reading of it."""
+    tops = translate(layer, list(map(Const, bottoms)), weights.Blobs([], ""))
+    return noise.pin(Graph.positional((), tops)).eval([])
+
+
+def _forward(
+    cv2: Any, net: Net, model: Path | None, stored: weights.Weights, fed: Mapping[Blob, np.ndarray], wanted: list[Blob]
+) -> list[np.ndarray]:
+    layers = net.needed(wanted, given=fed)
+    read = {*wanted, *(blob for layer in layers for blob in layer.bottoms)}
     fed = {blob: array for blob, array in fed.items() if blob in read}  # OpenCV fails on an input that nothing reads
     unroller = Unroller(weights.assign(net.layers, stored), fed)
-    text = prototxt.text(_cut(net, fed, list(wanted.values()), unroller)).encode()
+    text = prototxt.text(_cut(net, fed, wanted, unroller)).encode()
     _check_weights(layers, stored)
     # Protobuf messages that follow one another are read as one.
     blobs = (files.read_bytes(model) if model else b"") + _caffemodel(unroller.weights)
@@ -90,8 +115,7 @@ def run(
     runner.enableWinograd(False)
     for i, array in enumerate(fed.values()):
         runner.setInput(cv2.Mat(array, wrap_channels=False), f"input/{i}")
-    results = runner.forward([f"output/{i}" for i in range(len(wanted))])
-    return {name: np.array(result) for name, result in zip(wanted, results, strict=True)}
+    return list(map(np.array, runner.forward([f"output/{i}" for i in range(len(wanted))])))
 
 
 def extract(path: Path, cut: Cut) -> Path:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
 
-from mnnconv.errors import UnsupportedError
-from mnnconv.frontends.selection import Selection
+from mnnconv.errors import InvalidModelError, UnsupportedError
+from mnnconv.frontends.selection import Selection, chosen_signature
 from mnnconv.frontends.tensorflow import graphdef, ops, saved
 from mnnconv.frontends.tensorflow.frames import structured
 from mnnconv.frontends.tensorflow.nodes import PASS_THROUGH, PLACEHOLDERS, Function
@@ -16,13 +17,31 @@ from mnnconv.ir import Const, Graph, Value
 
 __all__ = ["files_read", "load", "supported_ops"]
 
+log = logging.getLogger(__name__)
+
 
 def load(path: Path, selection: Selection) -> Graph:
-    model = saved.read(path) if saved.needs_tensorflow(path) else graphdef.read(path)
+    signature = Signature(_read(path, selection), selection)
     try:
-        return _translate(model, selection)
+        graph = _translate(signature)
     except RecursionError:
         raise UnsupportedError("functions that call themselves, or are nested too deeply") from None
+    except InvalidModelError:
+        signature.refuse_doubtful_scalars()
+        raise
+    if all(x.name in signature.doubtful_scalars for x in graph.inputs):
+        signature.refuse_doubtful_scalars()
+    for name in signature.doubtful_scalars:
+        log.warning("input %r is taken for a scalar; if it is not, give its shape with --inputShape", name)
+    return graph
+
+
+def _read(path: Path, selection: Selection) -> graphdef.Model:
+    if saved.needs_tensorflow(path):
+        return saved.read(path, selection.signature)
+    if selection.signature is not None:
+        chosen_signature(selection.signature, ())
+    return graphdef.read(path)
 
 
 def files_read(path: Path, selection: Selection) -> list[Path]:
@@ -35,9 +54,8 @@ def supported_ops() -> list[str]:
     return sorted({*(name for table in ops.TABLES for name in table.names()), *PASS_THROUGH, *PLACEHOLDERS, *structure})
 
 
-def _translate(model: graphdef.Model, selection: Selection) -> Graph:
-    signature = Signature(model, selection)
-    arguments, outputs = signature.arguments(), signature.outputs
+def _translate(signature: Signature) -> Graph:
+    model, arguments, outputs = signature.model, signature.arguments(), signature.outputs
     function = structured(Function(model.nodes, list(arguments), list(outputs.values())))
     scope = Scope(names_values=True, reserved={*model.inputs, *model.outputs})
     results = scope.call(function, list(arguments.values()), range(len(outputs)))

@@ -18,6 +18,7 @@ from mnnconv.frontends.tensorflow.nodes import Function, Node, Ref
 # Inside a function a tensor is "node:output's name:position". These are the ops with several names, in order.
 _LSTM_OUTPUTS = "i cs f o ci co h"
 _NORM_OUTPUTS = "y batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3"
+_RANGED_OUTPUTS = "output output_min output_max"
 OUTPUT_NAMES = {
     op: names.split()
     for ops, names in {
@@ -29,6 +30,16 @@ OUTPUT_NAMES = {
         "Merge": "output value_index",
         "NonMaxSuppressionV4": "selected_indices valid_outputs",
         "NonMaxSuppressionV5": "selected_indices selected_scores valid_outputs",
+        "QuantizeV2 QuantizeDownAndShrinkRange QuantizedConcat QuantizedReshape Requantize": _RANGED_OUTPUTS,
+        "QuantizedAdd QuantizedMul": "z min_z max_z",
+        "QuantizedAvgPool QuantizedConv2D QuantizedMaxPool": "output min_output max_output",
+        "QuantizedBatchNormWithGlobalNormalization": "result result_min result_max",
+        "QuantizedBiasAdd": "output min_out max_out",
+        "QuantizedInstanceNorm": "y y_min y_max",
+        "QuantizedMatMul": "out min_out max_out",
+        "QuantizedRelu QuantizedRelu6": "activations min_activations max_activations",
+        "QuantizedResizeBilinear": "resized_images out_min out_max",
+        "RequantizationRange": "output_min output_max",
         "Switch": "output_false output_true",
         "TensorArrayConcatV3": "value lengths",
         "TensorArrayV3": "handle flow",

@@ -14,6 +14,7 @@ from mnnconv.frontends.selection import Selection
 from mnnconv.frontends.subgraph import OUTPUT, Cut
 from mnnconv.frontends.tensorflow import graphdef, saved
 from mnnconv.frontends.tensorflow.nodes import Ref
+from mnnconv.frontends.tensorflow.pinning import pin, random_nodes
 from mnnconv.frontends.tensorflow.signature import inference_value
 
 
@@ -23,9 +24,9 @@ def run(
     tf = require("tensorflow", "tensorflow")
     if not saved.needs_tensorflow(path):
         return _run_graph(tf, _read_graph(tf, path), {}, inputs, outputs)
-    served = saved.serve(path)
-    # The model itself, unless inner tensors are named.
-    if isinstance(served, saved.Served) and set(inputs) == set(served.specs):
+    served = saved.serve(path, selection.signature)
+    # The model itself, unless inner tensors are named or its noise must be pinned.
+    if isinstance(served, saved.Served) and set(inputs) == set(served.specs) and not random_nodes(served.definition):
         results = served.call({name: tf.cast(inputs[name], spec.dtype) for name, spec in served.specs.items()})
         if set(outputs) <= set(results):
             return {name: _array(results[name]) for name in outputs}
@@ -36,7 +37,8 @@ def run(
 def extract(path: Path, cut: Cut) -> Path:
     """The piece is a frozen graph, whatever the model is."""
     tf = require("tensorflow", "tensorflow")
-    whole, *ends = saved.serve(path).freeze() if saved.needs_tensorflow(path) else (_read_graph(tf, path), {}, {})
+    served = saved.serve(path, cut.selection.signature) if saved.needs_tensorflow(path) else None
+    whole, *ends = served.freeze() if served else (_read_graph(tf, path), {}, {})
     refs = {name: (ends[1] | ends[0]).get(name) or Ref.parse(name) for name in (*cut.inputs, cut.output)}
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(whole, name="")
@@ -92,10 +94,14 @@ def _run_graph(
     refs = {name: aliases.get(name) or Ref.parse(name) for name in (*inputs, *outputs)}
     for node in definition.node:
         node.device = ""
+        if node.op == "QuantizeV2" and "mode" in node.attr and node.attr["mode"].s == b"MIN_FIRST":
+            # This mode ignores the flag, which keeps oneDNN from replacing the kernel by one that is half a step off.
+            node.attr["narrow_range"].b = True
         for hint in ("_class", "_output_shapes"):
             node.attr.pop(hint, None)
         if node.op == "Placeholder" and any(ref.node == node.name for name, ref in refs.items() if name in inputs):
             node.attr.pop("shape", None)  # the user may have chosen another
+    pin(tf, definition)
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(definition, name="")
     tensors = {tensor.name: tensor for op in graph.get_operations() for tensor in op.outputs}

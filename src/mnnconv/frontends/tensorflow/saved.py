@@ -6,12 +6,14 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from mnnconv import files
 from mnnconv.errors import InvalidModelError, MnnconvError, Problem, UnsupportedError, UsageError
 from mnnconv.frontends.output_capture import quiet
+from mnnconv.frontends.selection import chosen_signature
 from mnnconv.frontends.tensorflow import graphdef
 from mnnconv.frontends.tensorflow.messages import MESSAGES
 from mnnconv.frontends.tensorflow.nodes import Ref
@@ -56,9 +58,10 @@ class Served:
     specs: Mapping[str, Any]
     call: Callable[[Mapping[str, Any]], Mapping[str, Any]]
 
-    def freeze(self) -> Frozen:
+    @cached_property
+    def _traced(self) -> tuple[Any, list[str]]:
+        """The function from a list of inputs to a list of outputs, and the names of the outputs."""
         import tensorflow as tf
-        from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
         names: list[str] = []
 
@@ -67,8 +70,18 @@ class Served:
             names[:] = results
             return list(results.values())
 
-        traced = tf.function(flat, autograph=False).get_concrete_function(*self.specs.values())
-        _check_stateless(traced.graph.as_graph_def())
+        return tf.function(flat, autograph=False).get_concrete_function(*self.specs.values()), names
+
+    @property
+    def definition(self) -> Any:
+        """The GraphDef, with its variables."""
+        return self._traced[0].graph.as_graph_def()
+
+    def freeze(self) -> Frozen:
+        from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+        traced, names = self._traced
+        _check_stateless(self.definition)
         function = convert_variables_to_constants_v2(traced, lower_control_flow=False, aggressive_inlining=True)
         inputs = {name: Ref.parse(tensor.name) for name, tensor in zip(self.specs, function.inputs, strict=False)}
         outputs = {name: Ref.parse(tensor.name) for name, tensor in zip(names, function.outputs, strict=True)}
@@ -123,16 +136,16 @@ def _ancestors(operations: Sequence[Any], before: Callable[[Any], list[Any]]) ->
     return found
 
 
-def read(path: Path) -> graphdef.Model:
+def read(path: Path, signature: str | None = None) -> graphdef.Model:
     with quiet():
-        served = serve(path)
+        served = serve(path, signature)
         with _reporting(UnsupportedError, f"TensorFlow could not freeze {path}"):
             graph, inputs, outputs = served.freeze()
             content = graph.SerializeToString()
     return replace(graphdef.parse(MESSAGES["GraphDef"].FromString(content)), inputs=inputs, outputs=outputs)
 
 
-def serve(path: Path) -> Served | OldSavedModel:
+def serve(path: Path, signature: str | None = None) -> Served | OldSavedModel:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     try:
@@ -144,7 +157,11 @@ def serve(path: Path) -> Served | OldSavedModel:
         ) from None
     tf.get_logger().setLevel("ERROR")  # its notices of deprecation are for us, not for the user
     with _reporting(InvalidModelError, f"TensorFlow could not load {path}"):
-        return _serve_keras(path) if _is_keras(path) else _serve_saved_model(path)
+        if not _is_keras(path):
+            return _serve_saved_model(path, signature)
+        if signature is not None:
+            chosen_signature(signature, ())
+        return _serve_keras(path)
 
 
 @contextmanager
@@ -163,7 +180,7 @@ def _reporting(kind: type[MnnconvError], what: str) -> Iterator[None]:
         raise kind(f"{what}: {reason[:400] or type(error).__name__}") from error
 
 
-def _serve_saved_model(path: Path) -> Served | OldSavedModel:
+def _serve_saved_model(path: Path, signature: str | None) -> Served | OldSavedModel:
     import tensorflow as tf
     from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
@@ -173,9 +190,11 @@ def _serve_saved_model(path: Path) -> Served | OldSavedModel:
     graphs = parse_saved_model(folder).meta_graphs
     graph = next((graph for graph in graphs if list(graph.meta_info_def.tags) == ["serve"]), graphs[0])
     tags, keys = list(graph.meta_info_def.tags), sorted(key for key in graph.signature_def if not key.startswith("__"))
-    if "serving_default" not in keys and len(keys) != 1:
-        raise UnsupportedError(f"a SavedModel needs one signature, or one named 'serving_default'; this has {keys}")
-    key = "serving_default" if "serving_default" in keys else keys[0]
+    if signature is None and "serving_default" not in keys and len(keys) != 1:
+        advice = f"choose one with --signature {' or '.join(keys)}" if keys else "save it with one"
+        raise UnsupportedError(f"the SavedModel has no signature named 'serving_default'; {advice}")
+    default = keys[0] if len(keys) == 1 else "serving_default"
+    key = default if signature is None else chosen_signature(signature, keys)
     if not graph.HasField("object_graph_def"):
         return OldSavedModel(folder, tags, graph.signature_def[key])
     loaded = tf.saved_model.load(folder, tags=tags)

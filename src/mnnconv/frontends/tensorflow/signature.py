@@ -50,15 +50,17 @@ class Signature:
     """A model's tensors by the names that the converted model gives them, for one selection."""
 
     def __init__(self, model: Model, selection: Selection) -> None:
-        self._model = model
+        self.model = model
         self._selection = selection
+        #: The inputs among `arguments` that are taken for scalars, but may only have left their shapes unsaid.
+        self.doubtful_scalars: list[str] = []
         self._shapes = {model.ref(name): name for name in selection.shapes}
         self._named = {model.ref(name): name for name in selection.inputs}
         self.outputs = {name: self._output(name) for name in selection.outputs} or model.outputs or self._sinks()
 
     def _output(self, name: str) -> Ref:
-        ref = self._model.ref(name)
-        node = self._model.nodes[ref.node]
+        ref = self.model.ref(name)
+        node = self.model.nodes[ref.node]
         if node.op in translates and node.op not in OUTPUT_NAMES and ref not in _outputs_of(node):
             raise UsageError(f"the model has no tensor {name!r}: node {node.name!r} has fewer outputs")
         return ref
@@ -66,7 +68,7 @@ class Signature:
     @cached_property
     def inputs(self) -> dict[Ref, str]:
         """Those that were named, then whichever other placeholders the outputs need."""
-        model = self._model
+        model = self.model
         own = {ref: name for name, ref in model.inputs.items()}
         whole = own if not self._selection.inputs and not self._selection.outputs else {}
         offered = {**{ref: str(ref) for ref in self._offered() if ref not in own}, **own, **self._named}
@@ -77,7 +79,7 @@ class Signature:
 
     def _offered(self) -> Iterator[Ref]:
         """A placeholder with a default counts if it was given a shape, or if there is no other kind."""
-        nodes = self._model.nodes.values()
+        nodes = self.model.nodes.values()
         any_required = self._named or any(node.op in PLACEHOLDERS or node.op in _FEEDS for node in nodes)
         for node in nodes:
             if node.op in PLACEHOLDERS or node.op in _FEEDS:
@@ -90,14 +92,14 @@ class Signature:
     @cached_property
     def _readers(self) -> dict[str, list[Node]]:
         readers = defaultdict(list)
-        for node in self._model.nodes.values():
+        for node in self.model.nodes.values():
             for source in dict.fromkeys(ref.node for ref in node.inputs):
                 readers[source].append(node)
         return readers
 
     def _sinks(self) -> dict[str, Ref]:
         """What nothing reads or waits for, and depends on an input."""
-        nodes = self._model.nodes
+        nodes = self.model.nodes
         awaited = {name for node in nodes.values() for name in node.controls}
         sinks = [
             node
@@ -113,12 +115,12 @@ class Signature:
 
     def _is_pivot(self, node: Node) -> bool:
         """TF 1 gives each branch and each loop variable an Identity of a Switch, whether or not anything reads it."""
-        source = self._model.nodes[node.inputs[0].node] if node.op == "Identity" and node.inputs else None
+        source = self.model.nodes[node.inputs[0].node] if node.op == "Identity" and node.inputs else None
         return source is not None and (source.op == "Switch" or node.name.endswith("/pred_id"))
 
     def _leaves_a_loop(self, node: Node) -> bool:
         """A loop returns all its variables, counters and lists included, whether or not they are of use."""
-        source = self._model.nodes[node.inputs[0].node] if node.op == "Identity" and node.inputs else None
+        source = self.model.nodes[node.inputs[0].node] if node.op == "Identity" and node.inputs else None
         return node.op == "Exit" or bool(source and source.op in LOOPS and node.name.startswith(f"{source.name}/"))
 
     def _downstream(self, names: list[str]) -> set[str]:
@@ -138,7 +140,7 @@ class Signature:
 
     def _mode(self, ref: Ref, name: str) -> Const | None:
         """A switch between training and inference, if the user has listed the inputs and left it out."""
-        node = self._model.nodes[ref.node]
+        node = self.model.nodes[ref.node]
         value = inference_value(name, declared_dtype(node, ref.output))
         if value is None or declared_shape(node, ref.output):
             return None
@@ -150,43 +152,55 @@ class Signature:
         return Const(value)
 
     def _argument(self, ref: Ref, name: str) -> Value | Failure:
-        node = self._model.nodes[ref.node]
+        node = self.model.nodes[ref.node]
         computed = self._computed(ref)
         try:
             dtype = computed.dtype if computed else dtype_of(declared_dtype(node, ref.output))
         except UnsupportedError as error:
             return Failure([Problem(f"{error}; name a later tensor as the input with --inputName", node.name)])
-        shape = self._selection.shape_of(self._shapes.get(ref, name), computed.shape if computed else self._shape(ref))
+        shape = self._selection.shape_of(
+            self._shapes.get(ref, name), computed.shape if computed else self._shape(ref, name)
+        )
         if shape is None:
-            cure = f"use --inputShape {name}:..."
-            return Failure([Problem(f"the model does not say what shape the input {name!r} has; {cure}")])
+            return Failure([_no_shape(name)])
         return Value(Type(dtype, shape), name)
 
-    def _shape(self, ref: Ref) -> Dims | None:
-        node = self._model.nodes[ref.node]
+    def _shape(self, ref: Ref, name: str) -> Dims | None:
+        node = self.model.nodes[ref.node]
         shape = declared_shape(node, ref.output)
         # Before version 22, which a frozen graph often does not state, an unknown shape was written as a scalar's.
-        doubtful = shape == () and self._model.producer < 22
+        doubtful = shape == () and self.model.producer < 22
         if shape is not None and not doubtful:
             return shape
         if ref in self._shapes:
             return None
-        guess = guessed_shape(ref, self._model.nodes, self._readers)
+        guess = guessed_shape(ref, self.model.nodes, self._readers)
+        dtype = declared_dtype(node, ref.output)
+        if guess is None and doubtful and dtype != "bool" and inference_value(name, dtype) is None:
+            self.doubtful_scalars.append(name)
         return shape if guess is None else guess
+
+    def refuse_doubtful_scalars(self) -> None:
+        if self.doubtful_scalars:
+            raise UnsupportedError(map(_no_shape, self.doubtful_scalars)) from None
 
     def _computed(self, ref: Ref) -> Type | None:
         """The type of an inner tensor, if the part of the graph before it can be translated."""
-        node = self._model.nodes[ref.node]
+        node = self.model.nodes[ref.node]
         if not node.inputs or node.op in _FEEDS or node.op == "PlaceholderWithDefault":
             return None
         try:
-            before = Signature(self._model, Selection(outputs=[str(ref)]))
+            before = Signature(self.model, Selection(outputs=[str(ref)]))
             arguments = {source: before._argument(source, name) for source, name in before.inputs.items()}
-            function = structured(Function(self._model.nodes, list(arguments), [ref]))
+            function = structured(Function(self.model.nodes, list(arguments), [ref]))
             value = Scope().call(function, list(arguments.values()), [0])[0]
         except MnnconvError:
             return None
         return value.type if isinstance(value, Value) else None
+
+
+def _no_shape(name: str) -> Problem:
+    return Problem(f"the model does not say what shape the input {name!r} has; use --inputShape {name}:SIZES")
 
 
 def _types_key(node: Node) -> str:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 
 from mnnconv.frontends.caffe.layers.table import layer
+from mnnconv.frontends.recipes import random
 from mnnconv.ir import F32, Value, ops
 from mnnconv.ir.types import require
 
@@ -91,8 +92,12 @@ def log(x: Value, *, base: float = -1.0, scale: float = 1.0, shift: float = 0.0)
 
 
 @layer("Dropout", reads=["dropout"])
-def dropout(x: Value, *, dropout_ratio: float = 0.5, scale_train: bool = True) -> Value:
-    """Faster R-CNN's fork can leave the scaling to inference."""
+def dropout(
+    x: Value, *, training: bool, dropout_ratio: float = 0.5, scale_train: bool = True, sample_weights_test: bool = False
+) -> Value:
+    """Faster R-CNN's fork can leave the scaling to inference, and Bayesian SegNet's can drop at inference too."""
+    if training or sample_weights_test:
+        x, _ = random.dropout(x, dropout_ratio)
     return x if scale_train else x * (1 - dropout_ratio)
 
 

@@ -12,6 +12,7 @@ from mnnconv.frontends.caffe.layers.table import Shape, layer
 from mnnconv.frontends.caffe.net import DATA_LAYERS
 from mnnconv.frontends.caffe.prototxt import field
 from mnnconv.frontends.caffe.weights import Blobs
+from mnnconv.frontends.recipes import random
 from mnnconv.ir import F32, Const, Dim, Type, Value, build
 from mnnconv.ir.limits import check_folded
 from mnnconv.ir.types import require
@@ -81,16 +82,25 @@ def dummy_data(
     height: Sequence[int] = (),
     width: Sequence[int] = (),
 ) -> list[Value]:
-    """Constants; but in a net with no other input it stands for one."""
+    """Constants or random numbers; but in a net with no other input it stands for one."""
     if not shape:
         sizes = (_each(each, tops, "sizes on an axis") for each in (num, channels, height, width))
         shape = [Shape(dims) for dims in zip(*sizes, strict=True)]
     shapes, fillers = _each(shape, tops, "shapes"), _each(data_filler, tops, "fillers")
     if fed:
         return [_placeholder(each.dim) for each in shapes]
-    if any(field(filler, "type", str, "constant") != "constant" for filler in fillers):
-        raise UnsupportedError("only constant fillers are supported")
-    return [build.full(s.dim, field(filler, "value", float, 0.0)) for s, filler in zip(shapes, fillers, strict=True)]
+    return [_filled(each.dim, filler) for each, filler in zip(shapes, fillers, strict=True)]
+
+
+def _filled(dims: Sequence[int], filler: dict) -> Value:
+    kind, shape = field(filler, "type", str, "constant"), build.vector(*dims)
+    if kind == "uniform":
+        return random.uniform(shape, field(filler, "min", float, 0.0), field(filler, "max", float, 1.0))
+    if kind == "gaussian" and field(filler, "sparse", int, -1) < 0:
+        return random.normal(shape, field(filler, "mean", float, 0.0), field(filler, "std", float, 1.0))
+    if kind != "constant":
+        raise UnsupportedError("only constant, uniform and dense gaussian fillers are supported")
+    return build.full(dims, field(filler, "value", float, 0.0))
 
 
 @layer("Parameter", reads=["parameter"])

@@ -1,8 +1,8 @@
 """How a layer reaches its function.
 
 The function's positional parameters are the bottoms. Its keywords are the fields of the layer's parameter block, with
-Caffe's defaults; it may also ask for `blobs` (its weights), `tops` (how many), `fed` (is it the net's input?) and
-`carried` (a list to which it adds the states that it keeps between calls).
+Caffe's defaults; it may also ask for `blobs` (its weights), `tops` (how many), `fed` (is it the net's input?),
+`training` (has it `phase: TRAIN`?) and `carried` (a list to which it adds the states that it keeps between calls).
 """
 
 from __future__ import annotations
@@ -56,8 +56,12 @@ def check(source: CaffeLayer) -> None:
     for key in known.intersection(others):
         log.warning("layer %r: Caffe does not read %s in a %s layer, and nor do we", source.name, key, source.type)
     _registry.check(source.type, [*(key for key in others if key not in known), *_parameters(source)])
-    if source.type in ("BatchNorm", "Dropout") and prototxt.field(source.fields, "phase", Phase) is Phase.TRAIN:
+    if source.type == "BatchNorm" and is_training(source):
         raise UnsupportedError([Problem(f"{source.type}: 'phase: TRAIN' keeps it in training mode")])
+
+
+def is_training(source: CaffeLayer) -> bool:
+    return prototxt.field(source.fields, "phase", Phase) is Phase.TRAIN
 
 
 def translate(
@@ -66,7 +70,7 @@ def translate(
     """A value for each top."""
     arguments = prototxt.arguments(_parameters(source), _functions[source.type])
     context = {"blobs": blobs, "tops": len(source.tops), "fed": fed, "carried": [] if carried is None else carried}
-    result = _registry.translate(source.type, bottoms, arguments, **context)
+    result = _registry.translate(source.type, bottoms, arguments, training=is_training(source), **context)
     blobs.check_all_taken()
     values = [result] if isinstance(result, Value) else list(result)
     require(len(values) == len(source.tops), f"it has {len(source.tops)} tops for {len(values)} results")

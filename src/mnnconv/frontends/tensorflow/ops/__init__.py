@@ -5,13 +5,14 @@ from mnnconv.frontends.tensorflow.ops import (
     arrays,
     boxes,
     control,
-    dropout,
+    eight_bit,
     images,
     indexing,
     layers,
     lists,
     loops,
     quantization,
+    random,
     recurrent,
     reductions,
     signals,
@@ -24,6 +25,7 @@ __all__ = [
     "arrays",
     "boxes",
     "control",
+    "eight_bit",
     "images",
     "indexing",
     "layers",
@@ -33,4 +35,4 @@ __all__ = [
     "reductions",
 ]
 
-TABLES = (translates, lists.TensorList.ops, dropout.Noise.ops, dropout.Mask.ops, signals.Complex.ops)
+TABLES = (translates, lists.TensorList.ops, random.Seeded.ops, signals.Complex.ops)

@@ -6,19 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mnnconv.frontends.tensorflow.ranges import half_away, real_sums
 from mnnconv.frontends.tensorflow.table import choose, number, translates
 from mnnconv.ir import F32, I8, Const, Value, build, normal_axis, ops
 from mnnconv.ir.types import require
 
 _max, _min = ops.Binary("max"), ops.Binary("min")
-_LIMITS = {name: np.iinfo(name[1:]) for name in ("qint8", "quint8", "qint16", "quint16", "qint32")}
+LIMITS = {name: np.iinfo(name[1:]) for name in ("qint8", "quint8", "qint16", "quint16", "qint32")}
 
 
 def _half_up(x: Value) -> Value:
     return ops.Unary("floor")(x + 0.5)
 
 
-def _along(parameter: Value, axis: int | None, x: Value) -> Value:
+def along(parameter: Value, axis: int | None, x: Value) -> Value:
     """A vector along `axis`, or a single number, shaped to broadcast with `x`."""
     return parameter.reshape() if axis is None else parameter.unsqueeze(*range(1, x.rank - axis))
 
@@ -36,7 +37,7 @@ class _Grid:
 
     def snap(self, x: Value) -> Value:
         """Rounds `x` to the grid. A constant grid of bytes becomes Quantize and Dequantize, to run in int8."""
-        step, zero = _along(self.step, self.axis, x), _along(self.zero, self.axis, x)
+        step, zero = along(self.step, self.axis, x), along(self.zero, self.axis, x)
         usable = ops.Select()(ops.Binary("gt")(step, 0), step, 1.0)
         nearest = (_half_up if self.half_up else ops.Unary("round"))(x / usable)
         levels = ops.Clip(self.low, self.high)(nearest + zero)
@@ -71,7 +72,7 @@ def fake_quant_by_attributes(
     return fake_quant(x, Const(float(min)), Const(float(max)), num_bits=num_bits, narrow_range=narrow_range)
 
 
-def _symmetric_step(least: Value, most: Value, low: int, high: int) -> Value:
+def symmetric_step(least: Value, most: Value, low: float, high: float) -> Value:
     """The finest step at which the integers from `low` to `high` cover the range, with 0 at 0."""
     return _max(least / low, most / high) if low else most / high
 
@@ -91,17 +92,17 @@ def quantize_and_dequantize(
 ) -> Value:
     require(2 <= num_bits <= 32, f"cannot quantize to {num_bits} bits")
     half_up = choose({"HALF_TO_EVEN": False, "HALF_UP": True}, round_mode, "round_mode")
-    along = None if axis == -1 else normal_axis(axis, x.rank)
+    channels = None if axis == -1 else normal_axis(axis, x.rank)
     if not range_given:
-        others = [other for other in range(x.rank) if other != along]
+        others = [other for other in range(x.rank) if other != channels]
         least, most = build.reduce("min", x, others), build.reduce("max", x, others)
     if signed_input:
         high = 2 ** (num_bits - 1) - 1
         low = -high if narrow_range else -high - 1
     else:
         low, high = 0, 2**num_bits - 1
-    step = _symmetric_step(least, most, low, high)
-    return _Grid(step, build.full(step.dims(), 0), low, high, along, half_up).snap(x)
+    step = symmetric_step(least, most, low, high)
+    return _Grid(step, build.full(step.dims(), 0), low, high, channels, half_up).snap(x)
 
 
 @translates("QuantizeAndDequantizeV3")
@@ -140,15 +141,16 @@ def dequantize(
     axis: int = -1,
 ) -> Value:
     """This stores weights and says nothing of how to compute with them, so constants fold to floats."""
-    limits = choose(_LIMITS, T, "type")
-    least, most = (_along(x, None if axis == -1 else normal_axis(axis, q.rank), q) for x in (least, most))
+    limits = choose(LIMITS, T, "type")
+    if sums := real_sums(q, most):
+        return sums
+    least, most = (along(x, None if axis == -1 else normal_axis(axis, q.rank), q) for x in (least, most))
     symmetric = choose({"SCALED": True, "MIN_COMBINED": False, "MIN_FIRST": False}, mode, "mode")
     if symmetric:
         low = limits.min + 1 if narrow_range and limits.min < 0 else limits.min
-        return q.astype(F32) * _symmetric_step(least, most, low, limits.max)
+        return q.astype(F32) * symmetric_step(least, most, low, limits.max)
     step = (most - least) / float(limits.max - limits.min)
     if mode == "MIN_FIRST":  # which moves the range, so that 0 lies on the grid
-        steps = least / _max(step, np.finfo(F32).tiny)
-        moved = ops.Unary("sign")(steps) * _half_up(ops.Unary("abs")(steps)) * step
+        moved = half_away(least / _max(step, np.finfo(F32).tiny)) * step
         least = ops.Select()(ops.Binary("gt")(step, 0), moved, least)
     return (q.astype(F32) - float(limits.min)) * step + least

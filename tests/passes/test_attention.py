@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mnnconv import passes
+from mnnconv import Session, passes, schema
 from mnnconv.ir import F32, ShapeError, build, ops
 from tests.runtime.cpu.harness import trace
 from tests.support import assert_close, check_graph, randn
@@ -62,6 +62,48 @@ def test_rotary_embedding(negated, kept, fused):
         return sin * build.concat([-x.slice(3, *negated), x.slice(3, *kept)], 3) + x * cos
 
     assert (recognised(rotated, Q, randn(5, 8), randn(5, 8, seed=1)) == [ops.Rotary()]) == fused
+
+
+@pytest.mark.parametrize(
+    ("negated", "kept", "axis", "fused"), [(1, 0, 4, True), (0, 1, 4, False), (1, 0, 3, False), (1, 1, 4, False)]
+)
+def test_interleaved_rotary_embedding(negated, kept, axis, fused):
+    def rotated(x, cos, sin):
+        pairs = build.stack([-x.slice(3, negated, None, 2), x.slice(3, kept, None, 2)], axis)
+        return x * cos + pairs.reshape(*x.shape) * sin
+
+    assert (recognised(rotated, Q, randn(5, 8), randn(5, 8, seed=1)) == [ops.Rotary(interleaved=True)]) == fused
+
+
+@pytest.mark.parametrize("half", [4, 2])
+@pytest.mark.parametrize("read_interleaved", [False, True])
+@pytest.mark.parametrize("join", ["concat", 3, 4])
+def test_rotary_embedding_with_one_angle_for_each_pair(half, read_interleaved, join):
+    def rotated(x, cos, sin, mirrored=False):
+        a, b = (
+            x.slice(3, i, 2 * half, 2) if read_interleaved else x.slice(3, i * half, (i + 1) * half) for i in (0, 1)
+        )
+        members = [a * cos - sin * b, a * cos + b * sin if mirrored else b * cos + a * sin]
+        return build.concat(members, 3) if join == "concat" else build.stack(members, join).reshape(2, 6, 5, -1)
+
+    arrays = Q, randn(5, half), randn(5, half, seed=1)
+    expected = [ops.Rotary(read_interleaved)] if read_interleaved == (join == 4) else []
+    assert [op for op in recognised(rotated, *arrays) if isinstance(op, ops.Rotary)] == expected
+    assert not any(isinstance(op, ops.Rotary) for op in recognised(lambda *xs: rotated(*xs, mirrored=True), *arrays))
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_they_are_found_again_in_a_file(tmp_path, interleaved):
+    def layer(q, k, v, angles):
+        return ops.Attention(0.3, group=3, zero_nans=True)(ops.Rotary(interleaved)(q, angles, angles * 2), k, v)
+
+    arrays = [Q, K, V, randn(5, 8)]
+    graph = trace(layer, *arrays)
+    schema.write(graph, tmp_path / "model.mnn", source="ONNX")
+    feeds = {x.name: array for x, array in zip(graph.inputs, arrays, strict=True)}
+    session = Session(tmp_path / "model.mnn")
+    assert {"rotary", "attention"} <= {timing.kernel for timing in session.profile(feeds)}
+    assert_close(*session.run(feeds).values(), *graph.eval(arrays), 1e-5)
 
 
 def test_conversion_does_not_recognise_them():

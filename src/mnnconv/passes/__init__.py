@@ -15,6 +15,7 @@ from mnnconv.passes import (
     norms,
     quantized,
     random,
+    rotary,
     shapes,
     windows,
 )
@@ -72,4 +73,4 @@ def tidy(graph: Graph, *, recognise: bool = False) -> Graph:
 
     With `recognise`, it also finds the composite ops that backends have kernels for: attention and rotary embedding.
     """
-    return run(graph, (*_TIDY, *attention.RULES) if recognise else _TIDY, sweeps=2)
+    return run(graph, (*_TIDY, *attention.RULES, *rotary.RULES) if recognise else _TIDY, sweeps=2)

@@ -1,4 +1,4 @@
-"""Rules that recognise attention and rotary embedding in a graph whose sizes are known.
+"""Rules that recognise attention in a graph whose sizes are known.
 
 They run when a model is planned, and never on a graph that will be written.
 """
@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mnnconv.ir import F32, Const, Node, Value, named, ops
+from mnnconv.ir import Const, Node, Value, named, ops
 from mnnconv.passes.driver import rule
 from mnnconv.passes.operands import RESHAPES, is_zero
 
@@ -44,13 +44,19 @@ def find_attention(node: Node) -> Value | None:
 
 
 def _without_nan_guard(y: Value) -> Value | None:
-    """The weights in where(weights != weights, 0, weights), if nothing else reads them."""
+    """The weights in where(isnan(weights), 0, weights), if nothing else reads them."""
     match y.op, y.inputs:
-        case ops.Select(), [test, Const() as zero, kept] if test.op == ops.Binary("ne") and is_zero(zero):
-            private = test.uses == 1 and kept.uses == 3
-            if private and test.inputs == (kept, kept) and kept.type == y.type:
+        case ops.Select(), [test, Const() as zero, kept] if is_zero(zero) and _is_nan_test(test, kept):
+            if test.uses == 1 and kept.uses == 3 and kept.type == y.type:
                 return kept
     return None
+
+
+def _is_nan_test(test: Value, x: Value) -> bool:
+    """x != x, or not x >= x, which is how a file holds that."""
+    if test.op == ops.Unary("not"):
+        return test.inputs[0].op == ops.Binary("ge") and test.inputs[0].inputs == (x, x)
+    return test.op == ops.Binary("ne") and test.inputs == (x, x)
 
 
 def _scores_and_mask(x: Value) -> list[tuple[Value, list[Value]]]:
@@ -141,42 +147,4 @@ def find_causal_mask(node: Node) -> Value | None:
     return None
 
 
-@rule(ops.Binary)
-def find_rotary(node: Node) -> Value | None:
-    """x * cos + concat(-x[half:], x[:half]) * sin"""
-    y = node.output
-    if node.op != ops.Binary("add") or y.dtype != F32:
-        return None
-    if not all(term.op == ops.Binary("mul") and term.uses == 1 for term in node.inputs):
-        return None
-    for straight, turned in (node.inputs, node.inputs[::-1]):
-        for rotated, sin in (turned.inputs, turned.inputs[::-1]):
-            x = _half_turned(rotated)
-            if x and x in straight.inputs and x.type == y.type:
-                cos = straight.inputs[1] if straight.inputs[0] is x else straight.inputs[0]
-                return ops.Rotary()(x, cos, sin)
-    return None
-
-
-def _half_turned(y: Value) -> Value | None:
-    """x, where `y` is concat(-x[half:], x[:half]) along the last axis."""
-    if y.op != ops.Concat(y.rank - 1) or len(y.inputs) != 2 or y.uses > 1 or not y.type.static:
-        return None
-    negated, first = y.inputs
-    if negated.op != ops.Unary("neg") or not isinstance(first.op, ops.Slice):
-        return None
-    x, half = first.inputs[0], first.type.sizes[-1]
-    if x.type == y.type and _is_section(first, x, 0, half) and _is_section(negated.inputs[0], x, half, half):
-        return x if 2 * half == x.shape[-1] else None
-    return None
-
-
-def _is_section(y: Value, x: Value, start: int, length: int) -> bool:
-    """Whether `y` is x[..., start : start + length]."""
-    if not isinstance(y.op, ops.Slice) or y.inputs[0] is not x or set(y.op.steps) != {1}:
-        return False
-    first = dict(zip(y.op.axes, y.inputs[1].items, strict=True)).get(x.rank - 1)
-    return y.shape == (*x.shape[:-1], length) and first in (start, start - x.type.sizes[-1])
-
-
-RULES = (find_attention, fold_attention_scales, find_grouped_heads, find_causal_mask, find_rotary)
+RULES = (find_attention, fold_attention_scales, find_grouped_heads, find_causal_mask)

@@ -138,9 +138,10 @@ def test_attention_with_grouped_heads(check, queries, keys, causal, mask):
 
 @pytest.mark.parametrize("width", [2, 12, 64])
 @pytest.mark.parametrize("angles", [(1, 7, None), (3, 1, 1)], ids=str)
-def test_rotary_embedding(check, width, angles):
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_rotary_embedding(check, width, angles, interleaved):
     def rotated(x, cos, sin):
-        return ops.Rotary()(x.transpose((0, 2, 1, 3)), cos, sin)
+        return ops.Rotary(interleaved)(x.transpose((0, 2, 1, 3)), cos, sin)
 
     shape = [size or width for size in angles]
     assert check(rotated, randn(2, 7, 3, width), randn(*shape, seed=1), randn(*shape, seed=2)) == ["rotary"]

@@ -99,8 +99,10 @@ class Attention(Composite):
 class Rotary(Composite):
     """(x, cos, sin): x * cos + concat(-second half, first half) * sin, where the halves are those of x's last axis.
 
-    `cos` and `sin` broadcast to the shape of x.
+    `cos` and `sin` broadcast to the shape of x. With `interleaved`, the halves are the even and the odd elements.
     """
+
+    interleaved: bool = False
 
     data = slice(None)
 
@@ -110,9 +112,14 @@ class Rotary(Composite):
         return x.type
 
     def eval(self, x: np.ndarray, cos: np.ndarray, sin: np.ndarray) -> np.ndarray:
+        if self.interleaved:
+            return x * cos + np.stack([-x[..., 1::2], x[..., ::2]], -1).reshape(x.shape) * sin
         first, second = np.split(x, 2, -1)
         return x * cos + np.concatenate([-second, first], -1) * sin
 
     def expand(self, x: Value, cos: Value, sin: Value) -> Value:
+        if self.interleaved:
+            pairs = build.stack([-x.slice(-1, 1, None, 2), x.slice(-1, 0, None, 2)], x.rank)
+            return x * cos + pairs.reshape(*x.dims()) * sin
         half = x.dim(-1) // 2
         return x * cos + build.concat([-x.slice(-1, half, None), x.slice(-1, 0, half)], -1) * sin

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from mnnconv.ir import Node, ops
+import numpy as np
+
+from mnnconv.ir import F32, Node, ops
 from mnnconv.ir.symbolic import ceil_div, hint, is_symbolic, round_up
 from mnnconv.runtime.cpu.arithmetic import compute
 from mnnconv.runtime.cpu.builder import Builder
@@ -78,9 +80,13 @@ def _attend_in_place(b: Builder, operands: dict[str, Any], entries: int, work: i
 
 
 def rotary(node: Node, b: Builder) -> str:
+    assert isinstance(node.op, ops.Rotary)
     source = b[node.inputs[0]]
     last = source.rank - 1
     result = b.output(node.output, (*(axis for axis in source.order if axis != last), last))
+    if node.op.interleaved:
+        _rotate_neighbours(b, source, b[node.inputs[1]], b[node.inputs[2]], result)
+        return "rotary"
     x, cos, sin, y = (halves(view, source.shape) for view in (*(b[value] for value in node.inputs), result))
     if source.shape[-1] == 2:  # each half is one column, and the kernel cannot write those with a stride
         b.copy(compute(b, "subtract_products", [x[0], cos[0], x[1], sin[0]]), y[0])
@@ -89,3 +95,16 @@ def rotary(node: Node, b: Builder) -> str:
         compute(b, "subtract_products", [x[0], cos[0], x[1], sin[0]], y[0])
         compute(b, "add_products", [x[1], cos[1], x[0], sin[1]], y[1])
     return "rotary"
+
+
+def _rotate_neighbours(b: Builder, x: View, cos: View, sin: View, y: View) -> None:
+    """Neighbours are swapped in a copy, and the sign goes to the sines, so that the arithmetic takes whole rows."""
+    swapped, width = View.empty(x.shape, y.order), x.shape[-1]
+    for members, place in zip(halves(x, x.shape, True), halves(swapped, x.shape, True)[::-1], strict=True):
+        b.copy(members, place)
+    signed = compute(b, "mul", [sin, View.table([width], F32, _signs, width)])
+    compute(b, "add_products", [x, cos, swapped, signed], y)
+
+
+def _signs(width: int) -> np.ndarray:
+    return np.tile(np.array([-1, 1], F32), width // 2)

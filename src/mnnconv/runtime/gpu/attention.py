@@ -104,9 +104,10 @@ def _fused(script: Script, inputs: dict[str, View], mask: View | None, y: View, 
 
 def rotary(node: Node, b: Builder) -> str:
     """The rotated halves are multiplied by the sines first, and one more launch adds x * cos to both."""
+    assert isinstance(node.op, ops.Rotary)
     source, cosines, sines = (b[value] for value in node.inputs)
     turned = View.empty(source.shape, source.order)
-    x, sin, products = (halves(view, source.shape) for view in (source, sines, turned))
+    x, sin, products = (halves(view, source.shape, node.op.interleaved) for view in (source, sines, turned))
     b.compute("mul", [x[1], sin[0]], products[0], function="neg")
     b.compute("mul", [x[0], sin[1]], products[1])
     b.compute("multiply_add", [source, cosines, turned], b.output(node.output, source.order))

@@ -44,6 +44,7 @@ def queries_outside_heads(rank: int) -> tuple[int, ...] | None:
     return (*range(rank - 3), rank - 2, rank - 3, rank - 1) if rank > 3 else None
 
 
-def halves(x: View, shape: tuple[int, ...]) -> list[View]:
-    """The two halves of the last axis of `x`, once it is broadcast to `shape`."""
-    return x.broadcast(shape).sections(-1, [shape[-1] // 2] * 2)
+def halves(x: View, shape: tuple[int, ...], interleaved: bool = False) -> list[View]:
+    """The two halves of the last axis of `x`, once it is broadcast to `shape`; or its even and its odd elements."""
+    x, half = x.broadcast(shape), shape[-1] // 2
+    return [x.section(-1, first, half, 2) for first in (0, 1)] if interleaved else x.sections(-1, [half] * 2)

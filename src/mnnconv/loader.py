@@ -34,7 +34,7 @@ def load_graph(path: Path, framework: str, selection: Selection) -> Graph:
     if framework == "JSON":
         raise UsageError(f"{path} is MNN JSON; turn it into an .mnn file first, with `mnnconv convert`")
     if framework == "MNN":
-        return _select(schema.read(path).graph, selection)
+        return _select(schema.read_graph(path), selection)
     return FORMATS[framework].load(path, selection)
 
 

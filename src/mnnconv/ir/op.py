@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ MAX_GROWTH = 1 << 18
 MAX_PARTIAL = 32
 
 _origin: ContextVar[str] = ContextVar("origin", default="")
+_node_of = operator.attrgetter("node")
 
 
 class named:
@@ -105,7 +107,8 @@ class Op:
 
     def types(self, *inputs: Value) -> tuple[Type, ...]:
         """`infer`, within the limits on shapes, and always a tuple."""
-        types = _as_tuple(self.infer(*inputs))
+        inferred = self.infer(*inputs)
+        types = (inferred,) if type(inferred) is Type else _as_tuple(inferred)
         for t in types:
             limits.check_shape(t.shape)
         return types
@@ -125,14 +128,8 @@ class Op:
         types = self.types(*inputs)
         if (result := self.shortcut(*inputs)) is not None:
             return _as_tuple(result)
-        arrays = [x.array for x in inputs if isinstance(x, Const)]
-        if self.folds and len(arrays) == len(inputs) and _worth_folding(arrays, types):
-            return tuple(map(Const, self.compute(arrays)))
-        if self.folds and len(types) == 1 and LateConst in map(type, inputs):
-            from mnnconv.ir import late
-
-            if (folded := late.fold(self, inputs, types[0])) is not None:
-                return (folded,)
+        if self.folds and not any(map(_node_of, inputs)) and (folded := self._folded(inputs, types)) is not None:
+            return folded
         outputs = Node(self, inputs, types, _origin.get()).outputs
         if len(outputs) == 1 and is_small(types[0]):
             partial = outputs[0].partial = self.known(inputs, types[0])
@@ -140,10 +137,22 @@ class Op:
                 return (Const(partial.data),)
         return outputs
 
+    def _folded(self, inputs: tuple[Value, ...], types: tuple[Type, ...]) -> tuple[Value, ...] | None:
+        arrays = [x.array for x in inputs if isinstance(x, Const)]
+        if len(arrays) == len(inputs) and _worth_folding(arrays, types):
+            return tuple(map(Const, self.compute(arrays)))
+        if len(types) == 1 and LateConst in map(type, inputs):
+            from mnnconv.ir import late
+
+            if (folded := late.fold(self, inputs, types[0])) is not None:
+                return (folded,)
+        return None
+
     def _inputs(self, operands: Sequence[Operand]) -> tuple[Value, ...]:
         """Among the `data` inputs, Python numbers take the dtype of the tensors, and int32 widens to int64."""
-        inputs = list(map(as_value, operands))
-        if len({x.dtype for x in inputs[self.data]}) <= 1:
+        inputs = [x if isinstance(x, Value) else as_value(x) for x in operands]
+        data = inputs[self.data]
+        if len(data) < 2 or len({x.dtype for x in data}) == 1:
             return tuple(inputs)
         positions = range(len(inputs))[self.data]
         tensors = {inputs[i].dtype for i in positions if isinstance(operands[i], Value | np.ndarray | np.generic)}

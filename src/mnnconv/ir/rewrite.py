@@ -45,6 +45,8 @@ def replay(nodes: Iterable[Node], mapping: dict[Value, Value], rule: Rule | None
         old = new = node.outputs
         inputs = tuple(map(mapping.get, node.inputs, node.inputs))
         op = node.op.map_subgraphs(lambda subgraph: rewrite(subgraph, rule)) if rule else node.op
+        if not rule and inputs == node.inputs:
+            continue
         try:
             with named(node.name):
                 if inputs != node.inputs or op is not node.op:

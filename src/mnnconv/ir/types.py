@@ -31,8 +31,10 @@ def require(condition: object, message: str, *details: object) -> None:
         raise ShapeError(message.format(*texts) if details else message)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Type:
+    """It is never changed. Freezing it would triple the cost of making one."""
+
     dtype: np.dtype
     shape: Dims
 
@@ -85,6 +87,8 @@ def total(dims: Iterable[Dim]) -> Dim:
 
 def agree(what: str, *dims: Dim) -> Dim:
     """The one size that `dims` must all be."""
+    if len(dims) == 2 and dims[0] == dims[1]:
+        return dims[0]
     sizes = _distinct(dims)
     if len(sizes) > 1:
         raise ShapeError(f"{what} differ: {' and '.join(map(str, sorted(sizes)))}")

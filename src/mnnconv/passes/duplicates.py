@@ -26,9 +26,10 @@ class Duplicates:
         if node.op.draws:
             return None
         inputs = tuple([self._first(x) if isinstance(x, Const) else x for x in node.inputs])
-        repeats = (old for new, old in zip(inputs, node.inputs, strict=True) if new is not old)
-        if inputs != node.inputs and any((x.type.size or 0) > SAMPLES for x in repeats):
-            return node.op.apply(*inputs)
+        if inputs != node.inputs:
+            repeats = (old for new, old in zip(inputs, node.inputs, strict=True) if new is not old)
+            if any((x.type.size or 0) > SAMPLES for x in repeats):
+                return node.op.apply(*inputs)
         outputs = node.outputs
         earlier = self.nodes.setdefault(_key(node, inputs), outputs)
         return None if earlier == outputs else earlier
@@ -36,7 +37,7 @@ class Duplicates:
     def _first(self, x: Const) -> Const:
         if x not in self.firsts:
             array, first = x.array, x
-            samples = array if array.size < 2 * SAMPLES else array.flat[:: array.size // SAMPLES]
+            samples = array if array.size < 2 * SAMPLES else _samples(array)
             alike = self.alike.setdefault((x.dtype, x.shape, samples.tobytes()), [])
             if alike:  # only the latest few are compared, so that many near-equal constants cannot take quadratic time
                 first = next((y for y in alike[-4:] if samples is array or same_bits(array, y.array)), x)
@@ -44,6 +45,11 @@ class Duplicates:
                 alike.append(x)
             self.firsts[x] = first
         return self.firsts[x]
+
+
+def _samples(array: np.ndarray) -> np.ndarray:
+    step = array.size // SAMPLES
+    return array.reshape(-1)[::step] if array.flags.c_contiguous else array.flat[::step]
 
 
 def same_bits(a: np.ndarray, b: np.ndarray) -> bool:
@@ -55,7 +61,7 @@ def same_bits(a: np.ndarray, b: np.ndarray) -> bool:
 
 def _key(node: Node, inputs: tuple[Value, ...]) -> Hashable:
     """Shape arithmetic is keyed by its symbolic result, so that two ways to compute one size merge."""
-    items = sizes.items(node.output) if len(node.types) == 1 else ()
+    items = sizes.items(node.output) if len(node.types) == 1 and len(node.types[0].shape) <= 1 else ()
     if items and None not in items and not all(isinstance(item, int) for item in items):
         return node.types, items
     if isinstance(node.op, ops.Binary) and node.op.kind in COMMUTATIVE:

@@ -165,7 +165,7 @@ def copy(source: Path, framework: str, target: Path, settings: ConversionSetting
             written = _relabel(binary, target, settings)
     _report_requirements(written, settings)
     with suppress(UnsupportedError, InvalidModelError):  # the types are known only if the ops can be read
-        return _signature(written, schema.read(target).graph)
+        return _signature(written, schema.read_graph(target))
     return Signature(written.module_reasons, requirements=written.requirements)
 
 

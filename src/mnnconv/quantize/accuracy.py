@@ -50,7 +50,7 @@ class Judge:
 
     def _load(self, graph: Graph, path: Path) -> Executor:
         schema.write(graph, path, source="ONNX")
-        return self.runner.executor(schema.read(path).graph)
+        return self.runner.executor(schema.read_graph(path))
 
     def _collect_margins(self, runner: Runner) -> None:
         samples = runner.samples[:ROWS]

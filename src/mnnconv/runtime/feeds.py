@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,7 @@ from mnnconv.ir.types import show
 
 def arrange(inputs: Sequence[Value], feeds: Mapping[str, ArrayLike]) -> list[np.ndarray]:
     """`feeds` in the order and the dtypes of `inputs`."""
-    names = [x.name for x in inputs]
+    names = {x.name: None for x in inputs}
     if not isinstance(feeds, Mapping):
         raise UsageError(f"inputs must be a dict from name to array; the model takes {_listed(names)}")
     if unknown := [name for name in feeds if name not in names]:
@@ -24,7 +24,7 @@ def arrange(inputs: Sequence[Value], feeds: Mapping[str, ArrayLike]) -> list[np.
     return [_fitted(x, np.asarray(feeds[x.name])) for x in inputs]
 
 
-def _listed(names: Sequence[str]) -> str:
+def _listed(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names)) or "none"
 
 

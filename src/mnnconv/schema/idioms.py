@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,26 @@ _RESHAPES = (ops.Reshape, ops.Squeeze, ops.Unsqueeze)
 _REACH = 8
 # The most elements that a tensor of sizes has.
 _MAX_SHAPE = 32
+
+
+def first_form(forms: Mapping[Callable[[Value], Value | None], Any]) -> Callable[[Value], Value]:
+    """A function that gives what the first of `forms` makes of a value, or else the value.
+
+    Each form is mapped to the classes of op that it looks for, and is tried only on their results.
+    """
+
+    @cache
+    def candidates(kind: type) -> list[Callable[[Value], Value | None]]:
+        return [form for form, kinds in forms.items() if issubclass(kind, kinds)]
+
+    def apply(y: Value) -> Value:
+        kind: type = type(y.op)
+        for form in candidates(kind):
+            if result := form(y):
+                return result
+        return y
+
+    return apply
 
 
 def was_bool(x: Value) -> Value | None:

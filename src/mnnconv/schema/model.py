@@ -90,6 +90,14 @@ def write(
 
 
 @collector_paused()
+def read_graph(path: PathLike) -> Graph:
+    """`read(path).graph`, without the work that the other facts take."""
+    net = load(path)
+    with _about(path):
+        return raise_net(net)[0]
+
+
+@collector_paused()
 def read(path: PathLike, *, as_written: bool = False) -> Model:
     """`as_written` keeps the forms that protect ops in float16, which change nothing in float32 but the speed."""
     net = load(path)

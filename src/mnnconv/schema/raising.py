@@ -137,9 +137,11 @@ class _Raising:
         used = {*graph.outputs, *(index for op in needed for index in op.inputIndexes)}
         for op in needed:
             self.steps_left -= 1
-            if missing := [index for index in op.inputIndexes if index not in tensors]:
-                raise InvalidModelError(f"op {op.name!r} reads {graph.tensors[missing[0]]!r} before it is computed")
-            inputs = [x for index in op.inputIndexes if (x := tensors[index])]
+            try:
+                inputs = list(filter(None, map(tensors.__getitem__, op.inputIndexes)))
+            except KeyError as missing:
+                name = graph.tensors[missing.args[0]]
+                raise InvalidModelError(f"op {op.name!r} reads {name!r} before it is computed") from None
             results: Sequence[Tagged | None] = [None] * len(op.outputIndexes)
             try:
                 if op.type not in RULES.raisings:
@@ -164,21 +166,23 @@ class _Raising:
         try:
             with named(op.name or ""):
                 result = annotations.raised(RULES.raisings[op.type], site, *[x.value for x in inputs])
-                values = [result] if isinstance(result, Value) else list(result)
-                if not self.as_written:
-                    values = [float16.plain_form(gpu.plain_form(y)) for y in values]
-                values = [y.astype(computed_dtype(BOOL)) if y.dtype in _HELD_AS_INT32 else y for y in values]
+                values = list(map(self._as_held, [result] if isinstance(result, Value) else result))
             if len(values) < len(op.outputIndexes):
                 raise ShapeError(f"it has {len(op.outputIndexes)} outputs")
         except _MALFORMED as error:
             reason = error if isinstance(error, ShapeError) else "its inputs and parameters do not fit it"
             raise InvalidModelError(f"{op.type} op {op.name!r}: {reason}") from error
         for index, y in zip(op.outputIndexes, values, strict=False):
-            if y.node or isinstance(y, Const):
-                y.name = y.name or names[index]
+            if not y.name and (y.node or isinstance(y, Const)):
+                y.name = names[index]
         gives = site.gives or (site.tags[0] if inputs else "NCHW")
         tags = [gives] * len(values) if isinstance(gives, str) else gives
-        return [Tagged(y, tag) for y, tag in zip(values, tags, strict=False)]
+        return list(map(Tagged, values, tags))
+
+    def _as_held(self, y: Value) -> Value:
+        if not self.as_written:
+            y = float16.plain_form(gpu.plain_form(y))
+        return y.astype(computed_dtype(BOOL)) if y.dtype in _HELD_AS_INT32 else y
 
 
 def _needed(graph: t.SubGraphProto, fed: set[int]) -> Iterator[t.Op]:
@@ -186,7 +190,7 @@ def _needed(graph: t.SubGraphProto, fed: set[int]) -> Iterator[t.Op]:
     needed = []
     for op in reversed(graph.nodes):
         if op.type != "Input" and not wanted.isdisjoint(op.outputIndexes):
-            wanted.update(index for index in op.inputIndexes if index not in fed)
+            wanted |= set(op.inputIndexes) - fed
             needed.append(op)
     return reversed(needed)
 

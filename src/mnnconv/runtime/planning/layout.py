@@ -25,17 +25,20 @@ class ViewTable(Copier):
     def __init__(self, flow: Dataflow) -> None:
         self._flow = flow
         self._views: dict[Value, View] = {}
+        concats = [node for node in flow.graph.nodes if isinstance(node.op, ops.Concat)]
+        self._joined_by = {x: node for node in reversed(concats) for x in node.inputs}  # the first that reads each
 
     def stored_dtype(self, dtype: np.dtype) -> np.dtype:
         """The dtype in memory of a value that a kernel computes."""
         return I32 if dtype == BOOL else dtype
 
     def __getitem__(self, value: Value) -> View:
-        if value not in self._views:
-            if isinstance(value, Const):
-                self._views[value] = View.of(value.array, value)
-            elif isinstance(value, LateConst):
-                self._views[value] = View.deferred(value.contents, value.type.sizes, value.dtype)
+        if view := self._views.get(value):
+            return view
+        if isinstance(value, Const):
+            self._views[value] = View.of(value.array, value)
+        elif isinstance(value, LateConst):
+            self._views[value] = View.deferred(value.contents, value.type.sizes, value.dtype)
         return self._views[value]
 
     def __setitem__(self, value: Value, view: View) -> None:
@@ -46,16 +49,18 @@ class ViewTable(Copier):
 
     def dense_output(self, value: Value, order: Sequence[int] | None = None) -> View:
         """Give a value a buffer of its own."""
-        self[value] = View.empty(value.type.sizes, order, self.stored_dtype(value.dtype))
-        return self[value]
+        view = self._views[value] = View.empty(value.type.sizes, order, self.stored_dtype(value.dtype))
+        return view
 
     def output(self, value: Value, order: Sequence[int]) -> View:
         """Give a value a place with its axes in `order`, in which rows of the innermost axis may be further apart.
 
         If the value goes into a concatenation, that place is its part of the result, so nothing is copied.
         """
+        if value not in self._views and value not in self._joined_by:
+            return self.dense_output(value, order)
         chain = [value]
-        while chain[-1] not in self and (concat := self._concat_of(chain[-1])):
+        while chain[-1] not in self and (concat := self._joined_by.get(chain[-1])):
             chain.append(concat.output)
         outer = chain.pop()
         if outer not in self:
@@ -69,9 +74,6 @@ class ViewTable(Copier):
                 self.dense_output(inner, order)
             outer = inner
         return self[value]
-
-    def _concat_of(self, value: Value) -> Node | None:
-        return next((node for node in self._flow.readers[value] if isinstance(node.op, ops.Concat)), None)
 
     def part_of(self, joined: Value, index: int) -> View:
         """Where the input at `index` lies in the result of a concatenation."""

@@ -1,4 +1,4 @@
-"""Ops that rearrange elements. Most only make another view of tabsorbing input."""
+"""Ops that rearrange elements. Most only make another view of their input."""
 
 from __future__ import annotations
 

@@ -9,11 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache, lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mnnconv.ir import F32, I32, Const, Perm
+from mnnconv.ir import BOOL, F32, I32, Const, Perm
 from mnnconv.ir.symbolic import Deferred, same, slice_range, tape_of
 
 Sizes = tuple[int, ...]
@@ -63,7 +65,7 @@ class View:
 
     @staticmethod
     def of(array: np.ndarray, source: Const | None = None) -> View:
-        if array.dtype == np.bool_:
+        if array.dtype == BOOL:
             array = array.astype(I32)
         elif not array.flags.aligned:
             array = array.copy()
@@ -128,14 +130,13 @@ class View:
 
     def transpose(self, perm: Sequence[int]) -> View:
         """An axis that `perm` leaves out is dropped: only its first element remains."""
-        return self.view(map(self.shape.__getitem__, perm), map(self.strides.__getitem__, perm))
+        pick = _picker(tuple(perm))
+        return View(self.buffer, pick(self.shape), pick(self.strides), self.offset, self.dtype)
 
     def move(self, axis: int, to: int) -> View:
         """Move one axis to another position; -1 is the last."""
-        shape, strides, to = list(self.shape), list(self.strides), to % len(self.shape)
-        shape.insert(to, shape.pop(axis))
-        strides.insert(to, strides.pop(axis))
-        return View(self.buffer, tuple(shape), tuple(strides), self.offset, self.dtype)
+        pick = _mover(len(self.shape), axis, to)
+        return View(self.buffer, pick(self.shape), pick(self.strides), self.offset, self.dtype)
 
     def slice(self, axis: int, start: int | None, end: int | None, step: int = 1) -> View:
         first, length = slice_range(self.shape[axis], start, end, step)
@@ -193,6 +194,19 @@ class View:
         return self.view(shape, strides[::-1])
 
 
+@lru_cache(1024)
+def _picker(axes: Perm) -> Callable[[Sizes], Sizes]:
+    """A function that takes these entries from a shape or its strides."""
+    return itemgetter(*axes) if len(axes) > 1 else lambda sizes: tuple(sizes[axis] for axis in axes)
+
+
+@cache
+def _mover(rank: int, axis: int, to: int) -> Callable[[Sizes], Sizes]:
+    axes = list(range(rank))
+    axes.insert(to % rank, axes.pop(axis))
+    return _picker(tuple(axes))
+
+
 def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[list[int]]:
     """The fewest loops that visit several views of one shape in row-major order.
 
@@ -205,8 +219,9 @@ def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[list[int]]
             continue
         loop, continues = [extent], bool(loops)
         for view in strides:
-            loop.append(view[axis])
-            continues = continues and same(view[axis], view[inner] * shape[inner])
+            loop.append(step := view[axis])
+            if continues and step is not (continued := view[inner] * shape[inner]):
+                continues = same(step, continued)
         if continues:
             loops[-1][0] *= extent
         else:

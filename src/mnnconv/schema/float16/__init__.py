@@ -9,6 +9,7 @@ from __future__ import annotations
 from mnnconv.ir import F32, Value, ops
 from mnnconv.schema.float16 import averages, epsilons, factors, fallback, saturation, squares
 from mnnconv.schema.float16.counts import Counts
+from mnnconv.schema.idioms import first_form
 
 __all__ = ["plain_form", "safe_form"]
 
@@ -24,17 +25,19 @@ _SAFE_FORMS = (
     squares.rescaled_root,
     squares.rescaled_lrn,
 )
-_PLAIN_FORMS = (
-    averages.plain_mean,
-    averages.plain_pool,
-    epsilons.plain_epsilon,
-    epsilons.plain_log,
-    factors.plain_scaled_integers,
-    factors.plain_factor,
-    factors.plain_weights,
-    saturation.unsaturated,
-    squares.plain_root,
-    squares.plain_lrn,
+_plain = first_form(
+    {
+        averages.plain_mean: ops.Reduce,
+        averages.plain_pool: ops.Pool,
+        epsilons.plain_epsilon: (ops.Binary, ops.Clip),
+        epsilons.plain_log: ops.Select,
+        factors.plain_scaled_integers: ops.Binary,
+        factors.plain_factor: ops.Binary,
+        factors.plain_weights: (ops.Conv, ops.ConvTranspose, ops.ChannelAffine),
+        saturation.unsaturated: ops.Binary,
+        squares.plain_root: ops.Binary,
+        squares.plain_lrn: ops.Binary,
+    }
 )
 
 
@@ -50,10 +53,11 @@ def safe_form(y: Value, counts: Counts) -> Value | None:
 
 def plain_form(y: Value) -> Value:
     """`y`, or the op of which it is the safe form. Its inputs must be in their plain forms already."""
-    y = fallback.without_neutral_op(y)
+    if isinstance(y.op, ops.Binary):
+        y = fallback.without_neutral_op(y)
     if y.dtype != F32 or y.fixed:
         return y
     if y.op == ops.RELU and isinstance(y.inputs[0].op, ops.Binary):
         before = plain_form(y.inputs[0])
         return y if before is y.inputs[0] else ops.RELU(before)
-    return next(filter(None, (form(y) for form in _PLAIN_FORMS)), y)
+    return _plain(y)

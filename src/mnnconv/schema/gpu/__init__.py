@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from mnnconv.ir import Node, Value
+from mnnconv.ir import Node, Value, ops
 from mnnconv.schema.gpu import batched_lstm, deconvolution, elementwise, pools, rows, stacks
+from mnnconv.schema.idioms import first_form
 
 __all__ = ["plain_form", "safe_form"]
 
@@ -31,20 +32,22 @@ _SAFE_FORMS = (
     rows.forward_cumsum,
     deconvolution.undilated,
 )
-_PLAIN_FORMS = (
-    elementwise.plain_clip,
-    elementwise.plain_power,
-    elementwise.plain_fmod,
-    elementwise.plain_floordiv,
-    pools.plain_padded_pool,
-    pools.plain_rescaled_average,
-    rows.plain_layer_norm,
-    rows.plain_reduction,
-    rows.plain_cumsum,
-    rows.plain_top_k,
-    stacks.plain_entry,
-    stacks.plain_stack,
-    batched_lstm.plain_sequences,
+_plain = first_form(
+    {
+        elementwise.plain_clip: ops.Clip,
+        elementwise.plain_power: ops.Binary,
+        elementwise.plain_fmod: (ops.Binary, ops.Select),
+        elementwise.plain_floordiv: ops.Binary,
+        pools.plain_padded_pool: ops.Pool,
+        pools.plain_rescaled_average: ops.Binary,
+        rows.plain_layer_norm: ops.Reshape,
+        rows.plain_reduction: (ops.Squeeze, ops.Reshape),
+        rows.plain_cumsum: ops.Slice,
+        rows.plain_top_k: ops.Reshape,
+        stacks.plain_entry: (ops.Binary, ops.Select),
+        stacks.plain_stack: ops.Squeeze,
+        batched_lstm.plain_sequences: ops.Slice,
+    }
 )
 
 
@@ -59,6 +62,4 @@ def safe_form(node: Node, uses: Counter[Value]) -> Value | Sequence[Value] | Non
 
 def plain_form(y: Value) -> Value:
     """`y`, or the op of which it is the safe form. Its inputs must be in their plain forms already."""
-    if y.fixed:
-        return y
-    return next(filter(None, (form(y) for form in _PLAIN_FORMS)), y)
+    return y if y.fixed else _plain(y)

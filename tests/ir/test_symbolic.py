@@ -54,6 +54,23 @@ def test_random_arithmetic(seed):
     assert served > 2000
 
 
+def test_constants_that_cancel_give_the_same_symbol():
+    n = Tape().input(0, 0, 10)
+    assert (n + 2 - 3) // 1 + 1 is n
+    assert 2 * (n + 3) - 6 is 2 * n
+    assert type((n + 5) - (n + 1)) is int
+
+
+def test_a_comparison_that_was_first_made_unguarded_is_guarded_later():
+    def function(n):
+        with symbolic.unguarded():
+            assert n < 8
+        return n < 8
+
+    replay = recorded(function, 5)
+    assert (replay(7), replay(8)) == ((True,), None)
+
+
 @pytest.mark.parametrize("step", [1, 3, -1, -2])
 @pytest.mark.parametrize(("start", "end"), [(1, 4), (-3, 9), (9, -9), (0, -1)])
 def test_slices(start, end, step):

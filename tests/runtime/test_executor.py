@@ -1,6 +1,7 @@
 import numpy as np
 
 from mnnconv.ir import F32, Const, Graph, Type, Value, build, loop, ops
+from mnnconv.ir.symbolic import hints
 from mnnconv.runtime.executor import MAX_PLANS, Executor
 from mnnconv.runtime.host import HostProgram
 from tests.support import assert_close, randn
@@ -56,13 +57,13 @@ def test_only_the_least_recently_used_static_plan_is_dropped():
     assert executor.plans_made == MAX_PLANS + 2
 
 
-def test_heavy_work_after_a_value_dependent_shape_is_planned_for_that_shape():
+def test_heavy_work_after_a_value_dependent_shape_is_planned_once_that_is_known():
     x = Value(Type(F32, (5, 3)), "x")
     rows = build.take(x, ops.NonZero()(ops.Binary("gt")(build.take(x, 0, axis=1), 0)).squeeze(1))
     graph = Graph([x], {"y": ops.Dense()(rows, randn(2, 3), randn(2)), "x": x})
     compiled = execute(graph, np.ones((5, 3), F32), -np.ones((5, 3), F32), np.eye(5, 3, dtype=F32))
     dense = [node for piece in compiled for node in piece.nodes if isinstance(node.op, ops.Dense)]
-    assert [node.output.shape for node in dense] == [(5, 2), (1, 2)]
+    assert [hints(node.output.shape) for node in dense] == [(5, 2)]
 
 
 def test_a_loop_body_is_compiled_once_and_a_composite_is_spelled_out():

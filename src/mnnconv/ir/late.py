@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from mnnconv.ir import ops, symbolic
+from mnnconv.ir.graph import Graph
 from mnnconv.ir.op import Op, is_small
 from mnnconv.ir.types import BOOL, F32, I32, I64, INT_MAX, Type
 from mnnconv.ir.value import Const, LateConst, Value, from_sizes
@@ -38,6 +39,20 @@ def fold(op: Op, inputs: Sequence[Value], result: Type) -> Value | None:
     if is_small(result) and result.dtype != F32:
         return from_sizes(tape.integers(call), result)
     return tape.shared(call, lambda: LateConst(result, tape, call))
+
+
+def computes_from_sizes(graph: Graph, sizes: Iterable[Value] = ()) -> bool:
+    """Whether more than further sizes may be computed from shapes and `sizes` alone, such as a mask or anchors."""
+    derived = set(sizes)
+    for node in graph.nodes:
+        if node.op.subgraphs:
+            return True
+        reads_sizes = not derived.isdisjoint(node.inputs) and all(x in derived or x.fixed for x in node.inputs)
+        if reads_sizes and not all(is_small(t) and t.dtype != F32 for t in node.types):
+            return True
+        if reads_sizes or isinstance(node.op, ops.Shape):
+            derived.update(node.outputs)
+    return False
 
 
 def _evaluate(op: Op, *inputs: np.ndarray | Const) -> np.ndarray:

@@ -64,10 +64,10 @@ _MEANINGS: dict[Opcode, Callable[[int, int], int]] = {
 class Deferred:
     """The call `function(*arguments)`, put off until sizes are bound. Arguments may be nested in tuples."""
 
-    __slots__ = ("arguments", "function")
+    __slots__ = ("arguments", "function", "tape")
 
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self.function, self.arguments = function, arguments
+    def __init__(self, tape: Tape, function: Callable[..., Any], *arguments: Any) -> None:
+        self.tape, self.function, self.arguments = tape, function, arguments
 
 
 def resolve(x: Any, value_of: Callable[[SymInt], int], results: dict[Deferred, Any]) -> Any:
@@ -75,7 +75,7 @@ def resolve(x: Any, value_of: Callable[[SymInt], int], results: dict[Deferred, A
     if type(x) is SymInt:
         return value_of(x)
     if type(x) is tuple:
-        return tuple([resolve(item, value_of, results) for item in x])
+        return tuple([item if type(item) is int else resolve(item, value_of, results) for item in x])
     if type(x) is Deferred:
         if x not in results:
             results[x] = x.function(*resolve(x.arguments, value_of, results))
@@ -90,6 +90,10 @@ class Tape:
         self.instructions: list[tuple[Opcode, int, int]] = []
         #: The first of some EXTERNAL registers, and the call whose integers fill them.
         self.externals: list[tuple[int, Deferred]] = []
+        #: What operators have given before, their guards being recorded. Layers repeat each other's arithmetic.
+        self.results: dict[Hashable, Any] = {}
+        #: The registers that hold a symbol plus a constant, with those two.
+        self.shifted: dict[int, tuple[int, int]] = {}
         self._values: list[int] = []  # of each register, for the shapes at hand
         self._registers: dict[tuple[Opcode, int, int], int] = {}
         self._shared: dict[Hashable, Any] | None = {}
@@ -110,7 +114,7 @@ class Tape:
 
     def defer(self, function: Callable[..., Any], *arguments: Any) -> Deferred:
         """Equal calls give one object, so they are made once for each shape. The arguments must be hashable."""
-        return self.shared((function, key_of(arguments)), lambda: Deferred(function, *arguments))
+        return self.shared((function, key_of(arguments)), lambda: Deferred(self, function, *arguments))
 
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
         """The one object of this tape that has `key`."""
@@ -123,6 +127,8 @@ class Tape:
         """End the recording. From now on it is an error to compute with its symbols, as no guard would be checked."""
         self._shared = None
         self._registers.clear()
+        self.results.clear()
+        self.shifted.clear()
 
     def _open(self) -> dict[Hashable, Any]:
         if self._shared is None:
@@ -163,13 +169,6 @@ class Tape:
         return register
 
 
-def _integer(other: Any) -> Any:
-    """`other` as an int or a `SymInt`, or None if it is neither."""
-    if type(other) is int or type(other) is SymInt:
-        return other
-    return int(other) if isinstance(other, int | np.integer | np.bool_) else None
-
-
 def _terms(n: Any) -> tuple[int, tuple[int, ...]]:
     return (n.factor, n.atoms) if type(n) is SymInt else (n, ())
 
@@ -178,10 +177,22 @@ def _operator(exact: Callable[[Tape, Any, Any], Any], plain: Callable[[Any, Any]
     """A method that applies `exact` to two integers. With a float it pins the size, and applies `plain`."""
 
     def method(self: SymInt, other: Any) -> Any:
-        if other is None:
-            return NotImplemented
-        if (n := _integer(other)) is not None:
-            return exact(self.tape, n, self) if swap else exact(self.tape, self, n)
+        if type(other) is int:
+            key = method, self.key, other
+        elif type(other) is SymInt:
+            key = method, self.key, other.key
+        elif isinstance(other, int | np.integer | np.bool_):
+            return method(self, int(other))
+        else:
+            return inexact(self, other)
+        tape = self.tape
+        if (result := tape.results.get(key)) is None:
+            result = exact(tape, other, self) if swap else exact(tape, self, other)
+            if _guarding.get():
+                tape.results[key] = result
+        return result
+
+    def inexact(self: SymInt, other: Any) -> Any:
         if not isinstance(other, float | np.floating | np.ndarray):
             return NotImplemented
         own = self.value if isinstance(other, float) and math.isinf(other) and plain in _ORDERINGS else int(self)
@@ -191,11 +202,33 @@ def _operator(exact: Callable[[Tape, Any, Any], Any], plain: Callable[[Any, Any]
 
 
 def _add(tape: Tape, a: Any, b: Any) -> int:
+    """Constants are gathered, so that a size which was padded and then cropped is the symbol that it was before."""
+    if _terms(a)[1] == _terms(b)[1]:
+        return _sum(tape, a, b)
+    (a, a_shift), (b, b_shift) = _unshifted(tape, a), _unshifted(tape, b)
+    return _sum(tape, _sum(tape, a, b), a_shift + b_shift)
+
+
+def _unshifted(tape: Tape, n: Any) -> tuple[int, int]:
+    """`n` as the sum of a symbol, or 0, and a constant."""
+    if type(n) is not SymInt:
+        return 0, n
+    if len(n.atoms) > 1 or n.atoms[0] not in tape.shifted:
+        return cast(int, n), 0
+    symbol, shift = tape.shifted[n.atoms[0]]
+    return symbol * n.factor, shift * n.factor
+
+
+def _sum(tape: Tape, a: Any, b: Any) -> int:
     (p, a_atoms), (q, b_atoms) = _terms(a), _terms(b)
     if a_atoms == b_atoms or not p or not q:
         return tape.product(p + q, a_atoms if p else b_atoms)
     common = math.gcd(p, q)  # kept outside, so that the sum is still known to be a multiple of it
-    return tape.apply(Opcode.ADD, tape.product(p // common, a_atoms), tape.product(q // common, b_atoms)) * common
+    a, b = tape.product(p // common, a_atoms), tape.product(q // common, b_atoms)
+    register = tape.compute(Opcode.ADD, tape.register_of(a), tape.register_of(b))
+    if not b_atoms:
+        tape.shifted[register] = a, b
+    return tape.product(common, (register,))
 
 
 def _subtract(tape: Tape, a: Any, b: Any) -> int:
@@ -266,11 +299,12 @@ class SymInt:
     It is no subclass of `int`, whose value C code could read without a guard.
     """
 
-    __slots__ = ("_register", "atoms", "factor", "tape", "value")
+    __slots__ = ("_register", "atoms", "factor", "key", "tape", "value")
     __array_ufunc__ = None  # `np.int32(2) * size` comes to `__rmul__`
 
     def __init__(self, tape: Tape, factor: int, atoms: tuple[int, ...], value: int) -> None:
         self.tape, self.factor, self.atoms, self.value = tape, factor, atoms, value
+        self.key = object()  # stands for it in a dict, as its own hash would pin it
         self._register: int | None = None
 
     @property
@@ -297,13 +331,13 @@ class SymInt:
         return hash(self.__index__())
 
     def __bool__(self) -> bool:
-        return not _equal(self.tape, self, 0)
+        return not self.__eq__(0)
 
     def __neg__(self) -> int:
         return self.tape.product(-self.factor, self.atoms)
 
     def __abs__(self) -> Any:
-        return -self if _less(self.tape, self, 0) else self
+        return -self if self < 0 else self
 
     def __repr__(self) -> str:
         """For messages, which are made for the shapes at hand."""
@@ -329,7 +363,7 @@ class SymInt:
 def key_of(x: Any) -> tuple[Any, ...]:
     """A key for `x` that does not pin the symbols in it."""
     if type(x) is SymInt:
-        return SymInt, x.factor, x.atoms
+        return SymInt, x.key
     return tuple(map(key_of, x)) if type(x) is tuple else (type(x), x)
 
 
@@ -338,9 +372,9 @@ def is_symbolic(*sizes: Any) -> bool:
 
 
 def tape_of(sizes: Iterable[Any]) -> Tape | None:
-    """The tape of the first symbol among `sizes`, which may be nested in tuples."""
+    """The tape of the first symbol or deferred call among `sizes`, which may be nested in tuples."""
     for n in sizes:
-        if type(n) is SymInt:
+        if type(n) is SymInt or type(n) is Deferred:
             return n.tape
         if type(n) is tuple and (tape := tape_of(n)):
             return tape
@@ -399,6 +433,8 @@ def same(a: Any, b: Any) -> bool:
 
     A plan then also serves the sizes at which the two happen to be equal.
     """
+    if type(a) is int is type(b):
+        return a == b
     if type(a) is tuple:
         if len(a) != len(b) or (SymInt in map(type, a + b) and hints(a) != hints(b)):
             return False
@@ -422,8 +458,12 @@ def maximum(a: int, b: int) -> int:
 def _extreme(opcode: Opcode, a: int, b: int) -> int:
     if a is b:
         return a
-    tape = tape_of((a, b))
-    return tape.apply(opcode, a, b) if tape else _MEANINGS[opcode](a, b)
+    if not (tape := tape_of((a, b))):
+        return _MEANINGS[opcode](a, b)
+    key = opcode, getattr(a, "key", a), getattr(b, "key", b)
+    if (result := tape.results.get(key)) is None:
+        result = tape.results[key] = tape.apply(opcode, a, b)
+    return result
 
 
 def highest(sizes: Iterable[int]) -> int:

@@ -33,7 +33,8 @@ class Value:
     """A tensor. Without a node it is an input of a graph."""
 
     __slots__ = (
-        "__weakref__", "dtype", "fixed", "index", "name", "node", "partial", "rank", "serial", "shape", "type", "uses",
+        "__weakref__", "dtype", "fixed", "index", "inputs", "name", "node", "op", "partial", "rank", "serial", "shape",
+        "type", "uses",
     )  # fmt: skip
     __array_ufunc__ = None  # `array * value` comes to `__rmul__`
 
@@ -44,20 +45,14 @@ class Value:
         self.dtype, self.shape, self.rank = type.dtype, type.shape, len(type.shape)
         self.name = name  # the source's name for exactly these numbers, if it has one
         self.node = node
+        self.op: Op | None = node.op if node else None
+        self.inputs: tuple[Value, ...] = node.inputs if node else ()
         self.index = index
         self.serial = next(serials)
         self.uses = 1  # readers in the graph being rewritten: a guide to profit, never to correctness
         #: Whether it depends on constants alone.
         self.fixed: bool = node is not None and all(map(_is_fixed, node.inputs)) and not node.op.draws
         self.partial: np.ma.MaskedArray | None = None  # for a small tensor, the elements known ahead of a run
-
-    @property
-    def op(self) -> Op | None:
-        return self.node.op if self.node else None
-
-    @property
-    def inputs(self) -> tuple[Value, ...]:
-        return self.node.inputs if self.node else ()
 
     @property
     def items(self) -> tuple[Any, ...]:
@@ -68,6 +63,11 @@ class Value:
         if size is None:
             raise UnsupportedError("a shape or a list of indices whose length is known only at run time")
         return (None,) * size
+
+    @property
+    def late_items(self) -> tuple[Any, ...]:
+        """`items` that pin no symbolic size: a float that depends on one is a deferred call."""
+        return self.items
 
     def __repr__(self) -> str:
         return f"<{self.op or type(self).__name__} {self.name!r} {self.type}>"
@@ -155,10 +155,10 @@ class Const(Value):
         array = np.asarray(data)
         if array is not data and not isinstance(data, np.ndarray | np.generic) and _fits_int32(array):
             array = array.astype(I32)
-        elif array.dtype.kind == "f" and array.dtype != F32:
+        elif array.dtype != F32 and array.dtype.kind == "f":
             with np.errstate(over="ignore"):
                 array = array.astype(F32)
-        super().__init__(Type.of(array), name)
+        super().__init__(Type(array.dtype, array.shape), name)
         self.array = array  # never written to
         self.fixed = True
 
@@ -186,6 +186,12 @@ class LateConst(Value):
             return tuple(resolve(self.contents, operator.index, {}).ravel().tolist())
         return self.elements
 
+    @property
+    def late_items(self) -> tuple[Any, ...]:
+        if self.elements is None:
+            return tuple(self.tape.defer(np.ndarray.item, self.contents, i) for i in range(self.type.size or 0))
+        return self.elements
+
 
 def from_sizes(sizes: Sequence[Any], type: Type) -> Value:
     """The constant with these elements, which is late if any is symbolic. Bools are decided now, by guards."""
@@ -193,7 +199,7 @@ def from_sizes(sizes: Sequence[Any], type: Type) -> Value:
     if not (tape := tape_of(elements)):
         return Const(_array(elements, type))
     return tape.shared(
-        (type, key_of(elements)), lambda: LateConst(type, tape, Deferred(_array, elements, type), elements)
+        (type, key_of(elements)), lambda: LateConst(type, tape, Deferred(tape, _array, elements, type), elements)
     )
 
 
@@ -226,11 +232,12 @@ class Node:
     @property
     def outputs(self) -> tuple[Value, ...]:
         """An output that nothing holds is made anew, so keep the tuple if you key on its members."""
-        return (self._output(0),) if len(self.types) == 1 else tuple(map(self._output, range(len(self.types))))
+        return (self.output,) if len(self.types) == 1 else tuple(map(self._output, range(len(self.types))))
 
     @property
     def output(self) -> Value:
-        return self._output(0)
+        ref = self._outputs[0]
+        return (ref and ref()) or self._output(0)
 
     def _output(self, index: int) -> Value:
         ref = self._outputs[index]

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from mnnconv.errors import MnnconvError
 from mnnconv.ir import Dims, Graph, LateConst, Node, Type, Value
-from mnnconv.ir.symbolic import Deferred, SymInt, Tape, is_symbolic, key_of, resolve
+from mnnconv.ir.symbolic import Deferred, SymInt, Tape, is_symbolic, key_of, resolve, tape_of
 from mnnconv.kernels import _sizes
 
 #: For each input of a graph its shape, or its elements if it holds sizes.
@@ -18,13 +19,20 @@ InputSizes = tuple[tuple[int, ...], ...]
 
 
 class Shapes:
-    """A list of shapes that is quick to bind, as each distinct one is computed once."""
+    """A list of shapes that is quick to bind: each distinct one is read from the registers, once."""
 
     def __init__(self, shapes: Sequence[Dims]) -> None:
         by_key = {key_of(shape): shape for shape in shapes}
         numbers = {key: i for i, key in enumerate(by_key)}
-        self.distinct = tuple(by_key.values())
+        self.readers = list(map(_reader, by_key.values()))
         self.positions = [numbers[key_of(shape)] for shape in shapes]
+
+
+def _reader(shape: Any) -> Callable[[array[int]], tuple[int, ...]]:
+    if not (tape := tape_of(shape)):
+        return lambda registers: shape
+    read = itemgetter(*map(tape.register_of, shape))
+    return read if len(shape) > 1 else lambda registers: (read(registers),)
 
 
 class Binding:
@@ -39,7 +47,7 @@ class Binding:
         return resolve(x, self._value, self._results)
 
     def shapes(self, shapes: Shapes) -> list[tuple[int, ...]]:
-        distinct = self(shapes.distinct)
+        distinct = [read(self.registers) for read in shapes.readers]
         return [distinct[i] for i in shapes.positions]
 
     def node(self, node: Node) -> Node:
@@ -72,16 +80,17 @@ class Binder:
         self._program = _sizes.Program(tape.instructions)
         self._externals = tape.externals
         self._length = len(tape.instructions)
+        self._zeros = array("q", [0]) * self._length
 
     def bind(self, sizes: InputSizes) -> Binding | None:
         """None if a guard fails."""
-        registers = array("q", bytes(8 * self._length))
+        registers = self._zeros[:]
         binding, start = Binding(registers), 0
         for position, call in self._externals:
             if not self._program.run(sizes, registers, start, position):
                 return None
             try:
-                integers = np.ravel(binding(call)).tolist()
+                integers = np.asarray(binding(call)).ravel().tolist()
             except MnnconvError:  # planning for these sizes will raise it again, with the node's name
                 return None
             start = position + len(integers)

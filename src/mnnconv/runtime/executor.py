@@ -1,13 +1,13 @@
 """Running a graph, with the plans that its input shapes need.
 
-The first shapes get a static plan. From the second on, a plan is made with symbolic sizes, and serves all shapes that
-pass its guards.
+A plan with symbolic sizes serves all shapes that pass its guards. The first shapes get a static plan instead if that
+may be faster, as many models only ever meet one shape.
 """
 
 from __future__ import annotations
 
 import logging
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -15,10 +15,12 @@ import numpy as np
 
 from mnnconv import passes
 from mnnconv.ir import Graph, Type, Value, inline
+from mnnconv.ir.late import computes_from_sizes
 from mnnconv.ir.packed import unpack_weights
 from mnnconv.ir.symbolic import Opcode, Tape, tape_of
 from mnnconv.ir.value import from_sizes
 from mnnconv.memory import collector_paused
+from mnnconv.runtime.accelerator import Accelerator
 from mnnconv.runtime.backend import Backend, Timing
 from mnnconv.runtime.binding import Binder, InputSizes
 from mnnconv.runtime.partition import expand_composites, partition, partition_symbolic
@@ -72,9 +74,15 @@ class Executor:
         self._symbolic: list[_SymbolicPlan] = []
         self._planned_for: deque[InputSizes] = deque(maxlen=MAX_PLANS)
         self._uses = 0
+        self._shapes_vary = False
 
-    def nested(self, graph: Graph, size_inputs: Collection[int] = ()) -> Executor:
-        return Executor(graph, self.backends, self.fallbacks, size_inputs)
+    def nested(self, graph: Graph) -> Executor:
+        return Executor(graph, self.backends, self.fallbacks)
+
+    def following(self, graph: Graph, size_inputs: Collection[int]) -> Executor:
+        executor = Executor(graph, self.backends, self.fallbacks, size_inputs)
+        executor._shapes_vary = True  # they depend on values, so another is to be expected
+        return executor
 
     def run(self, arrays: Sequence[np.ndarray], timings: list[Timing] | None = None) -> list[np.ndarray]:
         """The outputs, each of which owns its memory."""
@@ -98,10 +106,18 @@ class Executor:
             return plan
         self._planned_for.append(sizes)
         with collector_paused(), np.errstate(all="ignore"):
-            plan = self._plan_symbolic(sizes) if self.binds_late and self.plans_made else None
+            symbolic = self.binds_late and (self._shapes_vary or not self._gains_from_static())
+            plan = self._plan_symbolic(sizes) if symbolic else None
             plan = plan or self._plan_static(sizes)
         self.plans_made += 1
+        self._shapes_vary = True
         return plan
+
+    def _gains_from_static(self) -> bool:
+        """A static plan folds what is computed from sizes alone, and on an accelerator it needs no spare memory."""
+        if all(x.type.static for x in self.graph.inputs) or isinstance(self.backends[0], Accelerator):
+            return True
+        return computes_from_sizes(self.graph, [self.graph.inputs[i] for i in self._size_inputs])
 
     def _kept(self, sizes: InputSizes) -> Plan | None:
         """Older plans are tried first, so that the same shapes keep getting the same plan, and the same rounding."""
@@ -143,18 +159,22 @@ class Executor:
     def _symbols(self, tape: Tape, sizes: InputSizes) -> InputSizes:
         """A symbol for each size that the graph leaves open, unless it is 0 or 1, for which plans differ anyway.
 
-        Sizes that have been equal in all planned shapes, such as the lengths of tokens and of their mask, share one.
+        Sizes of different inputs that have been equal in all planned shapes share one, such as the lengths of tokens
+        and of their mask. Those of one input do not, as a square picture is often followed by others.
         """
-        by_history: dict[tuple[int, ...], int] = {}
+        shared: dict[tuple[tuple[int, ...], int], int] = {}
         symbols = []
         for i, (x, given) in enumerate(zip(self.graph.inputs, sizes, strict=True)):
-            declared, row = x.items if i in self._size_inputs else x.shape, []
+            declared, row, met = x.items if i in self._size_inputs else x.shape, [], Counter[tuple[int, ...]]()
             for axis, n in enumerate(given):
                 actual = tape.input(i, axis, n)
-                history = tuple(planned[i][axis] for planned in self._planned_for)
-                row.append(by_history.setdefault(history, actual) if declared[axis] is None and n > 1 else n)
-                if row[-1] is not actual:
-                    tape.guard(Opcode.EQUAL, actual, row[-1])
+                if declared[axis] is None and n > 1:
+                    history = tuple(planned[i][axis] for planned in self._planned_for)
+                    met[history] += 1
+                    n = shared.setdefault((history, met[history]), actual)
+                row.append(n)
+                if n is not actual:
+                    tape.guard(Opcode.EQUAL, actual, n)
             symbols.append(tuple(row))
         return tuple(symbols)
 

@@ -8,7 +8,7 @@ from itertools import takewhile
 from operator import attrgetter
 
 from mnnconv import passes
-from mnnconv.ir import Composite, Const, Graph, LateConst, Node, Type, Value, ancestors, ops, replay, rewrite
+from mnnconv.ir import F32, Composite, Const, Graph, LateConst, Node, Type, Value, ancestors, ops, replay, rewrite
 from mnnconv.ir.op import partly_known
 from mnnconv.ir.symbolic import is_symbolic
 from mnnconv.runtime.accelerator import Accelerator
@@ -98,13 +98,20 @@ def _waiting(graph: Graph) -> dict[Node, None]:
     """In order, the nodes that come after a shape that depends on values, and the integer weights of those alone."""
     waiting: dict[Node, None] = {}
     for node in graph.nodes:
-        if any(x.node in waiting or None in x.shape for x in node.inputs):
+        if any(x.node in waiting or None in x.shape for x in node.inputs) or computed_size(node):
             waiting[node] = None
     if not waiting:
         return waiting
     read = {x.node for node in graph.nodes if node not in waiting for x in node.inputs}
     weights = [node for node in graph.nodes if _unpacks(node) and node not in read]
     return dict.fromkeys(weights) | waiting
+
+
+def computed_size(node: Node) -> Value | None:
+    """The target of a resize, if it holds sizes that depend on values. The resize is planned once they are known."""
+    if isinstance(node.op, ops.Resize) and (target := node.inputs[1]).dtype != F32 and None in target.items:
+        return target
+    return None
 
 
 def heavy(nodes: Iterable[Node]) -> bool:

@@ -14,7 +14,7 @@ from mnnconv.runtime.accelerator import Accelerator, QueuedProgram
 from mnnconv.runtime.backend import Backend, EagerBackend, Program, Timing
 from mnnconv.runtime.binding import Binding
 from mnnconv.runtime.host import HostProgram, read
-from mnnconv.runtime.partition import Partition, Piece, assign, computes, heavy
+from mnnconv.runtime.partition import Partition, Piece, assign, computed_size, computes, heavy
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +42,11 @@ class Runner(Protocol):
     backends: Sequence[Backend]
     fallbacks: Fallbacks
 
-    def nested(self, graph: Graph, size_inputs: Collection[int] = ()) -> Runner:
-        """An executor for a subgraph, or for the part of the graph that waits for shapes."""
+    def nested(self, graph: Graph) -> Runner:
+        """An executor for a subgraph."""
+
+    def following(self, graph: Graph, size_inputs: Collection[int]) -> Runner:
+        """An executor for the part of the graph that waits for shapes."""
 
     def run(self, arrays: Sequence[np.ndarray], timings: list[Timing] | None = None) -> list[np.ndarray]: ...
 
@@ -67,8 +70,7 @@ class Plan:
         self.rest: Runner | None = None
         # Light work on a few boxes or indices is not planned: NumPy finishes it sooner.
         if (rest := parts.rest) and (heavy(rest.graph.nodes) or not owner.fallbacks.allowed):
-            sizes = [i for i, x in enumerate(rest.reads) if isinstance(x, LateConst) and x.elements is not None]
-            self.rest, self._results = owner.nested(rest.graph, sizes), rest.reads
+            self.rest, self._results = owner.following(rest.graph, _size_inputs(rest)), rest.reads
         elif rest:
             self.pieces.append(rest)
         self._programs = self._compile_all(owner)
@@ -123,6 +125,12 @@ class Plan:
             return _Queued(program, sent, [piece.makes[i] for i in fetched])
 
         return [queue(piece) if piece.backend is device else _compile(piece, owner) for piece in self.pieces]
+
+
+def _size_inputs(rest: Piece) -> list[int]:
+    targets = set(map(computed_size, rest.graph.nodes))
+    pairs = enumerate(zip(rest.reads, rest.graph.inputs, strict=True))
+    return [i for i, (x, own) in pairs if own in targets or (isinstance(x, LateConst) and x.elements is not None)]
 
 
 def _compile(piece: Piece, owner: Runner) -> Program:

@@ -7,7 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from mnnconv.ir import F32, I8, I32, ShapeError, branch, build, loop, ops
+from mnnconv.ir import F32, I8, I32, Graph, ShapeError, Type, Value, branch, build, loop, ops
 from mnnconv.runtime.cpu import CpuBackend
 from mnnconv.runtime.executor import MAX_PLANS, Executor
 from tests.runtime.cpu import test_random_networks as fixed
@@ -55,7 +55,7 @@ def pyramid(x):
 def test_images_of_any_parity_share_a_plan(threads):
     sizes = [(50, 50), (41, 48), *((random.Random(i).randint(36, 60), 36 + i) for i in range(24))]
     feeds = [[randn(1, 3, *size)] for size in sizes]
-    assert check_stream(dynamic(pyramid, (None, 3, None, None)), [CpuBackend(threads)], feeds, 1e-4).plans_made == 2
+    assert check_stream(dynamic(pyramid, (None, 3, None, None)), [CpuBackend(threads)], feeds, 1e-4).plans_made == 1
 
 
 def decoder(x, past_keys, past_values):
@@ -134,10 +134,22 @@ def test_what_follows_a_shape_that_depends_on_values_is_bound_late_too(monkeypat
 
     compiled = spy_on_compiles(monkeypatch)
     check_stream(dynamic(selected, (None, 3)), [CpuBackend()], [[randn(n, 3, seed=n)] for n in range(20, 50)])
-    assert len(compiled) <= 6
+    assert len(compiled) <= 4
 
 
-def test_a_loop_that_grows_a_tensor_plans_its_body_twice(monkeypatch):
+def test_a_resize_to_a_size_that_is_fed_runs_in_a_kernel_with_one_plan(monkeypatch):
+    x, size = Value(Type(F32, (1, 20, 9, 9)), "x"), Value(Type(I32, (2,)), "size")
+    graph = Graph([x, size], {"y": ops.Resize("linear", "half_pixel")(x, size) * 2})
+    compiled, timings = spy_on_compiles(monkeypatch), []
+    feeds = [[randn(1, 20, 9, 9), np.array([n, 30 - n], I32)] for n in range(8, 22)]
+    executor = check_stream(graph, [CpuBackend()], feeds)
+    executor.run(feeds[0], timings)
+    assert (len(compiled), timings[0].kernel) == (1, "linear resize")
+    with pytest.raises(ShapeError, match="cannot resize"):
+        executor.run([randn(1, 20, 9, 9), np.array([0, 5], I32)])
+
+
+def test_a_loop_that_grows_a_tensor_plans_its_body_once(monkeypatch):
     def grown(x):
         def body(i, rows):
             return True, [build.concat([rows, ops.Dense()(rows.slice(0, -1, None), randn(4, 4) / 2, randn(4))], 0)], []
@@ -146,12 +158,12 @@ def test_a_loop_that_grows_a_tensor_plans_its_body_twice(monkeypatch):
 
     compiled = spy_on_compiles(monkeypatch)
     check_stream(dynamic(grown, (None, 4)), [CpuBackend()], [[randn(3, 4)]])
-    assert len(compiled) == 2
+    assert len(compiled) == 1
 
 
 def test_a_slice_from_a_computed_start_needs_one_plan():
     graph = dynamic(lambda x: x.slice(0, x.dim(0) // 2, None) * 2, (None, 32))
-    assert check_stream(graph, [CpuBackend()], [[randn(n, 32)] for n in range(8, 30)]).plans_made == 2
+    assert check_stream(graph, [CpuBackend()], [[randn(n, 32)] for n in range(8, 30)]).plans_made == 1
 
 
 def test_a_branch_on_a_size_has_a_plan_for_each_side():
@@ -179,9 +191,49 @@ def test_an_index_out_of_range_names_the_present_size():
         executor.run([np.arange(5, dtype=I32), np.array([0, 7], I32)])
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + ops.Range()(0.0, x.dim(2).astype(F32) / 2, 0.5),
+        lambda x: ops.Resize("linear", "half_pixel")(x, build.vector(50.5 / x.dim(2).astype(F32))),
+        lambda x: ops.Resize("cubic", "asymmetric")(x, build.vector(x.dim(2).astype(F32) / 7)),
+    ],
+)
+def test_floats_that_are_computed_from_sizes_are_bound_late(function):
+    feeds = [[randn(1, 3, n)] for n in range(20, 40)]
+    assert check_stream(dynamic(function, (1, 3, None)), [CpuBackend()], feeds).plans_made == 2
+
+
+def test_a_scale_that_is_computed_from_sizes_is_checked_for_each_shape():
+    graph = dynamic(
+        lambda x: ops.Resize("linear", "half_pixel")(x, build.vector(9 - x.dim(2).astype(F32))), (1, 3, None)
+    )
+    executor = check_stream(graph, [CpuBackend()], [[randn(1, 3, n)] for n in (5, 6, 7, 9, 12, 4)])
+    with pytest.raises(ShapeError, match="cannot resize by -1"):
+        executor.run([randn(1, 3, 10)])
+
+
+@pytest.mark.parametrize("coordinates", ["asymmetric", "tf_half_pixel", "half_pixel"])
+@pytest.mark.parametrize("scale", [2.0, 3.0, 0.75, 1.3])
+def test_a_constant_scale_serves_every_size(coordinates, scale):
+    graph = dynamic(lambda x: ops.Resize("nearest", coordinates)(x, [scale]), (1, 16, None))
+    executor = check_stream(graph, [CpuBackend()], [[randn(1, 16, n)] for n in range(30, 10, -1)], 0)
+    assert executor.plans_made == 1
+    check_stream(graph, [CpuBackend()], [[randn(1, 16, n)] for n in (300, 1200, 1201, 5000)], 0)
+
+
+def test_the_first_plan_is_static_only_if_that_folds_a_tensor():
+    def with_positions(x):
+        return x + ops.Unary("sin")(build.arange(x.dim(1), F32))
+
+    for function, kinds in (with_positions, (1, 0)), (lambda x: (x * 2).reshape(x.dim(1), x.dim(0)), (0, 1)):
+        executor = check_stream(dynamic(function, (None, None)), [CpuBackend()], [[randn(4, 20)]])
+        assert (len(executor._static), len(executor._symbolic)) == kinds
+
+
 def test_a_size_that_planning_pins_is_still_right_and_few_plans_are_kept():
     def stretched(x):
-        return ops.Range()(0.0, x.dim(0).astype(F32), 0.5)
+        return ops.Pool(kind="max", window=(50,), strides=(1,), dilations=(1,), pads=((0, 0),), allow_oversize=True)(x)
 
-    executor = check_stream(dynamic(stretched, (None,)), [CpuBackend()], [[randn(n)] for n in range(2, 40)])
+    executor = check_stream(dynamic(stretched, (1, 2, None)), [CpuBackend()], [[randn(1, 2, n)] for n in range(2, 40)])
     assert len(executor._symbolic) == MAX_PLANS

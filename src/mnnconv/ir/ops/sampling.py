@@ -20,6 +20,8 @@ Rounding = Literal["floor", "ceil", "half_down", "half_up"]
 
 # As in onnxruntime, a position this close to a half counts as a tie: float32 may miss one, as in 4 / (8 / 7).
 _TIE = 1e-6
+# A scale such as 2 or 0.75 gives a size by integer arithmetic, as long as float32 holds the product exactly.
+_MAX_NUMERATOR, _EXACT_FLOATS = 64, 1 << 24
 
 
 def nearest_cells(at: Value, rounding: Rounding) -> Value:
@@ -34,6 +36,7 @@ def nearest_cells(at: Value, rounding: Rounding) -> Value:
 
 
 def _scaled(size: int, scale: float) -> int:
+    require(0 < scale < math.inf, "cannot resize by {}", scale)
     return int(F32.type(size) * F32.type(scale))
 
 
@@ -58,14 +61,22 @@ class Resize(Op):
         require(x.dtype == F32 and x.rank > 2, "resizing needs a float image")
         require(0 not in x.shape[2:], "an empty image has nothing to resize")
         require(target.shape == (x.rank - 2,), "resizing needs a size or a scale for each spatial axis")
-        require(all(t is None or 0 < t < math.inf for t in target.items), "cannot resize to {}", list(target.items))
-        return Type(F32, (*x.shape[:2], *map(self.output_size, x.shape[2:], target.items)))
+        wanted = target.late_items
+        known = [t for t in wanted if t is not None and not isinstance(t, symbolic.Deferred)]
+        require(all(0 < t < math.inf for t in known), "cannot resize to {}", list(wanted))
+        return Type(F32, (*x.shape[:2], *map(self.output_size, x.shape[2:], wanted)))
 
     @staticmethod
-    def output_size(size: Dim, target: float | None) -> Dim:
-        if isinstance(target, float):
-            return None if size is None else symbolic.apply(_scaled, size, target)
-        return target
+    def output_size(size: Dim, target: float | symbolic.Deferred | None) -> Dim:
+        if not isinstance(target, float | symbolic.Deferred):
+            return target
+        if size is None:
+            return None
+        if isinstance(target, float) and symbolic.is_symbolic(size):
+            numerator, denominator = target.as_integer_ratio()
+            if numerator <= _MAX_NUMERATOR and size * numerator < _EXACT_FLOATS:
+                return size * numerator // denominator
+        return symbolic.apply(_scaled, size, target)
 
     def positions(self, size: int, target: float) -> np.ndarray:
         """Where each output cell lies in the input, in float32 as the source frameworks compute it."""

@@ -282,6 +282,14 @@ class Tile(Op):
         return x if all(n == 1 for n in repeats.items) else None
 
 
+_BAD_RANGE = "a range needs finite bounds and a non-zero step"
+
+
+def _float_count(start: float, limit: float, step: float) -> int:
+    require(step != 0 and math.isfinite((limit - start) / step), _BAD_RANGE)
+    return max(math.ceil(F32.type(limit - start) / F32.type(step)), 0)
+
+
 @dataclass(frozen=True)
 class Range(Op):
     """(start, limit, step), all scalars."""
@@ -290,7 +298,7 @@ class Range(Op):
 
     def infer(self, *bounds: Value) -> Type:
         require(len(bounds) == 3 and all(x.rank == 0 for x in bounds), "a range needs three scalars")
-        start, limit, step = (x.items[0] for x in bounds)
+        start, limit, step = (x.late_items[0] for x in bounds)
         count: Dim = None if None in (start, limit, step) else self._count(start, limit, step, bounds[0].dtype)
         return Type(bounds[0].dtype, (count,))
 
@@ -300,8 +308,7 @@ class Range(Op):
 
     @staticmethod
     def _count(start: Any, limit: Any, step: Any, dtype: np.dtype) -> int:
-        finite = step != 0 and (dtype != F32 or math.isfinite((limit - start) / step))
-        require(finite, "a range needs finite bounds and a non-zero step")
         if dtype == F32:
-            return max(math.ceil(F32.type(limit - start) / F32.type(step)), 0)
+            return symbolic.apply(_float_count, start, limit, step)
+        require(step != 0, _BAD_RANGE)
         return symbolic.maximum(symbolic.ceil_div(limit - start, step), 0)

@@ -7,10 +7,13 @@ from functools import lru_cache
 import numpy as np
 
 from mnnconv.ir import F32, I32, Node, ops
+from mnnconv.ir.symbolic import SLACK, hint, is_symbolic, upper_bound
 from mnnconv.runtime.planning.view import View
 
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 _MAX_CACHED_OUTPUTS = 1024
+# A table that many sizes share is made for at least this size. Its outputs are few enough for exact float32 positions.
+_LEAST_ROOM, _MAX_SHARED_OUTPUTS = 1024, 1 << 16
 
 
 def resize_taps(node: Node, axis: int | None) -> tuple[View, View]:
@@ -20,8 +23,19 @@ def resize_taps(node: Node, axis: int | None) -> tuple[View, View]:
     if axis is None:
         return View.of(np.zeros((1, 1), I32)), View.of(np.ones((1, 1), F32))
     shape = (node.types[0].sizes[2 + axis], _TAPS[op.mode])
-    arguments = (op, source.type.sizes[2 + axis], target.items[axis])
+    size, wanted = source.type.sizes[2 + axis], target.late_items[axis]
+    room = max(SLACK * hint(size), _LEAST_ROOM)
+    if is_symbolic(size) and isinstance(wanted, float) and _repeats_cells(op, room, wanted):
+        cells, weights = _taps(op, upper_bound(size, room), wanted)
+        return View.of(cells).section(0, 0, shape[0]), View.of(weights).section(0, 0, shape[0])
+    arguments = (op, size, wanted)
     return View.table(shape, I32, _cells, *arguments), View.table(shape, F32, _weights, *arguments)
+
+
+def _repeats_cells(op: ops.Resize, size: int, scale: float) -> bool:
+    """Whether the taps for any smaller size are the first of those for `size`, so that one table serves them all."""
+    floors = op.mode == "nearest" and op.rounding == "floor" and op.coordinates in ("asymmetric", "tf_half_pixel")
+    return floors and scale.is_integer() and size * scale <= _MAX_SHARED_OUTPUTS
 
 
 _cached_taps = lru_cache(128, typed=True)(ops.Resize.taps)

@@ -11,12 +11,14 @@ import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from mnnconv.quantize.severity import SEVERE_ERROR
 from mnnconv.quantize.weight_formats import FLOAT16, Format, Weights
 
 log = logging.getLogger(__name__)
+
+Key = TypeVar("Key")
 
 
 class Budget(NamedTuple):
@@ -70,6 +72,34 @@ def noise_of_each(
         squares = sum(errors[weights] ** 2 for weights in group) or 1.0
         noise |= {weights: total * errors[weights] ** 2 / squares for weights in group}
     return noise
+
+
+class Choice(NamedTuple):
+    """One way to store a tensor, with its bytes and the noise that it makes at the outputs."""
+
+    format: Format
+    size: int
+    noise: float
+
+
+def fit_to_size(choices: Mapping[Key, Sequence[Choice]], limit: int, min_yield: float) -> dict[Key, Format]:
+    """Each tensor starts with its first choice. The best steps to larger ones are taken while they fit `limit` bytes.
+
+    A step that adds 1% to the size must remove `min_yield` percent of the noise.
+    """
+    chosen = {key: options[0] for key, options in choices.items()}
+    while True:
+        size, noise = sum(old.size for old in chosen.values()), sum(old.noise for old in chosen.values())
+        steps = [
+            ((old.noise - new.noise) / (new.size - old.size), key, new)
+            for key, old in chosen.items()
+            for new in choices[key]
+            if 0 < new.size - old.size <= limit - size
+        ]
+        best = max(steps, key=lambda step: step[0], default=None)
+        if best is None or best[0] <= min_yield * noise / size:
+            return {key: choice.format for key, choice in chosen.items()}
+        chosen[best[1]] = best[2]
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,9 @@ def compensated(weights: np.ndarray, inputs: np.ndarray, limit: int, *, centred:
     steps = weights / scale.reshape(groups, outputs, 1)
     for span in np.array_split(np.arange(count), -(-count // _SPAN)):
         part = slice(span[0], span[-1] + 1)
-        steps[..., part] = _round_in_turn(steps[..., part], _moments(inputs[..., part], centred), limit)
+        factor = np.linalg.cholesky(_moments(inputs[..., part], centred))
+        factor = (factor / np.einsum("gii->gi", factor)[:, None, :]).astype(F32)
+        steps[..., part] = round_in_turn(np.ascontiguousarray(steps[..., part].mT), factor, -limit, limit)[0].mT
     return Int8Weights(steps.reshape(-1, count).astype(I8), scale, np.zeros(len(scale), I8))
 
 
@@ -110,20 +112,25 @@ def _moments(inputs: np.ndarray, centred: bool) -> np.ndarray:
     return moments
 
 
-def _round_in_turn(steps: np.ndarray, moments: np.ndarray, limit: int) -> np.ndarray:
-    """With moments = L D L' and L unit lower triangular, errors e cost the sum of D_j (e_j + sum_i>j L_ij e_i)^2.
+def round_in_turn(
+    exact: np.ndarray, factor: np.ndarray, low: int, high: int, batch: int = _BATCH
+) -> tuple[np.ndarray, np.ndarray]:
+    """Whole numbers from `low` to `high` for `exact` [..., inputs, outputs], and their errors.
 
-    So the columns are rounded from the last to the first, each aiming to cancel the sum over those before it.
+    With moments = L D L' and the `factor` L unit lower triangular, errors e cost the sum of
+    D_j (e_j + sum_i>j L_ij e_i)^2. So the inputs are taken from the last to the first, each aiming to cancel the sum
+    over those before it.
     """
-    factor = np.linalg.cholesky(moments)
-    factor = (factor / np.einsum("gii->gi", factor)[:, None, :]).astype(F32)
-    exact = np.ascontiguousarray(steps.mT)
     integers, errors = np.empty_like(exact), np.empty_like(exact)
-    for end in range(exact.shape[1], 0, -_BATCH):
-        start = max(end - _BATCH, 0)
-        aims = exact[:, start:end] + factor[:, end:, start:end].mT @ errors[:, end:]
+    least, most = exact.dtype.type(low), exact.dtype.type(high)
+    for end in range(exact.shape[-2], 0, -batch):
+        start = max(end - batch, 0)
+        aims = factor[..., end:, start:end].mT @ errors[..., end:, :]
+        aims += exact[..., start:end, :]
         for j in range(end - 1, start - 1, -1):
-            aim = aims[:, j - start] + (factor[:, None, j + 1 : end, j] @ errors[:, j + 1 : end])[:, 0]
-            integers[:, j] = np.rint(aim).clip(-limit, limit)
-            errors[:, j] = exact[:, j] - integers[:, j]
-    return integers.mT
+            aim = aims[..., j - start, :]
+            if j + 1 < end:
+                aim += (factor[..., None, j + 1 : end, j] @ errors[..., j + 1 : end, :])[..., 0, :]
+            rounded = np.rint(aim, out=aim).clip(least, most, out=integers[..., j, :])
+            np.subtract(exact[..., j, :], rounded, out=errors[..., j, :])
+    return integers, errors

@@ -69,6 +69,8 @@ class _Stored:
 
 def _stored(linear: Linear, weights: external.WeightFile) -> t.Convolution2D:
     table = language.linear_table(*linear.operands())
+    if linear.bias is None and table.quanParameter:  # stock takes it for zeros; for float weights it reads one anyway
+        table.bias = None
     weights.store(table)
     return table
 

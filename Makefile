@@ -8,7 +8,7 @@ DEMO := build/demo
 # of processes that must not compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo stock test test-targets lint benchmark fuzz clean
+.PHONY: demo stock test test-targets lint benchmark speech fuzz clean
 
 demo: .venv/installed
 	$(BIN)/python examples/train_shapes.py $(DEMO)
@@ -36,6 +36,10 @@ lint: .venv/development
 benchmark: .venv/benchmarks
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.streams
+
+# Converts a Piper voice, and has Whisper listen to it. It downloads both, and needs espeak-ng.
+speech: .venv/development
+	$(BIN)/python -m benchmarks.speech
 
 fuzz: .venv/development stock
 	$(BIN)/python -m fuzzing files --count 100000 --sanitize

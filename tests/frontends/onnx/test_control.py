@@ -88,7 +88,7 @@ def test_loop_of_known_length_may_edit_a_sequence():
         translated(parse(EDITED.format("m")))
 
 
-def test_appending_tensors_of_varying_shapes_is_refused():
+def test_appending_tensors_of_varying_shapes():
     model = parse("""g (int64 m) => (int64[?] y) <int64 zero = {0}, int64 one = {1}> {
         empty = SequenceEmpty <dtype = 7> ()
         list = Loop(m, "", empty) <body = b (int64 i, bool c, seq(int64[]) s) => (bool again, seq(int64[]) next) {
@@ -98,8 +98,7 @@ def test_appending_tensors_of_varying_shapes_is_refused():
         }>
         y = ConcatFromSequence <axis = 0> (list)
     }""")
-    with pytest.raises(UnsupportedError, match="shapes may differ"):
-        translated(model)
+    check(model, {"m": np.array(4)}, {"m": np.array(2)})
 
 
 def test_sequences_of_known_length():

@@ -247,10 +247,10 @@ class TestUnsupported:
         ("text", "opset", "message"),
         [
             ("g (string[2] x) => (string[2] y) { y = Identity(x) }", 18, "tensors of string"),
-            ("g (float[2] x) => (int16[2] y) { y = Cast <to = 5> (x) }", 18, "tensors of int16"),
+            ("g (float[2] x) => (uint64[2] y) { y = Cast <to = 13> (x) }", 18, "tensors of uint64"),
             ("g (float[] x) => (float[] y) { y = Relu(x) }", 18, "--inputShape"),
             ("g (float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x) }", 18, "output must be a tensor"),
-            ("g (float[2] x, int64[1] a) => (float[] y) { y = Unsqueeze(x, a) }", 18, "axes must be constant"),
+            ("g (float[2] x, int64[n] a) => (float[] y) { y = Unsqueeze(x, a) }", 18, "known only at run time"),
             ("g (float[2] x) => (float[2] y) { y = Add(x, x) }", 6, "version_converter"),
             ("g (float[2] x) => (float[2] y) { y = Add(x, x) }", 999, "opset 999 is newer"),
         ],

@@ -8,12 +8,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from mnnconv.errors import InvalidModelError, MnnconvError, Problem, UnsupportedError, UsageError
 from mnnconv.files import PathLike
 from mnnconv.frontends.onnx.forks import Fork, only_on_side
 from mnnconv.frontends.onnx.model import Body, Declared, Model, read
 from mnnconv.frontends.onnx.standard import check_model_opset
-from mnnconv.frontends.onnx.tensors import code_of, dtype_of
+from mnnconv.frontends.onnx.tensors import HELD_AS_INT32, code_of, dtype_of, type_name
 from mnnconv.frontends.onnx.translate import FAILED, Incomplete, Translator
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import F32, Graph, ShapeError, Type, Value, named
@@ -43,6 +45,9 @@ def load(path: PathLike, selection: Selection | None = None) -> Graph:
     if model.other_floats:
         kinds = " and ".join(model.other_floats)
         log.warning("the model's %s tensors become float32, at its inputs and outputs too", kinds)
+    edges = {name: graph.declared[name].element for name in (*inputs, *outputs) if name in graph.declared}
+    if narrow := [repr(name) for name, element in edges.items() if type_name(element) in HELD_AS_INT32]:
+        log.warning("MNN lacks the integer types of %s, so those become int32", ", ".join(narrow))
     return Graph(inputs.values(), dict(zip(outputs, results, strict=True)))
 
 
@@ -81,7 +86,9 @@ def _input(model: Model, name: str, selection: Selection, translator: Translator
         shape = selection.shape_of(name, declared.shape)
         if shape is None:
             raise UnsupportedError("the rank of an input is not known; give its shape with --inputShape")
-        return Value(Type(dtype_of(declared.element), shape), name)
+        x = Value(Type(dtype_of(declared.element), shape), name)
+        translator.narrow.declare(x, type_name(declared.element))
+        return x
     return FAILED
 
 
@@ -92,7 +99,7 @@ def _inferred(model: Model, name: str) -> Declared | None:
         own = [name for name in graph.inputs if name not in graph.constants]
         (value,) = translator.translate({x: _input(model, x, Selection(), translator) for x in own}, [name])
         if isinstance(value, Value):
-            return Declared("tensor", code_of(value.dtype), value.shape)
+            return Declared("tensor", code_of(np.dtype(translator.narrow.kind(value) or value.dtype)), value.shape)
     return None
 
 

@@ -13,6 +13,7 @@ from google.protobuf.message import Message
 from onnx import numpy_helper
 
 from mnnconv.frontends.onnx.pinning import pin
+from mnnconv.frontends.onnx.tensors import HELD_AS_INT32
 from mnnconv.frontends.selection import Selection
 from mnnconv.frontends.subgraph import OUTPUT, Cut
 
@@ -33,7 +34,8 @@ def run(
     pin(model)
     model.ir_version = min(max(model.ir_version, _FIRST_FREE_INITIALIZERS), 10)  # onnxruntime lags the format
     results = _session(model, path.parent, optimisation).run(names, feeds) if names else []
-    return {name: np.asarray(result) for name, result in zip(names, results, strict=True)}
+    arrays = dict(zip(names, map(np.asarray, results), strict=True))
+    return {name: y.astype(np.int32) if y.dtype.name in HELD_AS_INT32 else y for name, y in arrays.items()}
 
 
 def extract(path: Path, cut: Cut) -> Path:

@@ -23,7 +23,11 @@ _NAMES = (
 #: Floats that are computed in float32 although the model asks for another precision.
 OTHER_FLOATS = ("float16", "bfloat16", "float64")
 
+#: Integers that any tensor may have, though the IR lacks them. `narrow.py` says how.
+HELD_AS_INT32 = ("int16", "uint16", "uint32")
+
 _DTYPES = dict.fromkeys(OTHER_FLOATS, F32) | {dtype.name: dtype for dtype in (F32, I64, I32, I8, U8, BOOL)}
+_DTYPES |= dict.fromkeys(HELD_AS_INT32, I32)
 
 #: Integer types that the IR lacks: the dtype that holds them, and their lowest and highest values.
 NARROW: dict[str, tuple[np.dtype, int, int]] = {
@@ -33,7 +37,7 @@ NARROW: dict[str, tuple[np.dtype, int, int]] = {
     "uint4": (U8, 0, 15),
     "int16": (I32, -(2**15), 2**15 - 1),
     "uint16": (I32, 0, 2**16 - 1),
-    "uint32": (I64, 0, 2**32 - 1),
+    "uint32": (I32, 0, 2**32 - 1),
 }
 PACKED_BITS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4}
 #: Where a tensor's numbers are if they are not raw bytes. Those of every other type are in `int32_data`.

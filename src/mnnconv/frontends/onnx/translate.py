@@ -13,6 +13,7 @@ from mnnconv.errors import InvalidModelError, MnnconvError, Problem, Unsupported
 from mnnconv.frontends.onnx import standard
 from mnnconv.frontends.onnx.forks import Arm, Fork, choose
 from mnnconv.frontends.onnx.model import Body, Function, Model, Node, Reference, Unreadable
+from mnnconv.frontends.onnx.narrow import NarrowTypes
 from mnnconv.frontends.onnx.ops import translates
 from mnnconv.frontends.onnx.ops.table import UnknownOption
 from mnnconv.frontends.registry import ProblemCollector
@@ -75,7 +76,10 @@ class Subgraph:
             names = tuple(name for name in names if name not in self.body.constants)
         if len(arguments) != len(names):
             raise InvalidModelError(f"a subgraph with {len(names)} inputs is given {len(arguments)}")
-        return self.translator.enter(self.body, self.scope, dict(zip(names, arguments, strict=True)))
+        results = self.translator.enter(self.body, self.scope, dict(zip(names, arguments, strict=True)))
+        if kind := next(filter(None, map(self.translator.narrow.kind, results)), None):
+            raise UnsupportedError(f"a subgraph that gives tensors of {kind}")
+        return results
 
     def first_supported(self, first: Callable[[], Any], second: Callable[[], Any]) -> Any:
         """The result of `first`; or, if that is unsupported, of `second`, as if `first` had not been tried."""
@@ -90,6 +94,7 @@ class Subgraph:
 class Translator:
     def __init__(self, model: Model) -> None:
         self.collector = ProblemCollector()
+        self.narrow = NarrowTypes()
         self._model = model
         self._forks = 0
 
@@ -99,7 +104,8 @@ class Translator:
         for name, value in graph.constants.items():
             if isinstance(value, Value):
                 value.name = name
-        scope = Scope(ChainMap({}, dict(inputs), dict(graph.constants)), self._model.opsets)
+        entered = {name: self.narrow.entered(x) for name, x in inputs.items()}
+        scope = Scope(ChainMap({}, entered, dict(graph.constants)), self._model.opsets)
         return self._run(graph.schedule(outputs, inputs), scope, outputs, frozenset(inputs))
 
     def enter(self, body: Body, outer: Scope, arguments: Mapping[str, Any]) -> list[Any]:
@@ -191,7 +197,7 @@ class Translator:
             function = standard.function_of(node, opset, inputs, attributes)
             caller = scope if scope.hidden else replace(scope, calls=(*scope.calls, node), hidden=True)
             return self._call(function, caller, inputs, attributes)
-        return _translate(node, opset, inputs, attributes)
+        return self.narrow.apply(node.op, inputs, attributes, lambda given: _translate(node, opset, given, attributes))
 
     def _call(self, function: Function, caller: Scope, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:
         if any(inputs[len(function.body.inputs) :]):

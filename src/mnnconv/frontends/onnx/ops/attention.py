@@ -14,6 +14,9 @@ from mnnconv.frontends.onnx.ops.table import known_size, translates
 from mnnconv.ir import F32, I32, Value, as_value, build, ops
 from mnnconv.ir.ops import Binary, Select, Unary
 
+#: Added to the score of a key that a query must not see.
+HIDDEN = np.finfo(F32).min
+
 
 @dataclass(frozen=True)
 class Attention:
@@ -24,17 +27,21 @@ class Attention:
     masked: float
 
     def __call__(self, q: Value, k: Value, v: Value, mask: Value | None, bias: Value | None) -> Value:
-        scale = self.scale or Unary("rsqrt")(as_value(q.dim(3)).astype(F32))
-        scores = ops.MatMul(transpose_b=True)(q, k) * scale
-        keys = build.arange(k.dim(2))
+        """All that hides or biases a key becomes one term, which is the form that our attention kernel takes."""
+        keys, term = build.arange(k.dim(2)), bias
         if mask:
-            scores = scores + Select()(_visible(mask.astype(I32), keys, q), 0.0, self.masked)
-        if bias:
-            scores = scores + bias
+            hiding = Select()(_visible(mask.astype(I32), keys, q), 0.0, self.masked)
+            term = term + hiding if term else hiding
         if self.causal:
             queries = (build.arange(q.dim(2)) + (k.dim(2) - q.dim(2))).unsqueeze(1)
-            scores = Select()(Binary("le")(keys, queries), scores, np.finfo(F32).min)
-        return _merged(ops.MatMul()(ops.Softmax(3)(scores), v))
+            term = Select()(Binary("le")(keys, queries), term or 0.0, HIDDEN)
+        scores = scores_of(q, k, self.scale)
+        return merged_heads(ops.MatMul()(ops.Softmax(3)(scores + term if term else scores), v))
+
+
+def scores_of(q: Value, k: Value, scale: float) -> Value:
+    """A `scale` of 0 stands for the usual one."""
+    return ops.MatMul(transpose_b=True)(q, k) * (scale or Unary("rsqrt")(as_value(q.dim(3)).astype(F32)))
 
 
 def _visible(mask: Value, keys: Value, q: Value) -> Value:
@@ -49,15 +56,15 @@ def _visible(mask: Value, keys: Value, q: Value) -> Value:
     return Binary("and")(Binary("lt")(keys, ends), Binary("ge")(keys, starts))
 
 
-def _heads(x: Value, count: int) -> Value:
+def split_heads(x: Value, count: int) -> Value:
     return x.reshape(0, 0, count, -1).transpose((0, 2, 1, 3)) if x.rank == 3 else x
 
 
-def _merged(x: Value) -> Value:
+def merged_heads(x: Value) -> Value:
     return x.transpose((0, 2, 1, 3)).reshape(0, 0, -1)
 
 
-def _refuse(**settings: object) -> None:
+def refuse(**settings: object) -> None:
     for name, value in settings.items():
         if value:
             raise UnsupportedError(f"{name} is not supported")
@@ -81,10 +88,10 @@ def packed_attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> tuple[Value, Value]:
-    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer or past_length)
+    refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer or past_length)
     sizes = qkv_hidden_sizes or [known_size(w, 1, "the shape of the weights") // 3] * 3
     projected = matmul(x, w) + bias if bias else matmul(x, w)
-    q, k, v = (_heads(part, num_heads) for part in build.split(projected, 2, sizes))
+    q, k, v = (split_heads(part, num_heads) for part in build.split(projected, 2, sizes))
     if past:
         k, v = (build.concat([build.take(past, i), new], 2) for i, new in enumerate((k, v)))
     y = Attention(scale, bool(unidirectional), mask_filter_value)(q, k, v, mask, score_bias)
@@ -139,39 +146,16 @@ def multi_head_attention(
     unidirectional: int = 0,
     outputs: int,
 ) -> tuple[Value, Value, Value]:
-    _refuse(past_sequence_length=shared_buffer, qk=outputs > 3)
-    if k is None or v is None:
-        raise UnsupportedError("packed queries, keys and values are not supported")
+    refuse(past_sequence_length=shared_buffer, qk=outputs > 3)
+    if k is None:  # packed, as [batch, position, head, 3, feature]
+        q, k, v = (build.take(q, i, 3).reshape(0, 0, -1) for i in range(3))
+    elif v is None:
+        k, v = (build.take(k, i, 3).reshape(0, 0, -1) for i in range(2))
+    assert v is not None
     if bias:
         for_q, for_k, for_v = build.split(bias, 0, [q.dim(2), q.dim(2), bias.dim(0) - 2 * q.dim(2)])
         q, k, v = (q + for_q, k + for_k, v + for_v) if k.rank == 3 else (q + for_q, k, v)
-    q, k, v = (_heads(x, num_heads) for x in (q, k, v))
+    q, k, v = (split_heads(x, num_heads) for x in (q, k, v))
     if past_k and past_v:
         k, v = build.concat([past_k, k], 2), build.concat([past_v, v], 2)
     return Attention(scale, bool(unidirectional), mask_filter_value)(q, k, v, mask, score_bias), k, v
-
-
-@translates("com.microsoft.RotaryEmbedding")
-def rotary_embedding(
-    x: Value,
-    positions: Value,
-    cos: Value,
-    sin: Value,
-    *,
-    interleaved: int = 0,
-    is_packed_batching: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-    scale: float = 1.0,
-) -> Value:
-    """Turns pairs of each head's first features. A single position is that of the first token."""
-    _refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
-    half = rotary_embedding_dim // 2 or cos.dim(1)
-    y = _heads(x, num_heads or known_size(x, -1, "the number of features") // (2 * half))
-    if positions.rank < 2:
-        positions = (positions + build.arange(y.dim(2))).unsqueeze(0)
-    cos, sin = (build.take(table.slice(1, 0, half), positions).unsqueeze(1) for table in (cos, sin))
-    a, b = (y.slice(3, i, 2 * half, 2) for i in (0, 1)) if interleaved else build.split(y, 3, [half] * 2)
-    turned = build.stack([a * cos - b * sin, a * sin + b * cos], 4 if interleaved else 3).reshape(0, 0, 0, -1)
-    y = build.concat([turned, y.slice(3, 2 * half)], 3)
-    return _merged(y) if x.rank == 3 else y

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,7 +15,8 @@ from mnnconv.frontends.onnx.model import Body
 from mnnconv.frontends.onnx.ops.elementwise import saturated
 from mnnconv.frontends.onnx.ops.sequences import Growing, Stacked
 from mnnconv.frontends.onnx.ops.table import translates
-from mnnconv.ir import I64, Const, Value, ancestors, build, loop, normal_axis, ops
+from mnnconv.ir import I32, I64, Const, Value, ancestors, build, inverse, loop, normal_axis, ops
+from mnnconv.ir.trace import Body as Step
 from mnnconv.ir.types import require
 
 # A loop that the IR cannot hold is written out, if it has at most this many iterations.
@@ -85,11 +87,45 @@ def _traced(
             raise UnsupportedError("a loop that appends tensors whose shapes may differ")
         return again, [results[i] for i in tensors], [*appended, *results[len(initial) :]]
 
-    outputs = iter(loop(trips, condition, [initial[i] for i in tensors], step))
+    start = [initial[i] for i in tensors]
+    results = loop(trips, condition, start, step)
+    outputs = iter(results)
     finals: dict[int, Any] = {i: next(outputs) for i in tensors}
-    for i in sequences:
-        finals[i] = Stacked(build.concat([*(x.unsqueeze(0) for x in initial[i]), next(outputs)], 0), uniform[i])
+    for position, i in enumerate(sequences):
+        stack = next(outputs)
+        joined = partial(_joined, partial(loop, trips, condition), start, step, position, stack)
+        repeatable = not initial[i] and not (stack.op and stack.op.draws)
+        stack = build.concat([*(x.unsqueeze(0) for x in initial[i]), stack], 0)
+        finals[i] = Stacked(stack, uniform[i], joined if repeatable else None)
     return *(finals[i] for i in range(len(initial))), *outputs
+
+
+def _joined(
+    run: Callable[..., tuple[Value, ...]], start: Sequence[Value], step: Step, position: int, stack: Value, axis: int
+) -> Value:
+    """The loop again, with the entries at `position`, which make `stack`, concatenated along `axis`.
+
+    It carries their elements, that axis first, and the shape of the whole. One element in front keeps those from
+    being empty.
+    """
+    order = [axis, *(other for other in range(stack.rank - 1) if other != axis)]
+    is_first = (np.arange(len(order)) == 0).astype(I32)
+
+    def joining(
+        iteration: Value, elements: Value, shape: Value, *carried: Value
+    ) -> tuple[Any, list[Value], list[Value]]:
+        again, following, entries = step(iteration, *carried)
+        entry = entries[position].transpose(order)
+        return (
+            again,
+            [build.concat([elements, entry.reshape(-1)], 0), shape * is_first + ops.Shape()(entry), *following],
+            [],
+        )
+
+    elements, shape, *_ = run([Const(np.zeros(1, stack.dtype)), Const(0 * is_first), *start], joining)
+    known = [stack.shape[1 + other] if i else None for i, other in enumerate(order)]
+    sizes = [build.take(shape, i) if n is None else n for i, n in enumerate(known)]
+    return ops.Reshape(allow_zero=True)(elements.slice(0, 1), build.vector(*sizes)).transpose(inverse(order))
 
 
 def _appended(sequence: Any, slot: int) -> Value:

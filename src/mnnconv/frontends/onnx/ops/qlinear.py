@@ -18,7 +18,7 @@ from mnnconv.frontends.onnx.ops.quantization import (
     dynamic_quantize,
     quantize,
 )
-from mnnconv.frontends.onnx.ops.table import forwarding, option, translates
+from mnnconv.frontends.onnx.ops.table import forwarding, known, option, translates
 from mnnconv.frontends.onnx.tensors import PACKED_BITS, Widened
 from mnnconv.ir import U8, Const, Value, build, channels_first, channels_last, ops
 from mnnconv.ir.ops import Binary, Unary
@@ -156,12 +156,22 @@ def matmul_n_bits(
     N: int,
     bits: int = 4,
     block_size: int,
+    weight_prepacked: int = 0,
 ) -> Value:
-    """The weights are [N, K], in blocks along K, with the first of a byte's numbers in its low bits."""
+    """The weights are [N, K], in blocks along K, with the first of a byte's numbers in its low bits.
+
+    `groups` gives the block of each position along K. The weights and `a` are then sorted by it.
+    """
+    if weight_prepacked:
+        raise UnsupportedError("weights that are packed for a GPU")
+    q = unpacked(packed.reshape(N, -1), bits, K)
+    zeros = unpacked(zeros.reshape(N, -1), bits, -(-K // block_size)) if zeros else Const(np.uint8(2 ** (bits - 1)))
     if groups:
-        raise UnsupportedError("g_idx is not supported")
-    q = _unpacked(packed.reshape(N, -1), bits, K)
-    zeros = _unpacked(zeros.reshape(N, -1), bits, -(-K // block_size)) if zeros else Const(np.uint8(2 ** (bits - 1)))
+        blocks = np.array(known(groups, "g_idx")[:K])
+        if not np.array_equal(np.sort(blocks), np.arange(K) // block_size):
+            raise UnsupportedError("a g_idx whose groups are not of the block size")
+        order = np.argsort(blocks, kind="stable").astype(np.int32)
+        a, q = build.take(a, order, -1), build.take(q, order, 1)
     w = dequantize_blocks(q, scales.reshape(N, -1), zeros, axis=1, block_size=block_size, bits=bits)
     y = matmul(a, w.transpose((1, 0)))
     return y + bias if bias else y
@@ -183,13 +193,13 @@ def gather_block_quantized(
     if isinstance(data, Widened):
         bits, zeros = PACKED_BITS.get(data.source, 8), zeros or Const(data.dtype.type(0))
     else:
-        data = _unpacked(data, bits)
-        zeros = _unpacked(zeros, bits, scales.dim(-1)) if zeros else Const(np.uint8(2 ** (bits - 1)))
+        data = unpacked(data, bits)
+        zeros = unpacked(zeros, bits, scales.dim(-1)) if zeros else Const(np.uint8(2 ** (bits - 1)))
     table = dequantize_blocks(data, scales, zeros, axis=quantize_axis, block_size=block_size, bits=bits)
     return build.take(table, indices, gather_axis)
 
 
-def _unpacked(x: Value, bits: int, count: int | None = None) -> Value:
+def unpacked(x: Value, bits: int, count: int | None = None) -> Value:
     """The first `count` numbers along the last axis. Bytes hold several, the first in their low bits."""
     shifts = np.array(option("bits", bits, {2: (0, 2, 4, 6), 4: (0, 4), 8: (0,)}), U8)
     if not isinstance(x, Const):

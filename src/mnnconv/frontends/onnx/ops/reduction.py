@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from mnnconv.frontends.onnx.ops import late_axes
 from mnnconv.frontends.onnx.ops.table import known, translates
 from mnnconv.frontends.recipes import scans
 from mnnconv.ir import F32, I32, I64, Value, build, normal_axis, ops
@@ -50,6 +51,8 @@ def _reduce(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Value:
+    if chosen and late_axes.is_late(chosen):
+        return late_axes.reduced(x, chosen, bool(keepdims), reducer).astype(x.dtype)
     axes = () if chosen and chosen.shape == (0,) else known(chosen or axes, "the axes")
     axes = sorted({normal_axis(axis, x.rank) for axis in axes}) if axes or noop_with_empty_axes else range(x.rank)
     return reducer(x, axes, bool(keepdims)).astype(x.dtype)
@@ -68,16 +71,20 @@ translates("ArgMax")(functools.partial(_arg_reduce, "max"))
 translates("ArgMin")(functools.partial(_arg_reduce, "min"))
 
 
+def _along(x: Value, axis: Value, compute: Callable[[Value, int], Value]) -> Value:
+    if late_axes.is_late(axis):
+        return late_axes.along(x, axis, compute)
+    return compute(x, normal_axis(known(axis, "the axis")[0], x.rank))
+
+
 @translates("CumSum")
 def cumulative_sum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    return ops.CumSum(normal_axis(known(axis, "the axis")[0], x.rank), bool(exclusive), bool(reverse))(x)
+    return _along(x, axis, lambda y, along: ops.CumSum(along, bool(exclusive), bool(reverse))(y))
 
 
 @translates("CumProd")
 def cumulative_product(x: Value, chosen: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    return scans.cumulative_product(
-        x, normal_axis(known(chosen, "the axis")[0], x.rank), bool(exclusive), bool(reverse)
-    )
+    return _along(x, chosen, lambda y, along: scans.cumulative_product(y, along, bool(exclusive), bool(reverse)))
 
 
 # Without `sorted` any order will do, so the sorted one does.

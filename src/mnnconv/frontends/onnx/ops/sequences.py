@@ -1,6 +1,6 @@
 """Sequences and optional values, which are resolved at conversion.
 
-A sequence of known length is a list of values. One of unknown length is `Stacked`, if its tensors share a shape.
+A sequence of known length is a list of values. One of unknown length is `Stacked`, or the `Pieces` of a tensor.
 An optional value is what it holds, or `NOTHING`.
 """
 
@@ -14,8 +14,8 @@ import numpy as np
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.onnx.ops.shape import entries
-from mnnconv.frontends.onnx.ops.table import known, known_size, translates
-from mnnconv.ir import I64, Const, Value, as_value, build, normal_axis
+from mnnconv.frontends.onnx.ops.table import known, translates
+from mnnconv.ir import I32, I64, Const, Value, as_value, build, normal_axis, ops
 from mnnconv.ir.types import require
 
 NOTHING = object()
@@ -23,15 +23,36 @@ NOTHING = object()
 
 @dataclass(frozen=True)
 class Stacked:
-    """The tensors of a sequence, along a first axis. Unless it is `uniform`, they are not sure to share a shape."""
+    """The tensors of a sequence, along a first axis. Unless it is `uniform`, they are not sure to share a shape.
+
+    Then `joined`, if there is one, concatenates them along an axis of theirs without stacking them.
+    """
 
     tensor: Value
     uniform: bool = True
+    joined: Callable[[int], Value] | None = None
 
     def checked(self) -> Value:
         if not self.uniform:
             raise UnsupportedError("a sequence of unknown length, of tensors whose shapes may differ")
         return self.tensor
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """`tensor` cut along `axis` into an unknown number of pieces, whose lengths are the vector `lengths`."""
+
+    tensor: Value
+    axis: int
+    lengths: Value
+
+    def at(self, position: Value) -> Value:
+        match self.lengths:
+            case Value(op=ops.Broadcast(), inputs=[Const(each), _]) if each.size == 1:  # which keeps the size known
+                return build.take(self.tensor, position * each.item() + build.arange(each.item()), self.axis)
+        lengths = self.lengths.astype(I32)
+        end = build.take(ops.CumSum(0)(lengths), position)
+        return self.tensor.slice(self.axis, end - build.take(lengths, position), end)
 
 
 @dataclass(frozen=True)
@@ -66,6 +87,8 @@ def sequence_construct(*tensors: Value) -> list[Value]:
 
 @translates("SequenceLength")
 def sequence_length(sequence: Any) -> Value:
+    if isinstance(sequence, Pieces):
+        return as_value(sequence.lengths.dim(0)).astype(I64)
     return as_value(sequence.tensor.dim(0) if isinstance(sequence, Stacked) else len(_listed(sequence))).astype(I64)
 
 
@@ -73,6 +96,8 @@ def sequence_length(sequence: Any) -> Value:
 def sequence_at(sequence: Any, position: Value) -> Value:
     if isinstance(sequence, Stacked):
         return build.take(sequence.checked(), position.reshape())
+    if isinstance(sequence, Pieces):
+        return sequence.at(position.reshape())
     tensors = _listed(sequence)
     if not position.fixed and len({x.type for x in tensors}) == 1 and tensors[0].type.static:
         return build.take(build.stack(tensors, 0), position.reshape())
@@ -106,24 +131,29 @@ def sequence_map(first: Any, *others: Any, body: Callable[..., list[Value]], slo
 def split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1) -> Any:
     axis = normal_axis(axis, x.rank)
     if split is not None and split.rank == 1:
-        return build.split(x, axis, entries(split))
-    (each,) = known(split or [1], "the length of the pieces")
-    require(each > 0, "the pieces must not be empty")
+        return Pieces(x, axis, split) if split.shape[0] is None else build.split(x, axis, entries(split))
+    (each,) = split.items if split else [1]
+    require(each is None or each > 0, "the pieces must not be empty")
+    if split and (each is None or (each > 1 and x.shape[axis] is None)):
+        step = split.astype(I32)
+        return Pieces(x, axis, ops.Binary("min")(x.dim(axis) - ops.Range()(0, x.dim(axis), step), step))
     kept = keepdims or split is not None
     if x.shape[axis] is None and each == 1:
         stack = x.transpose([axis, *(other for other in range(x.rank) if other != axis)])
         return Stacked(stack.unsqueeze(axis + 1) if kept else stack)
-    pieces = [
-        x.slice(axis, start, start + each) for start in range(0, known_size(x, axis, "the size of the axis"), each)
-    ]
+    pieces = [x.slice(axis, start, start + each) for start in range(0, x.dim(axis), each)]
     return pieces if kept else [piece.squeeze(axis) for piece in pieces]
 
 
 @translates("ConcatFromSequence")
 def concat_from_sequence(sequence: Any, *, axis: int, new_axis: int = 0) -> Value:
+    if isinstance(sequence, Pieces) and not new_axis and normal_axis(axis, sequence.tensor.rank) == sequence.axis:
+        return sequence.tensor
     if not isinstance(sequence, Stacked):
         require(_listed(sequence), "the sequence is empty")
         return (build.stack if new_axis else build.concat)(sequence, axis)
+    if sequence.joined and not (sequence.uniform or new_axis):
+        return sequence.joined(normal_axis(axis, sequence.tensor.rank - 1))
     x = sequence.tensor if new_axis else sequence.checked()  # stacking needs equal shapes in the source too
     axis = normal_axis(axis, x.rank if new_axis else x.rank - 1)
     y = x.transpose([*range(1, axis + 1), 0, *range(axis + 1, x.rank)])

@@ -9,6 +9,7 @@ import numpy as np
 
 from mnnconv.errors import InvalidModelError
 from mnnconv.frontends.onnx.forks import Fork
+from mnnconv.frontends.onnx.ops import late_axes
 from mnnconv.frontends.onnx.ops.elementwise import saturated
 from mnnconv.frontends.onnx.ops.table import known, option, translates
 from mnnconv.frontends.onnx.tensors import dtype_of
@@ -91,6 +92,8 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
 
 @translates("Squeeze")
 def squeeze(x: Value, chosen: Value | None = None, *, axes: Ints = ()) -> Value:
+    if chosen and late_axes.is_late(chosen):
+        return late_axes.squeezed(x, chosen)
     axes = known(chosen or axes, "the axes")
     if axes:
         return x.squeeze(*{normal_axis(axis, x.rank) for axis in axes})
@@ -108,6 +111,8 @@ def _squeeze_all(x: Value, start: int) -> list[Value]:
 
 @translates("Unsqueeze")
 def unsqueeze(x: Value, chosen: Value | None = None, *, axes: Ints = ()) -> Value:
+    if chosen and late_axes.is_late(chosen):
+        return late_axes.unsqueezed(x, chosen)
     return x.unsqueeze(*known(chosen or axes, "the axes"))
 
 
@@ -156,6 +161,8 @@ def slice_(
 ) -> Value:
     first, last = _bounds(first or Const(starts)), _bounds(last or Const(ends))
     count = len(first.items)
+    if late_axes.is_late(chosen, steps):
+        return late_axes.sliced(x, first, last, chosen or build.arange(count), steps and _bounds(steps))
     axes = tuple(normal_axis(axis, x.rank) for axis in known(chosen or axes, "the axes") or range(count))
     strides = tuple(max(-INT_MAX, min(step, INT_MAX)) for step in known(steps or [1] * count, "the steps"))
     if min(strides, default=1) < 0:
@@ -195,6 +202,9 @@ def pad(
     value: float = 0.0,
 ) -> Value:
     kind = option("mode", mode, _PAD_MODES)
+    if axes and amounts and late_axes.is_late(axes):
+        sides = build.split(amounts, 0, [len(axes.items)] * 2)
+        amounts, axes = build.concat([late_axes.spread(side, axes, x.rank, 0) for side in sides], 0), None
     chosen = [normal_axis(axis, x.rank) for axis in known(axes or range(x.rank), "the axes")]
     numbers = list(pads) if amounts is None else entries(amounts)
     require(len(numbers) == 2 * len(chosen), "the pads need two numbers for each axis")

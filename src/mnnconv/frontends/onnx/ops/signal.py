@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from mnnconv.frontends.onnx.ops import late_axes
 from mnnconv.frontends.onnx.ops.table import known, translates
 from mnnconv.frontends.onnx.tensors import dtype_of
 from mnnconv.frontends.recipes import fourier
@@ -27,8 +28,13 @@ def dft(
 ) -> Value:
     if axis is None:
         axis = -2 if opset >= 20 else 1
-    (along,) = known(chosen or [axis], "the axis")
-    return fourier.dft(x, along, length, backward=bool(inverse), onesided=bool(onesided))
+
+    def transformed(along: int) -> Value:
+        return fourier.dft(x, along, length, backward=bool(inverse), onesided=bool(onesided))
+
+    if chosen and late_axes.is_late(chosen):
+        return late_axes.by_cases(chosen, x.rank, range(x.rank - 1), transformed)
+    return transformed(*known(chosen or [axis], "the axis"))
 
 
 @translates("STFT")

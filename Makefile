@@ -36,6 +36,8 @@ lint: .venv/development
 benchmark: .venv/benchmarks
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.streams
+	$(BIN)/python -m benchmarks.binding
+	$(BIN)/python -m benchmarks.loading
 
 # Converts a Piper voice, and has Whisper listen to it. It downloads both, and needs espeak-ng.
 speech: .venv/development

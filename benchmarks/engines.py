@@ -3,6 +3,7 @@
 They are called in a process of their own, so each imports only its own library.
 """
 
+import importlib
 import os
 import subprocess
 import sys
@@ -104,6 +105,18 @@ def stock(path, threads):
         return [np.array(y.read()) for y in results]
 
     return run
+
+
+def preload(engine):
+    """Import the library of `ours`, `onnxruntime` or `litert`, so that the time to load a model leaves that out."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    modules = {
+        ours: ["mnnconv.runtime.cpu", "mnnconv.runtime.session"],
+        onnxruntime: ["onnxruntime"],
+        litert: ["ai_edge_litert.interpreter"],
+    }
+    for module in modules[engine]:
+        importlib.import_module(module)
 
 
 def stock_converter(source, target, framework="ONNX"):

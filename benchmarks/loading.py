@@ -1,28 +1,20 @@
 """Time and memory from a loaded library to a first result, beside LiteRT; and a Keras export beside a PyTorch one."""
 
-import multiprocessing
-import os
 import statistics
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import engines, networks
-from benchmarks.race import header, machine, race, row
+from benchmarks.race import header, in_new_process, machine, race, resident_megabytes, row
 from mnnconv.files import writing
 
 ROUNDS = 15
 FROZEN, TFLITE = (networks.FOLDER / f"mobilenet_v2_keras.{suffix}" for suffix in ("pb", "tflite"))
 MEASURES = ("loading, ms", "to the first result, ms", "added memory, MB")
 IMAGE = np.random.default_rng(0).standard_normal((1, 224, 224, 3), np.float32)
-
-
-def in_new_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def export():
@@ -50,17 +42,9 @@ def convert(folder):
     mnnconv.convert(networks.path("mobilenet_v2"), folder / "onnx.mnn")
 
 
-def resident_megabytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
-
-
 def load(engine, path):
     """The MEASURES. Engines put off work until the first run, so loading is the time to its end, less a later run."""
-    if engine is engines.ours:
-        import mnnconv.runtime.cpu
-        import mnnconv.runtime.session  # noqa: F401
-    else:
-        import ai_edge_litert.interpreter  # noqa: F401
+    engines.preload(engine)
     before, start = resident_megabytes(), time.perf_counter()
     run = engine(path, 1)
     run({"input": IMAGE})

@@ -1,27 +1,26 @@
 """Latency when no shape is seen twice, beside onnxruntime: `python -m benchmarks.streams [NAME...]`.
 
-In each round every engine loads the model in a new process, runs it once untimed, and then runs the stream once. So
-the mean includes all planning but that of the first shape.
+In each round every engine loads the model in a new process, runs it once, and then runs the stream once. So the
+mean includes all planning but that of the first shape, which is shown with the loading.
 """
 
 import argparse
-import multiprocessing
 import os
 import statistics
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 import mnnconv
 from benchmarks import engines, networks
-from benchmarks.race import header, machine, row
+from benchmarks.race import header, in_new_process, machine, row
 
 SHARED = Path(os.environ.get("MNNCONV_SHARED", Path(__file__).parents[2] / "shared"))
 PROMPT_TOKENS, NEW_TOKENS = 16, 128
 TOLERANCE = 1e-3
+MEASURES = ("median", "mean", "loading and the first run")
 
 
 def sentences():
@@ -53,30 +52,41 @@ def source_of(name):
     return SHARED / "models/onnx/yunet_dynamic.onnx" if name == "yunet" else networks.path(name)
 
 
-def run_stream(name, engine, path, threads):
-    """The seconds of each run after the first, and the first output of each."""
-    run, stream = engine(path, threads), STREAMS[name]()
-    seconds, firsts, outputs = [], [], None
+def converted(name, folder):
+    return mnnconv.convert(source_of(name), folder / f"{name}.mnn").path
+
+
+def timed_runs(name, run):
+    """The seconds and the first output of each run of a stream."""
+    stream, outputs = STREAMS[name](), None
     while True:
         try:
             feeds = stream.send(outputs)
         except StopIteration:
-            return seconds[1:], firsts
+            return
         start = time.perf_counter()
         outputs = run(feeds)
-        seconds.append(time.perf_counter() - start)
-        firsts.append(outputs[0])
+        yield time.perf_counter() - start, outputs[0]
+
+
+def run_stream(name, engine, path, threads):
+    """The MEASURES in seconds, and the first output of each run."""
+    engines.preload(engine)
+    start = time.perf_counter()
+    run = engine(path, threads)
+    loading = time.perf_counter() - start
+    (first, *later), outputs = zip(*timed_runs(name, run), strict=True)
+    return (statistics.median(later), statistics.fmean(later), loading + first), outputs
 
 
 def compare(name, file, threads, rounds):
-    """The median and the mean in milliseconds, by engine. Each figure is the median of the rounds."""
+    """The MEASURES in milliseconds, by engine. Each figure is the median of the rounds."""
     contenders = {"onnxruntime": (engines.onnxruntime, source_of(name)), "mnnconv": (engines.ours, file)}
     times, outputs = {engine: [] for engine in contenders}, {}
     for _ in range(rounds):
         for engine, contender in contenders.items():
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                seconds, outputs[engine] = pool.submit(run_stream, name, *contender, threads).result()
-            times[engine].append((statistics.median(seconds), statistics.fmean(seconds)))
+            seconds, outputs[engine] = in_new_process(run_stream, name, *contender, threads)
+            times[engine].append(seconds)
     for expected, actual in zip(*outputs.values(), strict=True):
         if actual.shape != expected.shape or np.linalg.norm(actual - expected) > TOLERANCE * np.linalg.norm(expected):
             raise SystemExit(f"the engines disagree on {name}, for an output of shape {expected.shape}")
@@ -90,15 +100,12 @@ def main(arguments=None):
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args(arguments)
     print(f"\nMilliseconds a call, float32, {options.threads} thread(s), {machine()}\n")
-    header(
-        "stream", *(f"{who}, {what}" for what in ("median", "mean") for who in ("mnnconv", "onnxruntime", "speed-up"))
-    )
+    header("stream", "", "mnnconv", "onnxruntime", "speed-up")
     with tempfile.TemporaryDirectory() as folder:
         for name in options.streams:
-            file = mnnconv.convert(source_of(name), Path(folder) / f"{name}.mnn").path
-            times = compare(name, file, options.threads, options.rounds)
-            pairs = zip(times["mnnconv"], times["onnxruntime"], strict=True)
-            row(name, *(figure for ours, theirs in pairs for figure in (ours, theirs, theirs / ours)))
+            times = compare(name, converted(name, Path(folder)), options.threads, options.rounds)
+            for measure, ours, theirs in zip(MEASURES, times["mnnconv"], times["onnxruntime"], strict=True):
+                row(name, measure, ours, theirs, theirs / ours)
 
 
 if __name__ == "__main__":

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mnnconv.ir import F32, U8, Op, Type, Value, ops
+from mnnconv.ir.symbolic import round_up
 from mnnconv.ir.types import agree
 
-#: The columns of a panel, and the smallest peak of a block that is not taken as zeros; as in kernels/cpu/blocks/.
-PANEL, LEAST_PEAK = 32, 1e-30
+# As in kernels/cpu/blocks/.
+PANEL, STREAMS, LEAST_PEAK = 32, 4, 1e-30
 
 
 class Blocks(NamedTuple):
@@ -49,29 +50,40 @@ class Panels:
     def octets(self) -> int:
         return -(-self.block // 8)
 
-    @property
+    @cached_property
     def size(self) -> int:
         """In bytes."""
-        return self.count * self.blocks * self._record.itemsize
+        return self._parameter_bytes + round_up(self._entries, STREAMS) * PANEL * self.bits
 
-    @cached_property
-    def _record(self) -> np.dtype:
-        """One block of one panel. A word is a quad of bytes."""
-        parameters = ("parameters", "<f2" if self.half else "<f4", (1 + self.offsets, PANEL))
-        return np.dtype([parameters, ("words", "<u4", (self.octets, self.bits // 4, PANEL))])
+    @property
+    def _entries(self) -> int:
+        return self.count * self.blocks * self.octets
+
+    @property
+    def _parameter_bytes(self) -> int:
+        return self.count * self.blocks * (1 + self.offsets) * PANEL * (2 if self.half else 4)
+
+    def _parts(self, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The parameters as [panel, block, kind, column], and the quads of codes as [turn, stream, part, column]."""
+        parameters, codes = np.split(data, [self._parameter_bytes])
+        parameters = parameters.view("<f2" if self.half else "<f4").reshape(self.count, self.blocks, -1, PANEL)
+        return parameters, codes.view("<u4").reshape(STREAMS, -1, self.bits // 4, PANEL).swapaxes(0, 1)
 
     def pack(self, weights: Blocks, data: np.ndarray) -> None:
         """Write `weights` into `data`, which is `size` bytes."""
-        records = data.view(self._record).reshape(self.count, self.blocks)
+        parameters, streams = self._parts(data)
         for i, parameter in enumerate((weights.scale, weights.offset)[: 1 + self.offsets]):
-            records["parameters"][:, :, i] = self._by_panels(parameter)
+            parameters[:, :, i] = self._by_panels(parameter)
         if self.bits == 4:
             parts = [weights.codes]
         else:
             pairs = weights.codes.view("<u2")
             parts = [pairs.astype(U8), (pairs >> 8).astype(U8)]
         for i, part in enumerate(parts):
-            records["words"][:, :, :, i] = self._by_panels(part.view("<u4"))
+            entries = self._by_panels(part.view("<u4")).reshape(-1, PANEL)
+            for stream in range(STREAMS):
+                dealt = entries[stream::STREAMS]
+                streams[: len(dealt), stream, i] = dealt
 
     def _by_panels(self, array: np.ndarray) -> np.ndarray:
         """[column, ...] as [panel, ..., column]."""
@@ -81,8 +93,10 @@ class Panels:
 
     def floats(self, data: np.ndarray) -> np.ndarray:
         """The weights in `data`, as [column, depth]."""
-        records = data.view(self._record).reshape(self.count, self.blocks)
-        parameters, words = (np.moveaxis(records[name], -1, 1) for name in ("parameters", "words"))
+        parameters, streams = self._parts(data)
+        entries = streams.reshape(-1, *streams.shape[2:])[: self._entries]
+        words = entries.reshape(self.count, self.blocks, self.octets, -1, PANEL)
+        parameters, words = np.moveaxis(parameters, -1, 1), np.moveaxis(words, -1, 1)
         quads = np.ascontiguousarray(words)[..., None].view(U8)
         if self.bits == 4:
             quads = np.concatenate([quads >> 4, quads & 15], -2)

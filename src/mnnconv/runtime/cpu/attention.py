@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mnnconv.ir import F32, Node, ops
-from mnnconv.ir.symbolic import ceil_div, hint, is_symbolic, round_up
+from mnnconv.ir.symbolic import ceil_div, hint, is_symbolic
 from mnnconv.runtime.cpu.arithmetic import compute
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.loops import nest
@@ -20,7 +20,6 @@ from mnnconv.runtime.planning.view import View, merge_axes
 BLOCK_ROWS = 48
 # Packing keys and values pays only if more queries than this share them.
 MAX_UNPACKED_QUERIES = 8
-KEY_GROUP = 16  # as in attention_in_place.c
 
 
 def attention(node: Node, b: Builder) -> str:
@@ -74,7 +73,7 @@ def _attend_in_place(b: Builder, operands: dict[str, Any], entries: int, work: i
     segments = threads // math.gcd(threads, hint(entries))
     partial = View.empty((entries, segments, queries, 2 + width))
     shared = {"operands": operands, "segments": segments, "partial": partial}
-    scratch = 4 * queries * round_up(ceil_div(keys, segments), KEY_GROUP)
+    scratch = 4 * queries * (b.machine.padded(ceil_div(keys, segments)) + b.machine.padded(width))
     b.call("attend_segments", entries * segments, PASS_COST * work, scratch=scratch, **shared)
     b.call("join_segments", entries, b.machine.vectors(partial.size) * PASS_COST, **shared)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from mnnconv.ir import F32, Const, Node, Op, Value, ops
+from mnnconv.runtime.block_dense import BlockDense
 from mnnconv.runtime.planning.dataflow import Dataflow
 
 NO_CLIP = ops.Clip()
@@ -92,7 +93,7 @@ def fuse_product(flow: Dataflow, node: Node) -> FusedOp:
 def _after_regrouping(flow: Dataflow, layer: FusedOp, reader: Node) -> Node | None:
     """The addition after `reader`, if that only regroups the rows of a dense layer's result."""
     regroups = isinstance(reader.op, ops.Reshape) and reader.output.shape[-1:] == layer.output.shape[-1:]
-    after = flow.sole_reader(reader.output) if regroups and isinstance(layer.node.op, ops.Dense) else None
+    after = flow.sole_reader(reader.output) if regroups and isinstance(layer.node.op, ops.Dense | BlockDense) else None
     return after if after and after.op == ops.Binary("add") else None
 
 

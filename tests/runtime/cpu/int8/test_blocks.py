@@ -111,6 +111,11 @@ def test_layers_with_one_input_share_a_call(check_exact, rows):
     ]
 
 
+def test_a_residual_is_fused_across_a_reshape(check_exact):
+    steps = check_exact(lambda x, other: dense(x, 40).reshape(2, 3, 40) + other, on_grid(6, 32), randn(2, 3, 40))
+    assert steps == ["4-bit blocks + add"]
+
+
 def test_stages_that_the_kernel_lacks_run_by_themselves(check_exact):
     def layers(x):
         return [ops.Unary("tanh")(dense(x, 8, ops.RELU6)), ops.Unary("gelu_tanh")(dense(x, 8, seed=1))]

@@ -8,10 +8,13 @@
 #define PANEL 32
 #define PANEL_VECTORS (PANEL / LANES)
 #define TILE_VECTORS 2
-#define PREFETCH_BYTES 4096
+/* A core reads several streams faster than one, as it prefetches each by itself: by 40% on Ice Lake. */
+#define STREAMS 4
+#define PREFETCH_BYTES 1024
 
-/* `data` is panels of PANEL columns. A panel has, for each block: the scales; with `offsets`, the offsets; then the
-   codes as [octet][column], or at 8 bits [octet][even, odd][column]. With `half`, scales and offsets are float16.
+/* The weights are in panels of PANEL columns. `data` starts with [panel][block][scale, offset][column]: float16 with
+   `half`, and only the scales without `offsets`. The codes follow, as [panel][block][octet] dealt in turn to STREAMS
+   streams of equal length. Each entry is [column], or at 8 bits [even, odd][column].
    `bias` fills whole panels. A layer without columns is absent. */
 RECORD(block_layer, const uint8_t *data; const float *bias; float *y; isize y_stride, columns, bits, half, offsets;);
 
@@ -27,42 +30,41 @@ KERNEL(block_dense,
 );
 
 typedef struct {
-  const uint8_t *data;
-  isize blocks, octets, parameter_bytes;
+  const uint8_t *parameters, *codes; /* the panel's own, and the whole layer's */
+  size_t entry;                      /* the number of the panel's first among the layer's codes */
+  isize blocks, octets, parameter_bytes, stream_bytes;
   bool half, offsets;
 } panel;
 
-INLINE vf load_parameters(const panel *w, const uint8_t *start, isize column) {
-  return w->half ? vload_halves(start + 2 * column) : vload((const float *)start + column);
+INLINE vf load_parameters(const panel *w, isize first) {
+  return w->half ? vload_halves(w->parameters + 2 * first) : vload((const float *)w->parameters + first);
 }
 
 /* Adds to `vectors` vectors from `column` on of sums[rows][PANEL]. `rows`, `vectors` and `bits` are constants at each
    call site, so that `dots` stays in registers. */
 INLINE void tile(panel w, const int8_t *x, float *restrict sums, isize column, int rows, int vectors, int bits) {
-  const isize octet_bytes = PANEL * bits;
-  for (isize block = 0; block < w.blocks; block++) {
+  for (isize block = 0; block < w.blocks; block++, w.parameters += w.parameter_bytes) {
     const block_summary *summaries = (const block_summary *)x;
-    const uint8_t *scales = w.data, *offsets = scales + w.parameter_bytes / 2;
     x += rows * sizeof *summaries;
-    w.data += w.parameter_bytes;
-    for (const uint8_t *line = scales; line < w.data; line += CACHE_LINE) __builtin_prefetch(line + PREFETCH_BYTES, 0, 2);
+    for (isize i = 0; i < w.parameter_bytes; i += CACHE_LINE) __builtin_prefetch(w.parameters + i + PREFETCH_BYTES);
 
     vi dots[TALL_TILE][PANEL_VECTORS];
     UNROLL for (int m = 0; m < rows; m++) {
       const vi start = ((vi){0} + summaries[m].byte_sum) * -zero_code(bits);
       UNROLL for (int n = 0; n < vectors; n++) dots[m][n] = start;
     }
-    for (isize k = 0; k < w.octets; k++, w.data += octet_bytes, x += 8 * rows) {
-      UNROLL for (int i = 0; i < octet_bytes; i += CACHE_LINE) __builtin_prefetch(w.data + i + PREFETCH_BYTES, 0, 2);
+    for (const size_t end = w.entry + (size_t)w.octets; w.entry < end; w.entry++, x += 8 * rows) {
+      const uint8_t *entry = w.codes + w.entry % STREAMS * w.stream_bytes + w.entry / STREAMS * PANEL * bits;
+      UNROLL for (int i = 0; i < PANEL * bits; i += CACHE_LINE) __builtin_prefetch(entry + i + PREFETCH_BYTES);
       octets codes[PANEL_VECTORS];
-      UNROLL for (int n = 0; n < vectors; n++) codes[n] = vload_octets(w.data + 4 * (column + n * LANES), 4 * PANEL, bits);
+      UNROLL for (int n = 0; n < vectors; n++) codes[n] = vload_octets(entry + 4 * (column + n * LANES), 4 * PANEL, bits);
       UNROLL for (int m = 0; m < rows; m++)
         UNROLL for (int n = 0; n < vectors; n++) dots[m][n] = vdot_octets(dots[m][n], codes[n], x + 8 * m, bits);
     }
     UNROLL for (int n = 0; n < vectors; n++) {
       const isize first = column + n * LANES;
-      const vf scale = load_parameters(&w, scales, first);
-      const vf offset = w.offsets ? load_parameters(&w, offsets, first) : vsplat(0);
+      const vf scale = load_parameters(&w, first);
+      const vf offset = w.offsets ? load_parameters(&w, PANEL + first) : vsplat(0);
       UNROLL for (int m = 0; m < rows; m++) {
         float *sum = sums + m * PANEL + first;
         vstore(sum, vload(sum) + offset * summaries[m].sum + vfloat(dots[m][n]) * summaries[m].scale * scale);
@@ -88,7 +90,11 @@ static void multiply_panel(const block_dense_arguments *p, const block_layer *la
     .blocks = ceil_div(p->depth, p->block), .octets = ceil_div(p->block, 8), .half = layer->half,
     .offsets = layer->offsets, .parameter_bytes = PANEL * (layer->half ? 2 : 4) * (layer->offsets ? 2 : 1),
   };
-  w.data = layer->data + index * w.blocks * (w.parameter_bytes + w.octets * PANEL * layer->bits);
+  const isize all_blocks = ceil_div(layer->columns, PANEL) * w.blocks;
+  w.parameters = layer->data + index * w.blocks * w.parameter_bytes;
+  w.codes = layer->data + all_blocks * w.parameter_bytes;
+  w.entry = (size_t)(index * w.blocks * w.octets);
+  w.stream_bytes = ceil_div(all_blocks * w.octets, STREAMS) * PANEL * layer->bits;
   for (isize m = 0; m < rows; m++) memcpy(sums + m * PANEL, layer->bias + index * PANEL, sizeof(float[PANEL]));
   for (isize height; rows; rows -= height, sums += height * PANEL, x += height * w.blocks * rounded_size(p->block)) {
     height = tile_height(rows);

@@ -6,86 +6,78 @@
 #include "attention.h"
 #include "softmax.h"
 
-#define GROUP 16        /* keys, which all queries read before the next ones; a multiple of LANES */
-#define PREFETCH_KEYS 16
-#define MIX_VECTORS 4
+/* Keys are read from each quarter of a segment in turn, as a core reads several streams faster than one. */
+#define STREAMS 4
+#define PREFETCH_BYTES 1024
 
 /* `partial` is [entry][segment][query][2 + width]: the highest score, the sum of exp(score - highest), and the values
    under those weights. An item is a segment of a batch entry.
-   Scratch: the scores of a segment, in rows of ceil_div(keys, segments) rounded up to GROUP. */
+   Scratch: for each query the scores of a segment, then for each its values; both rounded up to LANES. */
 KERNEL(attend_segments, heads operands; isize segments; float *partial;);
 
 /* An item is a batch entry. */
 KERNEL(join_segments, heads operands; isize segments; const float *partial;);
 
-/* One query's share of a later group, so that memory is kept busy while each query computes. */
-INLINE void prefetch_share(const float *group, isize stride, isize length, isize query, isize queries) {
-  for (isize key = PREFETCH_KEYS + query; key < PREFETCH_KEYS + GROUP; key += queries)
-    for (isize i = 0; i < length; i += CACHE_LINE / 4)
-      __builtin_prefetch((const void *)((uintptr_t)group + (uintptr_t)(key * stride + i) * sizeof(float)), 0, 2);
+/* Row `i` of each of the streams of `length` rows. The last of the `count` rows stands in for any after it. */
+INLINE void next_rows(const float *rows[STREAMS], const float *start, isize stride, isize columns, isize count,
+                      isize length, isize i) {
+  UNROLL for (int s = 0; s < STREAMS; s++) rows[s] = start + imin(s * length + i, count - 1) * stride;
+  for (isize column = 0; column < columns; column += CACHE_LINE / 4)
+    UNROLL for (int s = 0; s < STREAMS; s++) __builtin_prefetch((const char *)(rows[s] + column) + PREFETCH_BYTES);
 }
 
-/* The products of `q` with LANES keys, where the last of `count` stands in for those after it. */
-INLINE vf score(const float *q, const float *k, isize stride, isize depth, isize count) {
-  vf sums[LANES] = {0};
-  for (isize i = 0; i < depth; i += LANES) {
-    const vf part = vload_n(q + i, depth - i);
-    const float *key = k + i;
-    if (count >= LANES && depth - i >= LANES) {
-      UNROLL for (int j = 0; j < LANES; j++) {
-        sums[j] += part * vload(key);
-        STEP(key, stride);
-      }
-    } else {
-      UNROLL for (int j = 0; j < LANES; j++) sums[j] += part * vload_n(key + imin(j, count - 1) * stride, depth - i);
-    }
-  }
-  /* As a transposition, but each round adds the halves, and so leaves half as many vectors. */
-  UNROLL for (int left = LANES / 2; left; left /= 2)
-    UNROLL for (int j = 0; j < left; j++) sums[j] = vzip_low(sums[j], sums[j + left]) + vzip_high(sums[j], sums[j + left]);
-  return sums[0];
-}
+/* As in a transposition, but the halves are added: the lanes of `a` and `b` then alternate. */
+INLINE vf vzip_sum(vf a, vf b) { return vzip_low(a, b) + vzip_high(a, b); }
 
-/* Adds `count` weighted values to up to MIX_VECTORS vectors of `y`. */
-INLINE void mix(const float *weights, const float *v, isize stride, isize count, float *y, isize columns) {
-  vf sums[MIX_VECTORS] = {0};
-  for (isize key = 0; key < count; key++, v += stride)
-    UNROLL for (int j = 0; j < MIX_VECTORS; j++)
-      if (j * LANES < columns) sums[j] += weights[key] * vload_n(v + j * LANES, columns - j * LANES);
-  UNROLL for (int j = 0; j < MIX_VECTORS; j++) {
-    const isize n = columns - j * LANES;
-    if (n > 0) vstore_n(y + j * LANES, vload_n(y + j * LANES, n) + sums[j], n);
-  }
+INLINE void add_products(vf sums[STREAMS], const float *q, const float *const k[STREAMS], isize first, isize n) {
+  const vf part = vload_n(q + first, n);
+  UNROLL for (int s = 0; s < STREAMS; s++) sums[s] += part * vload_n(k[s] + first, n);
 }
 
 static void score_segment(const heads *p, const float *q, const float *k, isize count, float *scores, isize pitch) {
-  for (isize key = 0; key < count; key += GROUP)
+  const isize length = ceil_div(count, STREAMS), depth = p->depth;
+  for (isize i = 0; i < length; i++) {
+    const float *keys[STREAMS];
+    next_rows(keys, k, p->k_column, depth, count, length, i);
     for (isize query = 0; query < p->queries; query++) {
-      prefetch_share(k + key * p->k_column, p->k_column, p->depth, query, p->queries);
-      for (isize j = key; j < imin(key + GROUP, count); j += LANES)
-        vstore(scores + query * pitch + j,
-               score(q + query * p->q_row, k + j * p->k_column, p->k_column, p->depth, count - j));
+      vf sums[STREAMS] = {0};
+      isize first = 0;
+      for (; first + LANES <= depth; first += LANES) add_products(sums, q + query * p->q_row, keys, first, LANES);
+      if (first < depth) add_products(sums, q + query * p->q_row, keys, first, depth - first);
+      vf totals = vzip_sum(vzip_sum(sums[0], sums[2]), vzip_sum(sums[1], sums[3]));
+      UNROLL for (int width = LANES; width > STREAMS; width /= 2) totals = vzip_sum(totals, totals);
+      UNROLL for (int s = 0; s < STREAMS; s++) scores[query * pitch + s * length + i] = totals[s * LANES / STREAMS];
     }
+  }
 }
 
-static void mix_segment(const heads *p, const float *scores, isize pitch, const float *v, isize count, float *partial) {
-  for (isize key = 0; key < count; key += GROUP)
-    for (isize query = 0; query < p->queries; query++) {
-      const float *weights = scores + query * pitch + key, *values = v + key * p->v_row;
-      float *y = partial + query * (2 + p->width) + 2;
-      const isize keys = imin(GROUP, count - key);
-      prefetch_share(values, p->v_row, p->width, query, p->queries);
-      isize i = 0;
-      for (; i + MIX_VECTORS * LANES <= p->width; i += MIX_VECTORS * LANES)
-        mix(weights, values + i, p->v_row, keys, y + i, MIX_VECTORS * LANES);
-      if (i < p->width) mix(weights, values + i, p->v_row, keys, y + i, p->width - i);
+INLINE void add_values(float *y, const vf weights[STREAMS], const float *const v[STREAMS], isize first, isize n) {
+  vf sum = vsplat(0);
+  UNROLL for (int s = 0; s < STREAMS; s++) sum += weights[s] * vload_n(v[s] + first, n);
+  vstore(y + first, vload(y + first) + sum);
+}
+
+/* Adds the weighted values to `sums`, whose rows are whole vectors. */
+static void mix_segment(const heads *p, const float *scores, isize pitch, const float *v, isize count, float *sums) {
+  const isize length = ceil_div(count, STREAMS), width = p->width, queries = p->queries;
+  for (isize i = 0; i < length; i++) {
+    const float *values[STREAMS];
+    next_rows(values, v, p->v_row, width, count, length, i);
+    for (isize query = 0; query < queries; query++) {
+      float *y = sums + query * round_up(width, LANES);
+      vf weights[STREAMS];
+      UNROLL for (int s = 0; s < STREAMS; s++) weights[s] = vsplat(scores[query * pitch + s * length + i]);
+      isize first = 0;
+      for (; first + LANES <= width; first += LANES) add_values(y, weights, values, first, LANES);
+      if (first < width) add_values(y, weights, values, first, width - first);
     }
+  }
 }
 
 static void attend_segments(const attend_segments_arguments *arguments, isize begin, isize end, worker *self) {
   const heads *p = &arguments->operands;
-  const isize length = round_up(ceil_div(p->keys, arguments->segments), GROUP);
-  float *scores = self->scratch;
+  const isize length = round_up(ceil_div(p->keys, arguments->segments), LANES), width = round_up(p->width, LANES);
+  float *scores = self->scratch, *sums = scores + p->queries * length;
   for (isize item = begin; item < end; item++) {
     const head h = head_at(p, item / arguments->segments);
     const isize first = imin(item % arguments->segments * length, p->keys), count = imin(length, p->keys - first);
@@ -96,10 +88,12 @@ static void attend_segments(const attend_segments_arguments *arguments, isize be
       const isize seen = imin(imax(0, visible_keys(p, query) - first), count);
       result[0] = scale_row(row, p->scale, h.mask ? h.mask + query * p->mask_row + first : NULL, row, seen);
       result[1] = exponentiate_row(row, result[0] == -INFINITY ? 0 : result[0], seen);
-      memset(row + seen, 0, (size_t)(count - seen) * sizeof(float));
-      memset(result + 2, 0, (size_t)p->width * sizeof(float));
+      memset(row + seen, 0, (size_t)(length - seen) * sizeof(float));
     }
-    mix_segment(p, scores, length, h.v + first * p->v_row, count, partial);
+    memset(sums, 0, (size_t)(p->queries * width) * sizeof(float));
+    mix_segment(p, scores, length, h.v + first * p->v_row, count, sums);
+    for (isize query = 0; query < p->queries; query++)
+      memcpy(partial + query * (2 + p->width) + 2, sums + query * width, (size_t)p->width * sizeof(float));
   }
 }
 

@@ -21,7 +21,7 @@ _CUT_SIZES = (64, *range(MAX_BLOCK, 0, -1))
 def with_block_layers(graph: Graph) -> Graph:
     """Packed weights that are not those of a dense layer become floats. The result holds on to no part of a file."""
     matrices = dict.fromkeys(node.inputs[1] for node in graph.all_nodes() if _is_dense(node))
-    found = {w: blocks for w in matrices if (blocks := _blocks_of(w))}
+    found = {w: weights for w in matrices if (weights := _blocks_of(w))}
     free = allocate(sum(panels.size for panels, _ in found.values()))
     laid_out = {}
     for w, (panels, blocks) in found.items():  # in the order of use, so prefetching runs on into the next

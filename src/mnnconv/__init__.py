@@ -12,6 +12,7 @@ from mnnconv.errors import CheckError, InvalidModelError, MnnconvError, Unsuppor
 
 if TYPE_CHECKING:
     from mnnconv import image
+    from mnnconv.llm.language_model import LanguageModel
     from mnnconv.pipeline.api import bench, convert, quantize_model, verify
     from mnnconv.runtime.interpreter import Interpreter
     from mnnconv.runtime.session import Session
@@ -22,6 +23,7 @@ __all__ = [
     "CheckError",
     "Interpreter",
     "InvalidModelError",
+    "LanguageModel",
     "MnnconvError",
     "Session",
     "UnsupportedError",
@@ -36,6 +38,7 @@ __all__ = [
 # Imported on first use, so that `mnnconv --help` loads neither NumPy nor a framework.
 _HOMES = {
     "Interpreter": "runtime.interpreter",
+    "LanguageModel": "llm.language_model",
     "Session": "runtime.session",
     "bench": "pipeline.api",
     "convert": "pipeline.api",

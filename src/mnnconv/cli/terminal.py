@@ -11,7 +11,7 @@ import re
 import shutil
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 PATIENCE = 5.0  # output that is not a terminal shows progress only after this many seconds
 _CI_COMMAND = re.compile(r"^ *::|##(?:vso)?\[", re.MULTILINE)  # what the runners of CI services obey in a log
+# What prose must not pass on: the controls but for tab and line feed, and what reorders or breaks a line.
+_CONTROL = re.compile("[\\x00-\\x08\\x0b-\\x1f\\x7f-\\x9f\\u2028-\\u202e\\u2066-\\u2069]")
 _ERASE = "\r\x1b[K"
 
 
@@ -46,6 +48,13 @@ class Block(NamedTuple):
 def plain(text: str) -> str:
     """`text` on one line, with nothing that a terminal or a CI log would act on."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _for_log(text: str, stream: TextIO) -> str:
+    """`text` without commands to a CI runner, in the characters that `stream` has."""
+    text = _CI_COMMAND.sub(lambda found: f"{found[0][:-1]}\\x{ord(found[0][-1]):02x}", text)
+    encoding = stream.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def verdict(passed: bool) -> Styled:
@@ -70,7 +79,7 @@ class Terminal(logging.Handler):
         self.printed: list[Block] = []
         self._logger = logging.getLogger("mnnconv")
         self._started = time.monotonic()
-        self._status = False
+        self._status = self._mid_line = False
         self._undo = ExitStack()
 
     def __enter__(self) -> Self:
@@ -150,6 +159,33 @@ class Terminal(logging.Handler):
             with suppress(BrokenPipeError):
                 self._write(sys.stdout, cells)
 
+    def stream(self, pieces: Iterable[str]) -> str:
+        """Print prose as it comes, and give all of it. A line's escapes never change once it has them."""
+        text, printed = "", 0
+        try:
+            for piece in pieces:
+                text += piece
+                if not self.json:
+                    self._erase_status()
+                    shown = _for_log(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], text), sys.stdout)
+                    click.echo(shown[printed:], nl=False)
+                    printed = len(shown)
+                    self._mid_line = True
+        finally:
+            self._end_line()
+        return text
+
+    def questions(self) -> Iterator[str]:
+        """The lines of stdin that are not blank. A terminal gets a prompt for each."""
+        while True:
+            self._erase_status()
+            if sys.stdin.isatty():
+                click.echo("> ", nl=False, err=True)
+            if not (line := sys.stdin.readline()):
+                return
+            if line.strip():
+                yield line.rstrip("\r\n")
+
     def facts(self, rows: Mapping[str, Cell]) -> None:
         self.table([], [[Styled(label, "bright_black"), value] for label, value in rows.items()])
 
@@ -186,14 +222,18 @@ class Terminal(logging.Handler):
     def _write(self, stream: TextIO, cells: Iterable[Cell], *, multiline: bool = False) -> None:
         """With `multiline`, a line break is kept if an indent follows it, so that no name can start a line."""
         self._erase_status()
+        self._end_line()
         colour = _decorated(stream)
         parts = []
         for cell in cells:
             text = "\n  ".join(map(plain, _text(cell).split("\n  "))) if multiline else plain(_text(cell))
             parts.append(click.style(text, fg=cell.colour) if colour and isinstance(cell, Styled) else text)
-        line = _CI_COMMAND.sub(lambda found: f"{found[0][:-1]}\\x{ord(found[0][-1]):02x}", "".join(parts).rstrip(" "))
-        encoding = stream.encoding or "utf-8"
-        click.echo(line.encode(encoding, "backslashreplace").decode(encoding), stream, color=colour)
+        click.echo(_for_log("".join(parts).rstrip(" "), stream), stream, color=colour)
+
+    def _end_line(self) -> None:
+        if self._mid_line:
+            self._mid_line = False
+            click.echo()
 
     def _erase_status(self) -> None:
         if self._status:

@@ -11,7 +11,9 @@ from mnnconv.errors import InvalidModelError, UnsupportedError
 from mnnconv.ir import F32, I32, Const, Graph, Node, ShapeError, Type, Value, build, constant, inline, ops, rewrite
 from mnnconv.llm.blocks import causal_attention
 from mnnconv.llm.folder import Folder
+from mnnconv.schema import external
 from mnnconv.schema import tables as t
+from mnnconv.schema.model import get_metadata
 from mnnconv.schema.ops.language import columns, rows
 from mnnconv.schema.raising import raise_net
 from mnnconv.schema.streaming import raise_streamed
@@ -58,7 +60,9 @@ def decoding_graph(folder: Folder, *, all_logits: bool = False, streamed: bool =
 
 
 def _read(folder: Folder, streamed: bool) -> Graph:
-    net = schema.load(folder.model_path, weights=not streamed)
+    net = schema.load(folder.model_path, weights=False)
+    if not streamed:
+        external.load(net, folder.model_path, get_metadata(net).get(external.CHECKSUM_KEY), mapped=True)
     for op in net.oplists:
         if isinstance(op.main, t.Input) and net.tensorName[op.outputIndexes[0]] == "input_ids":
             op.main.dims = [-1, *op.main.dims[1:]]  # stock's exporter declares one token
@@ -82,8 +86,11 @@ class _Caches:
         k, v = self._extended(f"key_{index}", k), self._extended(f"value_{index}", v)
         scale = self._config.get("attn_scale") or size**-0.5
         window, cap = self._window(*node.inputs[3:]), self._config.get("attn_logit_softcapping")
-        attended = causal_attention(q, k, v, scale, window, cap)
-        return attended.transpose((1, 0, 2)).reshape(-1, heads * size).unsqueeze(0)
+        if window:  # no query sees the keys before these
+            first = ops.Binary("max")(k.dim(1) - q.dim(1) - (window - 1), 0)
+            k, v = k.slice(1, first), v.slice(1, first)
+        attended = causal_attention(q.unsqueeze(0), k, v, scale, window, cap)  # the batch axis makes the reshape free
+        return attended.transpose((0, 2, 1, 3)).reshape(1, -1, heads * size)
 
     def _extended(self, name: str, new: Value) -> Value:
         self.inputs.append(past := Value(new.type, f"past_{name}"))

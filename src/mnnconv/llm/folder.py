@@ -76,6 +76,16 @@ class Folder:
         variables = {"bos_token": self.tokenizer.bos, "eos_token": jinja.get("eos", self.tokenizer.eos)}
         return ChatTemplate(str(text), variables | context) if text else None
 
+    @property
+    def context(self) -> int | None:
+        """The most tokens in a prompt and its answer, if the folder says. Those of stock's exporter do not."""
+        return self.count("max_position_embeddings") or self.count("max_all_tokens")
+
+    def count(self, key: str) -> int | None:
+        if not isinstance(stated := self.config.get(key), int | None):
+            raise InvalidModelError(f"{key} in {self.path} is not a whole number")
+        return stated
+
     def vocabulary(self) -> int:
         return len(self._embeddings)
 

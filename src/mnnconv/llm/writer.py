@@ -37,6 +37,8 @@ def write_model(folder: Path, architecture: Architecture, parts: Parts) -> dict[
         "max_position_embeddings": architecture.context,
         "attention_mask": "float",
     }
+    if long_from := architecture.layers[0].rope.long_from:
+        config["longrope_from"] = long_from
     if architecture.window:  # only with "mix" does the engine make a mask for the window, even if all layers have it
         config |= {"attention_type": "mix", "sliding_window": architecture.window}
     if architecture.attention_cap:  # only our runtime reads this

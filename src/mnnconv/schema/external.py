@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import zlib
 from collections.abc import Iterator, Sequence
@@ -74,8 +75,11 @@ def store(net: t.Net, file: BinaryIO) -> str:
     return weights.checksum
 
 
-def load(net: t.Net, model: PathLike, checksum: str | None) -> None:
-    """Put the external arrays of `net` back in its tables, as views of the weight file."""
+def load(net: t.Net, model: PathLike, checksum: str | None, *, mapped: bool = False) -> None:
+    """Put the external arrays of `net` back in its tables, as views of the weight file.
+
+    A `mapped` file takes no memory of its own, but must not be written in place while they are in use.
+    """
     weights = weight_path(model)
     holder = weights.with_suffix("")  # the model, or the file that it links to
     files: dict[Path, memoryview] = {}
@@ -85,7 +89,7 @@ def load(net: t.Net, model: PathLike, checksum: str | None) -> None:
             continue
         path = beside(holder, op.externalPath or weights.name)
         if path not in files:
-            files[path] = data = read_whole(path)
+            files[path] = data = _map_whole(path) if mapped else read_whole(path)
             if checksum not in (None, _checksum(len(data), zlib.crc32(data) if checksum else 0)):
                 raise InvalidModelError(f"{path} is not the weight file that was written with this model")
         offset, *sizes = external
@@ -114,6 +118,12 @@ def fetched(main: T, path: Path, only: str | None = None) -> T:
             offset += size
     _default_bias(whole)
     return whole
+
+
+def _map_whole(path: Path) -> memoryview:
+    with reading(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        return memoryview(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) if size else b"")
 
 
 def _default_bias(table: t.Table | None) -> None:

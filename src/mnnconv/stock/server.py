@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import json
 import os
 import pickle
 import platform
@@ -127,17 +128,27 @@ class LanguageModelRunner:
 
     def logits(self, passes: list[list[int]]) -> bytes:
         """The float32 logits of every token, from an empty cache."""
-        self._engine.set_config('{"all_logits": true}')
-        self._engine.reset()
-        self._engine.generate_init()
+        self._start(all_logits=True)
         return b"".join(_read(self._engine.forward(ids)).tobytes() for ids in passes)
 
     def generate(self, ids: list[int], count: int) -> list[int]:
         """The likeliest tokens, up to `count` or to a stop token."""
-        self._engine.set_config('{"all_logits": false}')
+        self._start(all_logits=False)
+        return self._engine.generate(ids, count)
+
+    def time(self, ids: list[int], count: int) -> list[float]:
+        """The seconds until the first token, and those for `count` more. Its own loop would end at a stop token."""
+        self._start(all_logits=False)
+        times = [time.perf_counter()]
+        for _ in range(1 + count):
+            ids = [int(_read(self._engine.forward(ids)).argmax())]
+            times.append(time.perf_counter())
+        return [times[1] - times[0], times[-1] - times[1]]
+
+    def _start(self, *, all_logits: bool) -> None:
+        self._engine.set_config(json.dumps({"all_logits": all_logits}))
         self._engine.reset()
         self._engine.generate_init()
-        return self._engine.generate(ids, count)
 
 
 _RUNNERS: dict[str, Any] = {"module": ModuleRunner, "session": SessionRunner}

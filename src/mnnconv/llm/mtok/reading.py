@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import functools
 import io
 import re
@@ -83,6 +84,10 @@ class Tokenizer:
         added = (records.take("I3?") + (records.text(),) for _ in range(records.number("I")))  # noqa: RUF005
         self._added = {content: AddedToken(n, content, *flags) for n, *flags, content in added if content}
         self._specials = {text: n for n in listed[:specials] if (text := self.piece(n).decode(errors="replace"))}
+        # Stock's exporter leaves added tokens out of the vocabulary, as Qwen 3's <think>.
+        for content, token in self._added.items():
+            self._tokens.setdefault(token.id, content)
+        self.special_ids = {*listed[:specials], *(token.id for token in self._added.values() if token.special)}
         self.template = "" if records.ended() else records.text("I")
         self.eos = "" if records.ended() else records.text()
         records.file.read(1)
@@ -93,7 +98,8 @@ class Tokenizer:
             raise UnsupportedError("a tokenizer that is not BPE")
         count, _, maps_bytes, merge_count = records.take("I??I")
         entries = [(records.text(), records.number("I")) for _ in range(count)]
-        vocabulary, self._tokens = dict(entries), {n: token for token, n in entries}
+        vocabulary = dict(entries)
+        self._tokens: dict[int, str] = {n: token for token, n in entries}
         ranked = sorted(struct.iter_unpack("<III", records.file.read(12 * merge_count)), key=lambda merge: merge[2])
         pairs = ((self._tokens[left], self._tokens[right]) for left, right, _ in ranked)
         merges = [pair for pair in pairs if "".join(pair) in vocabulary]
@@ -136,8 +142,15 @@ class Tokenizer:
         return token.replace("▁", " ").encode()
 
     def decode(self, ids: Iterable[int]) -> str:
-        text = b"".join(map(self.piece, ids)).decode(errors="replace")
-        return text.removeprefix(" ") if self._strips_space else text
+        return "".join(self.stream(ids))
+
+    def stream(self, ids: Iterable[int]) -> Iterator[str]:
+        """The text in pieces of whole characters, as the ids come."""
+        unwanted = " " * self._strips_space
+        for text in codecs.iterdecode(map(self.piece, ids), "utf-8", "replace"):
+            if shown := text.removeprefix(unwanted):
+                yield shown
+            unwanted = ""
 
 
 @functools.lru_cache(maxsize=4)

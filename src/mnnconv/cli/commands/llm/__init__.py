@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 
 import click
 
@@ -12,13 +11,9 @@ from mnnconv.errors import UsageError, suggestion
 SUBCOMMANDS = {
     "export": "Export a Hugging Face folder for MNN's language-model engine.",
     "verify": "Check an exported folder against its source.",
+    "chat": "Chat with a folder's model.",
+    "bench": "Time a prompt and the decoding after it.",
 }
-_PACKAGES = ("jinja2", "ml_dtypes", "safetensors", "tokenizers")
-
-
-def require_extra() -> None:
-    if missing := [name for name in _PACKAGES if importlib.util.find_spec(name) is None]:
-        raise UsageError(f"language models need {', '.join(missing)}; install with: pip install 'mnnconv[llm]'")
 
 
 class _Group(click.Group):

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from mnnconv.cli import llm_reports
 from mnnconv.cli.command import JunitOptions, takes
-from mnnconv.cli.commands.llm import require_extra
 from mnnconv.cli.terminal import Terminal
+from mnnconv.llm.extra import require_extra
 from mnnconv.pipeline.options.llm import LlmVerifyOptions
 
 

@@ -1,4 +1,4 @@
-"""The FMA floor: the time that a network's products would take by the direct method, at this core's peak."""
+"""Floors: the time that a network's products would take at this core's peak, and the speed of memory."""
 
 import os
 import subprocess
@@ -11,12 +11,21 @@ from mnnconv.runtime.backend import flops
 
 
 def peak_gflops():
+    return _measured("peak.c")
+
+
+def peak_bandwidth(threads):
+    """GB/s that so many threads read from memory."""
+    return _measured("bandwidth.c", str(threads))
+
+
+def _measured(source, *arguments):
     with tempfile.TemporaryDirectory() as folder:
-        program, flags = Path(folder) / "peak", ["-O3", "-march=native", "-ffp-contract=fast"]
+        program, flags = Path(folder) / "peak", ["-O3", "-march=native", "-ffp-contract=fast", "-pthread"]
         subprocess.run(
-            [os.environ.get("CC", "cc"), *flags, Path(__file__).with_name("peak.c"), "-o", program], check=True
+            [os.environ.get("CC", "cc"), *flags, Path(__file__).with_name(source), "-o", program], check=True
         )
-        return float(subprocess.run([program], check=True, capture_output=True).stdout)
+        return float(subprocess.run([program, *arguments], check=True, capture_output=True).stdout)
 
 
 def product_flops(file, inputs):

@@ -107,6 +107,8 @@ def test_a_family_gives_the_logits_of_transformers(case, tmp_path):
     folder = export_in_float16(source, tmp_path / "out")
     for engine in OwnEngine(folder), StockEngine(folder, stock()):
         assert error(engine.logits(IDS, STEPS), expected) < 1e-3, engine.name
+    generated = stock().language_model(folder.config_path, "generate", IDS.tolist(), STEPS)
+    assert generated == expected_logits(source, np.append(IDS, generated[:-1]))[-STEPS:].argmax(1).tolist()
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -38,6 +38,8 @@ def decoding_graph(folder: Folder, *, all_logits: bool = False, streamed: bool =
         raise UnsupportedError(f"a language model with the inputs {', '.join(given)}")
     if folder.config.get("attention_mask", "int") != "float":
         raise UnsupportedError("a language model whose attention_mask is not float")
+    if given["input_ids"].shape[-1:] != (folder.config.get("hidden_size", 4096),):
+        raise InvalidModelError(f"{folder.model_path} does not take embeddings of the configured hidden_size")
     caches = _Caches(folder, given["attention_mask"])
     looked_up = Value(Type(F32, (None, given["input_ids"].shape[-1])), "embeddings")
     positions = Value(Type(I32, (None,)), "positions")

@@ -22,6 +22,7 @@ EMBEDDINGS = "embeddings.bin"
 #: What an export writes, or replaces of an earlier one. A folder does not load without the first.
 FILES = (CONFIG, MODEL_CONFIG, MODEL, f"{MODEL}.weight", TOKENIZER, EMBEDDINGS, "embeddings_bf16.bin")
 
+_NUMBERS = ("hidden_size", "attn_scale", "attn_logit_softcapping", "sliding_window")
 _OTHER_KINDS = {
     "is_visual": "a model that takes pictures",
     "is_audio": "a model that takes sound",
@@ -54,6 +55,9 @@ class Folder:
         self.config |= read_json(self._file("llm_config", MODEL_CONFIG))
         if problems := [Problem(what) for key, what in _OTHER_KINDS.items() if self.config.get(key)]:
             raise UnsupportedError(problems)
+        for key in _NUMBERS:
+            if not isinstance(value := self.config.get(key) or 0, int | float) or value < 0:
+                raise InvalidModelError(f"{MODEL_CONFIG}: {key} must be a positive number, not {value!r}")
         self.model_path = self._file("llm_model", MODEL)
         self.weights_path = weight_path(self.model_path)
         if self.config.get("llm_weight", f"{MODEL}.weight") != f"{self.config.get('llm_model', MODEL)}.weight":

@@ -44,7 +44,9 @@ def _spelled(source: Source, ids: tuple[int, ...]) -> str:
 def _template(original: ChatTemplate, prefix: str, boundary: str) -> ChatTemplate:
     """It leaves out the prefix, which the engine would double."""
     template = portable(original, prefix, boundary)
-    for messages, expected in renderings(original):
+    if not (chats := renderings(original)):
+        raise UnsupportedError("a chat template that takes no conversation of plain messages")
+    for messages, expected in chats:
         try:
             rendered = template.render(messages)
         except Rejected as error:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Collection
 
 from mnnconv.errors import UnsupportedError
@@ -34,7 +33,7 @@ def prefix_only_at_start(pipeline: Pipeline, space_mark: str) -> None:
     pipeline.normalizers = [*marked, *pipeline.normalizers, steps.prepend(_START), *no_prefix]
     pipeline.normalizers.append(steps.replace(_START, " "))
     boundaries = f"{_BOUNDARY}|{_SPACES}{_STRIPS_LEFT}|{_STRIPS_RIGHT}{_SPACES}"
-    pipeline.pre_tokenizers.insert(0, steps.split(boundaries, remove=True))
+    pipeline.pre_tokenizers.insert(0, steps.split(boundaries, steps.REMOVE))
     pipeline.added, pipeline.boundary = [], _BOUNDARY
 
 
@@ -52,9 +51,9 @@ def whole_words(pipeline: Pipeline, words: Collection[str]) -> None:
     merges: dict[tuple[str, str], None] = {}
     for depth in sorted(set(depths.values())):
         marker, chosen = chr(1 + depth), [word for word in depths if depths[word] == depth]
-        choices = "|".join(re.sub(r"[\\^$.*+?()[\]{}|]", r"\\\g<0>", word) for word in chosen)
+        choices = "|".join(map(steps.escaped, chosen))
         unwanted = f"^{marker}(?!(?:{choices}|{_START})$)"  # `_START` keeps the pattern from being ASCII
-        pipeline.pre_tokenizers += [steps.metaspace(marker, prefix=True), steps.split(unwanted, remove=True)]
+        pipeline.pre_tokenizers += [steps.metaspace(marker, prefix=True), steps.split(unwanted, steps.REMOVE)]
         for word in chosen:
             for end, letter in enumerate(word):
                 if (begun := marker + word[:end]) not in pipeline.vocabulary:

@@ -23,7 +23,7 @@ Normalizer = Callable[[str], str]
 PreTokenizer = Callable[[str], Iterable[str]]
 
 _SPACES = " \t\n\r\f\v"
-_SPLITS = {0: "isolated", 2: "merged_with_previous"}
+_SPLITS = {steps.ISOLATE: "isolated", steps.JOIN_PREVIOUS: "merged_with_previous"}
 #: What the normalizer with a table turns into spaces.
 _BLANKED = re.compile("[\x01-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff\ufff0-\ufff8]")
 # Byte-level tokenizers spell a byte that is not a visible character with one from U+0100 on.

@@ -13,7 +13,7 @@ from mnnconv.llm.mtok.nfc import nfc_replacements
 Step = Mapping[str, Any]
 
 NORMALIZERS, PRE_TOKENIZERS, DECODERS = 4, 6, 7
-_ISOLATE, _REMOVE = 0, 1
+ISOLATE, REMOVE, JOIN_PREVIOUS = 0, 1, 2
 # Stock's matcher takes \p{Lu} for any letter, \d for any number, a lazy repeat for a greedy one, and a character that
 # is not ASCII for its whole category. It has no anchors, and only one kind of lookaround.
 _UNDERSTOOD = r"\\p\{[LNMPS]\}|\\[sSrntfv]|\\[^\w\s]|\(\?(?:i?:|!)|\[\^"
@@ -45,9 +45,13 @@ def metaspace(replacement: str, *, prefix: bool) -> bytes:
     return b"\3" + text(replacement) + bytes([prefix])
 
 
-def split(pattern: str, *, remove: bool = False, invert: bool = False) -> bytes:
+def split(pattern: str, mode: int = ISOLATE, *, invert: bool = False) -> bytes:
     """A pattern that is not ASCII goes to C++'s regex, which has anchors and lookahead but no \\p."""
-    return b"\4" + text(pattern) + bytes([invert, _REMOVE if remove else _ISOLATE])
+    return b"\4" + text(pattern) + bytes([invert, mode])
+
+
+def escaped(literal: str) -> str:
+    return re.sub(r"[\\^$.*+?()[\]{}|-]", r"\\\g<0>", literal)
 
 
 def flattened(step: Step | None) -> Iterator[Step]:
@@ -82,9 +86,9 @@ def pre_tokenizer(step: Step) -> list[bytes]:
         case {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": False}:
             return [split("[^ ]* ")]
         case {"type": "Split", "pattern": pattern, "behavior": "Isolated" | "Removed" as mode, "invert": invert}:
-            regex = pattern["Regex"] if "Regex" in pattern else re.sub(r"[^\w\s]", r"\\\g<0>", pattern["String"])
+            regex = pattern["Regex"] if "Regex" in pattern else escaped(pattern["String"])
             _check_pattern(regex)
-            return [split(regex, remove=mode == "Removed", invert=invert)]
+            return [split(regex, REMOVE if mode == "Removed" else ISOLATE, invert=invert)]
     raise _lacking("pre-tokenizer", step)
 
 

@@ -90,7 +90,15 @@ def _pipeline(described: Mapping[str, Any], tokenizer: tokenizers.Tokenizer) -> 
         if not byte_level:
             raise UnsupportedError("ignore_merges in a tokenizer that is not byte-level")
         markers.whole_words(pipeline, words)
+    if not byte_level:
+        pipeline.pre_tokenizers.append(_between_words(pipeline.merges))
     return pipeline
+
+
+def _between_words(merges: Sequence[tuple[str, str]]) -> bytes:
+    """Cuts before a space wherever no merge could join across it. Stock's time grows with the square of a piece."""
+    joining = {"▁", *(left[-1] for left, right in merges if right.startswith("▁"))}
+    return steps.split(f"[^{steps.escaped(''.join(sorted(joining)))}](?=▁)", steps.JOIN_PREVIOUS)
 
 
 def _check_model(model: Mapping[str, Any], byte_level: bool) -> None:
@@ -108,7 +116,8 @@ def _added_token(entry: Mapping[str, Any], tokenizer: tokenizers.Tokenizer) -> A
     content, normalizer = entry["content"], tokenizer.normalizer
     if entry["single_word"]:
         raise UnsupportedError(f"single_word on the added token {content!r}")
-    if entry["normalized"] and normalizer and normalizer.normalize_str(content) != content:
+    spaced = content.replace("▁", " ")  # it would be found there too
+    if entry["normalized"] and normalizer and normalizer.normalize_str(spaced) != spaced:
         raise UnsupportedError(f"normalized on the added token {content!r}, which the normalizer changes")
     return AddedToken(*(entry[name] for name in AddedToken._fields))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +23,10 @@ from mnnconv.llm.weights import Model
 
 __all__ = ["Source", "open_source"]
 
+log = logging.getLogger(__name__)
+
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
+_NOT_ABOUT_SAMPLING = re.compile(r"_.*|.*_token_id|transformers_version|.*cache.*|max_length|max_new_tokens|output_.*")
 
 
 @dataclass(frozen=True)
@@ -69,4 +74,7 @@ def _prefix(tokenizer: tokenizers.Tokenizer, folder: Path) -> tuple[int, ...]:
 
 def _sampling(generation: Settings) -> dict[str, Any]:
     numbers = {key: value for key in _SAMPLING if isinstance(value := generation.get(key), int | float)}
-    return {"do_sample": bool(generation.get("do_sample")), **numbers}
+    sampling = {"do_sample": bool(generation.get("do_sample")), **numbers}
+    if others := [key for key in generation.unread() if not _NOT_ABOUT_SAMPLING.fullmatch(key)]:
+        log.warning("%s: the exported sampler has no %s", generation.where, ", ".join(others))
+    return sampling

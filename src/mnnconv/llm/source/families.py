@@ -17,6 +17,8 @@ _SLIDING, _FULL = "sliding_attention", "full_attention"
 
 
 def _no_layer(config: Settings, count: int) -> list[bool]:
+    if any(_as_listed(config, [False] * count)):
+        raise UnsupportedError(f"config.json: layer_types has {_SLIDING!r}, which this architecture lacks")
     return [False] * count
 
 

@@ -110,6 +110,7 @@ def lower_attention(op: ops.CachedAttention, out: Target, *inputs: Value) -> Val
 
 @rules.raises("Attention")
 def raise_attention(site: Site, q: Value, k: Value, v: Value, *masks: Value) -> Value:
+    """As on stock's CPU backend, `attnScale` has no effect: the engine's configuration holds the scale."""
     table = site.table(t.AttentionParam)
     if table.kv_shared_layer or table.kv_shared_layer_index >= 0:
         raise UnsupportedError("attention that shares another layer's cache")

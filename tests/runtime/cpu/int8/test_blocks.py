@@ -15,6 +15,8 @@ from mnnconv.runtime.cpu.blocks import with_block_layers
 from mnnconv.schema import external
 from tests.runtime.cpu import harness
 from tests.support import assert_close, randn
+from tests.support.commands import mnnconv as command
+from tests.support.commands import save_dense
 
 
 def weights(columns, depth, bits=4, block=32, half=True, offsets=True, size=1.0, seed=0):
@@ -168,3 +170,15 @@ def test_weights_stay_packed_and_the_file_is_released(tmp_path, monkeypatch):
 def test_other_backends_refuse_the_option(tmp_path):
     with pytest.raises(mnnconv.UsageError, match="only to the cpu backend"):
         mnnconv.Session(tmp_path / "model.mnn", "reference", activations="int8")
+
+
+def test_the_commands_take_the_option(tmp_path):
+    source, model, flag = save_dense(tmp_path / "dense.onnx"), tmp_path / "dense.mnn", ("--activations", "int8")
+    mnnconv.convert(source, model, weight_quant_bits=8)
+    (step,) = command("bench", model, *flag, "--profile", "--runs", 1, "--json").json["profile"]
+    assert step["kernel"] == "8-bit blocks"
+    errors = [
+        mnnconv.verify(model, source, max_rel_l2=0.02, activations=kind).worst_rel_l2 for kind in ("float", "int8")
+    ]
+    assert errors[0] < errors[1]
+    assert command("verify", model, "--against", source, "--layers", *flag).failed(2, "--activations")

@@ -109,5 +109,5 @@ def constant(value: Value) -> np.ndarray | None:
         return None
     graph = Graph.positional((), [value])
     stored = max((x.array.size for node in graph.nodes for x in node.inputs if isinstance(x, Const)), default=0)
-    check_folded(max(t.size or 0 for node in graph.nodes for t in node.types), stored)
+    check_folded(max(t.size or 0 for node in graph.nodes for t in node.types), 2 * stored)  # a byte may hold two
     return graph.eval([])[0]

@@ -9,7 +9,7 @@ import pytest
 
 import mnnconv
 from mnnconv import schema
-from mnnconv.ir import F32, Graph, Type, Value, inline, ops
+from mnnconv.ir import F32, Graph, Type, Value, inline, limits, ops
 from mnnconv.ir.packed import PackedWeights
 from mnnconv.runtime.cpu.blocks import with_block_layers
 from mnnconv.schema import external
@@ -66,6 +66,7 @@ FORMS = [
     (3, 5, 100, {"block": 20, "offsets": False}),
     (30, 70, 100, {"bits": 8, "block": 48, "half": False, "offsets": False}),
     (1, 40, 300, {"bits": 8, "block": 300}),
+    (2, 8, 400, {"block": 200, "bits": 5}),
     (5, 32, 384, {"bits": 3, "block": 192}),
     (13, 16, 32, {"bits": 6, "block": 16, "size": 1e-3}),  # its scales are subnormal in float16
     (110, 8, 8, {"block": 8}),
@@ -165,6 +166,12 @@ def test_weights_stay_packed_and_the_file_is_released(tmp_path, monkeypatch):
     gc.collect()
     assert peak < 1024 * 2048  # beside the file and its new layout, less than a byte for each weight
     assert [file() for file in files] == [None]
+
+
+def test_nibbles_are_within_the_limit_on_computed_constants(tmp_path, monkeypatch):
+    path = write(tmp_path / "model.mnn", lambda x: dense(x, 48), 192)
+    monkeypatch.setattr(limits, "MAX_FOLDED", 1000)
+    assert mnnconv.Session(path).run({"x": randn(1, 192)})["y"].shape == (1, 48)
 
 
 def test_other_backends_refuse_the_option(tmp_path):

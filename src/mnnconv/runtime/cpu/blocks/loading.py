@@ -14,8 +14,6 @@ from mnnconv.runtime.block_dense import PANEL, BlockDense, Blocks, Panels
 
 # So many activations share a scale at most, as one outlier costs them all their precision.
 MAX_BLOCK = 128
-# Longer blocks of weights are cut into the first of these sizes that fits.
-_CUT_SIZES = (64, *range(MAX_BLOCK, 0, -1))
 
 
 def with_block_layers(graph: Graph) -> Graph:
@@ -81,21 +79,24 @@ def _as_stored(w: Value) -> tuple[Blocks, int, int] | None:
         case _:
             return None
     (columns, depth), (scale, zero, offset) = w.type.sizes[:2], (np.asarray(constant(x)) for x in parameters)
-    if codes.dtype != U8 or np.any(zero != 1 << (bits - 1)) or block % 8 or depth % block or block > MAX_BLOCK:
+    size = _kernel_block(block, depth)
+    if codes.dtype != U8 or np.any(zero != 1 << (bits - 1)) or size % 8 or depth % block or block % size:
         return None
-    scale, offset = (
-        x.reshape(columns, -1) if x.ndim else np.full((columns, depth // block), x) for x in (scale, offset)
-    )
-    return Blocks(np.ascontiguousarray(codes).reshape(columns, depth // block, -1), scale, offset), block, bits
+
+    def for_each_block(x: np.ndarray) -> np.ndarray:
+        x = x.reshape(columns, -1) if x.ndim else np.broadcast_to(x, (columns, depth // block))
+        return x if size == block else x.repeat(block // size, 1)
+
+    codes = np.ascontiguousarray(codes).reshape(columns, depth // size, -1)
+    return Blocks(codes, for_each_block(scale), for_each_block(offset)), size, bits
 
 
 def _recoded(w: Value) -> tuple[Blocks, int, int] | None:
     """The same for any width and any blocks."""
     if not (weights := PackedWeights.of(w)):
         return None
-    (columns, depth), block = weights.shape[:2], weights.block[1]
-    if block > MAX_BLOCK:
-        block = next(size for size in _CUT_SIZES if block == depth or block % size == 0)
+    columns, depth = weights.shape[:2]
+    block = _kernel_block(weights.block[1], depth)
     weights = weights.with_block((1, block, *weights.block[2:])).padded()
     bits = 4 if weights.bits <= 4 else 8
     codes = weights.integers.reshape(columns, -1, block).view(U8) + np.uint8(1 << (bits - 1))
@@ -103,6 +104,15 @@ def _recoded(w: Value) -> tuple[Blocks, int, int] | None:
     if bits == 4:
         codes = codes[..., 0::2] << 4 | codes[..., 1::2]
     return Blocks(codes, weights.scale.reshape(columns, -1), weights.offset.reshape(columns, -1)), block, bits
+
+
+def _kernel_block(block: int, depth: int) -> int:
+    """A long block is cut into equal ones, of whole octets if it can be. A whole row may also end in a short one."""
+    if block <= MAX_BLOCK:
+        return block
+    sizes = [size for size in range(MAX_BLOCK, 0, -1) if block % size == 0]
+    well_filled = (size for size in sizes if size % 8 == 0 and size >= MAX_BLOCK // 4)
+    return next(well_filled, MAX_BLOCK // 2 if block == depth else sizes[0])
 
 
 def _with_own_constants(graph: Graph) -> Graph:

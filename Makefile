@@ -8,7 +8,7 @@ DEMO := build/demo
 # of processes that must not compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo stock test test-targets lint benchmark speech fuzz clean
+.PHONY: demo stock test test-targets test-pytorch lint benchmark speech fuzz clean
 
 demo: .venv/installed
 	$(BIN)/python examples/train_shapes.py $(DEMO)
@@ -26,6 +26,10 @@ test: .venv/development
 # Every test's files on all the emulated cores and older releases, and all the real models there. It takes hours.
 test-targets: stock
 	$(MAKE) test TESTS="--targets=every $(TESTS)"
+
+# Architectures from timm, torchvision and transformers, beside their way through ONNX. The first run exports them.
+test-pytorch: build/pytorch-venv/installed
+	build/pytorch-venv/bin/python -m benchmarks.pytorch_models
 
 lint: .venv/development
 	$(BIN)/ruff check .
@@ -64,11 +68,18 @@ $(BIN)/pip:
 	$(BIN)/pip uninstall --quiet --yes openvino-telemetry
 	touch $@
 
+# torchvision brings its own release of PyTorch, so it stays out of .venv.
+build/pytorch-venv/installed: pyproject.toml $(NATIVE)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile MNN==3.6.1 onnxscript timm torch==2.14.1 torchvision==0.29.1 transformers
+	$(@D)/bin/pip install --quiet --editable .
+	touch $@
+
 .venv/benchmarks: .venv/development requirements-benchmarks.txt
 	$(BIN)/pip install --quiet -r requirements-benchmarks.txt
 	touch $@
 
 # After the peers, because stock MNN's wheel has scripts with the same names as ours.
 .venv/development: .venv/peers pyproject.toml $(NATIVE)
-	$(BIN)/pip install --quiet --no-compile --editable '.[tensorflow,tflite,caffe,opencl,llm]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[torch,tensorflow,tflite,caffe,opencl,llm]'
 	touch .venv/installed $@

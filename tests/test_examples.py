@@ -33,9 +33,29 @@ def printed(tmp_path, monkeypatch, capsys):
     return example
 
 
-@pytest.mark.parametrize("name", ["from_onnx", "from_tensorflow", "from_caffe"])
+@pytest.mark.parametrize("name", ["from_onnx", "from_pytorch", "from_tensorflow", "from_caffe"])
 def test_a_conversion_agrees_with_its_framework(printed, name):
     assert max(map(float, re.findall(r"difference from \w+ is (\S+)", printed(name)))) < 1e-4
+
+
+def test_the_detector_finds_pytorchs_boxes_at_two_sizes(printed):
+    found = re.findall(r"(\d+) boxes .* is (\S+)", printed("detector"))
+    assert [int(count) > 0 and float(error) < 1e-3 for count, error in found] == [True, True]
+
+
+def test_speech_to_text_with_a_cache_gives_the_tokens_of_whisper_without_one(tmp_path):
+    """On a small Whisper with random weights."""
+    import torch
+
+    from benchmarks.pytorch_zoo import ZOO
+
+    example, whisper = runpy.run_path(str(EXAMPLES / "speech_to_text.py")), ZOO["whisper"].model()
+    whisper.config.use_cache, features = True, torch.randn(1, 80, 100)
+    example["convert"](whisper, features, tmp_path)
+    tokens = example["generate"](tmp_path, features.numpy(), [1, 7], end=-1, most=8)
+    logits = whisper(features, decoder_input_ids=torch.tensor([tokens[:-1]])).logits
+    assert logits[0, 1:].argmax(-1).tolist() == tokens[2:]
+    assert len(set(tokens[2:])) > 2
 
 
 def test_the_changed_tflite_layer_is_found(printed):

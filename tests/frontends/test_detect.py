@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from mnnconv.errors import InvalidModelError, UnsupportedError, UsageError
+from mnnconv.errors import InvalidModelError, UsageError
 from mnnconv.frontends.detect import detect
 from tests.support import manifest
 from tests.support.commands import save_net
@@ -53,7 +53,7 @@ def test_other_forms(tmp_path, name, content, framework):
         (b'{"error": "Entry not found"}', "Entry not found"),
         (zipped("readme.txt", "inner/model.tflite"), "unpack it, and name 'inner/model.tflite'"),
         (zipped("a.onnx")[:-30], "cut short"),
-        (zipped("archive/data.pkl"), "a PyTorch checkpoint; export it with torch.onnx.export"),
+        (zipped("archive/data.pkl"), "a PyTorch checkpoint; build the model in PyTorch"),
         (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "PyTorch checkpoint"),
         (b'\x48\0\0\0\0\0\0\0{"weight":{"dtype":"F32"}}', "safetensors"),
         (gzip.compress(b"model", mtime=0), "an archive; unpack"),
@@ -73,7 +73,7 @@ def test_a_claim_must_fit_the_content(tmp_path):
     assert detect(path) == detect(path, "onnx") == "ONNX"
     with pytest.raises(InvalidModelError, match="in ONNX format, not TensorFlow; use -f ONNX"):
         detect(path, "tensorflow")
-    with pytest.raises(UnsupportedError, match=r"torch\.onnx\.export"):
+    with pytest.raises(InvalidModelError, match="in ONNX format, not PyTorch"):
         detect(path, "TORCH")
     with pytest.raises(UsageError, match="unknown framework"):
         detect(path, "PADDLE")

@@ -42,7 +42,7 @@ class _Noted(Options, section=HIDDEN):
 
 class _Refused(Options, section=HIDDEN):
     custom_op_libs: Text[str] = Text(
-        "--customOpLibs", "custom TorchScript ops cannot be loaded; export to ONNX", default=""
+        "--customOpLibs", "custom ops cannot be loaded; export with torch.export", default=""
     )
     for_training: Switch = Switch("--forTraining", "mnnconv writes models for inference only")
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from mnnconv.errors import UsageError
 from mnnconv.ir import BOOL, F32, Const, Dims, Graph, ShapeError, Type, Value, ops, specialize
+from mnnconv.ir.ops.control import failing_assertion
 from mnnconv.ir.types import show
 
 Shape = tuple[int, ...]
@@ -27,7 +28,10 @@ _CHANNELS = (None, (1, 3), (-1, 3), (1, 1), (-1, 1))  # the axis and the size of
 
 
 def guess_shapes(graph: Graph, known: Mapping[str, Dims]) -> dict[str, Shape]:
-    """Sizes for every input: the first guess that passes shape inference. `known` may be partial."""
+    """Sizes for every input: the first guess that passes shape inference and the graph's assertions.
+
+    `known` may be partial.
+    """
     partial = {x.name: known.get(x.name, x.shape) for x in graph.inputs}
     failures: dict[tuple[Shape, ...], ShapeError] = {}
     likeliest = [borrowed(shape, list(known.values())) for shape in partial.values()]
@@ -36,7 +40,7 @@ def guess_shapes(graph: Graph, known: Mapping[str, Dims]) -> dict[str, Shape]:
             continue
         if shapes != tuple(partial.values()):
             try:
-                specialize(graph, [Type(x.dtype, shape) for x, shape in zip(graph.inputs, shapes, strict=True)])
+                _check_fit(graph, shapes)
             except ShapeError as error:
                 failures[shapes] = error
                 continue
@@ -44,6 +48,12 @@ def guess_shapes(graph: Graph, known: Mapping[str, Dims]) -> dict[str, Shape]:
     unknown = ", ".join(f"{name!r} {show(shape)}" for name, shape in partial.items() if None in shape)
     reason = next(iter(failures.values()))
     raise UsageError(f"no usual sizes fit {unknown} ({reason}); give them with --inputShape NAME:SIZES")
+
+
+def _check_fit(graph: Graph, shapes: tuple[Shape, ...]) -> None:
+    sized = specialize(graph, [Type(x.dtype, shape) for x, shape in zip(graph.inputs, shapes, strict=True)])
+    if (failing := failing_assertion(sized)) and isinstance(failing.op, ops.Assert):
+        raise ShapeError(failing.op.message)
 
 
 def borrowed(shape: Dims, given: list[Dims]) -> Dims:

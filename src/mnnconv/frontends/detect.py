@@ -68,7 +68,8 @@ def detect(path: PathLike, claimed: str | None = None) -> str:
     framework = found or claimed or _SUFFIXES.get(path.suffix.lower())
     if framework is None:
         raise InvalidModelError(
-            f"{path} does not look like an ONNX, TensorFlow, TFLite, Caffe or MNN model; if it is, say which with -f"
+            f"{path} does not look like an ONNX, PyTorch, TensorFlow, TFLite, Caffe or MNN model; "
+            "if it is, say which with -f"
         )
     return framework
 
@@ -139,7 +140,11 @@ def _of_zip(path: Path) -> str:
         raise _not_a_model(path, "a zip archive that is damaged or cut short", "download it again") from None
     if "config.json" in names and any(name.startswith("model.weights.") for name in names):
         return "TF"
-    if any(name.endswith(("data.pkl", "models/model.json")) for name in names):
+    if any(name.endswith(("/archive_format", "serialized_exported_program.json")) for name in names):
+        return "TORCH"
+    if any(name.endswith("constants.pkl") for name in names):
+        raise _foreign_model(path, "a TorchScript module", EXPORT_FROM_PYTORCH)
+    if any(name.endswith("data.pkl") for name in names):
         raise _foreign_model(path, "a PyTorch checkpoint", EXPORT_FROM_PYTORCH)
     models = _models_among(names)
     raise _not_a_model(path, "a zip archive", f"unpack it, and name {models[0]!r} from it" if models else _UNPACK)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mnnconv.errors import UnsupportedError, UsageError
+from mnnconv.errors import UsageError
 from mnnconv.files import files_under, weight_path
 from mnnconv.frontends.oracles import Oracle, Variant
 
@@ -16,7 +16,12 @@ if TYPE_CHECKING:
     from mnnconv.frontends.selection import Selection
     from mnnconv.ir import Graph
 
-EXPORT_FROM_PYTORCH = "export it with torch.onnx.export, and convert the .onnx file"
+EXPORT_FROM_PYTORCH = (
+    "build the model in PyTorch, load its weights, and export it:\n"
+    "  model.eval()\n"
+    "  program = torch.export.export(model, (example_input,))\n"
+    '  torch.export.save(program, "model.pt2")'
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +133,14 @@ CAFFE = Format(
     package="mnnconv.frontends.caffe",
     oracle=Oracle("OpenCV", "mnnconv.frontends.caffe.oracle", "cv2", "caffe"),
 )
+PYTORCH = Format(
+    key="TORCH",
+    aliases=("PYTORCH",),
+    title="PyTorch",
+    suffixes=(".pt2",),
+    package="mnnconv.frontends.pytorch",
+    oracle=Oracle("PyTorch", "mnnconv.frontends.pytorch.oracle", "torch", "torch"),
+)
 MNN = Format(
     key="MNN",
     title="MNN",
@@ -137,7 +150,7 @@ MNN = Format(
 )
 MNN_JSON = Format(key="JSON", title="MNN JSON", suffixes=(".json",))
 
-FORMATS = {record.key: record for record in (ONNX, TENSORFLOW, TFLITE, CAFFE, MNN, MNN_JSON)}
+FORMATS = {record.key: record for record in (ONNX, PYTORCH, TENSORFLOW, TFLITE, CAFFE, MNN, MNN_JSON)}
 
 
 def format_named(name: str) -> Format:
@@ -145,8 +158,6 @@ def format_named(name: str) -> Format:
     for record in FORMATS.values():
         if name.upper() in (record.key, *record.aliases):
             return record
-    if name.upper() in ("TORCH", "PYTORCH"):
-        raise UnsupportedError(f"PyTorch models are not read directly; {EXPORT_FROM_PYTORCH}")
     raise UsageError(f"unknown framework {name!r}; it must be one of {', '.join(FORMATS)}")
 
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeAlias, TypeVar
 
 from mnnconv.errors import CheckError, UsageError
 from mnnconv.files import PathLike, native_path
@@ -25,6 +28,15 @@ if TYPE_CHECKING:
     from mnnconv.schema.compatibility import Requirement
     from mnnconv.verification.results import Report
 
+
+class ExportedProgram(Protocol):
+    """What `torch.export.export` returns."""
+
+    @property
+    def graph_signature(self) -> Any: ...
+
+
+Source: TypeAlias = PathLike | ExportedProgram
 Keywords = ParamSpec("Keywords")
 Result = TypeVar("Result", covariant=True)
 
@@ -47,12 +59,12 @@ class Conversion:
 
 
 class _Writes(Protocol[Keywords, Result]):
-    def __call__(self, source: PathLike, target: PathLike, *_: Keywords.args, **options: Keywords.kwargs) -> Result: ...
+    def __call__(self, source: Source, target: PathLike, *_: Keywords.args, **options: Keywords.kwargs) -> Result: ...
 
 
 class _Verifies(Protocol[Keywords]):
     def __call__(
-        self, model: PathLike, source: PathLike | None = None, *_: Keywords.args, **options: Keywords.kwargs
+        self, model: PathLike, source: Source | None = None, *_: Keywords.args, **options: Keywords.kwargs
     ) -> Report: ...
 
 
@@ -83,12 +95,14 @@ def _times(group: Callable[Keywords, Options]) -> Callable[[Callable[..., Benchm
 
 
 @_writes(ConvertOptions)
-def convert(source: PathLike, target: PathLike, **options: Any) -> Conversion:
-    """Convert the model at `source` and write it to `target`. The options are the keys of `models.toml`.
+def convert(source: Source, target: PathLike, **options: Any) -> Conversion:
+    """Convert the model at `source`, or PyTorch's `ExportedProgram`, and write it to `target`.
 
-    A check that fails raises `CheckError`. Any failure leaves `target` as it was.
+    The options are the keys of `models.toml`. A check that fails raises `CheckError`. Any failure leaves `target` as
+    it was.
     """
-    outcome = _passed(run(ConvertOptions(**options).job(native_path(source), native_path(target))))
+    with _as_file(source) as path:
+        outcome = _passed(run(ConvertOptions(**options).job(path, native_path(target))))
     return Conversion(
         outcome.target,
         outcome.framework,
@@ -103,19 +117,20 @@ def convert(source: PathLike, target: PathLike, **options: Any) -> Conversion:
 
 
 @_writes(QuantizeOptions)
-def quantize_model(source: PathLike, target: PathLike, **options: Any) -> QuantizationReport:
+def quantize_model(source: Source, target: PathLike, **options: Any) -> QuantizationReport:
     """Write the model at `source`, an `.mnn` file or any that `convert` takes, to `target` in int8.
 
     `data` is a folder of images, which go in as `(pixel - mean) / std`, or `.npy` or `.npz` samples. A missed
     target raises `CheckError`. Any failure leaves `target` as it was.
     """
-    report = _passed(run(QuantizeOptions(**options).job(native_path(source), native_path(target)))).quantization
+    with _as_file(source) as path:
+        report = _passed(run(QuantizeOptions(**options).job(path, native_path(target)))).quantization
     assert report
     return report
 
 
 @_verifies(VerifyOptions)
-def verify(model: PathLike, source: PathLike | None = None, **options: Any) -> Report:
+def verify(model: PathLike, source: Source | None = None, **options: Any) -> Report:
     """Compare the `.mnn` file `model` with its `source`, a `reference` or a `testdir`.
 
     A check that fails raises `CheckError`, whose `report` has the figures.
@@ -125,7 +140,9 @@ def verify(model: PathLike, source: PathLike | None = None, **options: Any) -> R
     if source is not None:
         if options.get("against") is not None:
             raise UsageError("against is another name for source; give only one")
-        options["against"] = source
+        with _as_file(source) as against:
+            options["against"] = against
+            return verify(model, **options)
     path, wanted = native_path(model), VerifyOptions(**options).check()
     protect(job_files.of_check(path, wanted))
     report = check.verify(require_mnn(path), wanted)
@@ -142,6 +159,22 @@ def bench(model: PathLike, **options: Any) -> Benchmark:
     result, gates = BenchOptions(**options).measure(native_path(model))
     _require([gates])
     return result
+
+
+@contextmanager
+def _as_file(source: Source) -> Iterator[Path]:
+    """A program from PyTorch is saved to a temporary file."""
+    if isinstance(source, str | os.PathLike):
+        yield native_path(source)
+    elif any(kind.__module__.startswith("torch.") for kind in type(source).__mro__):
+        from mnnconv.frontends.pytorch import objects
+
+        with tempfile.TemporaryDirectory(prefix="mnnconv-") as folder:
+            path = Path(folder) / "program.pt2"
+            objects.save(source, path)
+            yield path
+    else:
+        raise UsageError(f"a source is a path or a torch.export.ExportedProgram, not a {type(source).__name__}")
 
 
 def _passed(outcome: Outcome) -> Outcome:

@@ -1,7 +1,7 @@
 """One module for each command, named after it, with a `command`. A module is imported only when its command runs."""
 
 COMMANDS = {
-    "convert": "Convert an ONNX, TensorFlow, TFLite or Caffe model to .mnn.",
+    "convert": "Convert an ONNX, PyTorch, TensorFlow, TFLite or Caffe model to .mnn.",
     "quantize": "Quantize a model to int8, calibrated on your data.",
     "verify": "Check that an .mnn file gives its source's answer.",
     "bench": "Measure load time, latency and memory.",

@@ -56,7 +56,7 @@ _HELP = {
 @click.version_option(__version__, "-v", "--version", message="mnnconv %(version)s")
 @takes(Arguments, **_HELP)
 def command(options: Arguments, terminal: Terminal) -> int:
-    """Convert an ONNX, TensorFlow, TFLite or Caffe model to .mnn.
+    """Convert an ONNX, PyTorch, TensorFlow, TFLite or Caffe model to .mnn.
 
     \b
       mnnconv convert model.onnx -o model.mnn --verify

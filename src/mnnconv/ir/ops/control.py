@@ -52,7 +52,7 @@ class If(Control):
     def shortcut(self, condition: Value, *arguments: Value) -> list[Value] | None:
         if isinstance(condition, Const):
             return inline(self.then if condition.array else self.otherwise, arguments)
-        then_fails, otherwise_fails = map(_failing_assertion, self.subgraphs)
+        then_fails, otherwise_fails = map(failing_assertion, self.subgraphs)
         failing = then_fails or otherwise_fails
         if failing is None or (then_fails and otherwise_fails):
             return None
@@ -71,7 +71,7 @@ class If(Control):
         return self if changed == self else changed
 
 
-def _failing_assertion(graph: Graph) -> Node | None:
+def failing_assertion(graph: Graph) -> Node | None:
     return next(
         (node for node in graph.nodes if isinstance(node.op, Assert) and node.inputs[1].items == (False,)), None
     )

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class SourceOptions(Options, section="Files"):
     framework: Text[str | None] = Text(
         "-f --framework",
-        "The source's format: ONNX, TF, TFLITE, CAFFE, MNN or JSON; detected by default.",
+        "The source's format: ONNX, TORCH, TF, TFLITE, CAFFE, MNN or JSON; detected by default.",
         metavar="NAME",
     )
     prototxt: File[Path | None] = File("--prototxt", "A Caffe source's network, if it is not beside the weights.")

@@ -15,8 +15,8 @@ import numpy as np
 from mnnconv.errors import UsageError
 from mnnconv.kernels import _cpu
 
-#: The instruction sets that only add a dot product of bytes to another.
-WITHOUT_DOT = {"avx512_vnni": "avx512", "avx_vnni": "avx2", "neon_dot": "neon"}
+#: The instruction sets that only add a product of bytes to another.
+EXTENDS = {"avx512_vnni": "avx512", "avx_vnni": "avx2", "neon_dot": "neon", "neon_i8mm": "neon_dot"}
 
 _NUMBERS = {"isize": "n", "float": "f"}
 _POINTER_SIZE = struct.calcsize("P")
@@ -99,13 +99,16 @@ def usable_sets(family: str) -> list[tuple[str, str]]:
 def chosen_isa(family: str, isa: str | None = None) -> str:
     """The instruction set that `isa` or else MNNCONV_ISA names, or else the fastest that runs here.
 
-    A family that has no use for a dot product of bytes gets the set without it.
+    A family that has no use for what a set adds to another gets that other.
     """
     usable = [name for _, name in usable_sets("int8")]
     isa = isa or os.environ.get("MNNCONV_ISA", "").strip().lower() or usable[0]
     if isa not in usable:
         raise UsageError(f"MNNCONV_ISA is {isa!r}, but this processor offers {', '.join(usable)}")
-    return isa if family == "int8" else WITHOUT_DOT.get(isa, isa)
+    built = {name for name, _, _ in _cpu.kernel_sets()}
+    while f"{family}_{isa}" not in built:
+        isa = EXTENDS[isa]
+    return isa
 
 
 @cache

@@ -16,7 +16,7 @@ def create(options: SessionOptions | None = None) -> list[Backend]:
     from mnnconv.runtime.cpu import CpuBackend
 
     if options.backend == "cpu":
-        return [CpuBackend(options.threads)]
+        return [CpuBackend(options.threads, half=options.precision == "half")]
     from mnnconv.runtime.gpu.backend import GpuBackend
 
     return [GpuBackend(options), CpuBackend(options.threads)]

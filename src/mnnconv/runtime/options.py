@@ -21,7 +21,7 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "memory": get_args(MemoryKind),
     "tuning": get_args(Tuning),
 }
-_NOT_FOR_OPENCL_ALONE = ("backend", "threads", "activations")
+_NOT_FOR_OPENCL_ALONE = ("backend", "threads", "activations", "precision")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +46,8 @@ class SessionOptions:
             raise UsageError(f"threads must be a positive integer, not {self.threads!r}")
         if self.activations != "float" and self.backend != "cpu":
             raise UsageError(f"activations applies only to the cpu backend, not to {self.backend}")
+        if self.precision != "float" and self.backend == "reference":
+            raise UsageError("precision applies only to the cpu and opencl backends, not to reference")
         if self.backend != "opencl":
             for option in fields(self):
                 if option.name not in _NOT_FOR_OPENCL_ALONE and getattr(self, option.name) != option.default:

@@ -44,7 +44,8 @@ Arrays = Mapping[str, np.ndarray]
 class Check:
     """What to check. The outputs are compared with one of `source`, `reference` and `testdir`, if any is given.
 
-    `max_rel_l2` defaults to 1e-3, or to 5e-2 if the source is quantized or a `lossy` conversion was asked for.
+    `max_rel_l2` defaults to 1e-3, or to 5e-2 if the source is quantized or a `lossy` conversion was asked for,
+    or if the CPU computes at half precision.
     `max_peak` is the limit for a `testdir`. `layers` compares the inner tensors with those of `source` too, and
     finds the layer that `stock` gets wrong.
     With `samples`, the source is run on each of them in place of `inputs`, and the limits hold for all together.
@@ -129,7 +130,7 @@ def _references(model: schema.Model, check: Check) -> list[Reference]:
 
 def _compare(path: Path, model: schema.Model, expectation: Expectation, check: Check) -> Report:
     reference = expectation.first
-    report = _our_run(path, expectation, check)
+    report = _our_run(path, model, expectation, check)
     (ours,) = report.runs
     if check.source:
         disagreements = tuple(expectation.disagreements(check.source, thorough=not ours.passed))
@@ -147,9 +148,11 @@ def _compare(path: Path, model: schema.Model, expectation: Expectation, check: C
     return report
 
 
-def _our_run(path: Path, expectation: Expectation, check: Check) -> Report:
+def _our_run(path: Path, model: schema.Model, expectation: Expectation, check: Check) -> Report:
     log.info("Running the model")
     session, tolerance = Session(path, **vars(check.session)), _tolerance(check, expectation.first)
+    if (check.session.backend, check.session.precision) == ("cpu", "half"):
+        tolerance = _float16_tolerance(tolerance, check, model)
     outputs = expectation.compare(lambda feeds: session.run(_fitting(session, feeds)), tolerance)
     return Report(
         origin=expectation.first.origin,
@@ -208,8 +211,9 @@ def _with_stock(report: Report, path: Path, model: schema.Model, expectation: Ex
     (ours,) = report.runs
     apis: list[Api] = ["module"] if model.module_reasons else ["module", "session"]
     with Stock(check.stock) as stock:
-        is_float16 = stock.settings.precision == "low"
-        tolerance = _float16_tolerance(ours.tolerance, check, model) if is_float16 else ours.tolerance
+        tolerance = _tolerance(check, expectation.first)
+        if stock.settings.precision == "low":
+            tolerance = _float16_tolerance(tolerance, check, model)
         runs = {api: _stock_run(stock, api, path, expectation, tolerance) for api in apis}
         report = replace(report, runs=(ours, *runs.values()))
         for api, run in runs.items():

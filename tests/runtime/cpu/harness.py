@@ -4,25 +4,31 @@ import numpy as np
 
 from mnnconv import passes
 from mnnconv.ir import Graph, Type, Value, channels_first, channels_last
-from mnnconv.kernels import calls
-from mnnconv.runtime.cpu import CpuBackend, script
+from mnnconv.kernels import _cpu, calls
+from mnnconv.runtime.cpu import CpuBackend, Machine, script
 from tests.support import assert_close
 
 # Threads and cache. With a tiny cache and tiny tasks, small tensors take the paths of large ones.
 PLANS = {"plain": (1, 1 << 20), "blocked": (3, 8 << 10)}
 
 
-def backend_for(build, isa, plan, monkeypatch, servers):
+def backend_for(build, isa, plan, monkeypatch, servers, half=False):
+    """The arguments of a kernel are the same in every set, so any local one can plan for another build."""
     threads, cache = PLANS[plan]
-    floats = calls.WITHOUT_DOT.get(isa, isa)
     monkeypatch.setattr(script, "MIN_TASK_WORK", 1)
-    if build == "sanitized":
-        servers[build].take_over(monkeypatch)
-    elif build == "emulated":  # the arguments of a kernel are the same in every set
-        sets = {"float": floats, "int8": isa, "blocks": isa}
-        servers[build].take_over(monkeypatch, {f"{name}_portable": f"{name}_{to}" for name, to in sets.items()}.get)
-    backend = CpuBackend(threads, "portable" if build == "emulated" else isa)
-    backend.machine = dataclasses.replace(backend.machine, isa=floats, cache=cache, dots_bytes=isa != floats)
+    floats = isa
+    while floats in calls.EXTENDS:
+        floats = calls.EXTENDS[floats]
+    if build == "native":
+        backend = CpuBackend(threads, isa, half)
+        backend.machine = dataclasses.replace(backend.machine, cache=cache)
+        return backend
+    sets = {"float": floats, "half": floats, "int8": isa, "blocks": "neon_dot" if isa == "neon_i8mm" else isa}
+    servers[build].take_over(monkeypatch, lambda name: f"{(family := name.split('_')[0])}_{sets[family]}")
+    backend = CpuBackend(threads, "portable")
+    local_halves = next(name for name, _, _ in _cpu.kernel_sets() if name.startswith("half_"))
+    kernels = {**backend.machine.kernels, **calls.load(local_halves)}
+    backend.machine = Machine(floats, threads, cache, kernels, isa != floats, isa == "neon_i8mm", half)
     return backend
 
 

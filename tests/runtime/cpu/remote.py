@@ -23,9 +23,10 @@ from mnnconv.runtime.cpu import script
 # The address sanitizer covers the two checks that are left out, which would double the time of the build.
 SANITIZERS = "-O1 -fsanitize=address,undefined -fno-sanitize=null,object-size -fno-sanitize-recover=all"
 CROSS = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64", "-DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc"]
+MODEL = f"-DMNNCONV_BFLOAT16_MODEL={Path(__file__).parent / 'replay' / 'bfloat16.h'}"
 # The tools that a build needs, CMake's options, and what runs it.
 BUILDS = {
-    "sanitized": (["cmake"], [f"-DCMAKE_C_FLAGS={SANITIZERS}", "-DLEFT_OUT=image"], []),
+    "sanitized": (["cmake"], [f"-DCMAKE_C_FLAGS={SANITIZERS}", "-DLEFT_OUT=image", MODEL], []),
     "emulated": (
         ["cmake", "aarch64-linux-gnu-gcc", "qemu-aarch64"],
         [*CROSS, "-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_EXE_LINKER_FLAGS=-static", "-DLEFT_OUT=image|portable"],
@@ -62,6 +63,11 @@ class Server:
             command = _build(self._build, self._folder)
             self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
+    def usable_sets(self, core):
+        """The kernel sets that the emulated build finds usable on a core."""
+        emulator, _, _, program = _build(self._build, self._folder)
+        return subprocess.check_output([emulator, "-cpu", core, program, "--list"], text=True).split()
+
     def exchange(self, request, reply_size):
         self.start()
         self._process.stdin.write(request)
@@ -77,7 +83,7 @@ class Server:
             self._process.communicate()
             self._process = None
 
-    def take_over(self, monkeypatch, rename=lambda kernel_set: kernel_set):
+    def take_over(self, monkeypatch, rename):
         """Send all commands here. `rename` gives the remote kernel set that stands in for a local one."""
         sizes = []
 

@@ -67,7 +67,8 @@ def _facts(result: Benchmark, options: Arguments) -> dict[str, str]:
 def _backend(result: Benchmark, options: Arguments) -> str:
     threads = units.plural(options.threads or 1, "thread")
     if not (result.stock and (settings := options.stock_settings())):
-        return f"{options.backend}, {result.device or threads}"
+        precision = ", half precision" if options.precision == "half" else ""
+        return f"{options.backend}, {result.device or threads}{precision}"
     device = f"cpu, {threads}" if settings.backend == "cpu" else settings.backend
     return f"stock MNN {result.stock.version} on {result.stock.machine}: {device}, {settings.precision} precision"
 
@@ -111,6 +112,7 @@ def _document(result: Benchmark, options: Arguments) -> dict[str, Any]:
         "backend": settings.backend if settings else options.backend,
         "device": result.device,
         "threads": options.threads or 1,
+        "precision": None if stock else options.precision,
         "inputs": [{"name": name, "shape": shape} for name, shape in result.input_shapes.items()],
         "ranges": _ranges(result) or None,
         "runs": latency.runs,

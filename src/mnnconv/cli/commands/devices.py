@@ -17,11 +17,12 @@ def command(options: CommandOptions, terminal: Terminal) -> None:
       mnnconv bench model.mnn --backend opencl --device 1
     """
     from mnnconv.kernels import calls
-    from mnnconv.runtime.cpu import usable_cores
+    from mnnconv.runtime.cpu import half_format, usable_cores
 
     sets, chosen, cores = [isa for _, isa in calls.usable_sets("int8")], calls.chosen_isa("int8"), usable_cores()
     listing = ", ".join(f"{name} (in use)" if name == chosen else name for name in sets)
-    facts = {"CPU": f"{units.plural(cores, 'core')}; instruction sets {listing}"}
+    halves = f"half precision in {half_format()}" if half_format() else "no half precision"
+    facts = {"CPU": f"{units.plural(cores, 'core')}; instruction sets {listing}; {halves}"}
     try:
         found, problem = _opencl_devices(), None
     except UsageError as error:
@@ -31,7 +32,7 @@ def command(options: CommandOptions, terminal: Terminal) -> None:
         terminal.line()
         headings = [">device", "name", "kind", ">units", ">memory", "images", "platform", "driver", ""]
         terminal.table(headings, map(_row, found))
-    cpu = {"cores": cores, "instruction_sets": sets, "instruction_set": chosen}
+    cpu = {"cores": cores, "instruction_sets": sets, "instruction_set": chosen, "half_format": half_format()}
     terminal.result({"cpu": cpu, "opencl": found, "opencl_problem": problem})
 
 

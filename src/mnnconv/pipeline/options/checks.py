@@ -33,7 +33,7 @@ class ComparisonOptions(StockOptions, section="Checks"):
 
     max_rel_l2: Value[float | None] = Value(
         "--max-rel-l2",
-        "Fail above this relative L2 error; 1e-3 by default, and 5e-2 for a quantized source.",
+        "Fail above this relative L2 error; 1e-3 by default, and 5e-2 for a quantized source or halves on the CPU.",
         parsers.limit,
         aliases="--tolerance",
         metavar="LIMIT",

@@ -15,6 +15,12 @@ class RuntimeOptions(Options, section="Runtime"):
         metavar="NAME",
     )
     threads: Integer[int | None] = Integer("-t --threads", "How many threads compute; 1 by default.")
+    precision: Text[Precision] = Text(
+        "--precision",
+        "float (the default), or half for 16 bits: faster, and less exact.",
+        default=SessionOptions.precision,
+        metavar="NAME",
+    )
     activations: Text[Activations] = Text(
         "--activations",
         "float (the default), or int8 to multiply packed weights as integers: faster, and not exact.",
@@ -26,13 +32,6 @@ class RuntimeOptions(Options, section="Runtime"):
         "A number from `mnnconv devices`, or part of a name. A GPU by default.",
         str,
         metavar="DEVICE",
-        section="OpenCL",
-    )
-    precision: Text[Precision] = Text(
-        "--precision",
-        "float (the default), or half to store 16 bits.",
-        default=SessionOptions.precision,
-        metavar="NAME",
         section="OpenCL",
     )
     memory: Text[MemoryKind] = Text(

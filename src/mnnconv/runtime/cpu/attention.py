@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from mnnconv.ir import F32, Node, ops
-from mnnconv.ir.symbolic import ceil_div, hint, is_symbolic
+from mnnconv.ir.symbolic import ceil_div, hint, is_symbolic, maximum
+from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.arithmetic import compute
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.loops import nest
@@ -61,9 +62,12 @@ def attention(node: Node, b: Builder) -> str:
     blocks = ceil_div(queries, BLOCK_ROWS)
     packed = depth * b.machine.padded(keys) + keys * b.machine.padded(width)
     scores_and_factors = BLOCK_ROWS * (b.machine.padded(keys) + 1)
-    scratch = 4 * (packed + scores_and_factors)
-    b.call("attention", entries * blocks, work, scratch=scratch, operands=operands, blocks=blocks)
-    return "attention"
+    half = b.machine.half and depth >= gemm.MIN_HALF_RUN
+    room = packed + scores_and_factors
+    narrowed = gemm.Panels.of(b.machine, maximum(depth, keys), width, half).room(BLOCK_ROWS) if half else 0
+    arguments = {"operands": operands, "blocks": blocks, "half": half, "room": room}
+    b.call("attention", entries * blocks, work, scratch=4 * (room + narrowed), **arguments)
+    return gemm.named("attention", half)
 
 
 def _attend_in_place(b: Builder, operands: dict[str, Any], entries: int, work: int) -> None:

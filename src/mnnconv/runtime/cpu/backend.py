@@ -31,11 +31,11 @@ class CpuBackend:
 
     name = "cpu"
 
-    def __init__(self, threads: int = 1, isa: str | None = None) -> None:
+    def __init__(self, threads: int = 1, isa: str | None = None, half: bool = False) -> None:
         if threads > 1 and threads > (cores := usable_cores()):
             _log.warning("using %d of the %d threads asked for, as this process may use no more cores", cores, threads)
             threads = cores
-        self.machine = Machine.detect(threads, isa)
+        self.machine = Machine.detect(threads, isa, half)
         self.pool = _cpu.Pool(threads)
         self.arenas = Arenas()
         self._weights: WeightCache[np.ndarray] = WeightCache()

@@ -48,25 +48,26 @@ def _convolve(b: Builder, conv: Convolution, y: View) -> str:
         separable.emit(b, None, conv, None, y)
         return "depthwise"
     if conv.groups > 1:
-        _grouped(b, conv, y)
-        return "grouped"
+        return _grouped(b, conv, y)
     if conv.is_pointwise and y.shape[-1] > b.machine.lanes // 2:
         return linear(b, conv.x, conv.w.transpose((conv.w.rank - 1, 0)), y, conv.post)
     tiling, share = winograd.choose(b.machine, conv), narrow.share_of_work(b.machine, conv, y)
-    if share <= 1 and share * winograd.cost(b.machine, conv, None) <= winograd.cost(b.machine, conv, tiling):
+    in_floats = replace(b.machine, half=False) if b.machine.half else b.machine
+    if share <= 1 and share * winograd.cost(in_floats, conv, None) <= winograd.cost(b.machine, conv, tiling):
         narrow.emit(b, conv, y)
         return "narrow"
     if tiling:
         winograd.emit(b, conv, y, tiling)
-        return f"winograd {tiling[0].step}x{tiling[1].step}"
+        return gemm.named(f"winograd {tiling[0].step}x{tiling[1].step}", winograd.takes_halves(b.machine, conv, tiling))
     if parts := _cheaper_unstrided(b.machine, conv):
         return _accumulate(b, parts, y)
     x, w = conv.patches(b), conv.w.move(0, -1)
     if math.prod(conv.kernel) == 1:
         pixels = x.transpose((*range(y.rank - 1), x.rank - 1))
         return linear(b, pixels, w.transpose((w.rank - 2, w.rank - 1)), y, conv.post)
-    gemm.multiply(b, x, gemm.pack(b, w), y, conv.post)
-    return "direct"
+    half = winograd.takes_halves(b.machine, conv, None)
+    gemm.multiply(b, x, gemm.pack(b, w, half=half), y, conv.post)
+    return gemm.named("direct", half)
 
 
 def _cheaper_unstrided(machine: Machine, conv: Convolution) -> list[Convolution]:
@@ -99,12 +100,13 @@ def _accumulate(b: Builder, parts: list[Convolution], y: View) -> str:
     return f"{max(algorithms)} by taps"
 
 
-def _grouped(b: Builder, conv: Convolution, y: View) -> None:
+def _grouped(b: Builder, conv: Convolution, y: View) -> str:
     """Groups narrower than a vector are bundled, with zero weights between them, until they fill one."""
     outputs, inputs = y.shape[-1] // conv.groups, conv.w.shape[-1]
     bundle = max(n for n in range(1, max(1, b.machine.lanes // outputs) + 1) if conv.groups % n == 0)
     groups = conv.groups // bundle
-    layout = gemm.Panels.of(b.machine, math.prod(conv.kernel) * bundle * inputs, bundle * outputs)
+    half = gemm.takes_halves(b.machine, conv.w, bundle * inputs)
+    layout = gemm.Panels.of(b.machine, math.prod(conv.kernel) * bundle * inputs, bundle * outputs, half)
 
     def fill(script: Script, data: View) -> None:
         w = conv.w.split(0, groups, bundle, outputs).move(2, -1).move(1, -3)  # [groups, ..., bundle, inputs, outputs]
@@ -120,6 +122,7 @@ def _grouped(b: Builder, conv: Convolution, y: View) -> None:
     w = gemm.Matrices(layout, b.prepare([conv.w], ("grouped", conv.groups), groups * layout.size, fill), (layout.size,))
     post = conv.post.with_residual(conv.post.residual and by_group(conv.post.residual))
     gemm.multiply(b, by_group(conv.patches(b)), w, by_group(y), post, grouped=True)
+    return gemm.named("grouped", half)
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def dense(flow: Dataflow, node: Node) -> Step:
 def _suits_strassen(flow: Dataflow, node: Node) -> bool:
     x, w, _ = node.inputs
     columns, depth = w.type.sizes
-    return strassen.pays(flow.machine, math.prod(x.type.sizes[:-1]), depth, columns)
+    return not flow.machine.half and strassen.pays(flow.machine, math.prod(x.type.sizes[:-1]), depth, columns)
 
 
 def _dense(layer: FusedOp, b: Builder) -> str:
@@ -45,6 +45,9 @@ def _dense(layer: FusedOp, b: Builder) -> str:
 
 def linear(b: Builder, x: View, w: View, y: View, post: Epilogue) -> str:
     """y = post(x @ w) for a matrix `w`. Returns the name of the algorithm."""
+    if gemm.takes_halves(b.machine, w, w.shape[0]):
+        gemm.multiply(b, adjacent(b, x), gemm.pack(b, w, half=True), y, post)
+        return gemm.named("gemm", half=True)
     if same(y.size, y.shape[-1]) and w.strides[0] == 1 and w.shape[0] >= MIN_DOT_DEPTH:
         sizes = {"depth": w.shape[0], "outputs": y.size, "w_stride": w.strides[1]}
         work = b.machine.vectors(w.size) * PASS_COST
@@ -60,7 +63,8 @@ def linear(b: Builder, x: View, w: View, y: View, post: Epilogue) -> str:
 def _merged(nodes: list[Node], b: Builder) -> str:
     x = adjacent(b, b[nodes[0].inputs[0]])
     weights, biases = ([b[node.inputs[i]] for node in nodes] for i in (1, 2))
-    layout = gemm.Panels.of(b.machine, x.shape[-1], sum(bias.size for bias in biases))
+    half = gemm.takes_halves(b.machine, weights[0], x.shape[-1])
+    layout = gemm.Panels.of(b.machine, x.shape[-1], sum(bias.size for bias in biases), half)
 
     def fill(script: Script, data: View) -> None:
         joined = View.empty((layout.columns, layout.depth))
@@ -72,7 +76,7 @@ def _merged(nodes: list[Node], b: Builder) -> str:
     y = View.empty((*x.shape[:-1], layout.columns))
     gemm.multiply(b, x, w, y, Epilogue({**NO_EPILOGUE.fields, "bias": bias}))
     projections.bind_results(b, nodes, y)
-    return f"gemm of {len(nodes)} layers"
+    return gemm.named(f"gemm of {len(nodes)} layers", half)
 
 
 def matmul(flow: Dataflow, node: Node) -> Step:
@@ -86,5 +90,6 @@ def _matmul(layer: FusedOp, b: Builder) -> str:
     post = Epilogue.of(b, layer)
     if math.prod(w.shape[:-2]) == 1:
         return layer.describe(linear(b, x, w.transpose((w.rank - 2, w.rank - 1)), y, post))
-    gemm.multiply(b, x.broadcast((*y.shape[:-1], x.shape[-1])), gemm.pack(b, w, w.rank - 2), y, post)
-    return layer.describe("gemm")
+    half = gemm.takes_halves(b.machine, w, x.shape[-1])
+    gemm.multiply(b, x.broadcast((*y.shape[:-1], x.shape[-1])), gemm.pack(b, w, w.rank - 2, half), y, post)
+    return layer.describe(gemm.named("gemm", half))

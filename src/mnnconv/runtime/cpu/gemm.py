@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,8 @@ CACHE_LINE_FLOATS = 16
 # Threads that share out a product's rows each read all its weights. If they share out its columns, they must exchange
 # their data between layers, which costs this many times as much for each float.
 EXCHANGE_COST = 16
+# Converting a product's input to halves pays only if this many of its floats lie side by side.
+MIN_HALF_RUN = 16
 
 
 @dataclass(slots=True)
@@ -35,22 +37,32 @@ class Panels:
     depth: int
     columns: int
     panel: int
+    half: bool = False
 
     @staticmethod
-    def of(machine: Machine, depth: int, columns: int) -> Panels:
+    def of(machine: Machine, depth: int, columns: int, half: bool = False) -> Panels:
         """Panels as even as can be, since a narrow one is slow."""
         vectors = machine.vectors(columns)
         count = ceil_div(vectors, machine.panel_vectors)
-        return Panels(machine, depth, columns, ceil_div(vectors, count) * machine.lanes)
+        return Panels(machine, depth, columns, ceil_div(vectors, count) * machine.lanes, half)
 
     @property
     def count(self) -> int:
         return ceil_div(self.columns, self.panel)
 
     @property
+    def height(self) -> int:
+        """The floats that a column takes."""
+        return 1 + ceil_div(self.depth, 2) if self.half else self.depth
+
+    @property
     def size(self) -> int:
         """The floats that the packed matrix takes."""
-        return self.depth * self.machine.padded(self.columns)
+        return self.height * self.machine.padded(self.columns)
+
+    def room(self, rows: int) -> int:
+        """The floats of scratch for that many rows of the input as halves: `narrowed_size` in `gemm.h`."""
+        return CACHE_LINE_FLOATS + rows * odd_lines(self.height + CACHE_LINE_FLOATS) if self.half else 0
 
     @property
     def stays_cached(self) -> bool:
@@ -58,12 +70,18 @@ class Panels:
 
     def arguments(self, data: View, streamed: bool = True) -> dict[str, Any]:
         """A block in use and the one being prefetched fill at most a quarter of the cache."""
-        blocks = ceil_div(self.depth * self.panel * 4, self.machine.cache // 8)
-        shape = {"depth": self.depth, "columns": self.columns, "panel": self.panel}
-        return {"data": data, **shape, "depth_block": ceil_div(self.depth, blocks), "streamed": streamed}
+        blocks = ceil_div(self.height * self.panel * 4, self.machine.cache // 8)
+        shape = {"depth": self.depth, "columns": self.columns, "panel": self.panel, "half": self.half}
+        return {"data": data, **shape, "depth_block": ceil_div(self.height, blocks), "streamed": streamed}
 
     def fill(self, script: Script, w: View, packed: View, batch_rank: int = 0) -> None:
         """Pack `w`, which is [batch axes, depth axes, columns], as one matrix after the other."""
+        if self.half:
+            matrices, floats = math.prod(w.shape[:batch_rank]), replace(self, half=False)
+            unrounded = View.empty((matrices * floats.size,))
+            floats.fill(script, w, unrounded, batch_rank)
+            floats.narrow(script, unrounded, packed, matrices)
+            return
         if w.rank == 2 and not batch_rank:
             loops = [[self.depth, w.strides[0], 1, 0]]
         else:
@@ -91,6 +109,23 @@ class Panels:
             **strides,
         )
 
+    def narrow(self, script: Script, floats: View, halves: View, matrices: int) -> None:
+        """Convert matrices of this layout that follow each other."""
+        work = matrices * self.machine.vectors(self.size) * PASS_COST
+        script.call("narrow", matrices * self.count, work, w=self.arguments(floats), y=halves)
+
+
+def takes_halves(machine: Machine, w: View, channels: int) -> bool:
+    """Whether a layer with these weights and input channels is multiplied in 16 bits.
+
+    Products of two computed tensors are not, as those are often coordinates. Nor are layers that read a picture.
+    """
+    return machine.half and w.buffer.origin is not None and channels >= MIN_HALF_RUN
+
+
+def named(algorithm: str, half: bool) -> str:
+    return f"{algorithm} in halves" if half else algorithm
+
 
 def _row_major(shape: Sequence[int], unit: int) -> Sizes:
     return tuple([unit * math.prod(shape[i + 1 :]) for i in range(len(shape))]) if shape else ()
@@ -105,12 +140,13 @@ class Matrices:
     strides: Sizes = ()
 
 
-def pack(b: Builder, w: View, batch_rank: int = 0) -> Matrices:
+def pack(b: Builder, w: View, batch_rank: int = 0, half: bool = False) -> Matrices:
     """`w` is [batch axes, depth axes, columns]. A batch axis of one element broadcasts."""
     batch = w.shape[:batch_rank]
-    layout = Panels.of(b.machine, math.prod(w.shape[batch_rank:-1]), w.shape[-1])
+    layout = Panels.of(b.machine, math.prod(w.shape[batch_rank:-1]), w.shape[-1], half)
     size = math.prod(batch) * layout.size
-    data = b.prepare([w], ("panels", batch_rank), size, lambda script, data: layout.fill(script, w, data, batch_rank))
+    form = ("panels", batch_rank, half)
+    data = b.prepare([w], form, size, lambda script, data: layout.fill(script, w, data, batch_rank))
     if not batch:
         return Matrices(layout, data)
     strides = _row_major(batch, layout.size)
@@ -157,12 +193,15 @@ def multiply(
     batch, strides, entries = nest(merge_axes(y.shape[:cut], x.strides, *views), *names)
 
     row_floats = clamp(x.buffer.size // 4 // (rows * entries), 1, layout.depth)  # windows overlap
-    blocks, panels_first = blocking(layout, rows, entries, row_floats)
+    blocks, panels_first = blocking(layout, rows, entries, layout.height if layout.half else row_floats)
+    block_rows = ceil_div(rows, blocks)
+    offsets = round_up(2 * block_rows, CACHE_LINE_FLOATS) if pixels["rank"] > 1 else 0  # in floats
     script.call(
         "convolve",
         entries * blocks * layout.count,
         entries * maximum(rows, 4) * layout.size // machine.lanes,
-        scratch=8 * ceil_div(rows, blocks) if pixels["rank"] > 1 else 0,
+        scratch=4 * (offsets + layout.room(block_rows)),
+        room=offsets,
         x=x,
         depth_offsets=depth_offsets(x, outer),
         w=layout.arguments(w.data, streamed=not layout.stays_cached),

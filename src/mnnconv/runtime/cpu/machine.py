@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from mnnconv.errors import UsageError
 from mnnconv.ir.symbolic import round_up
 from mnnconv.kernels import _cpu, calls
 
@@ -26,14 +27,21 @@ class Machine:
     cache: int  # one core's second-level cache, in bytes
     kernels: Mapping[str, calls.Kernel]
     dots_bytes: bool = False  # whether the int8 kernels have a dot product
+    multiplies_octets: bool = False  # whether they also have a product of matrices, eight bytes deep
+    half: bool = False  # whether products take their operands in 16 bits
 
     @staticmethod
-    def detect(threads: int = 1, isa: str | None = None) -> Machine:
+    def detect(threads: int = 1, isa: str | None = None, half: bool = False) -> Machine:
         """This machine, with the instruction set that `isa` or else MNNCONV_ISA names, or else its fastest."""
-        floats, integers = calls.chosen_isa("float", isa), calls.chosen_isa("int8", isa)
+        sets = {family: calls.chosen_isa(family, isa) for family in ("float", "int8", "blocks")}
+        floats, integers = sets["float"], sets["int8"]
+        if half:
+            sets["half"] = _half_isa(floats)
         cache = min(_cpu.second_level_cache() or DEFAULT_CACHE, MAX_CACHE)
-        kernels = calls.load(f"float_{floats}") | calls.load(f"int8_{integers}") | calls.load(f"blocks_{integers}")
-        return Machine(floats, threads, cache, kernels, integers != floats)
+        kernels: dict[str, calls.Kernel] = {}
+        for family, chosen in sets.items():
+            kernels |= calls.load(f"{family}_{chosen}")
+        return Machine(floats, threads, cache, kernels, integers != floats, integers == "neon_i8mm", half)
 
     @cached_property
     def lanes(self) -> int:
@@ -54,6 +62,23 @@ class Machine:
 def instruction_sets() -> list[str]:
     """The instruction sets that the float kernels can use on this processor, the fastest first."""
     return [isa for _, isa in calls.usable_sets("float")]
+
+
+def half_format() -> str | None:
+    """The 16-bit format that this processor multiplies in, if any."""
+    return next(("float16" if isa == "neon" else "bfloat16" for _, isa in calls.usable_sets("half")), None)
+
+
+def _half_isa(floats: str) -> str:
+    offered = [isa for _, isa in calls.usable_sets("half")]
+    if not offered:
+        raise UsageError(
+            "half precision on the CPU needs AVX512-BF16 or ARMv8.2 float16, and this processor has neither; "
+            "use the default precision, float"
+        )
+    if floats not in offered:
+        raise UsageError(f"half precision on this processor needs {offered[0]}, but {floats} is forced (MNNCONV_ISA)")
+    return floats
 
 
 def usable_cores(root: Path = Path("/")) -> int:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from mnnconv.ir import Node, channels_last, ops
-from mnnconv.ir.symbolic import ceil_div, hint, minimum, roughly_less
+from mnnconv.ir.symbolic import ceil_div, hint, maximum, minimum, roughly_less
 from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.dataflow import Dataflow, Step
@@ -92,8 +92,14 @@ def _fused(expand: FusedOp | None, depthwise: FusedOp, project: FusedOp | None, 
     middle = Convolution.of(b, depthwise, View.empty(first.shape) if first else None)
     last = Convolution.of(b, project, View.empty(middle.shape)) if project else None
     emit(b, first, middle, last, b.output((project or depthwise).output, channels_last(4)).move(1, -1))
-    named = (("expand", expand), ("depthwise", depthwise), ("project", project))
-    return ", ".join(layer.describe(name) for name, layer in named if layer)
+    parts = (("expand", expand, first), ("depthwise", depthwise, middle), ("project", project, last))
+    return ", ".join(
+        layer.describe(gemm.named(name, _takes_halves(b, conv))) for name, layer, conv in parts if layer and conv
+    )
+
+
+def _takes_halves(b: Builder, conv: Convolution) -> bool:
+    return gemm.takes_halves(b.machine, conv.w, conv.w.shape[-1])
 
 
 def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Convolution | None, y: View) -> None:
@@ -104,19 +110,24 @@ def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Con
     pitch = gemm.odd_lines(channels) if channels % 128 == 0 else machine.padded(channels)
 
     arguments: dict[str, Any] = {}
+    ring_pixels, band_pixels = ring * conv.x.shape[2], band * width if project else 0
+    room = 0
     x = expand.patches(b) if expand and not expand.is_pointwise else adjacent(b, (expand or conv).x)
     if expand:
-        arguments |= _product(b, "expand", expand) | {"depth_offsets": gemm.depth_offsets(x, 3)}
+        expansion, room = _product(b, "expand", expand, ring_pixels)
+        arguments |= expansion | {"depth_offsets": gemm.depth_offsets(x, 3)}
     taps = conv.w.transpose((1, 2, 0))
     layout = gemm.Panels(machine, math.prod(conv.kernel), channels, machine.lanes)
     w = b.prepare([taps], "depthwise", layout.size, lambda script, data: layout.fill(script, taps, data))
     if project:
-        arguments |= _product(b, "project", project)
+        projection, room_to_project = _product(b, "project", project, band_pixels)
+        arguments, room = arguments | projection, maximum(room, room_to_project)
     b.call(
         "separable",
         images * lines,
         sum(math.prod(c.shape[:-1]) * c.w.size for c in (expand, conv, project) if c) // machine.lanes,
-        scratch=4 * pitch * (ring * conv.x.shape[2] + (band * width if project else 0)),
+        scratch=4 * (pitch * (ring_pixels + band_pixels) + room),
+        room=pitch * (ring_pixels + band_pixels),
         grain=band if expand or project else 1,
         x=x,
         x_spacing=spacing(x),
@@ -136,8 +147,9 @@ def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Con
     )
 
 
-def _product(b: Builder, name: str, conv: Convolution) -> dict[str, Any]:
-    w = gemm.pack(b, conv.w.transpose((3, 0) if conv.kernel == (1, 1) else (1, 2, 3, 0)))
+def _product(b: Builder, name: str, conv: Convolution, rows: int) -> tuple[dict[str, Any], int]:
+    """The arguments of a product of at most `rows` rows, and the floats of scratch that it needs."""
+    w = gemm.pack(b, conv.w.transpose((3, 0) if conv.kernel == (1, 1) else (1, 2, 3, 0)), half=_takes_halves(b, conv))
     residual = conv.post.residual and pitched(b, conv.post.residual)
     post = conv.post.with_residual(residual).arguments()
-    return {name: w.layout.arguments(w.data, streamed=False), f"{name}_post": post}
+    return {name: w.layout.arguments(w.data, streamed=False), f"{name}_post": post}, w.layout.room(rows)

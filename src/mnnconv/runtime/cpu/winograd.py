@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,6 +26,8 @@ TILES = ((4, 4), (6, 6), (8, 8), (1, 6), (6, 1), (1, 8), (8, 1))
 # A tiling may multiply the rounding error by this much. That leaves a 3x3 kernel tiles of 6 at most: tiles of 8 would
 # be about a tenth faster, with six times the error.
 MAX_ERROR_GROWTH = 40
+# The same for tilings in halves, which leaves tiles of 4. Larger ones compete with them in floats.
+MAX_HALF_ERROR_GROWTH = 2
 
 # The cost model counts multiply-adds of vectors. Transforming one vector of one position of a tile costs this many:
 INPUT_COST, OUTPUT_COST = 10, 10
@@ -48,6 +51,13 @@ def tilings(machine: Machine, conv: Convolution) -> Iterator[Tiling]:
                 yield down, across
 
 
+def takes_halves(machine: Machine, conv: Convolution, tiling: Tiling | None) -> bool:
+    """Whether a tiling, or with None the direct method, multiplies in 16 bits."""
+    if not gemm.takes_halves(machine, conv.w, conv.x.shape[-1]):
+        return False
+    return not tiling or tiling[0].error_growth * tiling[1].error_growth <= MAX_HALF_ERROR_GROWTH
+
+
 def cost(machine: Machine, conv: Convolution, tiling: Tiling | None) -> float:
     """The multiply-adds of vectors that a tiling takes, or with None the direct method, at the present sizes."""
     inputs, outputs = conv.x.shape[-1], machine.vectors(conv.shape[-1])
@@ -57,7 +67,8 @@ def cost(machine: Machine, conv: Convolution, tiling: Tiling | None) -> float:
     else:
         rows, matrices, transforms = math.prod(hints(conv.shape[:-1])), math.prod(conv.kernel), 0
     # With few rows the time goes into fetching the weights, which overlaps the arithmetic only in part.
-    return matrices * inputs * outputs * math.hypot(rows, FETCH_COST) + transforms
+    steps = inputs / 2 if takes_halves(machine, conv, tiling) else inputs
+    return matrices * steps * outputs * math.hypot(rows, FETCH_COST) + transforms
 
 
 def choose(machine: Machine, conv: Convolution) -> Tiling | None:
@@ -75,13 +86,13 @@ def _tile_count(shape: Sizes, tiling: Tiling) -> int:
 
 def emit(b: Builder, conv: Convolution, y: View, tiling: Tiling) -> None:
     machine, x = b.machine, adjacent(b, conv.x)
-    layout = gemm.Panels.of(machine, x.shape[-1], y.shape[-1])
+    layout = gemm.Panels.of(machine, x.shape[-1], y.shape[-1], takes_halves(machine, conv, tiling))
     tiles, positions = _tile_count(conv.shape, tiling), tiling[0].tile * tiling[1].tile
     form = ("winograd", tiling)
     w = b.prepare([conv.w], form, positions * layout.size, lambda s, data: _transform(s, conv.w, tiling, layout, data))
 
     row_pitch = gemm.odd_lines(layout.depth)
-    blocks = _block_count(machine, tiles, 4 * positions * (row_pitch + layout.panel), layout)
+    blocks = _block_count(machine, tiles, 4 * positions * (row_pitch + layout.panel + layout.room(1)), layout)
     rows = ceil_div(tiles, blocks)
     input_pitch, output_pitch = gemm.odd_lines(rows * row_pitch), gemm.odd_lines(rows * layout.panel)
     down, across = (
@@ -92,7 +103,7 @@ def emit(b: Builder, conv: Convolution, y: View, tiling: Tiling) -> None:
         "winograd",
         blocks * layout.count,
         tiles * positions * layout.size // machine.lanes,
-        scratch=4 * positions * (input_pitch + output_pitch),
+        scratch=4 * positions * (input_pitch + output_pitch + layout.room(rows)),
         x=x,
         zeros=View.of(np.zeros(layout.depth, F32)),
         x_spacing=spacing(x),
@@ -131,7 +142,9 @@ def _transform(script: Script, w: View, tiling: Tiling, layout: gemm.Panels, dat
         one = gemm.Panels(machine, taps, source.shape[-1], layout.panel)
         packed, width = View.empty((channels * one.size,)), machine.padded(one.columns)
         one.fill(script, source, packed, batch_rank=1)
-        target = data.view(
-            (channels, positions, one.columns), (width, channels * width, 1), first * positions * channels
-        )
+        panels = data.slice(0, first * positions * layout.height, None)
+        floats = View.empty((positions * channels * width,)) if layout.half else panels
+        target = floats.view((channels, positions, one.columns), (width, channels * width, 1))
         gemm.multiply(script, g.broadcast((channels, positions, taps)), gemm.Matrices(one, packed, (one.size,)), target)
+        if layout.half:
+            replace(one, depth=channels).narrow(script, floats, panels, positions)

@@ -62,7 +62,8 @@ class _Comparer:
         self._arrays = arrange(original.model.graph.inputs, subject.feeds)
         self._graph = specialize(original.model.graph, [Type.of(array) for array in self._arrays])
         self._candidates = counterparts.candidates(self._graph, original.graph)
-        float_error = noise.HALF_ARITHMETIC if subject.options.precision == "half" else noise.SINGLE
+        options = subject.options
+        float_error = noise.HALF_ARITHMETIC[options.backend] if options.precision == "half" else noise.SINGLE
         self._noise = noise.Noise.of(subject.path, float_error)
 
     def walk(self) -> Walk:

@@ -17,7 +17,8 @@ from mnnconv.schema import tables as t
 
 # Relative errors of one number. That of float32 allows for the several roundings of a kernel.
 SINGLE, HALF, BYTE = 2.0**-20, 2.0**-12, 2.0**-7
-HALF_ARITHMETIC = 4 * HALF
+# Those of a backend's half precision. The CPU's is that of bfloat16.
+HALF_ARITHMETIC = {"opencl": 4 * HALF, "cpu": 2.0**-8}
 
 
 @dataclass(frozen=True)

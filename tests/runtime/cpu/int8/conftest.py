@@ -9,6 +9,7 @@ SETS = [isa for _, isa in calls.usable_sets("int8")]
 TARGETS = [
     *(("native", isa, "plain") for isa in SETS),
     *(("sanitized", isa, "blocked") for isa in SETS),
+    ("emulated", "neon_i8mm", "blocked"),
     ("emulated", "neon_dot", "blocked"),
     ("emulated", "neon", "plain"),
 ]

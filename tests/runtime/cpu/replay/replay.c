@@ -50,6 +50,13 @@ static bool serve_command(char **buffers, thread_pool *pool, isize threads, bool
   return fault;
 }
 
+static int list_usable_sets(void) {
+  kernel_set set;
+  for (isize i = 0; find_kernel_set(i, &set); i++)
+    if (set.usable) puts(set.name);
+  return 0;
+}
+
 static void serve_request(thread_pool *pool, isize threads) {
   const isize count = receive_number();
   char *buffers[count + 1];
@@ -69,7 +76,8 @@ static void serve_request(thread_pool *pool, isize threads) {
   fflush(stdout);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+  if (argc > 1 && !strcmp(argv[1], "--list")) return list_usable_sets();
   for (;;) {
     const isize threads = receive_number();
     thread_pool *pool = pool_create(threads);

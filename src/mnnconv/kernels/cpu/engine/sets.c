@@ -15,45 +15,74 @@
 #define HAS_AVX2 (HAS("avx2") && HAS("fma"))
 #define HAS_AVX512 (HAS_AVX2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl"))
 
-#if defined(COMPILES_AVX_VNNI)
-/* Most compilers' HAS does not know it. The processor is asked once, as that is slow in a virtual machine. */
-static bool has_avx_vnni(void) {
+/* Most compilers' HAS does not know the features of this leaf. The processor is asked once, as that is slow in a virtual
+   machine. */
+enum { AVX_VNNI = 1 << 4, AVX512_BF16 = 1 << 5 };
+__attribute__((unused)) static bool has_newer(int feature) {
   static _Atomic int known = -1;
   unsigned eax, ebx, ecx, edx;
-  if (known < 0) known = HAS_AVX2 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax >> 4 & 1);
-  return known;
+  if (known < 0) known = __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) ? eax & (AVX_VNNI | AVX512_BF16) : 0;
+  return known & feature;
 }
-#define AVX_VNNI_SET(SET) DOT_FAMILIES(SET, avx_vnni, has_avx_vnni())
+
+#if defined(COMPILES_AVX_VNNI)
+#define AVX_VNNI_SET(SET) DOT_FAMILIES(SET, avx_vnni, HAS_AVX2 && has_newer(AVX_VNNI))
 #else
 #define AVX_VNNI_SET(SET)
 #endif
 
+#if defined(BFLOAT16_MODEL)
+#define BFLOAT16_SET(SET) SET(half_avx512, avx512, HAS_AVX512)
+#elif defined(COMPILES_HALVES)
+#define BFLOAT16_SET(SET) SET(half_avx512, avx512, HAS_AVX512 && has_newer(AVX512_BF16))
+#else
+#define BFLOAT16_SET(SET)
+#endif
+
 #define NATIVE_SETS(SET)                                          \
   DOT_FAMILIES(SET, avx512_vnni, HAS_AVX512 && HAS("avx512vnni")) \
-  FAMILIES(SET, avx512, HAS_AVX512) AVX_VNNI_SET(SET) FAMILIES(SET, avx2, HAS_AVX2)
+  FAMILIES(SET, avx512, HAS_AVX512) BFLOAT16_SET(SET) AVX_VNNI_SET(SET) FAMILIES(SET, avx2, HAS_AVX2)
 
 #elif defined(__aarch64__)
-static bool has_dot_product(void) {
+/* HAS(the feature's name on macOS, the word and the bit of it on Linux) */
 #if defined(__APPLE__)
+static bool has_feature(const char *name) {
   int has = 0;
   size_t length = sizeof has;
-  return !sysctlbyname("hw.optional.arm.FEAT_DotProd", &has, &length, NULL, 0) && has;
-#elif defined(HWCAP_ASIMDDP)
-  return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
-#else
-  return false;
-#endif
+  return !sysctlbyname(name, &has, &length, NULL, 0) && has;
 }
-#define NATIVE_SETS(SET) DOT_FAMILIES(SET, neon_dot, has_dot_product()) FAMILIES(SET, neon, true)
+#define HAS(name, word, bit) has_feature("hw.optional.arm.FEAT_" name)
+#elif defined(__linux__)
+#define HAS(name, word, bit) (getauxval(word) >> (bit) & 1)
+#else
+#define HAS(name, word, bit) false
+#endif
+#define HAS_FLOAT16 HAS("FP16", AT_HWCAP, 10)
+#define HAS_DOT HAS("DotProd", AT_HWCAP, 20)
+
+#if defined(COMPILES_I8MM)
+#define I8MM_SET(SET) SET(int8_neon_i8mm, neon_i8mm, HAS_DOT && HAS("I8MM", AT_HWCAP2, 13))
+#else
+#define I8MM_SET(SET)
+#endif
+
+#define NATIVE_SETS(SET) \
+  I8MM_SET(SET) DOT_FAMILIES(SET, neon_dot, HAS_DOT) FAMILIES(SET, neon, true) SET(half_neon, neon, HAS_FLOAT16)
 
 #else
 #define NATIVE_SETS(SET)
 #endif
 
+#if defined(BFLOAT16_MODEL)
+#define MODELLED_SET(SET) SET(half_portable, portable, true)
+#else
+#define MODELLED_SET(SET)
+#endif
+
 #define DOT_FAMILIES(SET, isa, usable) SET(int8_##isa, isa, usable) SET(blocks_##isa, isa, usable)
 #define FAMILIES(SET, isa, usable) \
   SET(float_##isa, isa, usable) SET(image_##isa, isa, usable) DOT_FAMILIES(SET, isa, usable)
-#define SETS(SET) NATIVE_SETS(SET) FAMILIES(SET, portable, true)
+#define SETS(SET) NATIVE_SETS(SET) FAMILIES(SET, portable, true) MODELLED_SET(SET)
 
 #define DECLARE(name, isa, usable) extern const declaration *const mnn_##name##_table[];
 SETS(DECLARE)

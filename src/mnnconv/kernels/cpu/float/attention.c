@@ -1,32 +1,36 @@
 /* Attention, a block of queries at a time, so that the scores stay in the cache. */
+#include "../half/product.h"
 #include "attention.h"
 #include "copy.h"
-#include "gemm.h"
 #include "softmax.h"
 
 /* An item is one of the `blocks` blocks of queries of one batch entry.
    Scratch: k packed, v packed and the scores of a block, each with its columns rounded up to LANES; then a float per
-   query. */
-KERNEL(attention, heads operands; isize blocks;);
+   query. If the products are `half`: from float number `room` on, a block's queries or weights as halves. */
+KERNEL(attention, heads operands; isize blocks, half, room;);
 
+/* A panel of halves takes the place of its floats. */
 static void pack(const matrix *m, float *packed, const float *x, isize row_stride, isize column_stride) {
   for (isize first = 0; first < m->columns; first += m->panel) {
     const isize columns = imin(m->panel, m->columns - first);
     const plane part = {m->depth, columns, row_stride, column_stride, panel_width(m, first), 1};
-    copy_plane(part, x + first * column_stride, packed + first * m->depth);
+    float *panel = packed + first * m->depth;
+    copy_plane(part, x + first * column_stride, panel);
+    if (IS_HALF(m)) narrow_panel(panel, panel, m->depth, part.y_row);
   }
 }
 
 /* y = a * w, with the first `depth` rows of `w` and the panels that hold its first `columns` columns. */
 static void multiply_rows(isize rows, const float *a, isize a_stride, const matrix *w, isize depth, isize columns,
-                          float *y, isize y_stride) {
+                          float *y, isize y_stride, float *narrowed) {
   for (isize first = 0; first < columns; first += w->panel) {
     const matrix panel = {
       .data = w->data + first * w->depth, .depth = depth, .columns = imin(w->panel, w->columns - first),
-      .panel = w->panel, .depth_block = depth,
+      .panel = w->panel, .depth_block = depth, .half = w->half,
     };
     multiply(&(product){
       .rows = rows, .a = a, .a_stride = a_stride, .w = panel, .y = y + first, .y_stride = y_stride, .post = NO_EPILOGUE,
+      .narrowed = narrowed, .already_narrowed = first > 0,
     });
   }
 }
@@ -63,9 +67,10 @@ static void attention(const attention_arguments *arguments, isize begin, isize e
   const heads *p = &arguments->operands;
   const isize pitch = round_up(p->keys, LANES), blocks = arguments->blocks;
   float *packed_k = self->scratch, *packed_v = packed_k + p->depth * pitch;
-  float *scores = packed_v + p->keys * round_up(p->width, LANES);
-  const matrix k = {.data = packed_k, .depth = p->depth, .columns = p->keys, .panel = PANEL};
-  const matrix v = {.data = packed_v, .depth = p->keys, .columns = p->width, .panel = PANEL};
+  float *scores = packed_v + p->keys * round_up(p->width, LANES), *narrowed = packed_k + arguments->room;
+  const bool half = arguments->half && p->keys > 1;
+  const matrix k = {.data = packed_k, .depth = p->depth, .columns = p->keys, .panel = PANEL, .half = half};
+  const matrix v = {.data = packed_v, .depth = p->keys, .columns = p->width, .panel = PANEL, .half = half};
   for (isize item = begin; item < end; item++) {
     const isize entry = item / blocks, block = item % blocks;
     const isize first = p->queries * block / blocks, rows = p->queries * (block + 1) / blocks - first;
@@ -77,9 +82,9 @@ static void attention(const attention_arguments *arguments, isize begin, isize e
       self->memo = entry;
     }
     float *y = h.y + first * p->y_row, *factors = scores + rows * pitch;
-    multiply_rows(rows, h.q + first * p->q_row, p->q_row, &k, p->depth, keys, scores, pitch);
+    multiply_rows(rows, h.q + first * p->q_row, p->q_row, &k, p->depth, keys, scores, pitch, narrowed);
     weigh(p, scores, h.mask, first, rows, keys, factors);
-    multiply_rows(rows, scores, pitch, &v, keys, p->width, y, p->y_row);
+    multiply_rows(rows, scores, pitch, &v, keys, p->width, y, p->y_row, narrowed);
     for (isize row = 0; row < rows; row++) multiply_row(y + row * p->y_row, factors[row], p->width);
   }
 }

@@ -10,7 +10,7 @@
    the first two change places, so that threads share out the weights rather than the rows. */
 KERNEL(convolve,
   const float *x; const int32_t *depth_offsets; matrix w; float *y; epilogue post;
-  nest pixels; isize x_pixel_strides[MAX_RANK], y_stride, rows, row_blocks, panels_first, threads;
+  nest pixels; isize x_pixel_strides[MAX_RANK], y_stride, rows, row_blocks, panels_first, threads, room;
   nest batch; isize x_strides[MAX_RANK], w_strides[MAX_RANK], y_strides[MAX_RANK], residual_strides[MAX_RANK];
   isize channel_strides[MAX_RANK];
 );
@@ -30,7 +30,7 @@ static void choose_prefetches(const convolve_arguments *p, isize block, product 
     job->upcoming[1] = post->residual ? rows_after(post->residual, job->rows, post->residual_stride)
                                       : rows_after(job->y, job->rows, job->y_stride);
   } else if (!job->w.streamed) {
-    job->upcoming[0] = rows_after(job->w.data, job->w.depth, round_up(job->w.columns, LANES));
+    job->upcoming[0] = rows_after(job->w.data, panel_height(&job->w), round_up(job->w.columns, LANES));
   }
 }
 
@@ -50,6 +50,8 @@ static void convolve_block(const convolve_arguments *p, isize entry, isize block
     .y_stride = p->y_stride,
     .post = epilogue_from(&p->post, offset_of(&at, &p->batch, p->channel_strides),
                           offset_of(&at, &p->batch, p->residual_strides) + row * p->post.residual_stride),
+    .narrowed = (float *)self->scratch + p->room,
+    .already_narrowed = again,
   };
   job.w.data += offset_of(&at, &p->batch, p->w_strides);
   if (p->pixels.rank > 1) {
@@ -63,7 +65,8 @@ static void convolve_block(const convolve_arguments *p, isize entry, isize block
   multiply_columns(&job, first_panel * p->w.panel, imin(end_panel * p->w.panel, p->w.columns));
 }
 
-/* Scratch: an `isize` for each row of a block. `memo` is the block, of all entries, that it lists. */
+/* Scratch: an `isize` for each row of a block; from float number `room` on, its rows as halves. `memo` is the block,
+   of all entries, that it holds. */
 static void convolve(const convolve_arguments *p, isize begin, isize end, worker *self) {
   const isize panels = ceil_div(p->w.columns, p->w.panel), per_entry = panels * p->row_blocks;
   while (begin < end) {

@@ -1,42 +1,6 @@
-#include "gemm.h"
+#include "../half/product.h"
+#include "tiles.h"
 
-#define MAX_ROWS 8
-#define TILE_ROWS(vectors) ((vectors) == PANEL_VECTORS ? 6 : MAX_ROWS)
-
-typedef struct {
-  const float *data;
-  isize stride;
-} addend;
-
-/* Memory serves two streams a seventh faster than one, so a region is prefetched in two parts side by side. Narrow
-   tiles have no time for the second instruction. */
-#define PARTS(vectors) ((vectors) > 2 ? 2 : 1)
-
-/* What is left to prefetch of each part of a region, and the size of a part. */
-typedef struct {
-  uintptr_t next;
-  isize left, part;
-} stream;
-
-/* One block of one panel: y = clip(bias + a * w + addends). */
-typedef struct {
-  const float *a;
-  isize a_stride;
-  const isize *row_offsets;
-  const int32_t *depth_offsets;
-  const float *w;
-  isize depth, columns;
-  const float *bias;
-  addend addends[2];
-  isize addend_count;
-  float *y;
-  isize y_stride;
-  float low, high;
-  stream *ahead, *last_ahead;
-  isize ahead_step;
-} block;
-
-/* `rows` and `vectors` are constants at each call site, so that `sum` stays in registers. */
 INLINE void step(vf sum[][PANEL_VECTORS], const float *const *a, isize k, const float *w, int rows, int vectors) {
   vf weights[PANEL_VECTORS];
   UNROLL for (int n = 0; n < vectors; n++) weights[n] = vload(w + n * LANES);
@@ -46,151 +10,29 @@ INLINE void step(vf sum[][PANEL_VECTORS], const float *const *a, isize k, const 
   }
 }
 
-INLINE void limit_tile(vf sum[][PANEL_VECTORS], vf limit(vf, vf), float bound, int rows, int vectors) {
-  UNROLL for (int m = 0; m < rows; m++)
-    UNROLL for (int n = 0; n < vectors; n++) sum[m][n] = limit(vsplat(bound), sum[m][n]);
-}
-
-INLINE void store_tile(const block *b, vf sum[][PANEL_VECTORS], isize row, int rows, int vectors, isize last) {
-  for (isize i = 0; i < b->addend_count; i++) {
-    const isize stride = b->addends[i].stride;
-    const float *line = b->addends[i].data + row * stride;
-    UNROLL for (int m = 0; m < rows; m++) {
-      UNROLL for (int n = 0; n < vectors; n++) sum[m][n] += vload_n(line + n * LANES, n == vectors - 1 ? last : LANES);
-      STEP(line, stride);
-    }
-  }
-  if (b->low > -INFINITY) limit_tile(sum, vabove, b->low, rows, vectors);
-  if (b->high < INFINITY) limit_tile(sum, vbelow, b->high, rows, vectors);
-  const isize stride = b->y_stride;
-  float *y = b->y + row * stride;
-  UNROLL for (int m = 0; m < rows; m++) {
-    UNROLL for (int n = 0; n < vectors; n++) vstore_n(y + n * LANES, sum[m][n], n == vectors - 1 ? last : LANES);
-    STEP(y, stride);
-  }
-}
-
-INLINE void prefetch_rows(const float *line, isize stride, int rows, int vectors) {
-  UNROLL for (int m = 0; m < rows; m++) {
-    UNROLL for (int n = 0; n < vectors * LANES; n += CACHE_LINE / 4) __builtin_prefetch(line + n);
-    STEP(line, stride);
-  }
-}
-
-INLINE void prefetch_parts(uintptr_t address, isize part, int vectors) {
-  __builtin_prefetch((const void *)address, 0, 2);
-  if (PARTS(vectors) > 1) __builtin_prefetch((const void *)(address + part), 0, 2);
-}
-
-INLINE void tile(block *b, isize row, int rows, int vectors) {
-  const isize last = b->columns - (vectors - 1) * LANES;
-  vf sum[MAX_ROWS][PANEL_VECTORS];
-  UNROLL for (int n = 0; n < vectors; n++) {
-    const vf bias = b->bias ? vload_n(b->bias + n * LANES, n == vectors - 1 ? last : LANES) : vsplat(0);
-    UNROLL for (int m = 0; m < rows; m++) sum[m][n] = bias;
-  }
-  prefetch_rows(b->y + row * b->y_stride, b->y_stride, rows, vectors);
-  for (const addend *x = b->addends; x < b->addends + b->addend_count; x++)
-    if (x->data != b->y) prefetch_rows(x->data + row * x->stride, x->stride, rows, vectors);
-  const float *a[MAX_ROWS], *line = b->a + row * b->a_stride;
-  if (b->row_offsets) {
-    UNROLL for (int m = 0; m < rows; m++) a[m] = b->a + b->row_offsets[row + m];
-  } else {
-    UNROLL for (int m = 0; m < rows; m++) {
-      a[m] = line;
-      STEP(line, b->a_stride);
-    }
-  }
-
+INLINE void accumulate(vf sum[][PANEL_VECTORS], const block *b, const float *const *a, prefetcher ahead, int rows,
+                       int vectors) {
   const float *w = b->w;
   const int32_t *offsets = b->depth_offsets;
-  const isize depth = b->depth, ahead_step = b->ahead_step;
-  if (b->ahead->left <= 0 && b->ahead < b->last_ahead) b->ahead++;
-  uintptr_t ahead = b->ahead->next;
-  const isize part = b->ahead->part;
-  b->ahead->next += depth * ahead_step;
-  b->ahead->left -= depth * ahead_step;
+  const isize depth = b->depth;
   if (offsets)
-    for (const int32_t *k = offsets; k < offsets + depth; k++, w += vectors * LANES, ahead += ahead_step) {
-      prefetch_parts(ahead, part, vectors);
+    for (const int32_t *k = offsets; k < offsets + depth; k++, w += vectors * LANES) {
+      prefetch_next(&ahead, vectors);
       step(sum, a, *k, w, rows, vectors);
     }
   else
-    for (isize k = 0; k < depth; k++, w += vectors * LANES, ahead += ahead_step) {
-      prefetch_parts(ahead, part, vectors);
+    for (isize k = 0; k < depth; k++, w += vectors * LANES) {
+      prefetch_next(&ahead, vectors);
       step(sum, a, k, w, rows, vectors);
     }
-  store_tile(b, sum, row, rows, vectors, last);
-}
-
-/* Computes `count` tiles, one below the other, from `row` on. */
-typedef void tiles_function(block *b, isize row, isize count);
-
-#define DEFINE_TILES(rows, vectors)                                          \
-  static void tiles_##rows##_##vectors(block *b, isize row, isize count) {   \
-    if (vectors <= PANEL_VECTORS && rows <= TILE_ROWS(vectors))              \
-      for (; count; count--, row += rows) tile(b, row, rows, vectors);       \
-  }
-#define NAME_TILES(rows, vectors) tiles_##rows##_##vectors,
-#define EACH_HEIGHT(F, v) F(1, v) F(2, v) F(3, v) F(4, v) F(5, v) F(6, v) F(7, v) F(8, v)
-#define EACH_SHAPE(F) EACH_HEIGHT(F, 1) EACH_HEIGHT(F, 2) EACH_HEIGHT(F, 3) EACH_HEIGHT(F, 4)
-
-EACH_SHAPE(DEFINE_TILES)
-static tiles_function *const tile_functions[] = {EACH_SHAPE(NAME_TILES)};
-
-/* Rows are shared evenly among the tiles, since a very short tile cannot keep the multipliers busy. */
-static void multiply_block(block *b, isize rows, const region wanted[1 + UPCOMING]) {
-  const isize vectors = ceil_div(b->columns, LANES), tiles = ceil_div(rows, TILE_ROWS(vectors));
-  const isize height = rows / tiles, taller = rows % tiles;
-  stream streams[1 + UPCOMING] = {{(uintptr_t)b->w, 0, 0}};
-  isize count = 0, bytes = 0;
-  for (const region *r = wanted; r <= wanted + UPCOMING; r++) {
-    const isize part = r->bytes / PARTS(vectors);
-    if (part > 0) streams[count++] = (stream){r->start, part, part}, bytes += part;
-  }
-  b->ahead = streams;
-  b->last_ahead = streams + imax(0, count - 1);
-  b->ahead_step = imin(CACHE_LINE, ceil_div(bytes, tiles * b->depth));
-  tiles_function *const *by_height = tile_functions + (vectors - 1) * MAX_ROWS;
-  if (taller) by_height[height](b, 0, taller);
-  by_height[height - 1](b, taller * (height + 1), tiles - taller);
-}
-
-/* The first block of depth adds the bias, the residual and the start; later ones what is already in `y`.
-   The last one clips. */
-static void multiply_panel(const product *p, isize column) {
-  const matrix *w = &p->w;
-  const isize width = panel_width(w, column);
-  const epilogue post = epilogue_from(&p->post, column, column);
-  block b = {
-    .a = p->a, .a_stride = p->a_stride, .row_offsets = p->row_offsets, .depth_offsets = p->depth_offsets,
-    .w = w->data + column * w->depth, .columns = imin(width, w->columns - column),
-    .bias = post.bias, .y = p->y + column, .y_stride = p->y_stride, .low = -INFINITY, .high = INFINITY,
-  };
-  if (post.residual) b.addends[b.addend_count++] = (addend){post.residual, post.residual_stride};
-  if (p->start) b.addends[b.addend_count++] = (addend){p->start + column, p->start_stride};
-  const float share = 1.0f / (float)(w->depth * round_up(w->columns, LANES)); /* of the work, for one weight */
-  for (isize left = w->depth;;) {
-    b.depth = imin(left, w->depth_block);
-    left -= b.depth;
-    if (!left) b.low = post.low, b.high = post.high;
-    const float *next = b.w + b.depth * width;
-    region wanted[1 + UPCOMING] = {{0}};
-    if (w->streamed) wanted[0] = (region){(uintptr_t)next, b.depth * width * (isize)sizeof(float)};
-    for (int i = 0; i < UPCOMING; i++)
-      wanted[1 + i] = part_of(p->upcoming[i], share * (float)(b.w - w->data), share * (float)(next - b.w));
-    multiply_block(&b, p->rows, wanted);
-    if (!left) break;
-    if (b.depth_offsets) b.depth_offsets += b.depth;
-    else b.a += b.depth;
-    b.w = next;
-    b.bias = NULL;
-    b.addends[0] = (addend){b.y, b.y_stride};
-    b.addend_count = 1;
-  }
-  activate(&post, b.y, b.y_stride, p->rows, b.columns);
 }
 
 void multiply_columns(const product *p, isize first, isize end) {
-  for (isize column = first; column < end; column += p->w.panel) multiply_panel(p, column);
+  if (IS_HALF(&p->w) && !p->already_narrowed) narrow_rows(p);
+  for (isize column = first; column < end; column += p->w.panel) {
+    if (IS_HALF(&p->w)) multiply_halves(p, column);
+    else multiply_panel(p, column, p->w.data + column * p->w.depth, p->w.depth);
+    const epilogue post = epilogue_from(&p->post, column, column);
+    activate(&post, p->y + column, p->y_stride, p->rows, imin(p->w.panel, p->w.columns - column));
+  }
 }

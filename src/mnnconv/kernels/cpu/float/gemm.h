@@ -6,11 +6,18 @@
 /* The register tile: up to PANEL_VECTORS vectors wide, and as tall as leaves registers for one step's operands. */
 #define PANEL_VECTORS (REGISTERS / 8)
 #define PANEL (PANEL_VECTORS * LANES)
+#define LINE_FLOATS (CACHE_LINE / 4)
 
 /* A [depth][columns] matrix, cut into panels of `panel` columns that are each stored as [depth][width]. `panel` is a
    multiple of LANES, at most PANEL; the last panel's width is its columns rounded up to LANES.
-   It is read `depth_block` rows at a time. If `streamed`, each block is prefetched while the one before is in use. */
-RECORD(matrix, const float *data; isize depth, columns, panel, depth_block, streamed;);
+   It is read `depth_block` rows at a time. If `streamed`, each block is prefetched while the one before is in use.
+   If `half`, a panel is a row of its columns' units and then rows of pairs, as `half/halves.h` arranges them. */
+RECORD(matrix, const float *data; isize depth, columns, panel, depth_block, streamed, half;);
+
+INLINE isize half_height(isize depth) { return 1 + ceil_div(depth, 2); }
+
+/* The floats that a column takes. */
+INLINE isize panel_height(const matrix *w) { return w->half ? half_height(w->depth) : w->depth; }
 
 /* The start is an integer, as a region may run past the data that it is in. */
 typedef struct {
@@ -51,7 +58,14 @@ typedef struct {
   isize start_stride;
   epilogue post;
   region upcoming[UPCOMING]; /* prefetched meanwhile */
+  float *narrowed;           /* for weights that are `half`: `narrowed_size` floats of room for `a` as halves */
+  bool already_narrowed;     /* by an earlier product with the same `a` */
 } product;
+
+/* An odd number of cache lines, with room for a vector to overhang a row and for the unit just before the next. */
+INLINE isize narrowed_pitch(isize depth) { return ((ceil_div(half_height(depth), LINE_FLOATS) + 1) | 1) * LINE_FLOATS; }
+INLINE isize narrowed_size(isize rows, isize depth) { return LINE_FLOATS + rows * narrowed_pitch(depth); }
+INLINE float *narrowed_row(const product *p, isize row) { return p->narrowed + narrowed_size(row, p->w.depth); }
 
 /* Computes columns [first, end), where `first` starts a panel. */
 #define multiply_columns SYMBOL(multiply_columns)

@@ -11,7 +11,8 @@
 /* An item is one panel of one block of tiles. For each panel, `w` holds a [depth][width] matrix per position in the
    tile. There are at least LANES input channels, and `zeros` is a pixel of them. A residual is spaced like `y_spacing`
    by `residual_spacing`.
-   Scratch: per position, `input_pitch` floats of transformed input; then per position `output_pitch` floats of sums. */
+   Scratch: per position, `input_pitch` floats of transformed input; then per position `output_pitch` floats of sums;
+   then per position the transformed input as halves, if the weights are. */
 KERNEL(winograd,
   const float *x, *zeros; spacing x_spacing; winograd_axis down, across; matrix w;
   float *y; spacing y_spacing, residual_spacing; epilogue post;
@@ -141,20 +142,23 @@ static void winograd(const winograd_arguments *p, isize begin, isize end, worker
   const tile_shape *shape = shapes;
   while (shape->height != p->down.tile || shape->width != p->across.tile) shape++;
   const isize positions = shape->height * shape->width, panels = ceil_div(p->w.columns, p->w.panel);
-  float *v = self->scratch, *m = v + positions * p->input_pitch;
+  float *v = self->scratch, *m = v + positions * p->input_pitch, *narrowed = m + positions * p->output_pitch;
   for (isize item = begin; item < end; item++) {
     const isize block = item / panels, channel = item % panels * p->w.panel, width = panel_width(&p->w, channel);
     const isize first = p->tiles * block / p->blocks, count = p->tiles * (block + 1) / p->blocks - first;
-    if (self->memo != block)
+    const bool again = self->memo == block;
+    if (!again)
       for (isize t = 0; t < count; t++) shape->load(p, corner_of(p, first + t), v + t * p->row_pitch);
     self->memo = block;
 
     product job = {.rows = count, .a_stride = p->row_pitch, .w = p->w, .y_stride = width, .post = NO_EPILOGUE};
     job.w.columns = width;
+    job.already_narrowed = again;
     for (isize i = 0; i < positions; i++) {
       job.a = v + i * p->input_pitch;
-      job.w.data = p->w.data + (channel * positions + i * width) * p->w.depth;
+      job.w.data = p->w.data + (channel * positions + i * width) * panel_height(&p->w);
       job.y = m + i * p->output_pitch;
+      if (p->w.half) job.narrowed = narrowed + i * narrowed_size(count, p->w.depth);
       multiply(&job);
     }
     for (isize t = 0; t < count; t++) shape->store(p, corner_of(p, first + t), m + t * width, channel);

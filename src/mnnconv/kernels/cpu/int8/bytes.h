@@ -1,10 +1,12 @@
-/* Vectors of bytes: all that the int8 kernels know of an instruction set. VECTOR_DOT says that it has a dot product.
+/* Vectors of bytes: all that the int8 kernels know of an instruction set. VECTOR_DOT says that it has a dot product,
+   and VECTOR_MATRIX that it has a product of small matrices too.
 
    An activation is a `byte`, with the sign that the dot product wants; weights are always signed. A quad is four
    bytes in one 32-bit lane.
 
    vdot_quads(sum, x, w) sum + the dot product of each lane's quads, exactly
    vdot(sum, x, w)       the same with VECTOR_DOT; without, for two widened bytes in a lane, so a quad takes PARTS
+   vmultiply_octets      sum + two rows of eight bytes times two such columns, as a row-major 2 x 2 matrix
    vwiden(p, n)          LANES bytes as integers, touching no memory beyond the first n
    vwiden_weights(p)     the same for LANES weights
    vload_piece           `size` bytes, a constant, but at most n; the rest of the vector is undefined
@@ -220,6 +222,21 @@ INLINE vi vdot(vi sum, vi x, vi w) {
 }
 
 INLINE vi vdot_quads(vi sum, vi x, vi w) { return vdot(sum, x, w); }
+
+#if defined(VECTOR_MATRIX)
+INLINE vb vload_octets(const byte *upper, const byte *lower) { return vcombine_s8(vld1_s8(upper), vld1_s8(lower)); }
+
+INLINE vi vmultiply_octets(vi sum, vb rows, vi columns) {
+  __asm__("smmla %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(rows), "w"(columns));
+  return sum;
+}
+
+/* One row of two such sums side by side. */
+INLINE vi vjoin_row(vi left, vi right, bool lower) {
+  const int64x2_t a = (int64x2_t)left, b = (int64x2_t)right;
+  return (vi)(lower ? vzip2q_s64(a, b) : vzip1q_s64(a, b));
+}
+#endif
 
 #else
 #define PARTS 2

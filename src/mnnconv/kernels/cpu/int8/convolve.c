@@ -4,7 +4,9 @@
    already holds any padding. A quad may overhang what the layer reads, where its weights are zero. The weights of a
    group are panels of `panel` columns, each stored as [depth][width] quads, as `matrix` in float/gemm.h describes.
 
-   For a set without a dot product, inputs and weights come widened, and a quad is two numbers of 16 bits. */
+   For a set without a dot product, inputs and weights come widened, and a quad is two numbers of 16 bits.
+   For one with a product of matrices, quads come in adjacent twos, or octets. Of the two rows that hold a vector's
+   columns, the first has the octets of the first half of them, and the second those of the rest. */
 #include "../loops.h"
 #include "results.h"
 
@@ -61,13 +63,41 @@ INLINE void finish_tile(const block *b, const vi *sum, isize row, int rows, int 
   store_bytes(x, &bounds, (byte *)p->y + offset, p->y_stride, b->columns, rows, vectors);
 }
 
-INLINE void tile(block *b, isize row, int rows, int vectors) {
+#if defined(VECTOR_MATRIX)
+/* A last row without a partner is taken twice. */
+INLINE void accumulate(vi *sum, block *b, const byte *const *x, int rows, int vectors) {
   const int8_convolve_arguments *p = b->p;
-  vi sum[MAX_TILE];
+  const int pairs = (rows + 1) / 2;
+  vi squares[MAX_TILE];
+  UNROLL for (int i = 0; i < 2 * pairs * vectors; i++) squares[i] = (vi){0};
+  const int32_t *w = b->w;
+  const isize *k = p->depth_offsets, *end = k + p->depth;
+  const isize ahead_step = b->ahead_step;
+  uintptr_t ahead = b->ahead;
+  do {
+    vb inputs[4];
+    UNROLL for (int m = 0; m < pairs; m++) inputs[m] = vload_octets(x[2 * m] + *k, x[imin(2 * m + 1, rows - 1)] + *k);
+    UNROLL for (int n = 0; n < 2 * vectors; n++) {
+      if (n % vectors == 0) __builtin_prefetch((const void *)ahead, 0, 2), ahead += ahead_step;
+      const vi weights = vload_quads(w + n * LANES);
+      UNROLL for (int m = 0; m < pairs; m++)
+        squares[2 * m * vectors + n] = vmultiply_octets(squares[2 * m * vectors + n], inputs[m], weights);
+    }
+    w += 2 * vectors * LANES;
+  } while ((k += 2) < end);
+  b->ahead = ahead;
   start_tile(sum, &p->scales, b->channel, rows, vectors);
-  const byte *x[8];
-  UNROLL for (int m = 0; m < rows; m++) x[m] = b->x + b->row_offsets[row + m];
+  UNROLL for (int m = 0; m < rows; m++)
+    UNROLL for (int n = 0; n < vectors; n++) {
+      const vi *left = squares + m / 2 * 2 * vectors + n;
+      sum[m * vectors + n] += vjoin_row(left[0], left[vectors], m % 2);
+    }
+}
 
+#else
+INLINE void accumulate(vi *sum, block *b, const byte *const *x, int rows, int vectors) {
+  const int8_convolve_arguments *p = b->p;
+  start_tile(sum, &p->scales, b->channel, rows, vectors);
   const int32_t *w = b->w;
   const isize *k = p->depth_offsets, *end = k + p->depth;
   const isize ahead_step = b->ahead_step;
@@ -84,6 +114,14 @@ INLINE void tile(block *b, isize row, int rows, int vectors) {
     ahead += ahead_step;
   } while (++k < end);
   b->ahead = ahead;
+}
+#endif
+
+INLINE void tile(block *b, isize row, int rows, int vectors) {
+  const byte *x[8];
+  UNROLL for (int m = 0; m < rows; m++) x[m] = b->x + b->row_offsets[row + m];
+  vi sum[MAX_TILE];
+  accumulate(sum, b, x, rows, vectors);
   finish_tile(b, sum, b->first_row + row, rows, vectors);
 }
 

@@ -12,7 +12,7 @@ from mnnconv.ir import U8
 from mnnconv.ir.symbolic import ceil_div, clamp, maximum, minimum
 from mnnconv.runtime.cpu import gemm
 from mnnconv.runtime.cpu.builder import Builder
-from mnnconv.runtime.cpu.int8.weights import QUAD, Weights
+from mnnconv.runtime.cpu.int8.weights import OCTET, QUAD, Weights
 from mnnconv.runtime.cpu.loops import nest
 from mnnconv.runtime.planning.view import View, merge_axes
 
@@ -34,7 +34,8 @@ def emit(b: Builder, x: View, w: Weights, y: View, groups: int, settings: dict[s
 
     window = x.slice(-1, 0, inputs).transpose(range(outer, x.rank))
     order = window.order
-    run, loops = _cover(window.transpose(order))
+    unit = OCTET if machine.multiplies_octets else QUAD
+    run, loops = _cover(window.transpose(order), unit)
 
     def arrange(steps: np.ndarray) -> np.ndarray:
         steps = np.moveaxis(steps, 1, -1)
@@ -46,10 +47,10 @@ def emit(b: Builder, x: View, w: Weights, y: View, groups: int, settings: dict[s
 
     form, panels = ("quads", groups, bundle, order, run), partial(gemm.Panels.of, machine, columns=columns)
     layout, packed, places = w.pack(
-        b, form, arrange, math.prod(extent for extent, _ in loops), panels, wide=not machine.dots_bytes
+        b, form, arrange, math.prod(extent for extent, _ in loops), panels, wide=not machine.dots_bytes, unit=unit
     )
-    x = _with_room(b, x, -run % QUAD) if machine.dots_bytes else _widened(b, x)
-    offsets = View.table([layout.depth], INTP, _depth_offsets, loops, places.tobytes(), not machine.dots_bytes)
+    x = _with_room(b, x, -run % unit) if machine.dots_bytes else _widened(b, x)
+    offsets = View.table([layout.depth], INTP, _depth_offsets, loops, places.tobytes(), not machine.dots_bytes, unit)
 
     pixels, strides, rows = nest(merge_axes(x.shape[:outer], x.strides[:outer]) or [[1, 0]], "x_pixel_strides")
     row_quads = clamp(x.buffer.size // QUAD // (rows * groups), 1, layout.depth)  # windows overlap
@@ -84,17 +85,19 @@ def emit(b: Builder, x: View, w: Weights, y: View, groups: int, settings: dict[s
         b.allow_in_place(residual, y)
 
 
-def _cover(window: View) -> tuple[int, Loops]:
-    """The length of the runs of adjacent bytes in a window, and the loops over the quads that cover them."""
+def _cover(window: View, unit: int) -> tuple[int, Loops]:
+    """The length of the runs of adjacent bytes in a window, and the loops over the quads or octets that cover them."""
     loops = merge_axes(window.shape, window.strides)
     run = loops.pop(0)[0] if loops and loops[0][1] == 1 else 1
-    return run, ((ceil_div(run, QUAD), QUAD), *((extent, stride) for extent, stride in loops))
+    return run, ((ceil_div(run, unit), unit), *((extent, stride) for extent, stride in loops))
 
 
-def _depth_offsets(loops: Loops, places: bytes, wide: bool) -> np.ndarray:
+def _depth_offsets(loops: Loops, places: bytes, wide: bool, unit: int) -> np.ndarray:
     """Where the input lies for each quad of the weights. `places` are those of `Weights.pack`."""
     offsets = gemm.list_offsets(loops).astype(INTP)[np.frombuffer(places, INTP)]
-    return np.add.outer(2 * offsets, [0, QUAD]).ravel() if wide else offsets
+    if wide:
+        return np.add.outer(2 * offsets, [0, QUAD]).ravel()
+    return np.add.outer(offsets, range(0, unit, QUAD)).ravel()
 
 
 def _extent(x: View) -> View:

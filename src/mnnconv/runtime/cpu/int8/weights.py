@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -15,7 +15,7 @@ from mnnconv.runtime.cpu.int8.operands import QuantizedInput
 from mnnconv.runtime.cpu.script import Script
 from mnnconv.runtime.planning.view import View
 
-QUAD = 4
+QUAD, OCTET = 4, 8
 MAX_DEPTH = 1 << 15  # so that a sum of products of two differences of bytes fits in 32 bits
 
 
@@ -54,23 +54,27 @@ class Weights:
         panels: Callable[[int], Panels],
         whole: bool = False,
         wide: bool = False,
+        unit: int = QUAD,
     ) -> tuple[Panels, View, np.ndarray]:
         """The layout, which `panels` gives for a depth; the packed weights; and which quad of the input each meets.
 
         `arrange`, which `form` names, turns `steps` into [groups, columns, runs, the taps of a run]. The runs are cut
         into `depth` quads in all, to which `_quads` may add some. If `wide`, each is stored as two pairs of int16.
+        With a `unit` of OCTET, octets take the place of quads.
         """
 
         @cache
         def quads() -> tuple[np.ndarray, np.ndarray]:
-            return _quads(arrange(self.steps()), whole)
+            return _quads(arrange(self.steps()), whole, unit)
 
         def fill(script: Script, data: View) -> None:
             words = (quads()[0].astype(np.int16) if wide else quads()[0]).view(I32)
-            layout.fill(script, View.of(words).move(1, -1), data, batch_rank=1)
+            if unit == OCTET:
+                words = _by_octets(words, b.machine.lanes)
+            replace(layout, columns=words.shape[1]).fill(script, View.of(words).move(1, -1), data, batch_rank=1)
 
         places = np.arange(depth) if self.symmetric else quads()[1]
-        layout = panels(2 * len(places) if wide else len(places))
+        layout = panels(2 * len(places) if wide or unit == OCTET else len(places))
         size = self.integers.array.shape[self.axis] // layout.columns * layout.size
         return layout, b.prepare([b[self.integers], b[self.zero]], (form, self.axis), size, fill, I32), places
 
@@ -93,16 +97,24 @@ class Weights:
         return {name: data.slice(0, i * pitch, None) for i, name in enumerate(("start", "scale", "offset"))}
 
 
-def _quads(runs: np.ndarray, whole: bool) -> tuple[np.ndarray, np.ndarray]:
+def _by_octets(quads: np.ndarray, lanes: int) -> np.ndarray:
+    """[groups, columns, quads] with the columns padded to vectors, and in the order that `convolve.c` gives octets."""
+    groups, columns, depth = quads.shape
+    padded = np.pad(quads, [(0, 0), (0, -columns % lanes), (0, 0)])
+    split = padded.reshape(groups, -1, 2, lanes // 2, depth // 2, 2)  # vector, half of it, column; octet, quad
+    return split.transpose(0, 1, 3, 5, 4, 2).reshape(padded.shape)
+
+
+def _quads(runs: np.ndarray, whole: bool, unit: int) -> tuple[np.ndarray, np.ndarray]:
     """[groups, columns, the bytes of the quads], and which quad of the input each meets.
 
     Steps from a zero point may not fit in a byte. A quad that has such a one comes again, with what is left of it;
     if `whole`, all the others come again too.
     """
     *outer, length = runs.shape
-    if length % QUAD:
-        runs = np.pad(runs, [(0, 0)] * len(outer) + [(0, -length % QUAD)])
-    left = runs.reshape(*outer[:2], -1, QUAD)
+    if length % unit:
+        runs = np.pad(runs, [(0, 0)] * len(outer) + [(0, -length % unit)])
+    left = runs.reshape(*outer[:2], -1, unit)
     parts, places = [], [np.arange(left.shape[2])]
     while left.dtype != I8 and left.size:
         parts.append(left.clip(-128, 127).astype(I8))

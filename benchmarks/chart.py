@@ -4,9 +4,17 @@ from html import escape
 
 from benchmarks.race import number
 
-COLOURS = {"mnnconv": "#0b6bcb", "OpenVINO": "#59636e", "onnxruntime": "#939da8", "stock MNN": "#c9d0d7"}
+COLOURS = {
+    "mnnconv": "#0b6bcb",
+    "OpenVINO": "#3d444d",
+    "onnxruntime": "#6e7781",
+    "LiteRT": "#939da8",
+    "ncnn": "#b4bcc5",
+    "stock MNN": "#d5dbe1",
+}
 MARGIN, TOP, NAMES, BARS, LABELS = 16, 92, 96, 240, 104
-BAR, GROUP = 13, 68
+BAR = 13
+GROUP = BAR * len(COLOURS) + 16
 
 
 def draw(title, panels):
@@ -16,7 +24,7 @@ def draw(title, panels):
     parts = [f"<title>{escape(title)}</title>", _box(0, 0, width, height, "#fff"), _text(MARGIN, 26, title, 14, True)]
     for i, (engine, colour) in enumerate(COLOURS.items()):
         parts += [_box(MARGIN + 110 * i, 40, 11, 11, colour), _text(MARGIN + 110 * i + 16, 50, engine)]
-    parts += [_text(MARGIN, TOP + GROUP * i + 2 * BAR + 4, name) for i, name in enumerate(networks)]
+    parts += [_text(MARGIN, TOP + GROUP * i + len(COLOURS) * BAR // 2 + 4, name) for i, name in enumerate(networks)]
     for column, (heading, table) in enumerate(panels.items()):
         left = MARGIN + NAMES + column * (BARS + LABELS)
         parts.append(_text(left, TOP - 10, heading, bold=True))

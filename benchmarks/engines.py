@@ -11,12 +11,12 @@ import sys
 import numpy as np
 
 
-def ours(path, threads, isa=None, backend="cpu"):
+def ours(path, threads, isa=None, backend="cpu", precision="float"):
     if isa:
         os.environ["MNNCONV_ISA"] = isa
     import mnnconv
 
-    session = mnnconv.Session(path, backend=backend, threads=threads)
+    session = mnnconv.Session(path, backend=backend, threads=threads, precision=precision)
     return lambda inputs: list(session.run(inputs).values())
 
 
@@ -30,7 +30,7 @@ def onnxruntime(path, threads):
     return lambda inputs: session.run(None, inputs)
 
 
-def openvino(path, threads):
+def openvino(path, threads, precision="f32"):
     sys.modules["openvino_telemetry"] = None  # its import fails, so nothing is reported even if it is installed
     import openvino as ov
 
@@ -40,8 +40,11 @@ def openvino(path, threads):
         if not requests:  # compiled for the shapes in use, which is its fastest form
             model = ov.Core().read_model(path)
             model.reshape({name: array.shape for name, array in inputs.items()})
-            config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": 1}
-            requests.append(ov.Core().compile_model(model, "CPU", config).create_infer_request())
+            config = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": 1}
+            compiled = ov.Core().compile_model(model, "CPU", config)
+            if compiled.get_property("INFERENCE_PRECISION_HINT") != getattr(ov.Type, precision):
+                raise SystemExit(f"OpenVINO does not compute in {precision} on this processor")
+            requests.append(compiled.create_infer_request())
         return list(requests[0].infer(inputs, share_inputs=True).values())
 
     return run

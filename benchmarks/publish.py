@@ -14,7 +14,7 @@ from mnnconv.kernels import _cpu
 ROOT = Path(__file__).parents[1]
 START, END = "<!-- written by benchmarks.publish -->\n", "<!-- end -->\n"
 MEASURE = [*latency.HEADLINE, "others", "--threads", "1", "2", "--isa", "avx2"]
-ENGINES = ("mnnconv", "OpenVINO", "onnxruntime", "stock MNN")
+ENGINES = tuple(chart.COLOURS)
 TITLES = {
     "mobilenet_v1": "MobileNetV1",
     "mobilenet_v2": "MobileNetV2",
@@ -35,7 +35,7 @@ def print_peers(results, threads):
         for name in names:
             times, floor = table[name], results["flops"][name] / (1e6 * results["peak"] * int(threads))
             share = f"{floor / times['mnnconv']:.0%}"
-            row(TITLES[name], *(times[engine] for engine in ENGINES), latency.lead(times), floor, share)
+            row(TITLES[name], *(times.get(engine, "") for engine in ENGINES), latency.lead(times), floor, share)
         mean = statistics.geometric_mean(latency.lead(table[name]) for name in names)
         row("**Geometric mean**", *[""] * len(ENGINES), f"**{mean:.2f}**", "", "")
 
@@ -63,19 +63,31 @@ def section(results):
         print("\nBeside stock MNN's wheel, which uses AVX2: with that forced on us, and with our file in it.\n")
         print_stock(results["times"]["1"])
         size = Path(_cpu.__file__).stat().st_size / 1e6
-        print(f"\nThe native library takes {size:.1f} MB: float, int8 and image kernels for every instruction set.")
+        print(f"\nThe native library takes {size:.1f} MB: all kernels, for every instruction set.")
     return text.getvalue()
+
+
+def merged(files):
+    """The results of runs that each took some of the networks, or of the numbers of threads."""
+    results, *others = (json.loads(file.read_text()) for file in files)
+    for other in others:
+        results["peak"] = max(results["peak"], other["peak"])
+        results["versions"] |= other["versions"]
+        results["flops"] |= other["flops"]
+        for threads, table in other["times"].items():
+            results["times"].setdefault(threads, {}).update(table)
+    return results
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("json", nargs="?", type=Path, help=f"saved by: benchmarks.latency {' '.join(MEASURE)} --json")
+    parser.add_argument("json", nargs="*", type=Path, help=f"saved by: benchmarks.latency {' '.join(MEASURE)} --json")
     saved = parser.parse_args().json
     if not saved:
-        saved = ROOT / "build" / "latency.json"
-        saved.parent.mkdir(exist_ok=True)
-        latency.main([*MEASURE, "--json", str(saved)])
-    results, page = json.loads(saved.read_text()), ROOT / "docs" / "performance.md"
+        saved = [ROOT / "build" / "latency.json"]
+        saved[0].parent.mkdir(exist_ok=True)
+        latency.main([*MEASURE, "--json", str(saved[0])])
+    results, page = merged(saved), ROOT / "docs" / "performance.md"
     before, rest = page.read_text().split(START)
     page.write_text(before + START + section(results) + rest[rest.index(END) :])
     panels = {

@@ -16,11 +16,12 @@ TURN = 0.15  # seconds that an engine runs before the next one does
 PAUSE = 0.05  # lets the last engine's spinning threads fall asleep
 
 
-def race(contenders, inputs, *, seconds=2.0, tolerance=1e-3, excused=()):
+def race(contenders, inputs, *, seconds=2.0, tolerance=1e-3, excused=(), errors=None):
     """Median milliseconds by name. `contenders` maps names to (engine, *arguments).
 
     `inputs` is one dict for all, or a function from a name to one. Unless `tolerance` is None, every contender must
-    agree with the first within that relative L2 error; one in `excused` is reported and still timed.
+    agree with the first within that relative L2 error; one in `excused` is reported and still timed. A dict of
+    `errors` receives the error of each.
     """
     with ExitStack() as stack:
         pipes, outputs = {}, {}
@@ -28,7 +29,7 @@ def race(contenders, inputs, *, seconds=2.0, tolerance=1e-3, excused=()):
             pipes[name] = stack.enter_context(_worker(contender, inputs(name) if callable(inputs) else inputs))
             outputs[name] = pipes[name].recv()
         if tolerance is not None:
-            _check_agreement(outputs, tolerance, excused)
+            _check_agreement(outputs, tolerance, excused, {} if errors is None else errors)
         times = {name: [] for name in pipes}
         for _ in range(max(3, round(seconds / TURN))):
             for name, pipe in pipes.items():
@@ -38,11 +39,12 @@ def race(contenders, inputs, *, seconds=2.0, tolerance=1e-3, excused=()):
     return {name: 1000 * statistics.median(samples) for name, samples in times.items()}
 
 
-def _check_agreement(outputs, tolerance, excused):
+def _check_agreement(outputs, tolerance, excused, errors):
     (first, expected), *others = outputs.items()
     for name, results in others:
         for want, got in zip(expected, results, strict=True):
             error = np.linalg.norm(got - want) / np.linalg.norm(want)
+            errors[name] = max(errors.get(name, 0.0), float(error))
             if got.shape != want.shape or not error <= tolerance:
                 complaint = f"{name} differs from {first}: relative L2 {error:.2g}"
                 if name not in excused:
@@ -93,7 +95,8 @@ def machine():
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     facts = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
-    family = f" (family {facts['cpu family']})" if "cpu family" in facts else ""  # a virtual machine's name is vague
+    # A virtual machine's name is vague.
+    family = f" (family {facts['cpu family']}, model {facts['model']})" if "cpu family" in facts else ""
     return f"{facts.get('model name', platform.machine())}{family}, {os.cpu_count()} cores"
 
 

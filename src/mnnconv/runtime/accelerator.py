@@ -32,3 +32,12 @@ class QueuedProgram(Protocol):
 class Accelerator(Backend, Protocol):
     def compile_queued(self, graph: Graph, held: Mapping[int, Any], fetched: Sequence[int]) -> QueuedProgram:
         """`held` has the places of the inputs that earlier programs made; `fetched` lists the outputs to copy back."""
+
+    def reserve(self, size: int) -> Any:
+        """A place on the device for `size` bytes that outlive a run."""
+
+    def send(self, array: np.ndarray, place: Any) -> None:
+        """Copy a dense array to a reserved place, and wait."""
+
+    def fetch(self, place: Any, array: np.ndarray) -> None:
+        """Fill a dense array from a reserved place, once the programs that were started have ended."""

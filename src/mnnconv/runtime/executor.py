@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import logging
 from collections import Counter, deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +55,7 @@ class Executor:
     """Nodes run on the first of `backends` that supports them, and through NumPy if none does. Not thread-safe.
 
     Only the first may be an accelerator. `size_inputs` are the inputs whose elements are sizes, so that a plan
-    depends on their values.
+    depends on their values. `resident` has the places of the inputs that lie on the accelerator already.
     """
 
     def __init__(
@@ -63,10 +64,12 @@ class Executor:
         backends: Sequence[Backend],
         fallbacks: Fallbacks | None = None,
         size_inputs: Collection[int] = (),
+        resident: Mapping[int, Any] | None = None,
     ) -> None:
         self.graph = unpack_weights(graph)
         self.backends = backends
         self.fallbacks = fallbacks or Fallbacks()
+        self.resident = resident or {}
         self.plans_made = 0
         self._size_inputs = size_inputs
         self.binds_late = bool(backends)
@@ -74,7 +77,7 @@ class Executor:
         self._symbolic: list[_SymbolicPlan] = []
         self._planned_for: deque[InputSizes] = deque(maxlen=MAX_PLANS)
         self._uses = 0
-        self._shapes_vary = False
+        self._shapes_vary = bool(resident)  # those are caches, which grow
 
     def nested(self, graph: Graph) -> Executor:
         return Executor(graph, self.backends, self.fallbacks)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -36,11 +36,16 @@ class Fallbacks:
             log.warning("%s will run on the CPU rather than on %s", ", ".join(sorted(news)), device.name)
 
 
+class NotResidentError(Exception):
+    """An input that lies on the accelerator alone is needed on the host."""
+
+
 class Runner(Protocol):
     """What a plan needs of the executor that it belongs to."""
 
     backends: Sequence[Backend]
     fallbacks: Fallbacks
+    resident: Mapping[int, Any]
 
     def nested(self, graph: Graph) -> Runner:
         """An executor for a subgraph."""
@@ -111,10 +116,12 @@ class Plan:
         if not isinstance(device, Accelerator):
             return [_compile(piece, owner) for piece in self.pieces]
         on_cpu = [piece for piece in self.pieces if piece.backend is not device]
+        wanted = {*self._results, *(x for piece in on_cpu for x in piece.reads)}
+        places: dict[Value, Any] = {self._inputs[i]: place for i, place in owner.resident.items()}
+        if not wanted.isdisjoint(places):
+            raise NotResidentError
         nodes = [node for piece in on_cpu for node in piece.graph.nodes]
         owner.fallbacks.report(device, [node for node in nodes if assign(node, [device]) is None])
-        wanted = {*self._results, *(x for piece in on_cpu for x in piece.reads)}
-        places: dict[Value, Any] = {}
 
         def queue(piece: Piece) -> _Queued:
             held = {i: places[x] for i, x in enumerate(piece.reads) if x in places}

@@ -86,14 +86,14 @@ class Session:
         )
         chosen = backends.create(options)
         try:
-            graph = backends.with_usable_weights(schema.read(path).graph, options)
+            graph = backends.with_usable_weights(schema.read_graph(path), options)
         except MemoryError as error:
             raise _out_of_memory(f"load {path}", error) from None
         executor_for = partial(Executor, backends=chosen, fallbacks=Fallbacks(fallback))
         self._whole = Branch(graph, executor_for)
         if not isinstance(state, Mapping | None):
             raise UsageError("state must be a dict from the name of an input to that of the output that feeds it")
-        self._state = State(graph, state, executor_for, in_place=backend != "opencl") if state else None
+        self._state = State(graph, state, executor_for) if state else None
         self._lock = threading.Lock()
         interface = self._state or graph
         self.inputs = {x.name: TensorInfo(x.dtype, x.shape) for x in interface.inputs}

@@ -1,13 +1,15 @@
 """State between runs: inputs that a session feeds from the outputs of the run before.
 
 Where the output is the input with more entries appended, as in a cache of keys and values, the state is a buffer with
-room to spare. A run is given the buffer and its valid length, and writes only the new entries.
+room to spare. A run is given the buffer and its valid length, and writes only the new entries. On an accelerator the
+buffers stay in its memory.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,10 +18,13 @@ from mnnconv.errors import UsageError, suggestion
 from mnnconv.ir import I32, Graph, Node, ShapeError, Type, Value, constant, named, ops, replay
 from mnnconv.ir.states import initial_name
 from mnnconv.ir.types import show, with_dim
+from mnnconv.runtime.accelerator import Accelerator
 from mnnconv.runtime.backend import Timing
 from mnnconv.runtime.executor import Executor
 from mnnconv.runtime.feeds import arrange
+from mnnconv.runtime.plan import NotResidentError
 from mnnconv.runtime.planning.append import Append, BufferFullError
+from mnnconv.runtime.resident import ResidentBuffers
 
 MIN_CAPACITY = 200
 
@@ -57,10 +62,10 @@ class _Stored:
         return self.array if self.axis is None else self.array[*(slice(None),) * self.axis, : self.length]
 
     def with_room(self, added: int) -> _Stored:
-        """If `added` more entries do not fit, a copy in which twice as many as then fit."""
+        """If `added` more entries do not fit, a copy with the room doubled until they do."""
         if self.axis is None or self.length + added < self.array.shape[self.axis]:
             return self
-        capacity = max(2 * (self.length + added), MIN_CAPACITY)
+        capacity = MIN_CAPACITY << ((self.length + added) // MIN_CAPACITY).bit_length()
         shape = Type(self.array.dtype, with_dim(self.array.shape, self.axis, capacity)).sizes
         larger = replace(self, array=np.zeros(shape, self.array.dtype))
         larger.valid[...] = self.valid
@@ -70,24 +75,30 @@ class _Stored:
 class State:
     """Runs a graph whose inputs in `links` come from the outputs that they are mapped to. Not thread-safe."""
 
-    def __init__(
-        self, graph: Graph, links: Mapping[str, str], executor_for: Callable[..., Executor], in_place: bool
-    ) -> None:
+    def __init__(self, graph: Graph, links: Mapping[str, str], executor_for: Callable[..., Executor]) -> None:
         self._links = {name: _link(graph, name, output) for name, output in links.items()}
         if len(set(links.values())) < len(links):
             raise UsageError("state: each output can feed only one input")
-        self._growing = [link for link in self._links.values() if in_place and link.axis is not None]
-        self._graph = graph
+        self._graph, self._executor_for = graph, executor_for
         self.inputs = [x for x in graph.inputs if x.name not in links]
         self.outputs = {name: y for name, y in graph.outputs.items() if name not in links.values()}
-        lengths = range(len(graph.inputs), len(graph.inputs) + len(self._growing))
-        self._executor = executor_for(_appending(graph, self._growing), size_inputs=lengths)
+        self._grow_in_place([link for link in self._links.values() if link.axis is not None])
         self.reset()
+
+    def _grow_in_place(self, links: list[_Link]) -> None:
+        inputs = self._graph.inputs
+        lengths = range(len(inputs), len(inputs) + len(links))
+        executor_for = partial(self._executor_for, _appending(self._graph, links), size_inputs=lengths)
+        self._growing, executor = links, executor_for()
+        self._executor: Executor | ResidentBuffers = executor
+        if links and executor.backends and isinstance(device := executor.backends[0], Accelerator):
+            self._executor = ResidentBuffers(device, executor_for, [inputs.index(link.input) for link in links])
 
     def reset(self) -> None:
         self._stored = {name: self._store(link, link.initial()) for name, link in self._links.items()}
 
     def arrays(self) -> dict[str, np.ndarray]:
+        self._write_back()
         return {name: stored.valid.copy() for name, stored in self._stored.items()}
 
     def arranged(self, feeds: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
@@ -107,7 +118,13 @@ class State:
             try:
                 results = dict(zip(self._graph.outputs, self._executor.run([*arrays, *lengths], timings), strict=True))
                 break
+            except NotResidentError:  # the buffers would have to travel, and the valid entries alone are fewer
+                kept = self.arrays()
+                self._grow_in_place([])
+                self._stored = {name: _Stored(array) for name, array in kept.items()}
+                return self.run(given, timings)
             except BufferFullError as full:
+                self._write_back()
                 stored = {name: state.with_room(full.added) for name, state in stored.items()}
                 if timings:
                     timings.clear()
@@ -117,6 +134,10 @@ class State:
         if timings is None:
             self._stored = following
         return results
+
+    def _write_back(self) -> None:
+        if isinstance(self._executor, ResidentBuffers):
+            self._executor.write_back()
 
     def _store(self, link: _Link, array: np.ndarray) -> _Stored:
         """A copy that the session owns."""

@@ -2,10 +2,11 @@
 
 import random
 
+import numpy as np
 import pytest
 
 from mnnconv import Session
-from mnnconv.ir import F32, ops
+from mnnconv.ir import F32, build, ops
 from mnnconv.runtime.cpu import CpuBackend
 from tests.runtime.cpu.test_streams import decoder
 from tests.runtime.streams import check_stream, dynamic, image_shapes, network
@@ -14,6 +15,7 @@ from tests.support import randn
 
 pytest.importorskip("pyopencl")
 from mnnconv.runtime.gpu import tuning
+from mnnconv.runtime.gpu.backend import GpuBackend
 from mnnconv.runtime.gpu.opencl.compiler import Compiler
 
 
@@ -48,8 +50,39 @@ def test_new_lengths_are_neither_compiled_nor_tuned_again(backends, monkeypatch)
     assert (executor.plans_made, work) == (2, [])
 
 
-def test_a_state_is_fed_back(tmp_path):
+@pytest.mark.parametrize("kind", ["desktop", "phone"])
+def test_a_product_whose_depth_grows_keeps_its_plan(backends, kind):
+    graph = dynamic(ops.MatMul(), (3, None), (None, 8))
+    feeds = [[randn(3, n), randn(n, 8)] for n in range(100, 400, 12)]
+    assert check_stream(graph, [backends(kind)], feeds).plans_made == 2
+
+
+def test_a_cache_grows_in_place_on_the_device(tmp_path, monkeypatch):
     inputs = {"x": (F32, (None, None, 32)), **dict.fromkeys(CACHES, (F32, (None, 2, None, 8)))}
     path = saved(tmp_path, decoder, inputs, ["y", *CACHES.values()])
     session = Session(path, "opencl", tuning="none", memory="buffer", state=CACHES)
-    follow(path, session, CACHES, [{"x": randn(1, n, 32, seed=i)} for i, n in enumerate([4, 1, 1, 1])], empty_caches())
+    feeds = [{"x": randn(1, n, 32, seed=i)} for i, n in enumerate([4, 1, 1, 192, 1, 1, 1, 1])]
+    follow(path, session, CACHES, feeds, empty_caches())
+    before, transfers, transfer = session.get_state(), [], GpuBackend._transfer
+    monkeypatch.setattr(GpuBackend, "_transfer", lambda *arguments: transfers.append(1) or transfer(*arguments))
+    expected = session.run(feeds[1])
+    assert not transfers
+
+    after = session.get_state()
+    timings = session.profile(feeds[2] | {name: array * 2 for name, array in before.items()})
+    assert [timing.backend for timing in timings if timing.kernel == "append in place"] == ["opencl"] * 2
+    follow(path, session, CACHES, feeds[4:6], after)
+    np.testing.assert_array_equal(session.run(feeds[1] | before)["y"], expected["y"])
+    session.reset_state()
+    follow(path, session, CACHES, feeds[:2], empty_caches())
+
+
+def test_a_cache_that_the_host_comes_to_need_travels_from_then_on(tmp_path):
+    def grown(x, past):
+        present = build.concat([past, x * 2], 0)
+        return [build.reduce("sum", present, [0]), present]
+
+    path = saved(tmp_path, grown, dict.fromkeys(["x", "past"], (F32, (None, 4))), ["y", "present"])
+    session = Session(path, "opencl", tuning="none", memory="buffer", state={"past": "present"})
+    feeds = [{"x": randn(n, 4, seed=n)} for n in (3, 2, 0, 5)]  # an empty append runs on the host
+    follow(path, session, {"past": "present"}, feeds, {"past": np.zeros((0, 4), F32)})

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
 
 from mnnconv.ir import Graph, Node
 from mnnconv.ir.symbolic import estimate
@@ -13,6 +15,8 @@ from mnnconv.runtime.gpu.builder import Builder
 from mnnconv.runtime.gpu.context import DeviceContext
 from mnnconv.runtime.gpu.memory import Place
 from mnnconv.runtime.gpu.opencl import devices
+from mnnconv.runtime.gpu.opencl.memory import Memory
+from mnnconv.runtime.gpu.opencl.queue import Event
 from mnnconv.runtime.gpu.program import FAULT, Block, GpuProgram
 from mnnconv.runtime.gpu.registry import REGISTRY
 from mnnconv.runtime.gpu.script import Script
@@ -52,6 +56,23 @@ class GpuBackend:
             self.context.queue.finish()
         self.context.choices.save()
         return program
+
+    def reserve(self, size: int) -> Place:
+        devices.require_first_process()
+        with devices.reported(self.device):
+            return Place(Memory(self.device, max(size, 1)))
+
+    def send(self, array: np.ndarray, place: Place) -> None:
+        self._transfer(self.context.queue.write, place, array)
+
+    def fetch(self, place: Place, array: np.ndarray) -> None:
+        self._transfer(self.context.queue.read, place, array)
+
+    def _transfer(self, start: Callable[[Memory, np.ndarray], Event], place: Place, array: np.ndarray) -> None:
+        devices.require_first_process()
+        if array.size:
+            with devices.reported(self.device):
+                start(place.memory, array).wait()
 
 
 def _compile(context: DeviceContext, graph: Graph, held: Mapping[int, Place], fetched: Sequence[int]) -> GpuProgram:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from mnnconv.ir.symbolic import ceil_div
+from mnnconv.ir.symbolic import ceil_div, hint, round_up
 from mnnconv.runtime.gpu import tiles, vec4
 from mnnconv.runtime.gpu.epilogue import Epilogue
 from mnnconv.runtime.gpu.script import Script, loops
@@ -44,7 +44,10 @@ def slide(script: Script, x: View, w: View, y: View, post: Epilogue, window: dic
     kernel = "separable" if size.separable else "gemm"
 
     def emit(target: Script, tiling: tiles.Tiling) -> None:
-        tile, parts, (down, *others) = tiling.tile, ceil_div(size.depth, tiling.part), tiling.groups(size)
+        tile, parts = tiling.tile, ceil_div(size.depth, tiling.part)
+        if hint(parts) == 1:  # the one part grows with a symbolic depth, such as the length of a cache
+            tiling, parts = tiles.Tiling(tile, round_up(size.depth, tile.turn)), 1
+        down, *others = tiling.groups(size)
         sums = View.empty((parts * vec4.count(y), 4)) if parts > 1 else y
         items, defines = (down * tile.items, *others), [*tile.defines, "SEPARABLE"] if size.separable else tile.defines
         arguments = reading | writing | {"parts": parts, "part_vec4s": tiling.part, "y": sums}
@@ -56,5 +59,5 @@ def slide(script: Script, x: View, w: View, y: View, post: Epilogue, window: dic
     context = script.context
     problem = f"{kernel} {size.entries}x{rows}x{size.columns}x{size.depth} {window['window']} {window.get('stride')}"
     tiling = script.choose(problem, tiles.tilings(context.device, context.tuning, size.at_present()), emit)
-    parts = ceil_div(size.depth, tiling.part)
+    parts = ceil_div(hint(size.depth), tiling.part)
     return f"{tiling.tile.rows}x{4 * tiling.tile.vec4s}" + (f" in {parts} parts" if parts > 1 else "")

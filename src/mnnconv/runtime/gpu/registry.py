@@ -9,6 +9,7 @@ from mnnconv.runtime.gpu.convolution import can_convolve, convolution
 from mnnconv.runtime.gpu.images import sampling
 from mnnconv.runtime.gpu.script import MAX_LOOPS
 from mnnconv.runtime.gpu.windows import planar
+from mnnconv.runtime.planning.append import Append, append
 from mnnconv.runtime.planning.dataflow import Dataflow
 from mnnconv.runtime.planning.registry import (
     ELEMENTWISE,
@@ -38,6 +39,7 @@ ENTRIES: dict[type[Op], Entry] = {
     **dict.fromkeys([ops.Quantize, ops.Dequantize], Entry(unfused(elementwise.quantization), DTYPES)),
     ops.Gather: Entry(unfused(elementwise.gather), DTYPES),
     **dict.fromkeys(ELEMENTWISE, Entry(elementwise.elementwise, WORDS, elementwise.can_compute)),
+    Append: Entry(unfused(append)),
     **movement_entries(DTYPES, MAX_LOOPS),
 }
 

@@ -17,19 +17,25 @@ CHECKPOINTS = (500, 1000, 1500, 2000)
 
 
 def binding_costs(name, file):
-    """The plans made, the milliseconds that they took, and the microseconds to bind a shape after a run of another."""
-    session, planning, binding = mnnconv.Session(file), [], []
+    """The plans made, their milliseconds, and the microseconds to bind a shape: after another, and after a run."""
+    session, planning, after_a_run, seen = mnnconv.Session(file), [], [], []
     executor = session._whole.executor
 
-    def run(feeds):
-        shapes, plans, start = [feeds[name].shape for name in session.inputs], executor.plans_made, time.perf_counter()
+    def seconds_to_plan(shapes):
+        start = time.perf_counter()
         executor.plan(shapes)
-        (planning if executor.plans_made > plans else binding).append(time.perf_counter() - start)
+        return time.perf_counter() - start
+
+    def run(feeds):
+        seen.append([feeds[name].shape for name in session.inputs])
+        plans, seconds = executor.plans_made, seconds_to_plan(seen[-1])
+        (planning if executor.plans_made > plans else after_a_run).append(seconds)
         return list(session.run(feeds).values())
 
     for _ in itertools.islice(streams.timed_runs(name, run), 1 + BOUND_SHAPES):
         pass
-    return len(planning), 1e3 * sum(planning), 1e6 * statistics.median(binding)
+    in_a_row = map(seconds_to_plan, seen * 5)
+    return len(planning), 1e3 * sum(planning), 1e6 * statistics.median(in_a_row), 1e6 * statistics.median(after_a_run)
 
 
 def small_photos():
@@ -53,7 +59,7 @@ def main():
     print(f"\nOne thread, {machine()}\n")
     with tempfile.TemporaryDirectory() as folder:
         files = {name: streams.converted(name, Path(folder)) for name in streams.STREAMS}
-        header("stream", "plans", "planning, ms", "binding a shape, µs")
+        header("stream", "plans", "planning, ms", "binding, µs", "binding after a run, µs")
         for name, file in files.items():
             row(name, *in_new_process(binding_costs, name, file))
         print()

@@ -177,6 +177,7 @@ def _operator(exact: Callable[[Tape, Any, Any], Any], plain: Callable[[Any, Any]
     """A method that applies `exact` to two integers. With a float it pins the size, and applies `plain`."""
 
     def method(self: SymInt, other: Any) -> Any:
+        key: Hashable
         if type(other) is int:
             key = method, self.key, other
         elif type(other) is SymInt:

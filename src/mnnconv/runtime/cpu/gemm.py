@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -165,10 +166,13 @@ def depth_offsets(x: View, first_axis: int) -> View | None:
 
 def list_offsets(loops: Sequence[Sequence[int]]) -> np.ndarray:
     """The offset of each round of some loops, which are (extent, stride) from the innermost."""
-    offsets = np.zeros(1, I32)
-    for extent, stride in loops:
-        offsets = np.add.outer(np.arange(extent, dtype=I32) * stride, offsets).ravel()
-    return offsets
+    return _counters(tuple([extent for extent, _ in loops])) @ np.array([stride for _, stride in loops], I32)
+
+
+@lru_cache(32)
+def _counters(extents: Sizes) -> np.ndarray:
+    """The counter of each loop in each round. It is kept, as a new shape mostly changes only the strides."""
+    return np.indices(extents[::-1], I32).reshape(len(extents), math.prod(extents))[::-1].T
 
 
 def multiply(

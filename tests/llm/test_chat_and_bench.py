@@ -40,8 +40,10 @@ def test_bench_times_the_prompt_and_the_decoding(exported, stock):
     assert min(result["prompt_tokens_per_second"], result["decoding_tokens_per_second"]) > 0
 
 
-def test_wrong_use_is_named(exported):
+def test_wrong_use_is_named(exported, monkeypatch):
     source, folder = exported
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"caf\xe9\n"), "utf-8"))
+    assert mnnconv("llm", "chat", folder).failed(2, "not utf-8")
     assert mnnconv("llm", "chat", folder, "--top-p", 2).failed(2, "top_p")
     assert mnnconv("llm", "chat", source, "--prompt", "Hi").failed(3, "Hugging Face")
     assert mnnconv("llm", "bench", folder, "--prompt-tokens", 4090).failed(2, "context of 4096")

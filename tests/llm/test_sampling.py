@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mnnconv
-from mnnconv.llm.sampling import Sampling
+from mnnconv.llm.sampling import Sampling, unapplied_keys
 
 CHANCES = np.array([0.1, 0.4, 0.05, 0.25, 0.2])
 
@@ -44,8 +44,12 @@ def test_top_p_keeps_enough_of_equal_tokens():
 
 
 def test_a_folder_may_name_greedy_among_its_samplers():
-    config = {"sampler_type": "mixed", "mixed_samplers": ["penalty", "greedy"], "repetition_penalty": 1.1}
+    config = {"sampler_type": "mixed", "mixed_samplers": ["penalty", "greedy"], "penalty": 1.1}
     assert Sampling.of(config, {"top_k": None}) == Sampling(temperature=0, repetition_penalty=1.1)
+
+
+def test_samplers_that_we_lack_are_named_if_they_would_act():
+    assert unapplied_keys({"tfs_z": 1.0, "typical": 0.95, "presence_penalty": 0.0, "top_k": 40}) == ["typical"]
 
 
 def test_logits_that_are_not_numbers_give_no_token():

@@ -19,6 +19,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TextIO
 
 import click
 
+from mnnconv.errors import UsageError
+
 if TYPE_CHECKING:
     from mnnconv.cli.junit import Case
     from mnnconv.errors import Problem
@@ -181,7 +183,11 @@ class Terminal(logging.Handler):
             self._erase_status()
             if sys.stdin.isatty():
                 click.echo("> ", nl=False, err=True)
-            if not (line := sys.stdin.readline()):
+            try:
+                line = sys.stdin.readline()
+            except UnicodeDecodeError as error:
+                raise UsageError(f"the input is not {error.encoding} text") from None
+            if not line:
                 return
             if line.strip():
                 yield line.rstrip("\r\n")

@@ -14,7 +14,7 @@ import numpy as np
 from mnnconv.errors import UnsupportedError, UsageError
 from mnnconv.files import PathLike
 from mnnconv.llm.extra import require_extra
-from mnnconv.llm.sampling import Sampling, SamplingOptions
+from mnnconv.llm.sampling import Sampling, SamplingOptions, unapplied_keys
 from mnnconv.runtime.cpu.machine import usable_cores
 from mnnconv.runtime.options import Activations, SessionOptions
 
@@ -46,6 +46,8 @@ class LanguageModel:
         self.context = self._folder.context
         self._tokenizer = self._folder.tokenizer
         self._runner = Runner(self._folder, options)
+        if keys := unapplied_keys(self._folder.config):
+            log.warning("only stock's engine applies %s in %s", ", ".join(keys), self._folder.config_path)
 
     def encode(self, text: str) -> list[int]:
         """The ids of a text, after those that the tokenizer puts before every text."""

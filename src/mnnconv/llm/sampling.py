@@ -12,6 +12,15 @@ import numpy as np
 
 from mnnconv.errors import InvalidModelError, UsageError
 
+_OTHER_SPELLINGS = {"topK": "top_k", "topP": "top_p", "minP": "min_p", "penalty": "repetition_penalty"}
+# Stock's further samplers, each with the value at which it does nothing.
+_OTHER_SAMPLERS = {"tfs_z": 1, "typical": 1, "presence_penalty": 0, "frequency_penalty": 0, "ngram_factor": 1}
+_OTHER_SAMPLERS |= {"tfsZ": 1, "penalty_window": 0, "logit_bias": {}, "banned_tokens": []}
+
+
+def unapplied_keys(config: Mapping[str, Any]) -> list[str]:
+    return [key for key, neutral in _OTHER_SAMPLERS.items() if config.get(key, neutral) != neutral]
+
 
 class SamplingOptions(TypedDict, total=False):
     """None leaves an option as the folder has it."""
@@ -51,7 +60,8 @@ class Sampling:
     @staticmethod
     def of(config: Mapping[str, Any], options: Mapping[str, Any]) -> Sampling:
         """`options`, and for the others what a folder's `config` says."""
-        stated = {field.name: config[field.name] for field in fields(Sampling) if field.name in config}
+        stated = {name: config[key] for key, name in _OTHER_SPELLINGS.items() if key in config}
+        stated |= {field.name: config[field.name] for field in fields(Sampling) if field.name in config}
         if "greedy" in (config.get("sampler_type"), *config.get("mixed_samplers", ())):
             stated["temperature"] = 0
         return Sampling(**stated | {name: value for name, value in options.items() if value is not None})

@@ -17,7 +17,9 @@ from mnnconv.llm.rotation import angles
 from mnnconv.llm.source import open_source
 from mnnconv.llm.verification.engines import OwnEngine, StockEngine
 from tests.support import stock
+from tests.support.commands import mnnconv
 from tests.support.llm import edit_tensors, transformers_model, write_source, write_unrounded
+from tests.support.targets import settings
 
 # Stock's attention takes keys in blocks of 64, so the windows here hide a whole block.
 IDS = np.random.default_rng(0).integers(0, 700, 100)
@@ -186,3 +188,10 @@ def test_far_positions_are_rotated_rightly_in_float16(tmp_path):
         results = engine.run(tmp_path / "angles.mnn", {"positions": far})
         assert error(results["cos"], np.cos(radians)) < tolerance
         assert error(results["sin"], np.sin(radians)) < tolerance
+
+
+def test_heads_that_do_not_fill_a_pack_work_with_packed_weights_in_float16(tmp_path):
+    source = write_source(tmp_path / "source", **CASES["odd sizes and biases"][1])
+    arm = ("--stock-python", *settings("neoverse-n1").python, "--stock-precision", "low")
+    ran = mnnconv("llm", "export", source, "-o", tmp_path / "out", "--bits", 8, "--tokens", 30, "-t", 1, *arm)
+    assert ran.code == 0, ran

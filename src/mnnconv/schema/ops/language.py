@@ -15,10 +15,12 @@ from mnnconv.ir.ops.language import rotated
 from mnnconv.ir.types import require
 from mnnconv.schema import tables as t
 from mnnconv.schema.idioms import unreshaped
-from mnnconv.schema.rules import PACKED, Native, Rules, Site, Target
+from mnnconv.schema.rules import PACKED, Layout, Native, Rules, Site, Target
 from mnnconv.schema.weights import store_weights
 
 rules = Rules()
+
+_WIDEST_PACK = 16
 
 
 def columns(x: Value, channels: int) -> Value:
@@ -97,10 +99,17 @@ def raise_rope(site: Site, q: Value, k: Value, cos: Value, sin: Value) -> list[V
 
 
 def attention(layer: int, q: Value, k: Value, v: Value, mask: Value) -> Value:
-    """From the results of `rope` and the values as columns, to columns."""
-    table = t.AttentionParam(kv_cache=True, layer_index=layer, output_c4=True)
-    result = Type(F32, (None, q.dim(2) * q.dim(3), 1, 1))
-    return Native("Attention", table, (result,), ("NHWC", "NHWC", "NC4HW4"), gives="NC4HW4")(q, k, v, mask)
+    """From the results of `rope` and the values as columns, to columns.
+
+    Stock's packed output leaves the spare lanes of its last pack unwritten, and a layer of packed weights would take
+    their garbage into its input's range. So a width that has spare lanes is packed by a conversion.
+    """
+    width = q.dim(2) * q.dim(3)
+    table = t.AttentionParam(kv_cache=True, layer_index=layer, output_c4=width % _WIDEST_PACK == 0)
+    result = Type(F32, (None, width, 1, 1) if table.output_c4 else (1, None, width))
+    layout: Layout = "NC4HW4" if table.output_c4 else "NHWC"
+    attended = Native("Attention", table, (result,), ("NHWC", "NHWC", "NC4HW4"), gives=layout)(q, k, v, mask)
+    return attended if table.output_c4 else columns(attended, width)
 
 
 @rules.lowers(ops.CachedAttention)

@@ -13,7 +13,6 @@ from mnnconv.llm.architecture import Rope
 
 _BASE = 128
 _DIGITS = 3
-MAX_POSITIONS = _BASE**_DIGITS
 
 
 def angles(rope: Rope, positions: Value) -> tuple[Value, Value]:

@@ -68,7 +68,7 @@ def test_verify_finds_a_doubled_first_token(exported, tmp_path):
 
 def test_verify_finds_a_cache_that_is_not_kept(exported, monkeypatch):
     def forgetful(q, k, v, *settings):
-        return causal_attention(q, k.slice(1, -q.dim(1)), v.slice(1, -q.dim(1)), *settings)
+        return causal_attention(q, k.slice(1, -q.dim(-2)), v.slice(1, -q.dim(-2)), *settings)
 
     monkeypatch.setattr("mnnconv.llm.decoding.causal_attention", forgetful)
     assert failed_checks(mnnconv("llm", "verify", exported[1], "--against", exported[0], "--json", *QUICK)) == {

@@ -37,9 +37,15 @@ INLINE vh arrange_pairs(const vf *upper, const vf *lower, int n, int vectors) {
 }
 
 INLINE vh vdot_pairs(vh sum, const float *x, vh w, int n, int vectors) {
+#if defined(__clang__)
+  const float16x8_t pair = (float16x8_t)vdupq_n_f32(*x);
+  if (is_left_over(n, vectors)) sum = (vh)vfmaq_f16((float16x8_t)sum, (float16x8_t)w, pair);
+  else sum = (vh)vfmaq_n_f16((float16x8_t)sum, (float16x8_t)w, pair[n % 2]);
+#else /* GCC copies the sums around each intrinsic */
   if (is_left_over(n, vectors)) __asm__("fmla %0.8h, %1.8h, %2.8h" : "+w"(sum) : "w"(w), "w"(vdupq_n_f32(*x)));
   else if (n % 2) __asm__("fmla %0.8h, %1.8h, %2.h[1]" : "+w"(sum) : "w"(w), "x"(*x));
   else __asm__("fmla %0.8h, %1.8h, %2.h[0]" : "+w"(sum) : "w"(w), "x"(*x));
+#endif
   return sum;
 }
 

@@ -12,8 +12,8 @@ def kernel_sets() -> list[tuple[str, str, bool]]:
 def declarations(set_index: int) -> list[tuple[str, str, str, int, int]]:
     """The kind, name, C text, size in bytes and function address of what a set declares."""
 
-def second_level_cache() -> int:
-    """One core's, in bytes; 0 if unknown."""
+def cache_size(level: int) -> int:
+    """One core's data cache of level 1 or 2 in bytes, or 0 if the system does not say."""
 
 def write_record(
     fields: dict[str, tuple[int, str, Any]],

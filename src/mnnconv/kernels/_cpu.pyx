@@ -19,7 +19,7 @@ cdef extern from "engine/sets.h":
         const declaration *const *table
         bint usable
     bint find_kernel_set(isize index, kernel_set *found)
-    isize c_second_level_cache "second_level_cache"()
+    isize c_cache_size "cache_size"(int level)
 
 cdef extern from "engine/program.h":
     enum: MAX_ARGUMENT_BYTES
@@ -61,8 +61,8 @@ def declarations(isize set_index):
     return entries
 
 
-def second_level_cache():
-    return c_second_level_cache()
+def cache_size(int level):
+    return c_cache_size(level)
 
 
 def write_record(dict fields, bytearray data, values, list late=None):

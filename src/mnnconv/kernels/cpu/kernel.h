@@ -17,7 +17,11 @@ typedef ptrdiff_t isize;
 #define UNROLL
 #else
 #define INLINE static inline __attribute__((always_inline))
+#if defined(__clang__) /* given a count, it unrolls a loop before inlining has made its length a constant */
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define UNROLL _Pragma("GCC unroll 32")
+#endif
 #endif
 #define CACHE_LINE 64
 

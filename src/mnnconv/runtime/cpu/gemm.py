@@ -22,6 +22,8 @@ from mnnconv.runtime.planning.view import Sizes, View, merge_axes
 # Enough rows to spread the cost of fetching a panel; a multiple of every tile's height.
 MIN_BLOCK_ROWS = 96
 MAX_BLOCK_ROWS = 1024
+# Enough steps to spread the cost of loading and storing a tile's sums.
+MIN_BLOCK_DEPTH = 128
 CACHE_LINE_FLOATS = 16
 # Threads that share out a product's rows each read all its weights. If they share out its columns, they must exchange
 # their data between layers, which costs this many times as much for each float.
@@ -70,8 +72,7 @@ class Panels:
         return not roughly_less(self.machine.cache // 4, 4 * self.size)
 
     def arguments(self, data: View, streamed: bool = True) -> dict[str, Any]:
-        """A block in use and the one being prefetched fill at most a quarter of the cache."""
-        blocks = ceil_div(self.height * self.panel * 4, self.machine.cache // 8)
+        blocks = ceil_div(self.height * self.panel * 4, _block_bytes(self.machine))
         shape = {"depth": self.depth, "columns": self.columns, "panel": self.panel, "half": self.half}
         return {"data": data, **shape, "depth_block": ceil_div(self.height, blocks), "streamed": streamed}
 
@@ -114,6 +115,17 @@ class Panels:
         """Convert matrices of this layout that follow each other."""
         work = matrices * self.machine.vectors(self.size) * PASS_COST
         script.call("narrow", matrices * self.count, work, w=self.arguments(floats), y=halves)
+
+
+def _block_bytes(machine: Machine) -> int:
+    """A block of weights and the one being prefetched fill at most a quarter of the second-level cache.
+
+    The widest vectors read weights about as fast as that cache gives them. So there a block is kept in the first-level
+    cache, if that leaves it long enough.
+    """
+    most, nearby = machine.cache // 8, machine.first_cache * 2 // 3
+    long_enough = nearby >= MIN_BLOCK_DEPTH * 4 * machine.lanes * machine.panel_vectors
+    return min(most, nearby) if machine.lanes == CACHE_LINE_FLOATS and long_enough else most
 
 
 def takes_halves(machine: Machine, w: View, channels: int) -> bool:

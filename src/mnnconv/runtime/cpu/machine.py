@@ -29,6 +29,7 @@ class Machine:
     dots_bytes: bool = False  # whether the int8 kernels have a dot product
     multiplies_octets: bool = False  # whether they also have a product of matrices, eight bytes deep
     half: bool = False  # whether products take their operands in 16 bits
+    first_cache: int = 0  # one core's first-level data cache, in bytes, if the system gives it
 
     @staticmethod
     def detect(threads: int = 1, isa: str | None = None, half: bool = False) -> Machine:
@@ -37,11 +38,12 @@ class Machine:
         floats, integers = sets["float"], sets["int8"]
         if half:
             sets["half"] = _half_isa(floats)
-        cache = min(_cpu.second_level_cache() or DEFAULT_CACHE, MAX_CACHE)
+        cache = min(_cpu.cache_size(2) or DEFAULT_CACHE, MAX_CACHE)
         kernels: dict[str, calls.Kernel] = {}
         for family, chosen in sets.items():
             kernels |= calls.load(f"{family}_{chosen}")
-        return Machine(floats, threads, cache, kernels, integers != floats, integers == "neon_i8mm", half)
+        dots_bytes, multiplies_octets = integers != floats, integers == "neon_i8mm"
+        return Machine(floats, threads, cache, kernels, dots_bytes, multiplies_octets, half, _cpu.cache_size(1))
 
     @cached_property
     def lanes(self) -> int:

@@ -95,13 +95,13 @@ bool find_kernel_set(isize index, kernel_set *found) {
   return true;
 }
 
-isize second_level_cache(void) {
+isize cache_size(int level) {
 #if defined(__APPLE__)
   int64_t bytes = 0;
   size_t length = sizeof bytes;
-  return sysctlbyname("hw.l2cachesize", &bytes, &length, NULL, 0) ? 0 : bytes;
+  return sysctlbyname(level == 1 ? "hw.l1dcachesize" : "hw.l2cachesize", &bytes, &length, NULL, 0) ? 0 : bytes;
 #elif defined(_SC_LEVEL2_CACHE_SIZE)
-  return imax(0, sysconf(_SC_LEVEL2_CACHE_SIZE));
+  return imax(0, sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE));
 #else
   return 0;
 #endif

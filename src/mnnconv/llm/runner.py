@@ -77,9 +77,8 @@ class Runner:
     def _run(self, new: Sequence[int]) -> np.ndarray:
         start = len(self._tokens)
         positions = np.arange(start, start + len(new), dtype=I32)
-        (logits,) = self._executor.run(
-            [self._folder.embed(new), positions, np.array(start + _BIAS, I32), *self._caches]
-        )
+        inputs = [self._folder.embed(new), positions, np.array(start + _BIAS, I32), *self._caches]
+        (logits,) = self._executor.run(inputs)
         self._tokens += new
         return np.asarray(logits[0])
 

@@ -14,8 +14,12 @@ from mnnconv.errors import InvalidModelError, UsageError
 
 _OTHER_SPELLINGS = {"topK": "top_k", "topP": "top_p", "minP": "min_p", "penalty": "repetition_penalty"}
 # Stock's further samplers, each with the value at which it does nothing.
-_OTHER_SAMPLERS = {"tfs_z": 1, "typical": 1, "presence_penalty": 0, "frequency_penalty": 0, "ngram_factor": 1}
-_OTHER_SAMPLERS |= {"tfsZ": 1, "penalty_window": 0, "logit_bias": {}, "banned_tokens": []}
+_OTHER_SAMPLERS: dict[str, object] = {
+    **dict.fromkeys(["tfs_z", "tfsZ", "typical", "ngram_factor"], 1),
+    **dict.fromkeys(["presence_penalty", "frequency_penalty", "penalty_window"], 0),
+    "logit_bias": {},
+    "banned_tokens": [],
+}
 
 
 def unapplied_keys(config: Mapping[str, Any]) -> list[str]:

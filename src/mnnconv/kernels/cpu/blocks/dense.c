@@ -57,7 +57,8 @@ INLINE void tile(panel w, const int8_t *x, float *restrict sums, isize column, i
       const uint8_t *entry = w.codes + w.entry % STREAMS * w.stream_bytes + w.entry / STREAMS * PANEL * bits;
       UNROLL for (int i = 0; i < PANEL * bits; i += CACHE_LINE) __builtin_prefetch(entry + i + PREFETCH_BYTES);
       octets codes[PANEL_VECTORS];
-      UNROLL for (int n = 0; n < vectors; n++) codes[n] = vload_octets(entry + 4 * (column + n * LANES), 4 * PANEL, bits);
+      UNROLL for (int n = 0; n < vectors; n++)
+        codes[n] = vload_octets(entry + 4 * (column + n * LANES), 4 * PANEL, bits);
       UNROLL for (int m = 0; m < rows; m++)
         UNROLL for (int n = 0; n < vectors; n++) dots[m][n] = vdot_octets(dots[m][n], codes[n], x + 8 * m, bits);
     }

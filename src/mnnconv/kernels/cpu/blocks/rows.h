@@ -63,8 +63,9 @@ static void round_rows(const float *x, isize x_stride, isize rows, isize depth, 
     for (isize start = 0; start < depth; start += block, y += height * rounded_size(block)) {
       block_summary *summaries = (block_summary *)y;
       int8_t *bytes = (int8_t *)(summaries + height);
+      const isize count = imin(block, depth - start);
       for (isize m = 0; m < height; m++)
-        summaries[m] = round_block(x + m * x_stride + start, imin(block, depth - start), length, bytes + 8 * m, 8 * height);
+        summaries[m] = round_block(x + m * x_stride + start, count, length, bytes + 8 * m, 8 * height);
     }
   }
 }

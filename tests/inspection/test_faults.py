@@ -159,3 +159,16 @@ def test_the_text_and_the_page_name_it(write, tmp_path):
 def test_qnn_cannot_load_an_op_that_only_decomposition_computes(write, inspect):
     found = inspect(write(lambda x: ops.Tile()(x, [1, 2, 1, 1]), IMAGE), "--target", "qnn")
     assert [(x["op"], x["fatal"]) for x in found["target"]["backends"][0]["fallbacks"]] == [("Tile", True)]
+
+
+@pytest.mark.parametrize(("op", "name"), [(ops.Softmax(1), "Softmax"), (ops.Reduce("max", (1,)), "Reduction MAXIMUM")])
+def test_more_rows_than_vulkan_can_start(op, name, write, wrong):
+    x = randn(1, 2, 256, 256)
+    images, buffers = wrong(write(op, x, plain=True), "vulkan")
+    assert (images[-1], buffers) == ((name, False), [])
+    assert wrong(write(op, x), "vulkan") == [[], []]
+
+
+@pytest.mark.parametrize(("height", "found"), [(256, []), (257, [("Deconvolution", False)])])
+def test_a_transposed_convolution_of_a_large_image(height, found, write, wrong):
+    assert wrong(write(lambda x: deconvolution(x, dilation=1), randn(1, 4, height, 256)), "vulkan") == [found, []]

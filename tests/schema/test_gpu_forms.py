@@ -321,3 +321,25 @@ def test_a_batch_whose_states_matter_stays_a_batch(written, layer):
     (op,) = written(layer, x)["LSTM"]
     assert from_blob(op.sources[4].main).shape == (1, 3, 3)
     check(layer, x, unknown=(1,))
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "pieces"),
+    [
+        (ops.Softmax(1), (1, 2, 256, 256), 2),
+        (ops.Softmax(1), (2, 2, 256, 256), 4),
+        (ops.Softmax(1), (65535, 2), 1),
+        (ops.Reduce("max", (3,)), (1, 300, 300, 2), 2),
+        (ops.Reduce("sum", (0, 1)), (2, 2, 70000), 2),
+        (ops.Reduce("mean", (1,), keepdims=True), (1, 3, 70000), 2),
+    ],
+)
+def test_no_softmax_or_reduction_has_more_rows_than_vulkan_can_start(op, shape, pieces, written, read_back):
+    x = randn(*shape)
+    assert len(written(op, x)["Softmax" if isinstance(op, ops.Softmax) else "Reduction"]) == pieces
+    assert read_back(op, x) == [op]
+    check(op, x, unknown=(0,))
+
+
+def test_slices_in_another_order_are_not_read_as_the_whole():
+    check(lambda x: build.concat([ops.Softmax(1)(x.slice(0, *ends)) for ends in ((2, 4), (0, 2))], 0), randn(4, 3))

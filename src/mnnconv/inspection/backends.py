@@ -222,6 +222,8 @@ _VULKAN_IMAGES = Backend(  # its only loop is a broadcast, which is judged as th
     faults=(
         *_VULKAN_FAULTS,
         faults.batched_depthwise_deconvolution,
+        faults.large_deconvolution,
+        faults.too_many_rows,
         faults.top_k_of_tensor,
         window_faults.uncounted_padding,
     ),

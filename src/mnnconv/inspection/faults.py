@@ -12,6 +12,7 @@ from typing import NamedTuple
 from mnnconv.inspection.file_ops import FileOp, kernel_name
 from mnnconv.ir import F32, Dim
 from mnnconv.schema import tables as t
+from mnnconv.schema.gpu.pieces import MAX_ROWS, count_rows
 from mnnconv.schema.ops.ranking import GPU_EXACT_K, GPU_EXACT_ROW
 
 
@@ -27,6 +28,8 @@ Fault = Callable[[FileOp], Finding | None]
 _COMPARISONS = tuple(f"BinaryOp {name}" for name in ("GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"))
 _LINEAR, _CUBIC = 2, 3
 _IMAGE_RANK = 4
+# A phone's tallest image, with four pixels of a transposed convolution's input to a line.
+_MAX_DECONVOLUTION_PIXELS = 4 * 16384
 
 
 def possible(reason: str) -> Finding:
@@ -178,6 +181,20 @@ def approximate_top_k(op: FileOp) -> Finding | None:
     return possible(f"can miss values when it picks more than {GPU_EXACT_K} of more than {GPU_EXACT_ROW}")
 
 
+def too_many_rows(op: FileOp) -> Finding | None:
+    match op.op.main:
+        case t.ReductionParam(dim=listed) if len(listed):
+            axes = _axes(op, listed)
+        case t.Axis(axis=axis) if op.kernel == "Softmax":
+            axes = _axes(op, [axis])
+        case _ if op.kernel == "TopKV2":
+            axes = [_top_k_axis(op)]
+        case _:
+            return None
+    too_many = count_rows(op.first.shape, axes) > MAX_ROWS
+    return possible(f"gives garbage for more than {MAX_ROWS} rows on many devices") if too_many else None
+
+
 def integer_top_k(op: FileOp) -> Finding | None:
     """Our own sort keys end in an OR that puts them where floats have the same order."""
     wrong = op.kernel == "TopKV2" and op.first.dtype != F32 and op.produced_by(0) != "BinaryOp BITWISE_OR"
@@ -273,3 +290,9 @@ def zero_padding_only(op: FileOp) -> Finding | None:
 def batched_depthwise_deconvolution(op: FileOp) -> Finding | None:
     applies = op.kernel == "DeconvolutionDepthwise"
     return _if_batched(op.size(0), "computes only the first image of a batch") if applies else None
+
+
+def large_deconvolution(op: FileOp) -> Finding | None:
+    too_large = op.kernel == "Deconvolution" and count_rows(op.first.shape, [1]) > _MAX_DECONVOLUTION_PIXELS
+    reason = f"needs a larger image than many devices have for more than {_MAX_DECONVOLUTION_PIXELS} input pixels"
+    return possible(reason) if too_large else None

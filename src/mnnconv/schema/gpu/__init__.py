@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from mnnconv.ir import Node, Value, ops
-from mnnconv.schema.gpu import batched_lstm, deconvolution, elementwise, pools, rows, stacks
+from mnnconv.schema.gpu import batched_lstm, deconvolution, elementwise, pieces, pools, rows, stacks
 from mnnconv.schema.idioms import first_form
 
 __all__ = ["plain_form", "safe_form"]
@@ -30,6 +30,7 @@ _SAFE_FORMS = (
     rows.layer_norm_of_rows,
     rows.reduction_in_place,
     rows.forward_cumsum,
+    pieces.in_pieces,
     deconvolution.undilated,
 )
 _plain = first_form(
@@ -44,6 +45,7 @@ _plain = first_form(
         rows.plain_reduction: (ops.Squeeze, ops.Reshape),
         rows.plain_cumsum: ops.Slice,
         rows.plain_top_k: ops.Reshape,
+        pieces.plain_whole: ops.Concat,
         stacks.plain_entry: (ops.Binary, ops.Select),
         stacks.plain_stack: ops.Squeeze,
         batched_lstm.plain_sequences: ops.Slice,

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 __all__ = ["CheckError", "InvalidModelError", "MnnconvError", "UnsupportedError", "UsageError"]
+
+_SHOWN, _LONGEST_NAME = 3, 80
 
 
 class MnnconvError(Exception):
@@ -47,27 +50,43 @@ class Problem:
 
 
 class UnsupportedError(MnnconvError):
-    """The model is valid, but we cannot promise the source's answer for it. `problems` lists every reason."""
+    """The model is valid, but we cannot promise the source's answer for it. `problems` lists every reason.
+
+    `remedies` are sentences with the flags that get the model through, or a part of it.
+    """
 
     exit_code = 4
+    remedies: tuple[str, ...] = ()
 
     def __init__(self, problems: str | Iterable[Problem]) -> None:
         self.problems = (Problem(problems),) if isinstance(problems, str) else tuple(problems)
         super().__init__(self.problems)
 
     def __str__(self) -> str:
+        """Every op, with a few of its reasons, and a few nodes for each of those."""
         nodes: dict[str, dict[str, None]] = {}
         for problem in self.problems:
             nodes.setdefault(problem.reason, {})[problem.node] = None
-        lines = [reason + _where([name for name in names if name]) for reason, names in nodes.items()]
-        return lines[0] if len(lines) == 1 else "\n  ".join([f"{len(lines)} things are not supported:", *lines])
+        by_op: dict[str, list[str]] = {}  # a reason starts with its op, and may go on with sizes or names
+        for reason, names in nodes.items():
+            op = re.split(r"[:(']|(?<= )\d", reason, maxsplit=1)[0]
+            by_op.setdefault(op, []).append(reason + _where([name for name in names if name]))
+        lines = []
+        for alike in by_op.values():
+            lines += alike[:_SHOWN]
+            lines[-1] += f"; and {len(alike) - _SHOWN} more like it" if len(alike) > _SHOWN else ""
+        if len(lines) == 1:
+            return "; ".join([*lines, *self.remedies])
+        remedies = [remedy[0].upper() + remedy[1:] for remedy in self.remedies]
+        return "\n  ".join([f"{len(nodes)} things are not supported:", *lines, *remedies])
 
 
-def _where(names: list[str], shown: int = 5) -> str:
+def _where(names: list[str]) -> str:
     if not names:
         return ""
-    more = f" and {len(names) - shown} more" if len(names) > shown else ""
-    return f" (node{'s' if len(names) > 1 else ''} {', '.join(map(repr, names[:shown]))}{more})"
+    shown = [name if len(name) <= _LONGEST_NAME else f"...{name[-_LONGEST_NAME:]}" for name in names[:_SHOWN]]
+    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
+    return f" (node{'s' if len(names) > 1 else ''} {', '.join(map(repr, shown))}{more})"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

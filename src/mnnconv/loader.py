@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import cast
@@ -11,9 +13,10 @@ from mnnconv import schema
 from mnnconv.errors import UsageError
 from mnnconv.frontends.formats import FORMATS
 from mnnconv.frontends.selection import Selection
-from mnnconv.ir import Graph, Type, specialize
+from mnnconv.ir import Dims, Graph, Type, specialize
 from mnnconv.passes.subgraph import cut
 from mnnconv.schema.provenance import Provenance, prototxt_digest
+from mnnconv.schema.tables import Input
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ def load_graph(path: Path, framework: str, selection: Selection) -> Graph:
     if framework == "JSON":
         raise UsageError(f"{path} is MNN JSON; turn it into an .mnn file first, with `mnnconv convert`")
     if framework == "MNN":
-        return _select(schema.read_graph(path), selection)
+        return _select(schema.read_graph(path, _fed(path, selection)), selection)
     return FORMATS[framework].load(path, selection)
 
 
@@ -43,7 +46,7 @@ def load_model(path: Path, framework: str, selection: Selection) -> LoadedModel:
     selection = _with_named_shapes(path, framework, selection)
     provenance = Provenance(selection.inputs, selection.outputs, signature=selection.signature or "")
     if framework == "MNN":
-        model = schema.read(path)
+        model = schema.read(path, fed=_fed(path, selection))
         metadata = {**model.metadata, **provenance.as_metadata()}
         packed = tuple(name for name, tag in model.formats.items() if tag == "NC4HW4")
         return LoadedModel(_select(model.graph, selection), model.source, model.biz_code, metadata, packed)
@@ -56,6 +59,18 @@ def load_model(path: Path, framework: str, selection: Selection) -> LoadedModel:
     return LoadedModel(graph, cast("schema.Source", framework), metadata=provenance.as_metadata())
 
 
+@contextmanager
+def without_notices(package: str = "mnnconv.frontends") -> Iterator[None]:
+    """For reading a model again, when `package` has given its notices already."""
+    logger = logging.getLogger(package)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
 def _with_named_shapes(path: Path, framework: str, selection: Selection) -> Selection:
     """A shape with no name is for the only input."""
     if "" not in selection.shapes:
@@ -64,6 +79,14 @@ def _with_named_shapes(path: Path, framework: str, selection: Selection) -> Sele
     if len(names) != 1:
         raise UsageError(f"the inputs are {', '.join(map(repr, names))}, so write each shape as NAME:SIZES")
     return replace(selection, shapes={name or names[0]: shape for name, shape in selection.shapes.items()})
+
+
+def _fed(path: Path, selection: Selection) -> Mapping[str, Dims]:
+    """The shapes that the selection asks of an `.mnn` file, which may have stored another batch."""
+    if selection.batch is None:
+        return selection.shapes
+    first = next((op.main for op in schema.load(path, weights=False).oplists if isinstance(op.main, Input)), Input())
+    return {"": (selection.batch, *first.dims[1:]), **selection.shapes}
 
 
 def _select(graph: Graph, selection: Selection) -> Graph:

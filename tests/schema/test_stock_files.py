@@ -15,7 +15,7 @@ from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES, to_blob
 from mnnconv.stock.client import Stock
 from tests.schema.cases import ints
-from tests.support import assert_close, manifest, manifest_inputs, randn, stock
+from tests.support import assert_close, commands, manifest, manifest_inputs, randn, stock
 
 
 def assert_as_in_stock(path, inputs, tolerance=1e-4):
@@ -160,6 +160,7 @@ def pool_table(kind, size, stride, **rest):
 
 IMAGE = randn(2, 4, 5, 6)
 STEPS = randn(2, 3, 1, 4)
+WINDOW = t.Convolution2DCommon(kernelY=3, kernelX=2, strideY=2, pads=[1, 1, 1, 0])
 OPS = {
     "ceil pools": lambda n: [
         n("Pooling", pool_table(kind, size, 2, padX=pad, padY=pad), n.packed(IMAGE))
@@ -221,6 +222,15 @@ OPS = {
         n("UnaryOp", t.UnaryOp(opType="ROUND"), n.input(np.arange(-6, 6, dtype=F32) / 2)),
         n("Eltwise", t.Eltwise(type="MAXIMUM"), x, n("TanH", None, x), n("Sigmoid", None, x)),
         n("ZerosLike", None, x),
+    ],
+    "eyes": lambda n: [
+        n("EyeLike", None, x := n.input(IMAGE[0, 0]), [1]),
+        n("EyeLike", None, x, [-2]),
+        n("EyeLike", None, n.input(ints(2, 3, 3))),
+    ],
+    "patches": lambda n: [
+        n("Im2Col", patches := t.Convolution2D(common=WINDOW), n.input(IMAGE)),
+        n("Col2Im", patches, n.input(randn(2, 12, 18)), [5, 6]),
     ],
     "splits": lambda n: [
         n("Slice", t.Slice(axis=3, slicePoints=[1, 4]), x := n.input(IMAGE), outputs=3),
@@ -317,6 +327,34 @@ def test_ops_that_only_stock_writes(name, tmp_path):
     net = Net()
     OPS[name](net)
     assert_as_in_stock(net.save(tmp_path), net.feeds)
+
+
+VOLUMES = """g (float[1,2,4,3,3] x, float[1,3,4] m) => (float[1,2,4,3,3] y, float[3,4] eye, float[1,2000] noise) {
+    c = Conv <kernel_shape = [3, 2, 2], pads = [1, 0, 0, 1, 0, 0], strides = [2, 1, 1]> (x, w)
+    y = ConvTranspose <kernel_shape = [2, 2, 2], strides = [2, 1, 1]> (c, u)
+    first = ReduceMax <axes = [0], keepdims = 0> (m)
+    ones = EyeLike <k = 1> (first)
+    eye = Mul(ones, first)
+    flat = Flatten(m)
+    wide = MatMul(flat, v)
+    noise = RandomNormalLike <mean = 1.0, scale = 2.0> (wide)
+}"""
+
+
+@pytest.fixture(scope="module")
+def volumes(tmp_path_factory):
+    """A source, and what stock's converter makes of it."""
+    folder = tmp_path_factory.mktemp("volumes")
+    weights = {"w": randn(3, 2, 3, 2, 2), "u": randn(3, 2, 2, 2, 2), "v": randn(12, 2000)}
+    source = commands.save_onnx(folder / "m.onnx", VOLUMES, **weights)
+    return source, convert(source, folder, "ONNX")
+
+
+def test_what_stock_makes_of_volumes_eyes_and_noise(volumes):
+    source, path = volumes
+    assert {"Im2Col", "Col2Im", "RandomNormal"} <= {op.type for op in schema.load(path).oplists}
+    report = mnnconv.verify(path, source, stock=True)
+    assert len(report.draws) == 2
 
 
 def test_caffe_detection_output(tmp_path):

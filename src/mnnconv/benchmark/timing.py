@@ -99,7 +99,7 @@ def benchmark(
 
 
 def _feeds(path: Path, inputs: Inputs, ranges: Mapping[str, DimRanges] | None) -> Iterator[dict[str, np.ndarray]]:
-    graph = schema.read_graph(path)
+    graph = schema.read_graph(path, inputs.stated_shapes())
     if not ranges:
         return itertools.repeat(inputs.make(graph))
     return (replace(inputs, shapes=shapes).make(graph) for shapes in shape_stream(ranges, inputs.seed))

@@ -56,7 +56,7 @@ def _each(layers: Sequence[LayerSummary], field: str) -> dict[int, Any]:
 
 
 def _layers(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> list[LayerSummary]:
-    graph = schema.read_graph(path)
+    graph = schema.read_graph(path, shapes)
     return listing.layers(listing.at_shapes(graph, shapes) if shapes else graph)
 
 

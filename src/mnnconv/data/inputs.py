@@ -43,6 +43,14 @@ class Inputs:
         """Whether the user has said anything about the values."""
         return bool(self.files or self.arrays or self.ranges)
 
+    def stated_shapes(self) -> dict[str, Dims]:
+        """Those of `shapes` and of the given arrays, by whatever names they were given."""
+        given = dict(self.arrays)
+        for name, path in self.files:
+            loaded = {} if is_image(path) else arrays.load(path)
+            given |= loaded if isinstance(loaded, dict) else {name: loaded}
+        return {name: np.shape(array) for name, array in given.items()} | dict(self.shapes)
+
     def make(self, graph: Graph, floats: synthetic.Bounds = synthetic.FLOAT_RANGES[0]) -> dict[str, np.ndarray]:
         """An array for each input of `graph`, in its dtype. `floats` is the range of those that have none."""
         inputs = {x.name: x for x in graph.inputs}

@@ -35,7 +35,7 @@ def guess_shapes(graph: Graph, known: Mapping[str, Dims]) -> dict[str, Shape]:
     partial = {x.name: known.get(x.name, x.shape) for x in graph.inputs}
     failures: dict[tuple[Shape, ...], ShapeError] = {}
     likeliest = [borrowed(shape, list(known.values())) for shape in partial.values()]
-    for shapes in itertools.chain(_candidates(likeliest), _candidates(list(partial.values()))):
+    for shapes in itertools.chain(candidates(likeliest), candidates(list(partial.values()))):
         if shapes in failures:
             continue
         if shapes != tuple(partial.values()):
@@ -64,7 +64,8 @@ def borrowed(shape: Dims, given: list[Dims]) -> Dims:
     return shape
 
 
-def _candidates(shapes: list[Dims]) -> Iterator[tuple[Shape, ...]]:
+def candidates(shapes: list[Dims]) -> Iterator[tuple[Shape, ...]]:
+    """Usual sizes in place of the unknown ones, the likeliest first."""
     sizes = zip(_IMAGE_SIDES, _LENGTHS, strict=True)
     for (side, length), channels, lone_batch in itertools.product(sizes, _CHANNELS, (False, True)):
         yield tuple(_filled(s, side if _is_image(s) else length, channels, lone_batch) for s in shapes)

@@ -18,7 +18,7 @@ import numpy as np
 from mnnconv.files import stored_size, weight_path
 from mnnconv.frontends.detect import detect
 from mnnconv.loader import LoadedModel
-from mnnconv.pipeline import job_files, stages
+from mnnconv.pipeline import job_files, remedies, stages
 from mnnconv.pipeline.outputs import NO_FILES, FileUse, protect
 from mnnconv.pipeline.stages import ConversionSettings, Signature
 from mnnconv.quantize.settings import Compression, Quantization
@@ -102,10 +102,12 @@ def _write_and_check(job: Job, framework: str, draft: Path, scratch: Path) -> Ou
     if not job.shrinks and stages.can_copy(job.source, framework, settings):
         signature = stages.copy(job.source, framework, draft, settings)
     else:
-        model = stages.load(job.source, framework, settings)
+        with remedies.offered(job.source, framework, settings):
+            model = stages.load(job.source, framework, settings)
         model = stages.optimize(model, settings, keep_float16=not job.shrinks)
         model, quantized, compression = _shrink(model, job, scratch)
-        signature = stages.write(model, draft, settings)
+        with remedies.offered(job.source, framework, settings):
+            signature = stages.write(model, draft, settings)
         checks = _for_shrunk_model(job, model, quantized, scratch)
     reports = tuple(_verify(draft, check) for check in checks)
     size = stored_size(draft)

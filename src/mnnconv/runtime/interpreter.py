@@ -32,8 +32,9 @@ class Tensor:
         return self._declared if self._array is None else self._array.shape
 
     def copy_from(self, array: ArrayLike | Tensor) -> None:
-        """Open sizes follow the array, so nothing needs resizing."""
-        (fitted,) = arrange([Value(Type(self.dtype, self._declared), self.name)], {self.name: array})
+        """Open sizes follow the array, so nothing needs resizing. Whether its batch will do is for the run to say."""
+        shape = (None, *self._declared[1:]) if self._declared else ()
+        (fitted,) = arrange([Value(Type(self.dtype, shape), self.name)], {self.name: array})
         self._array = fitted.copy()
 
     def numpy(self) -> np.ndarray:

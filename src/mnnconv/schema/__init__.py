@@ -4,6 +4,6 @@
 """
 
 from mnnconv.schema.codec import decode, encode
-from mnnconv.schema.model import Model, Source, Written, load, read, read_graph, save, write
+from mnnconv.schema.model import Model, Source, Written, graph_of, load, read, read_graph, save, write
 
-__all__ = ["Model", "Source", "Written", "decode", "encode", "load", "read", "read_graph", "save", "write"]
+__all__ = ["Model", "Source", "Written", "decode", "encode", "graph_of", "load", "read", "read_graph", "save", "write"]

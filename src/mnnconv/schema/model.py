@@ -12,10 +12,11 @@ import numpy as np
 
 from mnnconv.errors import InvalidModelError
 from mnnconv.files import PathLike, native_path, weight_path, writing
-from mnnconv.ir import Graph
+from mnnconv.ir import Dims, Graph
 from mnnconv.memory import collector_paused
 from mnnconv.schema import codec, external
 from mnnconv.schema import tables as t
+from mnnconv.schema.batches import for_batch
 from mnnconv.schema.compatibility import Requirement, check_target, requirements, widen_scales
 from mnnconv.schema.lowering import lower
 from mnnconv.schema.raising import check_indexes, raise_net
@@ -90,17 +91,25 @@ def write(
 
 
 @collector_paused()
-def read_graph(path: PathLike) -> Graph:
+def read_graph(path: PathLike, fed: Mapping[str, Dims] | None = None) -> Graph:
     """`read(path).graph`, without the work that the other facts take."""
-    net = load(path)
+    return graph_of(for_batch(load(path), fed or {}), path)
+
+
+@collector_paused()
+def graph_of(net: t.Net, path: PathLike) -> Graph:
+    """The graph of the tables that were loaded from `path`."""
     with _about(path):
         return raise_net(net)[0]
 
 
 @collector_paused()
-def read(path: PathLike, *, as_written: bool = False) -> Model:
-    """`as_written` keeps the forms that protect ops in float16, which change nothing in float32 but the speed."""
-    net = load(path)
+def read(path: PathLike, *, as_written: bool = False, fed: Mapping[str, Dims] | None = None) -> Model:
+    """`as_written` keeps the forms that protect ops in float16, which change nothing in float32 but the speed.
+
+    If the shapes that are to be `fed` have another batch than a file of stock's stores, the graph leaves that open.
+    """
+    net = for_batch(load(path), fed or {})
     with _about(path):
         graph, tags = raise_net(net, as_written=as_written)
     source = flipped(_SOURCE_TYPES).get(net.sourceType, net.sourceType)

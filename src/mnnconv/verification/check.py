@@ -18,7 +18,7 @@ from mnnconv.data.reference import Reference
 from mnnconv.data.samples import Sample
 from mnnconv.errors import CheckError, UsageError
 from mnnconv.files import stored_size
-from mnnconv.ir.types import Type, show
+from mnnconv.ir.types import show
 from mnnconv.metrics import comparison
 from mnnconv.metrics.comparison import Tolerance
 from mnnconv.runtime.options import SessionOptions
@@ -77,7 +77,10 @@ def verify(path: Path, check: Check) -> Report:
     gates = size_gates(path, check.max_bytes)
     if not (check.source or check.reference or check.testdir or check.max_seconds or check.simulate_float16):
         return Report(gates=gates)
-    model = schema.read(path)
+    fed = check.inputs.stated_shapes()
+    if check.reference:
+        fed = {name: array.shape for name, array in Reference.load(check.reference).inputs.items()}
+    model = schema.read(path, fed=fed)
     feeds, report = (_with_pinned_noise if model.graph.draws else _check_numbers)(path, model, check)
     if check.max_seconds is not None:
         log.info("Timing the model")
@@ -103,7 +106,8 @@ def _with_pinned_noise(path: Path, model: schema.Model, check: Check) -> tuple[A
     if check.testdir:
         log.warning("the model draws random numbers, and a test folder does not hold those behind its outputs")
     with pinned_copy(path) as pinned:
-        feeds, report = _check_numbers(pinned, replace(schema.read(pinned), module_reasons=model.module_reasons), check)
+        twin = schema.read(pinned, fed={x.name: x.shape for x in model.graph.inputs})
+        feeds, report = _check_numbers(pinned, replace(twin, module_reasons=model.module_reasons), check)
     runtimes: dict[str, distributions.Runtime] = {"mnnconv": lambda alone, arrays: Session(alone).run(arrays)}
     with Stock(check.stock) as stock:
         if check.stock:
@@ -153,7 +157,7 @@ def _our_run(path: Path, model: schema.Model, expectation: Expectation, check: C
     session, tolerance = Session(path, **vars(check.session)), _tolerance(check, expectation.first)
     if (check.session.backend, check.session.precision) == ("cpu", "half"):
         tolerance = _float16_tolerance(tolerance, check, model)
-    outputs = expectation.compare(lambda feeds: session.run(_fitting(session, feeds)), tolerance)
+    outputs = expectation.compare(lambda feeds: session.run(_fitting(model, feeds)), tolerance)
     return Report(
         origin=expectation.first.origin,
         tolerance=tolerance,
@@ -163,12 +167,12 @@ def _our_run(path: Path, model: schema.Model, expectation: Expectation, check: C
     )
 
 
-def _fitting(session: Session, feeds: Arrays) -> Arrays:
+def _fitting(model: schema.Model, feeds: Arrays) -> Arrays:
     """A model that no longer takes the reference's inputs has failed the check; the command was not misused."""
-    taken = {name: Type(x.dtype, x.shape) for name, x in session.inputs.items()}
+    taken = {x.name: x.type for x in model.graph.inputs}
     if taken.keys() != feeds.keys() or not all(taken[name].admits(array.shape) for name, array in feeds.items()):
-        model, given = (", ".join(f"{name!r} {show(x.shape)}" for name, x in side.items()) for side in (taken, feeds))
-        raise CheckError(f"the model takes {model}, but the reference has {given}")
+        wanted, given = (", ".join(f"{name!r} {show(x.shape)}" for name, x in side.items()) for side in (taken, feeds))
+        raise CheckError(f"the model takes {wanted}, but the reference has {given}")
     return feeds
 
 

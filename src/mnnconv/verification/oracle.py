@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -85,7 +85,7 @@ class Original:
     def of(model: schema.Model, source: Source, feeds: Arrays) -> Original:
         framework = detect(source.path, source.framework)
         selection = _selection(model, source, framework, feeds)
-        with _without_notices():
+        with loader.without_notices():
             graph = noise.pin(_load(source.path, framework, selection))
         return Original(model, source.path, framework, selection, feeds, graph)
 
@@ -198,7 +198,7 @@ def _remembered_prototxt(weights: Path, digest: str) -> Path | None:
 def _interface(path: Path, framework: str, selection: Selection, feeds: Arrays) -> _Interface:
     """The source's own outputs tell whether the model lost one. A source that we cannot convert can still be run."""
     try:
-        with _without_notices():
+        with loader.without_notices():
             graph = _load(path, framework, selection)
     except UnsupportedError:
         return _Interface()
@@ -227,23 +227,11 @@ def is_quantized(graph: Graph) -> bool:
     return not all(is_blocked(node.output) for node in conversions)
 
 
-@contextmanager
-def _without_notices() -> Iterator[None]:
-    """A frontend's notices were given at conversion."""
-    logger = logging.getLogger("mnnconv.frontends")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
-
-
 def _run(path: Path, framework: str, feeds: Arrays, names: Sequence[str], selection: Selection) -> tuple[str, Arrays]:
     """The runtime's name, and its outputs. Ours runs an `.mnn` source that is cut, or if stock is not installed."""
     runtime = sources.oracle_of(framework).runtime
     if framework == "MNN":
-        model = schema.read(path)
+        model = schema.read(path, fed=selection.shapes)
         feeds = in_model_layout(model, feeds)
         whole = feeds.keys() == model.formats.keys() and set(selection.outputs) <= model.graph.outputs.keys()
         if not whole or importlib.util.find_spec("MNN") is None:

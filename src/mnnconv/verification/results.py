@@ -94,7 +94,7 @@ class Report:
             worded[found.output] = (
                 f"{self.origin} disagrees with itself on {found.output!r} {how}{where} when it runs {found.variant}, "
                 "so on these inputs the source has no closer answer than that"
-            )
+            ) + ("" if self.layers or self.passed else "; --layers checks each layer by itself")
         return worded
 
     def _matters(self, found: Disagreement) -> bool:

@@ -11,6 +11,7 @@ from mnnconv.frontends.selection import Selection
 from mnnconv.ir import F32, I32, U8, Type
 from mnnconv.verification import sources
 from tests.frontends.tensorflow.nets import check_selected, kinds, raw, v1
+from tests.pipeline.test_remedies import follow
 from tests.support import check_model, randn
 
 
@@ -166,3 +167,15 @@ def test_an_old_placeholder_without_a_shape_asks_for_one(static, compute):
         mnnconv.convert(static.path, static.path.with_suffix(".mnn"))
     converted = mnnconv.convert(static.path, static.path.with_suffix(".mnn"), shapes={"image": (1, 4, 4, 2)})
     assert mnnconv.Session(converted.path).inputs["image"].shape == (1, 4, 4, 2)
+
+
+def test_a_refusal_says_where_to_cut(static, tmp_path):
+    image = tf.io.decode_png(v1.placeholder(tf.string, (), "file"), 3, name="pixels")
+    scores = tf.nn.softmax(tf.reduce_mean(tf.cast(image, tf.float32), [0, 1]), name="scores")
+    static.expect(tf.strings.as_string(scores))
+    assert follow(static.save(), tmp_path) == "--inputName pixels --outputName scores"
+
+
+def test_a_refusal_says_which_sizes_to_fix(static, tmp_path):
+    static.expect(tf.squeeze(v1.placeholder(tf.float32, (None, 1, 4), "x")))
+    assert follow(static.save(), tmp_path) == "--inputShape x:1,1,4"

@@ -40,6 +40,12 @@ def test_the_amplifier_is_named_and_no_later_layer():
     assert len(result["layers"]) > 2 * DEPTH
 
 
+def test_the_check_that_is_offered_passes():
+    out = mnnconv("verify", save_vocoder(), "-a", "net.onnx", "--layers").out
+    assert "convert and verify with --outputName phase." in out
+    assert mnnconv("convert", "net.onnx", "-o", "cut.mnn", "--outputName", "phase", "--verify").code == 0
+
+
 def test_a_long_table_shows_the_rows_that_matter():
     out = mnnconv("verify", save_vocoder(), "-a", "net.onnx", "--layers").out
     rows = [line.split()[-1] for line in out.splitlines() if line.startswith(("ok ", "inherited "))]

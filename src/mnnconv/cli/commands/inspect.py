@@ -83,7 +83,8 @@ def _survey(options: Arguments) -> Survey:
     from mnnconv.inspection.listing import at_shapes
     from mnnconv.inspection.survey import survey
 
-    model, inputs = schema.read(require_mnn(options.model)), options.shaped_inputs()
+    inputs = options.shaped_inputs()
+    model = schema.read(require_mnn(options.model), fed=inputs.stated_shapes())
     if inputs.files or inputs.ranges:
         data = inputs.make(model.graph)
         graph = at_shapes(model.graph, {name: array.shape for name, array in data.items()})

@@ -45,7 +45,7 @@ def command(options: Arguments, terminal: Terminal) -> None:
     from mnnconv.runtime.session import Session
 
     inputs = options.shaped_inputs()
-    feeds = inputs.make(schema.read_graph(require_mnn(options.model)))
+    feeds = inputs.make(schema.read_graph(require_mnn(options.model), inputs.stated_shapes()))
     if feeds and not inputs.files and not inputs.ranges:
         terminal.notice("the inputs are random; --input FILE supplies your own")
     outputs = Session(options.model, **vars(options.session())).run(feeds)

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from mnnconv.frontends.caffe.files import locate
 from mnnconv.frontends.caffe.layers import supported_ops
-from mnnconv.frontends.caffe.loader import load
+from mnnconv.frontends.caffe.loader import load, outline
 from mnnconv.frontends.selection import Selection
 
-__all__ = ["files_read", "load", "supported_ops"]
+__all__ = ["files_read", "load", "outline", "supported_ops"]
 
 
 def files_read(path: Path, selection: Selection) -> list[Path]:

@@ -14,6 +14,7 @@ from mnnconv.frontends.caffe.files import locate
 from mnnconv.frontends.caffe.net import DATA_LAYERS, Blob, CaffeLayer, Net
 from mnnconv.frontends.caffe.prototxt import field
 from mnnconv.frontends.caffe.unrolling import state_names
+from mnnconv.frontends.outline import Outline, Step
 from mnnconv.frontends.registry import ProblemCollector
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import F32, Dim, Dims, Graph, Type, Value
@@ -34,6 +35,23 @@ def load(path: files.PathLike, selection: Selection) -> Graph:
     outputs = {name: net.names[name] for name in selection.outputs if name in net.names} or _default_outputs(net)
     origin = model.name if model else f"the folder of {prototxt.name}, with no .caffemodel,"
     return _Loader(net, weights.read(model) if model else {}, origin, selection).graph(outputs)
+
+
+def outline(path: files.PathLike, selection: Selection) -> Outline:
+    net = Net(locate(path, selection.prototxt)[0])
+    outputs = {name: net.names[name] for name in selection.outputs if name in net.names} or net.outputs()
+    fed = [*net.inputs, *(net.names[name] for name in selection.inputs if name in net.names)]
+
+    def names(blobs: Iterable[Blob]) -> list[str]:
+        return [net.labels.get(blob, blob.name) for blob in blobs]
+
+    needed = net.needed(outputs.values(), given=fed)
+    steps = [Step([layer.name], names(layer.bottoms), names(layer.tops)) for layer in needed]
+    shapes: dict[str, Dims | None] = dict.fromkeys(names(fed))
+    for source in net.sources:
+        declared = layers.translate(source, [], weights.Blobs([], ""), fed=True)
+        shapes.update(zip(names(source.tops), (x.shape for x in declared), strict=True))
+    return Outline(shapes, names(outputs.values()), steps)
 
 
 def _default_outputs(net: Net) -> dict[str, Blob]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,10 +13,11 @@ import numpy as np
 from mnnconv.errors import InvalidModelError, MnnconvError, Problem, UnsupportedError, UsageError
 from mnnconv.files import PathLike
 from mnnconv.frontends.onnx.forks import Fork, only_on_side
-from mnnconv.frontends.onnx.model import Body, Declared, Model, read
+from mnnconv.frontends.onnx.model import Body, Declared, Model, Node, read
 from mnnconv.frontends.onnx.standard import check_model_opset
 from mnnconv.frontends.onnx.tensors import HELD_AS_INT32, code_of, dtype_of, type_name
 from mnnconv.frontends.onnx.translate import FAILED, Incomplete, Translator
+from mnnconv.frontends.outline import Outline, Step
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import F32, Graph, ShapeError, Type, Value, named
 
@@ -49,6 +50,20 @@ def load(path: PathLike, selection: Selection | None = None) -> Graph:
     if narrow := [repr(name) for name, element in edges.items() if type_name(element) in HELD_AS_INT32]:
         log.warning("MNN lacks the integer types of %s, so those become int32", ", ".join(narrow))
     return Graph(inputs.values(), dict(zip(outputs, results, strict=True)))
+
+
+def outline(path: PathLike, selection: Selection) -> Outline:
+    graph = read(path).graph
+    outputs = _tensors(graph, selection.outputs) or list(graph.outputs)
+    names = _input_names(graph, selection, outputs)
+    inputs = {name: graph.declared[name].shape if name in graph.declared else None for name in names}
+    steps = [Step(list(_names(node)), node.reads, node.outputs) for node in graph.schedule(outputs, names)]
+    return Outline(inputs, outputs, steps)
+
+
+def _names(node: Node) -> Iterator[str]:
+    yield node.name
+    yield from (name for body in node.bodies for inner in body.nodes for name in _names(inner))
 
 
 def _tensors(graph: Body, names: Sequence[str]) -> list[str]:
@@ -85,7 +100,7 @@ def _input(model: Model, name: str, selection: Selection, translator: Translator
             raise UnsupportedError(f"an input must be a tensor; this one's kind is {declared.kind}")
         shape = selection.shape_of(name, declared.shape)
         if shape is None:
-            raise UnsupportedError("the rank of an input is not known; give its shape with --inputShape")
+            raise UnsupportedError(f"the rank of an input is not known; use --inputShape {name}:SIZES")
         x = Value(Type(dtype_of(declared.element), shape), name)
         translator.narrow.declare(x, type_name(declared.element))
         return x

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Iterator
 
 from mnnconv.frontends.recipes.axes import known_size
-from mnnconv.ir import F32, I32, Value, build, ops
-from mnnconv.ir.limits import check_folded
+from mnnconv.ir import I32, Value, build, ops
 from mnnconv.ir.ops import Binary, Select
 
 
@@ -42,19 +38,3 @@ def _taps(pool: ops.Pool, x: Value, y: Value, fill: float) -> Iterator[Value]:
         for axis, (k, dilation, stride) in enumerate(zip(cell, pool.dilations, pool.strides, strict=True), 2):
             seen = seen.slice(axis, k * dilation, (y.dim(axis) - 1) * stride + (k * dilation + 1), stride)
         yield seen
-
-
-def col2im(x: Value, sizes: Sequence[Any], kernel: Sequence[int], window: ops.Windowed) -> Value:
-    """A transposed convolution whose weights put each row of a block at its cell."""
-    pads, cells, count = window.explicit_pads((), kernel), math.prod(kernel), len(kernel)
-    axes = zip(sizes, pads, window.extents(kernel), window.strides, strict=True)
-    counts = [(size + sum(margins) - extent) // stride + 1 for size, margins, extent, stride in axes]
-    starts = build.vector(*(before for before, _ in pads))
-    op = ops.ConvTranspose(
-        strides=window.strides, dilations=window.dilations, pads=((0, 0),) * count, output_pads=(0,) * count
-    )
-    check_folded(cells * cells)
-    y = op(x.astype(F32).reshape(-1, cells, *counts), np.eye(cells, dtype=F32).reshape(cells, 1, *kernel), [0.0])
-    y = build.pad(y, [(0, 0), (0, 0), *((0, stride - 1) for stride in op.strides)])
-    y = ops.Slice(tuple(range(2, y.rank)), (1,) * count)(y, starts, starts + build.vector(*sizes))
-    return y.reshape(x.dim(0), x.dim(1) // cells, *sizes).astype(x.dtype)

@@ -6,16 +6,18 @@ import logging
 from pathlib import Path
 
 from mnnconv.errors import InvalidModelError, UnsupportedError
+from mnnconv.frontends.outline import Outline, Step
 from mnnconv.frontends.selection import Selection, chosen_signature
 from mnnconv.frontends.tensorflow import graphdef, ops, saved
 from mnnconv.frontends.tensorflow.frames import structured
-from mnnconv.frontends.tensorflow.nodes import PASS_THROUGH, PLACEHOLDERS, Function
+from mnnconv.frontends.tensorflow.nodes import PASS_THROUGH, PLACEHOLDERS, Function, Ref
+from mnnconv.frontends.tensorflow.reachability import plan
 from mnnconv.frontends.tensorflow.scope import Scope, check
 from mnnconv.frontends.tensorflow.signature import Signature
 from mnnconv.frontends.tensorflow.table import plain
 from mnnconv.ir import Const, Graph, Value
 
-__all__ = ["files_read", "load", "supported_ops"]
+__all__ = ["files_read", "load", "outline", "supported_ops"]
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +36,22 @@ def load(path: Path, selection: Selection) -> Graph:
     for name in signature.doubtful_scalars:
         log.warning("input %r is taken for a scalar; if it is not, give its shape with --inputShape", name)
     return graph
+
+
+def outline(path: Path, selection: Selection) -> Outline:
+    """A loop or a conditional of TF 1 is one step."""
+    signature = Signature(_read(path, selection), selection)
+    names = {ref: name for name, ref in signature.outputs.items()} | signature.inputs
+    function = structured(Function(signature.model.nodes, list(signature.inputs), list(signature.outputs.values())))
+    steps = []
+    for step in plan(function, range(len(function.results))):
+        reads = [step.node.inputs[position] for position in sorted(step.reads)]
+        makes = [Ref(step.node.name, output) for output in sorted(step.wanted)]
+        steps.append(Step([step.node.name], *([names.get(ref, str(ref)) for ref in refs] for refs in (reads, makes))))
+    shapes = {
+        signature.inputs[ref]: x.shape if isinstance(x, Value) else None for ref, x in signature.arguments().items()
+    }
+    return Outline(shapes, list(signature.outputs), steps)
 
 
 def _read(path: Path, selection: Selection) -> graphdef.Model:

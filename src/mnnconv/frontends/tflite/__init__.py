@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from mnnconv.frontends.selection import Selection
-from mnnconv.frontends.tflite.loader import load
+from mnnconv.frontends.tflite.loader import load, outline
 from mnnconv.frontends.tflite.ops import translates
 
-__all__ = ["files_read", "load", "supported_ops"]
+__all__ = ["files_read", "load", "outline", "supported_ops"]
 
 
 def supported_ops() -> list[str]:

@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 from mnnconv.errors import UnsupportedError
 from mnnconv.files import PathLike
 from mnnconv.frontends import state
+from mnnconv.frontends.outline import Outline, Step
 from mnnconv.frontends.selection import Selection
 from mnnconv.frontends.tflite import storage
-from mnnconv.frontends.tflite.model import Model, Operator
+from mnnconv.frontends.tflite.model import ABSENT, Model, Operator
 from mnnconv.frontends.tflite.reader import read
 from mnnconv.frontends.tflite.translator import Translator
 from mnnconv.frontends.tflite.variables import READ
@@ -45,6 +46,19 @@ def load(path: PathLike, selection: Selection) -> Graph:
         converted = _with_states(translator, inputs, taken, recurrent, variables)
     selection.check_shapes_used([x.name for x in converted.inputs])
     return converted
+
+
+def outline(path: PathLike, selection: Selection) -> Outline:
+    graph = read(path).with_signature(selection.signature).subgraphs[0]
+    chosen = ([name for name in names if name in graph.indices] for names in (selection.inputs, selection.outputs))
+    fed, taken = graph.ends(*chosen)
+
+    def names(indices: Sequence[int]) -> list[str]:
+        return [graph.tensors[index].name for index in indices if index != ABSENT]
+
+    operators = (graph.operators[position] for position in graph.between(fed, taken)[0])
+    steps = [Step((), names(op.inputs), names(op.outputs)) for op in operators]
+    return Outline({graph.tensors[index].name: graph.tensors[index].signature for index in fed}, names(taken), steps)
 
 
 def _inputs(translator: Translator, fed: Sequence[int], taken: Sequence[int], selection: Selection) -> dict[int, Value]:

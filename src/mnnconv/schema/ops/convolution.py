@@ -147,7 +147,7 @@ def _spread(op: ops.ConvTranspose, x: Value, extent: int) -> Value:
     return x.slice(2, before, -(after + stride - 1) or None)
 
 
-def _attributes(common: t.Convolution2DCommon, rank: int) -> dict[str, Any]:
+def window_attributes(common: t.Convolution2DCommon, rank: int) -> dict[str, Any]:
     """What both kinds of convolution take, for an input of rank 3 or 4."""
     pads: Any = ((common.padY, common.padY), (common.padX, common.padX))
     if len(common.pads) == 4:
@@ -179,7 +179,7 @@ def raise_conv(site: Site, x: Value, *given: Value) -> Value:
     w, bias = _parameters(table, outputs, outputs, given)
 
     def convolve(x: Value) -> Value:
-        attributes = _attributes(common, x.rank)
+        attributes = window_attributes(common, x.rank)
         if common.padMode == "SAME":
             attributes["pads"] = "same_upper"
         channels = x.shape[1]
@@ -211,7 +211,7 @@ def raise_deconv(site: Site, x: Value, *given: Value) -> Value:
             return convolve(x.unsqueeze(3)).squeeze(3)
         extra = tuple(common.outPads or (0, 0))
         check_window(*extra)
-        op = ops.ConvTranspose(groups=outputs if depthwise else 1, output_pads=extra, **_attributes(common, 4))
+        op = ops.ConvTranspose(groups=outputs if depthwise else 1, output_pads=extra, **window_attributes(common, 4))
         if wanted is None and common.padMode != "SAME":
             return op(x, w, bias)
         sizes = [None, None] if wanted is None else wanted.items[1:3]

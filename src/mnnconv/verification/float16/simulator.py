@@ -20,7 +20,7 @@ class Simulator:
     """`candidates` are the nodes that stock computes in float16, in the order in which they run."""
 
     def __init__(self, path: Path, feeds: Mapping[str, np.ndarray]) -> None:
-        graph = schema.read(path, as_written=True).graph
+        graph = schema.read(path, as_written=True, fed={name: x.shape for name, x in feeds.items()}).graph
         self.inputs = arrange(graph.inputs, feeds)
         self.graph = rewrite(specialize(graph, [Type.of(array) for array in self.inputs]), _as_stock_expands)
         net = schema.load(path, weights=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shlex
 from collections.abc import Collection, Iterable, Sequence
 
 from mnnconv.ir import Value
@@ -61,6 +62,11 @@ def accumulation(errors: ErrorGraph, outputs: Collection[Value], limit: float, c
     amplifier = _amplifier(errors, path, first, limit)
     if amplifier:
         explanation = _magnified(amplifier, cause)
+        if cause == "rounding" and (close := [y for y in path[: path.index(first)] if errors.layers[y].tensor]):
+            explanation += (
+                ". No two engines agree past such a layer, so judge the output by its use. For a check that can pass, "
+                f"convert and verify with --outputName {shlex.quote(errors.layers[close[-1]].tensor)}"
+            )
     else:  # a lossy layer adds to the error wherever it is, while later rounding adds nothing that matters
         explanation = _added_up(errors, worst if cause == "quantization" else first, cause)
     return Divergence(errors.layers[first], cause, f"no layer is at fault, but {explanation}", amplifier)

@@ -12,6 +12,7 @@ import numpy as np
 from mnnconv import schema
 from mnnconv.frontends.subgraph import MAX_PARAMETER
 from mnnconv.ir import F32, Graph, Node, Value, ancestors, constant, ops, rewrite
+from mnnconv.ir.types import product
 from mnnconv.schema import packing
 from mnnconv.schema import tables as t
 
@@ -19,6 +20,8 @@ from mnnconv.schema import tables as t
 SINGLE, HALF, BYTE = 2.0**-20, 2.0**-12, 2.0**-7
 # Those of a backend's half precision. The CPU's is that of bfloat16.
 HALF_ARITHMETIC = {"opencl": 4 * HALF, "cpu": 2.0**-8}
+# Of one addition in float32. A sum of n terms in a row is off by about the root of n times this.
+_ROUNDING = 2.0**-24
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,8 @@ class Noise:
             weights = {x: np.asarray(constant(x)) for x in node.inputs if is_weights(x)}
             return node.op.apply(*(moved(weights[x], self._error(node, x)) if x in weights else x for x in node.inputs))
 
-        return rewrite(graph, disturbed), [moved(array, self.floats) for array in arrays]
+        error = max(self.floats, _ROUNDING * math.sqrt(max(map(_averaged, graph.nodes), default=1)))
+        return rewrite(graph, disturbed), [moved(array, error) for array in arrays]
 
     def _error(self, node: Node, x: Value) -> float:
         if node.name in self.weights and x.rank > 1:
@@ -77,6 +81,17 @@ class Noise:
         array = np.asarray(constant(x))
         with np.errstate(over="ignore"):
             return HALF if np.array_equal(array.astype(np.float16), array) else self.floats
+
+
+def _averaged(node: Node) -> int:
+    """How many numbers a normalisation sums for a mean. It magnifies their rounding where they lie close to that."""
+    shape = node.inputs[0].shape if node.inputs else ()
+    match node.op:
+        case ops.LayerNorm(axis=axis):
+            return product(shape[axis:]) or 1
+        case ops.GroupNorm(groups=groups):
+            return (product(shape[1:]) or groups) // groups
+    return 1
 
 
 def is_weights(x: Value) -> bool:

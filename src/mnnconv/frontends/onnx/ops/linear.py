@@ -58,6 +58,7 @@ def einsum_(*operands: Value, equation: str) -> Value:
 def determinant(x: Value) -> Value:
     """Laplace's expansion, with each minor computed once."""
     size = known_size(x, -1, "the size of the matrices")
+    require(x.shape[-2] in (None, size), "the matrices must be square")
     if size > MAX_DETERMINANT:
         raise UnsupportedError(f"matrices larger than {MAX_DETERMINANT} by {MAX_DETERMINANT} are not supported")
     cells = [[build.take(build.take(x, row, -2), column, -1) for column in range(size)] for row in range(size)]

@@ -8,9 +8,9 @@ from typing import Any, Literal
 from mnnconv.frontends.onnx.ops.shape import entries
 from mnnconv.frontends.onnx.ops.table import known, known_size, option, translates
 from mnnconv.frontends.onnx.ops.windows import geometry
-from mnnconv.frontends.recipes import sampling, windows
+from mnnconv.frontends.recipes import sampling
 from mnnconv.frontends.recipes.regions import max_in_regions
-from mnnconv.ir import Value, build, ops
+from mnnconv.ir import Value, build, ops, patches
 from mnnconv.ir.interpolation import (
     Padding,
 )
@@ -81,7 +81,7 @@ def deform_conv(
 @translates("Col2Im")
 def col2im(x: Value, image: Value, block: Value, *, dilations: Ints = (), pads: Ints = (), strides: Ints = ()) -> Value:
     kernel = known(block, "the shape of the blocks")
-    return windows.col2im(x, entries(image), kernel, ops.Windowed(**geometry(len(kernel), strides, dilations, pads)))
+    return patches.col2im(x, entries(image), kernel, ops.Windowed(**geometry(len(kernel), strides, dilations, pads)))
 
 
 @translates("MaxUnpool")

@@ -357,6 +357,22 @@ def test_what_stock_makes_of_volumes_eyes_and_noise(volumes):
     assert len(report.draws) == 2
 
 
+def test_another_batch_than_the_stored_one(tmp_path):
+    source = commands.save_net(tmp_path / "net.onnx", text=commands.NET.replace("N,", "1,").replace("H,W", "6,6"))
+    path, feeds = convert(source, tmp_path, "ONNX"), {"image": randn(3, 3, 6, 6)}
+    session, expected = mnnconv.Session(path), stock().run(path, feeds)
+    for count in 1, 3, 2, 1:
+        assert_close(session.run({"image": feeds["image"][:count]})["scores"], expected["scores"][:count])
+    with pytest.raises(UsageError, match=r"must be \[.,3,6,6\], not \[3,3,6,5\]"):
+        session.run({"image": randn(3, 3, 6, 5)})
+    assert mnnconv.verify(path, source, input=feeds).passed
+    assert commands.mnnconv("run", path, "--inputShape", "4,3,6,6", "--json").json["outputs"][0]["shape"][0] == 4
+    resized = mnnconv.convert(path, tmp_path / "three.mnn", batch=3).path
+    assert_close(mnnconv.Session(resized).run(feeds)["scores"], expected["scores"])
+    with pytest.raises(UsageError, match=r"must be \[3,3,6,6\]"):  # our own files fold their sizes
+        mnnconv.Session(resized).run({"image": feeds["image"][:1]})
+
+
 def test_caffe_detection_output(tmp_path):
     net, corners = Net(), np.abs(randn(20, 2))
     priors = np.stack([np.concatenate([corners, corners + 0.5], 1), np.full((20, 4), 0.2, F32)]).reshape(1, 2, 80, 1)

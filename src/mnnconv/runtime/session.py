@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,7 @@ from mnnconv.runtime.executor import Executor
 from mnnconv.runtime.options import Activations, BackendName, MemoryKind, Precision, SessionOptions, Tuning
 from mnnconv.runtime.plan import Fallbacks
 from mnnconv.runtime.state import State
+from mnnconv.schema import batches
 
 
 @dataclass(frozen=True)
@@ -86,11 +87,19 @@ class Session:
         )
         chosen = backends.create(options)
         try:
-            graph = backends.with_usable_weights(schema.read_graph(path), options)
+            net = schema.load(path)
+            graph = backends.with_usable_weights(schema.graph_of(net, path), options)
         except MemoryError as error:
             raise _out_of_memory(f"load {path}", error) from None
         executor_for = partial(Executor, backends=chosen, fallbacks=Fallbacks(fallback))
         self._whole = Branch(graph, executor_for)
+
+        @lru_cache(maxsize=1)
+        def resized(names: frozenset[str]) -> Branch:
+            opened = schema.graph_of(batches.opened(net, names), path)
+            return Branch(backends.with_usable_weights(opened, options), executor_for)
+
+        self._resized = resized if batches.is_resizable(net) else None
         if not isinstance(state, Mapping | None):
             raise UsageError("state must be a dict from the name of an input to that of the output that feeds it")
         self._state = State(graph, state, executor_for) if state else None
@@ -121,7 +130,7 @@ class Session:
                 if outputs is not None or before or after:
                     raise UsageError("outputs, before and after cannot be used in a session with a state")
                 return self._run_with_state(self._state, inputs)
-            branch = self._whole
+            branch = self._branch_for(inputs)
             if outputs is not None:
                 with self._lock:
                     branch = branch.part(outputs)
@@ -139,7 +148,8 @@ class Session:
             if self._state:
                 self._run_with_state(self._state, inputs, timings)
             else:
-                self._run(self._whole.executor, self._whole.arranged(inputs), timings)
+                branch = self._branch_for(inputs)
+                self._run(branch.executor, branch.arranged(inputs), timings)
         except MemoryError as error:
             raise _out_of_memory("run the model", error) from None
         return timings
@@ -154,6 +164,14 @@ class Session:
         with self._lock:
             if self._state:
                 self._state.reset()
+
+    def _branch_for(self, inputs: Mapping[str, ArrayLike]) -> Branch:
+        """The model as it is stored; or with its batch open, if the inputs have another and stock would resize it."""
+        if self._resized and isinstance(inputs, Mapping):
+            stored = {name: x.shape for name, x in self.inputs.items()}
+            if names := batches.outgrown(stored, {name: np.shape(x) for name, x in inputs.items()}):
+                return self._resized(names)
+        return self._whole
 
     def _run(
         self, executor: Executor, arrays: Sequence[np.ndarray], timings: list[Timing] | None = None

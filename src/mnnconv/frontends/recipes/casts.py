@@ -17,13 +17,13 @@ def convert(x: Value, dtype: DTypeLike) -> Value:
 
 def clamped(x: Value, narrow: DTypeLike) -> Value:
     """An int32 input that stands for one of a `narrow` integer type, kept within that type's range."""
-    limits = np.iinfo(narrow)  # type: ignore[type-var]
+    limits = np.iinfo(narrow)
     return ops.Binary("min")(ops.Binary("max")(x, limits.min), limits.max)
 
 
 def wrapped(x: Value, narrow: DTypeLike) -> Value:
     """What a `narrow` integer type keeps of the integers `x`: their low bits."""
-    limits = np.iinfo(narrow)  # type: ignore[type-var]
+    limits = np.iinfo(narrow)
     if not limits.min:
         return ops.Binary("and")(x, limits.max)
     return ops.Binary("xor")(ops.Binary("and")(x, limits.max - limits.min), -limits.min) + limits.min

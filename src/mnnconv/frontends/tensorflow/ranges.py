@@ -80,7 +80,7 @@ class Range:
     def _is_affine(self) -> bool:
         """Whether the IR's Quantize and Dequantize can say it, so that it can run in int8."""
         limits = np.iinfo(self.dtype)
-        return isinstance(self.zero, Const) and limits.min <= self.zero.array <= limits.max
+        return isinstance(self.zero, Const) and limits.min <= self.zero.array.item() <= limits.max
 
     def real(self, q: Value) -> Value:
         if self.dtype == I32:

@@ -106,7 +106,7 @@ def quantized_mixture(
     refuse(quant_type=quant_type != "int", weights_prepacked=weights_prepacked > 0)
     if len(tensors) > 12:
         raise UnsupportedError("router_weights and global scales are not supported")
-    given = [*tensors, *[None] * (12 - len(tensors))]
+    given: list[Any] = [*tensors, *[None] * (12 - len(tensors))]
     layers: list[Any] = []
     for i in range(3):
         packed, scales, bias = given[3 * i : 3 * i + 3]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mnnconv.errors import InvalidModelError
 from mnnconv.frontends.onnx.ops.attention import HIDDEN, merged_heads, refuse, scores_of, split_heads
 from mnnconv.frontends.onnx.ops.normalization import rms_norm
 from mnnconv.frontends.onnx.ops.rotary import rotated
@@ -130,7 +131,8 @@ def group_query_attention(
     starts = lengths - added if query_lengths else Select()(is_prompt, 0, lengths - added)
     positions = starts.unsqueeze(1) + build.arange(q.dim(2))
     if do_rotary:
-        require(cos and sin, "rotation needs its tables")
+        if cos is None or sin is None:
+            raise InvalidModelError("rotation needs its tables")
         turns = position_ids or positions
         q, k = (rotated(x, build.take(cos, turns), build.take(sin, turns), rotary_interleaved) for x in (q, k))
 

@@ -8,9 +8,9 @@ from typing import Any
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.pytorch.ops.shape import pad_
 from mnnconv.frontends.pytorch.ops.table import Ints, Sizes, Table, cast
-from mnnconv.frontends.recipes import fourier, windows
+from mnnconv.frontends.recipes import fourier
 from mnnconv.frontends.registry import Function
-from mnnconv.ir import F32, Value, build, normal_axis, ops
+from mnnconv.ir import F32, Value, build, normal_axis, ops, patches
 from mnnconv.ir.ops import Binary, Unary
 
 #: The translations for ops that take or give a complex tensor.
@@ -184,7 +184,7 @@ def inverse_stft(
     count = frames.dim(-1)
     total, steps = (count - 1) * hop + n_fft, ops.Windowed(strides=(hop,), dilations=(1,), pads=((0, 0),))
     signal, envelope = (
-        windows.col2im(x, [total], [n_fft], steps).squeeze(1)
+        patches.col2im(x, [total], [n_fft], steps).squeeze(1)
         for x in (frames.reshape(-1, n_fft, count), ops.Broadcast()(weights * weights, build.vector(1, 1, count)))
     )
     start = n_fft // 2 if center else 0

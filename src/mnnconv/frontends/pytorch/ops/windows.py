@@ -14,7 +14,7 @@ from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.pytorch.ops.table import Ints, Sizes, aten, cast, spread
 from mnnconv.frontends.recipes import windows
 from mnnconv.frontends.recipes.axes import known_size
-from mnnconv.ir import F32, Value, build, ops
+from mnnconv.ir import F32, Value, build, ops, patches
 from mnnconv.ir.ops import Binary
 
 Numbers = Ints | int
@@ -153,19 +153,10 @@ for _count in 2, 3:
 @aten("col2im")
 def col2im(x: Value, *, output_size: Sizes, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints) -> Value:
     window = ops.Windowed(**geometry(2, stride, padding, dilation))
-    return _batched(lambda y: windows.col2im(y, output_size, spread(kernel_size, 2), window), x, 1)
+    return _batched(lambda y: patches.col2im(y, output_size, spread(kernel_size, 2), window), x, 1)
 
 
 @aten("im2col")
 def im2col(x: Value, *, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints) -> Value:
     kernel, window = spread(kernel_size, 2), ops.Windowed(**geometry(2, stride, padding, dilation))
-
-    def columns(y: Value) -> Value:
-        y = build.pad(y, [(0, 0), (0, 0), *window.explicit_pads((), kernel)])
-        for i in 1, 0:
-            count = (y.dim(2 + i) - window.extents(kernel)[i]) // window.strides[i] + 1
-            cells = build.arange(kernel[i]).unsqueeze(1) * window.dilations[i] + build.arange(count) * window.strides[i]
-            y = ops.Gather(2 + i, negative=False)(y, cells)
-        return y.transpose((0, 1, 2, 4, 3, 5)).reshape(0, y.dim(1) * math.prod(kernel), -1)
-
-    return _batched(columns, x, 2)
+    return _batched(lambda y: patches.im2col(y, kernel, window), x, 2)

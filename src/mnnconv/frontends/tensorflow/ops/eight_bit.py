@@ -14,6 +14,7 @@ from mnnconv.frontends.tensorflow.table import choose, number, translates
 from mnnconv.ir import F32, I32, U8, Const, Value, build, normal_axis, ops
 
 _max, _min = ops.Binary("max"), ops.Binary("min")
+_ROUNDINGS: dict[str, Callable[[Value], Value]] = {"HALF_AWAY_FROM_ZERO": half_away, "HALF_TO_EVEN": ops.Unary("round")}
 _TYPES = ("T1", "T2", "Tinput", "Tfilter", "Toutput", "Tactivation", "out_type")  # the kernels have one type of result
 
 
@@ -56,7 +57,7 @@ def quantize(
 ) -> Ranged:
     """The range is first widened to hold 0, and to a least width."""
     limits, dtype = choose(LIMITS, T, "type"), dtype_of(T)
-    rounded = choose({"HALF_AWAY_FROM_ZERO": half_away, "HALF_TO_EVEN": ops.Unary("round")}, round_mode, "round_mode")
+    rounded = choose(_ROUNDINGS, round_mode, "round_mode")
     channels = None if axis == -1 else normal_axis(axis, x.rank)
     least, most = (bound.reshape() if channels is None else bound for bound in (least, most))
     width = _max(_max(ops.Unary("abs")(least), ops.Unary("abs")(most)), 1.0) * ensure_minimum_range

@@ -208,6 +208,11 @@ def test_every_unsupported_op_is_listed_and_a_cut_avoids_them(export):
     check_model(path, arrays({"x": X}), arrays({"relu": X.relu()}), outputs=["relu"])
 
 
+def test_a_refusal_says_where_to_cut(export, tmp_path):
+    with pytest.raises(UnsupportedError, match=r"use --outputName tanh$"):
+        mnnconv.convert(export(lambda x: x.relu().tanh().lgamma(), X), tmp_path / "m.mnn")
+
+
 def test_layers_stay_whole(export):
     class Model(nn.Module):
         def __init__(self):

@@ -6,12 +6,12 @@ layers that are kept whole. PyTorch is imported only to decompose another op, an
 
 from pathlib import Path
 
-from mnnconv.frontends.pytorch.loader import load
+from mnnconv.frontends.pytorch.loader import load, outline
 from mnnconv.frontends.pytorch.ops import translates
 from mnnconv.frontends.pytorch.ops.spectral import translates_complex
 from mnnconv.frontends.selection import Selection
 
-__all__ = ["files_read", "load", "supported_ops"]
+__all__ = ["files_read", "load", "outline", "supported_ops"]
 
 
 def files_read(path: Path, selection: Selection) -> list[Path]:

@@ -9,6 +9,7 @@ from typing import Any
 from mnnconv.errors import UnsupportedError, UsageError
 from mnnconv.files import PathLike
 from mnnconv.frontends import state
+from mnnconv.frontends.outline import Outline, Step
 from mnnconv.frontends.pytorch.constraints import guarded
 from mnnconv.frontends.pytorch.program import OTHER_FLOATS, Program, Ref, names_in
 from mnnconv.frontends.pytorch.reader import read
@@ -34,6 +35,19 @@ def load(path: PathLike, selection: Selection | None = None) -> Graph:
     if kinds := sorted({program.body.metas[x].dtype for x in program.held} & {*OTHER_FLOATS}):
         log.warning("the model's %s tensors become float32, at its inputs and outputs too", " and ".join(kinds))
     return graph
+
+
+def outline(path: PathLike, selection: Selection) -> Outline:
+    program = read(path)
+    chosen = [name for name in selection.outputs or program.outputs if name in program.names]
+    labels = {tensor: name for name in (*chosen, *selection.inputs) for tensor in names_in(program.tensor_named(name))}
+    cut = [tensor for tensor, name in labels.items() if name in selection.inputs]
+    steps = [
+        Step([node.name], *([labels.get(x, x) for x in names] for names in (node.reads, node.outputs)))
+        for node in Schedule(program.body.nodes, cut).needed(labels)
+    ]
+    inputs = {labels.get(name, name): program.body.metas[name].type.shape for name in (*program.body.inputs, *cut)}
+    return Outline(inputs, chosen, steps)
 
 
 class _Translation:

@@ -80,6 +80,7 @@ def _from_tests() -> list[Seed]:
             "-p",
             "no:cacheprovider",
             "--tb=no",
+            "--ignore=tests/frontends/pytorch",  # importing PyTorch takes more than a case may
             *(f"--ignore-glob={glob}" for glob in SLOW_TESTS),
         ]
         environment = os.environ | {"MNNCONV_SEEDS": str(found), "MNNCONV_SHARED": folder}

@@ -1,17 +1,22 @@
 """Reading .pt2 files: nothing in one runs, and one that cannot be read says why."""
 
 import contextlib
+import copy
 import json
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
+from random import Random
 
 import pytest
 import torch
 from torch import nn
+from torch.export import Dim
 
 import mnnconv
+from fuzzing.mutation import slots
 from mnnconv import InvalidModelError, MnnconvError, UnsupportedError
 from mnnconv.frontends import pytorch
 from mnnconv.frontends.pytorch import oracle
@@ -20,6 +25,7 @@ from tests.frontends.pytorch.programs import arrays, saved, tensor
 from tests.support import assert_close
 
 X = tensor(3, 4)
+MUTANTS, WILD = 100, (None, [], {}, "", "x", -1, 0, 5, 2**40, -(2**63), 0.5, True)
 PROGRAM, WEIGHTS = "models/model.json", "data/weights/model_weights_config.json"
 
 
@@ -28,7 +34,7 @@ def records(tmp_path_factory):
     """SELU makes PyTorch decompose an op."""
     torch.manual_seed(0)
     path = tmp_path_factory.mktemp("archive") / "model.pt2"
-    saved(path, nn.Sequential(nn.Linear(4, 2), nn.SELU()), X, dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    saved(path, nn.Sequential(nn.Linear(4, 2), nn.SELU()), X, dynamic_shapes=({0: Dim.DYNAMIC},))
     with zipfile.ZipFile(path) as archive:
         return {name.partition("/")[2]: archive.read(name) for name in archive.namelist()}
 
@@ -169,6 +175,29 @@ def meta(document):
 def test_what_cannot_be_read_says_why(edited, changes, error, words):
     with pytest.raises(error, match=words):
         pytorch.load(edited(changes))
+
+
+def test_a_mutated_program_converts_or_ends_in_one_of_our_errors(edited, tmp_path):
+    def forward(x):
+        y = x.view(x.shape[0], 2, -1).softmax(1)
+        y[:, 0] += x[:, 1:3].sum(1, keepdim=True)
+        return {"y": torch.cat([y, y[x[:, 0] > 0]]).transpose(0, 2), "z": nn.functional.max_pool1d(x, 2)}
+
+    with zipfile.ZipFile(saved(tmp_path / "seed.pt2", forward, X, dynamic_shapes=({0: Dim.DYNAMIC},))) as archive:
+        program = archive.read("seed/" + PROGRAM)
+    outcomes = Counter()
+    for number in range(MUTANTS):
+        rng, document = Random(number), json.loads(program)
+        graph = document["graph_module"]["graph"]
+        places = list(slots(rng.choice([document, graph["nodes"], [node["inputs"] for node in graph["nodes"]]])))
+        slot = rng.choice(places)
+        slot.owner[slot.key] = rng.choice([copy.deepcopy(rng.choice(places).value), rng.choice(WILD)])
+        try:
+            mnnconv.convert(edited({PROGRAM: json.dumps(document)}), tmp_path / "model.mnn")
+            outcomes["converted"] += 1
+        except MnnconvError:
+            outcomes["refused"] += 1
+    assert min(outcomes["converted"], outcomes["refused"]) > MUTANTS // 10
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -41,6 +41,8 @@ class Scope:
             self.entries[name], self.defined[name] = entry, current(entry)
 
     def entry(self, argument: Any) -> Any:
+        if isinstance(argument, Ref) and argument.name not in self.entries:
+            raise InvalidModelError(f"nothing computes the tensor {argument.name!r}")
         return self.entries[argument.name] if isinstance(argument, Ref) else argument
 
     def read(self, argument: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import Graph, Value, build, inline, inverse, ops
+from mnnconv.ir import Const, Graph, Value, build, inline, inverse, ops
 
 
 def write_through(x: Value, view: Callable[[Value], Value], new: Value) -> Value:
@@ -36,6 +36,8 @@ def _undone(op: object, whole: Value, parameters: list[Value], new: Value) -> Va
         case ops.Slice([axis], [1]):
             before = whole.slice(axis, 0, parameters[0])
             return build.concat([before, new, whole.slice(axis, before.dim(axis) + new.dim(axis))], axis)
+        case ops.Gather(axis) if isinstance(index := parameters[0], Const) and not index.rank:
+            return _undone(ops.Slice((axis,), (1,)), whole, [index], new.unsqueeze(axis))
         case ops.Slice([axis]) | ops.Gather(axis):
             along_first = ops.Gather(0) if isinstance(op, ops.Gather) else ops.Slice((0,), op.steps)
             cells = along_first(build.arange(whole.dim(axis)), *parameters)

@@ -97,6 +97,11 @@ def rsub(x: Any, *, other: Any, alpha: Any = 1, result: Type) -> Value:
     return sub(other, other=x, alpha=alpha, result=result)
 
 
+@aten("addcmul")
+def add_product(x: Value, *, tensor1: Value, tensor2: Value, value: Any = 1, result: Type) -> Value:
+    return add(x, other=_binary("mul", tensor1, other=tensor2, result=result), alpha=value, result=result)
+
+
 @aten("div")
 def div(x: Any, *, other: Any, rounding_mode: str | None = None, result: Type) -> Value:
     y = _binary("floordiv" if rounding_mode == "floor" else "div", x, other=other, result=result)

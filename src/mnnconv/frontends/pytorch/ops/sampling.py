@@ -52,6 +52,8 @@ def _upsample(
     factors = scale_factors or [scales_d, scales_h, scales or scales_w][-len(axes) :]
     wanted = zip(axes, output_size or [None] * len(axes), factors, strict=True)
     targets = {axis: _target(x, axis, count, fixed(factor, "a scale")) for axis, count, factor in wanted}
+    if all(target.scale.items == (1,) for target in targets.values()):
+        return x
     if align_corners:
         counts = {axis: by_count(x, axis, target.count) for axis, target in targets.items()}
         return Method(method.mode, "align_corners").apply(x, counts)

@@ -59,7 +59,7 @@ def as_pairs(z: Complex) -> Value:
 
 @_aten("view_as_complex")
 def from_pairs(x: Value) -> Complex:
-    return Complex(*(part.squeeze(-1) for part in build.split(x, -1, [1, 1])))
+    return Complex(build.take(x, 0, -1), build.take(x, 1, -1))
 
 
 @_aten("complex")

@@ -93,6 +93,13 @@ def transpose(x: Value, *, dim0: int, dim1: int) -> Value:
     return x.transpose([{a: b, b: a}.get(axis, axis) for axis in range(x.rank)])
 
 
+@aten_view("movedim")
+def move_axes(x: Value, *, source: Ints | int, destination: Ints | int) -> Value:
+    old, new = ([axis_of(x, a) for a in ([axes] if isinstance(axes, int) else axes)] for axes in (source, destination))
+    moved, others = dict(zip(new, old, strict=True)), (axis for axis in range(x.rank) if axis not in old)
+    return x.transpose([moved[axis] if axis in moved else next(others) for axis in range(x.rank)])
+
+
 @aten_view("t numpy_T")
 def reversed_axes(x: Value) -> Value:
     return x.transpose(range(x.rank)[::-1])
@@ -134,9 +141,7 @@ def narrow(x: Value, *, dim: int, start: Any, length: Any) -> Value:
 
 @aten_view("select")
 def select(x: Value, *, dim: int, index: Any) -> Value:
-    if isinstance(index, Value):
-        return build.take(x, index, dim)
-    return x.slice(dim, index, index + 1 or None).squeeze(dim)
+    return build.take(x, index, dim)
 
 
 @aten_view("split_with_sizes unsafe_split_with_sizes")

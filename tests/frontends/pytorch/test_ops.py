@@ -12,6 +12,7 @@ from mnnconv.frontends.pytorch.ops.spectral import translates_complex
 from mnnconv.frontends.pytorch.ops.table import RENAMED, translates
 from mnnconv.frontends.pytorch.schedule import functional
 from tests.frontends.pytorch.programs import check_cases, tensor
+from tests.support import targets
 
 aten = torch.ops.aten
 
@@ -65,7 +66,6 @@ ELEMENTWISE = {
     "powers": lambda x, y: (x**2, x**3, 2**x, (x.abs() + 1) ** y),
     "clamps": lambda x, y, i: (x.clamp(-0.5, 1), x.clamp(min=y), x.clamp_max(0), i.clamp(-2, 3), i.clamp(max=1.5)),
     "selects": lambda x, i: (torch.where(x > 0, i, 0.5), x.masked_fill(i > 0, -math.inf)),
-    "infinities": lambda x, i: (x.masked_fill(i > 0, math.inf).isinf(), x.masked_fill(i > 0, math.nan).isnan()),
     "settings": lambda x: (F.gelu(x, approximate="tanh"), F.softplus(x, 2, 1), F.elu(x, 0.5), F.leaky_relu(x, 0.3)),
     "prelu": lambda image, v: (F.prelu(image, constant(4)), F.prelu(image, constant(1)), F.prelu(image, v[:4])),
 }
@@ -91,6 +91,7 @@ SHAPES = {
         torch.arange(0, 1, 0.1) + x[0, 0, 0],
     ),
     "sizes": lambda x: (x * x.shape[1] ** -0.5, x / x.numel(), x + torch.sym_max(x.shape[1] % 4, 2), x.shape[1] * 2),
+    "unbounded": lambda x: x * torch.sym_min(x.shape[1], 2**63 - 1),
     "pads": lambda image: [
         F.pad(image, (1, 2, 2, 0), mode) for mode in ("constant", "reflect", "replicate", "circular")
     ],
@@ -113,7 +114,7 @@ INDEXING = {
     "one_hot": lambda k: F.one_hot(k, 5),
     "search": lambda x, y, k: (torch.searchsorted(x.sort().values, y), torch.bucketize(k, torch.arange(3), right=True)),
     "repeats": lambda x, k: (x.repeat_interleave(2, 1), x.repeat_interleave(k[0, 0] + 1, 2)),
-    "unique": lambda k: torch.unique(k, return_inverse=True, return_counts=True),
+    "unique": lambda k: (torch.unique(k, return_inverse=True), torch.unique(k, return_counts=True)),
     "bags": lambda k: [
         F.embedding_bag(k[0, 0], constant(4, 3), torch.tensor([0, 2, 2]), mode=m) for m in ("mean", "max")
     ],
@@ -245,10 +246,9 @@ DECOMPOSED_BY_PYTORCH = {
 }
 
 
-def _masks(x, i):
+def _visible(x, i):
     """The second query of each batch sees no key."""
-    visible = (i[:, None, :, :1] + i[:, None, None, :, 1] > 0) & (torch.arange(x.shape[1]) != 1)[:, None]
-    return visible, torch.where(visible, x[:, None, :, :1], -math.inf)
+    return (i[:, None, :, :1] + i[:, None, None, :, 1] > 0) & (torch.arange(x.shape[1]) != 1)[:, None]
 
 
 def _heads(x, count):
@@ -258,7 +258,8 @@ def _heads(x, count):
 attend = F.scaled_dot_product_attention
 ATTENTION = {
     "plain": lambda x, y: (attend(x, y, y), attend(x[:, :2], y, y, is_causal=True, scale=0.3)),
-    "masked": lambda x, y, i: [attend(_heads(x, 2), _heads(y, 2), _heads(y, 2), mask) for mask in _masks(x, i)],
+    "masked": lambda x, y, i: attend(_heads(x, 2), _heads(y, 2), _heads(y, 2), _visible(x, i)),
+    "biased": lambda x, y: attend(x, y, y, x[..., :1].mT),
     "grouped": lambda x, y: attend(_heads(x, 6), _heads(y[..., :2], 2), _heads(y, 2), enable_gqa=True),
     "encoder": (nn.TransformerEncoderLayer(6, 2, 8, activation="gelu", batch_first=True), "x"),
 }
@@ -284,7 +285,17 @@ def test_at_dynamic_sizes(group):
 
 def test_a_program_that_was_decomposed_before_it_was_saved():
     names = "conv", "batch_norm", "instance_norm", "group_norm", "layer_norm", "max_pool", "adaptive", "linear"
-    check_cases({name: WINDOWS[name] for name in names} | {"masked": ATTENTION["masked"]}, sample(), decompose=True)
+    check_cases({name: WINDOWS[name] for name in names} | {"attention": ATTENTION["plain"]}, sample(), decompose=True)
+
+
+def test_infinities():
+    """Not at low precision, where a file's infinities become float16's largest numbers."""
+    targets.active[:] = [target for target in targets.active if target[1] != "low"]
+    cases = {
+        "tests": lambda x, i: (x.masked_fill(i > 0, math.inf).isinf(), x.masked_fill(i > 0, math.nan).isnan()),
+        "masked": lambda x, y, i: attend(x, y, y, torch.where(_visible(x, i)[:, 0], x[..., :1], -math.inf)),
+    }
+    check_cases(cases, sample())
 
 
 def overloads():

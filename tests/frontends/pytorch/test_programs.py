@@ -187,12 +187,18 @@ def test_a_fixed_size_cannot_be_changed(export):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
 def test_other_floats_become_float32(export, dtype, caplog):
     model = nn.Linear(4, 3).to(dtype)
-    model.weight = nn.Parameter(tensor(5, 4).to(dtype)[1:].t())  # at an offset, and transposed
+    model.weight = nn.Parameter(tensor(5, 3).to(dtype)[1:].t())  # at an offset, and transposed
     path = export(model, X.to(dtype))
     expected = arrays({"output": model.float()(X)})
     check_model(path, arrays({"input": X}), expected)
     assert_close(oracle.run(path, arrays({"input": X}), ["output"], Selection())["output"], expected["output"])
     assert "become float32" in caplog.text
+
+
+def test_a_cast_from_half_precision_is_a_copy(export):
+    path, inputs = export(lambda x: x.float().mul_(2) + x, X.half()), arrays({"x": X})
+    check_model(path, inputs, arrays({"output": 3 * X}))
+    assert_close(oracle.run(path, inputs, ["output"], Selection())["output"], 3 * X)
 
 
 def test_a_model_in_training_mode_is_refused(export):

@@ -104,5 +104,5 @@ def opened(path: PathLike) -> Iterator[Archive]:
     try:
         with reading(path) as file, zipfile.ZipFile(file) as zipped:
             yield Archive(path, zipped)
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
         raise InvalidModelError(f"{path} is not a whole .pt2 archive ({error}); export or download it again") from None

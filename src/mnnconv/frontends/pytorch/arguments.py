@@ -77,7 +77,8 @@ def meta_of(graph: Json, name: str) -> Meta:
 def tensor_meta(meta: Json) -> Meta:
     _enum("as_layout", meta["layout"])
     sizes, strides = (tuple(map(_size, meta[key])) for key in ("sizes", "strides"))
-    return Meta(_enum("as_scalar_type", meta["dtype"]), sizes, strides, _size(meta["storage_offset"]))
+    dtype, offset = _enum("as_scalar_type", meta["dtype"]), _size(meta["storage_offset"])
+    return Meta(dtype, sizes, strides, offset, str(meta["device"]))
 
 
 def _size(size: Json) -> Size:

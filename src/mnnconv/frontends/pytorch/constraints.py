@@ -82,7 +82,7 @@ def _equations(program: Program, inputs: Mapping[str, Value]) -> Iterator[Condit
 def _size(term: ast.expr, inputs: Mapping[str, Value]) -> Any:
     match term:
         case ast.Constant(int(number)):
-            return number
+            return min(number, INT_MAX)  # as in `min(size, 2**63 - 1)`, from a slice to the end
         case ast.UnaryOp(ast.USub(), operand):
             return -_size(operand, inputs)
         case ast.BinOp(left, op, right):

@@ -6,6 +6,8 @@ import logging
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from mnnconv.errors import UnsupportedError, UsageError
 from mnnconv.files import PathLike
 from mnnconv.frontends import state
@@ -118,8 +120,10 @@ class _Translation:
 
     def _output(self, y: Any, *, final: bool) -> Value:
         """An inner tensor is taken as it was computed, before any change in place."""
-        x = as_tensor(self._scope.read(y) if final or not isinstance(y, Ref) else self._scope.defined[y.name])
-        return x.astype(self._scope.metas[y.name].type.dtype) if isinstance(y, Ref) else x
+        if not isinstance(y, Ref):
+            return Const(np.array(y))
+        x = self._scope.read(y) if final or y.name not in self._scope.defined else self._scope.defined[y.name]
+        return as_tensor(x).astype(self._scope.metas[y.name].type.dtype)
 
     def _label_values(self) -> None:
         for name, x in self._scope.defined.items():

@@ -28,6 +28,9 @@ torch = require("torch", "torch")
 from mnnconv.frontends.pytorch import pinning  # noqa: E402
 from mnnconv.frontends.pytorch.operators import dtype_of, function_of, literal  # noqa: E402
 
+# A cast from half precision or from a GPU made a copy. Here it has nothing to do, and would return its argument.
+_CASTS = ("aten.to", "aten.type_as")
+
 
 def run(
     path: Path, inputs: Mapping[str, np.ndarray], outputs: Sequence[str], selection: Selection
@@ -72,7 +75,7 @@ class _Piece:
     """The nodes between some tensors of a program. `inputs` are those that it reads and does not compute."""
 
     def __init__(self, program: Program, outputs: Sequence[str], given: Any, *, pinned: bool) -> None:
-        self._pinned = pinned
+        self._metas, self._pinned = program.body.metas, pinned
         held = {state.next_name(x): Ref(program.updates.get(x, x)) for x in program.held}
         final = {**held, **program.outputs}
         self._final = {name: final[name] for name in outputs if name in final}
@@ -91,7 +94,7 @@ class _Piece:
         last_reads = {name: node for node in self._nodes for name in node.reads}
         kept = set(names_in(list(self._final.values())))
         for node in self._nodes:
-            self._step(node, values)
+            self._step(node, values, self._metas)
             copies |= {y: _copy(values[y]) for y in node.outputs if y in wanted and y not in copies}
             for name in set(node.reads) - kept:
                 if last_reads[name] is node:
@@ -99,7 +102,7 @@ class _Piece:
         results = {name: values[y.name] if isinstance(y, Ref) else y for name, y in self._final.items()}
         return results | {name: copies[tensor] for name, tensor in self._inner.items()}
 
-    def _step(self, node: Node, values: dict[str, Any]) -> None:
+    def _step(self, node: Node, values: dict[str, Any], metas: Mapping[str, Meta]) -> None:
         def actual(x: Any) -> Any:
             if isinstance(x, Body):
                 return partial(self._subgraph, x, single=node.op == "higher_order.while_loop" and x is node.inputs[0])
@@ -113,13 +116,15 @@ class _Piece:
             results = arguments[0].reshape(keywords["size"])
         else:
             results = function(*arguments, **keywords)
+        if node.op in _CASTS and metas[node.inputs[0].name] != metas[node.outputs[0]]:
+            results = results.clone()
         for name, y in zip(node.outputs, torch.utils._pytree.tree_leaves(results), strict=False):
             values.setdefault(name, y)
 
     def _subgraph(self, body: Body, *arguments: Any, single: bool) -> Any:
         values = dict(zip(body.inputs, arguments, strict=True))
         for node in Schedule(body.nodes).needed(names_in(body.outputs)):
-            self._step(node, values)
+            self._step(node, values, body.metas)
         results = tuple(values[y.name] if isinstance(y, Ref) else y for y in body.outputs)
         return results[0] if single else results
 

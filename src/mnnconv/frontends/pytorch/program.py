@@ -51,6 +51,7 @@ class Meta:
     sizes: tuple[Size, ...] = ()
     strides: tuple[Size, ...] = ()
     offset: Size = 0
+    device: str = ""
     number: Size | None = None
 
     @property

@@ -18,7 +18,7 @@ from mnnconv.frontends.pytorch.program import MALFORMED, Body, Meta, Node, Ref, 
 from mnnconv.frontends.pytorch.schedule import Schedule, functional, target_of
 from mnnconv.frontends.pytorch.tensors import Tensor, View, current
 from mnnconv.frontends.registry import ProblemCollector
-from mnnconv.ir import F32, I32, I64, Const, Type, Value
+from mnnconv.ir import F32, I32, I64, Const, Type, Value, as_value
 from mnnconv.ir.types import require
 
 _NUMBERS = {"bool": bool, "int64": int, "float32": float}
@@ -56,10 +56,10 @@ def constant_of(array: np.ndarray, name: str = "") -> Value | Complex:
 
 
 def as_tensor(x: Any) -> Value:
-    """A result of a graph. A number becomes a scalar of PyTorch's dtype for it."""
+    """A result of a graph."""
     if isinstance(x, Complex):
         raise UnsupportedError("a complex result is not supported; return torch.view_as_real of it")
-    return x if isinstance(x, Value) else Const(np.array(x))
+    return as_value(x)
 
 
 class Translator:
@@ -97,7 +97,7 @@ class Translator:
             node, op=functional(node.op), attributes={k: x for k, x in node.attributes.items() if k != "out"}
         )
         count = max((i + 1 for i, name in enumerate(node.outputs) if name in used), default=1)
-        if translation := self._translation(pure, scope, count):
+        if translation := self._translation(pure, scope, count, used):
             results = _results(pure, scope, translation)
         elif decomposed:
             raise UnsupportedError(f"it decomposes into {node.op}, which is not supported")
@@ -113,7 +113,9 @@ class Translator:
         for name, result in zip(node.outputs, results, strict=False):
             scope.define(name, result)
 
-    def _translation(self, node: Node, scope: Scope, count: int) -> Callable[[Any], list[Any]] | None:
+    def _translation(
+        self, node: Node, scope: Scope, count: int, used: Collection[str]
+    ) -> Callable[[Any], list[Any]] | None:
         """The node's results as a function of its first argument, each in its recorded dtype."""
         metas = [scope.metas.get(name) for name in (*node.outputs, *node.reads)]
         has_complex = any(meta and meta.is_complex for meta in metas)
@@ -126,7 +128,8 @@ class Translator:
             return None
         others = [partial(self._subgraph, x) if isinstance(x, Body) else scope.read(x) for x in node.inputs[1:]]
         attributes = {RENAMED.get(key, key): scope.read(x) for key, x in node.attributes.items()}
-        first, recorded = node.inputs[0], metas[: len(node.outputs)]
+        first = node.inputs[0]
+        recorded = [metas[i] if i == 0 or y in used else None for i, y in enumerate(node.outputs)]
         meta = scope.metas[first.name] if isinstance(first, Ref) else None
         context = {"result": recorded[0] and recorded[0].type, "meta": meta, "outputs": count}
 

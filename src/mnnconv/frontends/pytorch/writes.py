@@ -12,10 +12,10 @@ def write_through(x: Value, view: Callable[[Value], Value], new: Value) -> Value
     """`x` with `new` in the place of `view(x)`. The view's ops are undone one by one, from the last."""
     stand_in = Value(x.type)
     steps = [view(stand_in)]
-    while steps[-1].node:
-        steps.append(steps[-1].inputs[0])
-    if steps[-1] is not stand_in:  # the view is empty, so it folded
+    if steps[0].type.size == 0:
         return x
+    while steps[-1] is not stand_in:
+        steps.append(steps[-1].inputs[0])
     for step in steps[:-1]:
         assert step.op
         whole, *parameters = inline(Graph.positional([stand_in], step.inputs), [x])

@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.frontends.pytorch.ops.table import aten, cast, promoted, translates
+from mnnconv.frontends.pytorch.ops.table import aten, cast, promoted, saturated, translates
 from mnnconv.frontends.pytorch.program import Meta, TorchName, hints
-from mnnconv.ir import BOOL, F32, I32, Type, Value, build, channels_last, normal_axis, ops
+from mnnconv.ir import BOOL, F32, I32, Type, Value, as_value, build, channels_last, normal_axis, ops
 from mnnconv.ir.ops import Binary, Select, Unary
 from mnnconv.ir.types import require
 
@@ -51,6 +51,10 @@ def _operator(python: Callable[..., Any], kind: ops.BinaryKind, a: Any, b: Any, 
     if result.dtype == BOOL:
         return Binary(kind)(*promoted(a, b))
     dtype = F32 if result.dtype == F32 else I32
+    if dtype == I32 and kind in ("min", "max"):
+        a, b = saturated(a), saturated(b)
+    elif dtype == I32:
+        a, b = (as_value(n).astype(I32) for n in (a, b))  # which refuses a number that does not fit
     return Binary(kind)(cast(a, dtype), cast(b, dtype))
 
 

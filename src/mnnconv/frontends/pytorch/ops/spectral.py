@@ -26,8 +26,10 @@ PART_BY_PART = frozenset(
 
 
 class Complex:
-    def __init__(self, real: Value, imag: Value) -> None:
-        self.real, self.imag = real, imag
+    """`pairs` is the tensor [..., 2] that the parts were taken from, if any."""
+
+    def __init__(self, real: Value, imag: Value, pairs: Value | None = None) -> None:
+        self.real, self.imag, self.pairs = real, imag, pairs
 
     @staticmethod
     def of(x: Any) -> Complex:
@@ -54,12 +56,12 @@ _aten("to type_as _to_copy", ignores=("copy", "other"))(Complex.of)
 
 @_aten("view_as_real")
 def as_pairs(z: Complex) -> Value:
-    return build.stack([z.real, z.imag], -1)
+    return z.pairs or build.stack([z.real, z.imag], -1)
 
 
 @_aten("view_as_complex")
 def from_pairs(x: Value) -> Complex:
-    return Complex(build.take(x, 0, -1), build.take(x, 1, -1))
+    return Complex(build.take(x, 0, -1), build.take(x, 1, -1), x)
 
 
 @_aten("complex")

@@ -16,7 +16,7 @@ import numpy as np
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.recipes import casts
 from mnnconv.frontends.registry import Function, Registry
-from mnnconv.ir import F32, I32, I64, Const, Value, build, normal_axis, ops
+from mnnconv.ir import F32, I32, I64, INT_MAX, Const, Value, build, normal_axis, ops
 from mnnconv.ir.ops.reduction import limits
 
 Ints = Sequence[int]
@@ -106,6 +106,11 @@ def fixed(number: Any, what: str) -> Any:
     if isinstance(number, Value):
         raise UnsupportedError(f"{what} must be known at conversion; fix the model's sizes with --inputShape")
     return number
+
+
+def saturated(number: Any) -> Any:
+    """int64's extremes stand for "no bound", and so do int32's."""
+    return max(-INT_MAX, min(number, INT_MAX)) if isinstance(number, int) else number
 
 
 def shaped(x: Value, sizes: Sizes) -> Value:

@@ -8,11 +8,11 @@ from typing import Any
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.pytorch.ops.numbers import memory_order
-from mnnconv.frontends.pytorch.ops.table import Ints, Sizes, aten_view, axes_of, axis_of, cast, fixed, shaped
+from mnnconv.frontends.pytorch.ops.table import Ints, Sizes, aten_view, axes_of, axis_of, cast, fixed, saturated, shaped
 from mnnconv.frontends.pytorch.program import Meta, hints
 from mnnconv.frontends.recipes import fourier
 from mnnconv.frontends.recipes.axes import along
-from mnnconv.ir import I32, INT_MAX, Type, Value, build, normal_axis, ops
+from mnnconv.ir import I32, Type, Value, build, normal_axis, ops
 
 
 def _fits_strides(source: Meta, result: Meta, _: object) -> bool:
@@ -125,8 +125,7 @@ def expand_as(x: Value, *, other: Value, meta: Meta) -> Value:
 
 @aten_view("slice")
 def slice_(x: Value, *, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Value:
-    start, end = (max(-INT_MAX, min(n, INT_MAX)) if isinstance(n, int) else n for n in (start, end))
-    return x.slice(dim, start, end, min(fixed(step, "the step of a slice"), INT_MAX))
+    return x.slice(dim, saturated(start), saturated(end), saturated(fixed(step, "the step of a slice")))
 
 
 @aten_view("narrow")

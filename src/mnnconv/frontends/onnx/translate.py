@@ -194,6 +194,8 @@ class Translator:
             return self._call(function, replace(scope, calls=(*scope.calls, node)), inputs, attributes)
         standard.check_opset(node, opset)
         if standard.needs_body(node, opset):
+            if kind := next(filter(None, map(self.narrow.kind, inputs)), None):
+                raise UnsupportedError(f"{node.op}: tensors of {kind} are not supported")
             function = standard.function_of(node, opset, inputs, attributes)
             caller = scope if scope.hidden else replace(scope, calls=(*scope.calls, node), hidden=True)
             return self._call(function, caller, inputs, attributes)

@@ -69,6 +69,8 @@ def along(x: Value, axis: Value, compute: Callable[[Value, int], Value]) -> Valu
 
 def reduced(x: Value, axes: Value, keepdims: bool, compute: Callable[[Value, Sequence[int], bool], Value]) -> Value:
     """With several axes, each axis of `x` becomes two, [size, 1] or [1, size], and every second one is reduced."""
+    if 0 in x.shape:
+        raise UnsupportedError("axes of an empty tensor that are known only at run time")
     shape, chosen = ops.Shape()(x), Binary("gt")(_chosen(axes, x.rank), 0)
     kept = Select()(chosen, 1, shape)
     if len(axes.items) == 1:

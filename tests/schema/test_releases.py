@@ -15,7 +15,7 @@ from mnnconv.schema.compatibility import requirements
 from mnnconv.schema.releases import OLDEST, Release
 from mnnconv.stock.client import StockError
 from tests.schema.cases import graph_of, round_trip
-from tests.support import assert_close, randn, stock
+from tests.support import assert_close, check_graph, randn, stock
 from tests.support.commands import mnnconv
 from tests.support.int8 import conv, int8_ops, rounded
 from tests.support.targets import OLDER_RELEASES
@@ -216,3 +216,8 @@ def test_an_op_that_the_target_lacks_is_refused_by_name(path):
 def test_targets_that_are_refused(path, version, code, words):
     written(path, ops.RELU)
     assert mnnconv("convert", path, "-o", path.with_name("out.mnn"), "--targetVersion", version).failed(code, words)
+
+
+def test_a_running_sum_of_a_view_after_a_resize():
+    graph = graph_of(ops.CumSum(1, reverse=True), randn(1, 2, 12), unknown=True)
+    check_graph(graph, [{"x0": randn(1, 2, 12)}, {"x0": randn(2, 3, 4)}])

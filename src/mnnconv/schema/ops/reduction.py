@@ -139,6 +139,8 @@ def lower_cumsum(op: ops.CumSum, out: Target, x: Value) -> Value:
     if out.may_overflow:  # its table has no type field, so the last term of each sum is added or taken off by itself
         other = ops.CumSum(op.axis, not op.exclusive, op.reverse)(x.astype(I32)).astype(I64)
         return other - x if op.exclusive else other + x
+    if isinstance(x.op, ops.Slice | ops.Gather) and not x.type.static:
+        x = x * 1.0 if x.dtype == F32 else x + 0  # after a resize, MNN 3.0 to 3.2 sum such a view wrongly
     return out("CumSum", t.CumSum(exclusive=op.exclusive, reverse=op.reverse), x, op.axis)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mnnconv.ir import F32, Node, ops
 from mnnconv.ir.symbolic import ceil_div, hint, is_symbolic, maximum
-from mnnconv.runtime.cpu import gemm
+from mnnconv.runtime.cpu import packing
 from mnnconv.runtime.cpu.arithmetic import compute
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.loops import nest
@@ -62,12 +62,12 @@ def attention(node: Node, b: Builder) -> str:
     blocks = ceil_div(queries, BLOCK_ROWS)
     packed = depth * b.machine.padded(keys) + keys * b.machine.padded(width)
     scores_and_factors = BLOCK_ROWS * (b.machine.padded(keys) + 1)
-    half = b.machine.half and depth >= gemm.MIN_HALF_RUN
+    half = b.machine.half and depth >= packing.MIN_HALF_RUN
     room = packed + scores_and_factors
-    narrowed = gemm.Panels.of(b.machine, maximum(depth, keys), width, half).room(BLOCK_ROWS) if half else 0
+    narrowed = packing.Panels.of(b.machine, maximum(depth, keys), width, half).room(BLOCK_ROWS) if half else 0
     arguments = {"operands": operands, "blocks": blocks, "half": half, "room": room}
     b.call("attention", entries * blocks, work, scratch=4 * (room + narrowed), **arguments)
-    return gemm.named("attention", half)
+    return packing.named("attention", half)
 
 
 def _attend_in_place(b: Builder, operands: dict[str, Any], entries: int, work: int) -> None:

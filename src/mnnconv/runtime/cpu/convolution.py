@@ -11,7 +11,7 @@ import numpy as np
 
 from mnnconv.ir import F32, Node, channels_last, ops
 from mnnconv.ir.symbolic import ceil_div, highest
-from mnnconv.runtime.cpu import gemm, narrow, separable, winograd
+from mnnconv.runtime.cpu import gemm, narrow, packing, separable, winograd
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.dataflow import Dataflow, Step
 from mnnconv.runtime.cpu.dense import linear
@@ -58,7 +58,9 @@ def _convolve(b: Builder, conv: Convolution, y: View) -> str:
         return "narrow"
     if tiling:
         winograd.emit(b, conv, y, tiling)
-        return gemm.named(f"winograd {tiling[0].step}x{tiling[1].step}", winograd.takes_halves(b.machine, conv, tiling))
+        return packing.named(
+            f"winograd {tiling[0].step}x{tiling[1].step}", winograd.takes_halves(b.machine, conv, tiling)
+        )
     if parts := _cheaper_unstrided(b.machine, conv):
         return _accumulate(b, parts, y)
     x, w = conv.patches(b), conv.w.move(0, -1)
@@ -66,8 +68,8 @@ def _convolve(b: Builder, conv: Convolution, y: View) -> str:
         pixels = x.transpose((*range(y.rank - 1), x.rank - 1))
         return linear(b, pixels, w.transpose((w.rank - 2, w.rank - 1)), y, conv.post)
     half = winograd.takes_halves(b.machine, conv, None)
-    gemm.multiply(b, x, gemm.pack(b, w, half=half), y, conv.post)
-    return gemm.named("direct", half)
+    gemm.multiply(b, x, packing.pack(b, w, half=half), y, conv.post)
+    return packing.named("direct", half)
 
 
 def _cheaper_unstrided(machine: Machine, conv: Convolution) -> list[Convolution]:
@@ -105,8 +107,8 @@ def _grouped(b: Builder, conv: Convolution, y: View) -> str:
     outputs, inputs = y.shape[-1] // conv.groups, conv.w.shape[-1]
     bundle = max(n for n in range(1, max(1, b.machine.lanes // outputs) + 1) if conv.groups % n == 0)
     groups = conv.groups // bundle
-    half = gemm.takes_halves(b.machine, conv.w, bundle * inputs)
-    layout = gemm.Panels.of(b.machine, math.prod(conv.kernel) * bundle * inputs, bundle * outputs, half)
+    half = packing.takes_halves(b.machine, conv.w, bundle * inputs)
+    layout = packing.Panels.of(b.machine, math.prod(conv.kernel) * bundle * inputs, bundle * outputs, half)
 
     def fill(script: Script, data: View) -> None:
         w = conv.w.split(0, groups, bundle, outputs).move(2, -1).move(1, -3)  # [groups, ..., bundle, inputs, outputs]
@@ -119,10 +121,12 @@ def _grouped(b: Builder, conv: Convolution, y: View) -> str:
     def by_group(tensor: View) -> View:
         return tensor.split(-1, groups, tensor.shape[-1] // groups).move(-2, 0)
 
-    w = gemm.Matrices(layout, b.prepare([conv.w], ("grouped", conv.groups), groups * layout.size, fill), (layout.size,))
+    w = packing.Matrices(
+        layout, b.prepare([conv.w], ("grouped", conv.groups), groups * layout.size, fill), (layout.size,)
+    )
     post = conv.post.with_residual(conv.post.residual and by_group(conv.post.residual))
     gemm.multiply(b, by_group(conv.patches(b)), w, by_group(y), post, grouped=True)
-    return gemm.named("grouped", half)
+    return packing.named("grouped", half)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import partial
 
 from mnnconv.ir import Node
 from mnnconv.ir.symbolic import same
-from mnnconv.runtime.cpu import gemm, strassen
+from mnnconv.runtime.cpu import gemm, packing, strassen
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.dataflow import Dataflow, Step
 from mnnconv.runtime.cpu.epilogue import NO_EPILOGUE, Epilogue
@@ -45,9 +45,9 @@ def _dense(layer: FusedOp, b: Builder) -> str:
 
 def linear(b: Builder, x: View, w: View, y: View, post: Epilogue) -> str:
     """y = post(x @ w) for a matrix `w`. Returns the name of the algorithm."""
-    if gemm.takes_halves(b.machine, w, w.shape[0]):
-        gemm.multiply(b, adjacent(b, x), gemm.pack(b, w, half=True), y, post)
-        return gemm.named("gemm", half=True)
+    if packing.takes_halves(b.machine, w, w.shape[0]):
+        gemm.multiply(b, adjacent(b, x), packing.pack(b, w, half=True), y, post)
+        return packing.named("gemm", half=True)
     if same(y.size, y.shape[-1]) and w.strides[0] == 1 and w.shape[0] >= MIN_DOT_DEPTH:
         sizes = {"depth": w.shape[0], "outputs": y.size, "w_stride": w.strides[1]}
         work = b.machine.vectors(w.size) * PASS_COST
@@ -56,27 +56,27 @@ def linear(b: Builder, x: View, w: View, y: View, post: Epilogue) -> str:
     if strassen.suits(b.machine, math.prod(y.shape[:-1]), w) and y.pitch:
         strassen.emit(b, x, w, y, post)
         return "strassen"
-    gemm.multiply(b, adjacent(b, x), gemm.pack(b, w), y, post)
+    gemm.multiply(b, adjacent(b, x), packing.pack(b, w), y, post)
     return "gemm"
 
 
 def _merged(nodes: list[Node], b: Builder) -> str:
     x = adjacent(b, b[nodes[0].inputs[0]])
     weights, biases = ([b[node.inputs[i]] for node in nodes] for i in (1, 2))
-    half = gemm.takes_halves(b.machine, weights[0], x.shape[-1])
-    layout = gemm.Panels.of(b.machine, x.shape[-1], sum(bias.size for bias in biases), half)
+    half = packing.takes_halves(b.machine, weights[0], x.shape[-1])
+    layout = packing.Panels.of(b.machine, x.shape[-1], sum(bias.size for bias in biases), half)
 
     def fill(script: Script, data: View) -> None:
         joined = View.empty((layout.columns, layout.depth))
         projections.join(script, weights, joined, 0)
         layout.fill(script, joined.transpose((1, 0)), data)
 
-    w = gemm.Matrices(layout, b.prepare(weights, "merged", layout.size, fill))
+    w = packing.Matrices(layout, b.prepare(weights, "merged", layout.size, fill))
     bias = b.prepare(biases, "merged", layout.columns, lambda script, data: projections.join(script, biases, data, 0))
     y = View.empty((*x.shape[:-1], layout.columns))
     gemm.multiply(b, x, w, y, Epilogue({**NO_EPILOGUE.fields, "bias": bias}))
     projections.bind_results(b, nodes, y)
-    return gemm.named(f"gemm of {len(nodes)} layers", half)
+    return packing.named(f"gemm of {len(nodes)} layers", half)
 
 
 def matmul(flow: Dataflow, node: Node) -> Step:
@@ -90,6 +90,6 @@ def _matmul(layer: FusedOp, b: Builder) -> str:
     post = Epilogue.of(b, layer)
     if math.prod(w.shape[:-2]) == 1:
         return layer.describe(linear(b, x, w.transpose((w.rank - 2, w.rank - 1)), y, post))
-    half = gemm.takes_halves(b.machine, w, x.shape[-1])
-    gemm.multiply(b, x.broadcast((*y.shape[:-1], x.shape[-1])), gemm.pack(b, w, w.rank - 2, half), y, post)
-    return layer.describe(gemm.named("gemm", half))
+    half = packing.takes_halves(b.machine, w, x.shape[-1])
+    gemm.multiply(b, x.broadcast((*y.shape[:-1], x.shape[-1])), packing.pack(b, w, w.rank - 2, half), y, post)
+    return layer.describe(packing.named("gemm", half))

@@ -10,7 +10,7 @@ import math
 from dataclasses import replace
 
 from mnnconv.ir.symbolic import SLACK, is_symbolic, roughly_less
-from mnnconv.runtime.cpu import gemm
+from mnnconv.runtime.cpu import gemm, packing
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.runtime.cpu.script import Script
@@ -59,7 +59,7 @@ def _emit_groups(b: Builder, conv: Convolution, y: View, first: int, groups: int
     outputs, stride = y.shape[-1], conv.strides[-1]
     shape = (*y.shape[:-2], groups, pixels * outputs)
     window = (*conv.kernel[:-1], _span(conv, pixels), conv.x.shape[-1])
-    layout = gemm.Panels.of(b.machine, math.prod(window), pixels * outputs)
+    layout = packing.Panels.of(b.machine, math.prod(window), pixels * outputs)
 
     def grouped(image: View) -> View:
         return image.view(shape, (*image.strides[:-2], pixels * outputs, 1), first * outputs)
@@ -70,7 +70,7 @@ def _emit_groups(b: Builder, conv: Convolution, y: View, first: int, groups: int
         script.copy(w, spread.view((pixels, *w.shape), (stride * spread.strides[-3] + outputs, *spread.strides)))
         layout.fill(script, spread, data)
 
-    w = gemm.Matrices(layout, b.prepare([conv.w], ("narrow", pixels, stride), layout.size, fill))
+    w = packing.Matrices(layout, b.prepare([conv.w], ("narrow", pixels, stride), layout.size, fill))
     post = conv.post.repeated(b, pixels).with_residual(conv.post.residual and grouped(conv.post.residual))
     wide = replace(
         conv,

@@ -6,7 +6,7 @@ from typing import Any
 
 from mnnconv.ir import Node, ops
 from mnnconv.ir.symbolic import ceil_div, clamp
-from mnnconv.runtime.cpu import gemm
+from mnnconv.runtime.cpu import gemm, packing
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.epilogue import NO_EPILOGUE, Epilogue
 from mnnconv.runtime.planning.layout import adjacent, dense, dense_copy
@@ -25,10 +25,10 @@ def recurrent(node: Node, b: Builder) -> str:
     gates = View.empty((steps, batch, directions, width))
     per_direction = adjacent(b, x).broadcast((directions, *x.shape))
     post = Epilogue({**NO_EPILOGUE.fields, "bias": dense(b, bias)})
-    gemm.multiply(b, per_direction, gemm.pack(b, w.move(1, -1), 1), gates.move(2, 0), post, grouped=True)
+    gemm.multiply(b, per_direction, packing.pack(b, w.move(1, -1), 1), gates.move(2, 0), post, grouped=True)
 
     def matrix(name: str, start: int, end: int) -> dict[str, Any]:
-        packed = gemm.pack(b, r.slice(1, start, end).move(1, -1), 1)
+        packed = packing.pack(b, r.slice(1, start, end).move(1, -1), 1)
         streamed = 4 * width * size > b.machine.cache
         return {name: packed.layout.arguments(packed.data, streamed), f"{name}_stride": packed.layout.size}
 

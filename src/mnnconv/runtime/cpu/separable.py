@@ -8,7 +8,7 @@ from typing import Any
 
 from mnnconv.ir import Node, channels_last, ops
 from mnnconv.ir.symbolic import ceil_div, hint, maximum, minimum, roughly_less
-from mnnconv.runtime.cpu import gemm
+from mnnconv.runtime.cpu import gemm, packing
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.dataflow import Dataflow, Step
 from mnnconv.runtime.cpu.windows import FEW_CHANNELS, Convolution, spacing
@@ -94,12 +94,12 @@ def _fused(expand: FusedOp | None, depthwise: FusedOp, project: FusedOp | None, 
     emit(b, first, middle, last, b.output((project or depthwise).output, channels_last(4)).move(1, -1))
     parts = (("expand", expand, first), ("depthwise", depthwise, middle), ("project", project, last))
     return ", ".join(
-        layer.describe(gemm.named(name, _takes_halves(b, conv))) for name, layer, conv in parts if layer and conv
+        layer.describe(packing.named(name, _takes_halves(b, conv))) for name, layer, conv in parts if layer and conv
     )
 
 
 def _takes_halves(b: Builder, conv: Convolution) -> bool:
-    return gemm.takes_halves(b.machine, conv.w, conv.w.shape[-1])
+    return packing.takes_halves(b.machine, conv.w, conv.w.shape[-1])
 
 
 def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Convolution | None, y: View) -> None:
@@ -107,7 +107,7 @@ def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Con
     machine = b.machine
     band = minimum(lines, ceil_div(BAND_PIXELS, width)) if expand or project else lines
     ring = (band - 1) * conv.strides[0] + (conv.kernel[0] - 1) * conv.dilations[0] + 1 if expand else 0
-    pitch = gemm.odd_lines(channels) if channels % 128 == 0 else machine.padded(channels)
+    pitch = packing.odd_lines(channels) if channels % 128 == 0 else machine.padded(channels)
 
     arguments: dict[str, Any] = {}
     ring_pixels, band_pixels = ring * conv.x.shape[2], band * width if project else 0
@@ -117,7 +117,7 @@ def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Con
         expansion, room = _product(b, "expand", expand, ring_pixels)
         arguments |= expansion | {"depth_offsets": gemm.depth_offsets(x, 3)}
     taps = conv.w.transpose((1, 2, 0))
-    layout = gemm.Panels(machine, math.prod(conv.kernel), channels, machine.lanes)
+    layout = packing.Panels(machine, math.prod(conv.kernel), channels, machine.lanes)
     w = b.prepare([taps], "depthwise", layout.size, lambda script, data: layout.fill(script, taps, data))
     if project:
         projection, room_to_project = _product(b, "project", project, band_pixels)
@@ -149,7 +149,9 @@ def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Con
 
 def _product(b: Builder, name: str, conv: Convolution, rows: int) -> tuple[dict[str, Any], int]:
     """The arguments of a product of at most `rows` rows, and the floats of scratch that it needs."""
-    w = gemm.pack(b, conv.w.transpose((3, 0) if conv.kernel == (1, 1) else (1, 2, 3, 0)), half=_takes_halves(b, conv))
+    w = packing.pack(
+        b, conv.w.transpose((3, 0) if conv.kernel == (1, 1) else (1, 2, 3, 0)), half=_takes_halves(b, conv)
+    )
     residual = conv.post.residual and pitched(b, conv.post.residual)
     post = conv.post.with_residual(residual).arguments()
     return {name: w.layout.arguments(w.data, streamed=False), f"{name}_post": post}, w.layout.room(rows)

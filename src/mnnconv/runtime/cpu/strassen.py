@@ -10,7 +10,7 @@ import numpy as np
 
 from mnnconv.ir import F32, Const
 from mnnconv.ir.symbolic import ceil_div, clamp, is_symbolic, worth_from
-from mnnconv.runtime.cpu import gemm
+from mnnconv.runtime.cpu import gemm, packing
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.epilogue import Epilogue
 from mnnconv.runtime.cpu.machine import Machine
@@ -67,17 +67,17 @@ def emit(b: Builder, x: View, w: View, y: View, post: Epilogue) -> None:
     """y = post(x @ w). The rows of `y` are evenly spaced."""
     machine, rows = b.machine, math.prod(y.shape[:-1])
     x, post = pitched(b, x), post.with_residual(post.residual and pitched(b, post.residual))
-    layout = gemm.Panels.of(machine, w.shape[0] // 2, w.shape[1] // 2)
+    layout = packing.Panels.of(machine, w.shape[0] // 2, w.shape[1] // 2)
     group = _group_panels(layout.count, machine.threads) * layout.panel
     groups = ceil_div(layout.columns, group)
     data = b.prepare([w], "strassen", PRODUCTS * layout.size, partial(_factorize, w, layout, group))
 
-    row_pitch, sum_pitch = gemm.odd_lines(layout.depth), gemm.odd_lines(group)
+    row_pitch, sum_pitch = packing.odd_lines(layout.depth), packing.odd_lines(group)
     fitting = 2 * (machine.cache // 2) // (4 * (8 * row_pitch + 3 * layout.panel))
     blocks = gemm.nearest_count(rows, clamp(fitting, MIN_BLOCK_ROWS, MAX_BLOCK_ROWS))
     blocks = gemm.shared_blocks(machine, groups, blocks, rows, PRODUCTS * layout.columns // 2)
     pairs = ceil_div(ceil_div(rows, blocks), 2)
-    input_pitch, output_pitch = gemm.odd_lines(pairs * row_pitch), gemm.odd_lines(pairs * sum_pitch)
+    input_pitch, output_pitch = packing.odd_lines(pairs * row_pitch), packing.odd_lines(pairs * sum_pitch)
     b.call(
         "strassen",
         blocks * groups,
@@ -107,7 +107,7 @@ def _group_panels(panels: int, threads: int) -> int:
     return next((size for size in sizes if panels % (size * threads) == 0), sizes[0])
 
 
-def _factorize(w: View, layout: gemm.Panels, group: int, script: Script, data: View) -> None:
+def _factorize(w: View, layout: packing.Panels, group: int, script: Script, data: View) -> None:
     work = script.machine.vectors(data.size) * PASS_COST
     strides = {"row_stride": w.strides[0], "column_stride": w.strides[1]}
     script.call("factorize", layout.count, work, x=w, w=layout.arguments(data), group=group, y=data, **strides)

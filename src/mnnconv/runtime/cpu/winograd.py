@@ -10,7 +10,7 @@ import numpy as np
 
 from mnnconv.ir import F32
 from mnnconv.ir.symbolic import ceil_div, clamp, estimate, hints, if_less, minimum
-from mnnconv.runtime.cpu import gemm
+from mnnconv.runtime.cpu import gemm, packing
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.runtime.cpu.script import Script
@@ -53,7 +53,7 @@ def tilings(machine: Machine, conv: Convolution) -> Iterator[Tiling]:
 
 def takes_halves(machine: Machine, conv: Convolution, tiling: Tiling | None) -> bool:
     """Whether a tiling, or with None the direct method, multiplies in 16 bits."""
-    if not gemm.takes_halves(machine, conv.w, conv.x.shape[-1]):
+    if not packing.takes_halves(machine, conv.w, conv.x.shape[-1]):
         return False
     return not tiling or tiling[0].error_growth * tiling[1].error_growth <= MAX_HALF_ERROR_GROWTH
 
@@ -86,15 +86,15 @@ def _tile_count(shape: Sizes, tiling: Tiling) -> int:
 
 def emit(b: Builder, conv: Convolution, y: View, tiling: Tiling) -> None:
     machine, x = b.machine, adjacent(b, conv.x)
-    layout = gemm.Panels.of(machine, x.shape[-1], y.shape[-1], takes_halves(machine, conv, tiling))
+    layout = packing.Panels.of(machine, x.shape[-1], y.shape[-1], takes_halves(machine, conv, tiling))
     tiles, positions = _tile_count(conv.shape, tiling), tiling[0].tile * tiling[1].tile
     form = ("winograd", tiling)
     w = b.prepare([conv.w], form, positions * layout.size, lambda s, data: _transform(s, conv.w, tiling, layout, data))
 
-    row_pitch = gemm.odd_lines(layout.depth)
+    row_pitch = packing.odd_lines(layout.depth)
     blocks = _block_count(machine, tiles, 4 * positions * (row_pitch + layout.panel + layout.room(1)), layout)
     rows = ceil_div(tiles, blocks)
-    input_pitch, output_pitch = gemm.odd_lines(rows * row_pitch), gemm.odd_lines(rows * layout.panel)
+    input_pitch, output_pitch = packing.odd_lines(rows * row_pitch), packing.odd_lines(rows * layout.panel)
     down, across = (
         {**t.arguments, "pad": conv.pads[axis], "input": x.shape[1 + axis], "output": y.shape[1 + axis]}
         for axis, t in enumerate(tiling)
@@ -124,7 +124,7 @@ def emit(b: Builder, conv: Convolution, y: View, tiling: Tiling) -> None:
         b.allow_in_place(conv.post.residual, y)
 
 
-def _block_count(machine: Machine, tiles: int, tile_bytes: int, layout: gemm.Panels) -> int:
+def _block_count(machine: Machine, tiles: int, tile_bytes: int, layout: packing.Panels) -> int:
     """Blocks whose transformed data fills half of the cache, but long enough to hide the fetching of the weights."""
     blocks = ceil_div(tiles, clamp(machine.cache // 2 // tile_bytes, MIN_BLOCK_TILES, MAX_BLOCK_TILES))
     too_few = 3 * MIN_BLOCK_TILES * (blocks - 1) // 2
@@ -132,19 +132,21 @@ def _block_count(machine: Machine, tiles: int, tile_bytes: int, layout: gemm.Pan
     return gemm.shared_blocks(machine, layout.count, blocks, tiles, 2 * layout.columns)
 
 
-def _transform(script: Script, w: View, tiling: Tiling, layout: gemm.Panels, data: View) -> None:
+def _transform(script: Script, w: View, tiling: Tiling, layout: packing.Panels, data: View) -> None:
     """G w Gt is one small product for each input channel of each panel: kron(G, G) times its [taps, width] weights."""
     machine, channels = script.machine, layout.depth
     g = View.of(np.kron(tiling[0].matrices[1], tiling[1].matrices[1]).astype(F32))
     positions, taps = g.shape
     for first in range(0, layout.columns, layout.panel):
         source = w.slice(0, first, first + layout.panel).transpose((3, 1, 2, 0))
-        one = gemm.Panels(machine, taps, source.shape[-1], layout.panel)
+        one = packing.Panels(machine, taps, source.shape[-1], layout.panel)
         packed, width = View.empty((channels * one.size,)), machine.padded(one.columns)
         one.fill(script, source, packed, batch_rank=1)
         panels = data.slice(0, first * positions * layout.height, None)
         floats = View.empty((positions * channels * width,)) if layout.half else panels
         target = floats.view((channels, positions, one.columns), (width, channels * width, 1))
-        gemm.multiply(script, g.broadcast((channels, positions, taps)), gemm.Matrices(one, packed, (one.size,)), target)
+        gemm.multiply(
+            script, g.broadcast((channels, positions, taps)), packing.Matrices(one, packed, (one.size,)), target
+        )
         if layout.half:
-            replace(one, depth=channels).narrow(script, floats, panels, positions)
+            replace(one, depth=channels).to_halves(script, floats, panels, positions)

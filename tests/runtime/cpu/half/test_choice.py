@@ -55,6 +55,14 @@ def test_the_commands_take_it(model, with_halves):
     assert mnnconv("verify", *half, "--against", save_dense(Path("other.onnx"), seed=1)).code == 1
 
 
+def test_a_list_of_models_takes_it(with_halves):
+    for precision, code in ("float", 0), ("half", 1):
+        Path("models.toml").write_text(
+            f'[[model]]\nsource = "dense.onnx"\nmax_rel_l2 = 1e-3\nprecision = "{precision}"'
+        )
+        assert mnnconv("build", "models.toml").code == code
+
+
 def test_a_processor_without_it_says_so(model, monkeypatch):
     offer_halves(monkeypatch)
     mnnconv("bench", model, "--precision", "half").failed(2, "AVX512-BF16 or ARMv8.2 float16", "has neither")

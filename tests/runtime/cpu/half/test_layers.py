@@ -109,6 +109,6 @@ def test_sizes_are_bound_late(backend):
         return ops.Attention(0.01)(q, k, v)
 
     feeds = [[whole(1, 17, *size)] for size in [(12, 12), (11, 14), (9, 13), (16, 15), (13, 10)]]
-    assert check_stream(dynamic(images, (1, 17, None, None)), [backend], feeds).plans_made == 2
+    assert check_stream(dynamic(images, (1, 17, None, None)), [backend], feeds).plans_made == 1
     feeds = [[whole(length, 17)] for length in (20, 21, 9, 66, 33)]
-    assert check_stream(dynamic(text, (None, 17)), [backend], feeds, ROUNDING).plans_made == 2
+    assert check_stream(dynamic(text, (None, 17)), [backend], feeds, ROUNDING).plans_made == 1

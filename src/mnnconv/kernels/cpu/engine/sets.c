@@ -15,8 +15,8 @@
 #define HAS_AVX2 (HAS("avx2") && HAS("fma"))
 #define HAS_AVX512 (HAS_AVX2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl"))
 
-/* Most compilers' HAS does not know the features of this leaf. The processor is asked once, as that is slow in a virtual
-   machine. */
+/* Most compilers' HAS does not know the features of this leaf. The processor is asked once, as that is slow in a
+   virtual machine. */
 enum { AVX_VNNI = 1 << 4, AVX512_BF16 = 1 << 5 };
 __attribute__((unused)) static bool has_newer(int feature) {
   static _Atomic int known = -1;

@@ -148,8 +148,8 @@ static void multiply_block(block *b, isize rows, const region wanted[1 + UPCOMIN
   by_height[height - 1](b, taller * (height + 1), tiles - taller);
 }
 
-/* The panel at `column` is `depth` rows at `weights`. The first block of them adds the bias, the residual and the start;
-   later ones what is already in `y`. The last one clips. */
+/* The panel at `column` is `depth` rows at `weights`. The first block of them adds the bias, the residual and the
+   start; later ones what is already in `y`. The last one clips. */
 static void multiply_panel(const product *p, isize column, const float *weights, isize depth) {
   const matrix *w = &p->w;
   const isize width = panel_width(w, column);

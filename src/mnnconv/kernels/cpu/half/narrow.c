@@ -66,7 +66,8 @@ static float row_unit(const product *p, const float *row, isize run) {
   return vunit(vsplat(vfold(vabove, vabove(largest[0], largest[1]))))[0];
 }
 
-/* Whole vectors are written, with zeros after the run. The next run overwrites those, or they complete the last pair. */
+/* Whole vectors are written, with zeros after the run. The next run overwrites those, or they complete the last
+   pair. */
 INLINE void narrow_run(const float *x, isize run, float factor, int16_t *y) {
   isize i = 0;
   for (; i + 2 * LANES <= run; i += 2 * LANES) {

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from mnnconv.runtime.cpu.builder import Builder
-from mnnconv.runtime.cpu.gemm import Panels
 from mnnconv.runtime.cpu.images import image_arguments
 from mnnconv.runtime.cpu.int8.weights import QUAD, Weights
+from mnnconv.runtime.cpu.packing import Panels
 from mnnconv.runtime.cpu.windows import Convolution
 from mnnconv.runtime.planning.layout import dense_copy
 from mnnconv.runtime.planning.view import View

@@ -10,7 +10,7 @@ import numpy as np
 
 from mnnconv.ir import U8
 from mnnconv.ir.symbolic import ceil_div, clamp, maximum, minimum
-from mnnconv.runtime.cpu import gemm
+from mnnconv.runtime.cpu import gemm, packing
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.int8.weights import OCTET, QUAD, Weights
 from mnnconv.runtime.cpu.loops import nest
@@ -45,7 +45,7 @@ def emit(b: Builder, x: View, w: Weights, y: View, groups: int, settings: dict[s
             steps = np.tile(steps, bundle) * own.reshape(len(steps), *[1] * (steps.ndim - 2), inputs)
         return steps.transpose(0, *(1 + axis for axis in order)).reshape(groups, columns, -1, run)
 
-    form, panels = ("quads", groups, bundle, order, run), partial(gemm.Panels.of, machine, columns=columns)
+    form, panels = ("quads", groups, bundle, order, run), partial(packing.Panels.of, machine, columns=columns)
     layout, packed, places = w.pack(
         b, form, arrange, math.prod(extent for extent, _ in loops), panels, wide=not machine.dots_bytes, unit=unit
     )

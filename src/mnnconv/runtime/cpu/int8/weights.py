@@ -10,8 +10,8 @@ import numpy as np
 
 from mnnconv.ir import F32, I8, I32, U8, Const, Value, ops
 from mnnconv.runtime.cpu.builder import Builder
-from mnnconv.runtime.cpu.gemm import Panels
 from mnnconv.runtime.cpu.int8.operands import QuantizedInput
+from mnnconv.runtime.cpu.packing import Panels
 from mnnconv.runtime.cpu.script import Script
 from mnnconv.runtime.planning.view import View
 

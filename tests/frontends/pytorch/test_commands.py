@@ -75,6 +75,7 @@ def test_a_changed_layer_is_found_and_reproduced(net, source, tmp_path):
     ran = mnnconv("verify", model, "--against", source, "--layers", "--reproducer", folder)
     assert ran.code == 1
     assert re.search("First divergence: .*'head'", ran.out), ran.out
+    assert b"oracle.py" not in (folder / "reproducer.pt2").read_bytes()
     piece = torch.export.load(folder / "reproducer.pt2")
     assert sum(x.numel() for x in piece.constants.values()) < 5000
     again = mnnconv(

@@ -41,7 +41,7 @@ def load(path: PathLike, selection: Selection | None = None) -> Graph:
 
 def outline(path: PathLike, selection: Selection) -> Outline:
     program = read(path)
-    chosen = [name for name in selection.outputs or program.outputs if name in program.names]
+    chosen = _chosen_outputs(program, selection)
     labels = {tensor: name for name in (*chosen, *selection.inputs) for tensor in names_in(program.tensor_named(name))}
     cut = [tensor for tensor, name in labels.items() if name in selection.inputs]
     steps = [
@@ -52,14 +52,18 @@ def outline(path: PathLike, selection: Selection) -> Outline:
     return Outline(inputs, chosen, steps)
 
 
+def _chosen_outputs(program: Program, selection: Selection) -> list[str]:
+    """Without those of the state, which are always there."""
+    return [name for name in selection.outputs or program.outputs if name in program.names]
+
+
 class _Translation:
     """The program with the weights `states` as further inputs. Which weights it changes shows only as it is read."""
 
     def __init__(self, program: Program, selection: Selection, states: Collection[str]) -> None:
         self._program, self._selection = program, selection
         self._scope, self._translator = Scope(program.body.metas), Translator()
-        chosen = [name for name in selection.outputs or program.outputs if name in program.names]
-        self._outputs = {name: program.tensor_named(name) for name in chosen}
+        self._outputs = {name: program.tensor_named(name) for name in _chosen_outputs(program, selection)}
         lasting = [*program.held, *names_in(program.body.outputs)]
         self._entangled = Schedule(program.body.nodes).entangled(lasting)
         self._cut = {self._cuttable(name): name for name in selection.inputs}

@@ -65,6 +65,8 @@ def extract(path: Path, cut: Cut) -> Path:
 
     examples = {cut.renamed[old]: _tensor(np.zeros(cut.inputs[old].sizes), metas[name]) for name, old in taken.items()}
     exported = torch.export.export(type("Reproducer", (torch.nn.Module,), {"forward": forward})(), (), examples)
+    for node in exported.graph.nodes:
+        node.meta.pop("stack_trace", None)  # which has paths of this machine
     target = cut.folder / f"{STEM}.pt2"
     with files.writing(target) as file:
         torch.export.save(exported, file)

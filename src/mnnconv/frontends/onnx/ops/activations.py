@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from mnnconv.frontends.onnx.ops.table import along, option, translates
+from mnnconv.frontends.onnx.ops.table import option, translates
+from mnnconv.frontends.recipes.axes import along
 from mnnconv.ir import F32, Const, Value, build, normal_axis, ops
 from mnnconv.ir.ops import Binary, Select, Unary
 

@@ -10,7 +10,8 @@ import numpy as np
 from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.onnx.ops.linear import matmul
 from mnnconv.frontends.onnx.ops.quantization import dequantize
-from mnnconv.frontends.onnx.ops.table import known_size, translates
+from mnnconv.frontends.onnx.ops.table import translates
+from mnnconv.frontends.recipes.axes import known_size
 from mnnconv.ir import F32, I32, Value, as_value, build, ops
 from mnnconv.ir.ops import Binary, Select, Unary
 

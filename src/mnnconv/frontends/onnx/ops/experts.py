@@ -13,7 +13,8 @@ from mnnconv.errors import UnsupportedError
 from mnnconv.frontends.onnx.ops.attention import refuse
 from mnnconv.frontends.onnx.ops.qlinear import unpacked
 from mnnconv.frontends.onnx.ops.quantization import dequantize_blocks
-from mnnconv.frontends.onnx.ops.table import forwarding, known_size, option, translates
+from mnnconv.frontends.onnx.ops.table import forwarding, option, translates
+from mnnconv.frontends.recipes.axes import known_size
 from mnnconv.ir import F32, U8, Const, Value, build, ops
 from mnnconv.ir.ops import Binary, Unary
 

@@ -10,7 +10,8 @@ from mnnconv.errors import InvalidModelError
 from mnnconv.frontends.onnx.ops.attention import HIDDEN, merged_heads, refuse, scores_of, split_heads
 from mnnconv.frontends.onnx.ops.normalization import rms_norm
 from mnnconv.frontends.onnx.ops.rotary import rotated
-from mnnconv.frontends.onnx.ops.table import known_size, option, translates
+from mnnconv.frontends.onnx.ops.table import option, translates
+from mnnconv.frontends.recipes.axes import known_size
 from mnnconv.ir import F32, I8, I32, U8, Value, build, ops
 from mnnconv.ir.ops import Binary, Select, Unary
 from mnnconv.ir.types import require

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from mnnconv.frontends.onnx.ops.elementwise import saturated
-from mnnconv.frontends.onnx.ops.table import along, option, translates
+from mnnconv.frontends.onnx.ops.table import option, translates
 from mnnconv.frontends.recipes import lookups
+from mnnconv.frontends.recipes.axes import along
 from mnnconv.frontends.recipes.unique import unique_entries
 from mnnconv.ir import F32, I32, I64, INT_MAX, Op, Value, build, normal_axis, ops
 from mnnconv.ir.ops import Binary, Select

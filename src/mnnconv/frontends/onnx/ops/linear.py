@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.frontends.onnx.ops.table import known_size, translates
+from mnnconv.frontends.onnx.ops.table import translates
 from mnnconv.frontends.recipes import matrices
+from mnnconv.frontends.recipes.axes import known_size
 from mnnconv.frontends.recipes.einsum import einsum
 from mnnconv.ir import F32, Value, build, ops
 from mnnconv.ir.types import require

@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 from mnnconv.frontends.onnx.ops.attention import refuse
 from mnnconv.frontends.onnx.ops.normalization import rms_norm
-from mnnconv.frontends.onnx.ops.table import known_size, option, translates
+from mnnconv.frontends.onnx.ops.table import option, translates
 from mnnconv.frontends.onnx.ops.windows import conv
+from mnnconv.frontends.recipes.axes import known_size
 from mnnconv.ir import Value, build, loop, ops
 from mnnconv.ir.ops import Unary
 from mnnconv.ir.types import require

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.frontends.onnx.ops.table import known_size, option, translates
+from mnnconv.frontends.onnx.ops.table import option, translates
+from mnnconv.frontends.recipes.axes import known_size
 from mnnconv.frontends.recipes.normalization import affine, moments, normalize
 from mnnconv.ir import Value, build, normal_axis, ops
 from mnnconv.ir.ops import Binary, Select, Unary

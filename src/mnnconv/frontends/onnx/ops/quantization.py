@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from mnnconv.frontends.onnx.ops.linear import matmul
-from mnnconv.frontends.onnx.ops.table import along, forwarding, translates
+from mnnconv.frontends.onnx.ops.table import forwarding, translates
 from mnnconv.frontends.onnx.ops.windows import conv
 from mnnconv.frontends.onnx.tensors import NARROW, PACKED_BITS, Widened, dtype_of, type_name
+from mnnconv.frontends.recipes.axes import along
 from mnnconv.ir import F32, I32, U8, Const, Value, build, normal_axis, ops
 from mnnconv.ir.ops import Binary, Select, Unary
 from mnnconv.ir.ops.reduction import limits

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from mnnconv.frontends.onnx.ops import activations as functions
-from mnnconv.frontends.onnx.ops.table import forwarding, known_size, option, translates
+from mnnconv.frontends.onnx.ops.table import forwarding, option, translates
 from mnnconv.frontends.recipes import lookups
+from mnnconv.frontends.recipes.axes import known_size
 from mnnconv.frontends.recipes.recurrence import recur
 from mnnconv.ir import F32, I32, Const, Value, build, ops
 from mnnconv.ir.ops import Binary, Select, Unary

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from mnnconv.frontends.onnx.ops.attention import merged_heads, refuse, split_heads
-from mnnconv.frontends.onnx.ops.table import known_size, option, translates
+from mnnconv.frontends.onnx.ops.table import option, translates
+from mnnconv.frontends.recipes.axes import known_size
 from mnnconv.ir import Value, build, ops
 from mnnconv.ir.types import require
 

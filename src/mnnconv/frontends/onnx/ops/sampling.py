@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from mnnconv.frontends.onnx.ops.shape import entries
-from mnnconv.frontends.onnx.ops.table import known, known_size, option, translates
+from mnnconv.frontends.onnx.ops.table import known, option, translates
 from mnnconv.frontends.onnx.ops.windows import geometry
 from mnnconv.frontends.recipes import sampling
+from mnnconv.frontends.recipes.axes import known_size
 from mnnconv.frontends.recipes.regions import max_in_regions
 from mnnconv.ir import Value, build, ops, patches
 from mnnconv.ir.interpolation import (

@@ -12,8 +12,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from mnnconv.errors import InvalidModelError, UnsupportedError
-from mnnconv.frontends.recipes.axes import along as along
-from mnnconv.frontends.recipes.axes import known_size as known_size
 from mnnconv.frontends.registry import Function, Registry
 from mnnconv.ir import Value, constant, limits
 

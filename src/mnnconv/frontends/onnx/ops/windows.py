@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.frontends.onnx.ops.table import known_size, option, translates
+from mnnconv.frontends.onnx.ops.table import option, translates
+from mnnconv.frontends.recipes.axes import known_size
 from mnnconv.frontends.recipes.windows import positions_of_maxima
 from mnnconv.ir import F32, I64, Value, build, ops
 from mnnconv.ir.ops import Binary, Unary

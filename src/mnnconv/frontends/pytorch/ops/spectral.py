@@ -10,7 +10,7 @@ from mnnconv.frontends.pytorch.ops.shape import pad_
 from mnnconv.frontends.pytorch.ops.table import Ints, Sizes, Table, cast
 from mnnconv.frontends.recipes import fourier
 from mnnconv.frontends.registry import Function
-from mnnconv.ir import F32, Value, build, normal_axis, ops, patches
+from mnnconv.ir import F32, Const, Value, build, normal_axis, ops, patches
 from mnnconv.ir.ops import Binary, Unary
 
 #: The translations for ops that take or give a complex tensor.
@@ -122,8 +122,11 @@ def _transformed(x: Value, axis: int, normalization: int, length: Any = None, **
 
 @_aten("_fft_c2c")
 def complex_to_complex(z: Complex, *, dim: Ints, normalization: int, forward: bool) -> Complex:
-    for axis in dim:
-        z = from_pairs(_transformed(as_pairs(z), normal_axis(axis, z.real.rank), normalization, backward=not forward))
+    """An imaginary part that is known to be zero is left out of the first product."""
+    for axis in reversed(dim):
+        is_real = isinstance(z.imag, Const) and not z.imag.array.any()
+        parts = z.real.unsqueeze(-1) if is_real else as_pairs(z)
+        z = from_pairs(_transformed(parts, normal_axis(axis, z.real.rank), normalization, backward=not forward))
     return z
 
 

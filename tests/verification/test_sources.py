@@ -49,7 +49,7 @@ def test_a_framework_prints_nothing_and_its_crash_is_an_error(tmp_path, capfd):
 
 
 def test_tensorflow_prints_nothing_while_it_loads_a_model(tmp_path, monkeypatch, capfd):
-    def serve(path):
+    def serve(path, signature):
         _noisy("TF", path, crashes=False)
         raise InvalidModelError("no model")
 

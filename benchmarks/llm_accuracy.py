@@ -70,12 +70,13 @@ def report(name, folder, model, ids, states):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to `mnnconv llm export`.")
+    parser.add_argument("-o", "--output", type=Path, help="Keep the export in this folder.")
     parser.add_argument("--beside", type=Path, help="A folder that stock's exporter wrote from the same model.")
     parser.add_argument("--dynamic-option", type=int, help="Also run our folder with this setting of the engine.")
     options, flags = parser.parse_known_args()
     downloaded = snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"])
     with tempfile.TemporaryDirectory() as name:
-        ours = Path(name, "ours")
+        ours = options.output or Path(name, "ours")
         seconds, megabytes = measure([sys.executable, "-m", "mnnconv", "llm", "export", downloaded, "-o", ours, *flags])
         print(f"export: {seconds:.0f} s, {megabytes:.0f} MB", flush=True)
         source = open_source(downloaded)

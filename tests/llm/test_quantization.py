@@ -157,7 +157,8 @@ def test_a_long_text_is_sampled_throughout_and_nothing_is_written(tmp_path):
     calibration = Calibration(source, source.model, "".join(f"{letter}," * 20_000 for letter in "qxz"))
     sequences = calibration.sequences(1, lambda _: pytest.fail("it wrote a token"))
     assert {source.tokenizer.token_to_id(letter) for letter in "qxz"} < set(sequences.flat)
-    assert {ids[0] for ids in itertools.chain(*calibration.batches(sequences))} == set(source.prefix_ids)
+    first_tokens = {ids[0] for ids in itertools.chain(*calibration.batches(sequences))}
+    assert set(map(source.tokenizer.id_to_token, first_tokens)) == {"<s>", "<|im_start|>"}
 
 
 @pytest.mark.parametrize("text", ["a", probes.prose()[:400]], ids=["letter", "paragraph"])

@@ -29,7 +29,7 @@ _CHARACTERS_FOR_A_TOKEN = 16
 
 
 class Calibration:
-    """`given` holds the sequences from `text`. If they are too few, the model has `unwritten` tokens to write."""
+    """There are `tokens` in all. Where `text` has too few, `unwritten` are left for the model to write."""
 
     def __init__(self, source: Source, model: Model, text: str | None) -> None:
         self._source, self._model = source, model
@@ -64,6 +64,8 @@ class Calibration:
         prefix, random = self._source.prefix_ids, np.random.default_rng(0)
         starts = random.integers(sequences.size - _EXCERPT_LENGTH, size=_EXCERPTS * self._count)
         excerpts = [[*prefix, *sequences.flat[start : start + _EXCERPT_LENGTH]][:_EXCERPT_LENGTH] for start in starts]
+        # Whatever the text is, the model will be given chats.
+        excerpts[0] = np.resize(self._request(prompts.REQUESTS[0]), _EXCERPT_LENGTH).tolist()
         return [*np.array_split(sequences, math.ceil(sequences.size / _BATCH_TOKENS)), np.array(excerpts)]
 
     def _from_text(self, text: str) -> list[list[int]]:

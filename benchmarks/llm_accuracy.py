@@ -50,7 +50,7 @@ def with_dynamic_option(folder, option, copy):
 def report(name, folder, model, ids, states):
     """Prints a row, and gives the mean KL divergence."""
     ends, meters = model.ends(), [Divergence() for _ in ids]
-    with Stock(StockSettings(memory="low", precision="low"), timeout=3600) as stock:
+    with Stock(StockSettings(memory="low"), timeout=3600) as stock:
         engine = StockEngine(Folder(folder), stock)
         for meter, passage, state in zip(meters, ids, states, strict=True):
             meter.add(reference.head_logits(model.architecture, ends, state), engine.logits(passage), passage[1:])

@@ -179,3 +179,10 @@ def test_an_export_passes_its_check_in_stock(tmp_path, bits, tied):
     report = llm.export(LlmExportOptions(source=source, output=tmp_path / "out", bits=bits, stock=True, **data))
     assert bits < report.bits_per_weight <= bits + 1
     assert [run.kl < {4: 0.03, 8: 3e-4}[bits] for run in report.engines] == [True, True]
+
+
+def test_stock_runs_uncommon_blocks_and_whole_rows(tmp_path):
+    source = write_source(tmp_path / "source", hidden_size=96, intermediate_size=80)
+    report = llm.export(LlmExportOptions(source=source, output=tmp_path / "out", bits=4, block=96, stock=True))
+    own, in_stock = report.engines
+    assert in_stock.kl == pytest.approx(own.kl, rel=0.1)

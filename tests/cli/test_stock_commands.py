@@ -154,7 +154,7 @@ def test_info_is_what_stock_prints(source):
 def test_op_lists_the_registry():
     supported = list(onnx_frontend.supported_ops())
     assert mnnconvert("-f", "ONNX", "--OP").out.splitlines() == [*supported, f"Total: {len(supported)}"]
-    assert list(mnnconv("convert", "--OP", "--json").json["ops"]) == ["ONNX", "TF", "TFLITE", "CAFFE", "TORCH"]
+    assert list(mnnconv("convert", "--OP", "--json").json["ops"]) == ["ONNX", "TORCH", "TF", "TFLITE", "CAFFE"]
 
 
 @pytest.mark.parametrize(("encoding", "newline"), ENCODINGS)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from mnnconv.errors import UsageError
 from mnnconv.ir import Const, Dims, Graph, Node, ShapeError, Type, Value, ancestors, op_name, ops, specialize
+from mnnconv.ir.packed import Nibbles
 from mnnconv.runtime.backend import flops
 
 
@@ -60,7 +61,7 @@ class _Listing:
     def __init__(self) -> None:
         self.layers: list[LayerSummary] = []
         self._producers: dict[Value, int] = {}
-        self._counted: set[Const] = set()
+        self._counted: set[Value] = set()
 
     def append(self, layer: LayerSummary, results: Sequence[Value]) -> None:
         self._producers.update(dict.fromkeys(results, len(self.layers)))
@@ -93,7 +94,7 @@ class _Listing:
             op_name(node),
             stored[0].shape,
             stored[0].dtype.name,
-            parameters=sum(x.array.size for x in weights),
+            parameters=sum(x.type.size or 0 for x in weights),
             flops=flops(node) if static else None,
             bytes=size_in_bytes(stored),
             tensor=node.output.name,
@@ -111,12 +112,12 @@ def _is_implied(node: Node) -> bool:
     return isinstance(node.op, ops.Cast) and not node.name
 
 
-def _weights(layer: Node) -> Iterator[Const]:
+def _weights(layer: Node) -> Iterator[Value]:
     """The constants that count as parameters: not shapes, indices, settings or quantization scales."""
     for node in layer, *ancestors([x for x in layer.inputs if x.fixed]):
         packed_table = isinstance(node.op, ops.Gather) and node.inputs[0].dtype.itemsize == 1
         if packed_table or isinstance(node.op, ops.Dequantize | ops.Quantize):
-            yield from (x for x in node.inputs[:1] if isinstance(x, Const))
+            yield from (x for x in node.inputs[:1] if isinstance(x, Const) or isinstance(x.op, Nibbles))
         elif not isinstance(node.op, ops.Resize | ops.Pad | ops.Range):
             yield from (x for x in node.inputs if isinstance(x, Const) and x.dtype.kind == "f")
 

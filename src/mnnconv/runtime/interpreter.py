@@ -20,10 +20,11 @@ from mnnconv.runtime.session import Session, TensorInfo
 class Tensor:
     """An input or an output of a session, in the source model's layout. It stays valid from run to run."""
 
-    def __init__(self, name: str, info: TensorInfo) -> None:
+    def __init__(self, name: str, info: TensorInfo, any_batch: bool = False) -> None:
         self.name = name
         self.dtype = info.dtype
         self._declared = info.shape
+        self._admitted = (None, *info.shape[1:]) if any_batch and info.shape else info.shape
         self._array: np.ndarray | None = None
 
     @property
@@ -32,9 +33,8 @@ class Tensor:
         return self._declared if self._array is None else self._array.shape
 
     def copy_from(self, array: ArrayLike | Tensor) -> None:
-        """Open sizes follow the array, so nothing needs resizing. Whether its batch will do is for the run to say."""
-        shape = (None, *self._declared[1:]) if self._declared else ()
-        (fitted,) = arrange([Value(Type(self.dtype, shape), self.name)], {self.name: array})
+        """Open sizes follow the array, so nothing needs resizing."""
+        (fitted,) = arrange([Value(Type(self.dtype, self._admitted), self.name)], {self.name: array})
         self._array = fitted.copy()
 
     def numpy(self) -> np.ndarray:
@@ -66,7 +66,7 @@ class Interpreter:
     def create_session(self, **options: Any) -> Handle:
         """Load the model. The options are those of `Session`, such as `backend` and `threads`."""
         session = Session(self._path, **options)
-        return Handle(session, _tensors(session.inputs), _tensors(session.outputs))
+        return Handle(session, _tensors(session.inputs, session.resizes_batch), _tensors(session.outputs))
 
     def get_session_input(self, session: Handle, name: str | None = None) -> Tensor:
         """`name` may be left out if there is one input."""
@@ -83,8 +83,8 @@ class Interpreter:
             session._outputs[name]._array = array
 
 
-def _tensors(infos: Mapping[str, TensorInfo]) -> dict[str, Tensor]:
-    return {name: Tensor(name, info) for name, info in infos.items()}
+def _tensors(infos: Mapping[str, TensorInfo], any_batch: bool = False) -> dict[str, Tensor]:
+    return {name: Tensor(name, info, any_batch) for name, info in infos.items()}
 
 
 def _pick(tensors: Mapping[str, Tensor], name: str | None, side: str) -> Tensor:

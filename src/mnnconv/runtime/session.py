@@ -99,7 +99,9 @@ class Session:
             opened = schema.graph_of(batches.opened(net, names), path)
             return Branch(backends.with_usable_weights(opened, options), executor_for)
 
-        self._resized = resized if batches.is_resizable(net) else None
+        #: Whether the inputs may have another batch than the stored one, as in stock.
+        self.resizes_batch = batches.is_resizable(net)
+        self._resized = resized if self.resizes_batch else None
         if not isinstance(state, Mapping | None):
             raise UsageError("state must be a dict from the name of an input to that of the output that feeds it")
         self._state = State(graph, state, executor_for) if state else None

@@ -73,14 +73,15 @@ class Files:
     def _run(self, graph: Graph, mutant: Seed, rng: np.random.Generator) -> str:
         shapes = [_shape(x, mutant.feeds.get(x.name), rng) for x in graph.inputs]
         isa, small_cache = str(rng.choice(instruction_sets())), rng.random() < 0.5
-        executor = _executor(graph, isa, small_cache)
-        nodes = [node for piece in executor.plan(shapes).pieces for node in piece.graph.all_nodes()]
+        static = _executor(graph, isa, small_cache)
+        static.binds_late = False  # so that its sizes are plain numbers
+        nodes = [node for piece in static.plan(shapes).pieces for node in piece.graph.all_nodes()]
         work = sum(flops(node) for node in nodes if all(x.type.static for x in (*node.inputs, *node.outputs)))
         if work + sum(map(math.prod, shapes)) + sum(t.size or 0 for node in nodes for t in node.types) > MAX_WORK:
             return "planned only"
         arrays = [_feed(x, shape, mutant.feeds.get(x.name), rng) for x, shape in zip(graph.inputs, shapes, strict=True)]
         try:
-            executor.run(arrays)
+            _executor(graph, isa, small_cache).run(arrays)
         finally:
             if self._server:
                 with pytest.MonkeyPatch.context() as patch, suppress(InvalidModelError, UnsupportedError):

@@ -10,7 +10,8 @@ from mnnconv import schema
 from mnnconv.ir import F32, I8, I32, Const, branch, build, loop, ops
 from mnnconv.ir.ops.fixed_nms import FixedSizeNMS
 from mnnconv.schema import lowering
-from mnnconv.schema.ops import RULES
+from mnnconv.schema.ops import RULES, language
+from mnnconv.schema.tables import RoPEParam
 from tests.schema.cases import check, graph_of, ints
 from tests.support import randn, targets
 
@@ -60,6 +61,13 @@ def control(x, _):
     ]
 
 
+def language_model_ops(x, _):
+    tokens, angles = language.columns(x * 0.5, 32), np.tile(randn(4, 8), 2)
+    table = RoPEParam(rope_cut_head_dim=16, num_head=2, kv_num_head=2, head_dim=16)
+    q, k = language.rope(table, tokens, tokens, Const(np.cos(angles)), Const(np.sin(angles)))
+    return ops.CachedAttention(0)(q, k, x.reshape(1, 4, 2, 16))
+
+
 CASES = {
     "pointwise": lambda x, _: [op(x) for op in (ops.Unary("tanh"), ops.RELU6, ops.LeakyRelu(0.1), ops.Elu(1.0))],
     "arithmetic": lambda x, _: [ops.Select()(POSITIVE(x, 0.0), x, x * x), x, x],
@@ -106,6 +114,8 @@ CASES = {
     "control": control,
     "random": lambda x, _: [POSITIVE(ops.Random(kind)(ops.Shape()(x)), -100.0) for kind in ("uniform", "normal")],
 }
+# The older releases' wheels lack these ops. tests/llm runs them in stock's engine, on x86 and on Arm.
+ENGINE_CASES = {"language": language_model_ops}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -130,7 +140,7 @@ def test_the_cases_cover_the_writer(tmp_path, monkeypatch):
         return lower(node, *others)
 
     monkeypatch.setattr(lowering, "_lower", recording)
-    for name, function in CASES.items():
+    for name, function in (CASES | ENGINE_CASES).items():
         graph = graph_of(function, X, POSITIONS, unknown=(0,) if name == "shapes" else False)
         schema.write(graph, tmp_path / "m.mnn", source="ONNX")
         net = schema.load(tmp_path / "m.mnn")

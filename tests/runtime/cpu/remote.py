@@ -83,7 +83,7 @@ class Server:
             self._process.communicate()
             self._process = None
 
-    def take_over(self, monkeypatch, rename):
+    def take_over(self, monkeypatch, rename=lambda name: name):
         """Send all commands here. `rename` gives the remote kernel set that stands in for a local one."""
         sizes = []
 

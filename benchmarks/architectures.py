@@ -183,6 +183,75 @@ def unet():
     return nn.Sequential(level(3, 16), nn.Conv2d(16, 2, 1))
 
 
+def _silu_unit(inputs, outputs, kernel=1, stride=1):
+    return unit(inputs, outputs, kernel, stride, act=nn.SiLU)
+
+
+class CrossStage(nn.Module):
+    """Half of the channels go through a chain of bottlenecks, and every result along it is concatenated."""
+
+    def __init__(self, inputs, outputs, repeats=1, chain=Residual):
+        super().__init__()
+        half = outputs // 2
+        self.first, self.last = _silu_unit(inputs, outputs), _silu_unit((2 + repeats) * half, outputs)
+        self.blocks = nn.ModuleList(chain(_silu_unit(half, half, 3), _silu_unit(half, half, 3)) for _ in range(repeats))
+
+    def forward(self, x):
+        parts = list(self.first(x).chunk(2, 1))
+        for block in self.blocks:
+            parts.append(block(parts[-1]))
+        return self.last(torch.cat(parts, 1))
+
+
+class Yolo(nn.Module):
+    """A detector with the layers and the widths of YOLOv8n. Each column of its result is a box and 80 scores."""
+
+    def __init__(self):
+        super().__init__()
+        widths, repeats = (16, 32, 64, 128, 256), (1, 2, 2, 1)
+        self.stem = _silu_unit(3, 16, 3, 2)
+        self.stages = nn.ModuleList(
+            nn.Sequential(_silu_unit(a, b, 3, 2), CrossStage(b, b, n))
+            for a, b, n in zip(widths, widths[1:], repeats, strict=False)
+        )
+        self.narrow, self.widen = _silu_unit(256, 128), _silu_unit(512, 256)
+        merged = (384, 128), (192, 64), (192, 128), (384, 256)
+        self.merges = nn.ModuleList(CrossStage(a, b, chain=nn.Sequential) for a, b in merged)
+        self.downs = nn.ModuleList(_silu_unit(n, n, 3, 2) for n in (64, 128))
+        self.heads = nn.ModuleList(
+            Branches(nn.Sequential(_silu_unit(n, m, 3), _silu_unit(m, m, 3), nn.Conv2d(m, m, 1)) for m in (64, 80))
+            for n in widths[2:]
+        )
+
+    def forward(self, x):
+        maps = [self.stem(x)]
+        for stage in self.stages:
+            maps.append(stage(maps[-1]))
+        pooled = [self.narrow(maps[4])]
+        for _ in range(3):
+            pooled.append(nn.functional.max_pool2d(pooled[-1], 5, 1, 2))
+        coarse = self.widen(torch.cat(pooled, 1))
+        middle = self.merges[0](torch.cat([nn.functional.interpolate(coarse, scale_factor=2), maps[3]], 1))
+        fine = self.merges[1](torch.cat([nn.functional.interpolate(middle, scale_factor=2), maps[2]], 1))
+        middle = self.merges[2](torch.cat([self.downs[0](fine), middle], 1))
+        coarse = self.merges[3](torch.cat([self.downs[1](middle), coarse], 1))
+        levels = zip(self.heads, (fine, middle, coarse), (8, 16, 32), strict=True)
+        return torch.cat([self._decoded(head(y), stride) for head, y, stride in levels], 2)
+
+    @staticmethod
+    def _decoded(cells, stride):
+        rows, columns = torch.meshgrid(*(torch.arange(int(n)) + 0.5 for n in cells.shape[2:]), indexing="ij")
+        bins, scores = cells.flatten(2).split([64, 80], 1)
+        shares = bins.unflatten(1, (4, 16)).transpose(1, 2).softmax(1)
+        near, far = nn.functional.conv2d(shares, torch.arange(16.0).reshape(1, 16, 1, 1))[:, 0].chunk(2, 1)
+        centres = torch.stack([columns, rows]).flatten(1) + (far - near) / 2
+        return torch.cat([centres * stride, (near + far) * stride, scores.sigmoid()], 1)
+
+
+def yolo():
+    return Yolo()
+
+
 def randomized(net, batch):
     """`net` with batch-norm statistics fitted to `batch`. Without them, random weights make activations vanish."""
     for module in net.modules():

@@ -41,7 +41,7 @@ def quantize(name, target):
     with tempfile.TemporaryDirectory() as folder:
         for i, sample in enumerate(samples(name)):
             np.savez(Path(folder) / f"{i}.npz", **sample)
-        mnnconv.quantize_model(networks.path(name), target, data=folder)
+        mnnconv.quantize_model(networks.path(name), target, data=folder, scheme="static")
 
 
 def files(name, folder):

@@ -15,14 +15,22 @@ from mnnconv.files import staged
 
 FOLDER = Path(os.environ.get("MNNCONV_NETWORKS", Path(__file__).parents[1] / "build" / "networks"))
 
-RANDOM = ("mobilenet_v1", "mobilenet_v2", "resnet50", "efficientnet_b0", "shufflenet_v2", "inception_v1", "unet")
+RANDOM = (
+    "mobilenet_v1", "mobilenet_v2", "resnet50", "efficientnet_b0", "shufflenet_v2", "inception_v1", "unet", "yolo",
+)  # fmt: skip
 PRETRAINED_RESNETS = {"resnet18_pretrained": "timm/resnet18.a1_in1k", "resnet50_pretrained": "timm/resnet50.a1_in1k"}
 TEXT = {
     "bert_base": "google-bert/bert-base-uncased",
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
     "mobilebert": None,
 }
-VIT = "google/vit-base-patch16-224"
+#: The class in transformers, and the pretrained model. DETR needs timm.
+VISION = {
+    "vit": ("AutoModelForImageClassification", "google/vit-base-patch16-224"),
+    "dinov2": ("AutoModel", "facebook/dinov2-small"),
+    "detr": ("AutoModelForObjectDetection", "facebook/detr-resnet-50"),
+}
+SIDES = {"yolo": 320, "detr": 320}
 # The sizes of SmolLM2-135M. Its weights here are random.
 DECODER = {
     "vocab_size": 49152,
@@ -34,11 +42,11 @@ DECODER = {
     "tie_word_embeddings": True,
 }
 CACHES = [f"{layer}.{kind}" for layer in range(DECODER["num_hidden_layers"]) for kind in ("key", "value")]
-NAMES = (*RANDOM, *PRETRAINED_RESNETS, *TEXT, "vit")
+NAMES = (*RANDOM, *PRETRAINED_RESNETS, *TEXT, *VISION)
 
 
 def path(name):
-    """The network's file. Text models take any batch and length; the others take one 224x224 image."""
+    """The network's file. Text models take any batch and length; the others take one image, of 224 or `SIDES`."""
     file = FOLDER / f"{name}.onnx"
     if file.exists():
         return file
@@ -53,7 +61,8 @@ def inputs(name, batch=1, length=128, seed=0):
     """Seeded inputs. In a batch of texts, each row after the first ends in more padding."""
     rng = np.random.default_rng(seed)
     if name not in TEXT:
-        return {"input": rng.standard_normal((batch, 3, 224, 224), np.float32)}
+        side = SIDES.get(name, 224)
+        return {"input": rng.standard_normal((batch, 3, side, side), np.float32)}
     mask = np.arange(length) < np.linspace(length, length // 2 + 1, batch)[:, None]
     return {
         "input_ids": rng.integers(1000, 30000, (batch, length)) * mask,
@@ -106,7 +115,7 @@ def module(name):
     import torch
 
     torch.manual_seed(0)
-    return (_transformer(name, list(inputs(name))) if name in (*TEXT, "vit") else _convolutional(name)).eval()
+    return (_transformer(name, list(inputs(name))) if name in (*TEXT, *VISION) else _convolutional(name)).eval()
 
 
 def _export(name, file):
@@ -115,7 +124,8 @@ def _export(name, file):
     example = {key: torch.from_numpy(array) for key, array in inputs(name, 2 if name in TEXT else 1, 16).items()}
     dynamic = {key: {0: "batch", 1: "length"} for key in [*example, "output"]} if name in TEXT else None
     with staged(file) as temporary, warnings.catch_warnings(action="ignore"):
-        names = {"input_names": list(example), "output_names": ["output"], "dynamic_axes": dynamic}
+        outputs = ["logits", "boxes"] if name == "detr" else ["output"]
+        names = {"input_names": list(example), "output_names": outputs, "dynamic_axes": dynamic}
         torch.onnx.export(module(name), tuple(example.values()), temporary, opset_version=17, dynamo=False, **names)
 
 
@@ -140,23 +150,25 @@ def _transformer(name, input_names):
 
     # The default attention exports an IsNaN, which stock MNN cannot convert, so the networks that race it avoid that.
     attention = {"attn_implementation": "eager"} if name in ("bert_base", "mobilebert") else {}
-    if name == "vit":
-        model = transformers.AutoModelForImageClassification.from_pretrained(VIT)
+    if name in VISION:
+        kind, repository = VISION[name]
+        model = getattr(transformers, kind).from_pretrained(repository)
         input_names = ["pixel_values"]
     elif TEXT[name]:
         model = transformers.AutoModel.from_pretrained(TEXT[name], **attention)
     else:
         model = transformers.MobileBertModel(transformers.MobileBertConfig(initializer_range=0.04, **attention))
 
-    class FirstOutput(torch.nn.Module):
+    class MainOutputs(torch.nn.Module):
         def __init__(self):
             super().__init__()
             self.model = model
 
         def forward(self, *arguments):
-            return self.model(**dict(zip(input_names, arguments, strict=True)))[0]
+            result = self.model(**dict(zip(input_names, arguments, strict=True)))
+            return (result.logits, result.pred_boxes) if name == "detr" else result[0]
 
-    return FirstOutput()
+    return MainOutputs()
 
 
 if __name__ == "__main__":

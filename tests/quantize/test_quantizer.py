@@ -188,7 +188,7 @@ def fragile(x):
 
 def test_a_dominant_tensor_is_spared_even_if_an_offset_hides_its_noise(run):
     graph = graph_of(lambda x: fragile(x).inputs[0] + 1000)
-    spared, whole = run(graph), run(graph, spare=False)
+    spared, whole = run(graph, scheme="static"), run(graph, spare=False)
     assert {layer.name: layer.reason for layer in spared.layers if layer.mode == "float"} == {
         "offset": "sensitive",
         "removed": "sensitive",
@@ -199,9 +199,9 @@ def test_a_dominant_tensor_is_spared_even_if_an_offset_hides_its_noise(run):
 
 def test_a_target_takes_the_fewest_layers(run):
     graph = graph_of(fragile)
-    assert "float" not in modes(run(graph, min_sqnr=5)).values()
+    assert "float" not in modes(run(graph, scheme="static", min_sqnr=5)).values()
     wanted = sqnr(run(graph, spare=False)) + 4
-    report = run(graph, min_sqnr=wanted)
+    report = run(graph, scheme="static", min_sqnr=wanted)
     assert report.passed
     assert sqnr(report) >= wanted
     assert [name for name, mode in modes(report).items() if mode == "float"] == ["offset", "removed"]

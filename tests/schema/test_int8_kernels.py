@@ -11,11 +11,15 @@ from fuzzing.int8_networks import random_network
 from mnnconv import schema
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import F32, Graph, Type, Value, constant, ops
+from mnnconv.ir.build import concat, split
+from mnnconv.quantize.dynamic import rounded_at_run_time
+from mnnconv.schema.int8.activations import TABULATED, within_table
+from mnnconv.schema.int8.grid import Grid
 from mnnconv.schema.releases import OLDEST
 from mnnconv.stock.client import Stock
 from tests.frontends.onnx.models import parse, reference
 from tests.support import assert_close, manifest, manifest_inputs, randn, stock
-from tests.support.int8 import conv, int8_ops, results_on_targets, rounded, weights
+from tests.support.int8 import INT8_TARGETS, conv, int8_ops, results_on_targets, rounded, weights
 
 STEP = 0.0313
 
@@ -230,3 +234,72 @@ def test_the_output_of_quantize(path, tmp_path):
     (expected,) = reference(source, [inputs])
     for build, precision, results in results_on_targets(path, inputs):
         assert_close(results["y"], expected["y"], 2e-2, f"{build}, {precision}")
+
+
+@pytest.mark.parametrize("act", [ops.RELU, ops.RELU6], ids=["relu", "relu6"])
+def test_a_last_pair_of_positions_is_clamped(path, act):
+    data = randn(1, 16, 2, 3) * 3
+    expected = write(path, lambda x: rounded(conv(rounded(x, 0.0471, 9), 8, act=act), STEP, -90), data)
+    assert_within(1, errors(path, data, expected))
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "declared"),
+    [*((op, (1, 8, 3, 5), None) for op in TABULATED), (ops.Unary("gelu"), (3, 4, 16), (None, 4, 16))],
+)
+def test_an_activation_is_looked_up_in_a_table(path, op, shape, declared):
+    """The layer's results reach far below the first entry. A step in them moves the activation by less than one."""
+    grid = within_table(Grid(0.0193, 20))
+
+    def model(x):
+        x = rounded(x, 0.0471, 9)
+        y = conv(x, 13) if x.rank == 4 else ops.Dense()(x, weights(24, 16), randn(24))
+        return rounded(op(grid.rounded(y)), STEP, -70)
+
+    data = randn(*shape) * 3
+    found = errors(path, data, write(path, model, data, declared))
+    assert_within(1, found)
+    assert ("3.0.0", "high") in found
+    assert "UnaryOp" in int8_ops(path)
+
+
+@pytest.mark.parametrize(("low", "width"), [(-128, 5), (-127, 2)], ids=["whole range", "last pair"])
+def test_an_activation_whose_input_may_miss_the_table_is_float(path, low, width):
+    def model(x):
+        return rounded(ops.Unary("tanh")(Grid(0.0193, 20, low).rounded(conv(rounded(x, 0.0471, 9), 8))), STEP)
+
+    data = randn(1, 8, 3, width) * 3
+    assert_within(1, errors(path, data, write(path, model, data)))
+    assert all(op.main.tableInt8 is None for op in schema.load(path).oplists if op.type == "UnaryOp")
+
+
+def test_a_run_stays_in_int8_through_silu_a_split_a_sum_and_a_concatenation(path):
+    def unit(x, outputs, seed):
+        return rounded(ops.Unary("silu")(within_table(Grid(0.03, 0)).rounded(conv(x, outputs, seed=seed))), STEP, -90)
+
+    def model(x):
+        first, second = split(unit(rounded(x, 0.0271, 9), 16, 0), 1, [8, 8])
+        total = rounded(rounded(second, STEP, -90) + unit(rounded(second, STEP, -90), 8, 1), STEP, -90)
+        return unit(rounded(concat([first, second, total], 1), STEP, -90), 8, 2)
+
+    data = randn(1, 8, 5, 7)
+    assert_within(2, errors(path, data, write(path, model, data)))
+    kinds = [op.type for op in schema.load(path).oplists if op.type not in ("Input", "Const")]
+    assert [kinds.count(kind) for kind in ("UnaryOp", "BinaryOp", "Concat")] == [3, 2, 1]  # with the fence at the end
+    assert [int8_ops(path).count(kind) for kind in ("UnaryOp", "BinaryOp", "Concat")] == [3, 1, 1]
+
+
+@pytest.mark.parametrize("kernel", [0, 1, 3], ids=["dense", "pointwise", "windowed"])
+def test_low_memory_mode_gives_each_position_a_scale(path, kernel):
+    """One position is 100 times as large as the others. MNN 3.0.0 has one scale for all, which ruins those."""
+    data = randn(1, 32, 6, 7) if kernel else randn(1, 42, 32)
+    (data[0, :, 0, 0] if kernel else data[0, 0])[:] *= 100
+    far = np.s_[..., 3:, 3:] if kernel else np.s_[:, 1:]
+    exact = write(path, lambda x: conv(x, 24, kernel) if kernel else ops.Dense()(x, weights(24, 32), randn(24)), data)
+    (simulated,) = rounded_at_run_time(schema.read_graph(path)).eval([data])
+    results = {target: stock(*target, memory="low").run(path, {"x": data})["y"] for target in INT8_TARGETS}
+    results["3.6.1", "high"] = stock(memory="low").run(path, {"x": data})["y"]
+    ratios = {
+        t: np.linalg.norm((y - exact)[far]) / np.linalg.norm((simulated - exact)[far]) for t, y in results.items()
+    }
+    assert [target for target, ratio in ratios.items() if not 0.5 < ratio < 1.5] == [("3.0.0", "high")]

@@ -11,7 +11,7 @@ import numpy as np
 
 from mnnconv.benchmark.timing import Benchmark, Latency, minimum_effort
 from mnnconv.stock.client import Stock
-from mnnconv.stock.settings import StockSettings
+from mnnconv.stock.settings import Level, StockSettings
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +26,14 @@ def benchmark_in_stock(
         log.info("Timing %s in stock MNN %s", path, build.version)
         times = stock.time(path, inputs, warmup=warmup, runs=min_runs, seconds=min_seconds)
     shapes = {name: array.shape for name, array in inputs.items()}
-    return Benchmark(shapes, times.load, times.first_run, Latency.of(times.runs), stock=build)
+    latency, memory = Latency.of(times.runs), settings.memory or "normal"
+    return Benchmark(shapes, times.load, times.first_run, latency, stock=build, stock_memory=memory)
 
 
-def stock_latency(path: Path, inputs: Mapping[str, np.ndarray], *, runs: int | None = None) -> Latency | None:
+def stock_latency(
+    path: Path, inputs: Mapping[str, np.ndarray], *, runs: int | None = None, memory: Level = "normal"
+) -> Latency | None:
     """The latency on one core in the installed MNN package, or None if there is none."""
     if importlib.util.find_spec("MNN") is None:
         return None
-    return benchmark_in_stock(path, inputs, StockSettings(), runs=runs).latency
+    return benchmark_in_stock(path, inputs, StockSettings(memory=memory), runs=runs, warmup=1).latency

@@ -64,6 +64,7 @@ class Benchmark:
     #: The results of `start_up`.
     starts: dict[str, float] = field(default_factory=dict)
     stock: Build | None = None
+    stock_memory: str | None = None
     #: The ranges of sizes that the runs went through, if they did not all have `input_shapes`.
     ranges: Mapping[str, DimRanges] | None = None
 

@@ -196,17 +196,21 @@ def quantized(path: Path, result: Quantized) -> Page:
     if result.stock_float_seconds and result.stock_int8_seconds:
         before, after = map(units.duration, (result.stock_float_seconds, result.stock_int8_seconds))
         in_stock["Time in stock MNN"] = f"{before} → {after}"
+    if result.stock_memory == "low":
+        in_stock["Memory mode for stock MNN"] = "low"
+    found = result.detections
     return Page(
         command="quantize",
         model=path.name,
         passed=None if result.passed else False,
         figures={
             "Size": f"{units.size(result.float_bytes)} → {units.size(result.int8_bytes)}",
-            "Time on this machine": f"{units.duration(result.float_seconds)} → {units.duration(result.int8_seconds)}",
+            "Time in our runtime": f"{units.duration(result.float_seconds)} → {units.duration(result.int8_seconds)}",
             **in_stock,
             "Lowest SQNR of an output": decibels(min(output.sqnr_db for output in result.outputs)),
             **({"Top-1 agreement": f"{min(agreements):.1%}"} if agreements else {}),
-            "Layers in int8": f"{sum(layer.mode == 'int8' for layer in result.layers)} of {len(result.layers)}",
+            **({"Detections that survive": f"{found.kept} of {found.found}"} if found else {}),
+            "Layers in int8": f"{sum(x.mode in ('int8', 'dynamic') for x in result.layers)} of {len(result.layers)}",
         },
         findings=[] if result.passed else [result.failure],
         layers=layers,

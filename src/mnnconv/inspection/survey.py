@@ -119,7 +119,7 @@ def survey(
         placements=placements,
         advice=advised,
         peaks={node.name: measured[node] for node in sorted(measured, key=measured.__getitem__)} or None,
-        snippet=None if inputs is None else snippet(path, inputs, model.formats, list(graph.outputs)),
+        snippet=None if inputs is None else snippet(path, model, inputs),
     )
 
 

@@ -11,6 +11,7 @@ from mnnconv.files import stored_size
 from mnnconv.quantize.quantizer import Quantized
 from mnnconv.quantize.report import Report
 from mnnconv.stock.client import StockError
+from mnnconv.stock.settings import Level
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +25,18 @@ def report_of(quantized: Quantized, path: Path) -> Report:
     sample = quantized.held_back[-1]
     feeds = {x.name: array for x, array in zip(sample.inputs, sample.read(), strict=True)}
     runs = min(max(round(_SECONDS / report.float_seconds), _LEAST_RUNS), _MOST_RUNS)
+
+    def seconds(file: Path, memory: Level) -> float | None:
+        latency = stock_latency(file, feeds, runs=runs, memory=memory)
+        return None if latency is None else latency.fastest
+
     try:
-        before, after = (stock_latency(file, feeds, runs=runs) for file in (quantized.float_file, path))
+        return replace(
+            report,
+            stock_float_seconds=seconds(quantized.float_file, "normal"),
+            stock_int8_seconds=seconds(path, report.stock_memory),
+            stock_normal_memory_seconds=seconds(path, "normal") if report.stock_memory == "low" else None,
+        )
     except StockError as error:
         log.warning("the model could not be timed: %s", error)
         return report
-    if before is None or after is None:
-        return report
-    return replace(report, stock_float_seconds=before.median, stock_int8_seconds=after.median)

@@ -23,6 +23,7 @@ from mnnconv.pipeline.outputs import NO_FILES, FileUse, protect
 from mnnconv.pipeline.stages import ConversionSettings, Signature
 from mnnconv.quantize.settings import Compression, Quantization
 from mnnconv.staging import staged_model
+from mnnconv.stock.settings import LOW_MEMORY
 
 if TYPE_CHECKING:
     from mnnconv.quantize.compression import CompressionReport
@@ -138,8 +139,10 @@ def _shrink(
     if job.quantization:
         from mnnconv.quantize.quantizer import quantize
 
-        quantized = quantize(graph, job.quantization, scratch)
+        quantized = quantize(graph, job.quantization, scratch, job.conversion.release)
         graph = quantized.graph
+        if quantized.report.stock_memory == "low":
+            model = replace(model, metadata={**model.metadata, **LOW_MEMORY})
     if job.compression.wanted:
         from mnnconv.quantize.compression import compress
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +14,16 @@ from mnnconv.errors import UsageError
 from mnnconv.files import stored_size
 from mnnconv.ir import F32, Graph
 from mnnconv.quantize.agreement import ROWS, class_scores, subsample
+from mnnconv.quantize.detections import SurvivalMeter
+from mnnconv.quantize.dynamic import rounded_at_run_time
+from mnnconv.quantize.heads import detector_head
 from mnnconv.quantize.inference import Runner, counted, run
 from mnnconv.quantize.loss import LossMeter
-from mnnconv.quantize.report import OutputReport
+from mnnconv.quantize.report import OutputReport, Survival
 from mnnconv.quantize.settings import Quantization
+from mnnconv.runtime.backends import with_usable_weights
 from mnnconv.runtime.executor import Executor
+from mnnconv.runtime.options import SessionOptions
 
 _LEAST_RUNS, _MOST_RUNS, _TIMED_SECONDS = 3, 30, 0.5
 
@@ -28,7 +33,7 @@ class Verdict:
     """`failure` is empty if the targets are met. `safe` asks the same of the forecast."""
 
     outputs: tuple[OutputReport, ...]
-    seconds: float
+    detections: Survival | None
     failure: str
     safe: bool
 
@@ -38,19 +43,15 @@ class Judge:
 
     def __init__(self, graph: Graph, judged: Runner, others: Runner, settings: Quantization, scratch: Path) -> None:
         self.runner, self.settings, self.path = judged, settings, scratch / "trial.mnn"
-        self.graph, self.scores = graph, class_scores(graph)
+        self.graph, self.scores, self.head = graph, class_scores(graph), detector_head(graph)
         self.float_path = scratch / "float.mnn"
-        self.exact = self._load(graph, self.float_path)
+        self.exact = judged.executor(_as_written(graph, self.float_path))
         self.float_bytes = stored_size(self.float_path)
         self.margins: dict[str, list[np.ndarray]] = {name: [] for name in graph.outputs}
-        if settings.min_agreement is not None:
+        if settings.min_agreement is not None and self.head is None:
             if not any(self.scores.values()) and all(y.dtype == F32 for y in graph.results):
                 raise UsageError("no output holds the scores of classes, so set the target with --min-sqnr")
             self._collect_margins(Runner(list(dict.fromkeys([*judged.samples, *others.samples]))))
-
-    def _load(self, graph: Graph, path: Path) -> Executor:
-        schema.write(graph, path, source="ONNX")
-        return self.runner.executor(schema.read_graph(path))
 
     def _collect_margins(self, runner: Runner) -> None:
         samples = runner.samples[:ROWS]
@@ -60,15 +61,33 @@ class Judge:
                     rows = subsample(scores.rows(array), math.ceil(ROWS / len(samples)))
                     self.margins[name].append(scores.margins(rows, rows))
 
-    def judge(self, graph: Graph) -> Verdict:
-        executor, samples = self._load(graph, self.path), self.runner.samples
+    def judge(self, graph: Graph, *, low_memory: bool = False) -> Verdict:
+        written, samples = _as_written(graph, self.path), self.runner.samples
+        executor = self.runner.executor(rounded_at_run_time(written) if low_memory else written)
         rows = math.ceil(ROWS / len(samples)) if self.settings.min_agreement is not None else 0
-        loss = LossMeter(self.graph, rows)
+        loss, survival = LossMeter(self.graph, rows), self.head and SurvivalMeter(self.head)
         for sample in counted(samples, "Comparing with the float model"):
-            loss.add(sample.read(), run(self.exact, sample), run(executor, sample))
-        outputs = loss.reports(self.margins)
-        failure = "; ".join(filter(None, map(self._shortfall, outputs)))
-        return Verdict(outputs, self.seconds(executor), failure, not failure and all(map(self._is_safe, outputs)))
+            results = run(self.exact, sample), run(executor, sample)
+            loss.add(sample.read(), *results)
+            if survival:
+                survival.add(*(dict(zip(self.graph.outputs, arrays, strict=True)) for arrays in results))
+        outputs, detections = loss.reports(self.margins), survival.report() if survival else None
+        if detections:
+            outputs = tuple(replace(output, agreement=None) for output in outputs)
+        failure = "; ".join(filter(None, [self._lost_detections(detections), *map(self._shortfall, outputs)]))
+        return Verdict(outputs, detections, failure, not failure and all(map(self._is_safe, outputs)))
+
+    def _lost_detections(self, detections: Survival | None) -> str:
+        wanted = self.settings.min_agreement
+        if detections is None or wanted is None:
+            return ""
+        if detections.share is None:
+            raise UsageError(
+                "the float model detects nothing in the held-back samples, so no agreement can be measured"
+            )
+        if detections.share < wanted:
+            return f"{detections.share:.1%} of the detections survive, short of {wanted:.1%}"
+        return ""
 
     def _shortfall(self, output: OutputReport) -> str:
         agreement, sqnr = self.settings.min_agreement, self.settings.min_sqnr
@@ -85,6 +104,13 @@ class Judge:
         resolved = 1 - 1 / sum(map(len, self.margins[output.name]))
         return output.expected_agreement >= min(self.settings.min_agreement, resolved)
 
+    def int8_seconds(self, graph: Graph, *, low_memory: bool = False) -> float:
+        """With the setting of our runtime that matches stock's."""
+        written = _as_written(graph, self.path)
+        if low_memory:
+            written = with_usable_weights(written, SessionOptions(activations="int8"))
+        return self.seconds(self.runner.executor(written))
+
     def seconds(self, executor: Executor) -> float:
         """The fastest of several runs, as the one that other work disturbed least."""
         arrays = self.runner.samples[-1].read()
@@ -94,3 +120,8 @@ class Judge:
             executor.run(arrays)
             times.append(time.perf_counter() - start)
         return min(times)
+
+
+def _as_written(graph: Graph, path: Path) -> Graph:
+    schema.write(graph, path, source="ONNX")
+    return schema.read_graph(path)

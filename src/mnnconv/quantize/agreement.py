@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mnnconv.ir import F32, Graph, Value, ops
+from mnnconv.quantize.heads import is_embedding
 from mnnconv.schema.int8.op_selection import REARRANGING
 
 #: A forecast takes this many rows of margins, and as many of changes in them.
@@ -26,7 +27,7 @@ class Scores:
 
     @staticmethod
     def of(y: Value) -> Scores | None:
-        if y.dtype != F32 or not y.rank:
+        if y.dtype != F32 or not y.rank or is_embedding(y):
             return None
         inner = y
         while isinstance(inner.op, REARRANGING):

@@ -12,6 +12,7 @@ from mnnconv.ir import F32, Graph
 from mnnconv.metrics.meter import ErrorMeter
 from mnnconv.metrics.parts import OutputParts, Partition
 from mnnconv.quantize.agreement import Scores, class_scores, forecast, subsample
+from mnnconv.quantize.heads import is_embedding
 from mnnconv.quantize.report import OutputReport, decibels
 
 Arrays = Sequence[np.ndarray]
@@ -23,7 +24,7 @@ class LossMeter:
     def __init__(self, graph: Graph, forecast_rows: int = 0, *, by_slices: bool = True) -> None:
         self._parts = OutputParts(graph)
         self._outputs = {
-            name: _OutputLoss(scores, forecast_rows, ErrorMeter(by_slices=by_slices))
+            name: _OutputLoss(scores, forecast_rows, ErrorMeter(by_slices=by_slices), is_embedding(graph.outputs[name]))
             for name, scores in class_scores(graph).items()
         }
 
@@ -43,6 +44,7 @@ class _OutputLoss:
     scores: Scores | None
     forecast_rows: int
     error: ErrorMeter
+    is_embedding: bool
     cosines: list[float] = field(default_factory=list)
     same: int = 0
     compared: int = 0
@@ -52,7 +54,8 @@ class _OutputLoss:
         """A result of another shape, as a detector may give, counts as lost altogether."""
         comparable = exact.shape == actual.shape
         self.error.add(actual, exact, partition)
-        self.cosines.append(_cosine(exact, actual) if comparable else 0.0)
+        length = exact.shape[-1] if self.is_embedding and exact.ndim else exact.size
+        self.cosines.append(_cosine(exact, actual, length) if comparable else 0.0)
         if exact.dtype != F32:
             self.same += int((exact == actual).sum()) if comparable else 0
             self.compared += exact.size
@@ -82,8 +85,11 @@ class _OutputLoss:
         )
 
 
-def _cosine(exact: np.ndarray, actual: np.ndarray) -> float:
-    finite = np.isfinite(exact)
-    a, b = exact[finite].astype(float), actual[finite].astype(float)
-    norms = math.sqrt((a @ a) * (b @ b))
-    return float(a @ b / norms) if 0 < norms < math.inf else float(np.array_equal(a, b))
+def _cosine(exact: np.ndarray, actual: np.ndarray, length: int) -> float:
+    """The mean over vectors of that length."""
+    if not exact.size:
+        return 1.0
+    a, b = (np.where(np.isfinite(exact), array, 0).astype(float).reshape(-1, length) for array in (exact, actual))
+    norms = np.sqrt(np.vecdot(a, a) * np.vecdot(b, b))
+    measurable = (norms > 0) & (norms < math.inf)
+    return float(np.divide(np.vecdot(a, b), norms, out=(a == b).all(1).astype(float), where=measurable).mean())

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 
 from mnnconv.ir import F32, Const, Graph, Node, Value, ops
+from mnnconv.schema.int8.activations import TABULATED
+from mnnconv.schema.int8.layers import may_ignore_range
 from mnnconv.schema.int8.op_selection import REARRANGING, moves
 
 Readers = Mapping[Value, list[Node | None]]
@@ -37,6 +38,18 @@ def is_layer(node: Node | None) -> bool:
     if not isinstance(w, Const) or not isinstance(bias, Const) or x.fixed or w.rank > 4:
         return False
     return bool(w.array.size and np.isfinite(w.array).all())
+
+
+def is_depthwise(layer: Node) -> bool:
+    return isinstance(layer.op, ops.Conv) and layer.op.groups > 1 and layer.inputs[1].shape[1] == 1
+
+
+def _decodes_boxes(layer: Node) -> bool:
+    """Whether a layer only takes the mean of a distribution, as YOLO does to find the sides of a box."""
+    x = layer.inputs[0]
+    while isinstance(x.op, REARRANGING):
+        x = x.inputs[0]
+    return isinstance(x.op, ops.Softmax) and layer.inputs[1].shape[0] == 1
 
 
 def is_table(node: Node) -> bool:
@@ -73,25 +86,31 @@ class Placement:
         """The tensors that need a range."""
         return [*self.results.values(), *self.entries]
 
-    def mode(self, node: Node) -> Literal["int8", "weights", "float"]:
-        return "int8" if node in self.results else "weights" if node in self.weighted else "float"
+    @property
+    def dynamic(self) -> list[Node]:
+        """The layers whose inputs stock rounds at run time, if it is in its low-memory mode."""
+        return [
+            node for node in self.weighted if node not in self.results and is_layer(node) and not is_depthwise(node)
+        ]
 
     def source(self, x: Value) -> Value:
         """The tensor whose range an int8 op's input has."""
         return self.held.get(x, x)
 
 
-def place(graph: Graph, floats: Collection[Node] = ()) -> Placement:
-    """Everything is int8 but `floats`, and the last layer before each output, which only stores its weights so.
+def place(graph: Graph, floats: Collection[Node] = (), unrounded: Collection[Node] = ()) -> Placement:
+    """Everything is int8 but `floats` and `unrounded`. The layers among the latter still get int8 weights.
 
-    Rounding a network's result would cost more than all the rest: close scores would become ties.
+    So does the last layer before each output. Rounding a network's result would cost more than all the rest: close
+    scores would become ties.
     """
     readers, inner = readers_of(graph), _before_layers(graph)
     placement = Placement()
     for node in graph.nodes:
-        if node not in floats and (is_layer(node) or is_table(node)):
+        if node not in floats and (_is_learned(node) or is_table(node)):
             placement.weighted.append(node)
-        if node not in floats and node in inner and _computes_in_int8(node, placement, readers):
+        allowed = node in inner and node not in floats and node not in unrounded
+        if allowed and _computes_in_int8(node, placement, readers):
             y = node.output
             if len(readers[y]) == 1 and (after := readers[y][0]) and isinstance(after.op, ops.Clip):
                 y = after.output
@@ -103,9 +122,17 @@ def place(graph: Graph, floats: Collection[Node] = ()) -> Placement:
     return placement
 
 
+def _is_learned(node: Node) -> bool:
+    return is_layer(node) and not _decodes_boxes(node)
+
+
 def _computes_in_int8(node: Node, placement: Placement, readers: Readers) -> bool:
-    if is_layer(node):
+    if _is_learned(node):
         return len(readers[node.inputs[1]]) == 1  # shared weights would be stored once for each reader
+    if isinstance(node.op, ops.Unary):
+        x = node.inputs[0]
+        follows_layer = x.node in placement.results and is_layer(x.node) and readers[x] == [node]
+        return node.op in TABULATED and follows_layer and not may_ignore_range(x)
     if node.op != ops.Binary("add"):
         return False
     a, b = node.inputs
@@ -116,7 +143,7 @@ def _before_layers(graph: Graph) -> set[Node]:
     """The nodes from which some layer is computed, and whose result is no output."""
     feeding: set[Node | None] = set()
     for node in reversed(graph.nodes):
-        if (node in feeding or is_layer(node)) and not isinstance(node.op, ops.Shape):
+        if (node in feeding or _is_learned(node)) and not isinstance(node.op, ops.Shape):
             feeding.update(x.node for x in node.inputs)
     for y in graph.results:
         while isinstance(y.op, (*REARRANGING, ops.Clip)):

@@ -6,6 +6,9 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+#: "int8" has static ranges, "dynamic" rounds its input at run time, and "weights" computes in float.
+Mode = Literal["int8", "dynamic", "weights", "float"]
+
 _MAX_DECIBELS = 200.0
 
 
@@ -24,7 +27,7 @@ class OutputReport:
     #: Both are those of the output's worst part, which `part` names.
     sqnr_db: float
     rel_l2: float
-    #: The mean over the samples.
+    #: The mean over the samples, and for embeddings over their vectors.
     cosine: float
     #: How often the largest score is the same one; None where the output holds no scores of classes.
     agreement: float | None = None
@@ -40,12 +43,24 @@ class OutputReport:
 
 
 @dataclass(frozen=True)
+class Survival:
+    """Of the detections that the float model `found`, how many the quantized one `kept`; and how many it `added`."""
+
+    found: int
+    kept: int
+    added: int
+
+    @property
+    def share(self) -> float | None:
+        return self.kept / self.found if self.found else None
+
+
+@dataclass(frozen=True)
 class LayerReport:
     name: str
     op: str
-    #: "weights" stores them as int8 and computes in float.
-    mode: Literal["int8", "weights", "float"]
-    #: Why a layer is float: "skipped", "sensitive", "target", or "loss" to avoid a severe one.
+    mode: Mode
+    #: Why a layer is float: "skipped", "sensitive", "target", "speed", or "loss" to avoid a severe one.
     reason: str = ""
     #: At the layer's result, from its own rounding alone.
     sqnr_db: float | None = None
@@ -74,9 +89,15 @@ class Report:
     outputs: tuple[OutputReport, ...]
     #: In the order in which they run.
     layers: tuple[LayerReport, ...]
-    #: The median run in stock MNN on this machine, if it is installed.
+    #: The memory mode that an app must give stock MNN, for dynamic layers to compute in int8.
+    stock_memory: Literal["normal", "low"] = "normal"
+    #: None unless the model is a detector.
+    detections: Survival | None = None
+    #: The fastest run in stock MNN on this machine, if it is installed. The int8 file runs in `stock_memory`.
     stock_float_seconds: float | None = None
     stock_int8_seconds: float | None = None
+    #: If `stock_memory` is "low": the int8 file without that setting.
+    stock_normal_memory_seconds: float | None = None
 
     def worst_layers(self, count: int) -> list[LayerReport]:
         """Of the quantized ones: by their effect on the outputs if that is known for all, else by their own."""

@@ -9,9 +9,10 @@ from pathlib import Path
 from mnnconv.data.preprocessing import FORMATS, Images
 from mnnconv.errors import UsageError
 
-__all__ = ["FORMATS", "METHODS", "Compression", "Images", "Quantization"]
+__all__ = ["FORMATS", "METHODS", "SCHEMES", "Compression", "Images", "Quantization"]
 
 METHODS = ("mse", "minmax", "percentile", "kl")
+SCHEMES = ("auto", "static", "dynamic", "weights")
 
 
 def _require(condition: object, message: str) -> None:
@@ -80,6 +81,8 @@ class Quantization:
     samples: int | None = None
     #: Samples to judge the result on. By default some of `data` are held back.
     validation: Path | None = None
+    #: How the layers compute; "auto" chooses for each by its cost and its error.
+    scheme: str = SCHEMES[0]
     method: str = METHODS[0]
     bias_correction: bool = True
     equalize: bool = True
@@ -97,6 +100,7 @@ class Quantization:
     threads: int | None = None
 
     def __post_init__(self) -> None:
+        _require(self.scheme in SCHEMES, f"unknown scheme {self.scheme!r}; choose from {', '.join(SCHEMES)}")
         _require(self.method in METHODS, f"unknown method {self.method!r}; choose from {', '.join(METHODS)}")
         _require(self.samples is None or self.samples > 0, "the number of samples must be positive")
         _require_share(self.min_agreement)

@@ -9,13 +9,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 
 from mnnconv.ir import F32, Value, ops
-from mnnconv.quantize.report import OutputReport
+from mnnconv.quantize.report import OutputReport, Survival
 from mnnconv.schema.int8.op_selection import REARRANGING
 
 #: 10.5 dB. With this error in their logits, ImageNet classifiers change their answer for about one image in three.
 SEVERE_ERROR = 0.3
 #: A sigmoid makes a small error in a very negative logit a large one in the score. Beyond this, the output is lost.
 LOST_ERROR = 0.5
+#: A detector that finds this many objects is judged by them: the boxes of what it does not find may be anywhere.
+ENOUGH_DETECTIONS = 10
+# As for classifiers, one changed answer in three is severe.
+_LEAST_SURVIVAL = 2 / 3
 
 # A dense layer with this many outputs, at the end of a model, scores classes or tokens.
 _MANY_CLASSES = 64
@@ -35,6 +39,14 @@ def severe_loss(judged: Iterable[OutputReport], limit: float = SEVERE_ERROR) -> 
 def lost_output(outputs: Iterable[OutputReport]) -> str:
     """What is wrong, if an output or a part of one is lost, whatever the error of its logits; otherwise empty."""
     return severe_loss(outputs, LOST_ERROR)
+
+
+def lost_detections(detections: Survival) -> str:
+    """What is wrong, if too many detections vanish or appear; otherwise empty."""
+    found, kept, added = detections.found, detections.kept, detections.added
+    if kept >= _LEAST_SURVIVAL * max(found, kept + added):
+        return ""
+    return f"severe loss: {kept} of {found} detections survive, and {added} are new"
 
 
 def judged_tensors(results: Mapping[str, Value]) -> dict[str, Value]:

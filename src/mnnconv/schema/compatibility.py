@@ -95,7 +95,7 @@ def _new_features(op: t.Op) -> Iterator[_Need]:
     if op.type in ("Gather", "GatherV2") and len(op.inputIndexes) == 1:
         yield Release(3, 6, 1), "a gather from the weights of a convolution"
     match op.main:
-        case t.UnaryOp(opType="SILU"):
+        case t.UnaryOp(opType="SILU", tableInt8=None):  # a table is looked up whatever its function
             yield releases.SILU, "SiLU as one op"
         case t.BinaryOp(opType="MUL_SILU"):
             yield Release(3, 6, 1), "a product with a SiLU as one op"

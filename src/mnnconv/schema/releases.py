@@ -22,6 +22,8 @@ class Release(NamedTuple):
 OLDEST = Release(3, 0, 0)
 
 SILU = Release(3, 0, 1)
+#: The low-memory mode rounds each token with a scale of its own. In 3.0.0 they share one; 3.1 is untried.
+SCALE_FOR_EACH_TOKEN = Release(3, 2, 0)
 #: A GRU without `linear_before_reset` finds its recurrent bias.
 GRU_BIAS = Release(3, 2, 2)
 #: Reverse forgets the copies that it planned for earlier shapes.

@@ -88,7 +88,7 @@ class Stock(Child):
         settings, identity = self.settings, _identity(config_path)
         self.build()
         overrides = {"backend_type": settings.backend, "thread_num": settings.threads, "sampler_type": "greedy"}
-        overrides |= {"precision": settings.precision, "memory": settings.memory}
+        overrides |= {"precision": settings.precision, "memory": settings.memory or "normal"}
         return self._call("language_model", identity, json.dumps(overrides), method, arguments)
 
     def tool(self, name: Literal["mnnconvert", "mnnquant"], arguments: Sequence[PathLike]) -> str:

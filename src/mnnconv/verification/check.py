@@ -214,8 +214,8 @@ def _with_stock(report: Report, path: Path, model: schema.Model, expectation: Ex
     log.info("Running the model in stock MNN")
     (ours,) = report.runs
     apis: list[Api] = ["module"] if model.module_reasons else ["module", "session"]
-    with Stock(check.stock) as stock:
-        tolerance = _tolerance(check, expectation.first)
+    with Stock(check.stock and check.stock.for_file(model.metadata)) as stock:
+        tolerance = _tolerance(replace(check, lossy=check.lossy or stock.settings.memory == "low"), expectation.first)
         if stock.settings.precision == "low":
             tolerance = _float16_tolerance(tolerance, check, model)
         runs = {api: _stock_run(stock, api, path, expectation, tolerance) for api in apis}

@@ -70,7 +70,8 @@ def _backend(result: Benchmark, options: Arguments) -> str:
         precision = ", half precision" if options.precision == "half" else ""
         return f"{options.backend}, {result.device or threads}{precision}"
     device = f"cpu, {threads}" if settings.backend == "cpu" else settings.backend
-    return f"stock MNN {result.stock.version} on {result.stock.machine}: {device}, {settings.precision} precision"
+    modes = f"{settings.precision} precision" + (", low memory" if result.stock_memory == "low" else "")
+    return f"stock MNN {result.stock.version} on {result.stock.machine}: {device}, {modes}"
 
 
 def _ranges(result: Benchmark) -> dict[str, str]:
@@ -105,7 +106,7 @@ def _document(result: Benchmark, options: Arguments) -> dict[str, Any]:
     times |= {f"{state}_start": seconds for state, seconds in result.starts.items()}
     settings, stock = options.stock_settings(), None
     if result.stock and settings:
-        stock = asdict(result.stock) | {"precision": settings.precision, "memory": settings.memory}
+        stock = asdict(result.stock) | {"precision": settings.precision, "memory": result.stock_memory}
     document = {
         "model": options.model,
         "stock": stock,

@@ -16,7 +16,7 @@ from mnnconv.pipeline.outputs import FileUse
 
 if TYPE_CHECKING:
     from mnnconv.pipeline.job import Job
-    from mnnconv.quantize.report import LayerReport, OutputReport, Report
+    from mnnconv.quantize.report import LayerReport, OutputReport, Report, Survival
 
 _FIRST_SECTIONS = ("Files", "Accuracy", ImageOptions.mean.section, "Calibration")
 _WORST = 5
@@ -24,8 +24,15 @@ _REASONS = {
     "skipped": "skipped",
     "sensitive": "very sensitive",
     "target": "for the target",
+    "speed": "int8 would save little time",
     "loss": "to avoid a severe loss",
 }
+_SETTINGS = {
+    "normal": "none needed in stock MNN",
+    "low": "on Arm, give MNN 3.2 or later memory=low (BackendConfig::Memory_Low), or dynamic layers compute in float",
+}
+# Times that differ by less than this factor are not told apart.
+_SAME_SPEED = 1.05
 
 
 class Arguments(QuantizeOptions, JunitOptions, section="Files"):
@@ -90,18 +97,16 @@ def quantize(job: Job, files: FileUse, terminal: Terminal, html: Path | None = N
 
 def _show(terminal: Terminal, report: Report) -> None:
     modes = [layer.mode for layer in report.layers]
-    counts = {"in int8": "int8", "with int8 weights only": "weights", "in float": "float"}
+    counts = {"in int8": "int8", "in dynamic int8": "dynamic", "with int8 weights only": "weights", "in float": "float"}
     judged = f"{report.judged_samples} others" if report.held_out else "the same"
     size = report.int8_bytes / report.float_bytes
-    times = {"time": _speedup(report.float_seconds, report.int8_seconds, "in our runtime on this machine")}
-    if report.stock_float_seconds and report.stock_int8_seconds:
-        where = "in stock MNN on one core of this machine"
-        times["in stock"] = _speedup(report.stock_float_seconds, report.stock_int8_seconds, where)
     terminal.facts({
         "size": f"{units.size(report.float_bytes)} -> {units.size(report.int8_bytes)} ({size:.2f} of float)",
-        **times,
+        "settings": _SETTINGS[report.stock_memory],
+        **_times(report),
         "layers": ", ".join(f"{modes.count(mode)} {label}" for label, mode in counts.items() if mode in modes),
         "samples": f"calibrated on {report.calibration_samples}, judged on {judged}",
+        **({"detections": _survival(report.detections)} if report.detections else {}),
     })  # fmt: skip
     terminal.line()
     rows = [
@@ -124,8 +129,36 @@ def _show(terminal: Terminal, report: Report) -> None:
     terminal.line()
 
 
+def _times(report: Report) -> dict[str, str]:
+    """Only stock's time is that of an app, so only there is a gain claimed."""
+    is_low = report.stock_memory == "low"
+    ours = f"{units.duration(report.float_seconds)} -> {units.duration(report.int8_seconds)} in mnnconv's own runtime"
+    times = {"in ours": ours + (" with --activations int8" if is_low else "")}
+    before, after = report.stock_float_seconds, report.stock_int8_seconds
+    if not (before and after):
+        return {"in stock": "not timed; `pip install MNN==3.6.1` adds it"} | times
+    in_stock = {"in stock": _speedup(before, after, "on one core of this machine" + (", memory=low" if is_low else ""))}
+    if report.stock_normal_memory_seconds:
+        in_stock["without it"] = _speedup(before, report.stock_normal_memory_seconds, "memory=normal")
+    if after > _SAME_SPEED * before:
+        remedy = "--scheme weights" if any(layer.mode == "int8" for layer in report.layers) else "memory=normal"
+        in_stock["slower here"] = (
+            f"int8 gains on Arm, and not in stock's x86 wheel; time it on the device. {remedy} keeps float's speed"
+        )
+    return in_stock | times
+
+
 def _speedup(before: float, after: float, where: str) -> str:
-    return f"{units.duration(before)} -> {units.duration(after)} ({before / after:.1f}x as fast, {where})"
+    change = f"{before / after:.1f}x as fast" if after < before else f"{after / before:.1f}x as slow"
+    if max(before, after) < _SAME_SPEED * min(before, after):
+        change = "the same speed"
+    return f"{units.duration(before)} -> {units.duration(after)} ({change}, {where})"
+
+
+def _survival(detections: Survival) -> str:
+    if detections.share is None:
+        return f"the float model makes none on these samples; the int8 one makes {detections.added}"
+    return f"{detections.kept} of {detections.found} survive ({detections.share:.1%}), and {detections.added} are new"
 
 
 def _output(output: OutputReport) -> str:

@@ -8,7 +8,7 @@ from mnnconv.errors import UsageError
 from mnnconv.pipeline.options import parsers
 from mnnconv.pipeline.options.inputs import ImageOptions
 from mnnconv.pipeline.options.kinds import File, Integer, Names, Switch, Text, Value
-from mnnconv.quantize.settings import METHODS, Quantization
+from mnnconv.quantize.settings import METHODS, SCHEMES, Quantization
 
 
 class AccuracyOptions(ImageOptions, section="Accuracy"):
@@ -32,6 +32,12 @@ class QuantizationOptions(AccuracyOptions, section="Calibration"):
         "--validation", "Samples to judge on; by default some of the data are held back."
     )
     skip: Names = Names("--skip", "Layers to leave in float: names or patterns, with commas.")
+    scheme: Text[str] = Text(
+        "--scheme",
+        "Round activations to static ranges, dynamically, or not at all (weights); auto chooses for each layer.",
+        choices=SCHEMES,
+        default=SCHEMES[0],
+    )
     method: Text[str] = Text(
         "--method", f"How ranges are chosen; {METHODS[0]} by default.", choices=METHODS, default=METHODS[0]
     )
@@ -52,6 +58,7 @@ class QuantizationOptions(AccuracyOptions, section="Calibration"):
             min_agreement=self.min_agreement,
             min_sqnr=self.min_sqnr,
             skip=self.skip,
+            scheme=self.scheme,
             method=self.method,
             equalize=self.equalize,
             bias_correction=self.bias_correction,

@@ -56,7 +56,9 @@ class StockOptions(Options, section="Stock MNN"):
         "--stock-backend", "Stock's backend; cpu by default.", choices=get_args(Backend)
     )
     stock_memory: Text[Level] = Text(
-        "--stock-memory", "Stock's memory mode; low keeps packed weights packed.", choices=get_args(Level)
+        "--stock-memory",
+        "Stock's memory mode; by default the one that the file asks for. low keeps packed weights packed.",
+        choices=get_args(Level),
     )
 
     def stock_settings(self) -> StockSettings | None:

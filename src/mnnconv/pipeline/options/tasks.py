@@ -191,7 +191,8 @@ class BenchOptions(RuntimeOptions, StockOptions, InputOptions, GateOptions, sect
         ranges = self.input_shape if has_ranges(self.input_shape) else None
         if settings := self.stock_settings():
             settings = self._with_threads(settings, ranged=ranges is not None)
-            feeds = inputs.make(schema.read_graph(path, inputs.stated_shapes()))
+            file = schema.read(path, fed=inputs.stated_shapes())
+            settings, feeds = settings.for_file(file.metadata), inputs.make(file.graph)
             result = benchmark_in_stock(path, feeds, settings, runs=self.runs, warmup=self.warmup)
         else:
             profiled = profiled or self.profile

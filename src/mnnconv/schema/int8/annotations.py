@@ -63,7 +63,7 @@ class _Annotator:
         if op.type in (ENTER, RESULT):
             assert isinstance(op.main, t.TensorQuantInfo)
             self.infos[op.outputIndexes[0]] = info = op.main
-            while op.type not in (ENTER, *_COMPUTING):
+            while op.type not in (ENTER, *_COMPUTING, "UnaryOp"):
                 self.infos[op.inputIndexes[0]] = info
                 op = self.makers[op.inputIndexes[0]]
             if isinstance(op.main, t.Convolution2D):
@@ -83,7 +83,7 @@ class _Annotator:
         inside = [index in self.infos for index in op.inputIndexes]
         if op.type == "BinaryOp":
             return inside == [True, False]
-        return op.type not in (LEAVE, "Shape", *_COMPUTING) and inside[:1] == [True]
+        return op.type not in (LEAVE, "Shape", "UnaryOp", *_COMPUTING) and inside[:1] == [True]
 
     def _needs_no_fence_after(self, op: t.Op) -> bool:
         index = op.outputIndexes[0]

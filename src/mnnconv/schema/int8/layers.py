@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -121,6 +122,18 @@ def _convolution(
 def _meets_i8mm_fault(positions: tuple[int | None, ...], outputs: int) -> bool:
     may_be_odd = all(n is None or n % 2 for n in positions)
     return may_be_odd and 1 <= outputs % _BLOCK <= _BLOCK // 2
+
+
+def may_ignore_range(y: Value) -> bool:
+    """Whether `y` is the result of a layer whose integers stock may keep only within -128 and 127.
+
+    On Arm cores without sdot, positions go in tiles of 4, and a last tile of 2 is stored without its clamp.
+    """
+    if not isinstance(y.op, ops.Conv | ops.Dense) or (getattr(y.op, "groups", 1) > 1 and y.inputs[1].shape[1] == 1):
+        return False
+    positions = y.shape[:-1] if isinstance(y.op, ops.Dense) else (y.shape[0], *y.shape[2:])
+    remainder = math.prod(n or 1 for n in positions) % 4
+    return remainder != 0 if None in positions else remainder == 2
 
 
 def _rows(weights: Int8Weights, rows: np.ndarray | slice) -> Int8Weights:

@@ -1,6 +1,6 @@
 """Which ops of a quantized graph stock is to run in int8.
 
-Those are convolutions, dense layers, sums and products that have rounded inputs and a rounded result, and the data
+Those are layers, activations, sums and products that have rounded inputs and a rounded result, and the data
 movement between them. They form islands, bounded by three markers that `annotate` later removes. Any other Quantize is
 written as float arithmetic, because an annotation rounds a tensor only for the int8 ops that read it.
 """
@@ -15,8 +15,9 @@ import numpy as np
 
 from mnnconv.ir import F32, Const, Graph, Node, Op, Value, named, ops, replay
 from mnnconv.schema import tables as t
+from mnnconv.schema.int8.activations import TABULATED, int8_activation
 from mnnconv.schema.int8.grid import Grid
-from mnnconv.schema.int8.layers import int8_layer
+from mnnconv.schema.int8.layers import int8_layer, may_ignore_range
 from mnnconv.schema.int8.markers import ENTER, LEAVE, RESULT, marked
 from mnnconv.schema.rules import ANY, PACKED, Native, is_number
 
@@ -121,7 +122,8 @@ class _IslandBuilder:
     def _computed(self, x: Value, grid: Grid) -> Value | None:
         """`x` rounded to `grid` by the int8 op that computes it, if there is one.
 
-        On a CPU the grid's range does any clipping. Stock's GPU backends ignore annotations, so clips are written too.
+        On a CPU the grid's range does any clipping, unless `may_ignore_range`. Stock's GPU backends ignore annotations,
+        so clips are written too.
         """
         y, steps = self._chain_to(x, (*REARRANGING, ops.Clip))
         if y.node is None or self.uses[y] > 1 or not y.inputs or y.inputs[0] not in self.in_int8:
@@ -132,10 +134,14 @@ class _IslandBuilder:
             if isinstance(y.op, ops.Conv | ops.Dense):
                 flag = _activation_flag(clip, grid)
                 result = self._layer(replace(y.op, act=flag), grid, *y.inputs)
+            elif isinstance(y.op, ops.Unary) and y.op in TABULATED:
+                source, flag = self.in_int8[y.inputs[0]], None
+                result = int8_activation(y.op, source.value, source.grid, grid)
             else:
                 flag = ops.RELU if grid.low == grid.zero else None
                 result = self._arithmetic(y, flag, grid) if y.op in _ARITHMETIC else None
-            if result is not None and _clips_further(clip, flag, grid):
+            unclamped = may_ignore_range(y) and (grid.low > -127 or grid.high < 127)
+            if result is not None and (unclamped or _clips_further(clip, flag, grid)):
                 bounds = t.Relu6(minValue=max(clip.low, -_MAX_FLOAT), maxValue=min(clip.high, _MAX_FLOAT))
                 result = Native("ReLU6", bounds, (result.type,), ANY)(result)
         clips = [step for step in steps if isinstance(step.op, ops.Clip)]
@@ -197,6 +203,7 @@ def moves(node: Node) -> bool:
     """Whether each result is one of the inputs' elements or zero, in a way that stock gets right in int8.
 
     Pooling is left out: stock's int8 average rounds down, and on x86 its maximum compares unsigned bytes as signed.
+    So is resizing, which takes int8 channels in packs of 8 where AVX-512 has 16.
     """
     match node.op:
         case ops.Pad(mode="constant"):

@@ -10,6 +10,7 @@ from mnnconv import schema
 from mnnconv.errors import CheckError, UnsupportedError, UsageError
 from mnnconv.ir import F32, I32, Const, Graph, Type, Value, branch, build, named, ops
 from mnnconv.quantize import bias_correction, ranges, rounding
+from mnnconv.quantize.layer_inputs import LayerInputs, span_of
 from mnnconv.quantize.placement import readers_of
 from mnnconv.quantize.quantizer import quantize
 from mnnconv.quantize.settings import METHODS, Quantization
@@ -160,7 +161,8 @@ def test_compensated_rounding_beats_the_nearest(groups, count):
         assert np.abs(rounded.integers).max() == 127
         return np.linalg.norm(unseen @ (rounded.floats().reshape(w.shape) - w).mT)
 
-    assert error(rounding.compensated(w, seen, 127)) < 0.8 * error(rounding.nearest(w.reshape(-1, count), 127))
+    inputs = LayerInputs(seen, span_of(count), centred=False)
+    assert error(rounding.compensated(w, inputs, 127)) < 0.8 * error(rounding.nearest(w.reshape(-1, count), 127))
 
 
 @pytest.mark.parametrize("method", ranges.METHODS)

@@ -24,6 +24,7 @@ from mnnconv.files import files_under, reading
 from mnnconv.image.decoding import is_image
 from mnnconv.ir import Graph, Value
 from mnnconv.ir.types import show
+from mnnconv.parallel import ordered_map
 from mnnconv.runtime.feeds import arrange
 
 log = logging.getLogger(__name__)
@@ -61,14 +62,14 @@ class Data:
     pictures: bool = False
 
 
-def find_samples(path: Path, graph: Graph, images: Images, limit: int | None, scratch: Path) -> Data:
+def find_samples(path: Path, graph: Graph, images: Images, limit: int | None, scratch: Path, threads: int = 1) -> Data:
     """At most `limit` samples, spread evenly over all that there are. `scratch` must outlive them."""
     if not graph.inputs:
         raise UsageError("the model has no inputs, so there is nothing to calibrate")
     if not path.exists():
         raise InvalidModelError(f"cannot read {path}: there is no such file or folder")
     files = files_under(path) if path.is_dir() else [path]
-    data = _choose(path, files, graph, images, limit, scratch)
+    data = _choose(path, files, graph, images, limit, scratch, threads)
     if not data.pictures and images != Images():
         log.warning("the image options change nothing: the samples in %s are used as they are", path)
     if not data.samples:
@@ -78,7 +79,9 @@ def find_samples(path: Path, graph: Graph, images: Images, limit: int | None, sc
     return replace(data, samples=spread(data.samples, limit))
 
 
-def _choose(path: Path, files: Sequence[Path], graph: Graph, images: Images, limit: int | None, scratch: Path) -> Data:
+def _choose(
+    path: Path, files: Sequence[Path], graph: Graph, images: Images, limit: int | None, scratch: Path, threads: int
+) -> Data:
     """A folder may mix kinds of files. The kind that gives the most samples is used, and the others are strays.
 
     Images also win if there are enough of them and their preprocessing is stated, which shows that they are meant.
@@ -86,7 +89,7 @@ def _choose(path: Path, files: Sequence[Path], graph: Graph, images: Images, lim
     folders = [file.parent for file in files if file.name == "input.json"]
     stacks = [file for file in files if file.suffix.lower() in _ARRAYS]
     if not folders and not stacks:
-        return _pictures(path, files, graph, images, limit)
+        return _pictures(path, files, graph, images, limit, threads)
     stacked: list[Sample] = []
     unusable: list[MnnconvError] = []
     for file in stacks:
@@ -98,7 +101,7 @@ def _choose(path: Path, files: Sequence[Path], graph: Graph, images: Images, lim
     pictures = sum(map(is_image, files)) if takes_images else 0
     from_arrays = len(stacked) + len(unusable)
     if pictures > max(from_arrays, len(folders)) or (images.is_stated and pictures >= _MEANT_IMAGES):
-        return _pictures(path, files, graph, images, limit)
+        return _pictures(path, files, graph, images, limit, threads)
     if len(folders) >= from_arrays:
         samples = [Sample(str(one), graph.inputs, partial(testdir.read_inputs, one, graph)) for one in folders]
         return Data(samples, sum(set(folders).isdisjoint(file.parents) for file in files))
@@ -113,26 +116,33 @@ def spread(items: Sequence[T], limit: int | None) -> list[T]:
     return [items[(2 * i + 1) * len(items) // (2 * count)] for i in range(count)]
 
 
-def _pictures(path: Path, files: Sequence[Path], graph: Graph, images: Images, limit: int | None) -> Data:
+def _pictures(path: Path, files: Sequence[Path], graph: Graph, images: Images, limit: int | None, threads: int) -> Data:
     """The files that decode, whatever their names. With a limit, only as many are tried as it takes."""
     order = dict.fromkeys([*spread(files, limit), *files])
     good: list[Path] = []
     skipped, reason = 0, "it is empty"
-    for file in order:
-        if len(good) == limit:
-            break
-        try:
-            image.read(file)
-            good.append(file)
-        except InvalidModelError as error:
+    for file, fault in zip(order, ordered_map(_why_unreadable, order, threads), strict=True):
+        if fault:
             skipped += 1
             if is_image(file) or skipped == 1:  # why an image was refused says more than that a stray file is none
-                reason = str(error)
+                reason = fault
+        else:
+            good.append(file)
+        if len(good) == limit:
+            break
     if not good:
         raise UsageError(f"{path} holds no images and no .npy or .npz samples: {reason}")
     prepare = Preprocessor(graph.inputs, images)
     samples = [Sample(str(file), graph.inputs, partial(prepare, file)) for file in sorted(good)]
     return Data(samples, skipped, pictures=True)
+
+
+def _why_unreadable(file: Path) -> str:
+    try:
+        image.read(file)
+    except InvalidModelError as error:
+        return str(error)
+    return ""
 
 
 def _stacked(file: Path, inputs: Sequence[Value], scratch: Path) -> list[Sample]:

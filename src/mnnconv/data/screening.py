@@ -7,15 +7,18 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from mnnconv import image
+from mnnconv import image, progress
 from mnnconv.data.preprocessing import Images
 from mnnconv.data.samples import Data, Sample, find_samples
 from mnnconv.errors import UsageError
 from mnnconv.ir import Graph
+from mnnconv.parallel import ordered_map
 
 log = logging.getLogger(__name__)
 
@@ -35,16 +38,22 @@ _STRAY_PIXELS = 1e-4
 _LEAST_VARIETY = 0.05
 
 
-def representative_samples(path: Path, graph: Graph, images: Images, limit: int | None, scratch: Path) -> Data:
+def representative_samples(
+    path: Path, graph: Graph, images: Images, limit: int | None, scratch: Path, threads: int = 1
+) -> Data:
     """`find_samples`, without blank and repeated ones. It raises `UsageError` if they cannot stand for real inputs."""
-    data = find_samples(path, graph, images, limit, scratch)
+    data = find_samples(path, graph, images, limit, scratch, threads)
     if data.pictures and not images.is_stated and graph.inputs[0].dtype.itemsize > 1:
         raise UsageError(
             f"images need the model's preprocessing, (pixel - mean) / std: give its mean and std, as in "
             f"--mean 127.5 --std 127.5, or --mean 0 --std 1 if {graph.inputs[0].name!r} takes pixels from 0 to 255"
         )
     survey = _Survey(data.pictures)
-    kept = [sample for sample in data.samples if survey.accepts(sample)]
+    report, kept = progress.reporter(), []
+    for number, look in enumerate(ordered_map(partial(_look_at, pictures=data.pictures), data.samples, threads)):
+        report("Checking the samples", number, len(data.samples))
+        if survey.accepts(look):
+            kept.append(data.samples[number])
     survey.check_range(path)
     if dropped := len(data.samples) - len(kept):
         flaws = [f"{count} {flaw}" for flaw, count in survey.rejected.items() if count]
@@ -54,6 +63,25 @@ def representative_samples(path: Path, graph: Graph, images: Images, limit: int 
         log.warning("%s, and are left out", summary)
     survey.check_variety(path)
     return replace(data, samples=kept)
+
+
+class _Look(NamedTuple):
+    """What one sample shows alone. `levels` is the histogram of the pixels of an image file."""
+
+    arrays: list[np.ndarray]
+    constant: bool
+    digest: bytes
+    levels: np.ndarray | None
+
+
+def _look_at(sample: Sample, *, pictures: bool) -> _Look:
+    arrays = sample.read()
+    if not pictures:
+        return _Look(arrays, _is_constant(arrays), _digest(arrays), None)
+    pixels = image.read(sample.origin)
+    planes = np.stack([np.bincount(plane.ravel(), minlength=256) for plane in np.moveaxis(pixels, -1, 0)])
+    constant = all(np.ptp(np.flatnonzero(counts)) <= _RIPPLE for counts in planes)
+    return _Look(arrays, constant, _digest(arrays), planes.sum(0))
 
 
 class _Survey:
@@ -68,20 +96,18 @@ class _Survey:
         self._first: np.ndarray | None = None
         self._largest_change = 0.0  # from the first image, as a root mean square
 
-    def accepts(self, sample: Sample) -> bool:
-        arrays = sample.read()
-        pixels = image.read(sample.origin) if self._pictures else None
-        if _is_constant(arrays) if pixels is None else np.ptp(pixels, axis=(0, 1)).max() <= _RIPPLE:
+    def accepts(self, look: _Look) -> bool:
+        if look.constant:
             self.rejected["are constant"] += 1
             return False
-        if (digest := _digest(arrays)) in self._digests:
+        if look.digest in self._digests:
             self.rejected["repeat another"] += 1
             return False
-        self._digests.add(digest)
-        if pixels is not None:
-            self._levels += np.bincount(pixels.ravel(), minlength=256)
-        if pixels is not None or _is_image(arrays):
-            self._add_image(arrays[0])
+        self._digests.add(look.digest)
+        if look.levels is not None:
+            self._levels += look.levels
+        if look.levels is not None or _is_image(look.arrays):
+            self._add_image(look.arrays[0])
         return True
 
     def _add_image(self, array: np.ndarray) -> None:

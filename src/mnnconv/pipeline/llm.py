@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import logging
-import math
-import time
 from pathlib import Path
 
 from mnnconv.errors import CheckError, UsageError
@@ -13,22 +10,18 @@ from mnnconv.llm import folder as names
 from mnnconv.llm.export import write_folder
 from mnnconv.llm.folder import Folder
 from mnnconv.llm.preparation import in_float16, prepared
-from mnnconv.llm.quantization import Progress, quantize
+from mnnconv.llm.quantization import quantize
 from mnnconv.llm.source import Source, open_source
 from mnnconv.llm.verification import check
 from mnnconv.llm.writer import Parts
 from mnnconv.pipeline.options.llm import LlmCheckOptions, LlmExportOptions, LlmVerifyOptions
 from mnnconv.pipeline.outputs import NO_FILES, FileUse, protect_folder
+from mnnconv.progress import reporter
 from mnnconv.runtime.cpu import usable_cores
 from mnnconv.staging import staged_folder
 from mnnconv.stock.client import Stock
 
-log = logging.getLogger(__name__)
-
 _TOKENS_OF_A_TEXT = 4096
-_PROGRESS_SECONDS = 2.0
-# The share of the work from which its pace tells the time left.
-_SETTLED_PACE = 0.03
 
 
 def export(options: LlmExportOptions, files: FileUse = NO_FILES) -> check.Report:
@@ -58,32 +51,13 @@ def verify(options: LlmVerifyOptions) -> check.Report:
 
 def _parts(source: Source, options: LlmExportOptions, text: str | None, threads: int) -> Parts:
     """A generator, so that no work is done for a folder whose tokenizer is refused."""
-    model, progress = prepared(source, options.bits, threads), _progress()
+    model, progress = prepared(source, options.bits, threads), reporter()
     if options.bits == 16:
         yield from model.converted(in_float16, lambda done, total: progress("writing", done, total))
     else:
         yield from quantize(
             source, model, bits=options.bits, block=options.block, text=text, threads=threads, progress=progress
         )
-
-
-def _progress() -> Progress:
-    """It estimates the time left from the pace since now."""
-    start = due = time.monotonic()
-
-    def report(doing: str, done: int, total: int) -> None:
-        nonlocal due
-        if (now := time.monotonic()) < due:
-            return
-        due = now + _PROGRESS_SECONDS
-        if done < _SETTLED_PACE * total:
-            log.info("%s", doing)
-            return
-        seconds = (now - start) * (total - done) / done
-        left = f"{math.ceil(seconds / 60)} min" if seconds > 100 else f"{5 * math.ceil(seconds / 5)} s"
-        log.info("%s: %d%%, about %s left", doing, 100 * done // total, left)
-
-    return report
 
 
 def _text(path: Path | None) -> str | None:

@@ -10,6 +10,7 @@ from mnnconv.data.samples import Sample, spread
 from mnnconv.data.screening import representative_samples
 from mnnconv.errors import UsageError
 from mnnconv.ir import Graph
+from mnnconv.quantize.inference import Runner
 from mnnconv.quantize.settings import Quantization
 
 log = logging.getLogger(__name__)
@@ -30,9 +31,10 @@ class CalibrationData:
 
 def calibration_data(graph: Graph, settings: Quantization, scratch: Path) -> CalibrationData:
     """The folder `scratch` must outlive the samples."""
-    found = representative_samples(settings.data, graph, settings.images, settings.samples, scratch)
+    cores = Runner([], settings.threads).cores
+    found = representative_samples(settings.data, graph, settings.images, settings.samples, scratch, cores)
     if settings.validation:
-        validation = representative_samples(settings.validation, graph, settings.images, None, scratch)
+        validation = representative_samples(settings.validation, graph, settings.images, None, scratch, cores)
         return CalibrationData(found.samples, validation.samples, found.skipped)
     return CalibrationData(*_split(found.samples, settings.has_target), found.skipped)
 

@@ -134,13 +134,20 @@ def _channel_ends(
     graph: Graph, tensors: Sequence[tuple[Value, int]], runner: Runner
 ) -> Mapping[tuple[Value, int], np.ndarray]:
     """For each tensor and its channel axis, how far each channel reaches below zero, and above."""
+
+    def summarize(_number: int, arrays: list[np.ndarray]) -> list[np.ndarray]:
+        return [_ends(array, axis) for (_, axis), array in zip(tensors, arrays, strict=True)]
+
     seen: dict[tuple[Value, int], np.ndarray] = {}
-    for arrays in runner.stream(graph, [x for x, _ in tensors], "Measuring channels") if tensors else ():
-        for key, array in zip(tensors, arrays, strict=True):
-            others = tuple(axis for axis in range(array.ndim) if axis != key[1])
-            ends = np.stack([-array.min(others, initial=0), array.max(others, initial=0)])
+    for found in runner.summaries(graph, [x for x, _ in tensors], summarize, "Measuring channels") if tensors else ():
+        for key, ends in zip(tensors, found, strict=True):
             seen[key] = np.maximum(seen.get(key, ends), ends)
     return seen
+
+
+def _ends(array: np.ndarray, axis: int) -> np.ndarray:
+    others = tuple(other for other in range(array.ndim) if other != axis)
+    return np.stack([-array.min(others, initial=0), array.max(others, initial=0)])
 
 
 def _reach(layer: Node, ends: np.ndarray) -> np.ndarray:

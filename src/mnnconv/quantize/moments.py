@@ -24,24 +24,36 @@ _BALANCE = 0.1
 
 
 class Moments:
-    """Sums over the rows seen so far."""
+    """Sums over the rows seen so far. `shape` is that of a row: the inputs, after any axes of separate groups."""
 
-    def __init__(self, inputs: int) -> None:
-        self._products, self._sums, self._rows = np.zeros((inputs, inputs), F32), np.zeros(inputs), 0
+    def __init__(self, *shape: int) -> None:
+        self._products, self._sums, self._rows = np.zeros((*shape, shape[-1]), F32), np.zeros(shape), 0
 
     def add(self, rows: np.ndarray) -> None:
-        self._products += rows.T @ rows
-        self._sums += rows.sum(0)
-        self._rows += len(rows)
+        """[..., rows, inputs]"""
+        self._products += rows.mT @ rows
+        self._sums += np.ones(rows.shape[-2], F32) @ rows
+        self._rows += rows.shape[-2]
 
-    def estimate(self) -> np.ndarray:
-        """The moments to expect of other data, as a new array."""
-        variance = np.maximum(self._products.diagonal() / self._rows - (self._sums / self._rows) ** 2, 0)
-        trust = self._rows / (self._rows + _SHRINKAGE * len(variance))
+    def mean(self) -> np.ndarray:
+        return self._sums / self._rows
+
+    def estimate(self, *, centred: bool = False) -> np.ndarray:
+        """The moments to expect of other data, as a new array. If `centred`, they are those about the mean."""
+        mean = self.mean()
+        variance = np.maximum(_diagonal(self._products) / self._rows - mean**2, 0)
+        trust = self._rows / (self._rows + _SHRINKAGE * mean.shape[-1])
         moments = self._products * F32.type(trust / self._rows)
-        diagonal = np.einsum("ii->i", moments)
-        diagonal += (1 - trust) * variance + trust * _DAMPING * np.median(variance)
+        if centred:
+            scaled = (mean * trust**0.5).astype(F32)
+            moments -= scaled[..., None] * scaled[..., None, :]
+        _diagonal(moments)[...] += (1 - trust) * variance + trust * _DAMPING * np.median(variance, -1, keepdims=True)
         return moments
+
+
+def _diagonal(matrices: np.ndarray) -> np.ndarray:
+    """A view that can be written."""
+    return np.einsum("...ii->...i", matrices)
 
 
 def balancing_scales(activations: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -57,7 +69,8 @@ def balancing_scales(activations: np.ndarray, weights: np.ndarray) -> np.ndarray
 
 
 def _positive(squares: np.ndarray) -> np.ndarray:
-    return squares + 1e-9 * squares.max() if squares.any() else np.ones_like(squares)
+    largest = squares.max(-1, keepdims=True)
+    return np.where(largest > 0, np.maximum(squares, 0) + 1e-9 * largest, 1)
 
 
 @dataclass(frozen=True)
@@ -65,7 +78,7 @@ class Factors:
     """moments[order][:, order] = lower @ diag(pivots) @ lower.T, and `lower` has ones on its diagonal.
 
     The order keeps each block of inputs together. Strong blocks, and the strong inputs of each, come last: they are
-    rounded first, while most inputs are left to make up for their errors.
+    rounded first, while most inputs are left to make up for their errors. Leading axes are separate groups.
     """
 
     block: int
@@ -75,26 +88,34 @@ class Factors:
 
     @staticmethod
     def of(moments: np.ndarray, block: int) -> Factors:
-        diagonal = _positive(moments.diagonal().astype(float))
-        blocks, starts = diagonal.reshape(-1, block), np.arange(0, len(diagonal), block)
-        order = (blocks.argsort(1) + starts[:, None])[np.log(blocks).mean(1).argsort()].ravel()
-        roots = np.sqrt(diagonal[order]).astype(F32)
+        diagonal = _positive(_diagonal(moments).astype(float))
+        inputs = diagonal.shape[-1]
+        blocks = diagonal.reshape(*diagonal.shape[:-1], -1, block)
+        within, ranks = blocks.argsort(-1) + np.arange(0, inputs, block)[:, None], np.log(blocks).mean(-1).argsort(-1)
+        order = np.take_along_axis(within, ranks[..., None], -2).reshape(diagonal.shape)
+        roots = np.sqrt(np.take_along_axis(diagonal, order, -1)).astype(F32)
         lower = np.empty_like(moments)
-        for row, source in enumerate(order):
-            lower[row] = moments[source, order] / (roots * roots[row])
-        np.fill_diagonal(lower, 1 + _STABILITY)
+        groups = np.indices((*order.shape[:-1], 1, 1), sparse=True)[:-2]
+        for rows in (slice(start, start + _PANEL) for start in range(0, inputs, _PANEL)):
+            ordered = moments[*groups, order[..., rows, None], order[..., None, :]]
+            lower[..., rows, :] = ordered / (roots[..., rows, None] * roots[..., None, :])
+        _diagonal(lower)[...] = 1 + _STABILITY
         _cholesky(lower)
-        lower *= roots[:, None]
-        pivots = lower.diagonal().copy()
-        lower /= pivots
+        lower *= roots[..., None]
+        pivots = _diagonal(lower).copy()
+        lower /= pivots[..., None, :]
         return Factors(block, order, lower, pivots**2)
+
+    def of_group(self, index: int) -> Factors:
+        return Factors(self.block, self.order[index], self.lower[index], self.pivots[index])
 
 
 def _cholesky(matrix: np.ndarray) -> None:
     """In place. NumPy's own works on float64 copies, which for a wide layer are gigabytes."""
-    for start in range(0, len(matrix), _PANEL):
+    for start in range(0, matrix.shape[-1], _PANEL):
         end = start + _PANEL
-        panel = matrix[start:, start:end] - matrix[start:, :start] @ matrix[start:end, :start].T
-        corner = np.linalg.cholesky(panel[:_PANEL])
-        matrix[start:end, start:end], matrix[start:end, end:] = corner, 0
-        matrix[end:, start:end] = panel[_PANEL:] @ np.linalg.inv(corner).T
+        panel = matrix[..., start:, start:end] - matrix[..., start:, :start] @ matrix[..., start:end, :start].mT
+        corner = np.linalg.cholesky(panel[..., :_PANEL, :])
+        matrix[..., start:end, start:end], matrix[..., start:end, end:] = corner, 0
+        if end < matrix.shape[-1]:
+            matrix[..., end:, start:end] = panel[..., _PANEL:, :] @ np.linalg.inv(corner).mT

@@ -42,12 +42,13 @@ class Histogram:
     high: float
     counts: np.ndarray
 
-    def add(self, array: np.ndarray, rng: np.random.Generator) -> None:
+    def count(self, array: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """What `array` adds to the counts."""
         values = array.reshape(-1)
         if values.size > _COUNTED:
             values = values[rng.integers(values.size, size=_COUNTED)]
         bins = (values[values != 0].clip(self.low, self.high) - self.low) * (_BINS / (self.high - self.low))
-        self.counts += np.bincount(np.minimum(bins.astype(np.intp), _BINS - 1), minlength=_BINS)
+        return np.bincount(np.minimum(bins.astype(np.intp), _BINS - 1), minlength=_BINS)
 
     @property
     def centres(self) -> np.ndarray:
@@ -61,10 +62,14 @@ def choose(graph: Graph, tensors: Sequence[Value], runner: Runner, settings: Qua
     if settings.method == "minmax":
         return full
     histograms = {x: Histogram(*full[x], np.zeros(_BINS)) for x in tensors}
-    rng = np.random.default_rng(0)
-    for arrays in runner.stream(graph, watched, "Counting values"):
-        for x, array in zip(tensors, arrays, strict=True):
-            histograms[x].add(array, rng)
+
+    def count(number: int, arrays: list[np.ndarray]) -> list[np.ndarray]:
+        rng = np.random.default_rng(number)
+        return [histograms[x].count(array, rng) for x, array in zip(tensors, arrays, strict=True)]
+
+    for counts in runner.summaries(graph, watched, count, "Counting values"):
+        for x, more in zip(tensors, counts, strict=True):
+            histograms[x].counts += more
     # The model's own inputs are kept whole: what a camera saturates is no outlier.
     return {x: full[x] if _is_input(x) else METHODS[settings.method](histograms[x]) for x in tensors}
 
@@ -92,9 +97,12 @@ def _as_needed(x: Value, readers: Readers) -> Value:
 
 def _extremes(graph: Graph, tensors: Sequence[Value], runner: Runner) -> list[Range]:
     lows, highs = np.zeros(len(tensors)), np.full(len(tensors), _NARROWEST)
-    for arrays in runner.stream(graph, tensors, "Measuring ranges"):
-        lows = np.minimum(lows, [array.min(initial=0) for array in arrays])
-        highs = np.maximum(highs, [array.max(initial=0) for array in arrays])
+
+    def ends(_: int, arrays: list[np.ndarray]) -> tuple[list[float], list[float]]:
+        return [array.min(initial=0) for array in arrays], [array.max(initial=0) for array in arrays]
+
+    for least, most in runner.summaries(graph, tensors, ends, "Measuring ranges"):
+        lows, highs = np.minimum(lows, least), np.maximum(highs, most)
     for x, finite in zip(tensors, np.isfinite(highs - lows), strict=True):
         if not finite:
             name = x.node.name if x.node else x.name

@@ -8,25 +8,27 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from mnnconv.data.samples import spread
+from mnnconv.data.samples import Sample, spread
 from mnnconv.ir import F32, Const, Graph, Node, Value, constant, ops
 from mnnconv.quantize import bias_correction, rounding
 from mnnconv.quantize.inference import Runner, counted, specialized
+from mnnconv.quantize.layer_inputs import LayerInputs, groups_of, patches, rows_wanted, span_of
 from mnnconv.quantize.placement import Placement, is_layer, readers_of
 from mnnconv.quantize.settings import Quantization
 from mnnconv.schema.int8.grid import Grid
 from mnnconv.schema.weights import Int8Weights
 
-_MEMORY = 700 << 20
-# A layer is fitted to this many positions, and this many numbers, at most.
-_MAX_ROWS, _MAX_CELLS = 1 << 14, 1 << 24
-_COMPARED_ROWS = 1 << 11  # of those, how many its results are compared at, or up to twice as many
+# The tensors of all samples take this much at most. Beyond the usual number of samples, further ones add little but
+# memory, so they are taken only while the tensors are small, as those of a network with one row to a sample are.
+_MEMORY, _USUAL_SAMPLES, _SMALL_MEMORY = 700 << 20, 100, 16 << 20
+_COMPARED_ROWS = 1 << 11  # at how many positions a layer's results are compared, or up to twice as many
 _JUDGED = 8  # samples that each layer's noise is measured on
+_COST_OF_A_WEIGHT = 40  # in elements of results
 # The other ops are light, and NumPy finishes them before a plan could be made.
 _PLANNED = (ops.Windowed, ops.Recurrent, ops.Resize, ops.Unary, ops.Control)
 
@@ -50,13 +52,15 @@ class Fit:
 
 
 def fit(graph: Graph, placement: Placement, grids: Mapping[Value, Grid], runner: Runner, settings: Quantization) -> Fit:
-    samples = spread(runner.samples, max(_MEMORY // (2 * _peak_bytes(graph, runner)), 1))
-    return _Fitter(graph, placement, grids, replace(runner, samples=samples), settings).run()
+    sizes = {x: y.type.size or 0 for x, y in specialized(graph, runner.samples[0]).items()}
+    held = 2 * F32.itemsize * _peak_size(graph, sizes)
+    count = min(_MEMORY // held, max(_USUAL_SAMPLES, _SMALL_MEMORY // held))
+    runner = replace(runner, samples=spread(runner.samples, max(count, 1)))
+    return _Fitter(graph, placement, grids, runner, settings).run(sizes)
 
 
-def _peak_bytes(graph: Graph, runner: Runner) -> int:
-    """The most that the live tensors of one sample take."""
-    sizes = {x: 4 * (y.type.size or 0) for x, y in specialized(graph, runner.samples[0]).items()}
+def _peak_size(graph: Graph, sizes: Mapping[Value, int]) -> int:
+    """The most elements that the live tensors of one sample have."""
     unread, live = graph.use_counts(), sum(sizes[x] for x in graph.inputs)
     peak = max(live, 1)
     for node in graph.nodes:
@@ -72,7 +76,7 @@ class _Fitter:
         self, graph: Graph, placement: Placement, grids: Mapping[Value, Grid], runner: Runner, settings: Quantization
     ) -> None:
         self.graph, self.placement, self.grids, self.runner, self.settings = graph, placement, grids, runner, settings
-        columns = zip(*(sample.read() for sample in runner.samples), strict=True)
+        columns = zip(*runner.each(Sample.read, runner.samples), strict=True)
         self.exact: dict[Value, Arrays] = dict(zip(graph.inputs, map(list, columns), strict=True))
         self.noisy = dict(self.exact)
         self.makers = {y: node for node, y in placement.results.items()}
@@ -80,17 +84,17 @@ class _Fitter:
         self.uses = graph.use_counts()
         self.shared: dict[Value, Fitted] = {}
         self.result = Fit()
-        self.rng = np.random.default_rng(0)
 
-    def run(self) -> Fit:
+    def run(self, sizes: Mapping[Value, int]) -> Fit:
         weighted, nodes = set(self.placement.weighted), self.graph.nodes
         last = max((i for i, node in enumerate(nodes) if node in weighted), default=-1)
         unread = Counter(x for node in nodes for x in node.inputs)
-        for node in counted(nodes[: last + 2], "Fitting layers"):
+        nodes = nodes[: last + 2]
+        for node in counted(nodes, "Fitting layers", [self._cost(node, sizes) for node in nodes]):
             exact = [self._arrays(self.exact, x) for x in node.inputs]
             noisy = [self._arrays(self.noisy, x) for x in node.inputs]
             if node in self.placement.results and node.inputs[0] in self.placement.entries:
-                noisy[0] = [_rounded(array.copy(), self.grids[node.inputs[0]]) for array in noisy[0]]
+                noisy[0] = self._rounded(noisy[0], node.inputs[0], owned=False)
             self._advance(node, exact, noisy, self._fit(node, exact[0], noisy[0]) if node in weighted else {})
             unread.subtract(node.inputs)
             for x in node.inputs:
@@ -98,6 +102,11 @@ class _Fitter:
                     self.exact.pop(x, None)
                     self.noisy.pop(x, None)
         return self.result
+
+    def _cost(self, node: Node, sizes: Mapping[Value, int]) -> int:
+        """In proportion to the time that a node takes: for the elements of its results, and to fit its weights."""
+        cost = len(self.runner.samples) * sum(sizes.get(y, 0) for y in node.outputs)
+        return cost + (_COST_OF_A_WEIGHT * (node.inputs[1].type.size or 0) if is_layer(node) else 0)
 
     def _arrays(self, known: Mapping[Value, Arrays], x: Value) -> Arrays:
         return [x.array] * len(self.runner.samples) if isinstance(x, Const) else known[x]
@@ -118,10 +127,13 @@ class _Fitter:
 
     def _round(self, maker: Node, y: Value, *, owned: bool) -> None:
         few = [array.copy() for array in self.noisy[y][:_JUDGED]]
-        self.noisy[y] = [_rounded(array if owned else array.copy(), self.grids[y]) for array in self.noisy[y]]
+        self.noisy[y] = self._rounded(self.noisy[y], y, owned=owned)
         few, exact = (self._as_needed(y, arrays) for arrays in (few, self.exact[y]))
         self.result.own_noise[maker] = self.result.own_noise.get(maker, 0) + _noise(few, self.noisy[y])
         self.result.total_noise[maker] = _noise(exact, self.noisy[y])
+
+    def _rounded(self, arrays: Arrays, x: Value, *, owned: bool) -> Arrays:
+        return self.runner.each(lambda array: _on_grid(array if owned else array.copy(), self.grids[x]), arrays)
 
     def _as_needed(self, y: Value, arrays: Arrays) -> Arrays:
         """A range leaves out on purpose what the activation after it would drop, so that is no noise."""
@@ -134,11 +146,11 @@ class _Fitter:
         """The node's outputs for each sample, with the constants in `changed` in place of its own."""
         if not isinstance(node.op, _PLANNED):
             rows = ([changed.get(i, array) for i, array in enumerate(row)] for row in zip(*inputs, strict=True))
-            return list(map(list, zip(*map(node.op.compute, rows), strict=True)))
+            return list(map(list, zip(*self.runner.each(node.op.compute, rows), strict=True)))
         fed = {i: Value(x.type) for i, x in enumerate(node.inputs) if not isinstance(x, Const)}
         operands = [fed.get(i) or changed.get(i, x) for i, x in enumerate(node.inputs)]
-        executor = self.runner.executor(Graph.positional(fed.values(), node.op.apply(*operands)))
-        results = (executor.run([inputs[i][n] for i in fed]) for n in range(len(self.runner.samples)))
+        graph = Graph.positional(fed.values(), node.op.apply(*operands))
+        results = self.runner.results(graph, [[inputs[i][n] for i in fed] for n in range(len(self.runner.samples))])
         return list(map(list, zip(*results, strict=True)))
 
     def _fit(self, node: Node, exact: Arrays, noisy: Arrays) -> dict[int, np.ndarray]:
@@ -160,19 +172,21 @@ class _Fitter:
 
     def _fit_layer(self, node: Node, w: np.ndarray, exact: Arrays, noisy: Arrays) -> Fitted:
         settings, bias = self.settings, np.asarray(constant(node.inputs[2]))
-        groups = node.op.groups if isinstance(node.op, ops.Conv) else 1
-        count = math.ceil(min(_MAX_ROWS, _MAX_CELLS / (groups * w[0].size)) / len(exact))
+        groups = groups_of(node)
+        count = math.ceil(rows_wanted(node) / len(exact))
         comparable = ((a, b) for a, b in zip(exact, noisy, strict=True) if a.shape == b.shape and a.size)
-        pairs = [_patches(node, pair, count, self.rng) for pair in comparable]
+        seed = len(self.result.layers)
+        pairs = self.runner.each(
+            lambda each: patches(node, each[1], count, np.random.default_rng((seed, each[0]))), enumerate(comparable)
+        )
         if not pairs:
             return Fitted(rounding.nearest(w.reshape(len(w), -1), settings.weight_limit))
-        wanted, seen = (
-            np.concatenate(side).reshape(-1, groups, w[0].size).swapaxes(0, 1) for side in zip(*pairs, strict=True)
-        )
+        wanted, seen = (np.concatenate(side, 1) for side in zip(*pairs, strict=True))
         del pairs
         w = w.reshape(groups, len(w) // groups, -1)
         if settings.compensate:  # of the inputs' mean, a corrected bias takes care
-            weights = rounding.compensated(w, seen, settings.weight_limit, centred=settings.bias_correction)
+            inputs = LayerInputs(seen, span_of(w.shape[-1]), centred=settings.bias_correction)
+            weights = rounding.compensated(w, inputs, settings.weight_limit)
         else:
             weights = rounding.nearest(w.reshape(len(bias), -1), settings.weight_limit)
         restored = weights.floats().reshape(w.shape)
@@ -190,32 +204,7 @@ class _Fitter:
         return Fitted(weights, lone + bias_correction.shift(gate, results, seen @ restored.mT + (plain + offset)), lone)
 
 
-def _patches(layer: Node, arrays: Sequence[np.ndarray], count: int, rng: np.random.Generator) -> Arrays:
-    """What the layer's weights meet at `count` random positions, the same in each array: one row per position."""
-    op = layer.op
-    if isinstance(op, ops.Conv):
-        kernel = layer.inputs[1].type.sizes[2:]
-        pads = op.explicit_pads(arrays[0].shape[2:], kernel)
-        views = [_windows(op, np.pad(x, [(0, 0), (0, 0), *pads]) if np.any(pads) else x, kernel) for x in arrays]
-        positions = views[0].shape[: len(kernel) + 1]
-    else:
-        views = [x.reshape(-1, x.shape[-1]) for x in arrays]
-        positions = views[0].shape[:1]
-    total = math.prod(positions)
-    chosen = np.unravel_index(np.sort(rng.choice(total, min(count, total), replace=False)), positions)
-    return [view[chosen].reshape(len(chosen[0]), -1) for view in views]
-
-
-def _windows(op: ops.Conv, padded: np.ndarray, kernel: Sequence[int]) -> np.ndarray:
-    """A view of shape [batch, *positions, channels, *kernel]."""
-    axes = tuple(range(2, padded.ndim))
-    view = np.lib.stride_tricks.sliding_window_view(padded, op.extents(kernel), axes)
-    return np.moveaxis(
-        view[:, :, *(slice(None, None, step) for step in (*op.strides, *op.dilations))], 1, len(axes) + 1
-    )
-
-
-def _rounded(array: np.ndarray, grid: Grid) -> np.ndarray:
+def _on_grid(array: np.ndarray, grid: Grid) -> np.ndarray:
     """In place."""
     array /= grid.scale
     np.rint(array, out=array).clip(grid.low - grid.zero, grid.high - grid.zero, out=array)

@@ -8,13 +8,10 @@ import numpy as np
 
 from mnnconv.ir import F32, I8, ops
 from mnnconv.ir.packed import PackedWeights
+from mnnconv.quantize.layer_inputs import LayerInputs, from_spans, in_spans
 from mnnconv.schema.weights import Int8Weights
 
-# Errors are traded within runs of this many inputs. Time and memory grow with its square.
-_SPAN = 1152
 _BATCH = 48
-_DAMPING = 0.01
-_SHRINKAGE = 0.25
 # Blocks are rounded this many weights at a time, which keeps the temporary arrays in the cache.
 _CHUNK = 1 << 16
 _HQQ_STEPS, _HQQ_NORM, _HQQ_WEIGHT, _HQQ_GROWTH = 20, 0.7, 10.0, 1.01
@@ -82,34 +79,25 @@ def nearest(rows: np.ndarray, limit: int) -> Int8Weights:
     return Int8Weights(np.rint(rows / scale[:, None]).astype(I8), scale, np.zeros(len(rows), I8))
 
 
-def compensated(weights: np.ndarray, inputs: np.ndarray, limit: int, *, centred: bool = False) -> Int8Weights:
-    """Round `weights` [groups, outputs, k] so that their products with `inputs` [groups, n, k] change little.
+def compensated(weights: np.ndarray, inputs: LayerInputs, limit: int) -> Int8Weights:
+    """`nearest`, for `weights` [groups, outputs, k] whose products with `inputs` are to change little."""
+    scale = scales(weights.reshape(-1, weights.shape[-1]), limit)
+    integers = compensated_steps(weights / scale.reshape(len(weights), -1, 1), inputs, -limit, limit)
+    return Int8Weights(integers.reshape(len(scale), -1), scale, np.zeros(len(scale), I8))
+
+
+def compensated_steps(steps: np.ndarray, inputs: LayerInputs, low: int, high: int) -> np.ndarray:
+    """Integers for weights [groups, outputs, k] that are given in steps of a grid, one grid to a row of each span.
 
     Each column's rounding error is made up for by the columns not yet rounded, as far as their inputs are correlated
-    with its own (GPTQ). If `centred`, the mean of the change does not count.
+    with its own (GPTQ).
     """
-    groups, outputs, count = weights.shape
-    scale = scales(weights.reshape(-1, count), limit)
-    steps = weights / scale.reshape(groups, outputs, 1)
-    for span in np.array_split(np.arange(count), -(-count // _SPAN)):
-        part = slice(span[0], span[-1] + 1)
-        factor = np.linalg.cholesky(_moments(inputs[..., part], centred))
-        factor = (factor / np.einsum("gii->gi", factor)[:, None, :]).astype(F32)
-        steps[..., part] = round_in_turn(np.ascontiguousarray(steps[..., part].mT), factor, -limit, limit)[0].mT
-    return Int8Weights(steps.reshape(-1, count).astype(I8), scale, np.zeros(len(scale), I8))
-
-
-def _moments(inputs: np.ndarray, centred: bool) -> np.ndarray:
-    """Second moments, pulled towards independence; more so where there are few rows to tell correlations from."""
-    _, rows, count = inputs.shape
-    largest = np.maximum(inputs.max((1, 2), keepdims=True), -inputs.min((1, 2), keepdims=True))
-    inputs = inputs / (largest + np.float32(1e-30))
-    if centred:
-        inputs -= inputs.mean(1, keepdims=True, dtype=float).astype(F32)
-    moments = (inputs.mT @ inputs).astype(np.float64)
-    diagonal = np.einsum("gii->gi", moments)
-    diagonal += diagonal * (count / rows) * _SHRINKAGE + _DAMPING * diagonal.mean(1, keepdims=True) + 1e-12
-    return moments
+    factors = inputs.factors()
+    order = np.arange(len(factors.order))[:, None], factors.order
+    columns = in_spans(steps, inputs.span).mT
+    integers = np.empty(columns.shape, I8)
+    integers[order] = round_in_turn(np.ascontiguousarray(columns[order]), factors.lower, low, high)[0]
+    return from_spans(integers.mT, len(steps), steps.shape[-1])
 
 
 def round_in_turn(

@@ -8,7 +8,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,12 +24,10 @@ from mnnconv.llm.quantization.formats import Request
 from mnnconv.llm.quantization.survey import normalized, survey
 from mnnconv.llm.source import Source
 from mnnconv.llm.weights import Ends, Layer, Model
+from mnnconv.progress import Progress
 from mnnconv.runtime import backends
 from mnnconv.runtime.executor import Executor
 from mnnconv.runtime.options import SessionOptions
-
-#: It is told what is being done, and how much of all the work is done out of how much, in proportion to time.
-Progress = Callable[[str, int, int], None]
 
 # The survey takes the first half of one sequence in so many.
 _SURVEYED = 4

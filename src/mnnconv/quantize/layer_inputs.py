@@ -1,0 +1,103 @@
+"""What a layer's weights meet: rows of its inputs, one for each position, and the statistics of those rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from mnnconv.ir import F32, Node, ops
+from mnnconv.quantize.moments import Factors, Moments
+
+# Rounding errors are traded within spans of this many inputs. Time and memory grow with its square.
+_MAX_SPAN = 1152
+# A layer's inputs are sampled at so many positions for each input, within these bounds, and up to so many numbers.
+_ROWS_FOR_AN_INPUT, _MIN_ROWS, _MAX_ROWS, _MAX_CELLS = 64, 1 << 12, 1 << 14, 1 << 24
+
+
+def groups_of(layer: Node) -> int:
+    return layer.op.groups if isinstance(layer.op, ops.Conv) else 1
+
+
+def rows_wanted(layer: Node) -> int:
+    """Over all samples."""
+    inputs = math.prod(layer.inputs[1].type.sizes[1:])
+    rows = min(max(_ROWS_FOR_AN_INPUT * inputs, _MIN_ROWS), _MAX_ROWS)
+    return min(rows, math.ceil(_MAX_CELLS / (groups_of(layer) * inputs)))
+
+
+def patches(layer: Node, arrays: Sequence[np.ndarray], count: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """What the weights meet at `count` random positions, the same in each array: [groups, positions, inputs]."""
+    op = layer.op
+    if isinstance(op, ops.Conv):
+        kernel = layer.inputs[1].type.sizes[2:]
+        pads = op.explicit_pads(arrays[0].shape[2:], kernel)
+        views = [_windows(op, np.pad(x, [(0, 0), (0, 0), *pads]) if np.any(pads) else x, kernel) for x in arrays]
+        positions = views[0].shape[: len(kernel) + 1]
+    else:
+        views = [x.reshape(-1, x.shape[-1]) for x in arrays]
+        positions = views[0].shape[:1]
+    total = math.prod(positions)
+    chosen = np.unravel_index(np.sort(rng.choice(total, min(count, total), replace=False)), positions)
+    rows = (view[chosen].reshape(len(chosen[0]), groups_of(layer), -1) for view in views)
+    return [np.ascontiguousarray(each.swapaxes(0, 1)) for each in rows]
+
+
+def _windows(op: ops.Conv, padded: np.ndarray, kernel: Sequence[int]) -> np.ndarray:
+    """A view of shape [batch, *positions, channels, *kernel]."""
+    axes = tuple(range(2, padded.ndim))
+    view = np.lib.stride_tricks.sliding_window_view(padded, op.extents(kernel), axes)
+    return np.moveaxis(
+        view[:, :, *(slice(None, None, step) for step in (*op.strides, *op.dilations))], 1, len(axes) + 1
+    )
+
+
+def span_of(inputs: int, block: int = 1) -> int:
+    """The length of about equal spans that hold whole blocks."""
+    blocks = inputs // block
+    return block * math.ceil(blocks / math.ceil(blocks / max(_MAX_SPAN // block, 1)))
+
+
+def in_spans(array: np.ndarray, span: int) -> np.ndarray:
+    """[groups, n, inputs] as [groups * spans, n, span]. Zeros fill the last span."""
+    groups, count, inputs = array.shape
+    if inputs % span:
+        array = np.pad(array, [(0, 0), (0, 0), (0, -inputs % span)])
+    return array.reshape(groups, count, -1, span).swapaxes(1, 2).reshape(-1, count, span)
+
+
+def from_spans(array: np.ndarray, groups: int, inputs: int) -> np.ndarray:
+    """The inverse of `in_spans`."""
+    _, count, span = array.shape
+    return array.reshape(groups, -1, count, span).swapaxes(1, 2).reshape(groups, count, -1)[..., :inputs]
+
+
+class LayerInputs:
+    """The mean of rows [groups, n, inputs], and their moments within each span, which start with the `first` rows.
+
+    If `centred`, the moments are those about the mean, for a layer whose bias makes up for the mean of its error.
+    """
+
+    def __init__(self, first: np.ndarray, span: int, *, centred: bool) -> None:
+        groups, _, inputs = first.shape
+        self.span, self._centred = span, centred
+        # The sums are in float32, so they are of rows that are near 0, and no larger than about 1.
+        self._origin = first.mean(1, keepdims=True, dtype=float).astype(F32) * F32.type(centred)
+        self._unit = np.maximum(first.max(), -first.min()) or F32.type(1)
+        self._moments = Moments(groups * math.ceil(inputs / span), span)
+        self.add(first)
+
+    def add(self, rows: np.ndarray) -> None:
+        rows = rows - self._origin
+        rows /= self._unit
+        self._moments.add(in_spans(rows, self.span))
+
+    def mean(self) -> np.ndarray:
+        """[groups, 1, inputs]"""
+        groups, _, inputs = self._origin.shape
+        return self._origin + self._unit * from_spans(self._moments.mean()[:, None].astype(F32), groups, inputs)
+
+    def factors(self, block: int | None = None) -> Factors:
+        """One for each span of each group, in an order that keeps blocks of inputs together."""
+        return Factors.of(self._moments.estimate(centred=self._centred), block or self.span)

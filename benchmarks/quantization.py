@@ -27,20 +27,13 @@ from mnnconv.stock.client import Stock
 IMAGES = Path(os.environ.get("MNNCONV_SHARED", Path(__file__).parents[2] / "shared")) / "images"
 IMAGENET = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 
-#: The model, and the flags of `mnnconv quantize`; or of `mnnconv convert`, where they start with `convert`.
+#: The model, and the flags of `mnnconv quantize`.
 CASES = {
     "mobilenet": ("mobilenet", ""),
     "mobilenet-95": ("mobilenet", "--min-agreement 0.95"),
     "resnet18": ("resnet18_pretrained", ""),
     "resnet50": ("resnet50_pretrained", ""),
     "minilm": ("minilm", ""),
-    "mobilenet-w8": ("mobilenet", "convert --weightQuantBits 8"),
-    "mobilenet-w6": ("mobilenet", "convert --weightQuantBits 6"),
-    "mobilenet-w4": ("mobilenet", "convert --weightQuantBits 4"),
-    "minilm-w4": ("minilm", "convert --weightQuantBits 4 --weightQuantBlock 64"),
-    "resnet18-w8": ("resnet18_pretrained", "convert --weightQuantBits 8"),
-    "resnet18-w4": ("resnet18_pretrained", "convert --weightQuantBits 4"),
-    "resnet18-w4-hqq": ("resnet18_pretrained", "convert --weightQuantBits 4 --weightQuantBlock 16 --hqq"),
 }
 CHOICES = (
     "", "--method=minmax", "--method=percentile", "--method=kl",
@@ -137,15 +130,11 @@ def measure(case):
     task, exact, float_size = _task(name)
     with tempfile.TemporaryDirectory() as folder, Stock() as stock:
         path, flags = Path(folder) / "model.mnn", flags.split()
-        arguments = flags if flags[:1] == ["convert"] else ["quantize", *flags, *task.data(Path(folder))]
+        arguments = ["quantize", *flags, *task.data(Path(folder))]
         result, seconds, cpu, memory = _command([*arguments, task.source, "-o", path])
         floats = sum(layer["mode"] == "float" for layer in result.get("layers", ()))
         print(f"{case}: size {path.stat().st_size / float_size:.3f}, {floats} layers in float", end=", ")
         print(f"{seconds:.0f} s ({cpu:.0f} s of CPU), {memory / 1e6:.2f} GB", *result["notices"], sep="\n  ")
-        if loss := result.get("compression"):
-            widened = sum(layer["bits"] > layer["asked_bits"] for layer in loss["layers"])
-            errors = f"{loss['error_as_asked']:.1%} as asked, {loss['error']:.1%} in the end"
-            print(f"  {widened} of {len(loss['layers'])} layers got more bits; error {errors}")
         for engine, run in ("stock", functools.partial(stock.run, path)), ("ours", mnnconv.Session(path).run):
             print(f"  {engine}: {task.score(task.results(run), exact)}", flush=True)
 

@@ -47,11 +47,11 @@ def test_eight_bits_no_longer_ruin_mobilenet(mobilenet, shared):
 
 def test_the_loss_on_the_users_images(mobilenet, shared):
     data = ("--data", shared / "images/calibration")
-    arguments = ("convert", mobilenet, "-o", "m.mnn", "--weightQuantBits", 6, "--min-sqnr", 0, *data)
+    arguments = ("convert", mobilenet, "-o", "m.mnn", "--weightQuantBits", 4, "--min-sqnr", 0, *data)
     assert mnnconv(*arguments).failed(2, "--mean")
     report = mnnconv(*arguments, *PICTURES, "--json").json["compression"]
-    assert (report["samples"], report["synthetic"]) == (100, False)
-    assert {layer["bits"] for layer in report["layers"]} == {6}
+    assert (report["samples"], report["synthetic"]) == (50, False)
+    assert {layer["bits"] for layer in report["layers"]} == {4}
     assert report["outputs"][0]["agreement"] < 0.7
     assert report["error"] == report["judged"][0]["rel_l2"] > 0.3
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mnnconv.data.natural import natural_samples, picture
+from mnnconv.data.natural import Distortion, natural_samples, picture
 from mnnconv.errors import UsageError
 from mnnconv.ir import F32, I64, U8, Const, Graph, Type, Value, build, ops
 from mnnconv.runtime.executor import Executor
@@ -10,7 +10,8 @@ from tests.support.int8 import conv
 
 
 def feeds(inputs, output, count=1):
-    samples = natural_samples(Graph(inputs, {"y": output}), count, lambda graph: Executor(graph, []))
+    make = natural_samples(Graph(inputs, {"y": output}), lambda graph: Executor(graph, []))
+    samples = [make(seed, Distortion()) for seed in range(count)]
     return [sample.read() for sample in samples]
 
 

@@ -94,7 +94,7 @@ def test_one_lossy_output_does_not_loosen_the_others(monkeypatch):
 def test_a_few_changed_labels_pass():
     head = NET.replace("float[1,16] y", "int64[1,1,6,6] y").split("    d = ")[0]
     commands.save_onnx(Path("net.onnx"), head + "y = ArgMax <axis = 1> (c) }", w1=WEIGHTS["w1"], w2=WEIGHTS["w2"])
-    converted = mnnconv.convert("net.onnx", "net.mnn", **INT8)
+    converted = mnnconv.convert("net.onnx", "net.mnn", **INT8, compensate=False)
     assert 0.9 < converted.quantization.outputs[0].agreement < 1
     assert converted.checks[0].passed
 

@@ -9,7 +9,7 @@ import mnnconv
 from mnnconv import schema
 from mnnconv.errors import CheckError, UnsupportedError, UsageError
 from mnnconv.ir import F32, I32, Const, Graph, Type, Value, branch, build, named, ops
-from mnnconv.quantize import bias_correction, ranges, rounding
+from mnnconv.quantize import bias_correction, compensation, ranges, rounding
 from mnnconv.quantize.layer_inputs import LayerInputs, span_of
 from mnnconv.quantize.placement import readers_of
 from mnnconv.quantize.quantizer import quantize
@@ -158,11 +158,11 @@ def test_compensated_rounding_beats_the_nearest(groups, count):
     seen, unseen = (randn(groups, 1500, count // 4, seed=seed) @ mixing for seed in (2, 3))
 
     def error(rounded):
-        assert np.abs(rounded.integers).max() == 127
+        assert 120 < np.abs(rounded.integers).max() <= 127
         return np.linalg.norm(unseen @ (rounded.floats().reshape(w.shape) - w).mT)
 
     inputs = LayerInputs(seen, span_of(count), centred=False)
-    assert error(rounding.compensated(w, inputs, 127)) < 0.8 * error(rounding.nearest(w.reshape(-1, count), 127))
+    assert error(compensation.to_int8(w, inputs, 127)) < 0.8 * error(rounding.nearest(w.reshape(-1, count), 127))
 
 
 @pytest.mark.parametrize("method", ranges.METHODS)

@@ -24,14 +24,20 @@ def show(terminal: Terminal, report: CompressionReport) -> None:
     for output in () if report.synthetic else report.outputs or report.judged:
         if output.agreement is not None:
             terminal.line(f"  {output.name!r} agrees with the float model on {output.agreement:.1%}")
-    widened = [layer for layer in report.layers if layer.bits > layer.asked_bits]
-    if not widened:
+    before = _percent(report.error_as_asked or 0)
+    if report.fitted_bytes:
+        listed, even = list(report.layers), min((layer.asked_bits for layer in report.layers), default=0)
+        terminal.line(
+            f"Widths to fit {units.size(report.fitted_bytes)}; with {even} bits for all the error is {before}"
+        )
+    elif listed := [layer for layer in report.layers if layer.bits > layer.asked_bits]:
+        count = units.plural(len(listed), "layer")
+        terminal.line(f"{count} of {len(report.layers)} got more bits; without them the error is {before}")
+    else:
         return
-    count, before = units.plural(len(widened), "layer"), _percent(report.error_as_asked or 0)
-    terminal.line(f"{count} of {len(report.layers)} got more bits; without them the error is {before}")
     rows = []
-    for bits in sorted({layer.bits for layer in widened}, reverse=True):
-        names = [layer.name for layer in widened if layer.bits == bits]
+    for bits in sorted({layer.bits for layer in listed}, reverse=True):
+        names = [layer.name for layer in listed if layer.bits == bits]
         rest = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
         rows.append([f"  {bits} bits" if bits <= 8 else f"  float{bits}", ", ".join(names[:_MOST_NAMES]) + rest])
     terminal.table([], rows)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,8 +34,19 @@ _SMALLEST_IMAGE = 8
 _LAYERS = (ops.Conv, ops.ConvTranspose, ops.Dense)
 
 
-def natural_samples(graph: Graph, count: int, make_executor: Callable[[Graph], Executor]) -> list[Sample]:
-    """The same ones each time. Raises `UsageError` if the model's sizes or settings cannot be guessed."""
+class Distortion(NamedTuple):
+    """A change to the guessed range of float inputs: a factor, and a shift as a share of its width."""
+
+    factor: float = 1.0
+    shift: float = 0.0
+
+    def of(self, bounds: Bounds) -> Bounds:
+        low, high = bounds
+        return self.factor * low + self.shift * (high - low), self.factor * high + self.shift * (high - low)
+
+
+def natural_samples(graph: Graph, make_executor: Callable[[Graph], Executor]) -> Callable[[int, Distortion], Sample]:
+    """What makes a sample from a seed. Raises `UsageError` if the model's sizes or settings cannot be guessed."""
     _check_settings(graph)
     shapes = _shapes(graph)
 
@@ -50,7 +62,7 @@ def natural_samples(graph: Graph, count: int, make_executor: Callable[[Graph], E
             return sum(_misfit(node, arrays) for node, *arrays in zip(layers, *runs, strict=True))
 
         bounds = min(RANGES, key=misfit)
-    return [sample(bounds, seed) for seed in range(count)]
+    return lambda seed, distortion: sample(distortion.of(bounds), seed)
 
 
 def _check_settings(graph: Graph) -> None:
@@ -138,6 +150,11 @@ def _channel_axis(shape: Shape) -> int | None:
         if shape[axis] in (1, 3, 4) and min(plane) >= _SMALLEST_IMAGE:
             return axis
     return None
+
+
+def is_colour_picture(shape: Shape) -> bool:
+    """With one channel, it may as well be a spectrogram or a table."""
+    return (axis := _channel_axis(shape)) is not None and shape[axis] > 1
 
 
 def _signal(shape: Shape, rng: np.random.Generator) -> np.ndarray:

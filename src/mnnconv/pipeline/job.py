@@ -5,6 +5,7 @@ Shrinking and checking are imported when a job asks for them, as they would add 
 
 from __future__ import annotations
 
+import logging
 import tempfile
 import time
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ import numpy as np
 
 from mnnconv.files import stored_size, weight_path
 from mnnconv.frontends.detect import detect
+from mnnconv.ir import Graph
 from mnnconv.loader import LoadedModel
 from mnnconv.pipeline import job_files, remedies, stages
 from mnnconv.pipeline.outputs import NO_FILES, FileUse, protect
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
     from mnnconv.quantize.report import Report as QuantizationReport
     from mnnconv.verification.check import Check
     from mnnconv.verification.results import Report
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,8 @@ def _write_and_check(job: Job, framework: str, draft: Path, scratch: Path) -> Ou
         checks = _for_shrunk_model(job, model, quantized, scratch)
     reports = tuple(_verify(draft, check) for check in checks)
     size = stored_size(draft)
+    if size > (job.compression.max_bytes or size) and not (job.compression.fit_size or job.quantization):
+        log.warning("--weightQuantBits auto chooses the bits of each layer to fit --max-size")
     return Outcome(
         target=job.target,
         framework=framework,
@@ -146,7 +152,10 @@ def _shrink(
     if job.compression.wanted:
         from mnnconv.quantize.compression import compress
 
-        graph, compression = compress(graph, job.compression, scratch)
+        def size_of(variant: Graph) -> int:
+            return stages.file_size(replace(model, graph=variant), job.target.name, job.conversion)
+
+        graph, compression = compress(graph, job.compression, scratch, size_of)
     return replace(model, graph=graph), quantized, compression
 
 

@@ -18,6 +18,7 @@ from mnnconv.pipeline.job import Job
 from mnnconv.pipeline.options.checks import ComparisonOptions
 from mnnconv.pipeline.options.inputs import ImageOptions, InputOptions
 from mnnconv.pipeline.options.kinds import File, NewFile, Text
+from mnnconv.pipeline.options.quantization import AccuracyOptions
 from mnnconv.pipeline.options.runtime import RuntimeOptions
 from mnnconv.pipeline.options.tasks import ConvertOptions
 
@@ -126,7 +127,7 @@ def _applicable(stated: Mapping[str, Any], own: Collection[str]) -> dict[str, An
         (InputOptions.declared.keys() - image_keys, takes_inputs),
         (RuntimeOptions.declared.keys(), compared or takes_inputs),
         # Where the next are the model's own and serve nothing, they stay, so that the options refuse them.
-        ({"data", "min_agreement", "min_sqnr"}.difference(own), shrinks),
+        (AccuracyOptions.declared.keys() - image_keys - set(own), shrinks),
         (image_keys if has("input", "image") else image_keys - own, takes_images),
     ]
     unused = {key for keys, applies in conditions if not applies for key in keys}

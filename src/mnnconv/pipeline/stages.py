@@ -12,6 +12,7 @@ from pathlib import Path
 
 from mnnconv import loader, passes, schema
 from mnnconv.errors import InvalidModelError, UnsupportedError, UsageError
+from mnnconv.files import stored_size
 from mnnconv.frontends.formats import FORMATS, is_channels_last
 from mnnconv.frontends.selection import Selection
 from mnnconv.ir import Graph, Type, ops
@@ -122,7 +123,22 @@ def optimize(model: LoadedModel, settings: ConversionSettings, *, keep_float16: 
 @collector_paused()
 def write(model: LoadedModel, target: Path, settings: ConversionSettings) -> Signature:
     log.info("Writing %d nodes", len(model.graph.nodes))
-    written = schema.write(
+    written = _write(model, target, settings)
+    _report_requirements(written, settings)
+    _report_random_numbers(model.graph)
+    return _signature(written, model.graph)
+
+
+@collector_paused()
+def file_size(model: LoadedModel, name: str, settings: ConversionSettings) -> int:
+    """The bytes that `write` would give a file of this name, with its weight file."""
+    with tempfile.TemporaryDirectory() as folder:
+        _write(model, Path(folder) / name, settings)
+        return stored_size(Path(folder) / name)
+
+
+def _write(model: LoadedModel, target: Path, settings: ConversionSettings) -> schema.Written:
+    return schema.write(
         model.graph,
         target,
         source=model.origin,
@@ -134,9 +150,6 @@ def write(model: LoadedModel, target: Path, settings: ConversionSettings) -> Sig
         weight_copies=_WEIGHT_COPIES[settings.optimize_prefer],
         release=settings.release,
     )
-    _report_requirements(written, settings)
-    _report_random_numbers(model.graph)
-    return _signature(written, model.graph)
 
 
 def can_copy(source: Path, framework: str, settings: ConversionSettings) -> bool:

@@ -1,4 +1,4 @@
-"""Which weights need more bits than were asked for.
+"""Which weights need more bits than were asked for, and which bits fit a size best.
 
 Small errors add up as independent noise. So the noise that each tensor's rounding makes at the outputs is measured
 once, each further bit is taken to quarter it, and bits go where they remove the most noise for their bytes.
@@ -7,16 +7,14 @@ once, each further bit is taken to quarter it, and bits go where they remove the
 from __future__ import annotations
 
 import heapq
-import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
+from mnnconv import progress
 from mnnconv.quantize.severity import SEVERE_ERROR
 from mnnconv.quantize.weight_formats import FLOAT16, Format, Weights
-
-log = logging.getLogger(__name__)
 
 Key = TypeVar("Key")
 
@@ -34,11 +32,20 @@ class Budget(NamedTuple):
 
 #: Widening every layer alike is not what was asked for, so it is done only to avoid a severe loss. Before that, bits
 #: go only to the layers that are more sensitive than the rest.
-DEFAULT_BUDGETS = (Budget(0.02, 0.10, 2), Budget(0.10, 0.25, 2), Budget(0.9 * SEVERE_ERROR, 1.0, 0.2))
+DEFAULT_BUDGETS = (
+    Budget(0.01, 0.05, 4),
+    Budget(0.02, 0.10, 2),
+    Budget(0.10, 0.25, 2),
+    Budget(0.9 * SEVERE_ERROR, 1.0, 0.2),
+)
 # The relative error of rounding to float16: a step of 2^-11 to 2^-10, over the root of 12.
 _FLOAT16_ERROR = 2e-4
 
 Formats = dict[Weights, Format]
+
+
+def stored_bytes(formats: Formats) -> int:
+    return sum(weights.stored_bytes(format) for weights, format in formats.items())
 
 
 def noise_of_each(
@@ -54,14 +61,15 @@ def noise_of_each(
     count = len(ordered) if len(ordered) <= runs else runs // 2
     groups = [ordered[i * len(ordered) // count : (i + 1) * len(ordered) // count] for i in range(count)]
     measured: list[tuple[float, list[Weights]]] = []
+    report, doing = progress.reporter(), "Looking for sensitive layers"
     for group in groups:
-        log.info("Looking for sensitive layers: %d of %d", len(measured) + 1, min(runs, len(ordered)))
+        report(doing, len(measured), min(runs, len(ordered)))
         measured.append((measure(group), group))
     for done in range(count, runs - 1, 2):
         divisible = [entry for entry in measured if len(entry[1]) > 1]
         if not divisible:
             break
-        log.info("Looking for sensitive layers: %d of %d", done + 1, runs)
+        report(doing, done, runs)
         # Knowing more pays most where a group is both noisy and costly to widen as a whole.
         entry = max(divisible, key=lambda entry: entry[0] * sum(weights.size for weights in entry[1]))
         measured.remove(entry)
@@ -113,8 +121,8 @@ class Allocator:
     def widened(self, formats: Formats, error: float | None, budgets: Sequence[Budget]) -> Formats:
         """`formats` with the further bits that `budgets` allow. `error` is theirs at the outputs, if it is known."""
         formats = dict(formats)
-        asked_bytes = sum(weights.stored_bytes(format) for weights, format in self.asked.items())
-        added_bytes = sum(weights.stored_bytes(format) for weights, format in formats.items()) - asked_bytes
+        asked_bytes = stored_bytes(self.asked)
+        added_bytes = stored_bytes(formats) - asked_bytes
         remaining = sum(self._noise(weights, formats[weights]) for weights in self.noise)
         correction = error**2 / remaining if error is not None and remaining else 1.0
         tensors, even_yield = list(self.noise), self._even_yield()
@@ -139,6 +147,19 @@ class Allocator:
                     heapq.heappush(steps, step)
         return formats
 
+    def within(self, size: int, *, narrower: bool) -> Formats:
+        """The formats with the least noise whose weights take `size` bytes at most, or else the smallest ones.
+
+        Only if `narrower` may they have fewer bits than were asked for.
+        """
+        choices = {}
+        for weights, asked in self.asked.items():
+            widths = weights.widths() if weights in self.noise else [asked.bits]
+            formats = [replace(asked, bits=bits) for bits in widths if narrower or bits >= asked.bits]
+            options = [Choice(each, weights.stored_bytes(each), self._noise(weights, each)) for each in formats]
+            choices[weights] = sorted(options, key=lambda option: (option.size, option.noise))
+        return fit_to_size(choices, size, 0)
+
     def _even_yield(self) -> float:
         """The share of the noise that each byte removes when every tensor gets its next width."""
         gain = cost = 0.0
@@ -161,7 +182,7 @@ class Allocator:
 
     def _noise(self, weights: Weights, format: Format) -> float:
         asked = self.asked[weights].bits
-        if format.bits == weights.source_bits:
+        if format.bits == weights.source_bits or weights not in self.noise:
             return 0.0
         if format.bits == FLOAT16 != asked:
             return self.noise[weights] * min(_FLOAT16_ERROR / self.errors[weights], 1) ** 2

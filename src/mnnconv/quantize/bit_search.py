@@ -4,37 +4,30 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from mnnconv.data.natural import natural_samples
-from mnnconv.data.samples import Sample, spread
-from mnnconv.data.screening import representative_samples
-from mnnconv.errors import UnsupportedError, UsageError
-from mnnconv.ir import Graph, Node, ShapeError, Value, constant, rewrite
-from mnnconv.quantize.bit_allocation import DEFAULT_BUDGETS, Allocator, Budget, Formats, noise_of_each
-from mnnconv.quantize.inference import Runner, counted, specialized
+from mnnconv.errors import UsageError
+from mnnconv.ir import Graph, constant
+from mnnconv.quantize.bit_allocation import DEFAULT_BUDGETS, Allocator, Budget, Formats, noise_of_each, stored_bytes
+from mnnconv.quantize.compression_data import SEARCH_WORK
+from mnnconv.quantize.inference import counted
 from mnnconv.quantize.loss_probe import Loss, LossProbe
 from mnnconv.quantize.report import OutputReport
 from mnnconv.quantize.settings import Compression
 from mnnconv.quantize.severity import SEVERE_ERROR
-from mnnconv.quantize.weight_formats import Weights
-from mnnconv.runtime.backend import flops
+from mnnconv.quantize.weight_formats import Stored, Weights, with_weights
 
 log = logging.getLogger(__name__)
 
-# At most this many of the user's samples are run, and no fewer than the second figure however large the model is.
-_USER_SAMPLES, _FEWEST_USER_SAMPLES = 100, 20
-_SYNTHETIC_SAMPLES, _FEWEST_SYNTHETIC_SAMPLES = 12, 2
+#: The bytes of the file that a graph becomes.
+SizeOf = Callable[[Graph], int]
+
 # The runs that rank the layers take at most this many samples each.
 _RANKING_SAMPLES = 4
-# The work that the search may take, in floating-point operations: some 10 s of one core. It is counted and not timed,
-# so that the same command gives the same file.
-_SEARCH_WORK = 6e11
-# What it costs to plan a node, to pack a weight, to store an element of a result, and to compare one of an output.
-_WORK_OF_A_NODE, _WORK_OF_A_WEIGHT, _WORK_OF_A_RESULT, _WORK_OF_AN_OUTPUT = 3e7, 100, 30, 3000
+# What it costs to plan a node, and to pack a weight.
+_WORK_OF_A_NODE, _WORK_OF_A_WEIGHT = 3e7, 100
 _FEWEST_RUNS, _MOST_RUNS = 10, 64
 # Errors are scaled down to about this at the outputs while they are ranked, as larger ones no longer add up.
 _LINEAR_ERROR = 0.05
@@ -46,54 +39,59 @@ _SPARE_DECIBELS, _DECIBELS_FOR_AGREEMENT = 1.0, 3.0
 _CHUNK = 1 << 18
 
 
-def with_weights(graph: Graph, values: Mapping[Weights, Value]) -> Graph:
-    """`graph` with these values in place of the weights, in its subgraphs too."""
-    replacements = {weights.value: value for weights, value in values.items()}
-
-    def replaced(node: Node) -> Sequence[Value] | None:
-        if replacements.keys().isdisjoint(node.inputs):
-            return None
-        return node.op.apply(*(replacements.get(x, x) for x in node.inputs))
-
-    return rewrite(graph, replaced)
-
-
 class BitSearch:
-    """The formats, from those that were asked for to those that the model can bear. The `fixed` ones stay."""
+    """The formats, from those that were asked for to those that the model can bear. The `fixed` ones stay.
 
-    def __init__(self, asked: Formats, fixed: set[Weights], settings: Compression) -> None:
-        self.asked, self.fixed, self.settings = asked, fixed, settings
+    `probe` is None if the model cannot be run, and `sample_work` is that of one of its samples.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        asked: Formats,
+        fixed: set[Weights],
+        settings: Compression,
+        probe: LossProbe | None,
+        sample_work: float,
+    ) -> None:
+        self.graph, self.asked, self.fixed, self.settings = graph, asked, fixed, settings
+        self.probe, self.sample_work = probe, sample_work
         self.changed = [weights for weights, format in asked.items() if format.bits < weights.source_bits]
         self.formats: Formats = {}
-        self.values: dict[Weights, Value] = {}
+        self.values: dict[Weights, Stored] = {}
         self.errors: dict[Weights, float] = {}
-        self.loss = Loss()
-        self.error_as_asked: float | None = None
-        self.samples = 0
-        self.sample_work = 1.0
-        #: Why the model could not be run.
-        self.obstacle = ""
-        self._adopt(asked, "Compressing the weights")
+        self._adopt(asked)
+        self.loss = self.loss_as_asked = self._measure()
 
-    def _adopt(self, formats: Formats, doing: str = "") -> None:
-        for weights in counted([each for each in self.changed if formats[each] != self.formats.get(each)], doing):
+    def _adopt(self, formats: Formats) -> None:
+        new = [weights for weights in self.changed if formats[weights] != self.formats.get(weights)]
+        for weights in counted(new, "Compressing the weights", [weights.size for weights in new]):
             self.values[weights] = weights.stored_as(formats[weights])
-            self.errors[weights] = _relative_error(np.asarray(constant(self.values[weights])), weights.floats())
+            self.errors[weights] = _relative_error(np.asarray(constant(self.values[weights].value)), weights.floats())
         self.formats = formats
 
-    def run(self, graph: Graph, scratch: Path) -> None:
+    def _measure(self) -> Loss:
         log.info("Measuring the loss")
-        if (probe := self._probe(graph, scratch)) is None:
-            return
-        self.samples = probe.sample_count
-        self.loss = probe.measure(with_weights(probe.graph, self.values))
-        if self.settings.min_agreement is not None and all(report.agreement is None for report in self._limited()):
+        return self.probe.measure(with_weights(self.probe.graph, self.values)) if self.probe else Loss()
+
+    def result(self) -> Graph:
+        return with_weights(self.graph, self.values)
+
+    def run(self, size_of: SizeOf) -> None:
+        settings = self.settings
+        unranked = all(report.agreement is None for report in self._limited())
+        if self.probe and settings.min_agreement is not None and unranked:
             raise UsageError("no output holds the scores of classes, so set the limit with --min-sqnr")
-        self.error_as_asked = self.loss.error
         free = {each: self.errors[each] for each in self.changed if each not in self.fixed and self.errors[each]}
-        if not free or not self._budgets():
+        if not free or not (settings.fit_size or self._budgets()):
             return
-        allocator = Allocator(self.asked, self._noise(graph, probe, free), free)
+        allocator = Allocator(self.asked, self._noise(free), free)
+        if not settings.fit_size:
+            self._widen(allocator)
+        if settings.max_bytes:
+            self._fit(allocator, settings.max_bytes, size_of)
+
+    def _widen(self, allocator: Allocator) -> None:
         for done in range(_ROUNDS_FOR_A_LIMIT if self.settings.has_limit else _ROUNDS):
             error = self.loss.severity
             # A ruined model's error has stopped growing, so the sum of the measured noises says more.
@@ -101,39 +99,43 @@ class BitSearch:
             formats = allocator.widened(self.formats, known, self._budgets())
             if formats == self.formats:
                 break
-            log.info("Trying more bits for %d layers", sum(formats[each] != self.asked[each] for each in free))
             self._adopt(formats)
-            self.loss = probe.measure(with_weights(probe.graph, self.values))
+            self.loss = self._measure()
 
-    def _probe(self, graph: Graph, scratch: Path) -> LossProbe | None:
-        settings = self.settings
-        if settings.data:
-            samples = representative_samples(settings.data, graph, settings.images, _USER_SAMPLES, scratch).samples
-            return self._probe_on(graph, samples, _FEWEST_USER_SAMPLES)
-        try:
-            samples = natural_samples(graph, _SYNTHETIC_SAMPLES, Runner([]).executor)
-            return self._probe_on(graph, samples, _FEWEST_SYNTHETIC_SAMPLES)
-        except (UsageError, UnsupportedError, ShapeError, MemoryError) as error:
-            self.obstacle = str(error) or "there is too little memory"
-            return None
+    def _fit(self, allocator: Allocator, limit: int, size_of: SizeOf) -> None:
+        """The bytes of weights are estimates, so the file is written until it fits or can get no smaller."""
+        size, narrower = size_of(self.result()), self.settings.fit_size
+        if size <= limit and not narrower:
+            return
+        asked_fits = narrower and size <= limit
+        while True:
+            formats = allocator.within(stored_bytes(self.formats) + limit - size, narrower=narrower)
+            if formats == self.formats:
+                break
+            self._adopt(formats)
+            if (size := size_of(self.result())) <= limit:
+                break
+        self.loss = self._measure()
+        if asked_fits and self.loss.severity > self.loss_as_asked.severity:  # the estimates of noise misled
+            self._adopt(self.asked)
+            self.loss = self.loss_as_asked
 
-    def _probe_on(self, graph: Graph, samples: Sequence[Sample], fewest: int) -> LossProbe:
-        """A large model is run on fewer of the samples."""
-        self.sample_work = _work_of_a_sample(graph, samples[0])
-        count = _clipped(_SEARCH_WORK / _FEWEST_RUNS / self.sample_work, fewest, len(samples))
-        return LossProbe(graph, Runner(spread(samples, count)))
-
-    def _noise(self, graph: Graph, probe: LossProbe, errors: Mapping[Weights, float]) -> dict[Weights, float]:
+    def _noise(self, errors: Mapping[Weights, float]) -> dict[Weights, float]:
+        if (probe := self.probe) is None:
+            return {weights: error**2 for weights, error in errors.items()}
         # An error of 2 is as bad as errors get: the outputs no longer resemble the float model's.
         strength = _LINEAR_ERROR / min(max(self.loss.severity, _LINEAR_ERROR), 2)
-        setup = _WORK_OF_A_NODE * len(graph.nodes) + _WORK_OF_A_WEIGHT * sum(weights.size for weights in self.asked)
-        samples = _clipped(_SEARCH_WORK / _MOST_RUNS / self.sample_work, 1, _RANKING_SAMPLES)
-        runs = _clipped(_SEARCH_WORK / (setup + samples * self.sample_work), _FEWEST_RUNS, _MOST_RUNS)
+        setup = _WORK_OF_A_NODE * len(self.graph.nodes) + _WORK_OF_A_WEIGHT * sum(each.size for each in self.asked)
+        samples = _clipped(SEARCH_WORK / _MOST_RUNS / self.sample_work, 1, _RANKING_SAMPLES)
+        runs = _clipped(SEARCH_WORK / (setup + samples * self.sample_work), _FEWEST_RUNS, _MOST_RUNS)
 
-        def perturbed(weights: Weights) -> Value:
+        def perturbed(weights: Weights) -> Stored:
             """Integers stay under their Dequantize, so the floats exist only while their stage runs."""
-            rounded = self.values[weights]
-            return rounded if strength == 1 else weights.value + strength * (rounded - weights.value)
+            rounded, shift = self.values[weights]
+            if strength == 1:
+                return Stored(rounded, shift)
+            value = weights.value + strength * (rounded - weights.value)
+            return Stored(value, None if shift is None else np.float32(strength) * shift)
 
         def measure(group: Sequence[Weights]) -> float:
             variant = with_weights(probe.graph, {weights: perturbed(weights) for weights in group})
@@ -173,15 +175,6 @@ def _relative_error(actual: np.ndarray, exact: np.ndarray) -> float:
         noise += np.square(rounded - wanted, dtype=float).sum()
         signal += np.square(wanted, dtype=float).sum()
     return math.sqrt(noise / (signal or 1))
-
-
-def _work_of_a_sample(graph: Graph, sample: Sample) -> float:
-    """Of running the model once and comparing its outputs."""
-    static = specialized(graph, sample)
-    at_these_shapes = (static.get(node.output, node.output).node for node in graph.nodes if node.types)
-    nodes = [node for node in at_these_shapes if node and node.output.type.static and not node.output.fixed]
-    computed = sum(flops(node) + _WORK_OF_A_RESULT * (node.output.type.size or 0) for node in nodes)
-    return 1 + computed + _WORK_OF_AN_OUTPUT * sum(static.get(y, y).type.size or 0 for y in graph.results)
 
 
 def _clipped(count: float, least: int, most: int) -> int:

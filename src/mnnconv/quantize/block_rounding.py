@@ -80,11 +80,16 @@ def _block(factors: Factors, inputs: slice) -> _Block:
 
 
 def _insets(block: int, bits: int) -> np.ndarray:
-    """[grids, 2], in steps. The more weights a block has, the more it pays to clip the largest."""
+    """[grids, 2], in steps."""
     if bits > _MAX_SEARCHED_BITS:
         return np.zeros((1, 2), F32)
     insets = _INSETS if block <= _MAX_SEARCHED_BLOCK else _INSETS[:3]
-    return insets * F32.type(min(0.25 * math.log2(max(block, 16) / 6), (1 << bits) / 8))
+    return insets * F32.type(most_inset(block, 1 << bits))
+
+
+def most_inset(block: int, levels: int) -> float:
+    """The steps that a grid's end may move in. The larger a block, the more it pays to clip the largest."""
+    return min(0.25 * math.log2(max(block, 16) / 6), levels / 8)
 
 
 def _best_grid(aims: np.ndarray, block: _Block, bits: int, insets: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -14,6 +14,7 @@ import numpy as np
 
 from mnnconv.ir import F32, Graph, Node, Value, constant, named, ops, replay
 from mnnconv.quantize.inference import Runner
+from mnnconv.quantize.layer_inputs import groups_of
 from mnnconv.quantize.placement import Placement, Readers, is_layer, place, readers_of
 from mnnconv.schema.rules import is_number
 
@@ -25,7 +26,7 @@ _LEAST_BEFORE, _LEAST_AFTER = 3.0, 6.0
 
 
 @dataclass
-class _Gains:
+class Gains:
     """Vectors over the channels."""
 
     #: A layer's result is scaled; its input comes scaled.
@@ -38,7 +39,10 @@ class _Gains:
 
 def equalize(graph: Graph, runner: Runner, floats: Collection[Node]) -> Graph:
     """The same function, except that a ReLU6 now ends a small channel at twice what it was seen to reach."""
-    gains = _choose(graph, place(graph, floats), runner)
+    return with_gains(graph, _choose(graph, place(graph, floats), runner))
+
+
+def with_gains(graph: Graph, gains: Gains) -> Graph:
     mapping: dict[Value, Value] = {}
     scaled: dict[Value, Value] = {}
     for node in graph.nodes:
@@ -56,20 +60,20 @@ def equalize(graph: Graph, runner: Runner, floats: Collection[Node]) -> Graph:
     return Graph(graph.inputs, {name: mapping.get(y, y) for name, y in graph.outputs.items()})
 
 
-def _choose(graph: Graph, placement: Placement, runner: Runner) -> _Gains:
+def _choose(graph: Graph, placement: Placement, runner: Runner) -> Gains:
     readers, layers = readers_of(graph), [node for node in placement.results if is_layer(node)]
     read_in_int8 = {placement.source(x) for node in placement.results for x in node.inputs}
     makers = [node for node in layers if placement.results[node] is node.output and _lets_gain_through(node)]
-    links = {node: found for node in makers if (found := _layers_after(node.output, _axis(node), readers))}
+    links = {node: found for node in makers if (found := layers_after(node.output, channel_axis(node), readers))}
     exits = [node for node in makers if node not in links and node.output not in read_in_int8]
     linked = {reader for found in links.values() for reader in found}
     entries: dict[tuple[Value, int], list[Node]] = {}
     for node in layers:
         if node.inputs[0] in placement.entries and node not in linked:
-            entries.setdefault((node.inputs[0], _axis(node)), []).append(node)
-    linear = {node: (_linear(node), _axis(node)) for node in (*links, *exits)}
+            entries.setdefault((node.inputs[0], channel_axis(node)), []).append(node)
+    linear = {node: (_linear(node), channel_axis(node)) for node in (*links, *exits)}
     ends = _channel_ends(graph, [*linear.values(), *entries], runner)
-    gains = _Gains()
+    gains = Gains()
     for node, found in links.items():
         room = _room(_reach(node, ends[linear[node]]))
         gains.given[node] = room if all(map(_is_depthwise, found)) else np.sqrt(room)
@@ -86,7 +90,7 @@ def _choose(graph: Graph, placement: Placement, runner: Runner) -> _Gains:
     return gains
 
 
-def _axis(layer: Node) -> int:
+def channel_axis(layer: Node) -> int:
     return layer.output.rank - 1 if isinstance(layer.op, ops.Dense) else 1
 
 
@@ -104,15 +108,15 @@ def _linear(layer: Node) -> Value:
     return replace(layer.op, act=None)(*layer.inputs) if layer.op.act else layer.output
 
 
-def _layers_after(y: Value, axis: int, readers: Readers) -> list[Node] | None:
+def layers_after(y: Value, axis: int, readers: Readers) -> list[Node] | None:
     """The layers that read `y`'s channels, if nothing else does but ops f with f(g x) = g f(x) in each channel."""
     layers = []
     for reader in readers[y]:
         if reader is None or reader.inputs[0] is not y:
             return None
-        if is_layer(reader) and _axis(reader) == axis and len(readers[reader.inputs[1]]) == 1:
+        if is_layer(reader) and channel_axis(reader) == axis and len(readers[reader.inputs[1]]) == 1:
             layers.append(reader)
-        elif _is_homogeneous(reader, axis) and (found := _layers_after(reader.output, axis, readers)):
+        elif _is_homogeneous(reader, axis) and (found := layers_after(reader.output, axis, readers)):
             layers += found
         else:
             return None
@@ -181,7 +185,7 @@ def _times(layer: Node, x: Value, gain: np.ndarray) -> Value:
 
 def _parameters(layer: Node, taken: np.ndarray | None, given: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     w, bias = (np.asarray(constant(x)) for x in layer.inputs[1:])
-    groups = layer.op.groups if isinstance(layer.op, ops.Conv) else 1
+    groups = groups_of(layer)
     if taken is not None:
         w = (w.reshape(groups, len(w) // groups, w.shape[1], -1) / taken.reshape(groups, 1, -1, 1)).reshape(w.shape)
     if given is not None:

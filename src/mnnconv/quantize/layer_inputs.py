@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from mnnconv.ir import F32, Node, ops
+from mnnconv.data.samples import Sample
+from mnnconv.errors import UsageError
+from mnnconv.ir import F32, Graph, Node, ShapeError, ops
+from mnnconv.quantize.inference import Runner, counted
 from mnnconv.quantize.moments import Factors, Moments
+from mnnconv.quantize.staged_runs import watch_in_stages
 
 # Rounding errors are traded within spans of this many inputs. Time and memory grow with its square.
 _MAX_SPAN = 1152
 # A layer's inputs are sampled at so many positions for each input, within these bounds, and up to so many numbers.
 _ROWS_FOR_AN_INPUT, _MIN_ROWS, _MAX_ROWS, _MAX_CELLS = 64, 1 << 12, 1 << 14, 1 << 24
+# A mean needs fewer. Rows are added up this many at a time, as each addition passes over all the moments.
+_ROWS_FOR_A_MEAN, _ROWS_AT_ONCE = 1 << 11, 1 << 8
 
 
 def groups_of(layer: Node) -> int:
@@ -81,7 +87,7 @@ class LayerInputs:
 
     def __init__(self, first: np.ndarray, span: int, *, centred: bool) -> None:
         groups, _, inputs = first.shape
-        self.span, self._centred = span, centred
+        self.span, self.centred = span, centred
         # The sums are in float32, so they are of rows that are near 0, and no larger than about 1.
         self._origin = first.mean(1, keepdims=True, dtype=float).astype(F32) * F32.type(centred)
         self._unit = np.maximum(first.max(), -first.min()) or F32.type(1)
@@ -95,9 +101,49 @@ class LayerInputs:
 
     def mean(self) -> np.ndarray:
         """[groups, 1, inputs]"""
+        return self._origin + self._unit * self._by_group(self._moments.mean()).astype(F32)
+
+    def variance(self) -> np.ndarray:
+        """[groups, 1, inputs]"""
+        return float(self._unit) ** 2 * self._by_group(self._moments.variance())
+
+    def _by_group(self, spans: np.ndarray) -> np.ndarray:
         groups, _, inputs = self._origin.shape
-        return self._origin + self._unit * from_spans(self._moments.mean()[:, None].astype(F32), groups, inputs)
+        return from_spans(spans[:, None], groups, inputs)
 
     def factors(self, block: int | None = None) -> Factors:
         """One for each span of each group, in an order that keeps blocks of inputs together."""
-        return Factors.of(self._moments.estimate(centred=self._centred), block or self.span)
+        return Factors.of(self._moments.estimate(centred=self.centred), block or self.span)
+
+
+def gather(
+    graph: Graph, spans: Mapping[Node, int], samples: Sequence[Sample], runner: Runner, *, centred: bool
+) -> dict[Node, LayerInputs]:
+    """What each of these layers meets in the float model. A layer that meets nothing, or infinity, is left out."""
+    layers, found = list(spans), dict[Node, LayerInputs]()
+    if not layers:
+        return found
+    pending: dict[Node, list[np.ndarray]] = {layer: [] for layer in layers}
+    rngs = {layer: np.random.default_rng(0) for layer in layers}
+
+    def add_pending(layer: Node) -> None:
+        rows, pending[layer] = np.concatenate(pending[layer], 1), []
+        if layer in found:
+            found[layer].add(rows)
+        else:
+            found[layer] = LayerInputs(rows, spans[layer], centred=centred)
+
+    watching = Graph.positional(graph.inputs, [layer.inputs[0] for layer in layers])
+    inputs = (sample.read() for sample in counted(samples, "Measuring the layers' inputs"))
+    try:
+        for index, array in watch_in_stages(watching, inputs, runner.executor):
+            layer = layers[index]
+            count = math.ceil((rows_wanted(layer) if spans[layer] > 1 else _ROWS_FOR_A_MEAN) / len(samples))
+            pending[layer] += patches(layer, [array], count, rngs[layer]) if array.size else []
+            if sum(rows.shape[1] for rows in pending[layer]) >= min(_ROWS_AT_ONCE, spans[layer]):
+                add_pending(layer)
+    except ShapeError as error:
+        raise UsageError(f"the model cannot run on all the samples: {error}") from None
+    for layer in filter(pending.get, layers):
+        add_pending(layer)
+    return {layer: each for layer, each in found.items() if np.isfinite(each.variance()).all()}

@@ -38,10 +38,12 @@ class Moments:
     def mean(self) -> np.ndarray:
         return self._sums / self._rows
 
+    def variance(self) -> np.ndarray:
+        return np.maximum(_diagonal(self._products) / self._rows - self.mean() ** 2, 0)
+
     def estimate(self, *, centred: bool = False) -> np.ndarray:
         """The moments to expect of other data, as a new array. If `centred`, they are those about the mean."""
-        mean = self.mean()
-        variance = np.maximum(_diagonal(self._products) / self._rows - mean**2, 0)
+        mean, variance = self.mean(), self.variance()
         trust = self._rows / (self._rows + _SHRINKAGE * mean.shape[-1])
         moments = self._products * F32.type(trust / self._rows)
         if centred:
@@ -56,7 +58,7 @@ def _diagonal(matrices: np.ndarray) -> np.ndarray:
     return np.einsum("...ii->...i", matrices)
 
 
-def balancing_scales(activations: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def balancing_scales(activations: np.ndarray, weights: np.ndarray, balance: float = _BALANCE) -> np.ndarray:
     """Factors for the columns of weights whose inputs are divided alike, so that strong inputs get finer steps.
 
     Both are mean squares, [matrices, inputs], of matrices that read the same inputs. With factors s, a matrix's error
@@ -64,7 +66,7 @@ def balancing_scales(activations: np.ndarray, weights: np.ndarray) -> np.ndarray
     """
     activations, weights = activations.astype(float), weights.astype(float)
     upward, downward = weights.sum(1) @ activations, activations.sum(1) @ weights
-    scales = (_positive(upward) / _positive(downward)) ** _BALANCE
+    scales = (_positive(upward) / _positive(downward)) ** balance
     return (scales / np.median(scales)).astype(F32)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from mnnconv.data.samples import Sample, spread
 from mnnconv.ir import F32, Const, Graph, Node, Value, constant, ops
-from mnnconv.quantize import bias_correction, rounding
+from mnnconv.quantize import bias_correction, compensation, rounding
 from mnnconv.quantize.inference import Runner, counted, specialized
 from mnnconv.quantize.layer_inputs import LayerInputs, groups_of, patches, rows_wanted, span_of
 from mnnconv.quantize.placement import Placement, is_layer, readers_of
@@ -52,11 +52,19 @@ class Fit:
 
 
 def fit(graph: Graph, placement: Placement, grids: Mapping[Value, Grid], runner: Runner, settings: Quantization) -> Fit:
-    sizes = {x: y.type.size or 0 for x, y in specialized(graph, runner.samples[0]).items()}
-    held = 2 * F32.itemsize * _peak_size(graph, sizes)
+    runner = replace(runner, samples=samples_that_fit(graph, runner))
+    return _Fitter(graph, placement, grids, runner, settings).run()
+
+
+def samples_that_fit(graph: Graph, runner: Runner) -> list[Sample]:
+    """Those on which two versions of `graph` can advance together in memory."""
+    held = 2 * F32.itemsize * _peak_size(graph, _sizes(graph, runner))
     count = min(_MEMORY // held, max(_USUAL_SAMPLES, _SMALL_MEMORY // held))
-    runner = replace(runner, samples=spread(runner.samples, max(count, 1)))
-    return _Fitter(graph, placement, grids, runner, settings).run(sizes)
+    return spread(runner.samples, max(count, 1))
+
+
+def _sizes(graph: Graph, runner: Runner) -> dict[Value, int]:
+    return {x: y.type.size or 0 for x, y in specialized(graph, runner.samples[0]).items()}
 
 
 def _peak_size(graph: Graph, sizes: Mapping[Value, int]) -> int:
@@ -85,11 +93,11 @@ class _Fitter:
         self.shared: dict[Value, Fitted] = {}
         self.result = Fit()
 
-    def run(self, sizes: Mapping[Value, int]) -> Fit:
+    def run(self) -> Fit:
         weighted, nodes = set(self.placement.weighted), self.graph.nodes
         last = max((i for i, node in enumerate(nodes) if node in weighted), default=-1)
         unread = Counter(x for node in nodes for x in node.inputs)
-        nodes = nodes[: last + 2]
+        nodes, sizes = nodes[: last + 2], _sizes(self.graph, self.runner)
         for node in counted(nodes, "Fitting layers", [self._cost(node, sizes) for node in nodes]):
             exact = [self._arrays(self.exact, x) for x in node.inputs]
             noisy = [self._arrays(self.noisy, x) for x in node.inputs]
@@ -186,7 +194,7 @@ class _Fitter:
         w = w.reshape(groups, len(w) // groups, -1)
         if settings.compensate:  # of the inputs' mean, a corrected bias takes care
             inputs = LayerInputs(seen, span_of(w.shape[-1]), centred=settings.bias_correction)
-            weights = rounding.compensated(w, inputs, settings.weight_limit)
+            weights = compensation.to_int8(w, inputs, settings.weight_limit)
         else:
             weights = rounding.nearest(w.reshape(len(bias), -1), settings.weight_limit)
         restored = weights.floats().reshape(w.shape)

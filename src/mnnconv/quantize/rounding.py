@@ -8,7 +8,6 @@ import numpy as np
 
 from mnnconv.ir import F32, I8, ops
 from mnnconv.ir.packed import PackedWeights
-from mnnconv.quantize.layer_inputs import LayerInputs, from_spans, in_spans
 from mnnconv.schema.weights import Int8Weights
 
 _BATCH = 48
@@ -77,27 +76,6 @@ def scales(rows: np.ndarray, limit: int) -> np.ndarray:
 def nearest(rows: np.ndarray, limit: int) -> Int8Weights:
     scale = scales(rows, limit)
     return Int8Weights(np.rint(rows / scale[:, None]).astype(I8), scale, np.zeros(len(rows), I8))
-
-
-def compensated(weights: np.ndarray, inputs: LayerInputs, limit: int) -> Int8Weights:
-    """`nearest`, for `weights` [groups, outputs, k] whose products with `inputs` are to change little."""
-    scale = scales(weights.reshape(-1, weights.shape[-1]), limit)
-    integers = compensated_steps(weights / scale.reshape(len(weights), -1, 1), inputs, -limit, limit)
-    return Int8Weights(integers.reshape(len(scale), -1), scale, np.zeros(len(scale), I8))
-
-
-def compensated_steps(steps: np.ndarray, inputs: LayerInputs, low: int, high: int) -> np.ndarray:
-    """Integers for weights [groups, outputs, k] that are given in steps of a grid, one grid to a row of each span.
-
-    Each column's rounding error is made up for by the columns not yet rounded, as far as their inputs are correlated
-    with its own (GPTQ).
-    """
-    factors = inputs.factors()
-    order = np.arange(len(factors.order))[:, None], factors.order
-    columns = in_spans(steps, inputs.span).mT
-    integers = np.empty(columns.shape, I8)
-    integers[order] = round_in_turn(np.ascontiguousarray(columns[order]), factors.lower, low, high)[0]
-    return from_spans(integers.mT, len(steps), steps.shape[-1])
 
 
 def round_in_turn(

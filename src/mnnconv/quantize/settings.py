@@ -30,12 +30,18 @@ class Compression:
 
     fp16: bool = False
     bits: int | None = None
+    #: The largest file that further bits may make. With `fit_size`, each layer's bits are chosen to fill it.
+    max_bytes: int | None = None
+    fit_size: bool = False
     asymmetric: bool = True
     #: How many input channels share a scale; None for all of them.
     block: int | None = None
     hqq: bool = False
     params_file: Path | None = None
-    #: Samples to measure the loss on, as for `Quantization`; None for synthetic ones.
+    equalize: bool = True
+    bias_correction: bool = True
+    compensate: bool = True
+    #: Samples to fit the weights to and to measure the loss on, as for `Quantization`; None for synthetic ones.
     data: Path | None = None
     images: Images = field(default_factory=Images)
     #: Limits that replace the default one. A `min_sqnr` of 0 or less is no limit.
@@ -51,9 +57,10 @@ class Compression:
             f"the block size must be a multiple of 16, not {self.block}",
         )
         _require(
-            self.bits or self.params_file or not (self.block or self.hqq),
+            self.bits or self.fit_size or self.params_file or not (self.block or self.hqq),
             "--weightQuantBlock and --hqq need --weightQuantBits",
         )
+        _require(self.max_bytes or not self.fit_size, "--weightQuantBits auto needs the size to fit, with --max-size")
         _require(self.asymmetric or not self.hqq, "--hqq fits an offset, so it needs asymmetric weights")
         _require(self.min_agreement is None or self.data, "--min-agreement needs real samples; give them with --data")
         _require_share(self.min_agreement)
@@ -68,7 +75,11 @@ class Compression:
 
     @property
     def wanted(self) -> bool:
-        return bool(self.fp16 or self.bits or self.params_file)
+        return bool(self.fp16 or self.bits or self.fit_size or self.params_file)
+
+    @property
+    def fits_weights(self) -> bool:
+        return self.equalize or self.bias_correction or self.compensate
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ stages with few weights each, and a stage is run on several samples and dropped 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 
 import numpy as np
 
@@ -27,11 +27,29 @@ def run_in_stages(graph: Graph, samples: Iterable[Arrays], make_executor: MakeEx
     if len(_stages(graph)) <= 1:
         yield from map(make_executor(graph).run, samples)
         return
-    # With its shapes known, a graph's shape arithmetic folds, and only tensors of data pass from stage to stage.
+    for static, batch in _batches(graph, samples):
+        found = {(number, index): array for number, index, array in _run_batch(static, batch, make_executor)}
+        for number in range(len(batch)):
+            yield [found.pop((number, index)) for index in range(len(graph.results))]
+
+
+def watch_in_stages(
+    graph: Graph, samples: Iterable[Arrays], make_executor: MakeExecutor
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Each result's index and its array for each sample, as soon as it is made, so that they need not all be held."""
+    if len(_stages(graph)) <= 1:
+        yield from chain.from_iterable(map(enumerate, run_in_stages(graph, samples, make_executor)))
+        return
+    for static, batch in _batches(graph, samples):
+        yield from ((index, array) for _, index, array in _run_batch(static, batch, make_executor))
+
+
+def _batches(graph: Graph, samples: Iterable[Arrays]) -> Iterator[tuple[Graph, list[Arrays]]]:
+    """With its shapes known, a graph's shape arithmetic folds, and only tensors of data pass from stage to stage."""
     for types, alike in groupby(samples, lambda arrays: list(map(Type.of, arrays))):
         static = specialize(graph, types)
         while batch := list(islice(alike, _SAMPLES_AT_ONCE)):
-            yield from _run_batch(static, batch, make_executor)
+            yield static, batch
 
 
 def _stages(graph: Graph) -> list[list[Node]]:
@@ -49,20 +67,25 @@ def _stages(graph: Graph) -> list[list[Node]]:
     return stages
 
 
-def _run_batch(graph: Graph, batch: Sequence[Arrays], make_executor: MakeExecutor) -> Iterator[Arrays]:
-    stages = _stages(graph)
+def _run_batch(
+    graph: Graph, batch: Sequence[Arrays], make_executor: MakeExecutor
+) -> Iterator[tuple[int, int, np.ndarray]]:
+    """The number of a sample, the index of a result, and its array."""
+    stages, results = _stages(graph), list(enumerate(graph.results))
     last_read = {x: i for i, nodes in enumerate(stages) for node in nodes for x in node.inputs}
-    last_read |= dict.fromkeys(graph.results, len(stages))
     tensors = [dict(zip(graph.inputs, arrays, strict=True)) for arrays in batch]
+    for number, known in enumerate(tensors):
+        yield from ((number, index, np.asarray(constant(y))) for index, y in results if y.fixed)
+        yield from ((number, index, known[y]) for index, y in results if y in known)
+    wanted = set(graph.results)
     for i, nodes in enumerate(stages):
         reads = list(dict.fromkeys(x for node in nodes for x in node.inputs if x in tensors[0]))
-        makes = [y for node in nodes for y in node.outputs if last_read.get(y, i) > i]
+        makes = [y for node in nodes for y in node.outputs if y in wanted or last_read.get(y, i) > i]
         mapping = {x: Value(x.type) for x in reads}
         replay(nodes, mapping)
         executor = make_executor(Graph.positional([mapping[x] for x in reads], [mapping[y] for y in makes]))
-        for known in tensors:
-            known.update(zip(makes, executor.run([known[x] for x in reads]), strict=True))
+        for number, known in enumerate(tensors):
+            made = dict(zip(makes, executor.run([known[x] for x in reads]), strict=True))
+            yield from ((number, index, made[y]) for index, y in results if y in made and not y.fixed)
+            tensors[number] = {x: array for x, array in (known | made).items() if last_read.get(x, i) > i}
         del executor
-        tensors = [{x: array for x, array in known.items() if last_read.get(x, i) > i} for known in tensors]
-    for known in tensors:
-        yield [np.asarray(constant(y)) if y.fixed else known[y] for y in graph.results]

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from mnnconv.ir import F32, Const, Graph, Node, Value, constant, ops
+from mnnconv.ir import F32, Const, Graph, Node, Value, constant, ops, rewrite
 from mnnconv.ir.packed import MIN_PACKED_SIZE, PackedWeights, fits_float16
-from mnnconv.quantize import rounding
+from mnnconv.quantize import compensation, rounding
+from mnnconv.quantize.layer_inputs import LayerInputs, groups_of
 from mnnconv.schema.packing import MAX_HALF
 from mnnconv.schema.weights import MIN_FLOAT16_WEIGHTS, comes_from_integers
 
@@ -35,6 +37,12 @@ class Format:
     hqq: bool = False
 
 
+class Stored(NamedTuple):
+    value: Value
+    #: What its layer's bias gains, to make up for the mean error.
+    shift: np.ndarray | None = None
+
+
 @dataclass(eq=False)
 class Weights:
     """One tensor, however many nodes read it. A "constant" is any other large one, which can only become float16."""
@@ -49,6 +57,9 @@ class Weights:
     source_bits: int = FLOAT32
     #: The largest magnitude.
     peak: float = 0.0
+    #: The convolution or dense layer that alone reads it, if that is in no subgraph, and what it meets there.
+    layer: Node | None = None
+    inputs: LayerInputs | None = None
 
     @property
     def name(self) -> str:
@@ -86,14 +97,40 @@ class Weights:
         bytes_of_a_scale, table_of_values = 8 if format.asymmetric else 4, 2**format.bits
         return data + scales * bytes_of_a_scale + table_of_values
 
-    def stored_as(self, format: Format) -> Value:
+    def stored_as(self, format: Format) -> Stored:
+        """With `inputs`, integers are compensated within their spans, and the bias is corrected if they are centred."""
         if format.bits == self.source_bits:
-            return self.value
+            return Stored(self.value)
+        floats = self.floats()
         if format.bits == FLOAT16:
-            return Const(self.floats().astype(np.float16))
+            return Stored(Const(floats.astype(np.float16)))
         block = (1, self.block(format), *self.shape[2:])
-        packed = rounding.to_blocks(self.floats(), block, format.bits, asymmetric=format.asymmetric, hqq=format.hqq)
-        return packed.value()
+        packed = rounding.to_blocks(floats, block, format.bits, asymmetric=format.asymmetric, hqq=format.hqq)
+        if self.layer is None or self.inputs is None:
+            return Stored(packed.value())
+        rows = floats.reshape(groups_of(self.layer), -1, floats[0].size)
+        if self.inputs.span > 1:
+            packed = compensation.improved(packed, rows, self.inputs)
+        if not self.inputs.centred:
+            return Stored(packed.value())
+        lost = rows - packed.floats().reshape(rows.shape)
+        return Stored(packed.value(), (self.inputs.mean() @ lost.mT).reshape(-1))
+
+
+def with_weights(graph: Graph, stored: Mapping[Weights, Stored]) -> Graph:
+    """`graph` with these in place of the weights, in its subgraphs too."""
+    replacements = {weights.value: each for weights, each in stored.items()}
+
+    def replaced(node: Node) -> Sequence[Value] | None:
+        if replacements.keys().isdisjoint(node.inputs):
+            return None
+        inputs = [replacements[x].value if x in replacements else x for x in node.inputs]
+        for shift in (replacements[x].shift for x in node.inputs if x in replacements):
+            if shift is not None:
+                inputs[2] = Const(np.asarray(constant(inputs[2])) + shift)
+        return node.op.apply(*inputs)
+
+    return rewrite(graph, replaced)
 
 
 def find_weights(graph: Graph) -> list[Weights]:
@@ -108,6 +145,10 @@ def find_weights(graph: Graph) -> list[Weights]:
             weights.names.append(node.name or type(node.op).__name__)
             if isinstance(node.op, ops.ConvTranspose) or (isinstance(node.op, ops.Conv) and node.op.groups > 1):
                 weights.takes_blocks = False
+    readers = Counter(x for node in graph.all_nodes() for x in node.inputs)
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Conv | ops.Dense) and (own := found.get(node.inputs[1])):
+            own.layer = node if own.kind == "layer" and readers[own.value] == 1 else None
     return [weights for weights in found.values() if _survey(weights, is_int8)]
 
 

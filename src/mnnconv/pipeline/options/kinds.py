@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeVar, Union
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Union
 
 from mnnconv.errors import UsageError
 from mnnconv.files import PathLike, native_path
@@ -101,6 +101,21 @@ class Integer(Option[int | None, T]):
         if not self.least <= value <= self.most:
             raise UsageError(f"it must be from {self.least} to {self.most}, not {value}")
         return value
+
+
+_COUNT = Integer[int]("", "", least=0)
+
+
+class IntegerOrAuto(Option[int | Literal["auto"] | None, int | Literal["auto"] | None]):
+    """0 or more, or the word `auto`."""
+
+    metavar = "N|auto"
+
+    def parse(self, text: str) -> int | Literal["auto"]:
+        return "auto" if text.lower() == "auto" else _COUNT.parse(text)
+
+    def read(self, value: Any) -> int | Literal["auto"]:
+        return "auto" if isinstance(value, str) and value.lower() == "auto" else _COUNT.read(value)
 
 
 class Text(Option[str | None, T]):

@@ -12,7 +12,7 @@ from mnnconv.quantize.settings import METHODS, SCHEMES, Quantization
 
 
 class AccuracyOptions(ImageOptions, section="Accuracy"):
-    """The data that the loss of a smaller model is measured on, and the limits on that loss."""
+    """The data that the loss of a smaller model is measured on, the limits on that loss, and the steps against it."""
 
     data: File[Path | None] = File("--data", "Real inputs: a folder of images or samples, or an .npy or .npz file.")
     min_agreement: Value[float | None] = Value(
@@ -24,6 +24,9 @@ class AccuracyOptions(ImageOptions, section="Accuracy"):
     min_sqnr: Value[float | None] = Value(
         "--min-sqnr", "The same for each output's signal-to-noise ratio.", parsers.number, metavar="DB"
     )
+    equalize: Switch = Switch("--equalize", "With 0, do not even out the channels' ranges.", default=True)
+    bias_correction: Switch = Switch("--bias-correction", "With 0, keep the biases.", default=True)
+    compensate: Switch = Switch("--compensate", "With 0, round each weight to the nearest.", default=True)
 
 
 class QuantizationOptions(AccuracyOptions, section="Calibration"):
@@ -41,9 +44,6 @@ class QuantizationOptions(AccuracyOptions, section="Calibration"):
     method: Text[str] = Text(
         "--method", f"How ranges are chosen; {METHODS[0]} by default.", choices=METHODS, default=METHODS[0]
     )
-    equalize: Switch = Switch("--equalize", "With 0, do not even out the channels' ranges.", default=True)
-    bias_correction: Switch = Switch("--bias-correction", "With 0, keep the biases.", default=True)
-    compensate: Switch = Switch("--compensate", "With 0, round each weight to the nearest.", default=True)
     spare: Switch = Switch("--spare", "With 0, quantize even the few layers that make most of the error.", default=True)
     threads: Integer[int | None] = Integer("-t --threads", "How many threads compute; by default one for each core.")
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from mnnconv.errors import UsageError
 from mnnconv.pipeline.options.checks import CheckOptions, GateOptions
 from mnnconv.pipeline.options.compression import CompressionOptions
-from mnnconv.pipeline.options.inputs import InputOptions, ShapedInputOptions
+from mnnconv.pipeline.options.inputs import ImageOptions, InputOptions, ShapedInputOptions
 from mnnconv.pipeline.options.kinds import File, Flag, Integer, Names, NewFile, ShapeRanges, Table
 from mnnconv.pipeline.options.model import ModelOptions, SourceOptions
 from mnnconv.pipeline.options.quantization import AccuracyOptions, QuantizationOptions
@@ -37,7 +37,7 @@ class JobOptions(ModelOptions, CompressionOptions, CheckOptions, InputOptions, s
     def job(self, source: Path, target: Path) -> Job:
         from mnnconv.pipeline.job import Job
 
-        quantization, compression = self.quantization(), self.compression()
+        quantization, compression = self.quantization(), self.compression(self.max_size)
         self._check_usage(shrinks=quantization is not None or compression.wanted)
         of_data = None
         if quantization:
@@ -78,7 +78,8 @@ class JobOptions(ModelOptions, CompressionOptions, CheckOptions, InputOptions, s
         verify, reference, testdir = map(self.spelling, ("verify", "reference", "testdir"))
         compares = self.verify or self.reference or self.testdir
         takes_inputs = self.verify or self.max_latency or self.simulate_float16
-        if not shrinks and (unused := self.changed("data", "min_agreement", "min_sqnr")):
+        accuracy = [key for key in AccuracyOptions.declared if key not in ImageOptions.declared]
+        if not shrinks and (unused := self.changed(*accuracy)):
             raise UsageError(f"{unused[0]} is for the loss of smaller weights, and none are asked for")
         if self.save_reference and not self.verify:
             raise UsageError(f"{self.spelling('save_reference')} needs {verify}")

@@ -70,6 +70,12 @@ def test_int8_keeps_the_accuracy(printed):
     assert after > before - 3
 
 
+def test_training_wins_back_what_quantization_lost(printed):
+    exact, quantized, trained = map(float, re.findall(r"is right on (\S+)%", printed("qat")))
+    assert quantized < exact - 10
+    assert trained > exact - 2
+
+
 def test_ci_builds_once(printed, tmp_path):
     assert re.search(r"shapes +built.*shapes +unchanged", printed("ci"), re.DOTALL)
     assert (tmp_path / "out" / "report.xml").exists()

@@ -13,7 +13,7 @@ from mnnconv.errors import CheckError, InvalidModelError, MnnconvError, Unsuppor
 if TYPE_CHECKING:
     from mnnconv import image
     from mnnconv.llm.language_model import LanguageModel
-    from mnnconv.pipeline.api import bench, convert, quantize_model, verify
+    from mnnconv.pipeline.api import bench, convert, prepare_qat, prune, quantize_model, verify
     from mnnconv.runtime.interpreter import Interpreter
     from mnnconv.runtime.session import Session
 
@@ -31,6 +31,8 @@ __all__ = [
     "bench",
     "convert",
     "image",
+    "prepare_qat",
+    "prune",
     "quantize_model",
     "verify",
 ]
@@ -42,6 +44,8 @@ _HOMES = {
     "Session": "runtime.session",
     "bench": "pipeline.api",
     "convert": "pipeline.api",
+    "prepare_qat": "pipeline.api",
+    "prune": "pipeline.api",
     "quantize_model": "pipeline.api",
     "verify": "pipeline.api",
 }

@@ -21,6 +21,7 @@ from mnnconv.schema.packing import MAX_HALF
 if TYPE_CHECKING:
     from mnnconv.benchmark.timing import Benchmark
     from mnnconv.inspection.survey import Survey
+    from mnnconv.quantize.pruning.report import PruningReport
     from mnnconv.quantize.report import Report as Quantized
     from mnnconv.verification.results import Report as Checked
 
@@ -217,4 +218,20 @@ def quantized(path: Path, result: Quantized) -> Page:
         measures=[Measure(title, _figures(placed, field), decibels, _DECIBELS) for title, field in ratios.items()],
         labels={"Mode": _figures(placed, "mode")},
         marks={position: "left in float" for position, layer in placed.items() if layer.reason},
+    )
+
+
+def pruned(path: Path, result: PruningReport, figures: Mapping[str, str]) -> Page:
+    """A model that was not written has only its pruned layers listed, with no graph."""
+    layers = _layers(path, {}) if result.passed else [LayerSummary(x.name, x.op, (), "") for x in result.layers]
+    find = _finder(layers)
+    kept = _known((find([layer.name]), layer.kept / layer.channels) for layer in result.layers)
+    return Page(
+        command="prune",
+        model=path.name,
+        passed=None if result.passed else False,
+        figures={title[0].upper() + title[1:]: figure for title, figure in figures.items()},
+        findings=[] if result.passed else [result.failure],
+        layers=layers,
+        measures=[Measure("Channels kept", kept, "{:.0%}".format, Scale(1, 0))],
     )

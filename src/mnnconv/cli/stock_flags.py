@@ -23,7 +23,6 @@ class _Noted(Options, section=HIDDEN):
     convert_matmul_to_conv: Switch = Switch(
         "--convertMatmulToConv", "the form of each matrix product is chosen for it", default=True
     )
-    detect_sparse_speed_up: Switch = Switch("--detectSparseSpeedUp", "weights are stored dense")
     group_conv_native: Switch = Switch(
         "--groupConvNative", "each grouped convolution is written in a form that stock MNN computes rightly"
     )

@@ -53,19 +53,23 @@ _TIDY = (
 )
 
 
-def optimize(graph: Graph, *, level: int = 1, keep_float16: bool = True) -> Graph:
+def optimize(graph: Graph, *, level: int = 1, keep_float16: bool = True, rescale: bool = True) -> Graph:
     """The graph to write to a file. Level 0 folds, removes duplicates and settles the layout, but fuses nothing
     and keeps every tensor at its own scale.
 
     Without `keep_float16`, scales fold into float16 weights too, which suits weights that are to be rounded anew.
+    Without `rescale`, no tensor is scaled to fit float16's range.
     """
     graph = run(graph, _SIMPLIFY)
     if level:
         graph = cells.merge(run(graph, _RECOGNISE), _SIMPLIFY)
     settled = layout.settle(graph)
     report("layout", graph, settled)
+    if not level:
+        return run(settled, _FINISH)
     folds = fusion.RULES_KEEPING_FLOAT16 if keep_float16 else fusion.RULES
-    return fit_float16(run(settled, (*_FINISH, *folds, *_FUSE))) if level else run(settled, _FINISH)
+    fused = run(settled, (*_FINISH, *folds, *_FUSE))
+    return fit_float16(fused) if rescale else fused
 
 
 def tidy(graph: Graph, *, recognise: bool = False) -> Graph:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import inspect
 import os
 import tempfile
@@ -14,16 +15,20 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeAlias, TypeVar
 
 from mnnconv.errors import CheckError, UsageError
 from mnnconv.files import PathLike, native_path
+from mnnconv.frontends.selection import Selection
 from mnnconv.inspection import require_mnn
+from mnnconv.loader import load_model
 from mnnconv.pipeline import job_files
 from mnnconv.pipeline.job import Outcome, run
 from mnnconv.pipeline.options.base import Options
-from mnnconv.pipeline.options.tasks import BenchOptions, ConvertOptions, QuantizeOptions, VerifyOptions
+from mnnconv.pipeline.options.tasks import BenchOptions, ConvertOptions, PruneOptions, QuantizeOptions, VerifyOptions
+from mnnconv.pipeline.options.training import TrainingOptions
 from mnnconv.pipeline.outputs import protect
 
 if TYPE_CHECKING:
     from mnnconv.benchmark.timing import Benchmark
     from mnnconv.quantize.compression import CompressionReport
+    from mnnconv.quantize.pruning.report import PruningReport
     from mnnconv.quantize.report import Report as QuantizationReport
     from mnnconv.schema.compatibility import Requirement
     from mnnconv.verification.results import Report
@@ -56,6 +61,7 @@ class Conversion:
     #: The oldest release of MNN that runs the file, and what in it needs a later one than 3.0.0.
     oldest_release: str
     release_reasons: tuple[Requirement, ...]
+    pruning: PruningReport | None = None
 
 
 class _Writes(Protocol[Keywords, Result]):
@@ -70,6 +76,10 @@ class _Verifies(Protocol[Keywords]):
 
 class _Times(Protocol[Keywords]):
     def __call__(self, model: PathLike, *_: Keywords.args, **options: Keywords.kwargs) -> Benchmark: ...
+
+
+class _Prepares(Protocol[Keywords]):
+    def __call__(self, program: ExportedProgram, *_: Keywords.args, **options: Keywords.kwargs) -> Any: ...
 
 
 def _with_keywords(group: Any, function: Any) -> Any:
@@ -94,6 +104,10 @@ def _times(group: Callable[Keywords, Options]) -> Callable[[Callable[..., Benchm
     return functools.partial(_with_keywords, group)
 
 
+def _prepares(group: Callable[Keywords, Options]) -> Callable[[Callable[..., Any]], _Prepares[Keywords]]:
+    return functools.partial(_with_keywords, group)
+
+
 @_writes(ConvertOptions)
 def convert(source: Source, target: PathLike, **options: Any) -> Conversion:
     """Convert the model at `source`, or PyTorch's `ExportedProgram`, and write it to `target`.
@@ -113,6 +127,7 @@ def convert(source: Source, target: PathLike, **options: Any) -> Conversion:
         outcome.quantization,
         str(outcome.signature.oldest_release),
         outcome.signature.requirements,
+        outcome.pruning,
     )
 
 
@@ -127,6 +142,39 @@ def quantize_model(source: Source, target: PathLike, **options: Any) -> Quantiza
         report = _passed(run(QuantizeOptions(**options).job(path, native_path(target)))).quantization
     assert report
     return report
+
+
+@_writes(PruneOptions)
+def prune(source: Source, target: PathLike, **options: Any) -> PruningReport:
+    """Write the model at `source` to `target` with fewer channels, and the share `flops` of its arithmetic.
+
+    `data` is as for `quantize_model`. A missed target or a severe loss raises `CheckError`. Any failure leaves
+    `target` as it was.
+    """
+    with _as_file(source) as path:
+        report = _passed(run(PruneOptions(**options).job(path, native_path(target)))).pruning
+    assert report
+    return report
+
+
+@_prepares(TrainingOptions)
+def prepare_qat(program: ExportedProgram, **options: Any) -> Any:
+    """A module to train: a copy of PyTorch's `program` that rounds where an int8 file does, with learned scales.
+
+    The scales start from a calibration on `data`, which is as for `quantize_model`. After training, pass the module
+    through torchao's `convert_pt2e`, export it, and `convert` that.
+    """
+    settings = TrainingOptions(**options).quantization()
+    if isinstance(program, str | os.PathLike):
+        raise UsageError("training takes the result of torch.export.export, not a path")
+    if importlib.util.find_spec("torchao") is None:
+        raise UsageError("training needs torchao; install with: pip install 'mnnconv[training]'")
+    from mnnconv.frontends.pytorch.reader import read
+    from mnnconv.quantize.training.quantizer import prepare
+
+    with _as_file(program) as path:
+        graph = load_model(path, "TORCH", Selection()).graph
+        return prepare(program, graph, read(path).fx_names, settings, path.parent)
 
 
 @_verifies(VerifyOptions)
@@ -178,8 +226,8 @@ def _as_file(source: Source) -> Iterator[Path]:
 
 
 def _passed(outcome: Outcome) -> Outcome:
-    for loss in (outcome.quantization, outcome.compression):
-        if loss and not loss.passed:
+    for loss in outcome.losses:
+        if not loss.passed:
             raise CheckError(f"{outcome.target} was not written: {loss.failure}", report=loss)
     _require(outcome.reports)
     return outcome

@@ -23,12 +23,14 @@ from mnnconv.loader import LoadedModel
 from mnnconv.pipeline import job_files, remedies, stages
 from mnnconv.pipeline.outputs import NO_FILES, FileUse, protect
 from mnnconv.pipeline.stages import ConversionSettings, Signature
-from mnnconv.quantize.settings import Compression, Quantization
+from mnnconv.quantize.settings import Compression, Pruning, Quantization
 from mnnconv.staging import staged_model
 from mnnconv.stock.settings import LOW_MEMORY
 
 if TYPE_CHECKING:
     from mnnconv.quantize.compression import CompressionReport
+    from mnnconv.quantize.pruning.pruner import Pruned
+    from mnnconv.quantize.pruning.report import PruningReport
     from mnnconv.quantize.quantizer import Quantized
     from mnnconv.quantize.report import Report as QuantizationReport
     from mnnconv.verification.check import Check
@@ -45,10 +47,16 @@ class Job:
     quantization: Quantization | None = None
     compression: Compression = field(default_factory=Compression)
     checks: Sequence[Check] = ()
+    pruning: Pruning | None = None
 
     @property
     def shrinks(self) -> bool:
-        return self.quantization is not None or self.compression.wanted
+        return bool(self.pruning or self.quantization or self.compression.wanted)
+
+    @property
+    def channel_multiple(self) -> int:
+        """What a layer's inputs must stay a multiple of, to be compressed in blocks."""
+        return self.compression.block or 1
 
 
 @dataclass(frozen=True)
@@ -64,13 +72,16 @@ class Outcome:
     seconds: float
     quantization: QuantizationReport | None = None
     compression: CompressionReport | None = None
+    pruning: PruningReport | None = None
+
+    @property
+    def losses(self) -> list[PruningReport | QuantizationReport | CompressionReport]:
+        return [report for report in (self.pruning, self.quantization, self.compression) if report]
 
     @property
     def loss_failure(self) -> str:
         """What shrinking lost beyond its limit; empty if nothing."""
-        return "; ".join(
-            report.failure for report in (self.quantization, self.compression) if report and report.failure
-        )
+        return "; ".join(report.failure for report in self.losses if report.failure)
 
     @property
     def passed(self) -> bool:
@@ -103,17 +114,18 @@ def run(job: Job, others: FileUse = NO_FILES) -> Outcome:
 def _write_and_check(job: Job, framework: str, draft: Path, scratch: Path) -> Outcome:
     start = time.perf_counter()
     settings, checks = job.conversion, job.checks
-    quantized, compression = None, None
+    pruned, quantized, compression = None, None, None
     if not job.shrinks and stages.can_copy(job.source, framework, settings):
         signature = stages.copy(job.source, framework, draft, settings)
     else:
         with remedies.offered(job.source, framework, settings):
             model = stages.load(job.source, framework, settings)
-        model = stages.optimize(model, settings, keep_float16=not job.shrinks)
+        model = stages.optimize(model, settings, keep_float16=not job.shrinks, channel_multiple=job.channel_multiple)
+        model, pruned = _prune(model, job, scratch)
         model, quantized, compression = _shrink(model, job, scratch)
         with remedies.offered(job.source, framework, settings):
             signature = stages.write(model, draft, settings)
-        checks = _for_shrunk_model(job, model, quantized, scratch)
+        checks = _for_shrunk_model(job, model, [pruned, quantized], scratch)
     reports = tuple(_verify(draft, check) for check in checks)
     size = stored_size(draft)
     if size > (job.compression.max_bytes or size) and not (job.compression.fit_size or job.quantization):
@@ -128,7 +140,25 @@ def _write_and_check(job: Job, framework: str, draft: Path, scratch: Path) -> Ou
         seconds=time.perf_counter() - start,
         quantization=_int8_report(quantized, draft) if quantized else None,
         compression=compression.for_file(size) if compression else None,
+        pruning=_pruning_report(pruned) if pruned else None,
     )
+
+
+def _prune(model: LoadedModel, job: Job, scratch: Path) -> tuple[LoadedModel, Pruned | None]:
+    if not job.pruning:
+        return model, None
+    from mnnconv.quantize.pruning.pruner import prune
+
+    folder = scratch / "pruning"
+    folder.mkdir()
+    pruned = prune(model.graph, job.pruning, folder, job.channel_multiple)
+    return replace(model, graph=pruned.graph), pruned
+
+
+def _pruning_report(pruned: Pruned) -> PruningReport:
+    from mnnconv.pipeline.int8_report import pruning_report
+
+    return pruning_report(pruned)
 
 
 def _int8_report(quantized: Quantized, draft: Path) -> QuantizationReport:
@@ -159,15 +189,19 @@ def _shrink(
     return replace(model, graph=graph), quantized, compression
 
 
-def _for_shrunk_model(job: Job, model: LoadedModel, quantized: Quantized | None, scratch: Path) -> Sequence[Check]:
+def _for_shrunk_model(
+    job: Job, model: LoadedModel, fits: Sequence[Pruned | Quantized | None], scratch: Path
+) -> Sequence[Check]:
     """The job's checks, with the inputs and the limits that suit what it has lost."""
     if not (job.shrinks and job.checks):
         return job.checks
     from mnnconv.pipeline import lossy_checks
 
     checks = [replace(check, lossy=True) for check in job.checks]
-    if quantized and job.quantization:
-        return [lossy_checks.for_int8(check, quantized, has_target=job.quantization.has_target) for check in checks]
+    if fitted := [fit for fit in fits if fit]:
+        lossiest = max(fitted, key=lambda fit: max(output.rel_l2 for output in fit.report.outputs))
+        has_target = any(settings and settings.has_target for settings in (job.pruning, job.quantization))
+        return [lossy_checks.for_calibrated(check, lossiest, has_target=has_target) for check in checks]
     return [lossy_checks.for_compression(check, model.graph, job.compression, scratch) for check in checks]
 
 

@@ -25,8 +25,8 @@ def of_job(job: Job) -> FileUse:
     framework, reads = _source(job.source, settings.framework, settings.selection)
     relabels = framework == "MNN" and settings.keeps_ops and not job.shrinks
     writes = outputs.model_outputs(job.target, replaces=job.source if relabels else None)
-    if job.quantization:
-        reads += filter(None, (job.quantization.data, job.quantization.validation))
+    for calibration in filter(None, (job.pruning, job.quantization)):
+        reads += filter(None, (calibration.data, calibration.validation))
     if job.compression.wanted and job.compression.data:
         reads.append(job.compression.data)
     if params := job.compression.params_file:  # it is written if it is missing

@@ -12,6 +12,7 @@ from pathlib import Path
 from mnnconv.data.samples import spread
 from mnnconv.data.screening import representative_samples
 from mnnconv.ir import F32, Graph, Value, ancestors, ops
+from mnnconv.quantize.pruning.pruner import Pruned
 from mnnconv.quantize.quantizer import Quantized
 from mnnconv.quantize.report import OutputReport
 from mnnconv.quantize.settings import Compression
@@ -26,14 +27,14 @@ _MOST_SAMPLES = 20
 _MARGIN, _LOWEST_LIMIT, _HIGHEST_LIMIT = 2, 0.2, 0.5
 
 
-def for_int8(check: Check, quantized: Quantized, *, has_target: bool) -> Check:
-    """`check` with the inputs and the limit that suit `quantized`, where the user has not chosen them."""
+def for_calibrated(check: Check, shrunk: Quantized | Pruned, *, has_target: bool) -> Check:
+    """`check` with the inputs and the limit that suit `shrunk`, where the user has not chosen them."""
     if check.testdir:  # it has a limit of its own
         return check
     if _would_draw_inputs(check):
-        check = replace(check, samples=spread(quantized.held_back, _MOST_SAMPLES))
+        check = replace(check, samples=spread(shrunk.held_back, _MOST_SAMPLES))
     if check.max_rel_l2 is None and (check.source or check.reference):
-        limits = {output.name: _limit(output, quantized, has_target) for output in quantized.report.outputs}
+        limits = {output.name: _limit(output, shrunk, has_target) for output in shrunk.report.outputs}
         loosest = max(limits.values())
         tighter = {name: limit for name, limit in limits.items() if limit < loosest}
         check = replace(check, max_rel_l2=loosest, max_rel_l2_by_output=tighter)
@@ -53,7 +54,7 @@ def _would_draw_inputs(check: Check) -> bool:
     return check.source is not None and not check.inputs.are_stated
 
 
-def _limit(output: OutputReport, quantized: Quantized, has_target: bool) -> float:
+def _limit(output: OutputReport, shrunk: Quantized | Pruned, has_target: bool) -> float:
     """It exceeds `_HIGHEST_LIMIT` only for a loss that met the user's own target, or for labels and selected boxes.
 
     One changed label is a large error by relative L2, so the quantizer judges such outputs by the scores behind them.
@@ -61,8 +62,8 @@ def _limit(output: OutputReport, quantized: Quantized, has_target: bool) -> floa
     limit = max(round(_MARGIN * output.rel_l2, 2), _LOWEST_LIMIT)
     if limit <= _HIGHEST_LIMIT:
         return limit
-    if quantized.report.passed and (has_target or _is_discrete(quantized.graph.outputs[output.name])):
-        log.warning("quantization changes %s by %.0f%%, so its check is loose", output.subject, 100 * output.rel_l2)
+    if shrunk.report.passed and (has_target or _is_discrete(shrunk.graph.outputs[output.name])):
+        log.warning("shrinking changes %s by %.0f%%, so its check is loose", output.subject, 100 * output.rel_l2)
         return limit
     return _HIGHEST_LIMIT
 

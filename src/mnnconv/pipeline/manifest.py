@@ -117,8 +117,8 @@ def _applicable(stated: Mapping[str, Any], own: Collection[str]) -> dict[str, An
     compared = stated.get("verify", True)
     with_source = compared and not has("reference", "testdir")
     takes_inputs = with_source or has("simulate_float16", "max_latency")
-    shrinks = has("quantize", "fp16", "weight_quant_bits", "compression_params_file")
-    takes_images = has("quantize") or (shrinks and has("data")) or (takes_inputs and has("input", "image"))
+    shrinks = has("prune", "quantize", "fp16", "weight_quant_bits", "compression_params_file")
+    takes_images = has("prune", "quantize") or (shrinks and has("data")) or (takes_inputs and has("input", "image"))
     image_keys = ImageOptions.declared.keys()
     conditions = [
         ({"reference", "testdir", *ComparisonOptions.declared} - {"max_rel_l2"}, compared),

@@ -19,6 +19,7 @@ from mnnconv.ir import Graph, Type, ops
 from mnnconv.ir.types import show
 from mnnconv.loader import LoadedModel
 from mnnconv.memory import collector_paused
+from mnnconv.passes.channels.zeroed import drop_zeroed_channels
 from mnnconv.passes.input_format import pack_inputs
 from mnnconv.schema import tables
 from mnnconv.schema.compatibility import Requirement, oldest_release, refuse_new_ops, requirements
@@ -48,6 +49,8 @@ class ConversionSettings:
     auth_code: str = ""
     #: None puts the weights in a file of their own only if they must be.
     external_weights: bool | None = None
+    #: Whether weights that are mostly zeros get stock's sparse form.
+    sparse: bool = False
 
     def __post_init__(self) -> None:
         if self.release and self.release < OLDEST:
@@ -109,9 +112,13 @@ def _check_shapes(graph: Graph, settings: ConversionSettings) -> None:
 
 
 @collector_paused()
-def optimize(model: LoadedModel, settings: ConversionSettings, *, keep_float16: bool) -> LoadedModel:
+def optimize(
+    model: LoadedModel, settings: ConversionSettings, *, keep_float16: bool, channel_multiple: int = 1
+) -> LoadedModel:
     log.info("Optimising %d nodes", len(model.graph.nodes))
     graph = passes.optimize(model.graph, level=settings.optimize_level, keep_float16=keep_float16)
+    if settings.optimize_level:
+        graph = drop_zeroed_channels(graph, channel_multiple)
     if settings.keep_input_format:
         return replace(model, graph=graph)
     graph, packed = pack_inputs(graph, channels_last=is_channels_last(model.origin))
@@ -149,6 +156,7 @@ def _write(model: LoadedModel, target: Path, settings: ConversionSettings) -> sc
         external_weights=settings.external_weights,
         weight_copies=_WEIGHT_COPIES[settings.optimize_prefer],
         release=settings.release,
+        sparse=settings.sparse,
     )
 
 

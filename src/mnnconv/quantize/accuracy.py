@@ -20,7 +20,7 @@ from mnnconv.quantize.heads import detector_head
 from mnnconv.quantize.inference import Runner, counted, run
 from mnnconv.quantize.loss import LossMeter
 from mnnconv.quantize.report import OutputReport, Survival
-from mnnconv.quantize.settings import Quantization
+from mnnconv.quantize.settings import Calibration
 from mnnconv.runtime.backends import with_usable_weights
 from mnnconv.runtime.executor import Executor
 from mnnconv.runtime.options import SessionOptions
@@ -41,7 +41,7 @@ class Verdict:
 class Judge:
     """It runs the file that a graph becomes, so the figures are those of what ships."""
 
-    def __init__(self, graph: Graph, judged: Runner, others: Runner, settings: Quantization, scratch: Path) -> None:
+    def __init__(self, graph: Graph, judged: Runner, others: Runner, settings: Calibration, scratch: Path) -> None:
         self.runner, self.settings, self.path = judged, settings, scratch / "trial.mnn"
         self.graph, self.scores, self.head = graph, class_scores(graph), detector_head(graph)
         self.float_path = scratch / "float.mnn"

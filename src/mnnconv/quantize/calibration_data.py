@@ -11,7 +11,7 @@ from mnnconv.data.screening import representative_samples
 from mnnconv.errors import UsageError
 from mnnconv.ir import Graph
 from mnnconv.quantize.inference import Runner
-from mnnconv.quantize.settings import Quantization
+from mnnconv.quantize.settings import Calibration
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class CalibrationData:
     skipped: int
 
 
-def calibration_data(graph: Graph, settings: Quantization, scratch: Path) -> CalibrationData:
+def calibration_data(graph: Graph, settings: Calibration, scratch: Path) -> CalibrationData:
     """The folder `scratch` must outlive the samples."""
     cores = Runner([], settings.threads).cores
     found = representative_samples(settings.data, graph, settings.images, settings.samples, scratch, cores)

@@ -44,10 +44,15 @@ def patches(layer: Node, arrays: Sequence[np.ndarray], count: int, rng: np.rando
     else:
         views = [x.reshape(-1, x.shape[-1]) for x in arrays]
         positions = views[0].shape[:1]
-    total = math.prod(positions)
-    chosen = np.unravel_index(np.sort(rng.choice(total, min(count, total), replace=False)), positions)
+    chosen = random_positions(positions, count, rng)
     rows = (view[chosen].reshape(len(chosen[0]), groups_of(layer), -1) for view in views)
     return [np.ascontiguousarray(each.swapaxes(0, 1)) for each in rows]
+
+
+def random_positions(shape: Sequence[int], count: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """The index of at most `count` different places in an array of that shape, in order."""
+    total = math.prod(shape)
+    return np.unravel_index(np.sort(rng.choice(total, min(count, total), replace=False)), shape)
 
 
 def _windows(op: ops.Conv, padded: np.ndarray, kernel: Sequence[int]) -> np.ndarray:

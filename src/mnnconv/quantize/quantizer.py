@@ -30,7 +30,6 @@ from mnnconv.quantize.settings import Quantization
 from mnnconv.quantize.severity import ENOUGH_DETECTIONS, lost_detections, lost_output, severe_loss
 from mnnconv.quantize.smoothing import smooth
 from mnnconv.runtime.backend import flops
-from mnnconv.schema.int8.activations import within_table
 from mnnconv.schema.int8.grid import Grid
 from mnnconv.schema.releases import SCALE_FOR_EACH_TOKEN, Release
 
@@ -94,13 +93,13 @@ def _check(graph: Graph, settings: Quantization) -> None:
         raise UsageError("the model is quantized already; `mnnconv convert` keeps its scales")
     if not place(graph).weighted:
         raise UnsupportedError("there is nothing to quantize: no convolution or dense layer with float weights")
-    if not place(graph, _skipped(graph, settings.skip)).weighted:
+    if not place(graph, skipped_nodes(graph, settings.skip)).weighted:
         raise UsageError("every layer is skipped, so there is nothing to quantize")
     if any(is_layer(node) for node in set(graph.all_nodes()) - set(graph.nodes)):
         log.warning("the layers inside conditionals and loops stay in float")
 
 
-def _skipped(graph: Graph, patterns: Sequence[str]) -> set[Node]:
+def skipped_nodes(graph: Graph, patterns: Sequence[str]) -> set[Node]:
     """A node goes by its own name and by its result's. TFLite joins the names of fused ops with semicolons."""
     names = {node: {node.name, *node.name.split(";"), *(y.name for y in node.outputs)} - {""} for node in graph.nodes}
     skipped = set()
@@ -145,7 +144,7 @@ class _Search:
 
     def _planned(self, graph: Graph) -> tuple[Planner, Scheme]:
         costs = Costs(graph, specialized(graph, self.runner.samples[0]))
-        planner = Planner(costs, _skipped(graph, self.settings.skip), may_be_dynamic=self.may_be_dynamic)
+        planner = Planner(costs, skipped_nodes(graph, self.settings.skip), may_be_dynamic=self.may_be_dynamic)
         scheme = planner.choose(self.settings.scheme)
         return planner, scheme.with_floats(planner.first_layers(scheme)) if self._may_trade_speed(planner) else scheme
 
@@ -212,9 +211,7 @@ class _Search:
         return set(placement.dynamic if self.scheme.low_memory else ())
 
     def _grids(self, placement: Placement) -> dict[Value, Grid]:
-        grids = ranges.grids(self.graph, placement, self.ranges, self.settings.activation_limit)
-        looked_up = (node.inputs[0] for node in placement.results if isinstance(node.op, ops.Unary))
-        return grids | {x: within_table(grids[x]) for x in looked_up}
+        return ranges.grids(self.graph, placement, self.ranges, self.settings.activation_limit)
 
     def _try(self, floats: Mapping[Node, str]) -> _Trial:
         scheme = self.scheme

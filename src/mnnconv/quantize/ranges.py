@@ -12,6 +12,7 @@ from mnnconv.ir import Graph, Op, Value, named, ops
 from mnnconv.quantize.inference import Runner
 from mnnconv.quantize.placement import Placement, Readers, readers_of
 from mnnconv.quantize.settings import Quantization
+from mnnconv.schema.int8.activations import within_table
 from mnnconv.schema.int8.grid import Grid
 
 Range = tuple[float, float]
@@ -176,7 +177,9 @@ def grids(graph: Graph, placement: Placement, ranges: Mapping[Value, Range], lim
             if all(high - low <= _MAX_COARSENING * (ranges[x][1] - ranges[x][0]) for x in members):
                 sharing |= dict.fromkeys(members, members)
                 sources[node.output] = parts[0]
-    return {x: _grid(*_union([ranges[member] for member in members]), limit) for x, members in sharing.items()}
+    found = {x: _grid(*_union([ranges[member] for member in members]), limit) for x, members in sharing.items()}
+    looked_up = (node.inputs[0] for node in placement.results if isinstance(node.op, ops.Unary))
+    return found | {x: within_table(found[x]) for x in looked_up}
 
 
 def _union(ranges: Sequence[Range]) -> Range:

@@ -56,10 +56,10 @@ def fit(graph: Graph, placement: Placement, grids: Mapping[Value, Grid], runner:
     return _Fitter(graph, placement, grids, runner, settings).run()
 
 
-def samples_that_fit(graph: Graph, runner: Runner) -> list[Sample]:
+def samples_that_fit(graph: Graph, runner: Runner, memory: int = _MEMORY) -> list[Sample]:
     """Those on which two versions of `graph` can advance together in memory."""
     held = 2 * F32.itemsize * _peak_size(graph, _sizes(graph, runner))
-    count = min(_MEMORY // held, max(_USUAL_SAMPLES, _SMALL_MEMORY // held))
+    count = min(memory // held, max(_USUAL_SAMPLES, _SMALL_MEMORY // held))
     return spread(runner.samples, max(count, 1))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from mnnconv.data.preprocessing import FORMATS, Images
 from mnnconv.errors import UsageError
 
-__all__ = ["FORMATS", "METHODS", "SCHEMES", "Compression", "Images", "Quantization"]
+__all__ = ["FORMATS", "METHODS", "SCHEMES", "Calibration", "Compression", "Images", "Pruning", "Quantization"]
 
 METHODS = ("mse", "minmax", "percentile", "kl")
 SCHEMES = ("auto", "static", "dynamic", "weights")
@@ -83,8 +83,8 @@ class Compression:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Quantization:
-    """Int8 weights and activations, calibrated on `data`: a folder of images or samples, or an .npy or .npz file."""
+class Calibration:
+    """What a model is fitted to and judged on. `data` is a folder of images or samples, or an .npy or .npz file."""
 
     data: Path
     images: Images = field(default_factory=Images)
@@ -92,6 +92,40 @@ class Quantization:
     samples: int | None = None
     #: Samples to judge the result on. By default some of `data` are held back.
     validation: Path | None = None
+    #: Names of layers to leave as they are, or shell patterns.
+    skip: Sequence[str] = ()
+    min_agreement: float | None = None
+    min_sqnr: float | None = None
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        _require(self.samples is None or self.samples > 0, "the number of samples must be positive")
+        _require_share(self.min_agreement)
+
+    @property
+    def has_target(self) -> bool:
+        return self.min_agreement is not None or self.min_sqnr is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pruning(Calibration):
+    """Fewer channels, heads and hidden units."""
+
+    #: The share of the arithmetic to keep; None for as little as the target allows.
+    flops: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require(
+            self.flops is None or 0 < self.flops < 1,
+            f"the FLOPs to keep are a share below 1, such as 0.8, not {self.flops}",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quantization(Calibration):
+    """Int8 weights and activations."""
+
     #: How the layers compute; "auto" chooses for each by its cost and its error.
     scheme: str = SCHEMES[0]
     method: str = METHODS[0]
@@ -100,24 +134,14 @@ class Quantization:
     compensate: bool = True
     #: Without a target, leave in float the few cheap layers that make most of the error, if there are any.
     spare: bool = True
-    #: Names of layers to leave in float, or shell patterns.
-    skip: Sequence[str] = ()
-    min_agreement: float | None = None
-    min_sqnr: float | None = None
     #: The largest magnitude of a weight's integer.
     weight_limit: int = 127
     #: The same for activations, which makes them symmetric; None for all 256 levels and a zero point.
     activation_limit: int | None = None
-    threads: int | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         _require(self.scheme in SCHEMES, f"unknown scheme {self.scheme!r}; choose from {', '.join(SCHEMES)}")
         _require(self.method in METHODS, f"unknown method {self.method!r}; choose from {', '.join(METHODS)}")
-        _require(self.samples is None or self.samples > 0, "the number of samples must be positive")
-        _require_share(self.min_agreement)
         for limit in (self.weight_limit, self.activation_limit):
             _require(limit is None or 1 <= limit <= 127, f"the largest integer must be 1 to 127, not {limit}")
-
-    @property
-    def has_target(self) -> bool:
-        return self.min_agreement is not None or self.min_sqnr is not None

@@ -71,7 +71,8 @@ def store(net: t.Net, file: BinaryIO) -> str:
     """Move the large arrays of `net` to `file`, and give its checksum."""
     weights = WeightFile(file)
     for op in _ops(net):
-        weights.store(op.main, _LEAST_BYTES)
+        if not getattr(op.main, "sparseParameter", None):  # stock's Vulkan backend takes external ones for integers
+            weights.store(op.main, _LEAST_BYTES)
     return weights.checksum
 
 

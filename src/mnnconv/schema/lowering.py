@@ -38,14 +38,22 @@ _TAKE_BYTES = (
 
 
 def lower(
-    graph: Graph, *, channels_last: bool, packed_inputs: Collection[str], weight_copies: int, release: Release | None
+    graph: Graph,
+    *,
+    channels_last: bool,
+    packed_inputs: Collection[str],
+    weight_copies: int,
+    release: Release | None,
+    sparse: bool = False,
 ) -> t.Net:
     """With `channels_last`, the inputs and outputs carry the NHWC tag.
 
     `release` is the oldest that is to run the file. Without one that is `OLDEST`, except for int8 weights with a zero
     point, whose older form is larger.
     """
-    file = _File(weight_copies, release or releases.OLDEST)
+    # Between rounded tensors, stock would take the table of sparse weights for one of integers.
+    sparse = sparse and not any(isinstance(node.op, ops.Quantize) for node in graph.all_nodes())
+    file = _File(weight_copies, release or releases.OLDEST, sparse)
     zero_points = release is None or release >= releases.WEIGHT_ZERO_POINTS
     graph = int8.islands(integers.prepare(space_draws(graph)), weight_copies, zero_points=zero_points)
     main = _Lowering(graph, file).run(channels_last=channels_last, packed_inputs=packed_inputs)
@@ -61,6 +69,7 @@ class _File:
 
     weight_copies: int
     release: Release
+    sparse: bool
     problems: list[Problem] = field(default_factory=list)
     subgraphs: list[t.SubGraphProto] = field(default_factory=list)
     numbers: Iterator[int] = field(default_factory=itertools.count)
@@ -166,7 +175,14 @@ class _Lowering:
             file, subgraph = self.file, partial(self._subgraph, node)
             may_overflow = any(map(self.ranges.may_overflow, node.outputs))
             target = Target(
-                node.types, self.uses, file.weight_copies, self.ranges, may_overflow, subgraph, file.release
+                node.types,
+                self.uses,
+                file.weight_copies,
+                self.ranges,
+                may_overflow,
+                subgraph,
+                file.release,
+                file.sparse,
             )
             with named(node.name):
                 try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -23,7 +24,10 @@ from mnnconv.schema.raising import check_indexes, raise_net
 from mnnconv.schema.releases import FLOAT16_SCALES, Release
 from mnnconv.schema.rules import flipped
 from mnnconv.schema.session_api import module_reasons, start_reasons
+from mnnconv.schema.sparse import has_sparse
 from mnnconv.staging import last_whole, staged_model
+
+log = logging.getLogger(__name__)
 
 Source = Literal["ONNX", "TF", "TFLITE", "CAFFE", "TORCH"]
 
@@ -68,16 +72,25 @@ def write(
     packed_inputs: Collection[str] = (),
     weight_copies: int = 4,
     release: Release | None = None,
+    sparse: bool = False,
 ) -> Written:
     """Write `graph` whole or not at all. With `external_weights` None, they are external only if they must be.
 
     `packed_inputs` are float N,C,H,W inputs to tag NC4HW4. Weights that more than `weight_copies` layers share are
     stored once, which is smaller, and slower in stock. A `release` is the oldest of MNN that must run the file.
+    With `sparse`, weights that are mostly zeros are stored as their other entries.
     """
     channels_last = source in ("TF", "TFLITE")
     net = lower(
-        graph, channels_last=channels_last, packed_inputs=packed_inputs, weight_copies=weight_copies, release=release
+        graph,
+        channels_last=channels_last,
+        packed_inputs=packed_inputs,
+        weight_copies=weight_copies,
+        release=release,
+        sparse=sparse,
     )
+    if sparse and not has_sparse(net):
+        log.warning("no layer gains by the sparse form, which takes float32 weights with many zeros, so all are dense")
     if release:
         if release < FLOAT16_SCALES:
             widen_scales(net)

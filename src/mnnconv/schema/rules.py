@@ -66,6 +66,8 @@ class Target:
     subgraph: Callable[[Graph], t.SubGraphProto]
     #: The oldest release of MNN that is to run the file.
     release: Release
+    #: Whether weights that are mostly zeros get stock's sparse form.
+    sparse: bool
 
     @property
     def type(self) -> Type:

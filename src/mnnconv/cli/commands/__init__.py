@@ -3,6 +3,7 @@
 COMMANDS = {
     "convert": "Convert an ONNX, PyTorch, TensorFlow, TFLite or Caffe model to .mnn.",
     "quantize": "Quantize a model to int8, calibrated on your data.",
+    "prune": "Remove channels, heads and hidden units, and refit the rest on your data.",
     "verify": "Check that an .mnn file gives its source's answer.",
     "bench": "Measure load time, latency and memory.",
     "run": "Run an .mnn file, and show or save its outputs.",

@@ -112,6 +112,7 @@ def _document(result: Result, target: Path) -> dict[str, Any]:
         "module_reasons": result.outcome.signature.module_reasons if result.outcome else None,
         **releases.document(result.outcome.signature.requirements if result.outcome else None),
         "failures": _failures(result),
+        "pruning": result.outcome.pruning if result.outcome else None,
         "quantization": result.outcome.quantization if result.outcome else None,
         "compression": result.outcome.compression if result.outcome else None,
         "checks": [reports.document(report) for report in _reports(result)],

@@ -114,6 +114,8 @@ class Program:
     #: The bounds of symbols, and PyTorch's further conditions on the inputs' sizes as Python text.
     ranges: Mapping[str, tuple[int | None, int | None]] = field(default_factory=dict)
     guards: Sequence[str] = ()
+    #: For each of its tensors, the name of the node in PyTorch's own graph.
+    fx_names: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def held(self) -> tuple[str, ...]:

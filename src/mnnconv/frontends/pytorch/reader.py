@@ -72,6 +72,7 @@ def _program(archive: Archive) -> Program:
         reader.module_results(body),
         {name: (bounds["min_val"], bounds["max_val"]) for name, bounds in document["range_constraints"].items()},
         document.get("guards_code", ()),
+        {x.name: local for local, x in reversed(scope.items()) if isinstance(x, Ref)},
     )
 
 

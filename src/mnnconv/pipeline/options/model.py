@@ -55,6 +55,9 @@ class ModelOptions(SourceOptions, section="The graph"):
         most=2,
         default=0,
     )
+    detect_sparse_speed_up: Switch = Switch(
+        "--detectSparseSpeedUp", "Store weights that are mostly zeros in stock's sparse form."
+    )
     target_version: Value[tuple[int, ...] | None] = Value(
         "--targetVersion",
         "The oldest release of MNN that must run the file, from 3.0 on.",
@@ -90,4 +93,5 @@ class ModelOptions(SourceOptions, section="The graph"):
             biz_code=self.biz_code,
             auth_code=self.auth_code,
             external_weights=self.stated.get("save_external_data"),
+            sparse=self.detect_sparse_speed_up,
         )

@@ -29,11 +29,15 @@ class AccuracyOptions(ImageOptions, section="Accuracy"):
     compensate: Switch = Switch("--compensate", "With 0, round each weight to the nearest.", default=True)
 
 
-class QuantizationOptions(AccuracyOptions, section="Calibration"):
+class CalibrationOptions(AccuracyOptions, section="Calibration"):
     samples: Integer[int | None] = Integer("--samples", "Use at most N samples, spread over the data.")
     validation: File[Path | None] = File(
         "--validation", "Samples to judge on; by default some of the data are held back."
     )
+    threads: Integer[int | None] = Integer("-t --threads", "How many threads compute; by default one for each core.")
+
+
+class QuantizationOptions(CalibrationOptions, section="Calibration"):
     skip: Names = Names("--skip", "Layers to leave in float: names or patterns, with commas.")
     scheme: Text[str] = Text(
         "--scheme",
@@ -45,7 +49,6 @@ class QuantizationOptions(AccuracyOptions, section="Calibration"):
         "--method", f"How ranges are chosen; {METHODS[0]} by default.", choices=METHODS, default=METHODS[0]
     )
     spare: Switch = Switch("--spare", "With 0, quantize even the few layers that make most of the error.", default=True)
-    threads: Integer[int | None] = Integer("-t --threads", "How many threads compute; by default one for each core.")
 
     def quantization(self) -> Quantization:
         if self.data is None:

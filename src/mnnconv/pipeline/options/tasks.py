@@ -1,11 +1,11 @@
-"""All the options of converting, quantizing, verifying and timing a model, and the work that they ask for."""
+"""All the options of converting, quantizing, pruning, verifying and timing a model, and the work that they ask for."""
 
 from __future__ import annotations
 
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mnnconv.errors import UsageError
 from mnnconv.pipeline.options.checks import CheckOptions, GateOptions
@@ -13,6 +13,7 @@ from mnnconv.pipeline.options.compression import CompressionOptions
 from mnnconv.pipeline.options.inputs import ImageOptions, InputOptions, ShapedInputOptions
 from mnnconv.pipeline.options.kinds import File, Flag, Integer, Names, NewFile, ShapeRanges, Table
 from mnnconv.pipeline.options.model import ModelOptions, SourceOptions
+from mnnconv.pipeline.options.pruning import PruningOptions
 from mnnconv.pipeline.options.quantization import AccuracyOptions, QuantizationOptions
 from mnnconv.pipeline.options.runtime import RuntimeOptions
 from mnnconv.pipeline.options.stock import StockOptions
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from mnnconv.benchmark.timing import Benchmark
     from mnnconv.data.preprocessing import Images
     from mnnconv.pipeline.job import Job
-    from mnnconv.quantize.settings import Quantization
+    from mnnconv.quantize.settings import Pruning, Quantization
     from mnnconv.stock.settings import StockSettings
     from mnnconv.verification.check import Check
     from mnnconv.verification.results import Report
@@ -30,18 +31,22 @@ log = logging.getLogger(__name__)
 
 
 class JobOptions(ModelOptions, CompressionOptions, CheckOptions, InputOptions, section="Checks"):
-    """What converting and quantizing share."""
+    """What converting, quantizing and pruning share."""
 
     verify: Flag = Flag("--verify", "Compare with the source, and write nothing unless every check passes.")
 
     def job(self, source: Path, target: Path) -> Job:
         from mnnconv.pipeline.job import Job
 
-        quantization, compression = self.quantization(), self.compression(self.max_size)
-        self._check_usage(shrinks=quantization is not None or compression.wanted)
+        pruning, quantization, compression = self.pruning(), self.quantization(), self.compression(self.max_size)
+        calibration = quantization or pruning
+        self._check_usage(shrinks=calibration is not None or compression.wanted)
+        rounding = self.changed("equalize", "bias_correction", "compensate")
+        if rounding and not (quantization or compression.wanted):
+            raise UsageError(f"{rounding[0]} is for rounded weights, and pruning rounds none")
         of_data = None
-        if quantization:
-            of_data = quantization.images
+        if calibration:
+            of_data = calibration.images
         elif compression.data:
             of_data = compression.images
         else:
@@ -49,10 +54,13 @@ class JobOptions(ModelOptions, CompressionOptions, CheckOptions, InputOptions, s
         checks = self._checks(source, of_data) if self._has_checks else []
         has_own_tolerance = self.changed("max_rel_l2", "max_mse") or (self.testdir and self.changed("threshold"))
         compression = replace(compression, checked=bool(has_own_tolerance))
-        return Job(source, target, self.conversion(), quantization, compression, checks)
+        return Job(source, target, self.conversion(), quantization, compression, checks, pruning)
 
     def quantization(self) -> Quantization | None:
-        raise NotImplementedError
+        return None
+
+    def pruning(self) -> Pruning | None:
+        return None
 
     @property
     def _has_checks(self) -> bool:
@@ -95,19 +103,28 @@ class JobOptions(ModelOptions, CompressionOptions, CheckOptions, InputOptions, s
 
 class ConvertOptions(JobOptions):
     quantize: Table[QuantizationOptions] = Table(QuantizationOptions, "Make the model int8.")
+    prune: Table[PruningOptions] = Table(PruningOptions, "Remove channels, before any quantization.")
 
     def quantization(self) -> Quantization | None:
-        """The model's own image options serve its `quantize` table too, unless that has its own."""
-        if self.quantize is None:
-            return None
+        return QuantizationOptions.of(self._over_inherited(self.quantize)).quantization() if self.quantize else None
+
+    def pruning(self) -> Pruning | None:
+        return PruningOptions.of(self._over_inherited(self.prune)).pruning() if self.prune else None
+
+    def _over_inherited(self, table: AccuracyOptions) -> dict[str, Any]:
+        """The model's own data and image options serve its tables too, unless those have their own."""
         inherited = {key: value for key, value in self.stated.items() if key in AccuracyOptions.declared}
-        if self.quantize.stated.keys() & {"std", "scale"}:
+        if table.stated.keys() & {"std", "scale"}:
             inherited = {key: value for key, value in inherited.items() if key not in ("std", "scale")}
-        return QuantizationOptions.of(inherited | self.quantize.stated).quantization()
+        return inherited | table.stated
 
 
 class QuantizeOptions(QuantizationOptions, JobOptions):
     """The keys of the `quantize` table, beside the others."""
+
+
+class PruneOptions(PruningOptions, JobOptions):
+    """The keys of the `prune` table, beside the others."""
 
 
 class VerifyOptions(SourceOptions, CheckOptions, ShapedInputOptions, section="Finding the cause"):

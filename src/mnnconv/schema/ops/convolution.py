@@ -17,6 +17,7 @@ from mnnconv.schema.idioms import same
 from mnnconv.schema.ops.linear import as_dense
 from mnnconv.schema.ops.windows import check_window, padded_for_same, settled_pads
 from mnnconv.schema.rules import PACKED, Rules, Site, Target
+from mnnconv.schema.sparse import fills_a_tile, store_sparse
 from mnnconv.schema.weights import load_weights, store_weights
 
 rules = Rules()
@@ -76,7 +77,10 @@ def lower_deconv(op: ops.ConvTranspose, out: Target, x: Value, w: Value, bias: V
 
 def _native(kind: str, out: Target, common: t.Convolution2DCommon, x: Value, w: Value, bias: Value) -> Value:
     if out.embeds(w, bias):
-        return out(kind, store_weights(common, w, bias, transposed=kind.startswith("Deconvolution")), x, layouts=PACKED)
+        table = store_weights(common, w, bias, transposed=kind.startswith("Deconvolution"))
+        if out.sparse and kind == "Convolution" and fills_a_tile(out.type.shape):
+            store_sparse(table)
+        return out(kind, table, x, layouts=PACKED)
     return out(kind, t.Convolution2D(common=common), x, w if w.rank == 4 else w.unsqueeze(3), bias, layouts=PACKED)
 
 

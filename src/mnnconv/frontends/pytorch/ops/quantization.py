@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from mnnconv.errors import UnsupportedError
@@ -31,7 +32,10 @@ def quantize(
     if (quant_min, quant_max) != limits(result.dtype):
         low, high = ((bound - zero.astype(F32)) * scale for bound in (quant_min, quant_max))
         if axis is None and isinstance(low, Const) and isinstance(high, Const):
-            x = ops.Clip(low.items[0], high.items[0])(x)
+            lowest, highest = limits(result.dtype)
+            x = ops.Clip(
+                low.items[0] if quant_min > lowest else -math.inf, high.items[0] if quant_max < highest else math.inf
+            )(x)
         else:
             low, high = (along(bound, axis or 0, x.rank) for bound in (low, high))
             x = ops.Binary("min")(ops.Binary("max")(x, low), high)

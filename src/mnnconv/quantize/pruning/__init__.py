@@ -1,0 +1,1 @@
+"""Structured pruning: whole channels, heads and hidden units go, and the layers after them are fitted again."""

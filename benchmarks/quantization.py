@@ -23,6 +23,7 @@ import mnnconv
 from benchmarks import networks
 from mnnconv import image
 from mnnconv.stock.client import Stock
+from mnnconv.stock.settings import StockSettings
 
 IMAGES = Path(os.environ.get("MNNCONV_SHARED", Path(__file__).parents[2] / "shared")) / "images"
 IMAGENET = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
@@ -128,15 +129,16 @@ def _command(arguments):
 def measure(case):
     name, flags = CASES[case]
     task, exact, float_size = _task(name)
-    with tempfile.TemporaryDirectory() as folder, Stock() as stock:
+    with tempfile.TemporaryDirectory() as folder:
         path, flags = Path(folder) / "model.mnn", flags.split()
         arguments = ["quantize", *flags, *task.data(Path(folder))]
         result, seconds, cpu, memory = _command([*arguments, task.source, "-o", path])
         floats = sum(layer["mode"] == "float" for layer in result.get("layers", ()))
         print(f"{case}: size {path.stat().st_size / float_size:.3f}, {floats} layers in float", end=", ")
         print(f"{seconds:.0f} s ({cpu:.0f} s of CPU), {memory / 1e6:.2f} GB", *result["notices"], sep="\n  ")
-        for engine, run in ("stock", functools.partial(stock.run, path)), ("ours", mnnconv.Session(path).run):
-            print(f"  {engine}: {task.score(task.results(run), exact)}", flush=True)
+        with Stock(StockSettings(memory=result["stock_memory"])) as stock:
+            for engine, run in ("stock", functools.partial(stock.run, path)), ("ours", mnnconv.Session(path).run):
+                print(f"  {engine}: {task.score(task.results(run), exact)}", flush=True)
 
 
 def compare_choices(case):

@@ -80,7 +80,7 @@ def test_a_failed_check_writes_nothing_but_its_report():
 
 
 def test_a_gate_alone_holds_the_file_back(source):
-    assert mnnconv("convert", source, "--max-size", "100").failed(1)
+    assert mnnconv("convert", source, "--max-size", "100").failed(1, "--weightQuantBits auto")
     assert files() == ["net.onnx"]
     assert mnnconv("convert", source, "--max-size", "1MB", "--quiet").code == 0
 

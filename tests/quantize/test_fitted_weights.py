@@ -117,7 +117,7 @@ def test_a_model_that_fits_loses_nothing(uneven, tmp_path):
     assert conversion.compression.layers == ()
 
 
-def test_a_size_that_cannot_be_met(uneven, tmp_path, caplog):
+def test_a_size_that_cannot_be_met(uneven, tmp_path):
     small = tmp_path / "small.mnn"
     with pytest.raises(UsageError, match="--max-size"):
         mnnconv.convert(uneven, small, weight_quant_bits="auto")
@@ -128,7 +128,6 @@ def test_a_size_that_cannot_be_met(uneven, tmp_path, caplog):
     for options in {}, {"weight_quant_bits": 8}:  # these stay gates
         with pytest.raises(CheckError, match="size"):
             mnnconv.convert(uneven, small, max_size=30_000, **options)
-    assert "--weightQuantBits auto" in caplog.text
     assert not small.exists()
 
 

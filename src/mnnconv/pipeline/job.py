@@ -5,7 +5,6 @@ Shrinking and checking are imported when a job asks for them, as they would add 
 
 from __future__ import annotations
 
-import logging
 import tempfile
 import time
 from collections.abc import Sequence
@@ -35,8 +34,6 @@ if TYPE_CHECKING:
     from mnnconv.quantize.report import Report as QuantizationReport
     from mnnconv.verification.check import Check
     from mnnconv.verification.results import Report
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -128,8 +125,6 @@ def _write_and_check(job: Job, framework: str, draft: Path, scratch: Path) -> Ou
         checks = _for_shrunk_model(job, model, [pruned, quantized], scratch)
     reports = tuple(_verify(draft, check) for check in checks)
     size = stored_size(draft)
-    if size > (job.compression.max_bytes or size) and not (job.compression.fit_size or job.quantization):
-        log.warning("--weightQuantBits auto chooses the bits of each layer to fit --max-size")
     return Outcome(
         target=job.target,
         framework=framework,

@@ -153,7 +153,9 @@ def _write(job: Job, files: FileUse, terminal: Terminal) -> _Result:
     elif outcome.loss_failure:
         terminal.error(f"{job.target} was not written: {outcome.loss_failure}")
     else:
-        terminal.error(f"a check failed, so {job.target} was not written")
+        too_large = outcome.size > (job.compression.max_bytes or outcome.size) and not job.compression.fit_size
+        hint = " (--weightQuantBits auto chooses each layer's bits to fit --max-size)" if too_large else ""
+        terminal.error(f"a check failed, so {job.target} was not written{hint}")
     return _Result({"source": job.source, **_document(outcome)}, outcome.reports, outcome.loss_failure)
 
 

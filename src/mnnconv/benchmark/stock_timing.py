@@ -33,7 +33,13 @@ def benchmark_in_stock(
 def stock_latency(
     path: Path, inputs: Mapping[str, np.ndarray], *, runs: int | None = None, memory: Level = "normal"
 ) -> Latency | None:
-    """The latency on one core in the installed MNN package, or None if there is none."""
+    """The time on one core in the installed MNN package, or None if there is none.
+
+    It is processor time, so that other work on the machine does not pass for a gain or a loss.
+    """
     if importlib.util.find_spec("MNN") is None:
         return None
-    return benchmark_in_stock(path, inputs, StockSettings(memory=memory), runs=runs, warmup=1).latency
+    min_runs, min_seconds = minimum_effort(runs)
+    log.info("Timing %s in stock MNN", path)
+    with Stock(StockSettings(memory=memory)) as stock:
+        return Latency.of(stock.time(path, inputs, warmup=1, runs=min_runs, seconds=min_seconds).processor)

@@ -54,6 +54,12 @@ def test_a_wrong_guess_of_the_input_range_does_no_harm(tmp_path):
     assert error_of(source, faint, weight_quant_bits=8) < 1.5 * error_of(source, faint, weight_quant_bits=8, **PLAIN)
 
 
+def test_nothing_is_fitted_to_random_tokens(tmp_path):
+    ids = {"x": np.arange(8, dtype=np.int32)}
+    source = saved(tmp_path, ids, lambda x: dense(ops.Gather(0)(Const(randn(50, 64) + 1), x), randn(32, 64)))
+    assert error_of(source, ids, weight_quant_bits=4) == error_of(source, ids, weight_quant_bits=4, **PLAIN) > 0
+
+
 @pytest.mark.parametrize(
     ("groups", "options", "magnitude"),
     [

@@ -91,16 +91,21 @@ def _users_data(graph: Graph, path: Path, settings: Compression, scratch: Path, 
 
 
 def _synthetic_data(graph: Graph, fits: bool) -> CompressionData:
-    """Nothing tells the mean of inputs that are no pictures, so they are fitted with both signs."""
+    """Nothing tells the mean of inputs that are no pictures, so they are fitted with both signs.
+
+    Random tokens have other means than text, and biases that were fitted to them cost MiniLM a tenth more error.
+    """
     make = natural_samples(graph, Runner([]).executor)
 
     def samples(distortions: Sequence[Distortion], first: int = 0) -> list[Sample]:
         return [make(first + i, distortions[i % len(distortions)]) for i in range(_SYNTHETIC_SAMPLES)]
 
     usual = samples([Distortion()])
-    if not fits:
+    arrays = usual[0].read()
+    pictures = any(is_colour_picture(array.shape) for array in arrays)
+    tokens = not pictures and any(array.dtype.kind in "iu" and array.size > 1 for array in arrays)
+    if tokens or not fits:
         return CompressionData([], usual)
-    pictures = any(is_colour_picture(array.shape) for array in usual[0].read())
     return CompressionData(
         fitted=usual if pictures else samples(_BOTH_SIGNS),
         measured=samples(_OTHER_RANGES, _SYNTHETIC_SAMPLES),

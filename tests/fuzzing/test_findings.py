@@ -192,3 +192,30 @@ def test_a_slice_that_is_empty_at_a_batch_of_one_needs_the_module_api(start, sui
         Graph([x], {"y": x * x, "z": ops.Reduce("sum", (0,))(x.slice(0, start, 3))}), {"x": randn(4, 2)}
     )
     assert suits_session == (not written.module_reasons)
+
+
+def frozen_graph(path, *others):
+    """A graph of the input "x", and nodes in protobuf's text form."""
+    from google.protobuf import text_format
+    from tensorflow.core.framework.graph_pb2 import GraphDef
+
+    nodes = "".join(f"node {{ {text} }}" for text in (f'name: "x" {PLACEHOLDER}', *others))
+    path.write_bytes(text_format.Parse(nodes, GraphDef()).SerializeToString())
+    return path
+
+
+PLACEHOLDER = """op: "Placeholder"
+    attr { key: "dtype" value { type: DT_FLOAT } } attr { key: "shape" value { shape { dim { size: 3 } } } }"""
+
+
+def test_a_placeholder_with_an_input_is_an_input(tmp_path):
+    path = frozen_graph(tmp_path / "m.pb", f'name: "p" input: "x" {PLACEHOLDER}', 'name: "y" op: "Neg" input: "p"')
+    session = mnnconv.Session(mnnconv.convert(path, tmp_path / "m.mnn").path)
+    np.testing.assert_array_equal(session.run({"p": randn(3)})["y"], -randn(3))
+
+
+def test_a_flag_that_is_a_list_is_invalid(tmp_path):
+    axis = 'name: "axis" op: "Const" attr { key: "value" value { tensor { dtype: DT_INT32 int_val: 0 } } }'
+    total = 'name: "y" op: "Sum" input: ["x", "axis"] attr { key: "keep_dims" value { list {} } }'
+    with pytest.raises(InvalidModelError, match="keep_dims"):
+        mnnconv.convert(frozen_graph(tmp_path / "m.pb", axis, total), tmp_path / "m.mnn")

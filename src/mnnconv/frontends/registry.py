@@ -28,6 +28,10 @@ class Translation:
     def keywords(self) -> frozenset[str]:
         return frozenset(p.name for p in self.signature.parameters.values() if p.kind is p.KEYWORD_ONLY)
 
+    @cached_property
+    def flags(self) -> frozenset[str]:
+        return frozenset(name for name in self.keywords if isinstance(self.signature.parameters[name].default, bool))
+
 
 class Registry:
     """Translations by op name. A function's positional parameters are the op's inputs; its keywords, the attributes.
@@ -70,6 +74,9 @@ class Registry:
         self.check(name, attributes)
         translation = self._translations[name]
         keywords = {key: value for key, value in {**attributes, **context}.items() if key in translation.keywords}
+        for flag in translation.flags:
+            if isinstance(keywords.get(flag), Sequence):
+                raise InvalidModelError(f"its attribute {flag!r} must be true or false")
         try:
             translation.signature.bind(*inputs, **keywords)
         except TypeError as error:

@@ -187,7 +187,7 @@ class Signature:
     def _computed(self, ref: Ref) -> Type | None:
         """The type of an inner tensor, if the part of the graph before it can be translated."""
         node = self.model.nodes[ref.node]
-        if not node.inputs or node.op in _FEEDS or node.op == "PlaceholderWithDefault":
+        if not node.inputs or node.op in (*PLACEHOLDERS, *_FEEDS, "PlaceholderWithDefault"):
             return None
         try:
             before = Signature(self.model, Selection(outputs=[str(ref)]))

@@ -19,6 +19,8 @@ cdef extern from "engine/sets.h":
         const declaration *const *table
         bint usable
     bint find_kernel_set(isize index, kernel_set *found)
+
+cdef extern from "engine/system.h":
     isize c_cache_size "cache_size"(int level)
 
 cdef extern from "engine/program.h":

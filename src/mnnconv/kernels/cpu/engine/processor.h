@@ -1,8 +1,7 @@
-/* The state of the processor and the clock, as far as the engine needs them. */
+/* The state of the processor, as far as the engine needs it. */
 #pragma once
 
 #include <stdint.h>
-#include <time.h>
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -28,9 +27,3 @@ static inline uint64_t float_mode(void) { return 0; }
 static inline void set_float_mode(uint64_t mode) { (void)mode; }
 static inline void spin_hint(void) {}
 #endif
-
-static inline double seconds_now(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "processor.h"
+#include "system.h"
 
 typedef struct {
   _Alignas(CACHE_LINE) worker state;

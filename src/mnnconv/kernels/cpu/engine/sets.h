@@ -12,6 +12,3 @@ typedef struct {
 
 /* Describes set number `index`, or returns false past the last. Within a family the fastest comes first. */
 bool find_kernel_set(isize index, kernel_set *found);
-
-/* One core's data cache of level 1 or 2 in bytes, or 0 if the system does not say. */
-isize cache_size(int level);

@@ -39,7 +39,7 @@ def test_chosen_outputs_run_their_branch_and_need_only_its_inputs(path):
 @pytest.mark.parametrize(
     ("feeds", "outputs", "message"),
     [
-        (FEEDS, ["hiden"], "the closest is 'hidden'"),
+        (FEEDS, ["hiden"], "did you mean 'hidden'"),
         (FEEDS, [], "at least one"),
         ({"x": FEEDS["x"]}, ["late"], "no value was given for input 'shift'"),
         (FEEDS | {"other": 0}, ["early"], "no input 'other'"),

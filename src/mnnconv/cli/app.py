@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import importlib
 import os
 import signal
@@ -17,7 +16,7 @@ import click
 
 from mnnconv.cli.commands import COMMANDS
 from mnnconv.cli.terminal import Terminal
-from mnnconv.errors import InvalidModelError, MnnconvError, UnsupportedError, UsageError
+from mnnconv.errors import InvalidModelError, MnnconvError, UnsupportedError, UsageError, suggestion
 
 INTERNAL_ERROR = 70  # EX_SOFTWARE, so that no script takes a bug for a verdict on its model
 
@@ -50,9 +49,8 @@ def execute(program: str, module: str, attribute: str, arguments: list[str]) -> 
 def _module(name: str) -> ModuleType:
     if name in (*COMMANDS, "mnnquant"):
         return importlib.import_module(f"mnnconv.cli.commands.{name}")
-    close = difflib.get_close_matches(name, COMMANDS, n=1)
-    hint = f"did you mean {close[0]!r}?" if close else f"start with one of {', '.join(COMMANDS)}"
-    raise UsageError(f"unknown command {name!r}; {hint}")
+    hint = suggestion(name, COMMANDS) or f"; start with one of {', '.join(COMMANDS)}"
+    raise UsageError(f"unknown command {name!r}{hint}")
 
 
 def _invoke(command: click.Command, name: str, arguments: list[str], terminal: Terminal) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mnnconv.errors import UsageError
+from mnnconv.errors import UsageError, suggestion
 from mnnconv.ir import F32, Graph, Node, Perm, Value, ancestors, constant, inverse, named, replay
 from mnnconv.passes import scale_of, source_of
 from mnnconv.runtime.executor import Executor
@@ -93,10 +92,9 @@ class Branch:
         known = tensors(self.graph)
         for name in names:
             if name not in known:
-                close = difflib.get_close_matches(str(name), known, 1)
                 raise UsageError(
-                    f"the model has no tensor {name!r}{f' (the closest is {close[0]!r})' if close else ''}; "
-                    "if conversion fused it away, convert with it among the outputs"
+                    f"the model has no tensor {name!r} (if conversion fused it away, convert with it among the "
+                    f"outputs){suggestion(str(name), known)}"
                 )
         results = [known[name] for name in names]
         needed = {*results, *(x for node in ancestors(results) for x in node.inputs)}

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from mnnconv.ir import symbolic
-from mnnconv.ir.symbolic import Tape
+from mnnconv.ir.tape import Tape
 from mnnconv.runtime.binding import Binder
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mnnconv.ir import ops
-from mnnconv.ir.symbolic import SymInt
+from mnnconv.ir.tape import SymInt
 from mnnconv.ir.types import F32, I32, normal_axis
 from mnnconv.ir.value import Const, Operand, Value, as_value
 

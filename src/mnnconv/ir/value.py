@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir.limits import check_shape
-from mnnconv.ir.symbolic import Deferred, SymInt, Tape, key_of, resolve, tape_of
+from mnnconv.ir.tape import Deferred, SymInt, Tape, key_of, resolve, tape_of
 from mnnconv.ir.types import BOOL, F32, I32, INT_MAX, Dim, Type, normal_axis
 
 if TYPE_CHECKING:

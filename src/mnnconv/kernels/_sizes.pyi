@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 class Program:
     def __init__(self, instructions: Sequence[tuple[int, int, int]]) -> None:
-        """`Opcode` in `ir/symbolic.py` explains the instructions."""
+        """`Opcode` in `ir/tape.py` explains the instructions."""
 
     def run(self, inputs: tuple[tuple[int, ...], ...], registers: array[int], start: int, stop: int) -> bool:
         """Fill the 64-bit registers from `start` up to `stop`.

@@ -11,7 +11,8 @@ import numpy as np
 
 from mnnconv.errors import MnnconvError
 from mnnconv.ir import Dims, Graph, LateConst, Node, Type, Value
-from mnnconv.ir.symbolic import Deferred, SymInt, Tape, is_symbolic, key_of, resolve, tape_of
+from mnnconv.ir.symbolic import is_symbolic
+from mnnconv.ir.tape import Deferred, SymInt, Tape, key_of, resolve, tape_of
 from mnnconv.kernels import _sizes
 
 #: For each input of a graph its shape, or its elements if it holds sizes.

@@ -18,7 +18,7 @@ from mnnconv import passes
 from mnnconv.ir import Graph, Type, Value, inline
 from mnnconv.ir.late import computes_from_sizes
 from mnnconv.ir.packed import unpack_weights
-from mnnconv.ir.symbolic import Opcode, Tape, tape_of
+from mnnconv.ir.tape import Opcode, Tape, tape_of
 from mnnconv.ir.value import from_sizes
 from mnnconv.memory import collector_paused
 from mnnconv.runtime.accelerator import Accelerator

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mnnconv.ir.symbolic import SymInt
+from mnnconv.ir.tape import SymInt
 from mnnconv.kernels import _cpu, calls
 from mnnconv.runtime.cpu import script
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mnnconv.ir.symbolic import Tape
+from mnnconv.ir.tape import Tape
 from mnnconv.runtime.binding import Binder
 from mnnconv.runtime.planning.arena import Lifetime, place
 

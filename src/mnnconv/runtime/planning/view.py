@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mnnconv.ir import BOOL, F32, I32, Const, Perm
-from mnnconv.ir.symbolic import Deferred, same, slice_range, tape_of
+from mnnconv.ir.symbolic import same, slice_range
+from mnnconv.ir.tape import Deferred, tape_of
 
 Sizes = tuple[int, ...]
 

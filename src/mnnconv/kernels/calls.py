@@ -96,19 +96,20 @@ def usable_sets(family: str) -> list[tuple[str, str]]:
     return [(name, isa) for name, isa, usable in _cpu.kernel_sets() if usable and name.startswith(f"{family}_")]
 
 
-def chosen_isa(family: str, isa: str | None = None) -> str:
-    """The instruction set that `isa` or else MNNCONV_ISA names, or else the fastest that runs here.
+def isa_of(family: str, isa: str) -> str:
+    """What a family is built for, given `isa`. One that has no use for what a set adds to another gets that other."""
+    if family == "int8" or isa not in EXTENDS or (family == "blocks" and isa != "neon_i8mm"):
+        return isa
+    return isa_of(family, EXTENDS[isa])
 
-    A family that has no use for what a set adds to another gets that other.
-    """
+
+def chosen_isa(family: str, isa: str | None = None) -> str:
+    """A family's build for the instruction set that `isa` or else MNNCONV_ISA names, or else the fastest here."""
     usable = [name for _, name in usable_sets("int8")]
     isa = isa or os.environ.get("MNNCONV_ISA", "").strip().lower() or usable[0]
     if isa not in usable:
         raise UsageError(f"MNNCONV_ISA is {isa!r}, but this processor offers {', '.join(usable)}")
-    built = {name for name, _, _ in _cpu.kernel_sets()}
-    while f"{family}_{isa}" not in built:
-        isa = EXTENDS[isa]
-    return isa
+    return isa_of(family, isa)
 
 
 @cache

@@ -49,12 +49,16 @@ class CpuBackend:
         return EagerKernel("suppress", self.name, partial(ranking.suppress, self.machine, self._run_once))
 
     def compile(self, graph: Graph) -> CpuProgram:
-        graph = int8.in_bytes(graph, self.machine)
-        flow = Dataflow(graph, self.machine)
-        b = Builder(flow, self.machine, self._weights)
+        script, spans = self.script_for(graph, self.machine)
+        return CpuProgram(self, script, graph, spans)
+
+    def script_for(self, graph: Graph, target: Machine) -> tuple[Script, list[Span]]:
+        """The commands of a run on `target`, with their weights prepared here. A backend serves only one target."""
+        flow = Dataflow(int8.in_bytes(graph, target), target)
+        b = Builder(flow, target, self.machine, self._weights)
         spans = emit_graph(flow, REGISTRY, b)
         b.run_setup(self._run_once)
-        return CpuProgram(self, b, graph, spans)
+        return b, spans
 
     def _run_once(self, script: Script) -> None:
         linked = script.link()

@@ -20,13 +20,16 @@ from mnnconv.runtime.planning.weights import WeightCache, origin_of
 class Builder(Script, ViewTable):
     """The script of a run. `setup` is the script that runs once, ahead of it, to prepare the weights.
 
+    The setup runs on `host`, which differs from `machine` if the plan is for another processor. So what fills the
+    weights takes their layout from `machine`, and not from the script that it is given.
+
     A run's buffers are the arena, then the inputs, then the outputs.
     """
 
-    def __init__(self, flow: Dataflow, machine: Machine, weights: WeightCache[np.ndarray]) -> None:
+    def __init__(self, flow: Dataflow, machine: Machine, host: Machine, weights: WeightCache[np.ndarray]) -> None:
         Script.__init__(self, machine)
         ViewTable.__init__(self, flow)
-        self.setup = Script(machine)
+        self.setup = Script(host)
         self._weights = weights
         self._preparing: dict[Origin, View] = {}
 

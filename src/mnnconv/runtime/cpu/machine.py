@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -18,6 +18,9 @@ from mnnconv.kernels import _cpu, calls
 SHAPES = {"avx512": (16, 4), "avx2": (8, 2), "neon": (4, 4), "portable": (4, 2)}
 # What is assumed of a cache whose size the system does not give, and the most that one core is trusted to keep.
 DEFAULT_CACHE, MAX_CACHE = 512 << 10, 2 << 20
+# The first and second level that a plan for another processor counts on: the least that its like commonly has.
+TYPICAL_CACHES = {"avx512": (32 << 10, 1 << 20)}
+_FAMILIES = ("float", "int8", "blocks")
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Machine:
     @staticmethod
     def detect(threads: int = 1, isa: str | None = None, half: bool = False) -> Machine:
         """This machine, with the instruction set that `isa` or else MNNCONV_ISA names, or else its fastest."""
-        sets = {family: calls.chosen_isa(family, isa) for family in ("float", "int8", "blocks")}
+        sets = {family: calls.chosen_isa(family, isa) for family in _FAMILIES}
         floats, integers = sets["float"], sets["int8"]
         if half:
             sets["half"] = _half_isa(floats)
@@ -44,6 +47,21 @@ class Machine:
             kernels |= calls.load(f"{family}_{chosen}")
         dots_bytes, multiplies_octets = integers != floats, integers == "neon_i8mm"
         return Machine(floats, threads, cache, kernels, dots_bytes, multiplies_octets, half, _cpu.cache_size(1))
+
+    @staticmethod
+    def typical(isa: str, threads: int = 1, half: bool = False) -> Machine:
+        """Any processor with this instruction set. Its kernels have no address, so they can only be planned for.
+
+        A kernel's arguments are the same in every set, so the portable ones declare them.
+        """
+        kernels = {
+            name: replace(kernel, kernel_set=f"{family}_{calls.isa_of(family, isa)}", address=0)
+            for family in _FAMILIES
+            for name, kernel in calls.load(f"{family}_portable").items()
+        }
+        floats = calls.isa_of("float", isa)
+        first_cache, cache = TYPICAL_CACHES.get(floats, (0, DEFAULT_CACHE))
+        return Machine(floats, threads, cache, kernels, isa != floats, isa == "neon_i8mm", half, first_cache)
 
     @cached_property
     def lanes(self) -> int:

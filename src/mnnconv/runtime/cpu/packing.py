@@ -48,9 +48,14 @@ class Panels:
         return 1 + ceil_div(self.depth, 2) if self.half else self.depth
 
     @property
+    def padded(self) -> int:
+        """The columns in whole vectors."""
+        return self.machine.padded(self.columns)
+
+    @property
     def size(self) -> int:
         """The floats that the packed matrix takes."""
-        return self.height * self.machine.padded(self.columns)
+        return self.height * self.padded
 
     def room(self, rows: int) -> int:
         """The floats of scratch for that many rows of the input as halves: `narrowed_size` in `gemm.h`."""
@@ -93,6 +98,7 @@ class Panels:
             y=packed,
             depth=self.depth,
             columns=self.columns,
+            padded=self.padded,
             panel=self.panel,
             column_stride=w.strides[-1],
             items_per_panel=per_panel,
@@ -103,7 +109,13 @@ class Panels:
     def to_halves(self, script: Script, floats: View, halves: View, matrices: int) -> None:
         """Convert matrices of this layout that follow each other."""
         work = matrices * self.machine.vectors(self.size) * PASS_COST
-        script.call("narrow", matrices * self.count, work, w=self.arguments(floats), y=halves)
+        items, operands = matrices * self.count, {"w": self.arguments(floats), "y": halves}
+        if script.machine is self.machine:
+            script.call("narrow", items, work, **operands)
+        else:
+            script.call(
+                "narrow_foreign", items, work, padded=self.padded, float16=self.machine.isa == "neon", **operands
+            )
 
 
 def _block_bytes(machine: Machine) -> int:

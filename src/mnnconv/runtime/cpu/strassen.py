@@ -110,4 +110,5 @@ def _group_panels(panels: int, threads: int) -> int:
 def _factorize(w: View, layout: packing.Panels, group: int, script: Script, data: View) -> None:
     work = script.machine.vectors(data.size) * PASS_COST
     strides = {"row_stride": w.strides[0], "column_stride": w.strides[1]}
-    script.call("factorize", layout.count, work, x=w, w=layout.arguments(data), group=group, y=data, **strides)
+    form = {"w": layout.arguments(data), "padded": layout.padded, "group": group}
+    script.call("factorize", layout.count, work, x=w, y=data, **form, **strides)

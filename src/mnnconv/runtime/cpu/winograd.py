@@ -134,13 +134,16 @@ def _block_count(machine: Machine, tiles: int, tile_bytes: int, layout: packing.
 
 def _transform(script: Script, w: View, tiling: Tiling, layout: packing.Panels, data: View) -> None:
     """G w Gt is one small product for each input channel of each panel: kron(G, G) times its [taps, width] weights."""
-    machine, channels = script.machine, layout.depth
+    channels = layout.depth
     g = View.of(np.kron(tiling[0].matrices[1], tiling[1].matrices[1]).astype(F32))
     positions, taps = g.shape
     for first in range(0, layout.columns, layout.panel):
         source = w.slice(0, first, first + layout.panel).transpose((3, 1, 2, 0))
-        one = packing.Panels(machine, taps, source.shape[-1], layout.panel)
-        packed, width = View.empty((channels * one.size,)), machine.padded(one.columns)
+        one, panel = (
+            packing.Panels.of(script.machine, taps, source.shape[-1]),
+            replace(layout, columns=source.shape[-1]),
+        )
+        packed, width = View.empty((channels * one.size,)), panel.padded
         one.fill(script, source, packed, batch_rank=1)
         panels = data.slice(0, first * positions * layout.height, None)
         floats = View.empty((positions * channels * width,)) if layout.half else panels
@@ -149,4 +152,4 @@ def _transform(script: Script, w: View, tiling: Tiling, layout: packing.Panels, 
             script, g.broadcast((channels, positions, taps)), packing.Matrices(one, packed, (one.size,)), target
         )
         if layout.half:
-            replace(one, depth=channels).to_halves(script, floats, panels, positions)
+            panel.to_halves(script, floats, panels, positions)

@@ -154,6 +154,9 @@ void queue_wake(wait_queue *queue) {
 }
 
 #if defined(__linux__)
+#include <sys/mman.h>
+
+void prefer_huge_pages(void *memory, isize bytes) { madvise(memory, (size_t)bytes, MADV_HUGEPAGE); }
 int current_core(void) { return sched_getcpu(); }
 
 /* On a busy machine Linux may wake a thread on the core of its waker, and leave the two taking turns there. */
@@ -165,6 +168,7 @@ void leave_core(int core) {
   if (!sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
 }
 #else
+void prefer_huge_pages(void *memory, isize bytes) { (void)memory, (void)bytes; }
 int current_core(void) { return -1; }
 void leave_core(int core) { (void)core; }
 #endif

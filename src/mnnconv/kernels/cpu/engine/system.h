@@ -52,6 +52,10 @@ double seconds_now(void);
 void *aligned_allocate(isize alignment, isize bytes);
 void aligned_free(void *memory);
 
+/* Asks that memory which starts on a huge page be kept in such pages. They spare the address translation. */
+#define HUGE_PAGE (2 << 20)
+void prefer_huge_pages(void *memory, isize bytes);
+
 /* One core's data cache of level 1 or 2 in bytes, or 0 if the system does not say. */
 isize cache_size(int level);
 

@@ -97,16 +97,17 @@ static void copy(const copy_arguments *p, isize begin, isize end, worker *self) 
 
 /* Packs matrices into the panels that `matrix` in gemm.h describes. `rows` runs over the rows of all the matrices: its
    strides lead through `x`, through the rows of a panel, and from matrix to matrix in `y`.
+   `padded` is the columns in whole vectors of the processor that is to multiply, which need not be this one.
    An item is the innermost loop of `rows` for one panel; the panels are outermost. */
 KERNEL(pack,
-  const float *x; float *y; isize depth, columns, panel, column_stride, items_per_panel;
+  const float *x; float *y; isize depth, columns, padded, panel, column_stride, items_per_panel;
   nest rows; isize x_strides[MAX_RANK], row_strides[MAX_RANK], matrix_strides[MAX_RANK];
 );
 
 static void pack(const pack_arguments *p, isize begin, isize end, worker *self) {
   for (isize item = begin; item < end; item++) {
     const isize first = item / p->items_per_panel * p->panel, columns = imin(p->panel, p->columns - first);
-    const isize width = round_up(columns, LANES), y_row = p->row_strides[0] * width + p->matrix_strides[0];
+    const isize width = imin(p->panel, p->padded - first), y_row = p->row_strides[0] * width + p->matrix_strides[0];
     cursor at;
     seek(&at, &p->rows, item % p->items_per_panel * p->rows.extent[0]);
     const isize row = offset_of(&at, &p->rows, p->row_strides);

@@ -24,18 +24,19 @@ KERNEL(strassen,
   isize rows, blocks, group, row_pitch, sum_pitch, input_pitch, output_pitch;
 );
 
-/* Makes the factors of the weights `x`, laid out as `w` and `group` describe. An item is a panel. */
-KERNEL(factorize, const float *x; isize row_stride, column_stride; matrix w; isize group; float *y;);
+/* Makes the factors of the weights `x`, laid out as `w` and `group` describe. `padded` is as for `pack`.
+   An item is a panel. */
+KERNEL(factorize, const float *x; isize row_stride, column_stride; matrix w; isize padded, group; float *y;);
 
 static void factorize(const factorize_arguments *p, isize begin, isize end, worker *self) {
   const matrix *w = &p->w;
   for (isize column = begin * w->panel; column < end * w->panel; column += w->panel) {
-    const isize width = panel_width(w, column), size = w->depth * width;
+    const isize width = imin(w->panel, p->padded - column), size = w->depth * width;
     const isize down = w->depth * p->row_stride, right = w->columns * p->column_stride;
     const plane quarter = {w->depth, imin(width, w->columns - column), p->row_stride, p->column_stride, width, 1};
     const float *x = p->x + column * p->column_stride;
     const isize first = column - column % p->group;
-    const isize apart = w->depth * imin(p->group, round_up(w->columns - first, LANES));
+    const isize apart = w->depth * imin(p->group, p->padded - first);
     float *b11 = p->y + (first * PRODUCTS + column - first) * w->depth, *b21 = b11 + apart, *t2 = b21 + apart;
     float *t3 = t2 + apart, *t4 = t3 + apart, *t1 = t4 + apart, *b22 = t1 + apart;
     copy_plane(quarter, x, b11);
@@ -43,11 +44,13 @@ static void factorize(const factorize_arguments *p, isize begin, isize end, work
     copy_plane(quarter, x + right, t1);
     copy_plane(quarter, x + down + right, b22);
     for (isize i = 0; i < size; i += LANES) {
-      const vf b12 = vload(t1 + i);
-      vstore(t1 + i, b12 - vload(b11 + i));
-      vstore(t2 + i, vload(b22 + i) - vload(t1 + i));
-      vstore(t3 + i, vload(b22 + i) - b12);
-      vstore(t4 + i, vload(b21 + i) - vload(t2 + i));
+      const isize n = size - i;
+      const vf b12 = vload_n(t1 + i, n), last = vload_n(b22 + i, n);
+      const vf first_factor = b12 - vload_n(b11 + i, n), second_factor = last - first_factor;
+      vstore_n(t1 + i, first_factor, n);
+      vstore_n(t2 + i, second_factor, n);
+      vstore_n(t3 + i, last - b12, n);
+      vstore_n(t4 + i, vload_n(b21 + i, n) - second_factor, n);
     }
   }
 }

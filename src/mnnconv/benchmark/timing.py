@@ -19,7 +19,7 @@ from mnnconv import schema
 from mnnconv.benchmark.streams import DimRanges, shape_stream
 from mnnconv.data.inputs import Inputs
 from mnnconv.runtime.backend import Timing
-from mnnconv.runtime.options import SessionOptions
+from mnnconv.runtime.options import GPU_BACKENDS, SessionOptions
 from mnnconv.runtime.session import Session
 from mnnconv.stock.client import Build
 
@@ -94,7 +94,7 @@ def benchmark(
     steps = profile(session, feeds, min(latency.runs, _PROFILED_RUNS)) if profiled else []
     shapes = {name: array.shape for name, array in feeds.items()}
     del session  # free its device memory before `start_up` loads the model again
-    starts = start_up(path, options, feeds) if profiled and options.backend == "opencl" else {}
+    starts = start_up(path, options, feeds) if profiled and options.backend in GPU_BACKENDS else {}
     device = _device_name(options)
     return Benchmark(shapes, loaded - start, first_run, latency, memory, steps, device, starts, ranges=ranges)
 
@@ -107,15 +107,15 @@ def _feeds(path: Path, inputs: Inputs, ranges: Mapping[str, DimRanges] | None) -
 
 
 def _device_name(options: SessionOptions) -> str | None:
-    if options.backend != "opencl":
+    if options.backend not in GPU_BACKENDS:
         return None
-    from mnnconv.runtime.gpu.opencl import devices
+    from mnnconv.runtime.gpu import device, drivers
 
-    return devices.choose(devices.listed(), options.device).name
+    return device.choose(drivers.listed(options.backend), options.device).name
 
 
 def start_up(path: Path, options: SessionOptions, inputs: Mapping[str, np.ndarray]) -> dict[str, float]:
-    """Seconds from the file to the first result on OpenCL: "cold", with an empty cache, and then "cached"."""
+    """Seconds from the file to the first result on a GPU: "cold", with an empty cache, and then "cached"."""
     log.info("Timing the start from an empty cache")
     seconds = {}
     with tempfile.TemporaryDirectory() as folder:

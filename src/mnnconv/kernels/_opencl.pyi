@@ -4,10 +4,13 @@ from array import array
 from collections.abc import Callable, Sequence
 
 class DriverError(Exception):
-    """Its arguments are the status code, and the function that gave it."""
+    """Its arguments are the status code, the function that gave it, and for a launch the kernel."""
 
 def connect(address_of: Callable[[str], int]) -> None:
     """Look up OpenCL's functions by name. It comes before all else."""
+
+def needs(program: int, name: bytes, device: int) -> tuple[int, int]:
+    """The largest work-group of a kernel, and the bytes of local memory that it takes."""
 
 class Kernel:
     def __init__(

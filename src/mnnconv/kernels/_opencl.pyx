@@ -2,18 +2,20 @@
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 
 ctypedef void *(*create_kernel)(void *, const char *, int *) noexcept nogil
 ctypedef int (*set_argument)(void *, unsigned, size_t, const void *) noexcept nogil
 ctypedef int (*enqueue_range)(
     void *, void *, unsigned, const size_t *, const size_t *, const size_t *, unsigned, void **, void **
 ) noexcept nogil
+ctypedef int (*kernel_info)(void *, void *, unsigned, size_t, void *, size_t *) noexcept nogil
 ctypedef int (*on_handle)(void *) noexcept nogil
 
 cdef create_kernel clCreateKernel
 cdef set_argument clSetKernelArg
 cdef enqueue_range clEnqueueNDRangeKernel
+cdef kernel_info clGetKernelWorkGroupInfo
 cdef on_handle clReleaseKernel, clFlush
 
 
@@ -27,16 +29,34 @@ cdef check(int status, str routine):
 
 
 def connect(address_of):
-    global clCreateKernel, clSetKernelArg, clEnqueueNDRangeKernel, clReleaseKernel, clFlush
+    global clCreateKernel, clSetKernelArg, clEnqueueNDRangeKernel, clGetKernelWorkGroupInfo, clReleaseKernel, clFlush
     clCreateKernel = <create_kernel><size_t>address_of("clCreateKernel")
     clSetKernelArg = <set_argument><size_t>address_of("clSetKernelArg")
     clEnqueueNDRangeKernel = <enqueue_range><size_t>address_of("clEnqueueNDRangeKernel")
+    clGetKernelWorkGroupInfo = <kernel_info><size_t>address_of("clGetKernelWorkGroupInfo")
     clReleaseKernel = <on_handle><size_t>address_of("clReleaseKernel")
     clFlush = <on_handle><size_t>address_of("clFlush")
 
 
 cdef enum:
     MAX_LANES = 8
+    CL_KERNEL_WORK_GROUP_SIZE = 0x11B0
+    CL_KERNEL_LOCAL_MEM_SIZE = 0x11B2
+
+
+def needs(size_t program, bytes name, size_t device):
+    cdef int status
+    cdef size_t group
+    cdef uint64_t local
+    cdef void *kernel = clCreateKernel(<void *>program, name, &status)
+    check(status, "clCreateKernel")
+    status = clGetKernelWorkGroupInfo(kernel, <void *>device, CL_KERNEL_WORK_GROUP_SIZE, sizeof(group), &group, NULL)
+    if not status:
+        status = clGetKernelWorkGroupInfo(kernel, <void *>device, CL_KERNEL_LOCAL_MEM_SIZE, sizeof(local), &local, NULL)
+    clReleaseKernel(kernel)
+    check(status, "clGetKernelWorkGroupInfo")
+    return group, local
+
 
 # An integer argument, or a vector of them. Where `sources` is not negative, a lane takes the value of that register.
 cdef struct late_argument:
@@ -121,7 +141,8 @@ cdef class Kernel:
         cdef int status
         with nogil:
             status = clEnqueueNDRangeKernel(queue, self.handle, self.rank, NULL, self.items, self.group, 0, NULL, event)
-        check(status, "clEnqueueNDRangeKernel")
+        if status:
+            raise DriverError(status, "clEnqueueNDRangeKernel", self)
 
     def enqueue(self, size_t queue):
         cdef void *event

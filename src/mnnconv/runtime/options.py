@@ -14,6 +14,7 @@ Activations = Literal["float", "int8"]
 MemoryKind = Literal["auto", "buffer", "image"]
 Tuning = Literal["none", "fast", "wide"]
 
+GPU_BACKENDS = {"opencl": "OpenCL"}
 CHOICES: dict[str, tuple[str, ...]] = {
     "backend": get_args(BackendName),
     "activations": get_args(Activations),

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from mnnconv.errors import UsageError
+from mnnconv.runtime.gpu import drivers
+from mnnconv.runtime.gpu.device import choose
 from mnnconv.runtime.options import SessionOptions
 from tests.runtime.cpu import harness
 
@@ -27,9 +29,7 @@ KINDS = {"desktop": (True, 64, "buffer"), "phone": (False, 2, "image")}
 @pytest.fixture(scope="session", autouse=True)
 def device():
     try:
-        from mnnconv.runtime.gpu.opencl import devices
-
-        return devices.choose(devices.listed(), None)
+        return choose(drivers.listed("opencl"), None)
     except UsageError as error:
         pytest.skip(str(error))
 

@@ -20,11 +20,12 @@ from tests.support import assert_close, randn
 from tests.support.commands import mnnconv
 
 pytest.importorskip("pyopencl")
-from mnnconv.runtime.gpu import backend, tuning
+from mnnconv.runtime.gpu import backend, sources, tuning
 from mnnconv.runtime.gpu.cache import Cache
 from mnnconv.runtime.gpu.choices import Choices
-from mnnconv.runtime.gpu.opencl import compiler, devices, sources
-from mnnconv.runtime.gpu.opencl.queue import Queue
+from mnnconv.runtime.gpu.context import DeviceContext
+from mnnconv.runtime.gpu.device import choose
+from mnnconv.runtime.gpu.opencl import compiler, devices
 from mnnconv.runtime.options import SessionOptions
 
 FEEDS = {"x": randn(3, 8)}
@@ -192,15 +193,15 @@ def test_other_devices_get_the_memory_that_measures_faster(tmp_path, monkeypatch
 def test_a_tensor_over_the_limit_of_images_is_read_as_a_buffer(backends, monkeypatch):
     phone = backends("phone")
     monkeypatch.setattr(phone.context, "device", dataclasses.replace(phone.context.device, largest_image=256))
-    monkeypatch.setattr(phone.context, "pool", type(phone.context.pool)(phone.device))
+    monkeypatch.setattr(phone.context, "pool", type(phone.context.pool)())
     for side, image in [(4, True), (20, False)]:
         (step,) = check(phone, lambda x: conv(x, 4, (1, 1)), randn(1, 4, side, side))
         assert step.endswith("(image)") == image
 
 
 def test_plans_share_weights_and_a_closed_session_frees_them(dense, monkeypatch):
-    uploads, upload = [], Queue.upload
-    monkeypatch.setattr(Queue, "upload", lambda queue, array: uploads.append(array.size) or upload(queue, array))
+    uploads, upload = [], DeviceContext.upload
+    monkeypatch.setattr(DeviceContext, "upload", lambda self, array: uploads.append(array.size) or upload(self, array))
     session = Session(dense, "opencl", tuning="none")
     for rows in (1, 5, 3):
         session.run({"x": randn(rows, 8)})
@@ -215,9 +216,9 @@ def test_choosing_a_device(device):
     kinds = [("Xeon", "cpu", True), ("Iris", "gpu", True), ("Radeon", "gpu", False)]
     found = [dataclasses.replace(device, index=i, name=n, kind=k, integrated=s) for i, (n, k, s) in enumerate(kinds)]
     wishes = [None, 0, "1", "cpu", "gpu", "IRIS"]
-    assert [devices.choose(found, wish).index for wish in wishes] == [2, 0, 1, 0, 2, 1]
+    assert [choose(found, wish).index for wish in wishes] == [2, 0, 1, 0, 2, 1]
     with pytest.raises(UsageError, match=r"matches 7; choose from 0 \(Xeon\), 1 \(Iris\), 2 \(Radeon\)"):
-        devices.choose(found, 7)
+        choose(found, 7)
 
 
 def test_a_driver_that_is_registered_twice_is_listed_once(monkeypatch):
@@ -284,8 +285,7 @@ def test_without_a_driver_nothing_runs_and_devices_says_why(light, tmp_path):
 def test_without_pyopencl_the_error_names_the_extra(light, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyopencl", None)
     monkeypatch.delattr("mnnconv.runtime.gpu.opencl.devices")
-    for name in ("backend", "opencl.devices"):
-        monkeypatch.delitem(sys.modules, f"mnnconv.runtime.gpu.{name}")
+    monkeypatch.delitem(sys.modules, "mnnconv.runtime.gpu.opencl.devices")
     assert mnnconv("run", light, "--backend", "opencl", "-q").failed(2, "mnnconv[opencl]")
 
 

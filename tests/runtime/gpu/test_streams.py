@@ -63,10 +63,11 @@ def test_a_cache_grows_in_place_on_the_device(tmp_path, monkeypatch):
     session = Session(path, "opencl", tuning="none", memory="buffer", state=CACHES)
     feeds = [{"x": randn(1, n, 32, seed=i)} for i, n in enumerate([4, 1, 1, 192, 1, 1, 1, 1])]
     follow(path, session, CACHES, feeds, empty_caches())
-    before, transfers, transfer = session.get_state(), [], GpuBackend._transfer
-    monkeypatch.setattr(GpuBackend, "_transfer", lambda *arguments: transfers.append(1) or transfer(*arguments))
-    expected = session.run(feeds[1])
-    assert not transfers
+    before = session.get_state()
+    with monkeypatch.context() as patch:
+        for transfer in ("send", "fetch"):
+            patch.setattr(GpuBackend, transfer, lambda *_: pytest.fail("the cache travelled"))
+        expected = session.run(feeds[1])
 
     after = session.get_state()
     timings = session.profile(feeds[2] | {name: array * 2 for name, array in before.items()})

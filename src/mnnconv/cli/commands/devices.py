@@ -37,10 +37,11 @@ def command(options: CommandOptions, terminal: Terminal) -> None:
 
 
 def _opencl_devices() -> list[dict[str, Any]]:
-    from mnnconv.runtime.gpu.opencl import devices
+    from mnnconv.runtime.gpu import drivers
+    from mnnconv.runtime.gpu.device import choose
 
-    found = devices.listed()
-    default = devices.choose(found, None)
+    found = drivers.listed("opencl")
+    default = choose(found, None)
     return [
         {key: getattr(device, key) for key in ("index", "name", "kind", "units", "platform", "version", "driver")}
         | {"memory_bytes": device.memory, "images": bool(device.largest_image), "default": device is default}

@@ -1,4 +1,4 @@
-"""The GPU backend: a graph becomes a list of kernel launches whose arguments are set once.
+"""The GPU backends: a graph becomes a list of kernel launches whose arguments are set once.
 
-The modules here fuse, tile and tune. Only the driver in `opencl/` talks to a device.
+The modules here fuse, tile and tune for all of them. Only `opencl/` and `webgpu/` talk to a device, as `driver` says.
 """

@@ -11,7 +11,7 @@ from mnnconv.ir.symbolic import ceil_div
 from mnnconv.ir.types import broadcast
 from mnnconv.runtime.gpu import gemm, vec4
 from mnnconv.runtime.gpu.builder import Builder
-from mnnconv.runtime.gpu.opencl.devices import Device
+from mnnconv.runtime.gpu.device import Device
 from mnnconv.runtime.gpu.reduction import in_precision, over_rows
 from mnnconv.runtime.gpu.script import MAX_LOOPS, Script, loops
 from mnnconv.runtime.planning.attention import Heads, halves, queries_outside_heads

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from mnnconv.ir import Graph, Node
 from mnnconv.ir.symbolic import estimate
 from mnnconv.runtime.binding import STATIC, has_symbols
-from mnnconv.runtime.gpu import commands, gemm, tuning, vec4
+from mnnconv.runtime.gpu import commands, drivers, gemm, tuning, vec4
 from mnnconv.runtime.gpu.builder import Builder
 from mnnconv.runtime.gpu.context import DeviceContext
+from mnnconv.runtime.gpu.device import choose
 from mnnconv.runtime.gpu.memory import Place
-from mnnconv.runtime.gpu.opencl import devices
-from mnnconv.runtime.gpu.opencl.memory import Memory
-from mnnconv.runtime.gpu.opencl.queue import Event
 from mnnconv.runtime.gpu.program import FAULT, Block, GpuProgram
 from mnnconv.runtime.gpu.registry import REGISTRY
 from mnnconv.runtime.gpu.script import Script
@@ -32,13 +30,12 @@ _PROBE_ROWS, _PROBE_CHANNELS, _IMAGE_GAIN = 784, 128, 1.1
 class GpuBackend:
     """The plans of one model. They share its programs, its weights on the device and its working memory."""
 
-    name = "opencl"
-
     def __init__(self, options: SessionOptions) -> None:
-        self.device = devices.choose(devices.listed(), options.device)
-        with devices.reported(self.device):
-            self.context = DeviceContext(self.device, options)
-            if options.memory == "auto":
+        self.name: str = options.backend
+        self.device = choose(drivers.listed(options.backend), options.device)
+        self.context = DeviceContext(self.device, options)
+        if options.memory == "auto":
+            with self.context.reported():
                 self.context.images = _prefers_images(self.context)
 
     def supports(self, node: Node) -> bool:
@@ -48,39 +45,35 @@ class GpuBackend:
         return self.compile_queued(graph, {}, range(len(graph.results)))
 
     def compile_queued(self, graph: Graph, held: Mapping[int, Place], fetched: Sequence[int]) -> GpuProgram:
-        devices.require_first_process()
-        with devices.reported(self.device):
+        with self.context.reported():
             program = _compile(self.context, graph, held, fetched)
             if not has_symbols(graph):
                 program.bind(STATIC)
-            self.context.queue.finish()
+            self.context.driver.finish()
         self.context.choices.save()
         return program
 
     def reserve(self, size: int) -> Place:
-        devices.require_first_process()
-        with devices.reported(self.device):
-            return Place(Memory(self.device, max(size, 1)))
+        with self.context.reported():
+            return Place(self.context.allocate(size))
 
     def send(self, array: np.ndarray, place: Place) -> None:
-        self._transfer(self.context.queue.write, place, array)
+        if array.size:
+            with self.context.reported():
+                self.context.driver.write(place.memory, array)
 
     def fetch(self, place: Place, array: np.ndarray) -> None:
-        self._transfer(self.context.queue.read, place, array)
-
-    def _transfer(self, start: Callable[[Memory, np.ndarray], Event], place: Place, array: np.ndarray) -> None:
-        devices.require_first_process()
         if array.size:
-            with devices.reported(self.device):
-                start(place.memory, array).wait()
+            with self.context.reported():
+                self.context.driver.read(place.memory, array)
 
 
 def _compile(context: DeviceContext, graph: Graph, held: Mapping[int, Place], fetched: Sequence[int]) -> GpuProgram:
     estimate(sum(math.prod(x.type.sizes) for x in graph.inputs))  # the tuning holds for sizes near these
     sent = [i for i in range(len(graph.inputs)) if i not in held]
     order = [*fetched, *(i for i in range(len(graph.results)) if i not in fetched)]
-    inputs = Block(context, [graph.inputs[i].type for i in sent], len(sent))
-    outputs = Block(context, [FAULT, *(graph.results[i].type for i in order)], 1 + len(fetched))
+    inputs = Block(context, [graph.inputs[i].type for i in sent], len(sent), sent=True)
+    outputs = Block(context, [FAULT, *(graph.results[i].type for i in order)], 1 + len(fetched), sent=False)
     places = [outputs.places[1 + order.index(i)] for i in range(len(order))]
 
     sources = {**held, **dict(zip(sent, inputs.places, strict=True))}
@@ -88,8 +81,8 @@ def _compile(context: DeviceContext, graph: Graph, held: Mapping[int, Place], fe
     b = Builder(context, flow, sources, places)
     b.places[b.fault.buffer] = outputs.places[0]
     spans = emit_graph(flow, REGISTRY, b)
-    linked, tables = commands.link(context, b.launches, b.places)
-    return GpuProgram(context, linked, tables, spans, b.gathers, inputs, outputs, places)
+    calls, tables = commands.link(context, b.launches, b.places)
+    return GpuProgram(context, calls, tables, spans, b.gathers, inputs, outputs, places)
 
 
 def _prefers_images(context: DeviceContext) -> bool:

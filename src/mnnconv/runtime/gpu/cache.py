@@ -33,10 +33,10 @@ def digest(*parts: str) -> str:
 
 
 class Cache:
-    """The entries of one `identity`: a device with its driver."""
+    """The entries of one `identity`: a backend, and a device with its driver."""
 
     def __init__(self, folder: PathLike | None, identity: Sequence[str]) -> None:
-        self.folder = Path(default_folder() if folder is None else folder) / "opencl" / digest(*identity)
+        self.folder = Path(default_folder() if folder is None else folder) / identity[0] / digest(*identity)
         self._writable = True
 
     def read(self, name: str) -> bytes | None:

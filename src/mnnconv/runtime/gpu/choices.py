@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
+from mnnconv.runtime.gpu import sources
 from mnnconv.runtime.gpu.cache import Cache
-from mnnconv.runtime.gpu.opencl import sources
 
 Option = TypeVar("Option")
 # The first option is the default. Another must be this many times as fast, so that noise does not unseat it.

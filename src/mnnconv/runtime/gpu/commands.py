@@ -1,4 +1,4 @@
-"""Turns launches, which name tensors, into commands: kernels with all their arguments set."""
+"""Turns launches, which name tensors, into calls, which name buffers, and those into commands."""
 
 from __future__ import annotations
 
@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from mnnconv.errors import UnsupportedError
 from mnnconv.ir.symbolic import Deferred, hints, is_symbolic
+from mnnconv.runtime.gpu import sources
 from mnnconv.runtime.gpu.context import DeviceContext
+from mnnconv.runtime.gpu.driver import Call, Kernel, Memory, Variant
 from mnnconv.runtime.gpu.memory import Place, Pool, capacity
-from mnnconv.runtime.gpu.opencl import sources
-from mnnconv.runtime.gpu.opencl.compiler import Variant
-from mnnconv.runtime.gpu.opencl.memory import Memory
-from mnnconv.runtime.gpu.opencl.queue import Kernel
 from mnnconv.runtime.planning.arena import Lifetime
 from mnnconv.runtime.planning.view import Buffer, View
 
@@ -36,7 +35,7 @@ class Launch:
     variant: Variant
     kernel: str
     items: tuple[int, ...]
-    group: tuple[int, ...]
+    group: int
     arguments: Mapping[str, Any]
 
     @property
@@ -47,14 +46,7 @@ class Launch:
         return (value for value in self.arguments.values() if isinstance(value, View))
 
 
-@dataclass(frozen=True, slots=True)
-class Command:
-    kernel: Kernel
-    reads_images: bool
-    memories: list[Memory]  # a kernel does not keep its arguments alive
-
-
-def link(context: DeviceContext, launches: Sequence[Launch], places: Places) -> tuple[list[Command], Tables]:
+def link(context: DeviceContext, launches: Sequence[Launch], places: Places) -> tuple[list[Call], Tables]:
     """`places` has the buffers that outlive a run. Constants are uploaded, and the rest share the pool.
 
     It also gives the memory of the tables that must be filled whenever sizes are bound.
@@ -67,20 +59,25 @@ def link(context: DeviceContext, launches: Sequence[Launch], places: Places) -> 
             places[buffer] = Place(_resident(context, buffer))
         elif buffer.table:
             if buffer.table not in tables:
-                tables[buffer.table] = Memory(context.device, capacity(context.device, buffer.size))
+                tables[buffer.table] = context.allocate(capacity(context.device, buffer.size))
             places[buffer] = Place(tables[buffer.table])
-    places |= share(context.pool, launches, places, partial(capacity, context.device))
-    return make_commands(context, launches, places), tables
+    places |= share(context, context.pool, launches, places, partial(capacity, context.device))
+    calls = make_calls(context, launches, places)
+    for reason in context.driver.build(calls).values():
+        raise UnsupportedError(reason)
+    return calls, tables
 
 
 def _resident(context: DeviceContext, buffer: Buffer) -> Memory:
     assert buffer.array is not None
     if buffer.origin is None:
-        return context.queue.upload(buffer.array)
-    return context.weights.get(buffer.origin) or context.weights.put(buffer.origin, context.queue.upload(buffer.array))
+        return context.upload(buffer.array)
+    return context.weights.get(buffer.origin) or context.weights.put(buffer.origin, context.upload(buffer.array))
 
 
-def share(pool: Pool, launches: Sequence[Launch], placed: Places, room: Callable[[int], int]) -> Places:
+def share(
+    context: DeviceContext, pool: Pool, launches: Sequence[Launch], placed: Places, room: Callable[[int], int]
+) -> Places:
     """Places in `pool` for the buffers that have none. `room` gives the bytes to allocate for a size."""
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
@@ -89,28 +86,22 @@ def share(pool: Pool, launches: Sequence[Launch], placed: Places, room: Callable
             if tensor.buffer not in placed:
                 first.setdefault(tensor.buffer, step)
                 last[tensor.buffer] = step
-    memories = pool.assign([Lifetime(room(buffer.size), step, last[buffer]) for buffer, step in first.items()])
+    lifetimes = [Lifetime(room(buffer.size), step, last[buffer]) for buffer, step in first.items()]
+    memories = pool.assign(lifetimes, context.allocate)
     return dict(zip(first, map(Place, memories), strict=True))
 
 
-def make_commands(
-    context: DeviceContext, launches: Sequence[Launch], places: Places, trial: bool = False
-) -> list[Command]:
+def make_calls(context: DeviceContext, launches: Sequence[Launch], places: Places, trial: bool = False) -> list[Call]:
     """In a `trial`, symbolic sizes have their present values. Otherwise they wait to be bound."""
-    variants = [launch.variant for launch in launches]
-    for i, launch in enumerate(launches):
+    calls = []
+    for launch in launches:
+        variant = launch.variant
         if _reads_images(context, launch, places):
-            variants[i] = Variant(launch.variant.file, (*launch.variant.defines, "IMAGE"))
-    context.compiler.load(variants)
-    commands = []
-    for launch, variant in zip(launches, variants, strict=True):
-        program, images = context.compiler.handle(variant), "IMAGE" in variant.defines
-        arguments = list(_arguments(launch, places, images, trial))
+            variant = Variant(variant.file, (*variant.defines, "IMAGE"))
+        arguments = dict(zip(launch.parameters, _arguments(launch, places, trial), strict=True))
         items = hints(launch.items) if trial else launch.items
-        kernel = Kernel(program, launch.kernel.encode(), arguments, items, launch.group)
-        memories = [places[tensor.buffer].memory for tensor in launch.tensors()]
-        commands.append(Command(kernel, images, memories))
-    return commands
+        calls.append(Call(Kernel(variant, launch.kernel, launch.group), items, arguments, launch.arguments))
+    return calls
 
 
 def _reads_images(context: DeviceContext, launch: Launch, places: Places) -> bool:
@@ -127,7 +118,7 @@ def _reads_images(context: DeviceContext, launch: Launch, places: Places) -> boo
     return bool(read) and all(memory.size <= limit and memory is not written for memory in read)
 
 
-def _arguments(launch: Launch, places: Places, images: bool, trial: bool) -> Iterator[bytes | list[int]]:
+def _arguments(launch: Launch, places: Places, trial: bool) -> Iterator[Memory | bytes | list[int] | None]:
     parameters, values = launch.parameters, dict(launch.arguments)
     assert values.keys() <= parameters.keys(), values.keys() - parameters.keys()
     for name, tensor in launch.arguments.items():
@@ -137,11 +128,9 @@ def _arguments(launch: Launch, places: Places, images: bool, trial: bool) -> Ite
     for name, kind in parameters.items():
         value = values.get(name)
         if isinstance(value, View):
-            memory = places[value.buffer].memory
-            handle = memory.image(value.itemsize) if images and kind == "VEC4_SOURCE" else memory.buffer
-            yield struct.pack("P", handle.int_ptr)
+            yield places[value.buffer].memory
         elif kind == "pointer":
-            yield struct.pack("P", 0)
+            yield None
         elif kind == "float":
             yield np.float32(value or 0).tobytes()
         else:

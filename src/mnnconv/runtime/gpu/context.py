@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
-from mnnconv.errors import UsageError
+from mnnconv.errors import UnsupportedError, UsageError
 from mnnconv.ir import F32
+from mnnconv.runtime.gpu import drivers
 from mnnconv.runtime.gpu.cache import Cache
 from mnnconv.runtime.gpu.choices import Choices
+from mnnconv.runtime.gpu.device import Device, require_first_process
+from mnnconv.runtime.gpu.driver import LaunchError, Memory, aligned
 from mnnconv.runtime.gpu.memory import Pool
-from mnnconv.runtime.gpu.opencl.compiler import Compiler
-from mnnconv.runtime.gpu.opencl.devices import Device
-from mnnconv.runtime.gpu.opencl.memory import Memory
-from mnnconv.runtime.gpu.opencl.queue import Queue
 from mnnconv.runtime.options import SessionOptions
 from mnnconv.runtime.planning.weights import WeightCache
 
@@ -27,13 +29,35 @@ class DeviceContext:
         self.tuning = options.tuning
         self.float_dtype = F16 if options.precision == "half" else F32  # of the floats that kernels store
         self.images = options.memory == "image"
-        self.queue = Queue(device)
-        self.timed_queue = Queue(device, profiling=True)
-        cache = Cache(options.cache, (device.platform, device.name, device.version, device.driver, str(device.units)))
-        self.compiler = Compiler(device, cache)
+        identity = (device.backend, device.platform, device.name, device.version, device.driver, str(device.units))
+        cache = Cache(options.cache, identity)
+        self.driver = drivers.connect(device, cache)
         self.choices = Choices(cache)
-        self.pool = Pool(device)
+        self.pool = Pool()
         self.weights: WeightCache[Memory] = WeightCache()
+
+    @contextmanager
+    def reported(self) -> Iterator[None]:
+        """Every use of the driver lies within this."""
+        require_first_process()
+        with self.driver.reported():
+            try:
+                yield
+            except LaunchError as error:
+                raise UnsupportedError(error.args[1]) from None
+
+    def allocate(self, size: int) -> Memory:
+        device, size = self.device, aligned(max(size, 1))
+        if size > device.largest_buffer:
+            sizes = f"{size:,} bytes are needed in one piece, and it allows {device.largest_buffer:,}"
+            raise UnsupportedError(f"{device.name} has too little memory for this model: {sizes}")
+        return self.driver.allocate(size)
+
+    def upload(self, array: np.ndarray) -> Memory:
+        """A new buffer with the contents of a dense array."""
+        memory = self.allocate(array.nbytes)
+        self.driver.write(memory, array)
+        return memory
 
     def key(self, problem: str) -> str:
         """A problem's name among the tuned choices."""

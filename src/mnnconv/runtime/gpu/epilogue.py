@@ -7,9 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mnnconv.ir import Value, ops
-from mnnconv.runtime.gpu import vec4
+from mnnconv.runtime.gpu import sources, vec4
 from mnnconv.runtime.gpu.builder import Builder
-from mnnconv.runtime.gpu.opencl import sources
 from mnnconv.runtime.gpu.script import NO_CLIP, Script
 from mnnconv.runtime.planning.dataflow import Step
 from mnnconv.runtime.planning.fusion import FusedOp

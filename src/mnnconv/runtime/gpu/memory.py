@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from weakref import WeakSet
 
 from mnnconv.ir.symbolic import hint, upper_bound
-from mnnconv.runtime.gpu.opencl.devices import Device
-from mnnconv.runtime.gpu.opencl.memory import ALIGNMENT, Memory, aligned
+from mnnconv.runtime.gpu.device import Device
+from mnnconv.runtime.gpu.driver import ALIGNMENT, Memory, aligned
 from mnnconv.runtime.planning.arena import Lifetime
 
 MIN_SPARE_BYTES, MAX_SPARE_BYTES = 256 << 10, 128 << 20
@@ -34,18 +34,17 @@ class Pool:
     Tensors get whole buffers rather than parts of an arena: a kernel may not read an image and write its buffer.
     """
 
-    def __init__(self, device: Device) -> None:
-        self._device = device
+    def __init__(self) -> None:
         self._memories: WeakSet[Memory] = WeakSet()
 
-    def assign(self, lifetimes: Sequence[Lifetime]) -> list[Memory]:
+    def assign(self, lifetimes: Sequence[Lifetime], allocate: Callable[[int], Memory]) -> list[Memory]:
         """`lifetimes` are in the order of their first use."""
         sizes, slots = _share(lifetimes)
         idle, chosen = sorted(self._memories, key=lambda memory: memory.size), {}
         for slot in sorted(range(len(sizes)), key=sizes.__getitem__):
             while idle and idle[0].size < sizes[slot]:
                 del idle[0]
-            chosen[slot] = idle.pop(0) if idle else Memory(self._device, sizes[slot])
+            chosen[slot] = idle.pop(0) if idle else allocate(sizes[slot])
         self._memories.update(chosen.values())
         return [chosen[slot] for slot in slots]
 

@@ -7,14 +7,12 @@ from typing import Any, Literal
 
 from mnnconv.ir import F32, I8, ops
 from mnnconv.ir.symbolic import round_up, unguarded
-from mnnconv.runtime.gpu import commands, tuning
+from mnnconv.runtime.gpu import commands, sources, tuning
 from mnnconv.runtime.gpu.choices import Option
 from mnnconv.runtime.gpu.commands import Launch, Places
 from mnnconv.runtime.gpu.context import DeviceContext
+from mnnconv.runtime.gpu.driver import Memory, Variant
 from mnnconv.runtime.gpu.memory import Place
-from mnnconv.runtime.gpu.opencl import sources
-from mnnconv.runtime.gpu.opencl.compiler import Variant
-from mnnconv.runtime.gpu.opencl.memory import Memory
 from mnnconv.runtime.planning.view import View, merge_axes
 from mnnconv.runtime.planning.weights import origin_of
 
@@ -42,7 +40,7 @@ class Script:
             defines = [*defines, "HALF"]
         variant = Variant(file, tuple(defines))
         rounded = (round_up(items[0], group), *items[1:])
-        self.launches.append(Launch(variant, name, rounded, (group, *[1] * (len(items) - 1)), arguments))
+        self.launches.append(Launch(variant, name, rounded, group, arguments))
 
     @property
     def groups(self) -> list[int]:
@@ -91,15 +89,14 @@ class Script:
 
     def _made(self, y: View, fill: Callable[[Script], object]) -> Memory:
         """Compute `y` now. The constants that it is made from are freed on the device afterwards."""
-        context, memory = self.context, Memory(self.context.device, y.buffer.size)
+        context, memory = self.context, self.context.allocate(y.buffer.size)
         setup = Script(context, self.places | {y.buffer: Place(memory)}, "setup")
         fill(setup)
         for buffer in {tensor.buffer for launch in setup.launches for tensor in launch.tensors()} - setup.places.keys():
             if buffer.array is not None:
-                setup.places[buffer] = Place(context.queue.upload(buffer.array))
-        linked, _ = commands.link(context, setup.launches, setup.places)
-        for command in linked:
-            context.queue.launch(command.kernel)
+                setup.places[buffer] = Place(context.upload(buffer.array))
+        calls, _ = commands.link(context, setup.launches, setup.places)
+        context.driver.commands(calls).launch()
         return memory
 
     def copy(self, x: View, y: View) -> None:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from mnnconv.ir.symbolic import ceil_div, hint
-from mnnconv.runtime.gpu.opencl.devices import Device
+from mnnconv.runtime.gpu.device import Device
 from mnnconv.runtime.gpu.vec4 import FLOAT_BYTES
 
 

@@ -6,14 +6,14 @@ launching, whichever is longer, as in a real run. An event's own time would blur
 
 from __future__ import annotations
 
-import itertools
 import math
 import time
 from collections.abc import Sequence
 
 from mnnconv.ir.symbolic import hint
-from mnnconv.runtime.gpu.commands import Command, Launch, make_commands, share
+from mnnconv.runtime.gpu.commands import Launch, make_calls, share
 from mnnconv.runtime.gpu.context import DeviceContext
+from mnnconv.runtime.gpu.driver import Commands, LaunchError
 from mnnconv.runtime.gpu.memory import Pool
 
 # After two single runs each, those within CLOSE times the best get ROUNDS turns of about TURN seconds. A run that
@@ -29,13 +29,15 @@ def measure(context: DeviceContext, trials: Sequence[Sequence[Launch]]) -> list[
     They run on zeros in memory of their own, so no weight is prepared for a way that loses.
     """
     launches = [launch for trial in trials for launch in trial]
-    places = share(Pool(context.device), launches, {}, hint)
+    places = share(context, Pool(), launches, {}, hint)
     for memory in {place.memory for place in places.values()}:
-        context.queue.clear(memory, memory.size)
-    commands = iter(make_commands(context, launches, places, trial=True))
-    bound = [list(itertools.islice(commands, len(trial))) for trial in trials]
-    times, spent = [math.inf] * len(bound), 0.0
-    for i, trial in enumerate(bound):
+        context.driver.clear(memory, memory.size)
+    calls = [make_calls(context, trial, places, trial=True) for trial in trials]
+    refused = context.driver.build([call for trial in calls for call in trial])
+    runnable = [i for i, trial in enumerate(calls) if not any(call.kernel in refused for call in trial)]
+    bound = {i: context.driver.commands(calls[i]) for i in runnable}
+    times, spent = [math.inf] * len(trials), 0.0
+    for i, trial in bound.items():
         if spent < PATIENCE or context.tuning == "wide":
             times[i] = min(_seconds(context, trial, 1) for _ in range(2))
             spent += times[i] if math.isfinite(times[i]) else 0
@@ -52,8 +54,12 @@ def measure(context: DeviceContext, trials: Sequence[Sequence[Launch]]) -> list[
     return times
 
 
-def _seconds(context: DeviceContext, commands: Sequence[Command], repeats: int) -> float:
-    kernels, start = [command.kernel for command in commands] * repeats, time.perf_counter()
-    if not context.queue.try_replay(kernels):
+def _seconds(context: DeviceContext, commands: Commands, repeats: int) -> float:
+    start = time.perf_counter()
+    try:
+        commands.launch(repeats)
+    except LaunchError:
         return math.inf
+    finally:
+        context.driver.finish()
     return (time.perf_counter() - start) / repeats

@@ -3,29 +3,20 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
-from mnnconv.errors import UnsupportedError
+from mnnconv.kernels import _opencl
 from mnnconv.runtime.cpu.machine import usable_cores
+from mnnconv.runtime.gpu import sources
 from mnnconv.runtime.gpu.cache import Cache, digest
-from mnnconv.runtime.gpu.opencl import sources
-from mnnconv.runtime.gpu.opencl.devices import Device, cl, context
+from mnnconv.runtime.gpu.device import Device
+from mnnconv.runtime.gpu.driver import Kernel, Variant, build_failure
+from mnnconv.runtime.gpu.opencl.devices import cl, context
 
 log = logging.getLogger(__name__)
-
-_SHOWN_LINES = 8
-
-
-@dataclass(frozen=True)
-class Variant:
-    """A source file with its macros, each as NAME or NAME=value."""
-
-    file: str
-    defines: tuple[str, ...] = ()
 
 
 class Compiler:
@@ -34,14 +25,29 @@ class Compiler:
     def __init__(self, device: Device, cache: Cache) -> None:
         self._device = device
         self._cache = cache
-        self._programs: dict[Variant, Any] = {}
+        self._programs: dict[Variant, Any] = {}  # or why there is none
+        self._refusals: dict[Kernel, str | None] = {}
 
-    def load(self, variants: Iterable[Variant]) -> None:
-        """Make programs ready, several at once."""
-        if missing := [variant for variant in dict.fromkeys(variants) if variant not in self._programs]:
+    def load(self, kernels: Sequence[Kernel]) -> dict[Kernel, str]:
+        """Make programs ready, several at once. Gives the kernels that cannot run, each with the reason."""
+        if missing := list(dict.fromkeys(kernel.variant for kernel in kernels if kernel.variant not in self._programs)):
             with ThreadPoolExecutor(usable_cores()) as threads:
                 programs = threads.map(lambda variant: self._cached(variant) or self._built(variant), missing)
                 self._programs.update(zip(missing, programs, strict=True))
+        self._refusals |= {kernel: self._refusal(kernel) for kernel in set(kernels) - self._refusals.keys()}
+        return {kernel: reason for kernel in kernels if (reason := self._refusals[kernel])}
+
+    def _refusal(self, kernel: Kernel) -> str | None:
+        """A kernel that needs many registers has a lower limit than its device."""
+        program, device = self._programs[kernel.variant], self._device
+        if isinstance(program, str):
+            return program
+        group, local_memory = _opencl.needs(program.int_ptr, kernel.name.encode(), device.handle.int_ptr)
+        if kernel.group > group:
+            return f"{device.name} runs {kernel} in work-groups of at most {group} items, not {kernel.group}"
+        if local_memory > device.local_memory:
+            return f"{kernel} needs {local_memory:,} bytes of local memory; {device.name} has {device.local_memory:,}"
+        return None
 
     def handle(self, variant: Variant) -> int:
         """The driver's handle of a program that is loaded."""
@@ -73,7 +79,6 @@ class Compiler:
             program._build(options=self._options(variant), devices=None)
         except cl.Error as error:
             said = program.get_build_info(self._device.handle, cl.program_build_info.LOG).strip() or str(error)
-            lines = [f"the driver of {self._device.name} could not build {variant.file}.cl:"]
-            raise UnsupportedError("\n  ".join(lines + said.splitlines()[:_SHOWN_LINES])) from None
+            return build_failure(self._device.name, f"{variant.file}.cl", said)
         self._cache.write(self._entry(variant), bytes(program.get_info(cl.program_info.BINARIES)[0]))
         return program

@@ -8,7 +8,8 @@ from importlib import resources
 
 from mnnconv.runtime.gpu.cache import digest
 
-_FOLDER = resources.files("mnnconv.kernels") / "opencl"
+_KERNELS = resources.files("mnnconv.kernels")
+_FOLDER = _KERNELS / "opencl"
 
 
 @cache
@@ -20,7 +21,8 @@ def text(file: str) -> str:
 @cache
 def version() -> str:
     """A digest of all sources."""
-    return digest(*(file.read_text("utf-8") for file in sorted(_FOLDER.iterdir(), key=lambda file: file.name)))
+    folders = [folder for folder in _KERNELS.iterdir() if folder.name in ("opencl", "wgsl")]
+    return digest(*sorted(file.read_text("utf-8") for folder in folders for file in folder.iterdir()))
 
 
 @cache

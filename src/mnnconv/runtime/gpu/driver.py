@@ -1,0 +1,127 @@
+"""What the planner needs of a driver. Transfers and launches reach the device in the order of the calls."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+# Sizes and offsets are multiples of this, so a vec4 that starts in a tensor ends in its memory.
+ALIGNMENT = 256
+_SHOWN_LINES = 8
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def build_failure(device: str, file: str, log: str) -> str:
+    return "\n  ".join([f"the driver of {device} could not build {file}:", *log.splitlines()[:_SHOWN_LINES]])
+
+
+class Memory(Protocol):
+    """A buffer on the device. It is freed when it is dropped, and the launches that use it have ended."""
+
+    size: int
+
+
+class Mirror(Protocol):
+    """The host's copy of the start of a buffer, in memory that the device reaches directly."""
+
+    #: How many of its bytes travel.
+    length: int
+
+    def view(self) -> np.ndarray:
+        """All its bytes. They may be used until commands start with it, and are at first zeros."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A source file with its macros, each as NAME or NAME=value."""
+
+    file: str
+    defines: tuple[str, ...] = ()
+
+
+class Kernel(NamedTuple):
+    """A function of a variant, for work-groups of `group` items."""
+
+    variant: Variant
+    name: str
+    group: int
+
+    def __str__(self) -> str:
+        return f"{self.variant.file}.{self.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A kernel over a range of one to three axes, the first in whole work-groups.
+
+    It has an argument for each parameter, in order: a buffer or None, a number's bytes, or the lanes of a vector of
+    int32. A lane or one of `items` that has a `register` gets its value when the commands are bound.
+    `stated` has the arguments as the launch gave them, for a driver that compiles some of them in.
+    """
+
+    kernel: Kernel
+    items: Sequence[int]
+    arguments: Mapping[str, Memory | bytes | list[int] | None]
+    stated: Mapping[str, Any]
+
+
+class Commands(Protocol):
+    """Calls that are ready to be launched, again and again. They keep their buffers alive."""
+
+    def bind(self, registers: array[int]) -> None:
+        """Set the arguments and the ranges that come from these 64-bit registers."""
+
+    def launch(self, repeats: int = 1) -> None:
+        """Launch them all, so many times over."""
+
+    def start(self, inputs: Mirror, outputs: Mirror, flush: int) -> None:
+        """Send, launch and fetch. Unless `flush` is 0, the device gets its work in parts of so many launches."""
+
+    def profile(self, inputs: Mirror, outputs: Mirror) -> list[float]:
+        """As `start`, and gives the seconds of the sending, of each call and of the fetching."""
+
+    def wait(self) -> None:
+        """Wait for what `start` began."""
+
+
+class Driver(Protocol):
+    """One model's use of a device."""
+
+    def reported(self) -> AbstractContextManager[None]:
+        """Within it, the driver's failures become our errors. All other methods need it."""
+
+    def allocate(self, size: int) -> Memory:
+        """`size` is aligned, and within the device's limit."""
+
+    def mirror(self, memory: Memory, size: int, sent: bool) -> Mirror:
+        """For bytes that are `sent` to the device, or else fetched from it."""
+
+    def write(self, memory: Memory, array: np.ndarray) -> None:
+        """Copy a dense array to the start of a buffer. The array is free once this returns."""
+
+    def read(self, memory: Memory, array: np.ndarray) -> None:
+        """Fill a dense array from the start of a buffer, and wait."""
+
+    def clear(self, memory: Memory, size: int) -> None:
+        """Zero the first `size` bytes, a multiple of four."""
+
+    def build(self, calls: Sequence[Call]) -> dict[Kernel, str]:
+        """Make their kernels ready, several at once. Gives those that the device cannot run, each with the reason."""
+
+    def commands(self, calls: Sequence[Call]) -> Commands:
+        """Their kernels have been built."""
+
+    def finish(self) -> None:
+        """Wait until the device has done all."""
+
+
+class LaunchError(Exception):
+    """The device refused to launch a kernel that was built. Its arguments are the kernel and the reason."""

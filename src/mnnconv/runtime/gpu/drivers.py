@@ -1,0 +1,21 @@
+"""Which driver serves a backend. Each is imported when it is needed, since its library is an extra."""
+
+from __future__ import annotations
+
+from mnnconv.runtime.gpu.cache import Cache
+from mnnconv.runtime.gpu.device import Device, require_first_process
+from mnnconv.runtime.gpu.driver import Driver
+
+
+def listed(backend: str) -> list[Device]:
+    """At least one device. Otherwise the error says what is missing."""
+    require_first_process()
+    from mnnconv.runtime.gpu.opencl import devices
+
+    return devices.listed()
+
+
+def connect(device: Device, cache: Cache) -> Driver:
+    from mnnconv.runtime.gpu.opencl.driver import OpenClDriver
+
+    return OpenClDriver(device, cache)

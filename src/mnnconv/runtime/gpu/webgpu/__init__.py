@@ -1,0 +1,1 @@
+"""The driver for Vulkan, Metal and OpenGL, through wgpu. It knows nothing of graphs."""

@@ -10,7 +10,7 @@ from unittest import mock
 
 import numpy as np
 
-from benchmarks.race import header, machine, row
+from benchmarks.race import header, row
 from mnnconv.ir import F32, Graph, Type, Value, ops
 from mnnconv.runtime.cpu import CpuBackend, Machine, convolution, strassen, winograd
 
@@ -79,7 +79,7 @@ def with_tile(tile):
 
 def compare_winograd(rounds):
     tiles = (4, 6, 8)
-    header("layer", "direct, ms", *(f"gain, tile {tile}" for tile in tiles), "chosen", "gain", "relative error")
+    header("Winograd", "Direct, ms", *(f"Gain, tile {tile}" for tile in tiles), "Chosen", "Gain", "Relative error")
     for kernel, stride, channels, side in CONVOLUTIONS:
         layer, x = convolution_layer(kernel, stride, channels), normal(1, side, side, channels)
         programs = {}
@@ -95,7 +95,7 @@ def compare_winograd(rounds):
 
 
 def compare_strassen(rounds):
-    header("rows x depth x columns", "direct, ms", "GFLOP/s", "gain", "chosen", "relative error")
+    header("Strassen: rows x depth x columns", "Direct, ms", "GFLOP/s", "Gain", "Chosen", "Relative error")
     for rows, depth, columns in PRODUCTS:
         w, bias, x = normal(columns, depth), normal(columns), normal(rows, depth)
         programs = {}
@@ -112,9 +112,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15)
     rounds = parser.parse_args().rounds
-    print(f"Speed over the direct method, one thread, {Machine.detect().isa}, {machine()}\n")
+    print(f"With `{Machine.detect().isa}`.")
     compare_winograd(rounds)
-    print()
     compare_strassen(rounds)
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 import mnnconv
-from benchmarks import engines, streams
-from benchmarks.race import header, in_new_process, machine, resident_megabytes, row
+from benchmarks import engines, networks, streams
+from benchmarks.race import header, in_new_process, resident_megabytes, row
 
 BOUND_SHAPES = 20
 CHECKPOINTS = (500, 1000, 1500, 2000)
@@ -56,13 +56,11 @@ def memory(engine, path):
 
 
 def main():
-    print(f"\nOne thread, {machine()}\n")
     with tempfile.TemporaryDirectory() as folder:
         files = {name: streams.converted(name, Path(folder)) for name in streams.STREAMS}
-        header("stream", "plans", "planning, ms", "binding, µs", "binding after a run, µs")
+        header("Stream", "Plans", "Planning, ms", "Binding a shape, µs", "Binding after a run, µs")
         for name, file in files.items():
-            row(name, *in_new_process(binding_costs, name, file))
-        print()
+            row(networks.TITLES[name], *in_new_process(binding_costs, name, file))
         header("YuNet: added MB after this many shapes", *CHECKPOINTS)
         row("mnnconv", *in_new_process(memory, engines.ours, files["yunet"]))
         row("onnxruntime", *in_new_process(memory, engines.onnxruntime, streams.source_of("yunet")))

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import engines
-from benchmarks.race import header, machine, race, row
+from benchmarks.race import header, race, row
 from mnnconv import passes, schema
 from mnnconv.ir import F32, Const, Graph, Type, Value, build, loop, ops
 
@@ -46,10 +46,9 @@ def main():
     parser.add_argument("--seconds", type=float, default=2.0)
     options = parser.parse_args()
     inputs = {"x": np.random.default_rng(1).standard_normal((options.steps, 1, options.features), np.float32)}
-    print(f"Median ms, one thread, {machine()}.\n")
-    header("cells", "runtime", "nodes", "merged nodes", "--optimizeLevel 0", "merged", "speed-up")
-    for form in ("in a loop", "unrolled"):
-        source = network(options.steps, options.features, options.width, looped=form == "in a loop")
+    header("Cells", "Runtime", "Nodes", "Merged nodes", "Apart, ms", "Merged, ms", "Speed-up")
+    for form in ("In a loop", "Unrolled"):
+        source = network(options.steps, options.features, options.width, looped=form == "In a loop")
         graphs = [passes.optimize(source, level=level) for level in (0, 1)]
         with tempfile.TemporaryDirectory() as folder:
             files = [Path(folder) / f"level{level}.mnn" for level in (0, 1)]

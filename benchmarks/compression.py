@@ -1,7 +1,7 @@
 """Accuracy against size for weight-only compression, in stock MNN: `python -m benchmarks.compression [NETWORK...]`.
 
 It prints a table for each network, with the samples and the scores of `benchmarks.quantization`. Each cell is the
-share of the float file's size, the score, and the error that the command measured on its own samples.
+share of the float file's size, and the score.
 """
 
 import functools
@@ -9,7 +9,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks import networks
 from benchmarks.quantization import _command, _task
+from benchmarks.race import header, row
 from mnnconv.stock.client import Stock
 
 #: The values of `--weightQuantBits`, with any further flags. `--min-sqnr 0` lets even a ruined model be scored.
@@ -25,17 +27,18 @@ def table(name):
     task, exact, float_size = _task(name)
     with tempfile.TemporaryDirectory() as samples, tempfile.TemporaryDirectory() as folder, Stock() as stock:
         methods = {"Nearest": NEAREST, "No data": [], "`--data`": task.data(Path(samples))}
-        print("| `--weightQuantBits` |", " | ".join(methods), "|")
-        for row, setting in enumerate(SETTINGS[name]):
+        header(f"{networks.TITLES[name]}: `--weightQuantBits`", *methods)
+        times = []
+        for setting in SETTINGS[name]:
             cells = []
-            for column, flags in enumerate(methods.values()):
-                path = Path(folder) / f"{row}-{column}.mnn"
+            for flags in methods.values():
+                path = Path(folder) / f"{len(times)}.mnn"
                 arguments = ["convert", task.source, "-o", path, "--weightQuantBits", *setting.split(), *flags]
-                result, _, cpu, _ = _command(arguments)
+                times.append(_command(arguments)[1])
                 score = task.score(task.results(functools.partial(stock.run, path)), exact)
-                size, error = path.stat().st_size / float_size, result["compression"]["error"]
-                cells.append(f"{size:.3f}, {score}, error {error:.1%}, {cpu:.0f} s of CPU")
-            print(f"| {setting} |", " | ".join(cells), "|", flush=True)
+                cells.append(f"{path.stat().st_size / float_size:.2f}, {score}")
+            row(f"`{setting}`", *cells)
+    print(f"\nA conversion takes {min(times):.0f} to {max(times):.0f} s of CPU.")
 
 
 if __name__ == "__main__":

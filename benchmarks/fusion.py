@@ -8,7 +8,7 @@ import numpy as np
 
 import mnnconv
 from benchmarks import caffe_weights, engines
-from benchmarks.race import header, machine, race, row
+from benchmarks.race import header, race, row
 from mnnconv import schema
 
 
@@ -26,11 +26,10 @@ def main():
         inputs = {x.name: np.random.default_rng(0).standard_normal(x.shape, np.float32) for x in graphs[0].inputs}
         runtimes = {"mnnconv": engines.ours, "stock MNN": engines.stock}
         times = race({(name, file): (engine, file, 1) for name, engine in runtimes.items() for file in files}, inputs)
-    print(f"Median ms, one thread, {machine()}. Nodes: {len(graphs[0].nodes)} unfused, {len(graphs[1].nodes)} fused.\n")
-    header("runtime", "--optimizeLevel 0", "fused", "time saved")
+    header("Runtime", "Nodes", "Fused nodes", "Time saved")
     for name in runtimes:
         unfused, fused = (times[name, file] for file in files)
-        row(name, unfused, fused, f"{1 - fused / unfused:.0%}")
+        row(name, *(len(graph.nodes) for graph in graphs), f"{1 - fused / unfused:.0%}")
 
 
 if __name__ == "__main__":

@@ -12,9 +12,10 @@ import numpy as np
 
 import mnnconv
 from benchmarks import engines, networks
-from benchmarks.race import header, machine, race, row
+from benchmarks.race import header, race, row
 
 HEADLINE = ("mobilenet_v1", "mobilenet_v2", "resnet50")
+COLUMNS = ("onnxruntime", "OpenVINO", "mnnconv", "Speed over the faster peer", "Own file", "Its speed over float")
 SAMPLES = 10
 TOLERANCE = 0.25  # relative L2 from float; networks with random weights amplify rounding
 
@@ -70,26 +71,31 @@ def contenders(name, threads, folder, isas):
     }
 
 
+def compare(names, threads, folder, options):
+    for name in names:
+        racing = contenders(name, threads, folder, options.isa)
+        times = race(racing, networks.inputs(name), seconds=options.seconds, tolerance=TOLERANCE)
+        ours, own, peers = times["mnnconv"], times["mnnconv, own file"], (times["onnxruntime"], times["OpenVINO"])
+        if options.isa:
+            row(networks.TITLES[name], threads, *(times[f"mnnconv, {isa}"] / ours for isa in options.isa))
+        else:
+            row(networks.TITLES[name], threads, *peers, ours, min(peers) / ours, own, times["mnnconv, float"] / own)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("networks", nargs="*", default=HEADLINE, help=f"of {', '.join(networks.NAMES)}")
     parser.add_argument("--threads", type=int, nargs="+", default=[1])
     parser.add_argument("--seconds", type=float, default=2.0, help="timed, for each engine and network")
-    parser.add_argument("--isa", nargs="+", default=[], help="also run with these instruction sets forced")
+    parser.add_argument("--isa", nargs="+", default=[], help="give the time with each of these sets, over the fastest")
     parser.add_argument("--keep", type=Path, help="keep the models in this folder, and use those that are there")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder = options.keep or Path(temporary)
         folder.mkdir(parents=True, exist_ok=True)
+        header("Network", "Threads", *([f"`{isa}`" for isa in options.isa] or COLUMNS))
         for threads in options.threads:
-            print(f"\nMedian ms, batch 1, {threads} thread(s), {machine()}\n")
-            for name in options.networks:
-                racing = contenders(name, threads, folder, options.isa)
-                times = race(racing, networks.inputs(name), seconds=options.seconds, tolerance=TOLERANCE)
-                if name == options.networks[0]:
-                    header("network", *times, "over the faster peer", "own file over float")
-                over_peers = min(times["onnxruntime"], times["OpenVINO"]) / times["mnnconv"]
-                row(name, *times.values(), over_peers, times["mnnconv, float"] / times["mnnconv, own file"])
+            compare(options.networks, threads, folder, options)
 
 
 if __name__ == "__main__":

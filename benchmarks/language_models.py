@@ -123,8 +123,7 @@ def main():
         }
         results = {n: take_turns(timers, speed.random_prompt(folder, n), options.rounds) for n in options.prompts}
 
-    print(f"Tokens a second on {race.machine()}, with {threads} threads.\n")
-    race.header("", *timers, "Speed over the fastest peer")
+    race.header(f"Tokens a second, {threads} threads", *timers, "Speed over the fastest peer")
     for length, speeds in results.items():
         if length > SHORT_PROMPT:
             show(f"A prompt of {length}", [reading for reading, _ in speeds.values()])

@@ -1,7 +1,6 @@
 """Latency beside onnxruntime, OpenVINO, LiteRT, ncnn and stock MNN, after checking that all agree."""
 
 import argparse
-import json
 import math
 import statistics
 import tempfile
@@ -10,15 +9,15 @@ from pathlib import Path
 
 import mnnconv
 from benchmarks import engines, floor, networks, peer_files
-from benchmarks.race import header, machine, race, row
+from benchmarks.race import header, race, row
 from mnnconv.runtime.cpu import half_format
 
 HEADLINE = ("mobilenet_v1", "mobilenet_v2", "resnet50", "bert_base", "mobilebert")
 OTHERS = ("efficientnet_b0", "shufflenet_v2", "inception_v1", "unet")
 # The peers and their packages.
 PEERS = {
-    "onnxruntime": "onnxruntime",
     "OpenVINO": "openvino",
+    "onnxruntime": "onnxruntime",
     "LiteRT": "ai-edge-litert",
     "ncnn": "ncnn",
     "stock MNN": "MNN",
@@ -58,24 +57,39 @@ def lead(times):
     return min(times[peer] for peer in PEERS if peer in times) / times["mnnconv"]
 
 
-def compare_floats(names, threads, folder, options):
+def _threads(count):
+    return "1 thread" if count == 1 else f"{count} threads"
+
+
+def compare_floats(names, threads, folder, options, peak):
+    """Gives the times by network and engine. `peak` is a core's GFLOP/s."""
     table = {}
     for name in names:
         # Stock's own conversion may be wrong, as it is for BERT-base, and ncnn's MobileBERT is.
         excused = ["stock MNN", "ncnn"] if name == "mobilebert" else ["stock MNN"]
-        racing = contenders(name, threads, folder, options)
-        times = table[name] = race(racing, networks.inputs(name), seconds=options.seconds, excused=excused)
+        racing, inputs = contenders(name, threads, folder, options), networks.inputs(name)
+        times = table[name] = race(racing, inputs, seconds=options.seconds, excused=excused)
+        shown = [engine for engine in ("mnnconv", *PEERS) if engine in times]
         if len(table) == 1:
-            header("network", *times, "speed over the fastest peer")
-        row(name, *times.values(), lead(times))
-    print(f"\nGeometric mean: {statistics.geometric_mean(map(lead, table.values())):.2f}")
+            header(_threads(threads), *shown, "Speed over the fastest peer", "Floor", "Share of the floor")
+        least = floor.product_flops(converted(name, folder), inputs) / (1e6 * peak * threads)
+        row(networks.TITLES[name], *map(times.get, shown), lead(times), least, f"{least / times['mnnconv']:.0%}")
+    mean = statistics.geometric_mean(map(lead, table.values()))
+    row("**Geometric mean**", *[""] * len(shown), f"**{mean:.2f}**", "", "")
     return table
+
+
+def print_beside_stock(table, isa):
+    ours, title = (f"mnnconv, {isa}", f"Our speed on `{isa}`") if isa else ("mnnconv", "Our speed")
+    header("Against stock MNN", title, "Our file's time in stock")
+    for name, times in table.items():
+        row(networks.TITLES[name], times["stock MNN"] / times[ours], times["our file in stock"] / times["stock MNN"])
 
 
 def compare_halves(names, threads, folder, options):
     """Beside OpenVINO in the same format. Errors are relative L2, against onnxruntime in float32."""
     ratios, theirs = [], OPENVINO_TYPES[half_format()]
-    header("network", "onnxruntime, float32", "OpenVINO", "mnnconv", "speed", "OpenVINO's error", "our error", "ratio")
+    header(f"{half_format()}, {_threads(threads)}", "OpenVINO, ms", "Ours, ms", "Speed", "Its error", "Ours", "Ratio")
     for name in names:
         racing = {
             "onnxruntime": (engines.onnxruntime, networks.path(name), threads),
@@ -86,21 +100,20 @@ def compare_halves(names, threads, folder, options):
         times = race(racing, networks.inputs(name), seconds=options.seconds, tolerance=math.inf, errors=errors)
         speed, error = times["OpenVINO"] / times["mnnconv"], errors["mnnconv"] / errors["OpenVINO"]
         ratios.append((speed, error))
-        row(name, *times.values(), speed, *(f"{value:.1e}" for value in errors.values()), error)
+        figures = times["OpenVINO"], times["mnnconv"], speed, *(f"{value:.1e}" for value in errors.values()), error
+        row(networks.TITLES[name], *figures)
     speed, error = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    print(f"\nGeometric means over OpenVINO: speed {speed:.2f}, error {error:.2f}")
+    row("**Geometric mean**", "", "", f"**{speed:.2f}**", "", "", f"**{error:.2f}**")
 
 
-def save(path, times, folder):
-    raced = {engine for table in times.values() for medians in table.values() for engine in medians}
-    names = {name for table in times.values() for name in table}
-    facts = {
-        "machine": machine(),
-        "peak": floor.peak_gflops(),
-        "versions": {peer: version(package) for peer, package in PEERS.items() if peer in raced},
-        "flops": {name: floor.product_flops(converted(name, folder), networks.inputs(name)) for name in names},
-    }
-    path.write_text(json.dumps({**facts, "times": times}, indent=1))
+def print_floats(names, folder, options):
+    peak = floor.peak_gflops()
+    for threads in options.threads:
+        table = compare_floats(names, threads, folder, options, peak)
+        if threads == 1 and not options.no_stock:
+            print_beside_stock(table, options.isa)
+    raced = [f"{peer} {version(package)}" for peer, package in PEERS.items() if peer in table[names[0]]]
+    print(f"\nThe peers are {', '.join(raced)}. A core peaks at {peak:.0f} GFLOP/s.")
 
 
 def main(arguments=None):
@@ -113,21 +126,20 @@ def main(arguments=None):
     parser.add_argument("--files", type=Path, help="keep the converted files in this folder, and use those in it")
     parser.add_argument("--no-stock", action="store_true")
     parser.add_argument("--no-mobile", action="store_true", help="leave out LiteRT and ncnn")
-    parser.add_argument("--json", type=Path, help="save the medians here, with what `benchmarks.publish` needs")
     options = parser.parse_args(arguments)
     names = [name for asked in options.networks for name in (OTHERS if asked == "others" else [asked])]
     half = options.precision == "half"
-    if half and (options.json or options.isa):
-        parser.error("--json and --isa are for float precision")
+    if half and options.isa:
+        parser.error("--isa is for float precision")
     if half and not half_format():
         parser.error("this processor has no half precision")
     with tempfile.TemporaryDirectory() as temporary:
-        folder, times = options.files or Path(temporary), {}
-        for threads in options.threads:
-            print(f"\nMedian ms, {half_format() if half else 'float32'}, batch 1, {threads} thread(s), {machine()}\n")
-            times[threads] = (compare_halves if half else compare_floats)(names, threads, folder, options)
-        if options.json:
-            save(options.json, times, folder)
+        folder = options.files or Path(temporary)
+        if half:
+            for threads in options.threads:
+                compare_halves(names, threads, folder, options)
+        else:
+            print_floats(names, folder, options)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ import numpy as np
 from huggingface_hub import snapshot_download
 
 from benchmarks.conversion import measure
+from benchmarks.race import header, row
 from mnnconv.llm import reference
 from mnnconv.llm.folder import Folder
 from mnnconv.llm.source import open_source
@@ -28,9 +29,9 @@ from mnnconv.stock.settings import StockSettings
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXTS = {
-    "licence": Path(sysconfig.get_path("stdlib"), "LICENSE.txt").read_text(encoding="utf-8"),
-    "manual": topics["execmodel"] + topics["objects"] + topics["exceptions"],
-    "code": inspect.getsource(textwrap),
+    "Licence": Path(sysconfig.get_path("stdlib"), "LICENSE.txt").read_text(encoding="utf-8"),
+    "Manual": topics["execmodel"] + topics["objects"] + topics["exceptions"],
+    "Code": inspect.getsource(textwrap),
 }
 PASSAGES, LENGTH = 2, 512
 
@@ -48,7 +49,6 @@ def with_dynamic_option(folder, option, copy):
 
 
 def report(name, folder, model, ids, states):
-    """Prints a row, and gives the mean KL divergence."""
     ends, meters = model.ends(), [Divergence() for _ in ids]
     with Stock(StockSettings(memory="low"), timeout=3600) as stock:
         engine = StockEngine(Folder(folder), stock)
@@ -57,15 +57,9 @@ def report(name, folder, model, ids, states):
     kl, top1 = np.array([[meter.kl, meter.top1] for meter in meters]).T
     perplexity, of_float = np.exp(np.log([[meter.perplexity, meter.float_perplexity] for meter in meters]).mean(0))
     size = sum(path.stat().st_size for name in ("llm.mnn", "llm.mnn.weight") for path in folder.glob(name))
-    by_text = ", ".join(
-        f"{text} {part:.4f}" for text, part in zip(TEXTS, kl.reshape(len(TEXTS), -1).mean(1), strict=True)
-    )
-    print(
-        f"{name}: {8 * size / model.architecture.weight_count:.3f} bits a weight, KL {kl.mean():.4f} ({by_text}),",
-        f"top-1 {top1.mean():.1%}, perplexity {perplexity:.2f} (float {of_float:.2f})",
-        flush=True,
-    )
-    return kl.mean()
+    bits, divergences = 8 * size / model.architecture.weight_count, [kl.mean(), *kl.reshape(len(TEXTS), -1).mean(1)]
+    scores = f"{top1.mean():.1%}", f"{perplexity:.2f}", f"{of_float:.2f}"
+    row(name, f"{bits:.2f}", *(f"{value:.3f}" for value in divergences), *scores)
 
 
 def main():
@@ -78,15 +72,16 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         ours = options.output or Path(name, "ours")
         seconds, megabytes = measure([sys.executable, "-m", "mnnconv", "llm", "export", downloaded, "-o", ours, *flags])
-        print(f"export: {seconds:.0f} s, {megabytes:.0f} MB", flush=True)
+        print(f"The export took {seconds:.0f} s with its check, and {megabytes / 1e3:.1f} GB.", flush=True)
         source = open_source(downloaded)
         ids = passages(source)
         float_run = source.model, ids, reference.hidden_states(source.model, ids)
-        kl = report("mnnconv", ours, *float_run)
+        header("Export", "Bits a weight", "KL divergence", *TEXTS, "Top-1 agreement", "Perplexity", "In float")
+        report("mnnconv", ours, *float_run)
         if (option := options.dynamic_option) is not None:
-            report(f"with dynamic_option {option}", with_dynamic_option(ours, option, Path(name, "copy")), *float_run)
+            report(f"With `dynamic_option` {option}", with_dynamic_option(ours, option, Path(name, "copy")), *float_run)
         if options.beside:
-            print(f"ours over stock's: {kl / report('stock', options.beside, *float_run):.3f}")
+            report("Stock's exporter", options.beside, *float_run)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.conversion import measure
+from benchmarks.race import header, row
 from tests.support.llm import write_source
 
 SIZES = {
@@ -28,7 +29,8 @@ def main(layers=28):
         with ProcessPoolExecutor(1) as other:  # a child's peak starts at that of its parent
             other.submit(write_source, source, "qwen2", num_hidden_layers=layers, **SIZES).result()
         seconds, megabytes = measure([sys.executable, "-m", "mnnconv", "llm", "export", source, "-o", target])
-    print(f"{layers} layers: {seconds:.0f} s, {megabytes:.0f} MB")
+    header("Layers", "Time, min", "Peak memory, GB")
+    row(layers, f"{seconds / 60:.1f}", f"{megabytes / 1e3:.1f}")
 
 
 if __name__ == "__main__":

@@ -43,6 +43,28 @@ DECODER = {
 }
 CACHES = [f"{layer}.{kind}" for layer in range(DECODER["num_hidden_layers"]) for kind in ("key", "value")]
 NAMES = (*RANDOM, *PRETRAINED_RESNETS, *TEXT, *VISION)
+TITLES = {
+    "mobilenet_v1": "MobileNetV1",
+    "mobilenet_v2": "MobileNetV2",
+    "resnet50": "ResNet-50",
+    "efficientnet_b0": "EfficientNet-B0",
+    "shufflenet_v2": "ShuffleNetV2",
+    "inception_v1": "Inception v1",
+    "unet": "U-Net",
+    "yolo": "YOLOv8n's shape",
+    "resnet18_pretrained": "ResNet-18",
+    "resnet50_pretrained": "ResNet-50",
+    "bert_base": "BERT-base",
+    "minilm": "MiniLM",
+    "mobilebert": "MobileBERT",
+    "vit": "ViT-base",
+    "dinov2": "DINOv2-small",
+    "detr": "DETR ResNet-50",
+    # Of the shared data, and of `_export_decoder`.
+    "mobilenet": "MobileNetV1 0.25",
+    "yunet": "YuNet",
+    "smollm2": "Decoder",
+}
 
 
 def path(name):

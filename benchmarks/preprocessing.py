@@ -1,8 +1,10 @@
 """From a 1080p frame to a normalised NCHW input, beside OpenCV on one thread."""
 
+from importlib.metadata import version
+
 import numpy as np
 
-from benchmarks.race import header, machine, race, row
+from benchmarks.race import header, race, row
 
 MEAN, SCALE = (123.7, 116.3, 103.5), 1 / 58
 FRAMES = {"bgr": (1080, 1920, 3), "nv21": (1620, 1920)}
@@ -34,15 +36,15 @@ def opencv(source, side, blob):
 
 
 def main():
-    print(f"Median ms, {machine()}\n")
-    header("frame", "result", "OpenCV's calls", "blobFromImage", "mnnconv", "speed over the faster")
+    opencv_title = f"OpenCV {version('opencv-python-headless')}, ms"
+    header("Frame", "Result", opencv_title, "mnnconv, ms", "Speed over OpenCV")
     for source, shape in FRAMES.items():
         frame = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
         for side in (224, 640):
             contenders = {blob: (opencv, source, side, blob) for blob in (False, True)} | {"ours": (ours, source, side)}
             # OpenCV rounds to 8 bits after resizing, which alone is an error of 1e-2 on noise.
             *theirs, mine = race(contenders, {"frame": frame}, seconds=1, tolerance=2e-2).values()
-            row(source, f"{side}x{side}", *theirs, mine, min(theirs) / mine)
+            row(source.upper(), f"{side}x{side}", min(theirs), mine, min(theirs) / mine)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ import numpy as np
 import mnnconv
 from benchmarks import networks
 from benchmarks.quantization import IMAGES, Classifier
+from benchmarks.race import header, row
 from mnnconv import schema
 from mnnconv.ir import ops, rewrite
 from mnnconv.stock.client import Stock
@@ -39,13 +40,15 @@ def measure_pruning(case, folder, stock):
     start = time.process_time()
     options = {"data": IMAGES / "calibration", "mean": task.mean, "std": task.std, "threads": 1}
     report = mnnconv.prune(*paths, flops=flops, **options)
-    print(f"{case}: FLOPs {report.flops_after / report.flops_before:.3f}", end=", ")
-    print(f"size {report.bytes_after / report.bytes_before:.3f}, {time.process_time() - start:.0f} s of CPU")
+    cpu = time.process_time() - start
     exact, pruned = (task.results(functools.partial(stock.run, path)) for path in paths)
-    print(f"  unpruned: {task.score(exact, exact)}\n  pruned: {task.score(pruned, exact)}")
     (image,) = schema.read_graph(paths[0]).inputs
     before, after = fastest(stock, paths, {image.name: np.ones(image.shape, np.float32)})
-    print(f"  {before * 1e3:.1f} -> {after * 1e3:.1f} ms, {before / after:.2f}x as fast", flush=True)
+    size, scores = (
+        f"{report.bytes_after / report.bytes_before:.2f}",
+        (task.score(pruned, exact), task.float_score(exact)),
+    )
+    row(networks.TITLES[name], str(flops), size, *scores, before / after, f"{cpu:.0f}")
 
 
 def thinned(graph, block, zeros):
@@ -65,16 +68,23 @@ def measure_sparse(folder, stock):
     for path, form in zip(paths, SPARSE, strict=True):
         schema.write(thinned(graph, *form), path, source="ONNX", sparse=True)
     dense, *times = fastest(stock, [whole, *paths], networks.inputs("resnet50_pretrained"))
-    print(f"dense: {dense * 1e3:.1f} ms")
+    header("Zeros", "Size", "Speed")
     for (block, zeros), path, seconds in zip(SPARSE, paths, times, strict=True):
         size = path.stat().st_size / whole.stat().st_size
-        print(f"{zeros:.0%} zeros in blocks of {block}: size {size:.2f}, {dense / seconds:.2f}x as fast", flush=True)
+        form = "singly" if block == 1 else f"in blocks of {block}"
+        row(f"{zeros:.0%}, {form}", f"{size:.2f}", f"{dense / seconds:.1f}")
+
+
+def main(cases):
+    if pruned := [case for case in cases if case != "sparse"]:
+        header("Model", "`--flops`", "Size", "Pruned", "Unpruned", "Speed in stock", "CPU, s")
+    for case in pruned:
+        with tempfile.TemporaryDirectory() as folder, Stock() as stock:
+            measure_pruning(case, Path(folder), stock)
+    if "sparse" in cases:
+        with tempfile.TemporaryDirectory() as folder, Stock() as stock:
+            measure_sparse(Path(folder), stock)
 
 
 if __name__ == "__main__":
-    for chosen in sys.argv[1:] or [*PRUNED, "sparse"]:
-        with tempfile.TemporaryDirectory() as scratch, Stock() as engine:
-            if chosen == "sparse":
-                measure_sparse(Path(scratch), engine)
-            else:
-                measure_pruning(chosen, Path(scratch), engine)
+    main(sys.argv[1:] or [*PRUNED, "sparse"])

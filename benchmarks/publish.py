@@ -1,101 +1,85 @@
-"""Measure float latency, then rewrite its tables in docs/performance.md and its chart, docs/latency.svg."""
+"""Measure the named records, then write docs/benchmarks.md and its chart from all of them.
+
+`page.md` is the page's text. A line `{{NAME: COMMAND}}` in it stands for the record `results/NAME.md`, which holds the
+command, the machine that ran it, and the Markdown that it printed.
+"""
 
 import argparse
-import io
-import json
-import statistics
-from contextlib import redirect_stdout
+import re
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
-from benchmarks import chart, latency
-from benchmarks.race import header, row
-from mnnconv.kernels import _cpu
+from benchmarks import chart
+from benchmarks.race import machine
 
 ROOT = Path(__file__).parents[1]
-START, END = "<!-- written by benchmarks.publish -->\n", "<!-- end -->\n"
-MEASURE = [*latency.HEADLINE, "others", "--threads", "1", "2", "--isa", "avx2"]
-ENGINES = tuple(chart.COLOURS)
-TITLES = {
-    "mobilenet_v1": "MobileNetV1",
-    "mobilenet_v2": "MobileNetV2",
-    "resnet50": "ResNet-50",
-    "bert_base": "BERT-base",
-    "mobilebert": "MobileBERT",
-    "efficientnet_b0": "EfficientNet-B0",
-    "shufflenet_v2": "ShuffleNetV2",
-    "inception_v1": "Inception v1",
-    "unet": "U-Net",
-}
+TEMPLATE, RESULTS = ROOT / "benchmarks" / "page.md", ROOT / "benchmarks" / "results"
+RECORD = re.compile(r"^\{\{([\w-]+): (python .+)\}\}$", re.MULTILINE)
+HEADER = "<!-- Written by `python -m benchmarks.publish` from benchmarks/page.md and benchmarks/results. -->\n\n"
 
 
-def print_peers(results, threads):
-    table = results["times"][threads]
-    header(_threads(threads), *ENGINES, "Speed over the fastest peer", "Floor", "Share of the floor")
-    for names in latency.HEADLINE, latency.OTHERS:
-        for name in names:
-            times, floor = table[name], results["flops"][name] / (1e6 * results["peak"] * int(threads))
-            share = f"{floor / times['mnnconv']:.0%}"
-            row(TITLES[name], *(times.get(engine, "") for engine in ENGINES), latency.lead(times), floor, share)
-        mean = statistics.geometric_mean(latency.lead(table[name]) for name in names)
-        row("**Geometric mean**", *[""] * len(ENGINES), f"**{mean:.2f}**", "", "")
+def commands():
+    return dict(RECORD.findall(TEMPLATE.read_text(encoding="utf-8")))
 
 
-def print_stock(table):
-    header(
-        _threads("1"), "stock MNN", "mnnconv on AVX2", "Speed over stock", "Our file in stock", "Time over stock's file"
-    )
-    for name in latency.HEADLINE:
-        stock, ours, file = (table[name][engine] for engine in ("stock MNN", "mnnconv, avx2", "our file in stock"))
-        row(TITLES[name], stock, ours, stock / ours, file, file / stock)
+def record(name):
+    return (RESULTS / f"{name}.md").read_text(encoding="utf-8").strip()
 
 
-def _threads(count):
-    return "1 thread" if count == "1" else f"{count} threads"
+def measure(name, command):
+    """A command that fails leaves its old record."""
+    words = [sys.executable, *shlex.split(command)[1:]]
+    done = subprocess.run(words, cwd=ROOT, stdout=subprocess.PIPE, encoding="utf-8")
+    print(done.stdout, flush=True)
+    if done.returncode:
+        raise SystemExit(f"{command} ended with exit code {done.returncode}, so {name} was not recorded")
+    printed = done.stdout.strip("\n")
+    body = printed if tables(printed) else f"```text\n{printed}\n```"
+    (RESULTS / f"{name}.md").write_text(f"`{command}` on {machine()}:\n\n{body}\n", encoding="utf-8")
 
 
-def section(results):
-    with redirect_stdout(io.StringIO()) as text:
-        print(f"Median milliseconds on {results['machine']}, where a core peaks at {results['peak']:.0f} GFLOP/s.")
-        print(f"The peers are {', '.join(f'{peer} {version}' for peer, version in results['versions'].items())}.")
-        for threads in results["times"]:
-            print()
-            print_peers(results, threads)
-        print("\nBeside stock MNN's wheel, which uses AVX2: with that forced on us, and with our file in it.\n")
-        print_stock(results["times"]["1"])
-        size = Path(_cpu.__file__).stat().st_size / 1e6
-        print(f"\nThe native library takes {size:.1f} MB: all kernels, for every instruction set.")
-    return text.getvalue()
+def tables(markdown):
+    """Each table as {the title of its first column: {row: {column: cell}}}."""
+    found = {}
+    for table in re.findall(r"(?:^\|.*\n?)+", markdown, re.MULTILINE):
+        (title, *columns), _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
+        found[title] = {name: dict(zip(columns, cells, strict=True)) for name, *cells in rows}
+    return found
 
 
-def merged(files):
-    """The results of runs that each took some of the networks, or of the numbers of threads."""
-    results, *others = (json.loads(file.read_text()) for file in files)
-    for other in others:
-        results["peak"] = max(results["peak"], other["peak"])
-        results["versions"] |= other["versions"]
-        results["flops"] |= other["flops"]
-        for threads, table in other["times"].items():
-            results["times"].setdefault(threads, {}).update(table)
-    return results
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("json", nargs="*", type=Path, help=f"saved by: benchmarks.latency {' '.join(MEASURE)} --json")
-    saved = parser.parse_args().json
-    if not saved:
-        saved = [ROOT / "build" / "latency.json"]
-        saved[0].parent.mkdir(exist_ok=True)
-        latency.main([*MEASURE, "--json", str(saved[0])])
-    results, page = merged(saved), ROOT / "docs" / "performance.md"
-    before, rest = page.read_text().split(START)
-    page.write_text(before + START + section(results) + rest[rest.index(END) :])
+def latency_chart():
     panels = {
-        _threads(threads): {TITLES[name]: table[name] for name in latency.HEADLINE}
-        for threads, table in results["times"].items()
+        title: {
+            network: {engine: float(cells[engine]) for engine in chart.COLOURS}
+            for network, cells in rows.items()
+            if cells["mnnconv"]
+        }
+        for title, rows in tables(record("latency")).items()
+        if re.fullmatch(r"\d+ threads?", title)
     }
-    title = f"Float latency on {results['machine']}; shorter is better"
-    page.with_name("latency.svg").write_text(chart.draw(title, panels))
+    processor = re.match(r"`.+` on (.+):", record("latency"))[1]
+    return chart.draw(f"Float latency on {processor}; shorter is better", panels)
+
+
+def rendered():
+    """The text of each generated file."""
+    page = RECORD.sub(lambda line: record(line[1]), TEMPLATE.read_text(encoding="utf-8"))
+    return {ROOT / "docs" / "benchmarks.md": HEADER + page, ROOT / "docs" / "latency.svg": latency_chart()}
+
+
+def main(arguments=None):
+    known = commands()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(known)}")
+    names = parser.parse_args(arguments).names
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"{TEMPLATE.name} has no record named {', '.join(unknown)}")
+    for name in names:
+        measure(name, known[name])
+    for path, text in rendered().items():
+        path.write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -10,15 +10,25 @@ import statistics
 import sys
 import time
 import warnings
+from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 import mnnconv
+from benchmarks.race import header, row
 from mnnconv.stock.client import Stock
 
 TOLERANCE = 1e-3
 ROUNDS = 7
+
+
+class Checked(NamedTuple):
+    seconds: float
+    our_error: float
+    stock_error: float
+    passed: bool
 
 
 def export(names, folder):
@@ -63,7 +73,7 @@ def error_of(results, expected):
 
 
 def check(home, stock):
-    """Whether the model is right in both runtimes, and the figures. The outputs for other inputs must not pass."""
+    """The outputs for other inputs are the control: they must not pass."""
     start = time.process_time()
     mnnconv.convert(home / "model.pt2", home / "model.mnn")
     seconds = time.process_time() - start
@@ -72,8 +82,7 @@ def check(home, stock):
     theirs = np.max([error_of(stock.run(home / "model.mnn", inputs), outputs) for inputs, outputs in samples(home)])
     (inputs, _), *_, (_, other_outputs) = samples(home)
     control = error_of(session.run(inputs), other_outputs)
-    figures = f"converted in {seconds:.2f} s, ours {ours:.1e}, stock {theirs:.1e}, other inputs {control:.1e}"
-    return ours <= TOLERANCE and theirs <= TOLERANCE and control > 3 * TOLERANCE, figures
+    return Checked(seconds, ours, theirs, ours <= TOLERANCE and theirs <= TOLERANCE and control > 3 * TOLERANCE)
 
 
 def time_ratio(home, stock):
@@ -87,6 +96,18 @@ def time_ratio(home, stock):
     return best["model.mnn"] / best["onnx.mnn"]
 
 
+def summarize(count, checks, ratios):
+    header(f"PyTorch {version('torch')}", "")
+    if checks:
+        seconds, ours, stock, passed = zip(*checks, strict=True)
+        row(f"Within relative L2 {TOLERANCE:g}, in our runtime and in stock MNN", f"{sum(passed)} of {count}")
+        row("The worst error in our runtime, and in stock", f"{max(ours):.0e}, {max(stock):.0e}")
+        row("Median processor time of a conversion", f"{statistics.median(seconds):.2f} s")
+    if ratios:
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}, geometric mean {statistics.geometric_mean(ratios):.2f}"
+        row(f"Time in stock over that by way of ONNX, for {len(ratios)} models", spread)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
@@ -96,26 +117,22 @@ def main():
     if "export" in arguments.steps:
         export(arguments.names, arguments.folder)
     names = arguments.names or sorted(path.name for path in arguments.folder.iterdir())
-    right, ratios = [], []
+    checks, ratios = [], []
     with Stock() as stock:
         for name in names:
             home, figures = arguments.folder / name, []
             try:
                 if "check" in arguments.steps:
-                    passed, errors = check(home, stock)
-                    right += [name] if passed else []
-                    figures.append(errors if passed else f"{errors}: WRONG")
+                    checks.append(check(home, stock))
+                    figures.append(str(checks[-1]))
                 if "time" in arguments.steps and (home / "model.onnx").exists():
                     ratios.append(time_ratio(home, stock))
                     figures.append(f"{ratios[-1]:.2f} of the time by way of ONNX")
             except mnnconv.MnnconvError as error:
                 figures.append(str(error))
-            print(f"{name:16} {'; '.join(figures)}", flush=True)
-    if ratios:
-        print(f"Time over ONNX's: geometric mean {statistics.geometric_mean(ratios):.2f}, at most {max(ratios):.2f}")
-    if "check" in arguments.steps:
-        print(f"{len(right)} of {len(names)} are within {TOLERANCE:g} in both runtimes")
-        sys.exit(right != names)
+            print(f"{name:16} {'; '.join(figures)}", file=sys.stderr)
+    summarize(len(names), checks, ratios)
+    sys.exit("check" in arguments.steps and sum(checked.passed for checked in checks) != len(names))
 
 
 if __name__ == "__main__":

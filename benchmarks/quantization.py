@@ -14,13 +14,13 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
 import mnnconv
 from benchmarks import networks
+from benchmarks.race import header, row
 from mnnconv import image
 from mnnconv.stock.client import Stock
 from mnnconv.stock.settings import StockSettings
@@ -65,8 +65,10 @@ class Classifier:
         return np.concatenate([_only(run({"input": image.transform(image.read(f), **options)})) for f in self.files])
 
     def score(self, actual, exact):
-        agreement, right = (np.mean(actual.argmax(1) == wanted) for wanted in (exact.argmax(1), self.labels))
-        return f"agreement {agreement:.2%}, top-1 {right:.2%}"
+        return f"agreement {np.mean(actual.argmax(1) == exact.argmax(1)):.2%}, {self.float_score(actual)}"
+
+    def float_score(self, results):
+        return f"top-1 {np.mean(results.argmax(1) == self.labels):.2%}"
 
 
 class Encoder:
@@ -97,6 +99,10 @@ class Encoder:
         cosines = (actual * exact).sum(1)
         return f"cosine {cosines.mean():.4f}, least {cosines.min():.4f}"
 
+    def float_score(self, results):
+        """The sentences have no labels."""
+        return ""
+
 
 def _only(outputs):
     (array,) = outputs.values()
@@ -110,47 +116,58 @@ def _task(name):
     with tempfile.TemporaryDirectory() as folder:
         path = mnnconv.convert(task.source, Path(folder) / "float.mnn").path
         exact = task.results(mnnconv.Session(path).run)
-        print(f"{name} in float: {task.score(exact, exact)}", flush=True)
         return task, exact, path.stat().st_size
 
 
 def _command(arguments):
-    """The JSON result of a command, its wall-clock and CPU seconds, and its peak memory in kB."""
-    start = time.perf_counter()
+    """The JSON result of a command, its CPU seconds, and its peak memory in kB."""
     command = [sys.executable, "-m", "mnnconv", *map(str, arguments), "--json", "--quiet"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         result = json.load(process.stdout)
         usage = os.wait4(process.pid, 0)[2]
     if not result["passed"]:
         raise SystemExit(result.get("error") or result["failure"])
-    return result, time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss
+    return result, usage.ru_utime + usage.ru_stime, usage.ru_maxrss
 
 
 def measure(case):
     name, flags = CASES[case]
     task, exact, float_size = _task(name)
     with tempfile.TemporaryDirectory() as folder:
-        path, flags = Path(folder) / "model.mnn", flags.split()
-        arguments = ["quantize", *flags, *task.data(Path(folder))]
-        result, seconds, cpu, memory = _command([*arguments, task.source, "-o", path])
-        floats = sum(layer["mode"] == "float" for layer in result.get("layers", ()))
-        print(f"{case}: size {path.stat().st_size / float_size:.3f}, {floats} layers in float", end=", ")
-        print(f"{seconds:.0f} s ({cpu:.0f} s of CPU), {memory / 1e6:.2f} GB", *result["notices"], sep="\n  ")
+        path = Path(folder) / "model.mnn"
+        result, cpu, memory = _command(["quantize", *flags.split(), *task.data(Path(folder)), task.source, "-o", path])
+        floats = sum(layer["mode"] == "float" for layer in result["layers"])
         with Stock(StockSettings(memory=result["stock_memory"])) as stock:
-            for engine, run in ("stock", functools.partial(stock.run, path)), ("ours", mnnconv.Session(path).run):
-                print(f"  {engine}: {task.score(task.results(run), exact)}", flush=True)
+            runs = functools.partial(stock.run, path), mnnconv.Session(path).run
+            scores = [task.score(task.results(run), exact) for run in runs]
+        size, costs = f"{path.stat().st_size / float_size:.2f}", (f"{cpu:.0f}", f"{memory / 1e6:.1f}")
+        row(title(name, flags), size, floats, *scores, task.float_score(exact), *costs)
+
+
+def title(name, flags):
+    return networks.TITLES[name] + (f", `{flags}`" if flags else "")
 
 
 def compare_choices(case):
     name, flags = CHOSEN_ON[case]
     task = Classifier(name)
+    header(networks.TITLES[name], "SQNR, dB")
     with tempfile.TemporaryDirectory() as folder:
         arguments = ["quantize", task.source, "-o", Path(folder) / "model.mnn", *task.data(folder), *flags.split()]
         for choice in CHOICES:
             (output,) = _command([*arguments, *choice.split()])[0]["outputs"]
-            print(f"{case}, {choice or 'defaults'}: {output['sqnr_db']:.1f} dB", flush=True)
+            row(f"`{choice}`" if choice else "Defaults", output["sqnr_db"])
+
+
+def main(cases):
+    if measured := [case for case in cases if case not in CHOSEN_ON]:
+        header("Model", "Size", "Layers in float", "In stock", "In our runtime", "In float", "CPU, s", "Memory, GB")
+    for case in measured:
+        measure(case)
+    for case in cases:
+        if case in CHOSEN_ON:
+            compare_choices(case)
 
 
 if __name__ == "__main__":
-    for chosen in sys.argv[1:] or [*CASES, *CHOSEN_ON]:
-        (compare_choices if chosen in CHOSEN_ON else measure)(chosen)
+    main(sys.argv[1:] or CASES)

@@ -111,5 +111,7 @@ def row(*cells):
 
 
 def header(*titles):
+    """Starts a table, after the empty line that Markdown needs."""
+    print()
     row(*titles)
     print("|---" * len(titles) + "|")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import mnnconv
 from benchmarks import networks
+from benchmarks.race import header, row
 from tests.report import browser as chromium
 from tests.support import commands
 
@@ -36,9 +37,10 @@ def main(name="bert_base"):
         model, page = mnnconv.convert(networks.path(name), Path(folder) / "model.mnn").path, Path(folder) / "page.html"
         assert commands.mnnconv("inspect", model, "--html", page).code == 0
         counts, rounds = zip(*(measure(page) for _ in range(ROUNDS)), strict=True)
-        print(f"{name}: {counts[0]} layers, {page.stat().st_size / 1e3:.0f} kB")
-    for action in rounds[0]:
-        print(f"{action:10}{statistics.median(times[action] for times in rounds):.2f} s")
+        size = page.stat().st_size / 1e3
+    header("Network", "Layers", "Page, kB", *(f"To {action}, s" for action in rounds[0]))
+    medians = (f"{statistics.median(times[action] for times in rounds):.1f}" for action in rounds[0])
+    row(networks.TITLES[name], counts[0], f"{size:.0f}", *medians)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Int8 beyond classifiers, in stock MNN: `python -m benchmarks.schemes [NETWORK...] [-- FLAGS OF QUANTIZE]`.
+"""Int8 beyond classifiers, in stock MNN: `python -m benchmarks.schemes [CASE...] [-- FLAGS OF QUANTIZE]`.
 
 Each network is quantized with the calibration images of the shared data. Its file is timed beside the float one, in
 each memory mode that it can use. DINOv2 and DETR are also scored against their float selves on every fourth evaluation
@@ -15,14 +15,26 @@ import numpy as np
 
 import mnnconv
 from benchmarks import networks
-from benchmarks.quantization import IMAGENET, IMAGES, Classifier, Encoder, _command
+from benchmarks.quantization import IMAGENET, IMAGES, Classifier, Encoder, _command, title
+from benchmarks.race import header, row
 from mnnconv import image, schema
 from mnnconv.quantize.detections import SurvivalMeter
 from mnnconv.quantize.heads import detector_head
 from mnnconv.stock.client import Stock
 from mnnconv.stock.settings import StockSettings
 
-NETWORKS = ("dinov2", "detr", *networks.RANDOM, "minilm", "bert_base")
+FEW = "--samples 10"
+#: The network, and the flags of `mnnconv quantize`. Random weights would fail the limit on a severe loss.
+CASES = {
+    **{name: (name, "") for name in ("dinov2", "detr")},
+    **{name: (name, FEW) for name in ("minilm", "bert_base")},
+    **{name: (name, f"{FEW} --min-sqnr=-50") for name in networks.RANDOM},
+    "yolo-weights": ("yolo", f"{FEW} --scheme weights"),
+}
+PUBLISHED = (
+    "dinov2", "detr", "minilm", "efficientnet_b0", "mobilenet_v2", "shufflenet_v2", "resnet50", "unet", "yolo",
+    "yolo-weights",
+)  # fmt: skip
 ROUNDS, RUNS = 2, 3
 
 
@@ -69,28 +81,29 @@ def speeds(name, path, modes):
     for i, (file, mode) in list(enumerate(runs)) * ROUNDS:
         with Stock(StockSettings(memory=mode)) as stock:
             least[i] = min(least[i], *stock.time(file, networks.inputs(name), warmup=0, runs=RUNS).processor)
-    return ", ".join(
-        f"{least[0] / seconds:.2f} in {mode} memory" for mode, seconds in zip(modes, least[1:], strict=True)
-    )
+    return ", ".join(f"{least[0] / seconds:.2f}" for seconds in least[1:])
 
 
-def measure(name, flags):
+def measure(case, more_flags):
+    name, flags = CASES[case]
     path = networks.FOLDER / f"{name}.int8.mnn"
     with tempfile.TemporaryDirectory() as folder:
         data = (Encoder if name in networks.TEXT else Classifier)(name).data(Path(folder))
-        result, seconds, cpu, _ = _command(["quantize", float_file(name), "-o", path, *data, *flags])
-    modes, memory = Counter(layer["mode"] for layer in result["layers"]), result["stock_memory"]
-    print(f"{name}: size {result['int8_bytes'] / result['float_bytes']:.3f}, {dict(modes)}", end=", ")
-    print(f"{seconds:.0f} s ({cpu:.0f} s of CPU)", flush=True)
-    print(f"  speed over float: {speeds(name, path, sorted({memory, 'normal'}))}", flush=True)
+        result, cpu, _ = _command(["quantize", float_file(name), "-o", path, *data, *flags.split(), *more_flags])
+    modes, memory, score = Counter(layer["mode"] for layer in result["layers"]), result["stock_memory"], ""
     if name in SCORES:
         with Stock(StockSettings(memory=memory)) as stock:
             results = (stock.run(path, inputs) for inputs in evaluation_inputs(name))
-            print(f"  {SCORES[name](name, zip(float_results(name), results, strict=True))}", flush=True)
+            score = SCORES[name](name, zip(float_results(name), results, strict=True))
+    layers = ", ".join(f"{count} {mode}" for mode, count in modes.most_common())
+    size = f"{result['int8_bytes'] / result['float_bytes']:.2f}"
+    speed = speeds(name, path, list(dict.fromkeys(["normal", memory])))
+    row(title(name, flags), layers, size, speed, score, f"{cpu:.0f}")
 
 
 if __name__ == "__main__":
     arguments = [*sys.argv[1:], "--"]
     end = arguments.index("--")
-    for chosen in arguments[:end] or NETWORKS:
+    header("Model", "Layers", "Size", "Speed: normal memory, low", "Against float", "CPU, s")
+    for chosen in arguments[:end] or PUBLISHED:
         measure(chosen, arguments[end + 1 : -1])

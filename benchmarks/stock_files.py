@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks import networks
 from benchmarks.latency import HEADLINE
-from benchmarks.race import header, machine, row
+from benchmarks.race import header, row
 from mnnconv import schema
 from mnnconv.stock.client import Stock
 from mnnconv.stock.settings import StockSettings
@@ -47,7 +47,7 @@ def changed_ops(before, after):
 
 
 def compare(settings, files, inputs, seconds):
-    """The median time of each of two files, and the median ratio within a turn.
+    """The second file's time over the first one's, as the median of the turns.
 
     Each file stays loaded in a process of its own. Turns are short, so that a change in the machine's speed meets both.
     """
@@ -56,8 +56,7 @@ def compare(settings, files, inputs, seconds):
         while len(turns) < LEAST_TURNS or time.monotonic() < deadline:
             pairs = zip((first, second), files, strict=True)
             turns.append([min(stock.time(path, inputs, warmup=0, runs=2).runs) for stock, path in pairs])
-    before, after = map(statistics.median, zip(*turns, strict=True))
-    return before, after, statistics.median(new / old for old, new in turns)
+    return statistics.median(new / old for old, new in turns)
 
 
 def main(arguments=None):
@@ -67,16 +66,15 @@ def main(arguments=None):
     parser.add_argument("--seconds", type=float, default=20.0, help="timed, for each network")
     parser.add_argument("--precision", default="high", help="low needs an Arm machine")
     options = parser.parse_args(arguments)
-    print(f"Median ms in stock MNN, {options.precision} precision, 1 thread, {machine()}\n")
-    header("network", options.revision, "this checkout", "ratio", "ops added")
+    header("Network", f"Time over that of {options.revision}'s file", "Ops added")
     settings = StockSettings(precision=options.precision)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         packages = {"before.mnn": export(options.revision, folder), "after.mnn": ROOT / "src"}
         for name in options.networks:
             files = [convert(package, networks.path(name), folder / file) for file, package in packages.items()]
-            before, after, ratio = compare(settings, files, networks.inputs(name), options.seconds)
-            row(name, f"{before * 1e3:.2f}", f"{after * 1e3:.2f}", f"{ratio:.3f}", changed_ops(*files))
+            ratio = compare(settings, files, networks.inputs(name), options.seconds)
+            row(networks.TITLES[name], f"{ratio:.3f}", changed_ops(*files))
 
 
 if __name__ == "__main__":

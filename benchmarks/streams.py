@@ -9,18 +9,19 @@ import os
 import statistics
 import tempfile
 import time
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
 import mnnconv
 from benchmarks import engines, networks
-from benchmarks.race import header, in_new_process, machine, row
+from benchmarks.race import header, in_new_process, row
 
 SHARED = Path(os.environ.get("MNNCONV_SHARED", Path(__file__).parents[2] / "shared"))
 PROMPT_TOKENS, NEW_TOKENS = 16, 128
 TOLERANCE = 1e-3
-MEASURES = ("median", "mean", "loading and the first run")
+MEASURES = ("Median", "Mean", "Loading and the first run")
 
 
 def sentences():
@@ -99,13 +100,12 @@ def main(arguments=None):
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args(arguments)
-    print(f"\nMilliseconds a call, float32, {options.threads} thread(s), {machine()}\n")
-    header("stream", "", "mnnconv", "onnxruntime", "speed-up")
+    header("Stream", "", "mnnconv, ms", f"onnxruntime {version('onnxruntime')}, ms", "Speed-up")
     with tempfile.TemporaryDirectory() as folder:
         for name in options.streams:
             times = compare(name, converted(name, Path(folder)), options.threads, options.rounds)
             for measure, ours, theirs in zip(MEASURES, times["mnnconv"], times["onnxruntime"], strict=True):
-                row(name, measure, ours, theirs, theirs / ours)
+                row(networks.TITLES[name], measure, ours, theirs, theirs / ours)
 
 
 if __name__ == "__main__":

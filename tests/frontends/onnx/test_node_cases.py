@@ -6,7 +6,6 @@ from collections import Counter
 
 import numpy as np
 import onnx
-import pytest
 from onnx import TensorProto, numpy_helper
 
 import mnnconv
@@ -30,8 +29,7 @@ def _in_scope(case):
     )
 
 
-@pytest.fixture(scope="module")
-def cases():
+def _cases():
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):
@@ -77,17 +75,19 @@ def _outcome(case, kept, folder):
     return "passed"
 
 
-def test_each_case_passes_or_is_refused(cases, tmp_path, capsys):
+def tally(folder):
+    """How many cases passed, were refused and went wrong, and what went wrong."""
     counts, faults = Counter(), []
-    for case in cases:
+    for case in _cases():
         count = len(case.model.graph.input)
-        outcomes = [_outcome(case, kept, tmp_path) for kept in sorted({count, min(count, 1)})]
-        faults += [outcome for outcome in outcomes if outcome not in ("passed", "refused")]
-        counts.update({"passed": "passed" in outcomes, "unchanged": outcomes[-1] == "passed"})
-    with capsys.disabled():
-        print(
-            f"\nONNX {onnx.__version__} node tests: {counts['passed']} of {len(cases)} pass in our runtime and in "
-            f"stock MNN ({counts['unchanged']} with no input made constant), {len(faults)} go wrong"
-        )
+        outcomes = [_outcome(case, kept, folder) for kept in sorted({count, min(count, 1)})]
+        wrong = [outcome for outcome in outcomes if outcome not in ("passed", "refused")]
+        counts["wrong" if wrong else "passed" if "passed" in outcomes else "refused"] += 1
+        faults += wrong
+    return counts, faults
+
+
+def test_each_case_passes_or_is_refused(tmp_path):
+    counts, faults = tally(tmp_path)
     assert not faults, "\n".join(faults)
-    assert counts["passed"] >= REQUIRED_SHARE * len(cases)
+    assert counts["passed"] >= REQUIRED_SHARE * counts.total()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import glob
 import io
 import os
@@ -10,10 +9,11 @@ import secrets
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from mnnconv import system
 from mnnconv.errors import InvalidModelError
 
 PathLike = str | os.PathLike[str]
@@ -42,7 +42,8 @@ def beside(model: PathLike, name: str) -> Path:
     """
     path = Path(model).parent / native_path(name)
     folders = Path(os.path.realpath(Path(model).parent)), Path(os.path.realpath(model)).parent
-    if "\0" in name or not any(map(Path(os.path.realpath(path)).is_relative_to, folders)):
+    is_local = "\0" not in name and not system.is_network_path(name)
+    if not (is_local and any(map(Path(os.path.realpath(path)).is_relative_to, folders))):
         raise InvalidModelError(f"the weight file {name!r} is outside the model's folder")
     if not os.path.isfile(path):  # noqa: PTH113, as Path.is_file raises for a name that is too long
         raise InvalidModelError(f"cannot read the weight file {name!r}, which is not beside the model")
@@ -104,20 +105,6 @@ def decode_text(data: bytes) -> str:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[bool]:
-    """Hold a folder's advisory lock, which ends with the process. It gives False where that cannot be had."""
-    with ExitStack() as stack:
-        try:
-            descriptor = os.open(folder, os.O_RDONLY | os.O_NONBLOCK)
-            stack.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            held = True
-        except OSError:
-            held = False
-        yield held
-
-
-@contextmanager
 def draft_of(path: PathLike) -> Iterator[Path]:
     """Where to write the next version of `path`: in a hidden folder beside it, which is removed after the block.
 
@@ -132,7 +119,7 @@ def draft_of(path: PathLike) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         _remove_stale_drafts(target.parent, prefix)
         folder.mkdir()
-        with _locked(folder):
+        with system.locked(folder):
             yield folder / target.name
     except OSError as error:
         raise InvalidModelError(f"cannot write {os.fspath(path)}: {error.strerror or error}") from None
@@ -142,7 +129,9 @@ def draft_of(path: PathLike) -> Iterator[Path]:
 
 def _remove_stale_drafts(folder: Path, prefix: str) -> None:
     for entry in folder.glob(f"{glob.escape(prefix)}{'[0-9a-f]' * 8}.tmp*"):
-        with _locked(entry) as abandoned, suppress(OSError):
+        with system.locked(entry) as held:
+            abandoned = held
+        with suppress(OSError):
             if abandoned and entry.is_dir():
                 shutil.rmtree(entry)
             elif abandoned:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any, Self, TypeVar, cast
 
 from mnnconv.errors import MnnconvError
+from mnnconv.system import crash_reason
 
 T = TypeVar("T")
 
@@ -118,7 +119,7 @@ class Worker(Child):
 
 
 def _ending(code: int) -> str:
-    return f"it crashed ({signal.strsignal(-code)})" if code < 0 else f"it exited with status {code}"
+    return f"it crashed ({reason})" if (reason := crash_reason(code)) else f"it exited with status {code}"
 
 
 def _serve() -> None:
@@ -133,6 +134,7 @@ def _serve() -> None:
             reply = None, function(*arguments)
         except MnnconvError as error:
             reply = error, None
+        os.chdir(folder.anchor)  # Windows cannot remove a folder that a process works in
         sys.stdout.flush()
         pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
         replies.flush()

@@ -1,11 +1,12 @@
 """Allocation that keeps loading quick: large blocks in huge pages, and many small objects without the collector."""
 
 import gc
-import mmap
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import numpy as np
+
+from mnnconv import system
 
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
@@ -20,14 +21,12 @@ def allocate(size: int) -> np.ndarray:
         block = np.zeros(size + ALIGNMENT, np.uint8)
         return block[-_address(block) % ALIGNMENT :][:size]
     try:
-        pages = mmap.mmap(-1, max(size, huge) + HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        pages = system.anonymous_memory(max(size, huge) + HUGE_PAGE)
     except (OSError, OverflowError):
         raise MemoryError(f"cannot allocate {size} bytes") from None
     block = np.frombuffer(pages, np.uint8)
     start = -_address(block) % HUGE_PAGE
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        with suppress(OSError):  # a kernel without them
-            pages.madvise(mmap.MADV_HUGEPAGE, start, huge)
+    system.prefer_huge_pages(pages, start, huge)
     return block[start : start + size]
 
 

@@ -116,7 +116,7 @@ def test_an_mnn_file_is_a_source_with_or_without_stock(model, source, monkeypatc
     assert verify(*flags).json["compared_with"] == "stock MNN"
     monkeypatch.setitem(sys.modules, "MNN", None)
     assert verify(*flags).json["compared_with"] == "mnnconv"
-    assert verify(*flags, "--stock").failed(2, "pip install MNN")
+    assert verify(*flags, "--stock").failed(2, "pip install", "MNN==")
 
 
 def test_the_prototxt_is_remembered(shared):
@@ -133,7 +133,7 @@ def test_the_prototxt_is_remembered(shared):
 def test_a_missing_extra_says_what_to_install(shared, monkeypatch):
     monkeypatch.setitem(sys.modules, "cv2", None)
     ran = mnnconv("convert", shared / "models/caffe/mtcnn_pnet.caffemodel", "-o", "net.mnn", "--verify")
-    assert ran.failed(2, "pip install 'mnnconv[caffe]'")
+    assert ran.failed(2, "pip install", "opencv-python-headless")
 
 
 @pytest.mark.parametrize(

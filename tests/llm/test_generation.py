@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shutil
 import sys
 
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import mnnconv
+from mnnconv.extras import install_extra
 from mnnconv.ir.packed import PackedWeights
 from mnnconv.llm import reference, runner
 from mnnconv.llm.export import write_folder
@@ -130,7 +132,7 @@ def test_a_chat_begins_with_one_prefix_token(tmp_path, monkeypatch, start):
 
 def test_a_missing_package_names_the_extra(exported, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
-    with pytest.raises(mnnconv.UsageError, match=r"tokenizers.*mnnconv\[llm\]"):
+    with pytest.raises(mnnconv.UsageError, match=re.escape(f"tokenizers; install with: {install_extra('llm')}")):
         mnnconv.LanguageModel(exported[1])
 
 

@@ -65,7 +65,7 @@ def test_bad_files_and_inputs(tmp_path):
 def test_without_mnn_the_message_says_what_to_install(tmp_path, monkeypatch):
     path = written(tmp_path / "m.mnn", lambda x: -x)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(UsageError, match="pip install MNN"):
+    with pytest.raises(UsageError, match=r"pip install .*MNN=="):
         Stock().run(path, {"x": X})
 
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import itertools
 import logging
-import re
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,6 +20,7 @@ from mnnconv.runtime.backend import Timing
 from mnnconv.runtime.options import GPU_BACKENDS, SessionOptions
 from mnnconv.runtime.session import Session
 from mnnconv.stock.client import Build
+from mnnconv.system import peak_memory
 
 log = logging.getLogger(__name__)
 
@@ -156,15 +155,3 @@ def profile(session: Session, inputs: Mapping[str, np.ndarray], runs: int) -> li
     """Each step with its median time. The inputs are the same in every run, so the steps are too."""
     repeats = zip(*(session.profile(inputs) for _ in range(runs)), strict=True)
     return [replace(steps[0], seconds=statistics.median(step.seconds for step in steps)) for steps in repeats]
-
-
-def peak_memory() -> int | None:
-    """The peak resident set size of this process in bytes, or None on Windows."""
-    if sys.platform == "win32":
-        return None
-    status = Path("/proc/self/status")  # Linux's `ru_maxrss` would count the parent's memory before `exec`
-    if status.exists() and (found := re.search(r"VmHWM:\s*(\d+) kB", status.read_text())):
-        return int(found[1]) * 1024
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -17,6 +17,7 @@ import click
 from mnnconv.cli.commands import COMMANDS
 from mnnconv.cli.terminal import Terminal
 from mnnconv.errors import InvalidModelError, MnnconvError, UnsupportedError, UsageError, suggestion
+from mnnconv.system import writing_to_pipe
 
 INTERNAL_ERROR = 70  # EX_SOFTWARE, so that no script takes a bug for a verdict on its model
 
@@ -30,7 +31,8 @@ def execute(program: str, module: str, attribute: str, arguments: list[str]) -> 
     with Terminal(json="--json" in arguments) as terminal, _terminable():
         try:
             code = _invoke(getattr(_module(module), attribute), program, arguments, terminal)
-            sys.stdout.flush()
+            with writing_to_pipe():
+                sys.stdout.flush()
             return code
         except BrokenPipeError:  # the reader, such as `head`, has all that it wants
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

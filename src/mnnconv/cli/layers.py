@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import shlex
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from mnnconv.cli import units
 from mnnconv.cli.terminal import Cell, Styled, Terminal
+from mnnconv.system import join_command
 
 if TYPE_CHECKING:
     from mnnconv.verification.layers.findings import Divergence, LayerComparison, Layers, Reproducer
@@ -83,7 +83,7 @@ def _show_reproducer(terminal: Terminal, piece: Reproducer) -> None:
     outcome = "fails too" if piece.fails else "passes by itself"
     terminal.line(f"Wrote a reproducer, which {outcome}:")
     words = ["mnnconv", "verify", piece.model, "--against", piece.source, "--input", piece.inputs, "--layers"]
-    terminal.line(f"  {shlex.join(map(str, words))}")
+    terminal.line(f"  {join_command(map(str, words))}")
 
 
 def summary(found: Layers) -> str:

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TextIO
 import click
 
 from mnnconv.errors import UsageError
+from mnnconv.system import obeys_escapes, writing_to_pipe
 
 if TYPE_CHECKING:
     from mnnconv.cli.junit import Case
@@ -64,7 +65,12 @@ def verdict(passed: bool) -> Styled:
 
 
 def _decorated(stream: TextIO) -> bool:
-    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb" and obeys_escapes(stream)
+
+
+def _echo(text: str = "", stream: TextIO | None = None, **options: Any) -> None:
+    with writing_to_pipe():
+        click.echo(text, stream, **options)
 
 
 class Terminal(logging.Handler):
@@ -118,7 +124,7 @@ class Terminal(logging.Handler):
             return
         if _decorated(sys.stderr):
             text = plain(message)[: shutil.get_terminal_size().columns - 4]
-            click.echo(_ERASE + click.style(f"{text}...", dim=True), nl=False, err=True, color=True)
+            _echo(_ERASE + click.style(f"{text}...", dim=True), nl=False, err=True, color=True)
             self._status = True
         elif time.monotonic() - self._started > PATIENCE:
             self._write(sys.stderr, [f"{message}..."])
@@ -170,7 +176,7 @@ class Terminal(logging.Handler):
                 if not self.json:
                     self._erase_status()
                     shown = _for_log(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], text), sys.stdout)
-                    click.echo(shown[printed:], nl=False)
+                    _echo(shown[printed:], nl=False)
                     printed = len(shown)
                     self._mid_line = True
         finally:
@@ -182,7 +188,7 @@ class Terminal(logging.Handler):
         while True:
             self._erase_status()
             if sys.stdin.isatty():
-                click.echo("> ", nl=False, err=True)
+                _echo("> ", nl=False, err=True)
             try:
                 line = sys.stdin.readline()
             except UnicodeDecodeError as error:
@@ -223,7 +229,7 @@ class Terminal(logging.Handler):
             import json
 
             self._erase_status()
-            click.echo(json.dumps({**document, "notices": self.notices}, indent=2, default=_jsonable, allow_nan=False))
+            _echo(json.dumps({**document, "notices": self.notices}, indent=2, default=_jsonable, allow_nan=False))
 
     def _write(self, stream: TextIO, cells: Iterable[Cell], *, multiline: bool = False) -> None:
         """With `multiline`, a line break is kept if an indent follows it, so that no name can start a line."""
@@ -234,16 +240,16 @@ class Terminal(logging.Handler):
         for cell in cells:
             text = "\n  ".join(map(plain, _text(cell).split("\n  "))) if multiline else plain(_text(cell))
             parts.append(click.style(text, fg=cell.colour) if colour and isinstance(cell, Styled) else text)
-        click.echo(_for_log("".join(parts).rstrip(" "), stream), stream, color=colour)
+        _echo(_for_log("".join(parts).rstrip(" "), stream), stream, color=colour)
 
     def _end_line(self) -> None:
         if self._mid_line:
             self._mid_line = False
-            click.echo()
+            _echo()
 
     def _erase_status(self) -> None:
         if self._status:
-            click.echo(_ERASE, nl=False, err=True, color=True)
+            _echo(_ERASE, nl=False, err=True, color=True)
             self._status = False
 
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mnnconv.errors import MnnconvError, UsageError
+from mnnconv.extras import install_extra
 
 
 class SourceError(MnnconvError):
@@ -56,6 +57,4 @@ def require(module: str, extra: str) -> Any:
 
 
 def _missing(package: str, extra: str, reason: str) -> UsageError:
-    return UsageError(
-        f"running the source model needs {package} ({reason}); install it with: pip install 'mnnconv[{extra}]'"
-    )
+    return UsageError(f"running the source model needs {package} ({reason}); install it with: {install_extra(extra)}")

@@ -9,6 +9,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from mnnconv.system import plain_streams
+
 log = logging.getLogger(__name__)
 
 
@@ -22,7 +24,8 @@ def quiet() -> Iterator[None]:
         try:
             for descriptor in saved:
                 os.dup2(captured.fileno(), descriptor)
-            yield
+            with plain_streams():
+                yield
         finally:
             sys.stdout.flush()
             sys.stderr.flush()

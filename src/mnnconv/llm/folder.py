@@ -16,6 +16,7 @@ from mnnconv.llm.embeddings import EmbeddingTable
 from mnnconv.llm.mtok.reading import Tokenizer, read_tokenizer
 from mnnconv.llm.template import ChatTemplate
 from mnnconv.schema import tables as t
+from mnnconv.system import is_network_path
 
 CONFIG, MODEL_CONFIG, MODEL, TOKENIZER = "config.json", "llm_config.json", "llm.mnn", "tokenizer.mtok"
 EMBEDDINGS = "embeddings.bin"
@@ -111,6 +112,6 @@ class Folder:
 
     def _file(self, key: str, default: str) -> Path:
         name = str(self.config.get(key, default))
-        if not (self.path / name).exists():
+        if is_network_path(name) or not (self.path / name).exists():
             raise InvalidModelError(f"{self.path} has no {name}")
         return beside(self.config_path, name)

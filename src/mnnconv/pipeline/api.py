@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeAlias, TypeVar
 
 from mnnconv.errors import CheckError, UsageError
+from mnnconv.extras import install_extra
 from mnnconv.files import PathLike, native_path
 from mnnconv.frontends.selection import Selection
 from mnnconv.inspection import require_mnn
@@ -168,7 +169,7 @@ def prepare_qat(program: ExportedProgram, **options: Any) -> Any:
     if isinstance(program, str | os.PathLike):
         raise UsageError("training takes the result of torch.export.export, not a path")
     if importlib.util.find_spec("torchao") is None:
-        raise UsageError("training needs torchao; install with: pip install 'mnnconv[training]'")
+        raise UsageError(f"training needs torchao; install with: {install_extra('training')}")
     from mnnconv.frontends.pytorch.reader import read
     from mnnconv.quantize.training.quantizer import prepare
 

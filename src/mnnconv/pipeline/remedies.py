@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import itertools
 import logging
-import shlex
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -19,6 +18,7 @@ from mnnconv.frontends.outline import Ends, Outline
 from mnnconv.frontends.selection import Selection
 from mnnconv.pipeline import stages
 from mnnconv.pipeline.stages import ConversionSettings
+from mnnconv.system import quote
 
 log = logging.getLogger(__name__)
 
@@ -91,14 +91,14 @@ class _Search:
         if len(inputs) + len(outputs) > _MOST_NAMES:
             return ""
         pairs = ("--inputName", ends.inputs and inputs), ("--outputName", outputs)
-        flags = " ".join(f"{flag} {shlex.quote(','.join(names))}" for flag, names in pairs if names)
+        flags = " ".join(f"{flag} {quote(','.join(names))}" for flag, names in pairs if names)
         try:
             self._convert(replace(selection, inputs=inputs, outputs=outputs or selection.outputs))
         except UnsupportedError as error:
             # A new input gets its shape from the nodes before it, and those are the ones that are refused.
             if not ends.inputs or not all(self._asks_for_a_shape(problem) for problem in error.problems):
                 return ""
-            flags += "".join(f" --inputShape {shlex.quote(f'{name}:SIZES')}" for name in ends.inputs)
+            flags += "".join(f" --inputShape {quote(f'{name}:SIZES')}" for name in ends.inputs)
         except MnnconvError:
             return ""
         return f"to convert {ends.share:.0%} of its nodes and leave the rest to the app, use {flags}"
@@ -109,4 +109,4 @@ class _Search:
 
 def _shape_flags(shapes: Mapping[str, tuple[int, ...]]) -> str:
     values = (f"{name}:{','.join(map(str, shape))}" for name, shape in shapes.items())
-    return " ".join(f"--inputShape {shlex.quote(value)}" for value in values)
+    return " ".join(f"--inputShape {quote(value)}" for value in values)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import shlex
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
@@ -25,6 +24,7 @@ from mnnconv.schema import tables
 from mnnconv.schema.compatibility import Requirement, oldest_release, refuse_new_ops, requirements
 from mnnconv.schema.json import from_json
 from mnnconv.schema.releases import OLDEST, Release
+from mnnconv.system import quote
 
 log = logging.getLogger(__name__)
 
@@ -225,7 +225,7 @@ def _report_random_numbers(graph: Graph) -> None:
         log.warning(
             "the model draws random numbers, and stock MNN draws the same ones in every run; for fresh ones, feed "
             "the noise as an input, with --inputName%s",
-            f" {shlex.quote(','.join(names))}" if known else "",
+            f" {quote(','.join(names))}" if known else "",
         )
 
 

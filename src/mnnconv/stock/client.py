@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.util
 import json
 import os
-import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,10 +14,12 @@ from typing import Any, Literal
 import numpy as np
 
 from mnnconv.errors import CheckError, UsageError
+from mnnconv.extras import STOCK_REQUIREMENT, install_command
 from mnnconv.files import PathLike, reading
 from mnnconv.isolation import Child, Ended
 from mnnconv.stock import server
 from mnnconv.stock.settings import StockSettings
+from mnnconv.system import join_command
 
 Api = Literal["module", "session"]
 
@@ -106,7 +107,7 @@ class Stock(Child):
         if python and shutil.which(python[0]) is None:
             raise UsageError(f"cannot start stock MNN: {python[0]!r} is not a program")
         if not python and importlib.util.find_spec("MNN") is None:
-            raise UsageError("stock MNN is not installed; `pip install MNN==3.6.1` adds it")
+            raise UsageError(f"stock MNN is not installed; `{install_command(STOCK_REQUIREMENT)}` adds it")
 
     def _checked_build(self) -> Build:
         self._require_python()
@@ -116,7 +117,8 @@ class Stock(Child):
         except StockError as error:
             if not self.settings.python:
                 raise
-            raise UsageError(f"cannot use `{shlex.join(self.settings.python)}` as a Python with MNN: {error}") from None
+            command = join_command(self.settings.python)
+            raise UsageError(f"cannot use `{command}` as a Python with MNN: {error}") from None
         build = Build(found["version"], found["machine"])
         name = f"stock MNN {build.version} on {build.machine}"
         if not found["has_backend"]:
@@ -156,4 +158,5 @@ class Stock(Child):
 def _identity(path: PathLike) -> server.File:
     with reading(path) as file:
         status = os.fstat(file.fileno())
-    return os.fspath(Path(path).absolute()), status.st_ino, status.st_ctime_ns
+    changed = max(status.st_ctime_ns, status.st_mtime_ns)  # on Windows the first is the time of creation
+    return os.fspath(Path(path).absolute()), status.st_ino, changed

@@ -29,6 +29,9 @@ File = tuple[str, int, int]
 #: Stock's `ScheduleConfig`.
 Config = dict[str, int]
 
+# Windows counts processor time in ticks of 16 ms, which is longer than most runs.
+_processor_time = time.perf_counter if os.name == "nt" else time.process_time
+
 _PICKLE_PROTOCOL = 4
 _CPU = 0
 
@@ -235,10 +238,10 @@ def measure(
     processor: list[float] = []
     deadline = time.perf_counter() + seconds
     while len(wall) < runs or time.perf_counter() < deadline:
-        processor_start, wall_start = time.process_time(), time.perf_counter()
+        processor_start, wall_start = _processor_time(), time.perf_counter()
         runner.run(arrays)
         wall.append(time.perf_counter() - wall_start)
-        processor.append(time.process_time() - processor_start)
+        processor.append(_processor_time() - processor_start)
     return {"load": loaded - start, "first_run": first_run, "runs": wall, "processor": processor}
 
 
@@ -282,8 +285,7 @@ def main() -> None:
             reply = True, functions[function](*arguments)
         except Exception as error:
             reply = False, str(error)
-        if os.name == "posix":
-            ctypes.CDLL(None).fflush(None)
+        ctypes.CDLL("ucrtbase" if os.name == "nt" else None).fflush(None)
         pickle.dump(reply, replies, _PICKLE_PROTOCOL)
         replies.flush()
 

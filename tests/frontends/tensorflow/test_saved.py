@@ -149,5 +149,5 @@ def test_damaged_files(tmp_path, name, content):
 
 def test_a_missing_extra_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow", None)
-    with pytest.raises(UsageError, match=r"pip install 'mnnconv\[tensorflow\]'"):
+    with pytest.raises(UsageError, match=r"pip install .*tensorflow>="):
         load(tmp_path, Selection())

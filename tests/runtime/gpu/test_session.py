@@ -286,7 +286,7 @@ def test_without_pyopencl_the_error_names_the_extra(light, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyopencl", None)
     monkeypatch.delattr("mnnconv.runtime.gpu.opencl.devices")
     monkeypatch.delitem(sys.modules, "mnnconv.runtime.gpu.opencl.devices")
-    assert mnnconv("run", light, "--backend", "opencl", "-q").failed(2, "mnnconv[opencl]")
+    assert mnnconv("run", light, "--backend", "opencl", "-q").failed(2, "pip install", "pyopencl>=")
 
 
 def test_devices(device):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from mnnconv.cli import losses, units
 from mnnconv.cli.command import JunitOptions, ResultFile, html_option, takes
 from mnnconv.cli.terminal import Terminal
+from mnnconv.extras import STOCK_REQUIREMENT, install_command
 from mnnconv.pipeline.options.inputs import ImageOptions
 from mnnconv.pipeline.options.kinds import File, NewFile
 from mnnconv.pipeline.options.tasks import QuantizeOptions
@@ -112,7 +113,7 @@ def _times(report: Report) -> dict[str, str]:
     times = {"in ours": ours + (" with --activations int8" if is_low else "")}
     before, after = report.stock_float_seconds, report.stock_int8_seconds
     if not (before and after):
-        return {"in stock": "not timed; `pip install MNN==3.6.1` adds it"} | times
+        return {"in stock": f"not timed; `{install_command(STOCK_REQUIREMENT)}` adds it"} | times
     in_stock = {
         "in stock": losses.speedup(before, after, "on one core of this machine" + (", memory=low" if is_low else ""))
     }

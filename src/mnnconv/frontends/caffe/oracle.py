@@ -15,6 +15,7 @@ import numpy as np
 
 from mnnconv import files
 from mnnconv.errors import UsageError
+from mnnconv.extras import install_extra
 from mnnconv.frontends.caffe import prototxt, weights
 from mnnconv.frontends.caffe.files import locate
 from mnnconv.frontends.caffe.layers.table import is_training, translate
@@ -67,7 +68,7 @@ def run(
     cv2 = require("cv2", "caffe")
     if not hasattr(cv2.dnn, "readNetFromCaffe"):
         raise UsageError(
-            f"OpenCV {cv2.__version__} cannot read Caffe models; pip install 'mnnconv[caffe]' gets one that can"
+            f"OpenCV {cv2.__version__} cannot read Caffe models; `{install_extra('caffe')}` gets one that can"
         )
     definition, model = locate(path, selection.prototxt)
     net = Net(definition)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from mnnconv.errors import InvalidModelError, UnsupportedError
+from mnnconv.extras import install_extra
 from mnnconv.frontends.pytorch.ops import translates
 from mnnconv.frontends.pytorch.ops.spectral import PART_BY_PART, Complex, as_pairs, translates_complex
 from mnnconv.frontends.pytorch.ops.table import RENAMED, cast
@@ -150,7 +151,7 @@ class Translator:
         if not node.op.startswith("aten."):
             raise UnsupportedError(f"op {node.op} is not supported")
         if importlib.util.find_spec("torch") is None:
-            raise UnsupportedError(f"op {node.op} needs PyTorch's decomposition: pip install 'mnnconv[torch]'")
+            raise UnsupportedError(f"op {node.op} needs PyTorch's decomposition: {install_extra('torch')}")
         from mnnconv.frontends.pytorch.decomposition import decompose
 
         body, constants = decompose(node, scope.metas, {name: scope.read(Ref(name)) for name in node.reads})

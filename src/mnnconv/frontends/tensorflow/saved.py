@@ -12,6 +12,7 @@ from typing import Any
 
 from mnnconv import files
 from mnnconv.errors import InvalidModelError, MnnconvError, Problem, UnsupportedError, UsageError
+from mnnconv.extras import install_extra
 from mnnconv.frontends.output_capture import quiet
 from mnnconv.frontends.selection import chosen_signature
 from mnnconv.frontends.tensorflow import graphdef
@@ -153,7 +154,7 @@ def serve(path: Path, signature: str | None = None) -> Served | OldSavedModel:
     except ImportError as error:
         raise UsageError(
             f"reading a SavedModel or a Keras file needs TensorFlow ({error}); "
-            "install it with: pip install 'mnnconv[tensorflow]'"
+            f"install it with: {install_extra('tensorflow')}"
         ) from None
     tf.get_logger().setLevel("ERROR")  # its notices of deprecation are for us, not for the user
     with _reporting(InvalidModelError, f"TensorFlow could not load {path}"):

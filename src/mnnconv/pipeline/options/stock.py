@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -13,6 +12,7 @@ from mnnconv.files import PathLike
 from mnnconv.pipeline.options.base import Option, Options
 from mnnconv.pipeline.options.kinds import Flag, Text
 from mnnconv.stock.settings import Backend, Level, StockSettings
+from mnnconv.system import split_command
 
 
 class Command(Option[PathLike | Sequence[PathLike] | None, tuple[str, ...]]):
@@ -24,7 +24,7 @@ class Command(Option[PathLike | Sequence[PathLike] | None, tuple[str, ...]]):
         if os.path.isfile(text):  # noqa: PTH113, as Path.is_file raises for a text that is too long for a path
             return self.read([text])
         try:
-            return self.read(shlex.split(text))
+            return self.read(split_command(text))
         except ValueError as error:
             raise UsageError(f"{text!r} is not a command: {error}") from None
 

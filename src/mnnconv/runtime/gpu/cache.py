@@ -9,12 +9,12 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from mnnconv.errors import InvalidModelError
 from mnnconv.files import PathLike, staged
+from mnnconv.system import cache_folder
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +24,7 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 def default_folder() -> Path:
     if chosen := os.environ.get("MNNCONV_CACHE"):
         return Path(chosen)
-    variable, usual = ("LOCALAPPDATA", "AppData/Local") if sys.platform == "win32" else ("XDG_CACHE_HOME", ".cache")
-    return Path(os.environ.get(variable) or Path.home() / usual) / "mnnconv"
+    return cache_folder() / "mnnconv"
 
 
 def digest(*parts: str) -> str:

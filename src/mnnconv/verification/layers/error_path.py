@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-import shlex
 from collections.abc import Collection, Iterable, Sequence
 
 from mnnconv.ir import Value
+from mnnconv.system import quote
 from mnnconv.verification.layers.findings import Amplifier, Cause, Divergence, LayerComparison
 
 # Float32's own rounding: a smaller error is taken to be this.
@@ -65,7 +65,7 @@ def accumulation(errors: ErrorGraph, outputs: Collection[Value], limit: float, c
         if cause == "rounding" and (close := [y for y in path[: path.index(first)] if errors.layers[y].tensor]):
             explanation += (
                 ". No two engines agree past such a layer, so judge the output by its use. For a check that can pass, "
-                f"convert and verify with --outputName {shlex.quote(errors.layers[close[-1]].tensor)}"
+                f"convert and verify with --outputName {quote(errors.layers[close[-1]].tensor)}"
             )
     else:  # a lossy layer adds to the error wherever it is, while later rounding adds nothing that matters
         explanation = _added_up(errors, worst if cause == "quantization" else first, cause)

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from mnnconv.errors import UnsupportedError, UsageError
+from mnnconv.extras import install_extra
 from mnnconv.kernels import _opencl
 from mnnconv.runtime.gpu.device import Device
+from mnnconv.system import imported_function
 
 try:
     import pyopencl as cl
 except ImportError as error:
-    raise UsageError(f"the opencl backend needs pyopencl: pip install 'mnnconv[opencl]' ({error})") from None
+    raise UsageError(
+        f"the opencl backend needs pyopencl ({error}); install it with: {install_extra('opencl')}"
+    ) from None
 
 __all__ = ["cl", "context", "failure", "listed", "reported"]
 
 # Kernels are made and launched without pyopencl, through the loader that it is linked to. It would take a millisecond
 # and a cache of pickles to make each one, and several microseconds more to launch it.
-_opencl.connect(lambda name: ctypes.cast(ctypes.CDLL(cl._cl.__file__)[name], ctypes.c_void_p).value or 0)
+_opencl.connect(lambda name: imported_function(cl._cl.__file__, name, windows_library="OpenCL.dll"))
 
 _EXHAUSTED = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,

@@ -8,7 +8,7 @@ cdef extern from *:
     bint add_overflows "__builtin_add_overflow"(int64_t, int64_t, int64_t *)
     bint multiply_overflows "__builtin_mul_overflow"(int64_t, int64_t, int64_t *)
 
-# As `Opcode` in ir/symbolic.py.
+# As `Opcode` in ir/tape.py.
 cdef enum:
     INPUT, CONSTANT, EXTERNAL, ADD, MULTIPLY, FLOOR_DIVIDE, MODULO, MINIMUM, MAXIMUM, EQUAL, UNEQUAL, LESS, AT_LEAST
 

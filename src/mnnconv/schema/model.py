@@ -152,6 +152,7 @@ def save(net: t.Net, path: PathLike, *, external_weights: bool | None = None) ->
     return Written(module_reasons(net), requirements(net), external_weights=True)
 
 
+@collector_paused()
 def load(path: PathLike, *, weights: bool = True) -> t.Net:
     """The tables of a file. With `weights`, the external ones are put back in them."""
     path = last_whole(native_path(path))

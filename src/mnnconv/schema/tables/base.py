@@ -2,6 +2,8 @@
 
 `int` is i32 and `float` is f32. An enum is held as the name of its value. A `Sequence` is read into a list, and the
 array types, which are for bulk data, as a view of the file. An empty vector is never written: stock tests for presence.
+
+`kernels/_tables.pyx` reads a file by these declarations, and tells the kinds of field apart by their `form`.
 """
 
 from __future__ import annotations
@@ -20,8 +22,11 @@ import numpy as np
 class Scalar:
     """A number of a NumPy type. `names` makes it an enum: they count up from 0, or from a `NAME=value`."""
 
+    form = "scalar"
+
     def __init__(self, dtype: str, names: str = "") -> None:
         self.dtype = np.dtype(dtype)
+        self.size = self.dtype.itemsize
         self.code = "q" if self.dtype == np.int64 else self.dtype.char  # as the `struct` module knows it
         self.names: dict[int, str] = {}
         number = -1
@@ -43,11 +48,13 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Array:
+    form = "array"
     dtype: np.dtype
 
 
 @dataclass(frozen=True)
 class Vector:
+    form = "vector"
     element: Kind
 
 
@@ -55,7 +62,12 @@ class Vector:
 class Union:
     """Takes two slots: the tag, which names a table, and that table."""
 
+    form = "union"
     tag: Scalar
+
+    def member(self, tag: str) -> type[Table] | Unlisted | None:
+        """The class of table that a tag names. Where there is none to read, the field's value."""
+        return Table.named.get(tag) or (None if tag == "NONE" else Unlisted(tag=tag))
 
 
 class Field(NamedTuple):
@@ -103,13 +115,8 @@ Uint32s = Annotated[np.ndarray | None, Array(np.dtype("<u4"))]
 _PLAIN: dict[str, Kind] = {"int": Scalar("<i4"), "float": Scalar("<f4"), "bool": Scalar("?"), "str": str}
 
 
-def fields(table: type[Table]) -> tuple[Field, ...]:
-    return _fields(table.__name__)
-
-
 @functools.cache
-def _fields(table_name: str) -> tuple[Field, ...]:
-    table = Table.named[table_name]
+def fields(table: type[Table]) -> tuple[Field, ...]:
     found: list[Field] = []
     slot = -1
     for name, annotation in table.__annotations__.items():

@@ -1,0 +1,73 @@
+"""The shader for a launch: a kernel in WGSL, with some of its arguments compiled in.
+
+Those are the enumerations and the absent tensors. WGSL cannot keep a function out of line, so the code for every
+activation would otherwise be repeated for each element of a tile.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from importlib import resources
+from typing import Any
+
+from mnnconv.errors import UnsupportedError
+from mnnconv.runtime.gpu import sources, wgsl
+from mnnconv.runtime.gpu.cache import Cache, digest
+from mnnconv.runtime.gpu.device import Device
+from mnnconv.runtime.gpu.driver import Variant
+from mnnconv.runtime.gpu.wgsl.builtins import Target
+from mnnconv.runtime.gpu.wgsl.module import Binding, Shader, translate
+from mnnconv.runtime.gpu.wgsl.types import UntranslatableError
+
+Fixed = tuple[tuple[str, tuple[int, ...]], ...]
+
+
+def assemble(
+    variant: Variant,
+    kernel: str,
+    group: int,
+    aliased: frozenset[str],
+    device: Device,
+    arguments: Mapping[str, Any],
+    stored: Cache | None = None,
+) -> Shader:
+    """`aliased` has the pointers that share a buffer with a written one, and `arguments` are a launch's."""
+    fixed: dict[str, tuple[int, ...]] = {}
+    for name, kind in sources.parameters(variant.file, kernel).items():
+        value = arguments.get(name)
+        if isinstance(value, str):
+            fixed[name] = (sources.constants(variant.file)[value],)
+        elif name == "formats":
+            fixed[name] = tuple(value or ())
+        elif value is None and kind == "pointer":
+            fixed[name] = ()
+    target = Target(group, device.half_arithmetic, exact=variant.file == "elementwise")
+    return _shader(variant, kernel, target, tuple(fixed.items()), tuple(sorted(aliased)), stored)
+
+
+@lru_cache(2048)
+def _shader(
+    variant: Variant, kernel: str, target: Target, fixed: Fixed, aliased: tuple[str, ...], stored: Cache | None
+) -> Shader:
+    entry = f"{variant.file}-{digest(_version(), repr((variant, kernel, target, fixed, aliased)))}.json"
+    if stored and (content := stored.read(entry)):
+        source, bindings, offsets, size = json.loads(content)
+        return Shader(source, tuple(Binding(*binding) for binding in bindings), offsets, size)
+    macros = "".join(f"#define {define.replace('=', ' ', 1)}\n" for define in variant.defines)
+    try:
+        shader = translate(macros + sources.text(variant.file), kernel, target, dict(fixed), aliased)
+    except UntranslatableError as error:
+        raise UnsupportedError(f"{variant.file}.cl does not translate to WGSL: {error}") from None
+    if stored:
+        stored.write(entry, json.dumps(dataclasses.astuple(shader)).encode())
+    return shader
+
+
+@cache
+def _version() -> str:
+    """A digest of the kernels and of their translator."""
+    modules = (file for file in resources.files(wgsl).iterdir() if file.is_file())
+    return digest(sources.version(), *sorted(digest(file.read_text("utf-8")) for file in modules))

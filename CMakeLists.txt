@@ -78,7 +78,7 @@ endif()
 
 if(MNNCONV_BINDING)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-  foreach(module _cpu _opencl _sizes _tables)
+  foreach(module _cpu _opencl _sizes _webgpu _tables)
     set(PYX ${CMAKE_CURRENT_SOURCE_DIR}/src/mnnconv/kernels/${module}.pyx)
     add_custom_command(
       OUTPUT ${module}.c

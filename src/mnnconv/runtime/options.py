@@ -8,13 +8,13 @@ from typing import Literal, get_args
 from mnnconv.errors import UsageError
 from mnnconv.files import PathLike
 
-BackendName = Literal["cpu", "opencl", "reference"]
+BackendName = Literal["cpu", "opencl", "vulkan", "metal", "opengl", "reference"]
 Precision = Literal["float", "half"]
 Activations = Literal["float", "int8"]
 MemoryKind = Literal["auto", "buffer", "image"]
 Tuning = Literal["none", "fast", "wide"]
 
-GPU_BACKENDS = {"opencl": "OpenCL"}
+GPU_BACKENDS = {"opencl": "OpenCL", "vulkan": "Vulkan", "metal": "Metal", "opengl": "OpenGL"}
 CHOICES: dict[str, tuple[str, ...]] = {
     "backend": get_args(BackendName),
     "activations": get_args(Activations),
@@ -22,7 +22,7 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "memory": get_args(MemoryKind),
     "tuning": get_args(Tuning),
 }
-_NOT_FOR_OPENCL_ALONE = ("backend", "threads", "activations", "precision")
+_NOT_FOR_GPUS_ALONE = ("backend", "threads", "activations", "precision")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +48,8 @@ class SessionOptions:
         if self.activations != "float" and self.backend != "cpu":
             raise UsageError(f"activations applies only to the cpu backend, not to {self.backend}")
         if self.precision != "float" and self.backend == "reference":
-            raise UsageError("precision applies only to the cpu and opencl backends, not to reference")
-        if self.backend != "opencl":
+            raise UsageError("precision applies only to the cpu and GPU backends, not to reference")
+        if self.backend not in GPU_BACKENDS:
             for option in fields(self):
-                if option.name not in _NOT_FOR_OPENCL_ALONE and getattr(self, option.name) != option.default:
-                    raise UsageError(f"{option.name} applies only to the opencl backend, not to {self.backend}")
+                if option.name not in _NOT_FOR_GPUS_ALONE and getattr(self, option.name) != option.default:
+                    raise UsageError(f"{option.name} applies only to the GPU backends, not to {self.backend}")

@@ -231,8 +231,8 @@ def test_a_driver_that_is_registered_twice_is_listed_once(monkeypatch):
     ("options", "message"),
     [
         ({"backend": "opencl", "tuning": "slow"}, "unknown tuning 'slow'; choose from none, fast, wide"),
-        ({"backend": "cpu", "memory": "image"}, "memory applies only to the opencl backend"),
-        ({"backend": "reference", "precision": "half"}, "precision applies only to the cpu and opencl backends"),
+        ({"backend": "cpu", "memory": "image"}, "memory applies only to the GPU backends"),
+        ({"backend": "reference", "precision": "half"}, "precision applies only to the cpu and GPU backends"),
         ({"backend": "reference", "fallback": False}, "fallback applies only"),
     ],
 )

@@ -13,7 +13,7 @@ from mnnconv.runtime.gpu import drivers
 from mnnconv.runtime.gpu.cache import Cache
 from mnnconv.runtime.gpu.choices import Choices
 from mnnconv.runtime.gpu.device import Device, require_first_process
-from mnnconv.runtime.gpu.driver import LaunchError, Memory, aligned
+from mnnconv.runtime.gpu.driver import LaunchError, Memory, aligned, failure
 from mnnconv.runtime.gpu.memory import Pool
 from mnnconv.runtime.options import SessionOptions
 from mnnconv.runtime.planning.weights import WeightCache
@@ -50,7 +50,7 @@ class DeviceContext:
         device, size = self.device, aligned(max(size, 1))
         if size > device.largest_buffer:
             sizes = f"{size:,} bytes are needed in one piece, and it allows {device.largest_buffer:,}"
-            raise UnsupportedError(f"{device.name} has too little memory for this model: {sizes}")
+            raise UnsupportedError(failure(device.name, sizes, exhausted=True))
         return self.driver.allocate(size)
 
     def upload(self, array: np.ndarray) -> Memory:

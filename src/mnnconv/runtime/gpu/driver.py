@@ -19,6 +19,10 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
+def failure(device: str, cause: str, exhausted: bool) -> str:
+    return f"{device} {'has too little memory for this model' if exhausted else 'failed'}: {cause}"
+
+
 def build_failure(device: str, file: str, log: str) -> str:
     return "\n  ".join([f"the driver of {device} could not build {file}:", *log.splitlines()[:_SHOWN_LINES]])
 
@@ -79,8 +83,11 @@ class Commands(Protocol):
     def bind(self, registers: array[int]) -> None:
         """Set the arguments and the ranges that come from these 64-bit registers."""
 
-    def launch(self, repeats: int = 1) -> None:
-        """Launch them all, so many times over."""
+    def launch(self) -> None:
+        """Launch them all."""
+
+    def seconds(self, repeats: int) -> float:
+        """Launch them all so many times in a row, and wait. Gives what each time adds to a run."""
 
     def start(self, inputs: Mirror, outputs: Mirror, flush: int) -> None:
         """Send, launch and fetch. Unless `flush` is 0, the device gets its work in parts of so many launches."""

@@ -10,12 +10,20 @@ from mnnconv.runtime.gpu.driver import Driver
 def listed(backend: str) -> list[Device]:
     """At least one device. Otherwise the error says what is missing."""
     require_first_process()
-    from mnnconv.runtime.gpu.opencl import devices
+    if backend == "opencl":
+        from mnnconv.runtime.gpu.opencl import devices as opencl
 
-    return devices.listed()
+        return opencl.listed()
+    from mnnconv.runtime.gpu.webgpu import devices as webgpu
+
+    return webgpu.listed(backend)
 
 
 def connect(device: Device, cache: Cache) -> Driver:
-    from mnnconv.runtime.gpu.opencl.driver import OpenClDriver
+    if device.backend == "opencl":
+        from mnnconv.runtime.gpu.opencl.driver import OpenClDriver
 
-    return OpenClDriver(device, cache)
+        return OpenClDriver(device, cache)
+    from mnnconv.runtime.gpu.webgpu.driver import WebGpuDriver
+
+    return WebGpuDriver(device, cache)

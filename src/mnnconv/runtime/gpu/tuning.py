@@ -1,13 +1,11 @@
 """Timing the ways to do one thing against each other.
 
-Each is launched many times in a row and timed by the clock. That gives the device's time or the host's cost of
-launching, whichever is longer, as in a real run. An event's own time would blur kernels of a few microseconds.
+Each is launched many times in a row, as the time of a single launch would blur kernels of a few microseconds.
 """
 
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Sequence
 
 from mnnconv.ir.symbolic import hint
@@ -21,6 +19,7 @@ from mnnconv.runtime.gpu.memory import Pool
 CLOSE, ROUNDS, TURN, LONG = 2.0, 3, 4e-4, 1e-2
 # The most promising come first, so at the default level no more are tried once one run of each adds up to this.
 PATIENCE = 0.2
+SHORTEST = 1e-6  # a coarse timer may read no time at all
 
 
 def measure(context: DeviceContext, trials: Sequence[Sequence[Launch]]) -> list[float]:
@@ -39,14 +38,14 @@ def measure(context: DeviceContext, trials: Sequence[Sequence[Launch]]) -> list[
     times, spent = [math.inf] * len(trials), 0.0
     for i, trial in bound.items():
         if spent < PATIENCE or context.tuning == "wide":
-            times[i] = min(_seconds(context, trial, 1) for _ in range(2))
+            times[i] = min(_seconds(trial, 1) for _ in range(2))
             spent += times[i] if math.isfinite(times[i]) else 0
     close = [i for i, seconds in enumerate(times) if seconds < min(CLOSE * min(times), LONG)]
     repeats = math.ceil(TURN / min(times))
 
     def take_turns(order: list[int]) -> None:
         for i in order:
-            times[i] = min(times[i], _seconds(context, bound[i], repeats))
+            times[i] = min(times[i], _seconds(bound[i], repeats))
 
     take_turns(close * ROUNDS)
     if 0 in close and (winner := times.index(min(times))):  # a rematch, as the winner may have been lucky
@@ -54,12 +53,8 @@ def measure(context: DeviceContext, trials: Sequence[Sequence[Launch]]) -> list[
     return times
 
 
-def _seconds(context: DeviceContext, commands: Commands, repeats: int) -> float:
-    start = time.perf_counter()
+def _seconds(commands: Commands, repeats: int) -> float:
     try:
-        commands.launch(repeats)
+        return max(commands.seconds(repeats), SHORTEST)
     except LaunchError:
         return math.inf
-    finally:
-        context.driver.finish()
-    return (time.perf_counter() - start) / repeats

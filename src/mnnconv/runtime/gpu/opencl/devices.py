@@ -10,6 +10,7 @@ from mnnconv.errors import UnsupportedError, UsageError
 from mnnconv.extras import install_extra
 from mnnconv.kernels import _opencl
 from mnnconv.runtime.gpu.device import Device
+from mnnconv.runtime.gpu.driver import failure
 from mnnconv.system import imported_function
 
 try:
@@ -19,7 +20,7 @@ except ImportError as error:
         f"the opencl backend needs pyopencl ({error}); install it with: {install_extra('opencl')}"
     ) from None
 
-__all__ = ["cl", "context", "failure", "listed", "reported"]
+__all__ = ["cl", "context", "explain", "listed", "reported"]
 
 # Kernels are made and launched without pyopencl, through the loader that it is linked to. It would take a millisecond
 # and a cache of pickles to make each one, and several microseconds more to launch it.
@@ -88,9 +89,8 @@ def context(device: Device) -> Any:
     return _contexts[device.index]
 
 
-def failure(device: Device, code: int, routine: str) -> str:
-    what = "has too little memory for this model" if code in _EXHAUSTED else "failed"
-    return f"{device.name} {what}: {routine} gave {cl.status_code.to_string(code, '%d')}"
+def explain(device: Device, code: int, routine: str) -> str:
+    return failure(device.name, f"{routine} gave {cl.status_code.to_string(code, '%d')}", code in _EXHAUSTED)
 
 
 @contextmanager
@@ -98,6 +98,6 @@ def reported(device: Device) -> Iterator[None]:
     try:
         yield
     except cl.Error as error:
-        raise UnsupportedError(failure(device, error.code, error.routine)) from None
+        raise UnsupportedError(explain(device, error.code, error.routine)) from None
     except _opencl.DriverError as error:
-        raise UnsupportedError(failure(device, *error.args[:2])) from None
+        raise UnsupportedError(explain(device, *error.args[:2])) from None

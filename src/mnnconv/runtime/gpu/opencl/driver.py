@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import time
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -17,7 +18,7 @@ from mnnconv.runtime.gpu.cache import Cache
 from mnnconv.runtime.gpu.device import Device
 from mnnconv.runtime.gpu.driver import Call, Kernel, LaunchError
 from mnnconv.runtime.gpu.opencl.compiler import Compiler
-from mnnconv.runtime.gpu.opencl.devices import cl, context, failure, reported
+from mnnconv.runtime.gpu.opencl.devices import cl, context, explain, reported
 
 _TOO_LARGE = (cl.status_code.INVALID_WORK_GROUP_SIZE, cl.status_code.OUT_OF_RESOURCES)
 
@@ -108,8 +109,17 @@ class Launches:
     def bind(self, registers: array[int]) -> None:
         _opencl.bind(self._kernels, registers)
 
-    def launch(self, repeats: int = 1) -> None:
-        self._replay(self._kernels * repeats, 0)
+    def launch(self) -> None:
+        self._replay(self._kernels, 0)
+
+    def seconds(self, repeats: int) -> float:
+        """By the clock, which gives the device's time or the host's cost of launching, whichever is longer."""
+        kernels, start = self._kernels * repeats, time.perf_counter()
+        try:
+            self._replay(kernels, 0)
+        finally:
+            self._driver.finish()
+        return (time.perf_counter() - start) / repeats
 
     def _replay(self, kernels: list[_opencl.Kernel], flush: int) -> None:
         try:
@@ -119,7 +129,7 @@ class Launches:
             if code not in _TOO_LARGE or not culprit:
                 raise
             call = self._calls[self._kernels.index(culprit[0])]
-            raise LaunchError(call.kernel, failure(self._driver.device, code, routine)) from None
+            raise LaunchError(call.kernel, explain(self._driver.device, code, routine)) from None
 
     def start(self, inputs: Any, outputs: Any, flush: int) -> None:
         queue = self._driver.queue

@@ -1,0 +1,31 @@
+"""Records dispatches through wgpu-native, and needs no wgpu to be built. `_webgpu.pyi` documents it."""
+
+from libc.stdint cimport uint32_t, uint64_t
+
+ctypedef void (*set_pipeline)(void *, void *) noexcept nogil
+ctypedef void (*set_bind_group)(void *, uint32_t, void *, size_t, const uint32_t *) noexcept nogil
+ctypedef void (*dispatch_workgroups)(void *, uint32_t, uint32_t, uint32_t) noexcept nogil
+
+cdef set_pipeline SetPipeline
+cdef set_bind_group SetBindGroup
+cdef dispatch_workgroups DispatchWorkgroups
+
+cdef struct dispatch:
+    uint64_t pipeline, bind_group, x, y, z
+
+
+def connect(address_of):
+    global SetPipeline, SetBindGroup, DispatchWorkgroups
+    SetPipeline = <set_pipeline><size_t>address_of("wgpuComputePassEncoderSetPipeline")
+    SetBindGroup = <set_bind_group><size_t>address_of("wgpuComputePassEncoderSetBindGroup")
+    DispatchWorkgroups = <dispatch_workgroups><size_t>address_of("wgpuComputePassEncoderDispatchWorkgroups")
+
+
+def record(size_t compute_pass, bytes table):
+    cdef const dispatch *rows = <const dispatch *><const char *>table
+    cdef size_t i, count = len(table) // sizeof(dispatch)
+    with nogil:
+        for i in range(count):
+            SetPipeline(<void *>compute_pass, <void *><size_t>rows[i].pipeline)
+            SetBindGroup(<void *>compute_pass, 0, <void *><size_t>rows[i].bind_group, 0, NULL)
+            DispatchWorkgroups(<void *>compute_pass, rows[i].x, rows[i].y, rows[i].z)

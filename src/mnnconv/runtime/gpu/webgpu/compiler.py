@@ -1,0 +1,103 @@
+"""Building the pipeline of each shader. wgpu keeps none on disk, but the drivers do."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from mnnconv.errors import UnsupportedError
+from mnnconv.runtime.cpu.machine import usable_cores
+from mnnconv.runtime.gpu.cache import Cache
+from mnnconv.runtime.gpu.device import Device
+from mnnconv.runtime.gpu.driver import Call, Kernel, build_failure
+from mnnconv.runtime.gpu.webgpu import shaders
+from mnnconv.runtime.gpu.webgpu.memory import Buffer
+from mnnconv.runtime.gpu.webgpu.native import DriverError, ffi, lib, owned, string, wgpu
+from mnnconv.runtime.gpu.webgpu.queue import Queue
+from mnnconv.runtime.gpu.webgpu.shaders import Shader
+
+log = logging.getLogger(__name__)
+
+_WRITTEN = ("y", "fault")
+_NO_CHECKS = 0
+_ENTRY_POINT = ffi.from_buffer(b"main")
+
+
+class Pipeline(NamedTuple):
+    handle: Any
+    layout: Any  # of its bind group
+
+
+class Compiler:
+    def __init__(self, device: Device, queue: Queue, cache: Cache) -> None:
+        self._device, self._queue, self._cache = device, queue, cache
+        self._pipelines: dict[str, Pipeline | str] = {}  # or why there is none, by the shader's source
+
+    def shader(self, call: Call) -> Shader:
+        """wgpu lets a buffer that a dispatch writes be bound again only as writable."""
+        buffers = {name: value for name, value in call.arguments.items() if isinstance(value, Buffer)}
+        written = [buffers[name] for name in _WRITTEN if name in buffers]
+        aliased = frozenset(name for name, buffer in buffers.items() if buffer in written and name not in _WRITTEN)
+        return shaders.assemble(*call.kernel, aliased, self._device, call.stated, self._cache)
+
+    def pipeline(self, shader: Shader) -> Pipeline:
+        """That of a shader which is loaded."""
+        pipeline = self._pipelines[shader.source]
+        assert isinstance(pipeline, Pipeline)
+        return pipeline
+
+    def load(self, calls: Sequence[Call]) -> dict[Kernel, str]:
+        """Make pipelines ready, several at once. Gives the kernels that cannot run, each with the reason."""
+        refused, kernels, builds = {}, {}, {}
+        with ThreadPoolExecutor(usable_cores()) as threads:
+            for call in calls:
+                try:
+                    shader = self.shader(call)
+                except UnsupportedError as error:
+                    refused[call.kernel] = str(error)
+                    continue
+                kernels[call.kernel, shader.source] = None
+                if shader.source not in self._pipelines and shader.source not in builds:
+                    builds[shader.source] = threads.submit(self._attempt, call.kernel, shader)
+        self._pipelines |= {source: build.result() for source, build in builds.items()}
+        return refused | {kernel: why for kernel, source in kernels if isinstance(why := self._pipelines[source], str)}
+
+    def _attempt(self, kernel: Kernel, shader: Shader) -> Pipeline | str:
+        log.info("Compiling kernels for %s", self._device.name)
+        try:
+            return self._built(shader)
+        except DriverError as error:
+            return build_failure(self._device.name, str(kernel), error.args[0])
+
+    def _built(self, shader: Shader) -> Pipeline:
+        device, layout = self._queue.device, self._layout(shader)
+        layouts = ffi.new("WGPUBindGroupLayout[]", [layout])
+        descriptor = ffi.new("WGPUPipelineLayoutDescriptor *", {"bindGroupLayoutCount": 1, "bindGroupLayouts": layouts})
+        whole = owned(lib.wgpuDeviceCreatePipelineLayout(device, descriptor), "PipelineLayout")
+        module = self._module(shader.source)
+        compute = {"module": module, "entryPoint": string(_ENTRY_POINT)}
+        descriptor = ffi.new("WGPUComputePipelineDescriptor *", {"layout": whole, "compute": compute})
+        return Pipeline(owned(lib.wgpuDeviceCreateComputePipeline(device, descriptor), "ComputePipeline"), layout)
+
+    def _module(self, source: str) -> Any:
+        """The kernels stay in bounds and their loops end, so wgpu is told to add no checks for either."""
+        code = ffi.from_buffer(source.encode())
+        wgsl = ffi.new("WGPUShaderSourceWGSL *", {"chain": {"sType": lib.WGPUSType_ShaderSourceWGSL}})
+        wgsl.code = string(code)
+        descriptor = ffi.new("WGPUShaderModuleDescriptor *", {"nextInChain": ffi.addressof(wgsl.chain)})
+        return owned(
+            lib.wgpuDeviceCreateShaderModuleTrusted(self._queue.device, descriptor, _NO_CHECKS), "ShaderModule"
+        )
+
+    def _layout(self, shader: Shader) -> Any:
+        entries = ffi.new("WGPUBindGroupLayoutEntry[]", 1 + len(shader.bindings))
+        for index, entry in enumerate(entries):
+            entry.binding, entry.visibility = index, wgpu.ShaderStage.COMPUTE
+        entries[0].buffer.type, entries[0].buffer.minBindingSize = lib.WGPUBufferBindingType_Uniform, shader.size
+        kinds = {True: lib.WGPUBufferBindingType_Storage, False: lib.WGPUBufferBindingType_ReadOnlyStorage}
+        for index, binding in enumerate(shader.bindings, 1):
+            entries[index].buffer.type = kinds[binding.writable]
+        descriptor = ffi.new("WGPUBindGroupLayoutDescriptor *", {"entryCount": len(entries), "entries": entries})
+        return owned(lib.wgpuDeviceCreateBindGroupLayout(self._queue.device, descriptor), "BindGroupLayout")

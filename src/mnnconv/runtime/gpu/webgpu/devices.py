@@ -1,0 +1,92 @@
+"""Finding the devices of Vulkan, Metal and OpenGL."""
+
+from __future__ import annotations
+
+import sys
+from functools import cache
+from typing import Any
+
+from mnnconv.errors import UsageError
+from mnnconv.runtime.cpu.machine import usable_cores
+from mnnconv.runtime.gpu.device import Device
+from mnnconv.runtime.gpu.driver import ALIGNMENT
+from mnnconv.runtime.gpu.webgpu.native import ffi, lib, text
+from mnnconv.runtime.options import GPU_BACKENDS
+
+# Flags of wgpu.h, which cffi cannot read. Labels are discarded, and no layer of validation is loaded.
+_APIS = {"vulkan": 1, "opengl": 2, "metal": 4}
+_DISCARD_LABELS = 4
+_ADVICE = {
+    "vulkan": "install your GPU's driver, or Mesa's lavapipe (mesa-vulkan-drivers) to run on the CPU",
+    "metal": "only macOS has Metal",
+    "opengl": "it takes EGL and a driver with compute shaders, such as Mesa's (libegl1, libgl1-mesa-dri)",
+}
+_APPLE_ADVICE = "on macOS, use the metal backend"
+# wgpu does not count a device's compute units. These are usual for a discrete GPU and for an integrated one.
+_DISCRETE_UNITS, _INTEGRATED_UNITS = 128, 16
+
+
+def listed(backend: str) -> list[Device]:
+    if not (devices := _found(backend)):
+        advice = _APPLE_ADVICE if sys.platform == "darwin" and backend != "metal" else _ADVICE[backend]
+        raise UsageError(f"no {GPU_BACKENDS[backend]} device was found; {advice}")
+    return list(devices)
+
+
+@cache
+def _found(backend: str) -> list[Device]:
+    """Each backend has its own instance, so that it loads no other's driver. All live as long as the process."""
+    extras = ffi.new("WGPUInstanceExtras *", {"chain": {"sType": lib.WGPUSType_InstanceExtras}})
+    extras.backends, extras.flags = _APIS[backend], _DISCARD_LABELS
+    instance = lib.wgpuCreateInstance(ffi.new("WGPUInstanceDescriptor *", {"nextInChain": ffi.addressof(extras.chain)}))
+    adapters = ffi.new("WGPUAdapter[]", lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, ffi.NULL))
+    lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, adapters)
+    computing = [adapter for adapter in adapters if limits(adapter).maxComputeInvocationsPerWorkgroup]
+    return [_describe(backend, index, adapter) for index, adapter in enumerate(computing)]
+
+
+def limits(adapter: Any) -> Any:
+    found = ffi.new("WGPULimits *")
+    lib.wgpuAdapterGetLimits(adapter, found)
+    return found
+
+
+def features(adapter: Any) -> set[int]:
+    """Those that we can use."""
+    wanted = (
+        lib.WGPUFeatureName_TimestampQuery,
+        lib.WGPUFeatureName_ShaderF16,
+        lib.WGPUNativeFeature_Subgroup,
+        lib.WGPUNativeFeature_CooperativeMatrix,
+    )
+    return {feature for feature in wanted if lib.wgpuAdapterHasFeature(adapter, feature)}
+
+
+def _describe(backend: str, index: int, adapter: Any) -> Device:
+    info, allowed, offered = ffi.new("WGPUAdapterInfo *"), limits(adapter), features(adapter)
+    lib.wgpuAdapterGetInfo(adapter, info)
+    on_cpu = info.adapterType == lib.WGPUAdapterType_CPU
+    integrated = on_cpu or info.adapterType == lib.WGPUAdapterType_IntegratedGPU
+    has_subgroups = lib.WGPUNativeFeature_Subgroup in offered and info.subgroupMinSize == info.subgroupMaxSize
+    return Device(
+        backend=backend,
+        index=index,
+        name=text(info.device),
+        kind="cpu" if on_cpu else "gpu",
+        platform=text(info.vendor) or GPU_BACKENDS[backend],
+        version="wgpu-native " + ".".join(map(str, lib.wgpuGetVersion().to_bytes(4, "big"))),
+        driver=text(info.description),
+        units=usable_cores() if on_cpu else _INTEGRATED_UNITS if integrated else _DISCRETE_UNITS,
+        memory=0,
+        integrated=integrated,
+        largest_buffer=min(allowed.maxBufferSize, allowed.maxStorageBufferBindingSize) // ALIGNMENT * ALIGNMENT,
+        largest_group=min(allowed.maxComputeInvocationsPerWorkgroup, allowed.maxComputeWorkgroupSizeX),
+        most_groups=allowed.maxComputeWorkgroupsPerDimension,
+        most_buffers=allowed.maxStorageBuffersPerShaderStage,
+        local_memory=allowed.maxComputeWorkgroupStorageSize,
+        fast_local_memory=not on_cpu,
+        half_arithmetic=lib.WGPUFeatureName_ShaderF16 in offered,
+        matrix_units="cooperative" if lib.WGPUNativeFeature_CooperativeMatrix in offered else None,
+        subgroup=info.subgroupMinSize if has_subgroups else 0,
+        handle=adapter,
+    )

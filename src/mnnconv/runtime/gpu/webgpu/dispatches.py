@@ -1,0 +1,116 @@
+"""Calls as dispatches with their bind groups.
+
+A command buffer runs only once, and recording one takes about as long as a small network runs. So while sizes stay
+the same, the next run is recorded as the device works on this one.
+"""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mnnconv.kernels import _webgpu
+from mnnconv.runtime.gpu.device import Device
+from mnnconv.runtime.gpu.driver import ALIGNMENT, Call
+from mnnconv.runtime.gpu.webgpu.compiler import Compiler
+from mnnconv.runtime.gpu.webgpu.memory import Buffer, Staging
+from mnnconv.runtime.gpu.webgpu.native import address, ffi, lib, owned, wgpu
+from mnnconv.runtime.gpu.webgpu.parameters import Parameters
+from mnnconv.runtime.gpu.webgpu.queue import Queue, Step
+from mnnconv.runtime.gpu.webgpu.shaders import Shader
+from mnnconv.runtime.gpu.webgpu.timestamps import Stopwatch
+
+# A run that was not recorded ahead is submitted in parts of this many dispatches, so that the device starts early.
+_PART = 32
+
+
+class Dispatches:
+    def __init__(
+        self, device: Device, queue: Queue, compiler: Compiler, stopwatch: Stopwatch, calls: Sequence[Call]
+    ) -> None:
+        self._device, self._queue, self._stopwatch, self._calls = device, queue, stopwatch, calls
+        shaders = [compiler.shader(call) for call in calls]
+        self._pipelines = [compiler.pipeline(shader) for shader in shaders]
+        self._parameters = Parameters(calls, shaders)
+        usage = wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_DST
+        self._uniforms = queue.buffer(max(self._parameters.words.nbytes, ALIGNMENT), usage)
+        self._bind_groups = [self._bind_group(index, shader) for index, shader in enumerate(shaders)]
+        self._table = np.zeros((len(calls), 5), np.uint64)  # as `record` takes it
+        self._table[:, 0] = [address(pipeline.handle) for pipeline in self._pipelines]
+        self._table[:, 1] = [address(group) for group in self._bind_groups]
+        self._last_run: tuple[object, ...] = ()  # all that its command buffers depended on
+        self._next_run: list[Any] = []
+        self._outputs: Staging | None = None
+        if not self._parameters.late:
+            self._send_parameters()
+
+    def _bind_group(self, index: int, shader: Shader) -> Any:
+        start = self._parameters.starts[index]
+        listed = [{"binding": 0, "buffer": self._uniforms, "offset": start, "size": shader.size}]
+        for number, binding in enumerate(shader.bindings, 1):
+            buffer = self._calls[index].arguments[binding.name]
+            assert isinstance(buffer, Buffer)
+            listed.append({"binding": number, "buffer": buffer.handle, "size": buffer.size})
+        entries = ffi.new("WGPUBindGroupEntry[]", listed)
+        fields = {"layout": self._pipelines[index].layout, "entryCount": len(listed), "entries": entries}
+        descriptor = ffi.new("WGPUBindGroupDescriptor *", fields)
+        return owned(lib.wgpuDeviceCreateBindGroup(self._queue.device, descriptor), "BindGroup")
+
+    def _send_parameters(self) -> None:
+        self._table[:, 2:] = self._parameters.grids(self._device.most_groups)
+        self._queue.write(self._uniforms, self._parameters.words)
+
+    def bind(self, registers: array[int]) -> None:
+        if self._parameters.late:
+            self._parameters.bind(registers)
+            self._send_parameters()
+
+    def launch(self) -> None:
+        self._queue.submit(self._queue.encode([_pass(self._table)]))
+
+    def seconds(self, repeats: int) -> float:
+        """Recording is left out, since a run hides it."""
+        return self._stopwatch.run([_pass(np.tile(self._table, (repeats, 1)))])[0] / repeats
+
+    def start(self, inputs: Any, outputs: Any, flush: int) -> None:
+        run = (self._table.tobytes(), inputs.length, outputs.length, flush)
+        repeated, recorded = run == self._last_run, self._next_run
+        self._last_run, self._next_run, self._outputs = run, [], outputs
+        inputs.unmap()
+        outputs.unmap()
+        for command_buffer in recorded if repeated and recorded else self._recorded(inputs, outputs, flush or _PART):
+            self._queue.submit(command_buffer)
+        inputs.map()
+        outputs.map()
+        if repeated:
+            self._next_run = list(self._recorded(inputs, outputs, flush or len(self._table)))
+
+    def _recorded(self, inputs: Staging, outputs: Staging, part: int) -> Iterator[Any]:
+        """The command buffers of a run, with `part` dispatches each."""
+        parts = [[_pass(self._table[at : at + part])] for at in range(0, len(self._table), part or 1)] or [[]]
+        parts[0].insert(0, inputs.copy)
+        parts[-1].append(outputs.copy)
+        return map(self._queue.encode, parts)
+
+    def profile(self, inputs: Any, outputs: Any) -> list[float]:
+        inputs.unmap()
+        outputs.unmap()
+        return self._stopwatch.run([inputs.copy, *map(_pass, self._table), outputs.copy])
+
+    def wait(self) -> None:
+        if self._outputs:
+            self._outputs.view()
+
+
+def _pass(rows: np.ndarray) -> Step:
+    return partial(_record, rows.tobytes())
+
+
+def _record(table: bytes, encoder: Any) -> None:
+    compute_pass = owned(lib.wgpuCommandEncoderBeginComputePass(encoder, ffi.NULL), "ComputePassEncoder")
+    _webgpu.record(address(compute_pass), table)
+    lib.wgpuComputePassEncoderEnd(compute_pass)

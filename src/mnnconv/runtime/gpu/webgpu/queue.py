@@ -1,0 +1,131 @@
+"""An opened device with its one queue, which all models of the process share."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from mnnconv.runtime.gpu.device import Device
+from mnnconv.runtime.gpu.webgpu import devices
+from mnnconv.runtime.gpu.webgpu.native import DriverError, check, ffi, lib, on_error, owned, text
+
+#: Something to do on the device: it records itself with a command encoder.
+Step = Callable[[Any], None]
+
+# A sleeping thread takes long to wake, so a wait for a GPU first polls for this many seconds.
+SPIN = 0.005
+# Written bytes wait in memory of wgpu's until the queue runs, so it is made to run after this many.
+_STAGED_BYTES = 32 << 20
+_tickets = itertools.count(1)
+_mappings: dict[int, str] = {}  # by ticket, those that have ended: why it failed, or nothing
+
+
+@ffi.callback("WGPUBufferMapCallback")
+def _on_mapped(status: int, message: Any, ticket: Any, _: Any) -> None:
+    failure = "" if status == lib.WGPUMapAsyncStatus_Success else text(message) or "a buffer could not be mapped"
+    _mappings[int(ffi.cast("uintptr_t", ticket))] = failure
+
+
+class Queue:
+    def __init__(self, device: Device) -> None:
+        self._spin = SPIN if device.kind == "gpu" else 0
+        self._staged = 0
+        self._lost: list[str] = []
+        self._on_lost = ffi.callback("WGPUDeviceLostCallback", lambda _, __, said, *___: self._lost.append(text(said)))
+        features = devices.features(device.handle)
+        self.timestamps = lib.WGPUFeatureName_TimestampQuery in features
+        self.device = self._opened(device, ffi.new("WGPUFeatureName[]", sorted(features)))
+        self.handle = lib.wgpuDeviceGetQueue(self.device)
+
+    def _opened(self, device: Device, features: Any) -> Any:
+        """It gets the limits that `device` states, so wgpu holds us to them."""
+        limits = devices.limits(device.handle)
+        limits.maxComputeInvocationsPerWorkgroup = limits.maxComputeWorkgroupSizeX = device.largest_group
+        limits.maxComputeWorkgroupsPerDimension = device.most_groups
+        limits.maxComputeWorkgroupStorageSize = device.local_memory
+        limits.maxStorageBuffersPerShaderStage = device.most_buffers
+        at_once = lib.WGPUCallbackMode_AllowSpontaneous
+        descriptor = {
+            "requiredFeatureCount": len(features),
+            "requiredFeatures": features,
+            "requiredLimits": limits,
+            "deviceLostCallbackInfo": {"mode": at_once, "callback": self._on_lost},
+            "uncapturedErrorCallbackInfo": {"callback": on_error},
+        }
+        answers = []
+        answer = ffi.callback(
+            "WGPURequestDeviceCallback", lambda _, made, said, *__: answers.append((made, text(said)))
+        )
+        request = ffi.new("WGPUDeviceDescriptor *", descriptor)
+        lib.wgpuAdapterRequestDevice(device.handle, request, {"mode": at_once, "callback": answer})
+        ((handle, message),) = answers
+        if not handle:
+            raise DriverError(message, False)
+        return handle
+
+    def _check(self) -> None:
+        check()
+        if self._lost:
+            raise DriverError(f"the device was lost: {self._lost[0]}", False)
+
+    def buffer(self, size: int, usage: int) -> Any:
+        descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": usage, "size": size})
+        return owned(lib.wgpuDeviceCreateBuffer(self.device, descriptor), "Buffer")
+
+    def write(self, buffer: Any, array: np.ndarray) -> None:
+        data = array.reshape(-1).view(np.uint8)
+        for start in range(0, data.size, _STAGED_BYTES):
+            part = data[start : start + _STAGED_BYTES]
+            if part.size % 4:
+                part = np.pad(part, (0, -part.size % 4))
+            lib.wgpuQueueWriteBuffer(self.handle, buffer, start, ffi.from_buffer(part), part.size)
+            self._check()
+            self._staged += part.size
+            if self._staged >= _STAGED_BYTES:
+                self.finish()
+
+    def encode(self, steps: Iterable[Step]) -> Any:
+        """A command buffer, which may be submitted once."""
+        encoder = owned(lib.wgpuDeviceCreateCommandEncoder(self.device, ffi.NULL), "CommandEncoder")
+        for step in steps:
+            step(encoder)
+        return owned(lib.wgpuCommandEncoderFinish(encoder, ffi.NULL), "CommandBuffer")
+
+    def submit(self, *command_buffers: Any) -> None:
+        self._check()
+        lib.wgpuQueueSubmit(self.handle, len(command_buffers), command_buffers)
+        self._staged = 0
+
+    def start_mapping(self, buffer: Any, mode: int, size: int) -> int:
+        """Ask for a buffer's memory once the device is done with it. Gives a ticket for `end_mapping`."""
+        ticket = next(_tickets)
+        callback = (ffi.NULL, lib.WGPUCallbackMode_AllowSpontaneous, _on_mapped, ffi.cast("void *", ticket))
+        lib.wgpuBufferMapAsync(buffer, mode, 0, size, callback)
+        return ticket
+
+    def end_mapping(self, ticket: int) -> None:
+        sleep_from = time.perf_counter() + self._spin
+        while ticket not in _mappings:
+            self._check()
+            lib.wgpuDevicePoll(self.device, time.perf_counter() >= sleep_from, ffi.NULL)
+        if failure := _mappings.pop(ticket):
+            check()
+            raise DriverError(failure, False)
+
+    def finish(self) -> None:
+        if self._staged:
+            self.submit()
+        self._check()
+        lib.wgpuDevicePoll(self.device, True, ffi.NULL)
+        self._check()
+
+
+@cache
+def shared_queue(device: Device) -> Queue:
+    """A driver takes long to open a device."""
+    return Queue(device)

@@ -10,8 +10,16 @@ import sys
 from collections.abc import Sequence
 
 from mnnconv import __version__
+from mnnconv.cli import scripts
 from mnnconv.cli.commands import COMMANDS
 from mnnconv.errors import UsageError
+
+#: The programs with stock's command lines, each with the module and the attribute of its command.
+STOCK_SCRIPTS = {
+    "mnnconvert": ("convert", "mnnconvert"),
+    "mnn_convert": ("convert", "mnnconvert"),
+    "mnnquant": ("mnnquant", "command"),
+}
 
 _OVERVIEW = """\
 Usage: mnnconv COMMAND [ARGS]...
@@ -34,10 +42,17 @@ file, 4 unsupported."""
 
 def main(arguments: Sequence[str] | None = None) -> int:
     name, *rest = _given(arguments) or [""]
+    if name == "--complete" and len(rest) > 1:
+        from mnnconv.cli.completion import complete
+
+        sys.stdout.writelines(f"{line}\n" for line in complete(rest))
+        return 0
+    if arguments is None and name not in ("completion", "restore") and {"-q", "--quiet"}.isdisjoint(rest):
+        _note_lost_scripts()
     if name == "help" and rest:
         name, rest = rest[0], ["--help"]
     if name in ("", "-h", "--help", "help"):
-        commands = "\n".join(f"  {command:10}{summary}" for command, summary in COMMANDS.items())
+        commands = "\n".join(f"  {command:12}{summary}" for command, summary in COMMANDS.items())
         print(_OVERVIEW.format(commands=commands), file=sys.stdout if name else sys.stderr)
         return 0 if name else UsageError.exit_code
     if name in ("-v", "-V", "--version"):
@@ -47,11 +62,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def mnnconvert(arguments: Sequence[str] | None = None) -> int:
-    return _execute("mnnconvert", "convert", "mnnconvert", _given(arguments))
+    return _execute("mnnconvert", *STOCK_SCRIPTS["mnnconvert"], _given(arguments))
 
 
 def mnnquant(arguments: Sequence[str] | None = None) -> int:
-    return _execute("mnnquant", "mnnquant", "command", _given(arguments))
+    return _execute("mnnquant", *STOCK_SCRIPTS["mnnquant"], _given(arguments))
+
+
+def stock_script() -> int:
+    """The entry point of all of STOCK_SCRIPTS, so that a copy of one can restore another."""
+    from pathlib import Path
+
+    is_quantizer = Path(sys.argv[0]).resolve().stem.lower() == "mnnquant"
+    return mnnquant() if is_quantizer else mnnconvert()
+
+
+def _note_lost_scripts() -> None:
+    if lost := scripts.lost(sys.argv[0]):
+        print(f"note: {scripts.advice(sys.argv[0], lost)}", file=sys.stderr)
 
 
 def _given(arguments: Sequence[str] | None) -> list[str]:

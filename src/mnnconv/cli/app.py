@@ -9,7 +9,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import ModuleType
 from typing import Any
 
 import click
@@ -30,7 +29,7 @@ def execute(program: str, module: str, attribute: str, arguments: list[str]) -> 
     """Run the command that is `attribute` of a module in `commands`. `program` is its name in the help."""
     with Terminal(json="--json" in arguments) as terminal, _terminable():
         try:
-            code = _invoke(getattr(_module(module), attribute), program, arguments, terminal)
+            code = _invoke(find_command(module, attribute), program, arguments, terminal)
             with writing_to_pipe():
                 sys.stdout.flush()
             return code
@@ -48,9 +47,9 @@ def execute(program: str, module: str, attribute: str, arguments: list[str]) -> 
             return terminal.fail(str(failure), failure.exit_code, getattr(failure, "problems", ()))
 
 
-def _module(name: str) -> ModuleType:
+def find_command(name: str, attribute: str = "command") -> click.Command:
     if name in (*COMMANDS, "mnnquant"):
-        return importlib.import_module(f"mnnconv.cli.commands.{name}")
+        return getattr(importlib.import_module(f"mnnconv.cli.commands.{name}"), attribute)
     hint = suggestion(name, COMMANDS) or f"; start with one of {', '.join(COMMANDS)}"
     raise UsageError(f"unknown command {name!r}{hint}")
 

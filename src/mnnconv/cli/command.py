@@ -86,7 +86,7 @@ def takes(
 
 
 def _parameter(option: Option) -> click.Parameter:
-    kind = parsing.Parsed(option.parse)
+    kind = parsing.Parsed(option.parse, option.offers, names_files=option.names_files)
     if not option.flags[0].startswith("-"):
         count = -1 if option.repeats else 1
         return click.Argument([option.key], type=kind, metavar=option.flags[0], required=option.required, nargs=count)

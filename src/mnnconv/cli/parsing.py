@@ -45,12 +45,12 @@ class Switch(Option):
 
 
 class Parsed(click.ParamType):
-    """A value that an option's own parser reads."""
+    """A value that an option's own parser reads. `offers` and `names_files` are for the shell's completion."""
 
     name = "value"
 
-    def __init__(self, parse: Callable[[str], Any]) -> None:
-        self.parse = parse
+    def __init__(self, parse: Callable[[str], Any], offers: Sequence[str], *, names_files: bool) -> None:
+        self.parse, self.offers, self.names_files = parse, offers, names_files
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
@@ -71,9 +71,7 @@ class Command(click.Command):
         self.stray, self.first = stray, first
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
-        table = {name: option for option in options for name in (*option.opts, *getattr(option, "aliases", ()))}
-        if extra := super().parse_args(ctx, list(_canonical(args, table))):
+        if extra := super().parse_args(ctx, list(_canonical(args, options_by_spelling(self, ctx)))):
             raise UsageError(f"unexpected argument {extra[0]!r}; {self.stray}")
         return []
 
@@ -86,6 +84,11 @@ class Command(click.Command):
         for title, records in sections.items():
             with formatter.section(title):
                 formatter.write_dl(records)
+
+
+def options_by_spelling(command: click.Command, context: click.Context) -> dict[str, click.Option]:
+    options = [param for param in command.get_params(context) if isinstance(param, click.Option)]
+    return {name: option for option in options for name in (*option.opts, *getattr(option, "aliases", ()))}
 
 
 def _canonical(arguments: list[str], options: dict[str, click.Option]) -> Iterator[str]:

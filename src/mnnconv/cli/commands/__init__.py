@@ -11,4 +11,6 @@ COMMANDS = {
     "devices": "List the CPU's features and the OpenCL devices.",
     "llm": "Export, verify and run language models.",
     "build": "Convert, quantize and verify the models that a TOML file lists.",
+    "completion": "Print the script that completes commands in bash, zsh or fish.",
+    "restore": "Put back mnnconvert and mnnquant after MNN's package took them.",
 }

@@ -24,6 +24,9 @@ class Option(Generic[Given, Parsed]):
     metavar = "VALUE"
     #: Whether the flag may be given more than once, and `combine` joins the values.
     repeats = False
+    #: What a shell offers for the value: these words, or files.
+    offers: Sequence[str] = ()
+    names_files = False
     default: Any = None
 
     def __init__(
@@ -36,10 +39,11 @@ class Option(Generic[Given, Parsed]):
         metavar: str = "",
         section: str = "",
         required: bool = False,
+        offers: Sequence[str] = (),
     ) -> None:
         self.flags, self.aliases = tuple(flags.split()), tuple(aliases.split())
         self.help, self.section, self.required = help, section, required
-        self.metavar = metavar or self.metavar
+        self.metavar, self.offers = metavar or self.metavar, offers or self.offers
         self.default = self.default if default is None else default
         self.key = ""
         self._original = self

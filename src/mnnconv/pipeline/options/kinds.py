@@ -109,7 +109,7 @@ _COUNT = Integer[int]("", "", least=0)
 class IntegerOrAuto(Option[int | Literal["auto"] | None, int | Literal["auto"] | None]):
     """0 or more, or the word `auto`."""
 
-    metavar = "N|auto"
+    metavar, offers = "N|auto", ("auto",)
 
     def parse(self, text: str) -> int | Literal["auto"]:
         return "auto" if text.lower() == "auto" else _COUNT.parse(text)
@@ -125,8 +125,8 @@ class Text(Option[str | None, T]):
 
     def __init__(self, flags: str, help: str = "", *, choices: Sequence[str] = (), **details: Any) -> None:
         self.metavar = f"[{'|'.join(choices)}]" if choices else self.metavar
+        self.choices = self.offers = choices
         super().__init__(flags, help, **details)
-        self.choices = choices
 
     def parse(self, text: str) -> str:
         if not self.choices:
@@ -156,7 +156,7 @@ class Value(Option[float | str | Sequence[float] | None, T]):
 class File(Option[PathLike | None, T]):
     """A file or a folder that is read."""
 
-    metavar = "PATH"
+    metavar, names_files = "PATH", True
 
     def parse(self, text: str) -> Path:
         return _path(text)
@@ -261,6 +261,7 @@ class InputFiles(Option[Mapping[str, _Input] | _Input | None, _NamedInputs]):
     """Files, each with the name of its input. In Python, an array may stand for a file."""
 
     metavar, repeats, default = "[NAME=]FILE", True, ()
+    names_files = True
 
     def parse(self, text: str) -> tuple[str, Path]:
         return parsers.input_file(text)

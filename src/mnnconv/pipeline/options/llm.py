@@ -60,6 +60,13 @@ class LlmVerifyOptions(LlmCheckOptions, section="Source"):
 class LlmExportOptions(LlmCheckOptions, section="Export"):
     source: File[Path] = File("SOURCE_FOLDER", required=True)
     output: NewFile[Path] = NewFile("-o --output", "The folder to write.", metavar="DIR", required=True)
-    bits: Value[int] = Value("--bits", "The width of the weights; 4 by default.", _bits, default=4, metavar="[4|8|16]")
+    bits: Value[int] = Value(
+        "--bits",
+        "The width of the weights; 4 by default.",
+        _bits,
+        default=4,
+        metavar="[4|8|16]",
+        offers=("4", "8", "16"),
+    )
     block: Value[int | None] = Value("--block", "How many weights share a scale.", _block, metavar="N")
     data: File[Path | None] = File("--data", "A text file to calibrate on; by default the model writes its own.")

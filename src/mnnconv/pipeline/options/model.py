@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mnnconv.frontends.formats import FORMATS
 from mnnconv.pipeline.options import parsers
 from mnnconv.pipeline.options.base import Options
 from mnnconv.pipeline.options.kinds import File, Integer, Names, Shapes, Switch, Text, Value
@@ -18,6 +19,7 @@ class SourceOptions(Options, section="Files"):
         "-f --framework",
         "The source's format: ONNX, TORCH, TF, TFLITE, CAFFE, MNN or JSON; detected by default.",
         metavar="NAME",
+        offers=tuple(FORMATS),
     )
     prototxt: File[Path | None] = File("--prototxt", "A Caffe source's network, if it is not beside the weights.")
 

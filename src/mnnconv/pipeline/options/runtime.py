@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mnnconv.pipeline.options.base import Options
 from mnnconv.pipeline.options.kinds import Flag, Integer, Text, Value
-from mnnconv.runtime.options import Activations, BackendName, MemoryKind, Precision, SessionOptions, Tuning
+from mnnconv.runtime.options import CHOICES, Activations, BackendName, MemoryKind, Precision, SessionOptions, Tuning
 
 
 class RuntimeOptions(Options, section="Runtime"):
@@ -13,6 +13,7 @@ class RuntimeOptions(Options, section="Runtime"):
         "cpu (the default), opencl, or reference for plain NumPy.",
         default=SessionOptions.backend,
         metavar="NAME",
+        offers=CHOICES["backend"],
     )
     threads: Integer[int | None] = Integer("-t --threads", "How many threads compute; 1 by default.")
     precision: Text[Precision] = Text(
@@ -20,12 +21,14 @@ class RuntimeOptions(Options, section="Runtime"):
         "float (the default), or half for 16 bits: faster, and less exact.",
         default=SessionOptions.precision,
         metavar="NAME",
+        offers=CHOICES["precision"],
     )
     activations: Text[Activations] = Text(
         "--activations",
         "float (the default), or int8 to multiply packed weights as integers: faster, and not exact.",
         default=SessionOptions.activations,
         metavar="NAME",
+        offers=CHOICES["activations"],
     )
     device: Value[str | None] = Value(
         "--device",
@@ -39,6 +42,7 @@ class RuntimeOptions(Options, section="Runtime"):
         "auto (the default), buffer or image.",
         default=SessionOptions.memory,
         metavar="NAME",
+        offers=CHOICES["memory"],
         section="OpenCL",
     )
     tuning: Text[Tuning] = Text(
@@ -46,6 +50,7 @@ class RuntimeOptions(Options, section="Runtime"):
         "none, fast (the default) or wide.",
         default=SessionOptions.tuning,
         metavar="LEVEL",
+        offers=CHOICES["tuning"],
         section="OpenCL",
     )
     fallback: Flag = Flag("--no-fallback", "Fail if an op would run on the CPU.", default=True, section="OpenCL")

@@ -18,7 +18,7 @@ from mnnconv.system import split_command
 class Command(Option[PathLike | Sequence[PathLike] | None, tuple[str, ...]]):
     """A program and its arguments: a list, or one text that is split at spaces outside quotes. No shell runs it."""
 
-    metavar, default = "COMMAND", ()
+    metavar, names_files, default = "COMMAND", True, ()
 
     def parse(self, text: str) -> tuple[str, ...]:
         if os.path.isfile(text):  # noqa: PTH113, as Path.is_file raises for a text that is too long for a path

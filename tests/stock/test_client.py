@@ -1,5 +1,6 @@
 import importlib.util
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from mnnconv import schema
 from mnnconv.errors import InvalidModelError, UsageError
 from mnnconv.ir import F32, I64, Const, Graph, Type, Value, loop, ops
+from mnnconv.stock import server
 from mnnconv.stock.client import Stock, StockError
 from mnnconv.stock.settings import StockSettings
 from tests.support import assert_close, randn, stock
@@ -125,3 +127,10 @@ def test_timing_makes_the_runs_asked_for(tmp_path, api):
     times = stock().time(written(tmp_path / "m.mnn", lambda x: -x), {"x": X}, api=api, runs=4)
     assert len(times.runs) == len(times.processor) == 4
     assert min(times.load, times.first_run, *times.runs) > 0
+
+
+def test_timed_runs_feed_no_inputs(monkeypatch):
+    runner = Mock(server.ModuleRunner)
+    monkeypatch.setitem(server._RUNNERS, "module", lambda *_: runner)
+    server.measure({}, ("m.mnn", 0, 0), server.packed({"x": X}), "module", warmup=2, runs=3, seconds=0)
+    assert [call[0] for call in runner.method_calls] == ["feed", *["compute"] * 6]

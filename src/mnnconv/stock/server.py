@@ -22,6 +22,8 @@ from typing import Any
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
+#: Stock's own tensors, by name.
+Variables = dict[str, Any]
 #: Each array as its dtype, shape and bytes.
 Packed = dict[str, tuple[str, tuple[int, ...], bytes]]
 #: A path, its inode and its change time, so that a replaced file is loaded again.
@@ -64,19 +66,22 @@ class ModuleRunner:
         info = self._module.get_info()
         self.inputs = dict(zip(info["inputNames"], info["inputs"]))  # noqa: B905 - Python 3.9 has no `strict`
         self.outputs: list[str] = info["outputNames"]
+        self._fed: list[Any] = []
 
-    def run(self, inputs: Arrays) -> Arrays:
+    def feed(self, inputs: Arrays) -> None:
         from MNN import expr
 
         _require_inputs(self.inputs, inputs)
-        fed = []
+        self._fed.clear()
         for name, declared in self.inputs.items():
             variable = _variable(inputs[name], declared)
-            fed.append(expr.convert(variable, expr.NC4HW4) if declared.data_format == expr.NC4HW4 else variable)
-        results = self._module.forward(fed)
+            self._fed.append(expr.convert(variable, expr.NC4HW4) if declared.data_format == expr.NC4HW4 else variable)
+
+    def compute(self) -> Variables:
+        results = self._module.forward(self._fed)
         if len(results) != len(self.outputs):
             raise Failure("it computed no outputs")
-        return {name: _read(results[index]) for index, name in enumerate(self.outputs)}
+        return {name: _on_host(results[index]) for index, name in enumerate(self.outputs)}
 
 
 class SessionRunner:
@@ -91,7 +96,7 @@ class SessionRunner:
         self._net = MNN.Interpreter(path)
         self._session = self._net.createSession({**config, "saveTensors": tuple(outputs)})
 
-    def run(self, inputs: Arrays) -> Arrays:
+    def feed(self, inputs: Arrays) -> None:
         import MNN
 
         _require_inputs(self._inputs, inputs)
@@ -104,9 +109,12 @@ class SessionRunner:
             if inputs[name].size:
                 variable = _variable(inputs[name], self._inputs[name])
                 tensor.copyFrom(MNN.Tensor(variable))
+
+    def compute(self) -> Variables:
+        net, session = self._net, self._session
         if code := net.runSession(session):
             raise Failure(f"its Session API gave the error code {code}")
-        return {name: _read_tensor(net.getSessionOutput(session, name)) for name in self._outputs}
+        return {name: _copy_to_host(net.getSessionOutput(session, name)) for name in self._outputs}
 
 
 class LanguageModelRunner:
@@ -168,7 +176,14 @@ def _variable(array: np.ndarray, declared: Any) -> Any:
 
     name = "float32" if array.dtype.kind == "f" else array.dtype.name if array.dtype.name in _types() else "int32"
     layout = expr.NHWC if declared.data_format == expr.NHWC else expr.NCHW
-    return expr.const(array.astype(name).tobytes(), list(array.shape), layout, _types()[name])
+    return _constant(array.astype(name, order="C"), layout, _types()[name])
+
+
+def _constant(array: np.ndarray, layout: Any, dtype: Any) -> Any:
+    """A copy of a dense array, made from its address. The binding would take `bytes` one Python integer at a time."""
+    from MNN import expr
+
+    return expr.const(array.ctypes.data, list(array.shape), layout, dtype)
 
 
 def _types() -> dict[str, Any]:
@@ -177,19 +192,33 @@ def _types() -> dict[str, Any]:
     return {"float32": expr.float, "int32": expr.int, "uint8": expr.uint8, "int8": expr.int8}
 
 
-def _read(variable: Any) -> np.ndarray:
+def _run(runner: Any, inputs: Arrays) -> Arrays:
+    runner.feed(inputs)
+    return {name: _read(variable) for name, variable in runner.compute().items()}
+
+
+def _on_host(variable: Any) -> Any:
+    """`variable` in a plain layout, and readable. For one on a GPU that means waiting for it."""
     from MNN import expr
 
     if variable is None or not variable.valid:
         raise Failure("it computed no value for an output")
     if 0 in variable.shape:
-        return np.zeros(variable.shape, next((name for name, t in _types().items() if t == variable.dtype), "int32"))
+        return variable
     if variable.data_format == expr.NC4HW4:
         variable = expr.convert(variable, expr.NCHW)
+    variable.read()
+    return variable
+
+
+def _read(variable: Any) -> np.ndarray:
+    variable = _on_host(variable)
+    if 0 in variable.shape:
+        return np.zeros(variable.shape, next((name for name, t in _types().items() if t == variable.dtype), "int32"))
     return np.array(variable.read())  # a copy: the view dies with the variable
 
 
-def _read_tensor(tensor: Any) -> np.ndarray:
+def _copy_to_host(tensor: Any) -> Any:
     import MNN
     from MNN import expr
 
@@ -197,10 +226,10 @@ def _read_tensor(tensor: Any) -> np.ndarray:
     dtype = next((dtype for halide, dtype in types if halide is tensor.getDataType()), expr.int8)
     layout = expr.NHWC if tensor.getDimensionType() == MNN.Tensor_DimensionType_Tensorflow else expr.NCHW
     shape = list(tensor.getShape())
-    host = expr.const(bytes(4 * int(np.prod(shape))), shape, layout, dtype)
+    host = _constant(np.zeros(shape, np.int32), layout, dtype)  # no dtype is wider
     if 0 not in shape:
         tensor.copyToHostTensor(MNN.Tensor(host))
-    return _read(host)
+    return host
 
 
 @functools.lru_cache(maxsize=1)
@@ -210,7 +239,7 @@ def _runner(config: tuple[tuple[str, int], ...], file: File, api: str, outputs: 
 
 
 def run(config: Config, file: File, inputs: Packed, api: str, outputs: tuple[str, ...]) -> Packed:
-    return packed(_runner(tuple(config.items()), file, api, outputs).run(unpacked(inputs)))
+    return packed(_run(_runner(tuple(config.items()), file, api, outputs), unpacked(inputs)))
 
 
 @functools.lru_cache(maxsize=1)
@@ -225,21 +254,23 @@ def language_model(file: File, overrides: str, method: str, arguments: tuple[Any
 def measure(
     config: Config, file: File, inputs: Packed, api: str, warmup: int, runs: int, seconds: float
 ) -> dict[str, Any]:
+    """The inputs are fed once and the outputs stay in stock's memory, so that no run counts copies of ours."""
     _runner.cache_clear()
     arrays = unpacked(inputs)
     start = time.perf_counter()
     runner = _RUNNERS[api](config, file[0])
     loaded = time.perf_counter()
-    runner.run(arrays)
+    runner.feed(arrays)
+    runner.compute()
     first_run = time.perf_counter() - loaded
     for _ in range(warmup):
-        runner.run(arrays)
+        runner.compute()
     wall: list[float] = []
     processor: list[float] = []
     deadline = time.perf_counter() + seconds
     while len(wall) < runs or time.perf_counter() < deadline:
         processor_start, wall_start = _processor_time(), time.perf_counter()
-        runner.run(arrays)
+        runner.compute()
         wall.append(time.perf_counter() - wall_start)
         processor.append(_processor_time() - processor_start)
     return {"load": loaded - start, "first_run": first_run, "runs": wall, "processor": processor}
@@ -258,7 +289,7 @@ def probe(config: Config) -> dict[str, Any]:
         expr.save([y], path, False)
         _, (has_backend,) = MNN.Interpreter.createRuntime((config,))
         almost_one = np.full(8, 1 + 2**-16, np.float32)  # float16 rounds it to 1
-        float16 = has_backend and ModuleRunner(config, path).run({"x": almost_one})["y"][0] == 2
+        float16 = has_backend and _run(ModuleRunner(config, path), {"x": almost_one})["y"][0] == 2
     return {
         "version": MNN.version(),
         "machine": platform.machine(),

@@ -5,6 +5,8 @@ The overview is written here, as importing click would take most of the time of 
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -83,9 +85,14 @@ def _note_lost_scripts() -> None:
 
 
 def _given(arguments: Sequence[str] | None) -> list[str]:
-    """Under an ASCII locale the program starts again in UTF-8 mode, as frameworks could not open non-ASCII paths."""
+    """The arguments. Without any, the process is ours, and is set up for a command.
+
+    Under an ASCII locale it starts again in UTF-8 mode, as frameworks could not open non-ASCII paths. At its exit the
+    collector leaves the modules alone, as taking them apart is a seventh of the time of a small conversion.
+    """
     if arguments is not None:
         return list(arguments)
+    atexit.register(gc.freeze)
     if sys.getfilesystemencoding() == "ascii":
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     return sys.argv[1:]

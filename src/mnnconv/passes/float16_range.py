@@ -136,7 +136,9 @@ def _choose_exponents(graph: Graph, peaks: Mapping[Value, float]) -> dict[Value,
     """The exponents that are not 0."""
     groups = _groups(graph)
     needed_whole, needed_precise = set(graph.results), set(graph.results)
-    large = {x for x, sample in magnitudes.samples(graph, _MODERATE) if sample.max() > _AT_RISK}
+    has_softmax = any(isinstance(node.op, ops.Softmax) for node in graph.nodes)
+    moderate = magnitudes.samples(graph, _MODERATE) if has_softmax else ()
+    large = {x for x, sample in moderate if sample.max() > _AT_RISK}
     for node in graph.nodes:
         # A softmax needs three more ops to take an exponent, so it gets one only if moderate input calls for it.
         free = (0,) if isinstance(node.op, ops.Softmax) and node.inputs[0] in large else _takes_any_exponent(node)

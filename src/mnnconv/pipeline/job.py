@@ -95,7 +95,7 @@ def run(job: Job, others: FileUse = NO_FILES) -> Outcome:
     `others` are the files that the caller reads and writes besides.
     """
     framework = detect(job.source, job.conversion.framework)
-    protect(job_files.of_job(job) + others)
+    protect(job_files.at_risk(job, framework, others))
     with (
         suppress(_Rejected),
         staged_model(job.target, keep_weights=framework == "JSON") as draft,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,10 +21,23 @@ if TYPE_CHECKING:
 
 
 def of_job(job: Job) -> FileUse:
+    framework, reads = _source(job.source, job.conversion.framework, job.conversion.selection)
+    return FileUse(tuple(reads)) + _besides_the_source(job, framework)
+
+
+def at_risk(job: Job, framework: str, others: FileUse) -> FileUse:
+    """The files of `job` and the `others`, as far as `protect` needs them.
+
+    Finding a source's further files may take a pass over it. None of them can be an output that does not exist.
+    """
+    files = FileUse((job.source,)) + _besides_the_source(job, framework) + others
+    return of_job(job) + others if any(os.path.lexists(output.path) for output in files.writes) else files
+
+
+def _besides_the_source(job: Job, framework: str | None) -> FileUse:
     """An `.mnn` source may be replaced only by itself with new labels, which loses nothing."""
-    settings = job.conversion
-    framework, reads = _source(job.source, settings.framework, settings.selection)
-    relabels = framework == "MNN" and settings.keeps_ops and not job.shrinks
+    reads: list[Path] = []
+    relabels = framework == "MNN" and job.conversion.keeps_ops and not job.shrinks
     writes = outputs.model_outputs(job.target, replaces=job.source if relabels else None)
     for calibration in filter(None, (job.pruning, job.quantization)):
         reads += filter(None, (calibration.data, calibration.validation))

@@ -44,7 +44,7 @@ def export(name, batch=1):
     from benchmarks.pytorch_zoo import Architecture, image
 
     torch.set_num_threads(1)
-    side = timm.get_pretrained_cfg(name).input_size[-1] if timm.is_model_pretrained(name) else 224
+    side = timm.get_pretrained_cfg(name).input_size[-1]
     net = Architecture("vision", partial(timm.create_model, name), partial(image, "x"), (side,)).model()
     x = torch.randn(batch, 3, side, side)
     path(name, batch).parent.mkdir(parents=True, exist_ok=True)

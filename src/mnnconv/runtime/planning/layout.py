@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -25,8 +25,7 @@ class ViewTable(Copier):
     def __init__(self, flow: Dataflow) -> None:
         self._flow = flow
         self._views: dict[Value, View] = {}
-        concats = [node for node in flow.graph.nodes if isinstance(node.op, ops.Concat)]
-        self._joined_by = {x: node for node in reversed(concats) for x in node.inputs}  # the first that reads each
+        self._homes = _homes(flow)
 
     def stored_dtype(self, dtype: np.dtype) -> np.dtype:
         """The dtype in memory of a value that a kernel computes."""
@@ -57,30 +56,55 @@ class ViewTable(Copier):
 
         If the value goes into a concatenation, that place is its part of the result, so nothing is copied.
         """
-        if value not in self._views and value not in self._joined_by:
+        if value not in self._views and value not in self._homes:
             return self.dense_output(value, order)
         chain = [value]
-        while chain[-1] not in self and (concat := self._joined_by.get(chain[-1])):
-            chain.append(concat.output)
+        while chain[-1] not in self and (home := self._homes.get(chain[-1])):
+            chain.append(home.concat.output)
         outer = chain.pop()
         if outer not in self:
             self.dense_output(outer, order)
         for inner in reversed(chain):
-            part = self.part_of(outer, outer.inputs.index(inner))
+            part = self._part(inner)
             rows = part.transpose(order)
             if rows.contiguous or (rows.shape[-1] > 1 and rows.pitch):
                 self[inner] = part
             else:
                 self.dense_output(inner, order)
-            outer = inner
         return self[value]
 
-    def part_of(self, joined: Value, index: int) -> View:
-        """Where the input at `index` lies in the result of a concatenation."""
-        assert isinstance(joined.op, ops.Concat)
-        axis = joined.op.axis
-        start = sum(x.shape[axis] or 0 for x in joined.inputs[:index])
-        return self[joined].section(axis, start, joined.inputs[index].type.sizes[axis])
+    def _part(self, value: Value) -> View:
+        """Where a value lies in the result of its home."""
+        concat, index = self._homes[value]
+        assert isinstance(concat.op, ops.Concat)
+        axis = concat.op.axis
+        start = sum(x.shape[axis] or 0 for x in concat.inputs[:index])
+        return self[concat.output].section(axis, start, value.type.sizes[axis])
+
+
+class _Home(NamedTuple):
+    """A concatenation whose result holds a value, from its input at `position` on."""
+
+    concat: Node
+    position: int
+
+
+def _homes(flow: Dataflow) -> dict[Value, _Home]:
+    """For most values, the first concatenation that reads them.
+
+    A concatenation of some neighbouring inputs of a longer one lies in that. A DenseNet thus grows in one buffer.
+    """
+    concats = [node for node in reversed(flow.graph.nodes) if isinstance(node.op, ops.Concat)]
+    homes = {x: _Home(node, node.inputs.index(x)) for node in concats for x in node.inputs}
+    for node in concats:
+        first, count = node.inputs[0], len(node.inputs)
+        for other in flow.readers[first]:
+            if other.op == node.op and len(other.inputs) > count:
+                position = other.inputs.index(first)
+                if other.inputs[position : position + count] == node.inputs:
+                    homes.setdefault(node.output, _Home(other, position))
+                    break
+    return homes
 
 
 def scalar(number: float, dtype: np.dtype = F32) -> View:

@@ -122,3 +122,13 @@ def test_a_file_holds_their_expansions(op):
 def test_operands_that_do_not_fit_are_refused(arrays):
     with pytest.raises(ShapeError):
         trace(ops.Attention(group=3), *arrays)
+
+
+@pytest.mark.parametrize(("bias", "found"), [((1, 3, 5, 5), True), ((), True), ((8, 3, 5, 5), False)], ids=str)
+def test_a_mask_for_each_window_joins_the_bias(bias, found):
+    def shifted(q, k, v):
+        scores = ops.MatMul(transpose_b=True)(q * 0.5, k) + randn(*bias)
+        masked = scores.reshape(2, 4, 3, 5, 5) + randn(4, 1, 5, 5)
+        return ops.MatMul()(ops.Softmax(3)(masked.reshape(8, 3, 5, 5)), v)
+
+    assert (ops.Attention(0.5) in recognised(shifted, *randn(3, 8, 3, 5, 4))) == found

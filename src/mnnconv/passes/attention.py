@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from mnnconv.ir import Const, Node, Value, named, ops
+from mnnconv.ir import F32, Const, Node, Value, named, ops
 from mnnconv.passes.driver import rule
-from mnnconv.passes.operands import RESHAPES, is_zero
+from mnnconv.passes.operands import RESHAPES, is_zero, varying_axes, with_constant
 
 # Added to a score, anything this low gives the key a weight of exactly zero.
 MASKED = -1e30
@@ -41,6 +41,48 @@ def find_attention(node: Node) -> Value | None:
                 v = _swapped(v) if node.op.transpose_b else v
                 return ops.Attention(scale, zero_nans=unguarded is not None)(q, k, v, *masks)
     return None
+
+
+@rule(ops.MatMul)
+def find_window_attention(node: Node) -> Value | None:
+    """Attention whose scores are reshaped to take a mask for each window, as in Swin's shifted layers.
+
+    It becomes attention over the axes of that shape, with the sum of the constant masks.
+    """
+    weights, v = node.inputs
+    if node.op != ops.MatMul() or weights.op != ops.Softmax(weights.rank - 1) or weights.uses > 1:
+        return None
+    scores, masked = weights.inputs[0], _without_reshape(weights.inputs[0])
+    if masked is scores or not (found := _without_constant(masked)):
+        return None
+    inner, mask = _without_reshape(found[0]), found[1]
+    biased, bias = _without_constant(inner) or (inner, np.zeros((), F32))
+    product, scale = _without_factors(biased)
+    if not (isinstance(product.op, ops.MatMul) and product.uses == 1 and product.type == scores.type):
+        return None
+    (q, q_factor), (k, k_factor) = map(_without_factors, product.inputs)
+    shared = bias.ndim - min(varying_axes(bias, bias.ndim), default=bias.ndim)
+    if product.op.transpose_a or any(x.shape[:-2] != scores.shape[:-2] for x in (q, k, v)):
+        return None
+    kept = max(shared, 2)  # the last axes, which the reshape must leave alone
+    if masked.shape[-kept:] != scores.shape[-kept:] or not scores.type.static:
+        return None
+    assert product.node is not None
+    with named(product.node.name):
+        k = k if product.op.transpose_b else _swapped(k)
+        q, k, v = (x.reshape(*masked.type.sizes[:-2], *x.type.sizes[-2:]) for x in (q, k, v))
+        both = mask + bias.reshape(bias.shape[bias.ndim - shared :])
+        return ops.Attention(scale * q_factor * k_factor)(q, k, v, both).reshape(*node.output.type.sizes)
+
+
+def _without_reshape(y: Value) -> Value:
+    return y.inputs[0] if isinstance(y.op, RESHAPES) and y.uses == 1 else y
+
+
+def _without_constant(y: Value) -> tuple[Value, np.ndarray] | None:
+    """(x, c) where `y` is x + c and has the shape of x, if it has one reader."""
+    found = with_constant(y) if y.op == ops.Binary("add") and y.uses == 1 else None
+    return found if found and found[0].type == y.type else None
 
 
 def _without_nan_guard(y: Value) -> Value | None:
@@ -147,4 +189,4 @@ def find_causal_mask(node: Node) -> Value | None:
     return None
 
 
-RULES = (find_attention, fold_attention_scales, find_grouped_heads, find_causal_mask)
+RULES = (find_attention, find_window_attention, fold_attention_scales, find_grouped_heads, find_causal_mask)

@@ -67,6 +67,8 @@ class Executor:
         resident: Mapping[int, Any] | None = None,
     ) -> None:
         self.graph = unpack_weights(graph)
+        if backends:
+            self.graph = passes.merge_branches(self.graph)
         self.backends = backends
         self.fallbacks = fallbacks or Fallbacks()
         self.resident = resident or {}

@@ -201,6 +201,16 @@ def test_branches_write_into_their_concatenation(check):
     assert "copy" not in check(module, randn(2, 3, 5, 6))
 
 
+def test_growing_concatenations_share_one_buffer(check):
+    def block(x):
+        features = [conv(x, 8, (1, 1))]
+        for _ in range(4):
+            features.append(conv(build.concat(features, 1), 4, (3, 3)))
+        return conv(build.concat(features, 1), 4, (1, 1)) + conv(build.concat(features[2:4], 1), 4, (1, 1))
+
+    assert "copy" not in check(block, randn(2, 3, 5, 6))
+
+
 def test_nan_reaches_only_the_outputs_that_see_it(check):
     x = randn(1, 5, 6, 7)
     x[0, 2, 3, 3] = np.nan

@@ -3,20 +3,16 @@
 Each run goes from a float32 array on the host to one on the host. The engines take turns in one process, and each
 must agree with PyTorch on the CPU. It needs timm, onnx and a CUDA build of PyTorch.
 
-There are three stages, which `--stages` picks from. "export" and "compile" use all cores and keep their results on
-disk; "time" tunes and measures, and should have the machine to itself.
+Each network has a process of its own. They export, compile and capture at the same time, which takes most of the
+work, and then have the machine in turn, to tune our kernels and to measure.
 """
 
 import argparse
-import copy
-import json
 import multiprocessing
-import os
 import statistics
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
+from contextlib import ExitStack
 
 import numpy as np
 
@@ -35,6 +31,8 @@ FLOAT_TOLERANCE, HALF_TOLERANCE = 1e-3, 5e-2
 # Short turns, because the cost of a launch drifts with the host's other work.
 ROUNDS, TURN = 12, 0.006
 
+_graphs = {}  # of the network that this process serves
+
 
 def ours(path, **options):
     session = mnnconv.Session(path, fallback=False, **options)
@@ -49,7 +47,7 @@ def cuda_graph(net, example, half):
     torch.backends.cudnn.benchmark = True
     torch.set_grad_enabled(False)
     form = {"dtype": torch.float16, "memory_format": torch.channels_last} if half else {"dtype": torch.float32}
-    net, pinned = copy.deepcopy(net).to(**form), torch.from_numpy(example).pin_memory()
+    net, pinned = net.to(**form), torch.from_numpy(example).pin_memory()
     x, graph = pinned.cuda(), torch.cuda.CUDAGraph()
     net(x.to(**form))
     with torch.cuda.graph(graph):
@@ -77,20 +75,42 @@ def milliseconds(engines, x):
     return {name: 1000 * statistics.median(samples) for name, samples in times.items()}
 
 
-def measure(name, batch, engine_names, tuning):
-    """The time and the relative L2 error of each engine."""
+def prepare(name, batch, engine_names):
+    """Capture the graphs, and fill the cache with most of our programs."""
+    import torch
+
+    gpu_networks.export(name, batch)
+    x, _ = gpu_networks.sample(name, batch)
+    for engine in engine_names:
+        if engine in GRAPHS:
+            net = torch.load(gpu_networks.module_path(name, batch), "cuda", weights_only=False)
+            _graphs[engine] = cuda_graph(net, x, "half" in engine)
+        else:
+            ours(gpu_networks.path(name, batch), **ENGINES[engine] | {"tuning": "none"})(x)
+
+
+def measure(name, batch, engine_names):
+    """The time and the relative L2 error of each engine, in the process that has prepared them."""
     x, expected = gpu_networks.sample(name, batch)
     path = gpu_networks.path(name, batch)
-    engines = {engine: ours(path, tuning=tuning, **ENGINES[engine]) for engine in engine_names if engine in ENGINES}
-    if graphs := [engine for engine in engine_names if engine in GRAPHS]:
-        import torch
-
-        net = torch.load(gpu_networks.module_path(name, batch), "cuda", weights_only=False)
-        engines = {engine: cuda_graph(net, x, "half" in engine) for engine in graphs} | engines
+    engines = {engine: _graphs.get(engine) or ours(path, **ENGINES[engine]) for engine in engine_names}
     errors = {}
     for engine, run in engines.items():
         errors[engine] = float(np.linalg.norm(run(x)[:1] - expected) / np.linalg.norm(expected))
     return {"milliseconds": milliseconds(engines, x), "errors": errors}
+
+
+def results_of(jobs, engine_names):
+    """Yields each (network, batch) of `jobs` with its result."""
+    import timm  # noqa: F401  # once, ahead of the forks
+
+    with ExitStack() as stack:
+        fork = multiprocessing.get_context("fork")
+        workers = {job: stack.enter_context(ProcessPoolExecutor(1, fork)) for job in jobs}
+        for future in [worker.submit(prepare, *job, engine_names) for job, worker in workers.items()]:
+            future.result()
+        for job, worker in workers.items():
+            yield job, worker.submit(measure, *job, engine_names).result()
 
 
 def disagreements(errors):
@@ -101,67 +121,23 @@ def disagreements(errors):
     ]
 
 
-def compile_kernels(name, batch, engine):
-    """Fills the cache with most of the programs. It tunes nothing, as other processes use the device."""
-    x, _ = gpu_networks.sample(name, batch)
-    ours(gpu_networks.path(name, batch), tuning="none", **ENGINES[engine])(x)
-
-
-def in_parallel(function, jobs, method):
-    workers = min(len(jobs), len(os.sched_getaffinity(0)))
-    with ProcessPoolExecutor(workers, multiprocessing.get_context(method)) as pool:
-        for future in [pool.submit(function, *job) for job in jobs]:
-            future.result()
-
-
-def export(jobs):
-    if missing := [job for job in jobs if not gpu_networks.path(*job).exists()]:
-        import timm  # noqa: F401  # once, ahead of the forks
-
-        in_parallel(gpu_networks.export, missing, "fork")
-
-
-def time_all(jobs, engine_names, tuning):
-    """Prints a table as it goes, and gives the results by network and batch."""
-    results = {}
-    header("network", "batch", *engine_names)
-    for name, batch in jobs:
-        result = results[f"{name} {batch}"] = measure(name, batch, engine_names, tuning)
-        row(name, batch, *(result["milliseconds"][engine] for engine in engine_names))
-        for engine in disagreements(result["errors"]):
-            print(f"{engine} differs from PyTorch: relative L2 {result['errors'][engine]:.2g}", file=sys.stderr)
-    for batch in dict.fromkeys(batch for _, batch in jobs):
-        times = [results[f"{name} {batch}"]["milliseconds"] for name, size in jobs if size == batch]
-        row("geometric mean", batch, *(statistics.geometric_mean(t[engine] for t in times) for engine in engine_names))
-    return results
-
-
 def main():
-    stages, engines = ["export", "compile", "time"], [*GRAPHS, *ENGINES]
+    engines = [*GRAPHS, *ENGINES]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("networks", nargs="*", help="names in timm")
     parser.add_argument("--batches", nargs="+", type=int, default=[1, gpu_networks.LARGE_BATCH])
-    parser.add_argument("--stages", nargs="+", choices=stages, default=stages)
     parser.add_argument("--engines", nargs="+", choices=engines, default=engines)
-    parser.add_argument("--tuning", default="fast")
-    parser.add_argument("--json", type=Path, help="a file for the results")
     options = parser.parse_args()
     jobs = [
         (name, batch)
         for batch in options.batches
         for name in options.networks or (gpu_networks.NAMES if batch == 1 else gpu_networks.LARGE_BATCH_NAMES)
     ]
-    if "export" in options.stages:
-        export(jobs)
-    if "compile" in options.stages:
-        plans = [(*job, engine) for job in jobs for engine in options.engines if engine in ENGINES]
-        in_parallel(compile_kernels, plans, "spawn")
-    if "time" in options.stages:
-        results = time_all(jobs, options.engines, options.tuning)
-        if options.json:
-            options.json.write_text(json.dumps(results, indent=1))
-        if any(disagreements(result["errors"]) for result in results.values()):
-            raise SystemExit("an engine differs from PyTorch")
+    header("network", "batch", *options.engines)
+    for job, result in results_of(jobs, options.engines):
+        row(*job, *result["milliseconds"].values())
+        if wrong := disagreements(result["errors"]):
+            raise SystemExit(f"{', '.join(wrong)} must agree with PyTorch; the errors are {result['errors']}")
 
 
 if __name__ == "__main__":

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from mnnconv.ir import Graph, Node
 from mnnconv.ir.symbolic import estimate
 from mnnconv.runtime.binding import STATIC, has_symbols
-from mnnconv.runtime.gpu import commands, drivers, gemm, tuning, vec4
+from mnnconv.runtime.gpu import commands, drivers, gemm, refusals, tuning, vec4
 from mnnconv.runtime.gpu.builder import Builder
 from mnnconv.runtime.gpu.context import DeviceContext
 from mnnconv.runtime.gpu.device import choose
@@ -46,7 +47,7 @@ class GpuBackend:
 
     def compile_queued(self, graph: Graph, held: Mapping[int, Place], fetched: Sequence[int]) -> GpuProgram:
         with self.context.reported():
-            program = _compile(self.context, graph, held, fetched)
+            program = refusals.avoiding(self.context, partial(_compile, self.context, graph, held, fetched))
             if not has_symbols(graph):
                 program.bind(STATIC)
             self.context.driver.finish()
@@ -82,6 +83,8 @@ def _compile(context: DeviceContext, graph: Graph, held: Mapping[int, Place], fe
     b.places[b.fault.buffer] = outputs.places[0]
     spans = emit_graph(flow, REGISTRY, b)
     calls, tables = commands.link(context, b.launches, b.places)
+    refusals.try_new_kernels(context, calls)
+    context.driver.clear(outputs.memory, 4)  # the fault, which a gather may have set just now
     return GpuProgram(context, calls, tables, spans, b.gathers, inputs, outputs, places)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
@@ -28,6 +29,8 @@ class Choices:
         if self._known.get(key) not in names:
             default, *others = measure()
             seconds = [default / MARGIN, *others]
+            if math.isinf(min(seconds)):  # the device ran none of them
+                return options[0]
             self._known[key], self._unsaved = names[seconds.index(min(seconds))], True
         return options[names.index(self._known[key])]
 

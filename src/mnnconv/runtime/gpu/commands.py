@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from mnnconv.errors import UnsupportedError
 from mnnconv.ir.symbolic import Deferred, hints, is_symbolic
 from mnnconv.runtime.gpu import sources
 from mnnconv.runtime.gpu.context import DeviceContext
-from mnnconv.runtime.gpu.driver import Call, Kernel, Memory, Variant
+from mnnconv.runtime.gpu.driver import Call, Kernel, Memory, RefusedError, Variant
 from mnnconv.runtime.gpu.memory import Place, Pool, capacity
 from mnnconv.runtime.planning.arena import Lifetime
 from mnnconv.runtime.planning.view import Buffer, View
@@ -42,6 +41,11 @@ class Launch:
     def parameters(self) -> dict[str, str]:
         return sources.parameters(self.variant.file, self.kernel)
 
+    @property
+    def built(self) -> Kernel:
+        """What the driver builds for it, unless it reads images."""
+        return Kernel(self.variant, self.kernel, self.group)
+
     def tensors(self) -> Iterator[View]:
         return (value for value in self.arguments.values() if isinstance(value, View))
 
@@ -60,11 +64,13 @@ def link(context: DeviceContext, launches: Sequence[Launch], places: Places) -> 
         elif buffer.table:
             if buffer.table not in tables:
                 tables[buffer.table] = context.allocate(capacity(context.device, buffer.size))
+                context.driver.clear(tables[buffer.table], tables[buffer.table].size)
             places[buffer] = Place(tables[buffer.table])
     places |= share(context, context.pool, launches, places, partial(capacity, context.device))
     calls = make_calls(context, launches, places)
-    for reason in context.driver.build(calls).values():
-        raise UnsupportedError(reason)
+    if refused := context.driver.build(calls):
+        context.refused |= refused
+        raise RefusedError(*next(iter(refused.items())))
     return calls, tables
 
 
@@ -95,12 +101,13 @@ def make_calls(context: DeviceContext, launches: Sequence[Launch], places: Place
     """In a `trial`, symbolic sizes have their present values. Otherwise they wait to be bound."""
     calls = []
     for launch in launches:
-        variant = launch.variant
+        kernel, variant = launch.built, launch.variant
         if _reads_images(context, launch, places):
-            variant = Variant(variant.file, (*variant.defines, "IMAGE"))
+            with_images = kernel._replace(variant=Variant(variant.file, (*variant.defines, "IMAGE")))
+            kernel = kernel if with_images in context.refused else with_images
         arguments = dict(zip(launch.parameters, _arguments(launch, places, trial), strict=True))
         items = hints(launch.items) if trial else launch.items
-        calls.append(Call(Kernel(variant, launch.kernel, launch.group), items, arguments, launch.arguments))
+        calls.append(Call(kernel, items, arguments, launch.arguments))
     return calls
 
 

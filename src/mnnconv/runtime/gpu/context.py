@@ -13,7 +13,7 @@ from mnnconv.runtime.gpu import drivers
 from mnnconv.runtime.gpu.cache import Cache
 from mnnconv.runtime.gpu.choices import Choices
 from mnnconv.runtime.gpu.device import Device, require_first_process
-from mnnconv.runtime.gpu.driver import LaunchError, Memory, aligned, failure
+from mnnconv.runtime.gpu.driver import Kernel, Memory, Refusal, RefusedError, aligned, failure
 from mnnconv.runtime.gpu.memory import Pool
 from mnnconv.runtime.options import SessionOptions
 from mnnconv.runtime.planning.weights import WeightCache
@@ -33,6 +33,8 @@ class DeviceContext:
         cache = Cache(options.cache, identity)
         self.driver = drivers.connect(device, cache)
         self.choices = Choices(cache)
+        self.refused: dict[Kernel, Refusal] = {}
+        self.launched: set[Kernel] = set()
         self.pool = Pool()
         self.weights: WeightCache[Memory] = WeightCache()
 
@@ -43,8 +45,8 @@ class DeviceContext:
         with self.driver.reported():
             try:
                 yield
-            except LaunchError as error:
-                raise UnsupportedError(error.args[1]) from None
+            except RefusedError as error:
+                raise UnsupportedError(error.args[1].reason) from None
 
     def allocate(self, size: int) -> Memory:
         device, size = self.device, aligned(max(size, 1))
@@ -61,4 +63,5 @@ class DeviceContext:
 
     def key(self, problem: str) -> str:
         """A problem's name among the tuned choices."""
-        return f"{problem} {self.tuning} {self.float_dtype} {'image' if self.images else 'buffer'}"
+        memory = "image" if self.images else "buffer"
+        return f"{problem} {self.tuning} {self.float_dtype} {memory} {self.device.largest_group}"

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from mnnconv.runtime.gpu.device import Device
+
 # Sizes and offsets are multiples of this, so a vec4 that starts in a tensor ends in its memory.
 ALIGNMENT = 256
 _SHOWN_LINES = 8
@@ -21,10 +23,6 @@ def aligned(size: int) -> int:
 
 def failure(device: str, cause: str, exhausted: bool) -> str:
     return f"{device} {'has too little memory for this model' if exhausted else 'failed'}: {cause}"
-
-
-def build_failure(device: str, file: str, log: str) -> str:
-    return "\n  ".join([f"the driver of {device} could not build {file}:", *log.splitlines()[:_SHOWN_LINES]])
 
 
 class Memory(Protocol):
@@ -60,6 +58,29 @@ class Kernel(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.variant.file}.{self.name}"
+
+
+class Refusal(NamedTuple):
+    """Why a device cannot run a kernel. Where its size is the cause, work-groups of `smaller_group` items may do."""
+
+    reason: str
+    smaller_group: int = 0
+
+
+def build_failure(device: str, file: str, log: str) -> Refusal:
+    lines = [f"the driver of {device} could not build {file}:", *log.strip().splitlines()[:_SHOWN_LINES]]
+    return Refusal("\n  ".join(lines))
+
+
+def local_memory_refusal(device: Device, kernel: Kernel, needed: int) -> Refusal | None:
+    if needed <= device.local_memory:
+        return None
+    reason = f"{kernel} needs {needed:,} bytes of local memory, and {device.name} has {device.local_memory:,}"
+    return Refusal(reason, kernel.group // 2)
+
+
+class RefusedError(Exception):
+    """Its arguments are a kernel that was to be launched, and its `Refusal`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +123,9 @@ class Commands(Protocol):
 class Driver(Protocol):
     """One model's use of a device."""
 
+    #: Whether a kernel that `build` accepts may still be refused when it is launched.
+    refuses_launches: bool
+
     def reported(self) -> AbstractContextManager[None]:
         """Within it, the driver's failures become our errors. All other methods need it."""
 
@@ -120,15 +144,11 @@ class Driver(Protocol):
     def clear(self, memory: Memory, size: int) -> None:
         """Zero the first `size` bytes, a multiple of four."""
 
-    def build(self, calls: Sequence[Call]) -> dict[Kernel, str]:
-        """Make their kernels ready, several at once. Gives those that the device cannot run, each with the reason."""
+    def build(self, calls: Sequence[Call]) -> dict[Kernel, Refusal]:
+        """Make their kernels ready, several at once. Gives those that the device cannot run."""
 
     def commands(self, calls: Sequence[Call]) -> Commands:
         """Their kernels have been built."""
 
     def finish(self) -> None:
         """Wait until the device has done all."""
-
-
-class LaunchError(Exception):
-    """The device refused to launch a kernel that was built. Its arguments are the kernel and the reason."""

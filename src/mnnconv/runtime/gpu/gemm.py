@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 from mnnconv.ir.symbolic import ceil_div, hint, round_up
@@ -58,6 +59,7 @@ def slide(script: Script, x: View, w: View, y: View, post: Epilogue, window: dic
 
     context = script.context
     problem = f"{kernel} {size.entries}x{rows}x{size.columns}x{size.depth} {window['window']} {window.get('stride')}"
-    tiling = script.choose(problem, tiles.tilings(context.device, context.tuning, size.at_present()), emit)
+    tilings = partial(tiles.tilings, context.device, size=size.at_present())
+    tiling = script.choose(problem, tilings(context.tuning), emit, spares=partial(tilings, "wide"))
     parts = ceil_div(hint(size.depth), tiling.part)
     return f"{tiling.tile.rows}x{4 * tiling.tile.vec4s}" + (f" in {parts} parts" if parts > 1 else "")

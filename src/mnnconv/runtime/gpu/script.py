@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import islice
 from typing import Any, Literal
 
 from mnnconv.ir import F32, I8, ops
@@ -56,9 +57,18 @@ class Script:
 
         self.choose(f"{kernel} {items} {arguments.get('window', '')}", self.groups, emit)
 
-    def choose(self, problem: str, options: Sequence[Option], emit: Callable[[Script, Option], object]) -> Option:
-        """Emit the fastest of `options`, or without tuning the first."""
-        context, best = self.context, options[0]
+    def choose(
+        self,
+        problem: str,
+        options: Sequence[Option],
+        emit: Callable[[Script, Option], object],
+        spares: Callable[[], Iterable[Option]] = tuple,
+    ) -> Option:
+        """Emit the fastest of `options`, or without tuning the first.
+
+        Those with a kernel that the device has refused are passed over. If all are, one of `spares` steps in.
+        """
+        context = self.context
 
         def trial(option: Option) -> list[Launch]:
             script = Script(context, {}, "trial")
@@ -69,6 +79,13 @@ class Script:
             with unguarded():
                 return tuning.measure(context, [trial(option) for option in options])
 
+        def runs(option: Option) -> bool:
+            with unguarded():
+                return not any(launch.built in context.refused for launch in trial(option))
+
+        if context.refused:
+            options = list(filter(runs, options)) or list(islice(filter(runs, spares()), 1)) or options[:1]
+        best = options[0]
         if len(options) > 1 and context.tuning != "none" and self._role != "setup":
             best = context.choices.best(context.key(problem), options, measure)
         emit(self, best)

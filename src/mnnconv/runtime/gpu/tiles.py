@@ -57,6 +57,7 @@ SEPARABLE = (Tile(4, 1, 8, 8, 2, 4), Tile(2, 1, 4, 4, 16, 4))
 DIRECT = (Tile(4, 2, 8, 8, 1, 0), Tile(4, 1, 8, 4, 1, 0), Tile(1, 1, 1, 8, 4, 0))
 WIDE = (Tile(4, 1, 16, 8, 1, 8), Tile(2, 1, 16, 4, 4, 2), Tile(4, 1, 4, 4, 16, 4), Tile(8, 2, 16, 8, 2, 4),
         Tile(2, 1, 16, 8, 1, 0), Tile(2, 1, 4, 8, 8, 0))  # fmt: skip
+SINGLE = Tile(4, 1, 1, 1, 1, 0)  # for a device that no other fits
 ALL = tuple(dict.fromkeys((*STAGED, *SEPARABLE, *DIRECT, *WIDE)))
 PARTS = (1, 2, 3, 4, 6, 8, 12, 16)
 TRIALS = {"none": 1, "fast": 8, "wide": 100}
@@ -105,7 +106,7 @@ def tilings(device: Device, tuning: str, size: Size) -> list[Tiling]:
     if size.separable:
         tiles = SEPARABLE
     found = {}
-    for tile in (tile for tile in tiles if tile.fits(device)):
+    for tile in [tile for tile in tiles if tile.fits(device)] or [SINGLE]:
         for parts in (1,) if size.separable else PARTS:
             tiling = Tiling(tile, ceil_div(size.depth, parts * tile.turn) * tile.turn)
             if parts == 1 or math.prod(tiling.groups(size)) <= 4 * device.units:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from mnnconv.ir.symbolic import hint
 from mnnconv.runtime.gpu.commands import Launch, make_calls, share
 from mnnconv.runtime.gpu.context import DeviceContext
-from mnnconv.runtime.gpu.driver import Commands, LaunchError
+from mnnconv.runtime.gpu.driver import Commands, RefusedError
 from mnnconv.runtime.gpu.memory import Pool
 
 # After two single runs each, those within CLOSE times the best get ROUNDS turns of about TURN seconds. A run that
@@ -32,14 +32,16 @@ def measure(context: DeviceContext, trials: Sequence[Sequence[Launch]]) -> list[
     for memory in {place.memory for place in places.values()}:
         context.driver.clear(memory, memory.size)
     calls = [make_calls(context, trial, places, trial=True) for trial in trials]
-    refused = context.driver.build([call for trial in calls for call in trial])
-    runnable = [i for i, trial in enumerate(calls) if not any(call.kernel in refused for call in trial)]
+    context.refused |= context.driver.build([call for trial in calls for call in trial])
+    runnable = [i for i, trial in enumerate(calls) if not any(call.kernel in context.refused for call in trial)]
     bound = {i: context.driver.commands(calls[i]) for i in runnable}
     times, spent = [math.inf] * len(trials), 0.0
     for i, trial in bound.items():
         if spent < PATIENCE or context.tuning == "wide":
             times[i] = min(_seconds(trial, 1) for _ in range(2))
             spent += times[i] if math.isfinite(times[i]) else 0
+    if math.isinf(min(times)):
+        return times
     close = [i for i, seconds in enumerate(times) if seconds < min(CLOSE * min(times), LONG)]
     repeats = math.ceil(TURN / min(times))
 
@@ -56,5 +58,5 @@ def measure(context: DeviceContext, trials: Sequence[Sequence[Launch]]) -> list[
 def _seconds(commands: Commands, repeats: int) -> float:
     try:
         return max(commands.seconds(repeats), SHORTEST)
-    except LaunchError:
+    except RefusedError:
         return math.inf

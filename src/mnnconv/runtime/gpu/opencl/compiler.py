@@ -13,7 +13,7 @@ from mnnconv.runtime.cpu.machine import usable_cores
 from mnnconv.runtime.gpu import sources
 from mnnconv.runtime.gpu.cache import Cache, digest
 from mnnconv.runtime.gpu.device import Device
-from mnnconv.runtime.gpu.driver import Kernel, Variant, build_failure
+from mnnconv.runtime.gpu.driver import Kernel, Refusal, Variant, build_failure, local_memory_refusal
 from mnnconv.runtime.gpu.opencl.devices import cl, context
 
 log = logging.getLogger(__name__)
@@ -26,28 +26,26 @@ class Compiler:
         self._device = device
         self._cache = cache
         self._programs: dict[Variant, Any] = {}  # or why there is none
-        self._refusals: dict[Kernel, str | None] = {}
+        self._refusals: dict[Kernel, Refusal | None] = {}
 
-    def load(self, kernels: Sequence[Kernel]) -> dict[Kernel, str]:
-        """Make programs ready, several at once. Gives the kernels that cannot run, each with the reason."""
+    def load(self, kernels: Sequence[Kernel]) -> dict[Kernel, Refusal]:
+        """Make programs ready, several at once. Gives the kernels that cannot run."""
         if missing := list(dict.fromkeys(kernel.variant for kernel in kernels if kernel.variant not in self._programs)):
             with ThreadPoolExecutor(usable_cores()) as threads:
                 programs = threads.map(lambda variant: self._cached(variant) or self._built(variant), missing)
                 self._programs.update(zip(missing, programs, strict=True))
         self._refusals |= {kernel: self._refusal(kernel) for kernel in set(kernels) - self._refusals.keys()}
-        return {kernel: reason for kernel in kernels if (reason := self._refusals[kernel])}
+        return {kernel: refusal for kernel in kernels if (refusal := self._refusals[kernel])}
 
-    def _refusal(self, kernel: Kernel) -> str | None:
+    def _refusal(self, kernel: Kernel) -> Refusal | None:
         """A kernel that needs many registers has a lower limit than its device."""
         program, device = self._programs[kernel.variant], self._device
-        if isinstance(program, str):
+        if isinstance(program, Refusal):
             return program
         group, local_memory = _opencl.needs(program.int_ptr, kernel.name.encode(), device.handle.int_ptr)
         if kernel.group > group:
-            return f"{device.name} runs {kernel} in work-groups of at most {group} items, not {kernel.group}"
-        if local_memory > device.local_memory:
-            return f"{kernel} needs {local_memory:,} bytes of local memory; {device.name} has {device.local_memory:,}"
-        return None
+            return Refusal(f"{device.name} cannot run {kernel} in work-groups of {kernel.group} items", group)
+        return local_memory_refusal(device, kernel, local_memory)
 
     def handle(self, variant: Variant) -> int:
         """The driver's handle of a program that is loaded."""

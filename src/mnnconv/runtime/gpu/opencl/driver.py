@@ -16,7 +16,7 @@ from mnnconv.kernels import _opencl
 from mnnconv.runtime.gpu import sources
 from mnnconv.runtime.gpu.cache import Cache
 from mnnconv.runtime.gpu.device import Device
-from mnnconv.runtime.gpu.driver import Call, Kernel, LaunchError
+from mnnconv.runtime.gpu.driver import Call, Kernel, Refusal, RefusedError
 from mnnconv.runtime.gpu.opencl.compiler import Compiler
 from mnnconv.runtime.gpu.opencl.devices import cl, context, explain, reported
 
@@ -56,6 +56,8 @@ class Pinned:
 
 
 class OpenClDriver:
+    refuses_launches = True
+
     def __init__(self, device: Device, cache: Cache) -> None:
         self.device = device
         self.compiler = Compiler(device, cache)
@@ -85,7 +87,7 @@ class OpenClDriver:
     def clear(self, memory: Any, size: int) -> None:
         cl.enqueue_fill_buffer(self.queue, memory.handle, bytes(4), 0, size)
 
-    def build(self, calls: Sequence[Call]) -> dict[Kernel, str]:
+    def build(self, calls: Sequence[Call]) -> dict[Kernel, Refusal]:
         return self.compiler.load([call.kernel for call in calls])
 
     def commands(self, calls: Sequence[Call]) -> Launches:
@@ -128,8 +130,8 @@ class Launches:
             code, routine, *culprit = error.args
             if code not in _TOO_LARGE or not culprit:
                 raise
-            call = self._calls[self._kernels.index(culprit[0])]
-            raise LaunchError(call.kernel, explain(self._driver.device, code, routine)) from None
+            kernel = self._calls[self._kernels.index(culprit[0])].kernel
+            raise RefusedError(kernel, Refusal(explain(self._driver.device, code, routine), kernel.group // 2)) from None
 
     def start(self, inputs: Any, outputs: Any, flush: int) -> None:
         queue = self._driver.queue

@@ -11,7 +11,7 @@ from mnnconv.errors import UnsupportedError
 from mnnconv.runtime.cpu.machine import usable_cores
 from mnnconv.runtime.gpu.cache import Cache
 from mnnconv.runtime.gpu.device import Device
-from mnnconv.runtime.gpu.driver import Call, Kernel, build_failure
+from mnnconv.runtime.gpu.driver import Call, Kernel, Refusal, build_failure, local_memory_refusal
 from mnnconv.runtime.gpu.webgpu import shaders
 from mnnconv.runtime.gpu.webgpu.memory import Buffer
 from mnnconv.runtime.gpu.webgpu.native import DriverError, ffi, lib, owned, string, wgpu
@@ -33,7 +33,7 @@ class Pipeline(NamedTuple):
 class Compiler:
     def __init__(self, device: Device, queue: Queue, cache: Cache) -> None:
         self._device, self._queue, self._cache = device, queue, cache
-        self._pipelines: dict[str, Pipeline | str] = {}  # or why there is none, by the shader's source
+        self._pipelines: dict[str, Pipeline | Refusal] = {}  # or why there is none, by the shader's source
 
     def shader(self, call: Call) -> Shader:
         """wgpu lets a buffer that a dispatch writes be bound again only as writable."""
@@ -48,23 +48,26 @@ class Compiler:
         assert isinstance(pipeline, Pipeline)
         return pipeline
 
-    def load(self, calls: Sequence[Call]) -> dict[Kernel, str]:
-        """Make pipelines ready, several at once. Gives the kernels that cannot run, each with the reason."""
+    def load(self, calls: Sequence[Call]) -> dict[Kernel, Refusal]:
+        """Make pipelines ready, several at once. Gives the kernels that cannot run."""
         refused, kernels, builds = {}, {}, {}
         with ThreadPoolExecutor(usable_cores()) as threads:
             for call in calls:
                 try:
                     shader = self.shader(call)
                 except UnsupportedError as error:
-                    refused[call.kernel] = str(error)
+                    refused[call.kernel] = Refusal(str(error))
                     continue
                 kernels[call.kernel, shader.source] = None
                 if shader.source not in self._pipelines and shader.source not in builds:
                     builds[shader.source] = threads.submit(self._attempt, call.kernel, shader)
         self._pipelines |= {source: build.result() for source, build in builds.items()}
-        return refused | {kernel: why for kernel, source in kernels if isinstance(why := self._pipelines[source], str)}
+        outcomes = ((kernel, self._pipelines[source]) for kernel, source in kernels)
+        return refused | {kernel: outcome for kernel, outcome in outcomes if isinstance(outcome, Refusal)}
 
-    def _attempt(self, kernel: Kernel, shader: Shader) -> Pipeline | str:
+    def _attempt(self, kernel: Kernel, shader: Shader) -> Pipeline | Refusal:
+        if refusal := local_memory_refusal(self._device, kernel, shader.local_memory):
+            return refusal
         log.info("Compiling kernels for %s", self._device.name)
         try:
             return self._built(shader)

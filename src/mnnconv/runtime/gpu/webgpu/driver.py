@@ -11,7 +11,7 @@ import numpy as np
 from mnnconv.errors import UnsupportedError
 from mnnconv.runtime.gpu.cache import Cache
 from mnnconv.runtime.gpu.device import Device
-from mnnconv.runtime.gpu.driver import Call, Kernel, aligned, failure
+from mnnconv.runtime.gpu.driver import Call, Kernel, Refusal, aligned, failure
 from mnnconv.runtime.gpu.webgpu.compiler import Compiler
 from mnnconv.runtime.gpu.webgpu.dispatches import Dispatches
 from mnnconv.runtime.gpu.webgpu.memory import STORAGE, Buffer, Staging
@@ -21,6 +21,8 @@ from mnnconv.runtime.gpu.webgpu.timestamps import Stopwatch
 
 
 class WebGpuDriver:
+    refuses_launches = False
+
     def __init__(self, device: Device, cache: Cache) -> None:
         self._device = device
         with self.reported():
@@ -55,7 +57,7 @@ class WebGpuDriver:
         queue = self._queue
         queue.submit(queue.encode([lambda encoder: lib.wgpuCommandEncoderClearBuffer(encoder, memory.handle, 0, size)]))
 
-    def build(self, calls: Sequence[Call]) -> dict[Kernel, str]:
+    def build(self, calls: Sequence[Call]) -> dict[Kernel, Refusal]:
         return self._compiler.load(calls)
 
     def commands(self, calls: Sequence[Call]) -> Dispatches:

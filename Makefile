@@ -81,5 +81,5 @@ build/pytorch-venv/installed: pyproject.toml $(NATIVE)
 
 # After the peers, because stock MNN's wheel has scripts with the same names as ours.
 .venv/development: .venv/peers pyproject.toml $(NATIVE)
-	$(BIN)/pip install --quiet --no-compile --editable '.[torch,training,tensorflow,tflite,caffe,opencl,llm]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[torch,training,tensorflow,tflite,caffe,opencl,wgpu,llm]'
 	touch .venv/installed $@

@@ -38,22 +38,22 @@ class TensorInfo:
 class Session:
     """Runs an `.mnn` file. Threads may share one; their runs take turns.
 
-    `backend` is "cpu", "opencl", or "reference" for plain NumPy. The first run plans the model, and so does the
-    first at other input shapes. Most further shapes reuse that plan.
+    `backend` is "cpu"; "opencl", "vulkan", "metal" or "opengl" on a GPU; or "reference" for plain NumPy. The first run
+    plans the model, and so does the first at other input shapes. Most further shapes reuse that plan.
 
     `state` maps inputs to the outputs that feed them in the next run, as in `{"past": "present"}`. The session keeps
     those tensors, so they are not among its `inputs` and `outputs`.
 
     With `precision="half"`, "cpu" multiplies in bfloat16 or float16, and raises a `UsageError` on a processor that has
-    neither. "opencl" stores its tensors in float16.
+    neither. A GPU stores its tensors in float16.
 
     With `activations="int8"`, a dense layer with packed weights keeps them packed and multiplies them as integers. Its
     input is then rounded to int8, block by block. This is for "cpu".
 
-    The other keyword options are for "opencl":
+    The other keyword options are for GPUs:
 
     - `device`: a number from `mnnconv devices`, "gpu", "cpu" or a part of a name. By default a GPU is preferred.
-    - `memory`: "buffer", "image", or "auto" for what suits the device.
+    - `memory`: "buffer", "image" with "opencl", or "auto" for what suits the device.
     - `tuning`: how many ways to run each kernel are timed ahead of the first run: "none", "fast" or "wide".
     - `fallback`: whether an op that the device lacks may run on the CPU. If not, it is an `UnsupportedError`.
     - `cache`: the folder for compiled and tuned kernels. By default it is MNNCONV_CACHE, or the user's cache.

@@ -115,7 +115,9 @@ def test_a_tile_that_stops_building_is_passed_over_even_if_it_was_chosen(limited
     first = tile_used(limited(name, **options))
     condition = " && ".join(define.replace("=", " == ") for define in first.defines)
     text = sources.text
-    monkeypatch.setattr(sources, "text", lambda file: f"#if {condition}\nnonsense;(\n#endif\n" * (file == "gemm") + text(file))
+    monkeypatch.setattr(
+        sources, "text", lambda file: f"#if {condition}\nnonsense;(\n#endif\n" * (file == "gemm") + text(file)
+    )
     if name != "opencl":
         monkeypatch.setattr("mnnconv.runtime.gpu.webgpu.shaders._version", lambda: "with a broken tile")
     backend = limited(name, **options)

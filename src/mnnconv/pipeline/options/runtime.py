@@ -10,7 +10,7 @@ from mnnconv.runtime.options import CHOICES, Activations, BackendName, MemoryKin
 class RuntimeOptions(Options, section="Runtime"):
     backend: Text[BackendName] = Text(
         "--backend",
-        "cpu (the default), opencl, or reference for plain NumPy.",
+        "cpu (the default); opencl, vulkan, metal or opengl on a GPU; or reference for plain NumPy.",
         default=SessionOptions.backend,
         metavar="NAME",
         offers=CHOICES["backend"],
@@ -35,15 +35,15 @@ class RuntimeOptions(Options, section="Runtime"):
         "A number from `mnnconv devices`, or part of a name. A GPU by default.",
         str,
         metavar="DEVICE",
-        section="OpenCL",
+        section="GPU",
     )
     memory: Text[MemoryKind] = Text(
         "--memory",
-        "auto (the default), buffer or image.",
+        "auto (the default), buffer, or with opencl image.",
         default=SessionOptions.memory,
         metavar="NAME",
         offers=CHOICES["memory"],
-        section="OpenCL",
+        section="GPU",
     )
     tuning: Text[Tuning] = Text(
         "--tuning",
@@ -51,9 +51,9 @@ class RuntimeOptions(Options, section="Runtime"):
         default=SessionOptions.tuning,
         metavar="LEVEL",
         offers=CHOICES["tuning"],
-        section="OpenCL",
+        section="GPU",
     )
-    fallback: Flag = Flag("--no-fallback", "Fail if an op would run on the CPU.", default=True, section="OpenCL")
+    fallback: Flag = Flag("--no-fallback", "Fail if an op would run on the CPU.", default=True, section="GPU")
 
     def session(self) -> SessionOptions:
         return SessionOptions(

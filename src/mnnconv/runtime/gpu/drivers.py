@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from mnnconv.errors import UsageError
+from mnnconv.extras import install_extra
 from mnnconv.runtime.gpu.cache import Cache
 from mnnconv.runtime.gpu.device import Device, require_first_process
 from mnnconv.runtime.gpu.driver import Driver
@@ -14,8 +16,14 @@ def listed(backend: str) -> list[Device]:
         from mnnconv.runtime.gpu.opencl import devices as opencl
 
         return opencl.listed()
-    from mnnconv.runtime.gpu.webgpu import devices as webgpu
+    try:
+        import pcpp  # noqa: F401  # the translator to WGSL needs it later
 
+        from mnnconv.runtime.gpu.webgpu import devices as webgpu
+    except ImportError as error:
+        raise UsageError(
+            f"the {backend} backend needs {error.name}; install it with: {install_extra('wgpu')}"
+        ) from None
     return webgpu.listed(backend)
 
 

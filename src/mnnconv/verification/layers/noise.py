@@ -13,13 +13,14 @@ from mnnconv import schema
 from mnnconv.frontends.subgraph import MAX_PARAMETER
 from mnnconv.ir import F32, Graph, Node, Value, ancestors, constant, ops, rewrite
 from mnnconv.ir.types import product
+from mnnconv.runtime.options import GPU_BACKENDS
 from mnnconv.schema import packing
 from mnnconv.schema import tables as t
 
 # Relative errors of one number. That of float32 allows for the several roundings of a kernel.
 SINGLE, HALF, BYTE = 2.0**-20, 2.0**-12, 2.0**-7
 # Those of a backend's half precision. The CPU's is that of bfloat16.
-HALF_ARITHMETIC = {"opencl": 4 * HALF, "cpu": 2.0**-8}
+HALF_ARITHMETIC = {"cpu": 2.0**-8, **dict.fromkeys(GPU_BACKENDS, 4 * HALF)}
 # Of one addition in float32. A sum of n terms in a row is off by about the root of n times this.
 _ROUNDING = 2.0**-24
 

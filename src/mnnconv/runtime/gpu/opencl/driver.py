@@ -131,7 +131,9 @@ class Launches:
             if code not in _TOO_LARGE or not culprit:
                 raise
             kernel = self._calls[self._kernels.index(culprit[0])].kernel
-            raise RefusedError(kernel, Refusal(explain(self._driver.device, code, routine), kernel.group // 2)) from None
+            raise RefusedError(
+                kernel, Refusal(explain(self._driver.device, code, routine), kernel.group // 2)
+            ) from None
 
     def start(self, inputs: Any, outputs: Any, flush: int) -> None:
         queue = self._driver.queue

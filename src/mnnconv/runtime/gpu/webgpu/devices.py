@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -33,7 +36,21 @@ def listed(backend: str) -> list[Device]:
     return list(devices)
 
 
+@contextmanager
+def _wayland_silenced() -> Iterator[None]:
+    """Drivers look for a display. Where there is no desktop, libwayland prints an error unless it is given a path."""
+    headless = not {"XDG_RUNTIME_DIR", "WAYLAND_DISPLAY"} & os.environ.keys()
+    if headless:
+        os.environ["WAYLAND_DISPLAY"] = os.devnull
+    try:
+        yield
+    finally:
+        if headless:
+            os.environ.pop("WAYLAND_DISPLAY", None)
+
+
 @cache
+@_wayland_silenced()
 def _found(backend: str) -> list[Device]:
     """Each backend has its own instance, so that it loads no other's driver. All live as long as the process."""
     extras = ffi.new("WGPUInstanceExtras *", {"chain": {"sType": lib.WGPUSType_InstanceExtras}})
@@ -52,12 +69,10 @@ def limits(adapter: Any) -> Any:
 
 
 def features(adapter: Any) -> set[int]:
-    """Those that we can use."""
+    """Those that we can use. wgpu lists cooperative matrices too, but refuses them as experimental."""
     wanted = (
         lib.WGPUFeatureName_TimestampQuery,
         lib.WGPUFeatureName_ShaderF16,
-        lib.WGPUNativeFeature_Subgroup,
-        lib.WGPUNativeFeature_CooperativeMatrix,
     )
     return {feature for feature in wanted if lib.wgpuAdapterHasFeature(adapter, feature)}
 
@@ -67,7 +82,6 @@ def _describe(backend: str, index: int, adapter: Any) -> Device:
     lib.wgpuAdapterGetInfo(adapter, info)
     on_cpu = info.adapterType == lib.WGPUAdapterType_CPU
     integrated = on_cpu or info.adapterType == lib.WGPUAdapterType_IntegratedGPU
-    has_subgroups = lib.WGPUNativeFeature_Subgroup in offered and info.subgroupMinSize == info.subgroupMaxSize
     return Device(
         backend=backend,
         index=index,
@@ -86,7 +100,5 @@ def _describe(backend: str, index: int, adapter: Any) -> Device:
         local_memory=allowed.maxComputeWorkgroupStorageSize,
         fast_local_memory=not on_cpu,
         half_arithmetic=lib.WGPUFeatureName_ShaderF16 in offered,
-        matrix_units="cooperative" if lib.WGPUNativeFeature_CooperativeMatrix in offered else None,
-        subgroup=info.subgroupMinSize if has_subgroups else 0,
         handle=adapter,
     )

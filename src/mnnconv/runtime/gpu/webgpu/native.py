@@ -9,15 +9,10 @@ import os
 import threading
 from typing import Any
 
-from mnnconv.errors import UsageError
-from mnnconv.extras import install_extra
-from mnnconv.kernels import _webgpu
+import wgpu
+from wgpu.backends.wgpu_native import ffi, lib
 
-try:
-    import wgpu
-    from wgpu.backends.wgpu_native import ffi, lib
-except ImportError as error:
-    raise UsageError(f"this backend needs wgpu ({error}); install it with: {install_extra('wgpu')}") from None
+from mnnconv.kernels import _webgpu
 
 __all__ = ["DriverError", "address", "check", "ffi", "lib", "on_error", "owned", "string", "text", "wgpu"]
 

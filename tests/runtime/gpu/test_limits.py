@@ -23,7 +23,8 @@ SMALLEST = {
     "vulkan": {"largest_group": 128, "local_memory": 16384, "most_buffers": 8, "most_groups": 65535},
 }
 RESERVED = re.compile(
-    r"\b(quad\d*|complex|imaginary|bool\d+|(float|double)\d+x\d+|ulonglong\d*|long long|long double|pipe|generic|uniform)\b"
+    r"\b(quad\d*|complex|imaginary|bool\d+|(float|double)\d+x\d+|ulonglong\d*|long long|long double"
+    r"|pipe|generic|uniform)\b"
 )
 
 
@@ -111,7 +112,7 @@ def test_a_tile_that_stops_building_is_passed_over_even_if_it_was_chosen(limited
         return [call.kernel.variant for call in calls if call.kernel.name == "gemm"][-1]
 
     monkeypatch.setattr(tuning, "measure", lambda context, trials: [1] * len(trials))
-    options = {"tuning": level, "cache": tmp_path} if level != "none" else {}
+    options = {"tuning": level, "cache": tmp_path}
     first = tile_used(limited(name, **options))
     condition = " && ".join(define.replace("=", " == ") for define in first.defines)
     text = sources.text

@@ -101,16 +101,22 @@ INLINE float4 clipped(float4 v, float low, float high) {
   global real *y, int y_at, global const real *residual, int residual_at, global const float *vectors, int4 starts, \
   float low, float high, int function, float alpha
 
-#define FINISH(sum, channel, y_offset, residual_offset)                                            \
-  {                                                                                                \
-    const int4 own = starts + (channel);                                                           \
-    float4 v = sum;                                                                                \
-    if (starts.s0 >= 0) v += load_floats(vectors, own.s0);                                         \
-    if (residual) v += load_vec4(residual, residual_at + (residual_offset));                       \
-    v = clipped(v, low, high);                                                                     \
-    if (starts.s1 >= 0) v = v * load_floats(vectors, own.s1) + load_floats(vectors, own.s2);       \
-    if (starts.s3 >= 0) v = v < 0.0f ? v * load_floats(vectors, own.s3) : v;                       \
-    write_vec4(y, y_at + (y_offset), activated(v, function, alpha));                               \
+#define FINISH(sum, channel, y_offset, residual_offset)                          \
+  {                                                                              \
+    float4 added = sum;                                                          \
+    if (starts.s0 >= 0) added += load_floats(vectors, starts.s0 + (channel));    \
+    if (residual) added += load_vec4(residual, residual_at + (residual_offset)); \
+    ACTIVATE(added, channel, y_offset);                                          \
+  }
+
+/* Its stages after the additions. */
+#define ACTIVATE(added, channel, y_offset)                                                   \
+  {                                                                                          \
+    const int4 own = starts + (channel);                                                     \
+    float4 v = clipped(added, low, high);                                                    \
+    if (starts.s1 >= 0) v = v * load_floats(vectors, own.s1) + load_floats(vectors, own.s2); \
+    if (starts.s3 >= 0) v = v < 0.0f ? v * load_floats(vectors, own.s3) : v;                 \
+    write_vec4(y, y_at + (y_offset), activated(v, function, alpha));                         \
   }
 
 /* The same for a kernel that makes an image of `y_size` lines and pixels. Its pixels are evenly spaced, as are the

@@ -14,9 +14,7 @@
    With SEPARABLE, which needs STAGE, the window belongs to a 3 x 3 depthwise convolution ahead of a pointwise one.
    The group computes the first's results as it stages them. `taps` holds a row for each tap, and then the bias. */
 
-#define PRODUCT_PARAMETERS \
-  int rows, int columns, int parts, int y_pitch, int residual_pitch, int bias_stride, \
-  int8 batch, int8 y_strides, int8 residual_strides, EPILOGUE_PARAMETERS
+#include "product.cl"
 
 #ifdef ITEM_ROWS
 
@@ -29,14 +27,6 @@
 #define W_LOADS ((4 * STAGE_VEC4S * GROUP_VEC4S + ITEMS - 1) / ITEMS)
 #define STAGED (STAGE ? GROUP_ROWS * X_PITCH + 4 * STAGE_VEC4S * GROUP_VEC4S : 0)
 #define SUMS (SLICES > 1 ? ITEMS * ITEM_ROWS : 1)
-
-/* (position, line, pixel) of the first tap of a row's window. Past the last row, all taps are outside the image. */
-INLINE int3 corner_of(uint row, int rows, int2 y_size, int4 x_spacing, int2 stride, int2 pad) {
-  if (y_size.s0 == 0) return (int3)(row * x_spacing.s2, row < rows ? 0 : INT_MIN, 0);
-  const uint line = row / y_size.s1, image = line / y_size.s0;
-  const int2 at = (int2)(line - image * y_size.s0, row - line * y_size.s1) * stride - pad;
-  return (int3)(pixel_at(x_spacing, image, at.s0, at.s1), row < rows ? at.s0 : INT_MIN, at.s1);
-}
 
 INLINE float4 first_lanes(float4 vec4, int count) { return (int4)(0, 1, 2, 3) < count ? vec4 : (float4)0.0f; }
 
@@ -53,16 +43,13 @@ INLINE float4 first_lanes(float4 vec4, int count) { return (int4)(0, 1, 2, 3) < 
 #define STORE(sum, row, column)                                                                                   \
   if ((row) < rows && (column) < columns) {                                                                       \
     if (parts > 1)                                                                                                \
-      ((global float4 *)y)[((int)get_group_id(2) * rows + (row)) * ((columns + 3) >> 2) + ((column) >> 2)] = sum; \
+      STORE_PART(sum, row, column);                                                                               \
     else                                                                                                          \
       FINISH(sum, entry * bias_stride + (column), at.s2 + (row) * y_pitch + (column),                             \
              at.s3 + (row) * residual_pitch + (column));                                                          \
   }
 
-/* A `y_size` of zero says that the rows are evenly spaced pixels, which saves the divisions. */
-#define GEMM_PARAMETERS                                                            \
-  VEC4_SOURCE x, int x_at, int8 x_strides, WINDOW_PARAMETERS, int2 y_size, int channels, \
-  VEC4_SOURCE w, int w_at, int8 w_strides, int w_pitch, int depth, int part_vec4s, PRODUCT_PARAMETERS
+#define GEMM_PARAMETERS VEC4_SOURCE x, VEC4_SOURCE w, FACTOR_PARAMETERS, PRODUCT_PARAMETERS
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 #ifdef SEPARABLE

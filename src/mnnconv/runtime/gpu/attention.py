@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from mnnconv.ir import F32, Node, Type, ops
-from mnnconv.ir.symbolic import ceil_div
+from mnnconv.ir.symbolic import ceil_div, round_up
 from mnnconv.ir.types import broadcast
-from mnnconv.runtime.gpu import gemm, vec4
+from mnnconv.runtime.gpu import gemm, mma, vec4
 from mnnconv.runtime.gpu.builder import Builder
 from mnnconv.runtime.gpu.device import Device
 from mnnconv.runtime.gpu.reduction import in_precision, over_rows
@@ -20,6 +21,24 @@ from mnnconv.runtime.planning.view import View
 TEAM, BLOCK = 16, 64  # as in attention.cl
 QUERIES = 16
 _FUSED, _UNFUSED = "in one kernel", "by two products"
+
+
+class WarpTile(NamedTuple):
+    """The macros of mma_attention.cl."""
+
+    warps: int
+    block: int
+
+    def __str__(self) -> str:
+        return f"on matrix units, {16 * self.warps}x{self.block}"
+
+    def fits(self, device: Device, depth: int, width: int) -> bool:
+        pitches = sum(round_up(length, 16) + 8 for length in (depth, width))
+        has_room = 2 * 2 * self.block * pitches <= device.local_memory and mma.WARP * self.warps <= device.largest_group
+        return has_room and depth % 4 == 0
+
+
+WARP_TILES = (WarpTile(4, 64), WarpTile(4, 32), WarpTile(2, 64), WarpTile(4, 16))
 
 
 def can_attend(node: Node) -> bool:
@@ -44,16 +63,19 @@ def attention(node: Node, b: Builder) -> str:
         mask = _with_causal_mask(b, mask, *shape[-2:])
     mask = in_precision(b, mask).broadcast(shape) if mask else None
 
-    def emit(script: Script, way: str) -> None:
-        if way == _FUSED:
-            _fused(script, {"q": q, "k": k, "v": v}, mask, y, op)
+    def emit(script: Script, way: str | WarpTile) -> None:
+        if way != _UNFUSED:
+            _fused(script, way, {"q": q, "k": k, "v": v}, mask, y, op)
             return
         scores, weights = vec4.empty(shape, y.dtype), vec4.empty(shape, y.dtype)
         gemm.multiply(script, q, k.move(-2, -1), scores)
         over_rows(script, "softmax", scores, weights, mask, factor=op.scale, zero_nans=op.zero_nans)
         gemm.multiply(script, weights, v, y)
 
-    ways = [_FUSED, _UNFUSED] if _fits(b.context.device, depth, width) else [_UNFUSED]
+    device, ways = b.context.device, list[str | WarpTile]()
+    if b.context.matrix_units == "ptx":
+        ways += [tile for tile in WARP_TILES if tile.fits(device, depth, width)]
+    ways += [_FUSED, _UNFUSED] if _fits(device, depth, width) and not ways else [_UNFUSED]
     return f"attention {b.choose(f'attention {shape} {depth} {width}', ways, emit)}"
 
 
@@ -80,17 +102,25 @@ def _fits(device: Device, depth: int, width: int) -> bool:
     return has_room and depth % 4 == 0
 
 
-def _fused(script: Script, inputs: dict[str, View], mask: View | None, y: View, op: ops.Attention) -> None:
+def _fused(
+    script: Script, way: str | WarpTile, inputs: dict[str, View], mask: View | None, y: View, op: ops.Attention
+) -> None:
     """Each of `inputs` has a row for each query or key."""
     *batch, queries, width = y.shape
     views = {name: vec4.readable(script, x).broadcast((*batch, *x.shape[-2:])) for name, x in inputs.items()}
     views |= {"y": y, **({"mask": mask} if mask else {})}
     keys, depth = inputs["k"].shape[-2:]
+    if isinstance(way, WarpTile):
+        file, group_queries, items = "mma_attention", 16 * way.warps, mma.WARP * way.warps
+        defines = [f"WARPS={way.warps}", f"BLOCK={way.block}", f"CHUNK={mma.chunk(views['k'], views['v'])}"]
+        defines += ["MASKED"] if mask else []
+    else:
+        file, group_queries, items, defines = "attention", QUERIES, QUERIES * TEAM, [f"QUERIES={QUERIES}"]
     script.launch(
-        "attention.attend",
-        (ceil_div(queries, QUERIES) * QUERIES * TEAM, math.prod(batch)),
-        QUERIES * TEAM,
-        [f"QUERIES={QUERIES}", f"DEPTH={int(depth) // 4}", f"WIDTH={ceil_div(int(width), 4)}"],
+        f"{file}.attend",
+        (ceil_div(queries, group_queries) * items, math.prod(batch)),
+        items,
+        [*defines, f"DEPTH={int(depth) // 4}", f"WIDTH={ceil_div(int(width), 4)}"],
         queries=queries,
         keys=keys,
         factor=op.scale,

@@ -38,6 +38,11 @@ class DeviceContext:
         self.pool = Pool()
         self.weights: WeightCache[Memory] = WeightCache()
 
+    @property
+    def matrix_units(self) -> str | None:
+        """The kind that this model may use. They multiply halves."""
+        return self.device.matrix_units if self.float_dtype == F16 else None
+
     @contextmanager
     def reported(self) -> Iterator[None]:
         """Every use of the driver lies within this."""

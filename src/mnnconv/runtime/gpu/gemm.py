@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from mnnconv.ir.symbolic import ceil_div, hint, round_up
-from mnnconv.runtime.gpu import tiles, vec4
+from mnnconv.runtime.gpu import mma, tiles, vec4
 from mnnconv.runtime.gpu.epilogue import Epilogue
 from mnnconv.runtime.gpu.script import Script, loops
 from mnnconv.runtime.planning.view import View
@@ -52,14 +52,20 @@ def slide(script: Script, x: View, w: View, y: View, post: Epilogue, window: dic
         sums = View.empty((parts * vec4.count(y), 4)) if parts > 1 else y
         items, defines = (down * tile.items, *others), [*tile.defines, "SEPARABLE"] if size.separable else tile.defines
         arguments = reading | writing | {"parts": parts, "part_vec4s": tiling.part, "y": sums}
-        target.launch(f"gemm.{kernel}", items, tile.items, defines, **arguments)
+        if isinstance(tile, mma.WarpTile):
+            taps_pair_up = window["window"] == (1, 1) or vec4.padded(x.shape[-1]) % 8 == 0
+            chunk = mma.chunk(x, w) if taps_pair_up else 4
+            target.launch("mma.gemm", items, tile.items, [*defines, f"CHUNK={chunk}"], **arguments)
+        else:
+            target.launch(f"gemm.{kernel}", items, tile.items, defines, **arguments)
         if parts > 1:
             count = vec4.count(y)
             target.launch("gemm.combine", (count,), target.groups[0], count=count, partial=sums, parts=parts, **writing)
 
     context = script.context
     problem = f"{kernel} {size.entries}x{rows}x{size.columns}x{size.depth} {window['window']} {window.get('stride')}"
-    tilings = partial(tiles.tilings, context.device, size=size.at_present())
+    tilings = partial(tiles.tilings, context.device, size=size.at_present(), matrix_units=context.matrix_units)
     tiling = script.choose(problem, tilings(context.tuning), emit, spares=partial(tilings, "wide"))
     parts = ceil_div(hint(size.depth), tiling.part)
-    return f"{tiling.tile.rows}x{4 * tiling.tile.vec4s}" + (f" in {parts} parts" if parts > 1 else "")
+    units = " on matrix units" if isinstance(tiling.tile, mma.WarpTile) else ""
+    return f"{tiling.tile.rows}x{4 * tiling.tile.vec4s}{units}" + (f" in {parts} parts" if parts > 1 else "")

@@ -15,7 +15,16 @@ _FOLDER = _KERNELS / "opencl"
 @cache
 def text(file: str) -> str:
     """All that is compiled for a file."""
-    return "".join(f'#line 1 "{name}"\n' + (_FOLDER / name).read_text("utf-8") for name in ("common.cl", f"{file}.cl"))
+    return expanded("common.cl") + expanded(f"{file}.cl")
+
+
+def expanded(name: str) -> str:
+    """A file with those that it includes, since a driver would look for them on the disk."""
+    lines = [f'#line 1 "{name}"']
+    for number, line in enumerate((_FOLDER / name).read_text("utf-8").splitlines(), 1):
+        included = re.fullmatch(r'#include "(.*)"', line)
+        lines.append(f'{expanded(included[1])}#line {number + 1} "{name}"' if included else line)
+    return "\n".join(lines) + "\n"
 
 
 @cache

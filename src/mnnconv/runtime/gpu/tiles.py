@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 from mnnconv.ir.symbolic import ceil_div, hint
+from mnnconv.runtime.gpu import mma
 from mnnconv.runtime.gpu.device import Device
 from mnnconv.runtime.gpu.vec4 import FLOAT_BYTES
 
@@ -48,6 +50,12 @@ class Tile(NamedTuple):
         sums = self.items * self.item_rows if self.slices > 1 else 1
         return self.items <= device.largest_group and FLOAT_BYTES * max(staged, sums) <= device.local_memory
 
+    def cycles(self, groups: int, part: int, taps: int = 1) -> float:
+        """A rough model. A unit shares its arithmetic and loads among its groups; each turn waits for memory once."""
+        arithmetic = self.rows * self.vec4s / 8 * (1 + 2 / self.item_rows + 0.5 / self.item_vec4s)
+        loads = (self.rows * taps + 4 * self.vec4s) / 2
+        return math.hypot(groups * (part * (arithmetic + loads) + 500), 600 * part / self.turn)
+
 
 # Each tile is a program to compile, so the default level has few. The staged ones were picked from some fifty on an
 # H200; those of seven rows divide the images of the many networks that take 224 x 224 pixels.
@@ -82,7 +90,7 @@ class Size:
 class Tiling:
     """A tile, and how many vec4s of k each work-group takes."""
 
-    tile: Tile
+    tile: Tile | mma.WarpTile
     part: int
 
     def __str__(self) -> str:
@@ -99,27 +107,28 @@ def staging(device: Device) -> bool:
 
 
 @lru_cache(1024)
-def tilings(device: Device, tuning: str, size: Size) -> list[Tiling]:
-    """The tilings that are worth timing, the most promising first."""
+def tilings(device: Device, tuning: str, size: Size, matrix_units: bool = False) -> list[Tiling]:
+    """The tilings that are worth timing, the most promising first. The best portable one is always among them."""
     usual = STAGED if staging(device) else DIRECT
-    tiles = ALL if tuning == "wide" else usual
-    if size.separable:
-        tiles = SEPARABLE
+    portable = _ranked(device, size, SEPARABLE if size.separable else ALL if tuning == "wide" else usual)
+    if matrix_units and not size.separable:
+        return _ranked(device, size, mma.TILES)[: TRIALS[tuning]] + portable[:1]
+    return portable[: TRIALS[tuning]]
+
+
+def _ranked(device: Device, size: Size, tiles: Sequence[Tile | mma.WarpTile]) -> list[Tiling]:
     found = {}
     for tile in [tile for tile in tiles if tile.fits(device)] or [SINGLE]:
         for parts in (1,) if size.separable else PARTS:
             tiling = Tiling(tile, ceil_div(size.depth, parts * tile.turn) * tile.turn)
             if parts == 1 or math.prod(tiling.groups(size)) <= 4 * device.units:
                 found[tiling] = _cycles(device, size, tiling)
-    return sorted(found, key=found.__getitem__)[: TRIALS[tuning]]
+    return sorted(found, key=found.__getitem__)
 
 
 def _cycles(device: Device, size: Size, tiling: Tiling) -> float:
-    """A rough model. A unit shares its arithmetic and its loads among its groups; each turn waits for memory once."""
-    tile = tiling.tile
-    groups = ceil_div(math.prod(tiling.groups(size)), device.units)
-    arithmetic = tile.rows * tile.vec4s / 8 * (1 + 2 / tile.item_rows + 0.5 / tile.item_vec4s)
-    loads = (tile.rows * (9 if size.separable else 1) + 4 * tile.vec4s) / 2
-    waiting = 600 * tiling.part / tile.turn
+    tile, groups = tiling.tile, ceil_div(math.prod(tiling.groups(size)), device.units)
+    if isinstance(tile, Tile) and size.separable:
+        return tile.cycles(groups, tiling.part, taps=9)
     second_launch = 16_000 if tiling.part < size.depth else 0
-    return math.hypot(groups * (tiling.part * (arithmetic + loads) + 500), waiting) + second_launch
+    return tile.cycles(groups, tiling.part) + second_launch

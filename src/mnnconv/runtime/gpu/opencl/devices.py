@@ -34,6 +34,11 @@ _EXHAUSTED = (
 _contexts: dict[int, Any] = {}
 
 
+def _matrix_units(handle: Any) -> str | None:
+    """NVIDIA's compiler takes inline PTX, and the instructions of ptx.cl came with compute capability 8.0."""
+    return "ptx" if "cl_nv_device_attribute_query" in handle.extensions and handle.compute_capability_major_nv >= 8 else None
+
+
 def _describe(index: int, handle: Any) -> Device:
     kinds = {cl.device_type.GPU: "gpu", cl.device_type.CPU: "cpu"}
     return Device(
@@ -56,6 +61,7 @@ def _describe(index: int, handle: Any) -> Device:
         fast_local_memory=handle.local_mem_type == cl.device_local_mem_type.LOCAL,
         exact_division=bool(handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         half_arithmetic="cl_khr_fp16" in handle.extensions.split(),
+        matrix_units=_matrix_units(handle),
         handle=handle,
     )
 

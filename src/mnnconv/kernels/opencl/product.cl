@@ -1,0 +1,22 @@
+/* What the kernels of a matrix product share. gemm.cl says what the parameters mean. */
+
+/* A `y_size` of zero says that the rows are evenly spaced pixels, which saves the divisions. */
+#define FACTOR_PARAMETERS                                                  \
+  int x_at, int8 x_strides, WINDOW_PARAMETERS, int2 y_size, int channels, \
+  int w_at, int8 w_strides, int w_pitch, int depth, int part_vec4s
+
+#define PRODUCT_PARAMETERS \
+  int rows, int columns, int parts, int y_pitch, int residual_pitch, int bias_stride, \
+  int8 batch, int8 y_strides, int8 residual_strides, EPILOGUE_PARAMETERS
+
+/* (position, line, pixel) of the first tap of a row's window. Past the last row, all taps are outside the image. */
+INLINE int3 corner_of(uint row, int rows, int2 y_size, int4 x_spacing, int2 stride, int2 pad) {
+  if (y_size.s0 == 0) return (int3)(row * x_spacing.s2, row < rows ? 0 : INT_MIN, 0);
+  const uint line = row / y_size.s1, image = line / y_size.s0;
+  const int2 at = (int2)(line - image * y_size.s0, row - line * y_size.s1) * stride - pad;
+  return (int3)(pixel_at(x_spacing, image, at.s0, at.s1), row < rows ? at.s0 : INT_MIN, at.s1);
+}
+
+/* Leave a work-group's plain sum for `combine`. */
+#define STORE_PART(sum, row, column) \
+  ((global float4 *)y)[((int)get_group_id(2) * rows + (row)) * ((columns + 3) >> 2) + ((column) >> 2)] = sum

@@ -1,0 +1,70 @@
+"""The tiles of a product on matrix units."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from mnnconv.runtime.gpu.device import Device
+from mnnconv.runtime.planning.view import View
+
+WARP = 32
+
+
+class WarpTile(NamedTuple):
+    """The macros of mma.cl. All but `stages` are powers of two."""
+
+    warp_rows: int
+    warp_columns: int
+    down: int
+    across: int
+    slices: int
+    steps: int
+    stages: int
+
+    @property
+    def items(self) -> int:
+        return WARP * self.down * self.across * self.slices
+
+    @property
+    def rows(self) -> int:
+        return self.warp_rows * self.down
+
+    @property
+    def vec4s(self) -> int:
+        return self.warp_columns * self.across // 4
+
+    @property
+    def turn(self) -> int:
+        """The vec4s of k that a work-group takes at a time."""
+        return 4 * self.steps * self.slices
+
+    @property
+    def defines(self) -> list[str]:
+        return [f"{name.upper()}={value}" for name, value in self._asdict().items()]
+
+    @property
+    def local_bytes(self) -> int:
+        staged = 2 * self.stages * 4 * self.turn * (self.rows + 4 * self.vec4s)
+        sums = 4 * self.slices * 16 * self.down * (4 * self.vec4s + 8)
+        return max(staged, sums)
+
+    def fits(self, device: Device) -> bool:
+        return self.items <= device.largest_group and self.local_bytes <= device.local_memory
+
+    def cycles(self, groups: int, part: int) -> float:
+        """A rough model of a unit's time for `groups` work-groups, each with `part` vec4s of k."""
+        arithmetic = self.rows * self.vec4s / 64 * (1 + 16 / self.warp_rows + 16 / self.warp_columns)
+        loads = (self.rows + 4 * self.vec4s) / 5
+        waiting = part / self.turn * (150 + 600 / (self.stages - 1))
+        return math.hypot(groups * (part * max(arithmetic, loads) + 300 + self.rows * self.vec4s / 2), waiting)
+
+
+TILES = (WarpTile(16, 16, 1, 1, 8, 1, 5), WarpTile(32, 32, 1, 1, 4, 1, 5), WarpTile(16, 32, 2, 1, 2, 2, 5),
+         WarpTile(32, 32, 2, 2, 1, 2, 5), WarpTile(64, 32, 2, 2, 1, 2, 3), WarpTile(32, 32, 4, 1, 1, 2, 3))  # fmt: skip
+
+
+def chunk(*factors: View) -> int:
+    """How many halves can be copied at a time from tensors that are aligned for vec4s."""
+    steps = (stride for x in factors for size, stride in zip(x.shape[:-1], x.strides, strict=False) if size > 1)
+    return 8 if all(position % 8 == 0 for position in (*(x.offset for x in factors), *steps)) else 4

@@ -1,0 +1,93 @@
+"""The kernels for NVIDIA's matrix units. Without those, they run in a model of the instructions."""
+
+import dataclasses
+import functools
+
+import numpy as np
+import pytest
+
+from mnnconv.ir import ops
+from mnnconv.runtime.options import SessionOptions
+from tests.runtime.cpu import harness
+from tests.runtime.cpu.test_convolution import conv
+from tests.runtime.gpu import warps
+from tests.runtime.gpu.test_products import attention
+from tests.support import randn
+
+pytest.importorskip("pyopencl")
+from mnnconv.runtime.gpu import attention as gpu_attention
+from mnnconv.runtime.gpu import mma, tiles
+from mnnconv.runtime.gpu.backend import GpuBackend
+
+# The operands and the result are each rounded to 11 bits.
+TOLERANCE = 1e-3
+
+
+@pytest.fixture(scope="module")
+def check(device, tmp_path_factory):
+    if device.backend != "opencl" or not (device.matrix_units or warps.CLANG):
+        pytest.skip("needs OpenCL, and NVIDIA's matrix units or clang")
+    backend = GpuBackend(SessionOptions(backend="opencl", tuning="none", precision="half"))
+    context = backend.context
+    if not device.matrix_units:
+        context.device = dataclasses.replace(device, matrix_units="ptx", local_memory=48 << 10, units=64)
+        context.driver = warps.ModelDriver(context.driver, tmp_path_factory.mktemp("warps"))
+    return functools.partial(harness.check, backend, tolerance=TOLERANCE)
+
+
+def use(monkeypatch, tile, turns=1000):
+    monkeypatch.setattr(tiles, "tilings", lambda *_: [tiles.Tiling(tile, turns * tile.turn)])
+
+
+@pytest.mark.parametrize("tile", mma.TILES, ids=lambda tile: "x".join(map(str, tile)))
+def test_every_tile_whole_and_in_parts(check, monkeypatch, tile):
+    def layer(x):
+        y = conv(x, 144, (3, 3), groups=2)
+        return ops.RELU(y + randn(*y.shape))
+
+    for turns in (1, 1000):
+        use(monkeypatch, tile, turns)
+        (step,) = check(layer, randn(1, 80, 11, 13))
+        assert "on matrix units" in step
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((1, 1, 1, 1), {"outputs": 1, "kernel": (1, 1)}),
+        ((1, 21, 5, 13), {"outputs": 45, "kernel": (1, 1)}),
+        ((1, 19, 5, 13), {"outputs": 41, "kernel": (1, 1)}),
+        ((2, 3, 15, 14), {"outputs": 70, "kernel": (7, 7), "stride": 2, "pads": "same_lower"}),
+        ((2, 13, 8, 7), {"outputs": 16, "kernel": (3, 2), "dilation": 2, "pads": ((0, 3), (5, 1))}),
+        ((1, 24, 7, 6), {"outputs": 24, "kernel": (3, 3), "groups": 6}),
+    ],
+    ids=str,
+)
+def test_convolution(check, monkeypatch, shape, options):
+    def layer(x):
+        y = conv(x, **options)
+        return ops.PRelu()(ops.ChannelAffine()(y + randn(*y.shape[1:]), *randn(2, y.shape[1])), randn(y.shape[1]))
+
+    use(monkeypatch, mma.TILES[1])
+    check(layer, randn(*shape))
+
+
+def test_lanes_beyond_the_channels_do_not_reach_the_result(check, monkeypatch):
+    x = randn(1, 4, 4, 8)
+    x[..., 5:] = np.nan
+    use(monkeypatch, mma.TILES[1])
+    check(harness.interleaved(lambda x: conv((x * 2.0).slice(1, 0, 5), 8, (3, 3))), x)
+    check(lambda x: ops.MatMul()((x * 2.0).slice(3, 0, 3), x.transpose((0, 1, 3, 2)).slice(2, 2, 5)), x)
+
+
+@pytest.mark.parametrize(
+    ("keys", "depth", "width", "tile"), [(150, 32, 32, (4, 64)), (21, 12, 7, (4, 16)), (21, 12, 7, (2, 64))], ids=str
+)
+def test_attention(check, monkeypatch, keys, depth, width, tile):
+    monkeypatch.setattr(gpu_attention, "WARP_TILES", [gpu_attention.WarpTile(*tile)])
+    arrays = [randn(2, 69, 3 * depth), randn(2, keys, 3 * depth), randn(2, keys, 3 * width, seed=1)]
+    assert "on matrix units" in check(attention, *arrays)[0]
+    for shape in [(2, 1, 1, keys), (2, 3, 69, 1), (69, keys)]:
+        mask = np.where(randn(*shape) > 1, -np.inf, randn(*shape, seed=1))
+        for guarded in (False, True):
+            check(functools.partial(attention, guarded=guarded), *arrays, mask)

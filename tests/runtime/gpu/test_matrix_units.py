@@ -42,12 +42,12 @@ def use(monkeypatch, tile, turns=1000):
 @pytest.mark.parametrize("tile", mma.TILES, ids=lambda tile: "x".join(map(str, tile)))
 def test_every_tile_whole_and_in_parts(check, monkeypatch, tile):
     def layer(x):
-        y = conv(x, 144, (3, 3), groups=2)
+        y = conv(x, 136, (3, 3))
         return ops.RELU(y + randn(*y.shape))
 
-    for turns in (1, 1000):
+    for turns in (3, 1000):
         use(monkeypatch, tile, turns)
-        (step,) = check(layer, randn(1, 80, 11, 13))
+        (step,) = check(layer, randn(1, 48, 11, 13))
         assert "on matrix units" in step
 
 
@@ -81,7 +81,7 @@ def test_lanes_beyond_the_channels_do_not_reach_the_result(check, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("keys", "depth", "width", "tile"), [(150, 32, 32, (4, 64)), (21, 12, 7, (4, 16)), (21, 12, 7, (2, 64))], ids=str
+    ("keys", "depth", "width", "tile"), [(150, 32, 32, (4, 64)), (21, 12, 7, (4, 16)), (21, 12, 7, (4, 32))], ids=str
 )
 def test_attention(check, monkeypatch, keys, depth, width, tile):
     monkeypatch.setattr(gpu_attention, "WARP_TILES", [gpu_attention.WarpTile(*tile)])

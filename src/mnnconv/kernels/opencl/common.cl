@@ -14,8 +14,26 @@
 #define real half
 #define read_real(x, at) vload_half(at, x)
 #define write_real(y, at, value) vstore_half(value, at, y)
+#ifdef __NV_CL_C_VERSION /* NVIDIA's own functions move one half at a time */
+INLINE float2 from_halves(uint halves) {
+  float low, high;
+  __asm__("{ .reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }" : "=f"(low), "=f"(high) : "r"(halves));
+  return (float2)(low, high);
+}
+INLINE uint to_halves(float2 pair) {
+  uint halves;
+  __asm__("{ .reg .f16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b}; }"
+          : "=r"(halves) : "f"(pair.s0), "f"(pair.s1));
+  return halves;
+}
+INLINE float4 widened(uint2 halves) { return (float4)(from_halves(halves.s0), from_halves(halves.s1)); }
+INLINE uint2 narrowed(float4 v) { return (uint2)(to_halves(v.lo), to_halves(v.hi)); }
+#define load_vec4(x, at) widened(*(global const uint2 *)((x) + (at)))
+#define write_vec4(y, at, value) *(global uint2 *)((y) + (at)) = narrowed(value)
+#else
 #define load_vec4(x, at) vloada_half4(0, (x) + (at))
 #define write_vec4(y, at, value) vstorea_half4(value, 0, (y) + (at))
+#endif
 #else
 #define real float
 #define read_real(x, at) (x)[at]
@@ -68,14 +86,29 @@ INLINE bool inside(int line, int pixel, int2 size) { return (uint)line < (uint)s
 
 enum { IDENTITY, SIGMOID, TANH, SILU, GELU, GELU_TANH, HARDSWISH, LEAKY_RELU, ELU, ACTIVATIONS };
 
-/* Out of line, because a kernel calls it for each element of its tile. */
-static __attribute__((noinline)) float activate(float x, int function, float alpha) {
+#ifdef HALF /* these err by far less than the rounding to halves that follows */
+INLINE float4 sigmoid(float4 x) { return native_recip(1.0f + native_exp(-x)); }
+
+/* The normal distribution function, by formula 26.2.17 of Abramowitz and Stegun. */
+INLINE float4 share_below(float4 x) {
+  const float4 t = native_recip(1.0f + 0.2316419f * fabs(x));
+  const float4 series = t * (0.127414796f + t * (-0.142248368f + t * (0.710706871f + t * (-0.726576014f + t * 0.530702714f))));
+  const float4 tail = series * native_exp(-0.5f * x * x);
+  return x < 0.0f ? tail : 1.0f - tail;
+}
+#else
+INLINE float4 sigmoid(float4 x) { return 1.0f / (1.0f + exp(-x)); }
+INLINE float4 share_below(float4 x) { return 0.5f + 0.5f * erf(x * M_SQRT1_2_F); }
+#endif
+
+/* Out of line, because a kernel calls it for each vec4 of its tile. */
+static __attribute__((noinline)) float4 activate(float4 x, int function, float alpha) {
   switch (function) {
-    case SIGMOID: return 1.0f / (1.0f + exp(-x));
+    case SIGMOID: return sigmoid(x);
     case TANH: return tanh(x);
-    case SILU: return x / (1.0f + exp(-x));
-    case GELU: return 0.5f * x * (1.0f + erf(x * M_SQRT1_2_F));
-    case GELU_TANH: return x / (1.0f + exp(x * (-1.59576912f - 0.0713548163f * x * x)));
+    case SILU: return x * sigmoid(x);
+    case GELU: return x * share_below(x);
+    case GELU_TANH: return x * sigmoid(x * (1.59576912f + 0.0713548163f * x * x));
     case HARDSWISH: return x * clamp(x + 3.0f, 0.0f, 6.0f) * (1.0f / 6);
     case LEAKY_RELU: return x < 0.0f ? x * alpha : x;
     case ELU: return x < 0.0f ? alpha * expm1(x) : x;
@@ -83,11 +116,7 @@ static __attribute__((noinline)) float activate(float x, int function, float alp
   return x;
 }
 
-INLINE float4 activated(float4 v, int function, float alpha) {
-  if (function == IDENTITY) return v;
-  return (float4)(activate(v.s0, function, alpha), activate(v.s1, function, alpha), activate(v.s2, function, alpha),
-                  activate(v.s3, function, alpha));
-}
+INLINE float4 activated(float4 v, int function, float alpha) { return function == IDENTITY ? v : activate(v, function, alpha); }
 
 INLINE float4 clipped(float4 v, float low, float high) {
   v = v < low ? (float4)low : v;

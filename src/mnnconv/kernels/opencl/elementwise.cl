@@ -143,7 +143,7 @@ INLINE float of_float(int function, float x, float alpha) {
     case ATANH: return atanh(x);
 #endif
   }
-  return activate(x, function, alpha);
+  return activated((float4)x, function, alpha).s0;
 }
 
 /* y = operation(a, b, c); from FLOAT on, y = function(clip(that)). `formats` are those of y, a, b and c. */

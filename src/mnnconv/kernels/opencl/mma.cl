@@ -27,9 +27,12 @@
 #define SUMS_BYTES (4 * SLICES * ROUND_ROWS * SUMS_PITCH)
 #define STAGES_BYTES (2 * STAGES * STAGE_HALVES)
 
-/* A position in a tile. Each row has its runs of eight in an order of its own, so that rows fall in different banks. */
-INLINE uint swizzled(uint row, uint column, uint width) {
-  return row * width + (column ^ (width < 64 ? row * width / 64 % (width / 8) : row % 8) * 8);
+/* The place in a tile of row `row + more`, where `more` is a constant. Each of eight rows has its runs of eight
+   halves in an order of its own, so that they fall in different banks. */
+INLINE local half *swizzled(local half *tile, uint row, uint more, uint column, uint width) {
+  row += more % 8;
+  const uint order = width < 64 ? row * width / 64 % (width / 8) : row % 8;
+  return tile + (row * width + (column ^ order * 8)) + more / 8 * 8 * width;
 }
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
@@ -46,10 +49,10 @@ void gemm(global const half *restrict x, global const half *restrict w, FACTOR_P
   const int x_row = item / (TURN / CHUNK), x_column = item % (TURN / CHUNK) * CHUNK;
   const int w_row = item / (GROUP_COLUMNS / CHUNK), w_column = item % (GROUP_COLUMNS / CHUNK) * CHUNK;
   const int y_row = item / (GROUP_COLUMNS / 4), y_column = item % (GROUP_COLUMNS / 4) * 4;
-  const int w_count = clamp(columns - first_column - w_column, 0, CHUNK), column = first_column + y_column;
+  const int column = first_column + y_column;
   const float per_vec4s = native_recip((float)vec4s), per_width = native_recip((float)window.s1);
   x_at += at.s0;
-  w_at += at.s1 + first_column + w_column;
+  w_at += at.s1 + w_row * w_pitch + min(first_column + w_column, (columns - 1) & -CHUNK);
   int3 corners[X_LOADS];
   UNROLL for (int i = 0; i < X_LOADS; i++)
     corners[i] = corner_of(first_row + x_row + i * X_GAP, rows, y_size, x_spacing, stride, pad);
@@ -69,17 +72,16 @@ void gemm(global const half *restrict x, global const half *restrict w, FACTOR_P
     const int next = k + (STAGES - 1) * TURN;
     if (next < end) {
       const int vec4 = (next + x_column) >> 2, tap = (vec4 + 0.5f) * per_vec4s, channel = 4 * (vec4 - tap * vec4s);
-      const int tap_line = (tap + 0.5f) * per_width, count = next + x_column < end ? min(channels - channel, CHUNK) : 0;
+      const int tap_line = (tap + 0.5f) * per_width, count = CHUNK == 8 ? 8 : min(channels - channel, 4);
       const int2 move = (int2)(tap_line, tap - tap_line * window.s1) * dilation;
+      const int2 size = (int2)(next + x_column < end ? x_size.s0 : 0, x_size.s1);
       const int tap_at = x_at + pixel_at(x_spacing, 0, move.s0, move.s1) + channel;
-      UNROLL for (int i = 0; i < W_LOADS; i++) {
-        const int row = w_row + i * W_GAP;
-        copy_chunk(w_tile + swizzled(row, w_column, GROUP_COLUMNS), w, w_at + (next + row) * w_pitch,
-                   next + row < end ? w_count : 0);
-      }
+      UNROLL for (int i = 0; i < W_LOADS; i++)
+        copy_chunk(swizzled(w_tile, w_row, i * W_GAP, w_column, GROUP_COLUMNS), w + (w_at + (next + i * W_GAP) * w_pitch),
+                   i * W_GAP < end - next - w_row ? CHUNK : 0);
       UNROLL for (int i = 0; i < X_LOADS; i++)
-        copy_chunk(x_tile + swizzled(x_row + i * X_GAP, x_column, TURN), x, corners[i].s0 + tap_at,
-                   inside(corners[i].s1 + move.s0, corners[i].s2 + move.s1, x_size) ? count : 0);
+        copy_chunk(swizzled(x_tile, x_row, i * X_GAP, x_column, TURN), x + (corners[i].s0 + tap_at),
+                   inside(corners[i].s1 + move.s0, corners[i].s2 + move.s1, size) ? count : 0);
     }
     commit_copies();
     stage = stage == STAGES - 1 ? 0 : stage + 1;
@@ -87,12 +89,12 @@ void gemm(global const half *restrict x, global const half *restrict w, FACTOR_P
 
     x_tile = (local half *)shared + stage * STAGE_HALVES, w_tile = x_tile + GROUP_ROWS * TURN;
     UNROLL for (int step = 0; step < STEPS; step++) {
-      const uint own = 16 * (slice * STEPS + step), row = lane % 16, side = lane / 16 * 8;
+      const uint own = 16 * STEPS * slice, row = lane % 16, side = lane / 16 * 8;
       uint4 a[WARP_ROWS / 16], b[WARP_COLUMNS / 16];
       UNROLL for (int i = 0; i < WARP_ROWS / 16; i++)
-        a[i] = load_matrices(x_tile + swizzled(16 * down + row, own + side, TURN) + i * ROUND_ROWS * TURN);
+        a[i] = load_matrices(swizzled(x_tile, 16 * down + row, i * ROUND_ROWS, own + 16 * step + side, TURN));
       UNROLL for (int j = 0; j < WARP_COLUMNS / 16; j++)
-        b[j] = load_transposed(w_tile + swizzled(row, across * WARP_COLUMNS + 16 * j + side, GROUP_COLUMNS) + own * GROUP_COLUMNS);
+        b[j] = load_transposed(swizzled(w_tile, own + row, 16 * step, across * WARP_COLUMNS + 16 * j + side, GROUP_COLUMNS));
       UNROLL for (int i = 0; i < WARP_ROWS / 16; i++)
         UNROLL for (int j = 0; j < WARP_COLUMNS / 8; j++)
           sums[i][j] = multiply_add(a[i], j % 2 ? b[j / 2].hi : b[j / 2].lo, sums[i][j]);

@@ -19,7 +19,7 @@ INLINE void fetch(local half *tile, int steps, global const half *x, int x_pitch
     const uint cell = (uint)get_local_id(0) + i * ITEMS;
     const int row = cell / chunks, column = cell % chunks * CHUNK;
     if (BLOCK * chunks % ITEMS == 0 || row < BLOCK)
-      copy_chunk(tile + row * (16 * steps + 8) + column, x, row * x_pitch + column,
+      copy_chunk(tile + row * (16 * steps + 8) + column, x + (row * x_pitch + column),
                  row < count ? clamp(length - column, 0, CHUNK) : 0);
   }
 }

@@ -6,13 +6,15 @@
 #define LOCAL_TILES(name, bytes) local uint4 name[(bytes) / 16]
 #define local_address(pointer) ((uint)(size_t)(pointer))
 
-/* Start to copy `count` halves, and to fill the rest of a chunk of CHUNK halves with zeros. */
-INLINE void copy_chunk(local half *to, global const half *x, int at, int count) {
-  global const half *const from = x + (count ? at : 0); /* it must be aligned even if nothing is read */
+/* Start to copy a chunk of CHUNK halves, of which all but the first `count` become zeros. Of a chunk of eight, it is
+   all or none, which takes fewer instructions. */
+INLINE void copy_chunk(local half *to, global const half *from, int count) {
 #if CHUNK == 8
-  __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(local_address(to)), "l"(from), "r"(2 * count) : "memory");
+  __asm__ volatile("{ .reg .pred none; setp.eq.s32 none, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, none; }"
+                   :: "r"(local_address(to)), "l"(from), "r"(count) : "memory");
 #else
-  __asm__ volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(local_address(to)), "l"(from), "r"(2 * count) : "memory");
+  __asm__ volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;"
+                   :: "r"(local_address(to)), "l"(from), "r"(2 * count) : "memory");
 #endif
 }
 
@@ -50,10 +52,4 @@ INLINE float from_lane(float value, int bits) {
   float other;
   __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(other) : "f"(value), "r"(bits));
   return other;
-}
-
-INLINE uint to_halves(float2 pair) {
-  uint halves;
-  __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(halves) : "f"(pair.s1), "f"(pair.s0));
-  return halves;
 }

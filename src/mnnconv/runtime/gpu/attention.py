@@ -38,7 +38,7 @@ class WarpTile(NamedTuple):
         return has_room and depth % 4 == 0
 
 
-WARP_TILES = (WarpTile(4, 64), WarpTile(4, 32), WarpTile(2, 64), WarpTile(4, 16))
+WARP_TILES = (WarpTile(4, 64), WarpTile(4, 32), WarpTile(4, 16))
 
 
 def can_attend(node: Node) -> bool:
@@ -74,7 +74,7 @@ def attention(node: Node, b: Builder) -> str:
 
     device, ways = b.context.device, list[str | WarpTile]()
     if b.context.matrix_units == "ptx":
-        ways += [tile for tile in WARP_TILES if tile.fits(device, depth, width)]
+        ways += [tile for tile in WARP_TILES if tile.fits(device, depth, width)][:2]
     ways += [_FUSED, _UNFUSED] if _fits(device, depth, width) and not ways else [_UNFUSED]
     return f"attention {b.choose(f'attention {shape} {depth} {width}', ways, emit)}"
 
@@ -110,9 +110,12 @@ def _fused(
     views = {name: vec4.readable(script, x).broadcast((*batch, *x.shape[-2:])) for name, x in inputs.items()}
     views |= {"y": y, **({"mask": mask} if mask else {})}
     keys, depth = inputs["k"].shape[-2:]
+    pitches = {f"{name}_pitch": x.strides[-2] for name, x in views.items()}
     if isinstance(way, WarpTile):
+        chunk = mma.chunk(depth, views["k"], views["v"])
+        pitches |= {name: mma.pitch(pitches[name], chunk) for name in ("k_pitch", "v_pitch")}
         file, group_queries, items = "mma_attention", 16 * way.warps, mma.WARP * way.warps
-        defines = [f"WARPS={way.warps}", f"BLOCK={way.block}", f"CHUNK={mma.chunk(views['k'], views['v'])}"]
+        defines = [f"WARPS={way.warps}", f"BLOCK={way.block}", f"CHUNK={chunk}"]
         defines += ["MASKED"] if mask else []
     else:
         file, group_queries, items, defines = "attention", QUERIES, QUERIES * TEAM, [f"QUERIES={QUERIES}"]
@@ -127,7 +130,7 @@ def _fused(
         zero_nans=op.zero_nans,
         mask_step=mask.strides[-1] if mask else 0,
         **views,
-        **{f"{name}_pitch": x.strides[-2] for name, x in views.items()},
+        **pitches,
         **loops(batch, "batch", **{name: x.strides[:-2] for name, x in views.items()}),
     )
 

@@ -53,8 +53,9 @@ def slide(script: Script, x: View, w: View, y: View, post: Epilogue, window: dic
         items, defines = (down * tile.items, *others), [*tile.defines, "SEPARABLE"] if size.separable else tile.defines
         arguments = reading | writing | {"parts": parts, "part_vec4s": tiling.part, "y": sums}
         if isinstance(tile, mma.WarpTile):
-            taps_pair_up = window["window"] == (1, 1) or vec4.padded(x.shape[-1]) % 8 == 0
-            chunk = mma.chunk(x, w) if taps_pair_up else 4
+            chunk = mma.chunk(x.shape[-1], x, w)
+            arguments["x_spacing"] = [mma.pitch(stride, chunk) for stride in window["x_spacing"]]
+            arguments["w_pitch"] = mma.pitch(w.strides[-2], chunk)
             target.launch("mma.gemm", items, tile.items, [*defines, f"CHUNK={chunk}"], **arguments)
         else:
             target.launch(f"gemm.{kernel}", items, tile.items, defines, **arguments)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from mnnconv.ir.symbolic import is_symbolic
 from mnnconv.runtime.gpu.device import Device
 from mnnconv.runtime.planning.view import View
 
@@ -60,11 +61,18 @@ class WarpTile(NamedTuple):
         return math.hypot(groups * (part * max(arithmetic, loads) + 300 + self.rows * self.vec4s / 2), waiting)
 
 
-TILES = (WarpTile(16, 16, 1, 1, 8, 1, 5), WarpTile(32, 32, 1, 1, 4, 1, 5), WarpTile(16, 32, 2, 1, 2, 2, 5),
-         WarpTile(32, 32, 2, 2, 1, 2, 5), WarpTile(64, 32, 2, 2, 1, 2, 3), WarpTile(32, 32, 4, 1, 1, 2, 3))  # fmt: skip
+TILES = (WarpTile(16, 16, 1, 1, 4, 2, 5), WarpTile(16, 32, 2, 1, 2, 2, 5), WarpTile(32, 32, 2, 2, 1, 4, 2),
+         WarpTile(32, 32, 4, 1, 1, 2, 3), WarpTile(32, 64, 4, 1, 1, 2, 3), WarpTile(64, 64, 2, 2, 1, 2, 2))  # fmt: skip
 
 
-def chunk(*factors: View) -> int:
-    """How many halves can be copied at a time from tensors that are aligned for vec4s."""
+def chunk(length: int, *factors: View) -> int:
+    """How many halves to copy at a time from tensors that are aligned for vec4s, for sums over rows of `length`."""
+    if is_symbolic(length, *(x.strides[-2] for x in factors)):  # or each other remainder would take a plan of its own
+        return 4
     steps = (stride for x in factors for size, stride in zip(x.shape[:-1], x.strides, strict=False) if size > 1)
-    return 8 if all(position % 8 == 0 for position in (*(x.offset for x in factors), *steps)) else 4
+    return 8 if all(number % 8 == 0 for number in (length, *(x.offset for x in factors), *steps)) else 4
+
+
+def pitch(stride: int, chunk: int) -> int:
+    """An address must be aligned even where nothing is read, such as beyond an axis of size 1, which has any stride."""
+    return 0 if stride % chunk else stride

@@ -69,7 +69,9 @@ class ModelDriver:
     def _compiled(self, kernel):
         file, text = kernel.variant.file, sources.text(kernel.variant.file)
         kinds = [kind.replace("pointer", "global void *") for kind in sources.parameters(file, kernel.name).values()]
-        arguments = [f"({{ {kind} v; __builtin_memcpy(&v, all + {SLOT * i}, sizeof v); v; }})" for i, kind in enumerate(kinds)]
+        arguments = [
+            f"({{ {kind} v; __builtin_memcpy(&v, all + {SLOT * i}, sizeof v); v; }})" for i, kind in enumerate(kinds)
+        ]
         parts = [
             (HERE / "builtins.cl").read_text(),
             text.replace(sources.expanded("ptx.cl"), (HERE / "ptx.cl").read_text()),
@@ -78,6 +80,18 @@ class ModelDriver:
         path = self._folder / f"{self._library.cache_info().misses}.cl"
         path.write_text("\n".join(parts))
         defines = [f"-D{define}" for define in kernel.variant.defines]
-        command = [CLANG, "-O1", "-w", "-shared", "-fPIC", *defines, path, "model.o", "-lm", "-o", path.with_suffix(".so")]
+        command = [
+            CLANG,
+            "-O1",
+            "-w",
+            "-shared",
+            "-fPIC",
+            *defines,
+            path,
+            "model.o",
+            "-lm",
+            "-o",
+            path.with_suffix(".so"),
+        ]
         subprocess.run(command, cwd=self._folder, check=True)
         return ctypes.CDLL(str(path.with_suffix(".so")))

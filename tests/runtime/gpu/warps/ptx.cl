@@ -9,7 +9,7 @@ void model_load(uint4 *matrices, local const half *row, int transposed), model_m
 float model_shuffle(float value, int bits);
 
 #define LOCAL_TILES(name, bytes) local uint4 *const name = model_memory()
-#define copy_chunk(to, x, at, count) model_copy(to, (x) + ((count) ? at : 0), count, CHUNK)
+#define copy_chunk(to, from, count) model_copy(to, from, CHUNK == 8 && (count) ? 8 : (count), CHUNK)
 #define commit_copies model_commit
 #define await_copies model_await
 #define load_matrices(row) ({ uint4 matrices; model_load(&matrices, row, false); matrices; })

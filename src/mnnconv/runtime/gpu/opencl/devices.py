@@ -36,7 +36,11 @@ _contexts: dict[int, Any] = {}
 
 def _matrix_units(handle: Any) -> str | None:
     """NVIDIA's compiler takes inline PTX, and the instructions of ptx.cl came with compute capability 8.0."""
-    return "ptx" if "cl_nv_device_attribute_query" in handle.extensions and handle.compute_capability_major_nv >= 8 else None
+    return (
+        "ptx"
+        if "cl_nv_device_attribute_query" in handle.extensions and handle.compute_capability_major_nv >= 8
+        else None
+    )
 
 
 def _describe(index: int, handle: Any) -> Device:

@@ -87,11 +87,11 @@ INLINE bool inside(int line, int pixel, int2 size) { return (uint)line < (uint)s
 enum { IDENTITY, SIGMOID, TANH, SILU, GELU, GELU_TANH, HARDSWISH, LEAKY_RELU, ELU, ACTIVATIONS };
 
 #ifdef HALF /* these err by far less than the rounding to halves that follows */
-INLINE float4 sigmoid(float4 x) { return native_recip(1.0f + native_exp(-x)); }
+INLINE float4 sigmoid(float4 x) { return native_divide((float4)1.0f, 1.0f + native_exp(-x)); }
 
 /* The normal distribution function, by formula 26.2.17 of Abramowitz and Stegun. */
 INLINE float4 share_below(float4 x) {
-  const float4 t = native_recip(1.0f + 0.2316419f * fabs(x));
+  const float4 t = native_divide((float4)1.0f, 1.0f + 0.2316419f * fabs(x));
   const float4 series = t * (0.127414796f + t * (-0.142248368f + t * (0.710706871f + t * (-0.726576014f + t * 0.530702714f))));
   const float4 tail = series * native_exp(-0.5f * x * x);
   return x < 0.0f ? tail : 1.0f - tail;

@@ -73,7 +73,7 @@ def attention(node: Node, b: Builder) -> str:
         gemm.multiply(script, weights, v, y)
 
     device, ways = b.context.device, list[str | WarpTile]()
-    if b.context.matrix_units == "ptx":
+    if b.context.matrix_units:
         ways += [tile for tile in WARP_TILES if tile.fits(device, depth, width)][:2]
     ways += [_FUSED, _UNFUSED] if _fits(device, depth, width) and not ways else [_UNFUSED]
     return f"attention {b.choose(f'attention {shape} {depth} {width}', ways, emit)}"

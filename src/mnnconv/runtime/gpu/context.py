@@ -39,9 +39,9 @@ class DeviceContext:
         self.weights: WeightCache[Memory] = WeightCache()
 
     @property
-    def matrix_units(self) -> str | None:
-        """The kind that this model may use. They multiply halves."""
-        return self.device.matrix_units if self.float_dtype == F16 else None
+    def matrix_units(self) -> bool:
+        """Whether this model may use them. They multiply halves."""
+        return self.device.matrix_units and self.float_dtype == F16
 
     @contextmanager
     def reported(self) -> Iterator[None]:

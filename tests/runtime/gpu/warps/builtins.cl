@@ -19,6 +19,7 @@ float model_read(size_t cell), expf(float), expm1f(float), erff(float), tanhf(fl
 #define clamp(x, low, high) min(max(x, low), high)
 #define mad(a, b, c) ((a) * (b) + (c))
 #define native_recip(x) (1.0f / (x))
+#define native_divide(a, b) ((a) / (b))
 #define rsqrt(x) (1.0f / sqrtf(x))
 
 #define EACH_LANE(function, x)                                                                    \

@@ -34,13 +34,9 @@ _EXHAUSTED = (
 _contexts: dict[int, Any] = {}
 
 
-def _matrix_units(handle: Any) -> str | None:
+def _has_matrix_units(handle: Any) -> bool:
     """NVIDIA's compiler takes inline PTX, and the instructions of ptx.cl came with compute capability 8.0."""
-    return (
-        "ptx"
-        if "cl_nv_device_attribute_query" in handle.extensions and handle.compute_capability_major_nv >= 8
-        else None
-    )
+    return "cl_nv_device_attribute_query" in handle.extensions and handle.compute_capability_major_nv >= 8
 
 
 def _describe(index: int, handle: Any) -> Device:
@@ -65,7 +61,7 @@ def _describe(index: int, handle: Any) -> Device:
         fast_local_memory=handle.local_mem_type == cl.device_local_mem_type.LOCAL,
         exact_division=bool(handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         half_arithmetic="cl_khr_fp16" in handle.extensions.split(),
-        matrix_units=_matrix_units(handle),
+        matrix_units=_has_matrix_units(handle),
         handle=handle,
     )
 

@@ -1,1 +1,1 @@
-"""Damaged files and random graphs, thrown at the converter and the runtime; see docs/robustness.md."""
+"""Damaged files and random graphs, thrown at the converter and the runtime; see CONTRIBUTING.md."""

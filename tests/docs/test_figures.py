@@ -1,8 +1,15 @@
 """The page of figures is what the benchmarks recorded."""
 
+import re
+
 import pytest
 
 from benchmarks import publish
+from tests.docs import pages
+
+BENCHMARKS = pages.ROOT / "docs" / "benchmarks.md"
+#: A number that is no part of a name, as those of ResNet-50 and H200 are.
+FIGURE = re.compile(r"(?<![\w.-])\d+(?:[.,]\d+)*%?")
 
 
 def test_the_page_and_the_chart_are_current():
@@ -29,3 +36,12 @@ def test_a_benchmark_that_fails_leaves_its_record(tmp_path, monkeypatch):
     with pytest.raises(SystemExit, match="exit code 3"):
         publish.measure("trial", "python -c 'print(1); raise SystemExit(3)'")
     assert publish.record("trial") == "old"
+
+
+def test_each_figure_in_the_readme_is_in_the_section_that_it_links_to():
+    table, sections = pages.sections(pages.ROOT / "README.md")["figures"], pages.sections(BENCHMARKS)
+    rows = re.findall(r"^\| \[.+\]\((\S+)\) \|(.+)", table, re.MULTILINE)
+    assert len(rows) == table.count("\n| ") - 1
+    for link, claim in rows:
+        recorded = FIGURE.findall(sections[link.removeprefix("docs/benchmarks.md#")])
+        assert set(FIGURE.findall(claim)) <= set(recorded), claim

@@ -23,8 +23,8 @@ def listed(page, heading):
 
 
 def test_the_keys_of_a_manifest():
-    assert listed("ci.md", "Keys") == Entry.declared.keys()
-    assert listed("ci.md", "The quantize table") == QuantizationOptions.declared.keys()
+    assert listed("keys.md", "Keys") == Entry.declared.keys()
+    assert listed("keys.md", "The quantize table") == QuantizationOptions.declared.keys()
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def lower_conv(op: ops.Conv, out: Target, x: Value, w: Value, bias: Value) -> Va
         assert pads
         padded = build.pad(x, [(0, 0), (0, 0), pads[0]])
         return _by_planes(op, padded, w.reshape(outputs, -1, *kernel[1:]), bias, kernel[0], op.strides[0])
-    if per_group == 1 and 1 < op.groups < outputs:  # a depth multiplier
+    if per_group == 1 and 1 < op.groups < outputs:  # stock is wrong with a depth multiplier
         repeated = build.take(x, np.arange(outputs, dtype=np.int32) // (outputs // op.groups), axis=1)
         return replace(op, groups=outputs)(repeated, w, bias)
     depthwise = per_group == 1 and op.groups > 1
@@ -68,7 +68,7 @@ def lower_deconv(op: ops.ConvTranspose, out: Target, x: Value, w: Value, bias: V
         starts, ends = zip(*((before, -after or INT_MAX) for before, after in op.pads), strict=True)
         return ops.Slice((2, 3), (1, 1))(y, starts, ends)
     depthwise = op.groups == inputs > 1 and per_group == 1
-    if op.groups > 1 and not depthwise:
+    if op.groups > 1 and not depthwise:  # stock is wrong with other groups
         return _by_groups(op, x, w, bias)
     common = _common(op, kernel, inputs, per_group * op.groups)
     common.outPads = op.output_pads if any(op.output_pads) else ()

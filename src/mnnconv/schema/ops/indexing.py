@@ -114,7 +114,7 @@ def _cells(x: Value) -> Value:
 
 
 def _by_sorting(combine: str, x: Value, cells: Value, updates: Value) -> Value:
-    """A scatter with max, min or integer add: a sort, then a plain scatter, in which the last update wins."""
+    """Stock gets max, min and integer add wrong. So this sorts, then scatters plainly, and the last update wins."""
     if combine == "mul":
         raise UnsupportedError("a scatter that multiplies integers")
     cells, updates, flat = cells.reshape(-1), updates.reshape(-1), x.reshape(-1)

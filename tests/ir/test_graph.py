@@ -124,3 +124,15 @@ def test_a_branch_on_a_size_disappears_once_the_size_is_known():
     graph = Graph([x], {"y": y})
     assert [graph.eval([np.ones(n, F32)])[0][0] for n in (3, 2)] == [2, -1]
     assert kinds(specialize(graph, [Type(F32, (2,))])) == ["Unary"]
+
+
+def test_a_rule_with_a_root_sees_only_those_ops_and_the_rest_still_follows():
+    x, seen = Value(Type(F32, (2,)), "x"), []
+
+    def rule(node):
+        seen.append(node.op)
+        return node.inputs[0]
+
+    graph = rewrite(Graph([x], {"y": -(-x + 1)}), rule, ops.Binary)
+    assert seen == [ops.Binary("add")]
+    assert [node.op for node in graph.nodes] == [ops.Unary("neg")] * 2

@@ -25,7 +25,7 @@ MAX_GROWTH = 1 << 18
 MAX_PARTIAL = 32
 
 _origin: ContextVar[str] = ContextVar("origin", default="")
-_node_of = operator.attrgetter("node")
+_node_of, _draws = operator.attrgetter("node"), operator.attrgetter("draws")
 
 
 class named:
@@ -96,7 +96,7 @@ class Op:
     @property
     def draws(self) -> bool:
         """Whether it draws random numbers, so that the same inputs need not give the same result."""
-        return any(graph.draws for graph in self.subgraphs)
+        return any(map(_draws, self.subgraphs))
 
     @property
     def subgraphs(self) -> tuple[Graph, ...]:

@@ -232,7 +232,7 @@ class Node:
     @property
     def outputs(self) -> tuple[Value, ...]:
         """An output that nothing holds is made anew, so keep the tuple if you key on its members."""
-        return (self.output,) if len(self.types) == 1 else tuple(map(self._output, range(len(self.types))))
+        return (self._output(0),) if len(self.types) == 1 else tuple(map(self._output, range(len(self.types))))
 
     @property
     def output(self) -> Value:

@@ -1,5 +1,5 @@
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ def cache_size(level: int) -> int:
 def write_record(
     fields: dict[str, tuple[int, str, Any]],
     data: bytearray,
-    values: Mapping[str, Any],
+    values: dict[str, Any],
     late: list[tuple[int, Any]] | None = None,
 ) -> list[tuple[int, Any]]:
     """Fill a struct. Fields that are absent or None stay zero. Pointers are not written, but listed with their places.

@@ -67,13 +67,13 @@ def cache_size(int level):
     return c_cache_size(level)
 
 
-def write_record(dict fields, bytearray data, values, list late=None):
+def write_record(dict fields, bytearray data, dict values, list late=None):
     pointers = []
     write_fields(fields, data, 0, values, pointers, late)
     return pointers
 
 
-cdef write_fields(dict fields, char *data, isize start, values, list pointers, list late):
+cdef write_fields(dict fields, char *data, isize start, dict values, list pointers, list late):
     cdef isize offset, i
     cdef Py_UCS4 kind
     for name, value in values.items():
@@ -87,16 +87,22 @@ cdef write_fields(dict fields, char *data, isize start, values, list pointers, l
             write_fields(detail, data, offset, value, pointers, late)
         elif kind == "C":
             (<isize *>(data + offset))[0] = detail[value]
-        elif detail and len(value) > detail:
+        elif not detail:
+            write_number(kind, data, offset, 0, value, late)
+        elif len(value) > detail:
             raise ValueError(f"{name} holds at most {detail} numbers")
         else:
-            for i, number in enumerate(value if detail else (value,)):
-                if kind == "f":
-                    (<float *>(data + offset))[i] = number
-                elif late is not None and is_late(number):
-                    late.append((offset + i * sizeof(isize), number))
-                else:
-                    (<isize *>(data + offset))[i] = number
+            for i, number in enumerate(value):
+                write_number(kind, data, offset, i, number, late)
+
+
+cdef inline write_number(Py_UCS4 kind, char *data, isize offset, isize index, number, list late):
+    if kind == "f":
+        (<float *>(data + offset))[index] = number
+    elif late is not None and is_late(number):
+        late.append((offset + index * sizeof(isize), number))
+    else:
+        (<isize *>(data + offset))[index] = number
 
 
 cdef inline bint is_late(number) except -1:

@@ -18,7 +18,7 @@ from mnnconv.kernels import _cpu
 #: The instruction sets that only add a product of bytes to another.
 EXTENDS = {"avx512_vnni": "avx512", "avx_vnni": "avx2", "neon_dot": "neon", "neon_i8mm": "neon_dot"}
 
-_NUMBERS = {"isize": "n", "float": "f"}
+_NUMBERS = {"isize": ("n", struct.calcsize("n")), "float": ("f", struct.calcsize("f"))}
 _POINTER_SIZE = struct.calcsize("P")
 _DECLARATOR = re.compile(r"(\*?)\s*(\w+)\s*(?:\[(\d+)\])?")
 
@@ -50,8 +50,8 @@ def _describe(base: str, pointer: bool, length: int, types: Mapping[str, Any]) -
     if pointer:
         return "P", None, _POINTER_SIZE, _POINTER_SIZE
     if base in _NUMBERS:
-        size = struct.calcsize(_NUMBERS[base])
-        return _NUMBERS[base], length, size * (length or 1), size
+        kind, size = _NUMBERS[base]
+        return kind, length, size * (length or 1), size
     if isinstance(record := types[base], Record):
         return "R", record.fields, record.size, _POINTER_SIZE
     return "C", types[base], _POINTER_SIZE, _POINTER_SIZE
@@ -65,7 +65,7 @@ class Kernel:
     arguments: Record
 
     def encode(
-        self, values: Mapping[str, Any], late: list[tuple[int, Any]] | None = None
+        self, values: dict[str, Any], late: list[tuple[int, Any]] | None = None
     ) -> tuple[bytearray, list[tuple[int, Any]]]:
         """The struct without its pointers, and the position and the given value of each of those.
 
@@ -120,7 +120,7 @@ def load(kernel_set: str) -> dict[str, Kernel]:
     kernels = {}
     for kind, name, text, size, address in _cpu.declarations(index):
         if kind == "choices":
-            types[name] = {choice.strip().lower(): number for number, choice in enumerate(text.split(","))}
+            types[name] = {choice: number for number, choice in enumerate(text.lower().replace(",", " ").split())}
         elif kind == "record":
             types[name] = Record(text, size, types)
         else:

@@ -31,7 +31,8 @@ class _Branch:
 
 
 def merge_branches(graph: Graph) -> Graph:
-    return rewrite(graph, _merged) if any(isinstance(node.op, ops.Conv) for node in graph.all_nodes()) else graph
+    convolves = any(isinstance(node.op, ops.Conv) for node in graph.all_nodes())
+    return rewrite(graph, _merged, ops.Binary) if convolves else graph
 
 
 def _merged(node: Node) -> Value | None:

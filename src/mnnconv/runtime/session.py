@@ -17,6 +17,7 @@ from mnnconv.errors import MnnconvError, UnsupportedError, UsageError
 from mnnconv.files import PathLike
 from mnnconv.ir import ShapeError
 from mnnconv.ir.types import show
+from mnnconv.memory import collector_paused
 from mnnconv.runtime import backends
 from mnnconv.runtime.backend import Timing
 from mnnconv.runtime.branches import Branch, Callback
@@ -59,6 +60,7 @@ class Session:
     - `cache`: the folder for compiled and tuned kernels. By default it is MNNCONV_CACHE, or the user's cache.
     """
 
+    @collector_paused()
     def __init__(
         self,
         path: PathLike,

@@ -81,13 +81,14 @@ def load(net: t.Net, model: PathLike, checksum: str | None, *, mapped: bool = Fa
 
     A `mapped` file takes no memory of its own, but must not be written in place while they are in use.
     """
+    stored_outside = [op for op in _ops(net) if len(getattr(op.main, "external", ())) > 1]
+    if not stored_outside:
+        return
     weights = weight_path(model)
     holder = weights.with_suffix("")  # the model, or the file that it links to
     files: dict[Path, memoryview] = {}
-    for op in _ops(net):
-        external: Sequence[int] = getattr(op.main, "external", ())
-        if len(external) < 2:
-            continue
+    for op in stored_outside:
+        external: Sequence[int] = vars(op.main)["external"]
         path = beside(holder, op.externalPath or weights.name)
         if path not in files:
             files[path] = data = _map_whole(path) if mapped else read_whole(path)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mnnconv.ir.symbolic import ceil_div, hint, roughly_less
@@ -30,6 +30,16 @@ class Panels:
     columns: int
     panel: int
     half: bool = False
+    count: int = field(init=False)  # of panels
+    height: int = field(init=False)  # the floats that a column takes
+    padded: int = field(init=False)  # the columns in whole vectors
+    size: int = field(init=False)  # the floats that the packed matrix takes
+
+    def __post_init__(self) -> None:
+        self.count = ceil_div(self.columns, self.panel)
+        self.height = 1 + ceil_div(self.depth, 2) if self.half else self.depth
+        self.padded = self.machine.padded(self.columns)
+        self.size = self.height * self.padded
 
     @staticmethod
     def of(machine: Machine, depth: int, columns: int, half: bool = False) -> Panels:
@@ -37,25 +47,6 @@ class Panels:
         vectors = machine.vectors(columns)
         count = ceil_div(vectors, machine.panel_vectors)
         return Panels(machine, depth, columns, ceil_div(vectors, count) * machine.lanes, half)
-
-    @property
-    def count(self) -> int:
-        return ceil_div(self.columns, self.panel)
-
-    @property
-    def height(self) -> int:
-        """The floats that a column takes."""
-        return 1 + ceil_div(self.depth, 2) if self.half else self.depth
-
-    @property
-    def padded(self) -> int:
-        """The columns in whole vectors."""
-        return self.machine.padded(self.columns)
-
-    @property
-    def size(self) -> int:
-        """The floats that the packed matrix takes."""
-        return self.height * self.padded
 
     def room(self, rows: int) -> int:
         """The floats of scratch for that many rows of the input as halves: `narrowed_size` in `gemm.h`."""

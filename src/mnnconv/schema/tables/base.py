@@ -126,6 +126,7 @@ def fields(table: type[Table]) -> tuple[Field, ...]:
     return tuple(found)
 
 
+@functools.cache
 def _kind(annotation: str, module: types.ModuleType) -> Kind:
     """Read from its text, as `typing.get_type_hints` would take a tenth of the time in which a small model loads."""
     annotation = annotation.removesuffix(" | None")

@@ -17,7 +17,7 @@ from mnnconv.runtime.planning.layout import dense
 
 def can_dot(node: Node) -> bool:
     """Whether this is a dense layer, or a convolution of one pixel, whose weights alone are int8."""
-    if not isinstance(node.op, ops.Dense | ops.Conv):
+    if not isinstance(node.op, ops.Dense | ops.Conv) or not isinstance(node.inputs[1].op, ops.Dequantize):
         return False
     x, w, bias = node.inputs
     (_, depth, *kernel), weights = w.type.sizes, Weights.of(w, 0)

@@ -36,7 +36,7 @@ def check(device, tmp_path_factory):
 
 
 def use(monkeypatch, tile, turns=1000):
-    monkeypatch.setattr(tiles, "tilings", lambda *_: [tiles.Tiling(tile, turns * tile.turn)])
+    monkeypatch.setattr(tiles, "tilings", lambda *_, **__: [tiles.Tiling(tile, turns * tile.turn)])
 
 
 @pytest.mark.parametrize("tile", mma.TILES, ids=lambda tile: "x".join(map(str, tile)))

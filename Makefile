@@ -8,7 +8,7 @@ DEMO := build/demo
 # of processes that must not compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo stock test test-targets test-pytorch lint benchmark speech fuzz clean
+.PHONY: demo stock naga test test-targets test-gpus test-pytorch lint benchmark speech fuzz clean
 
 demo: .venv/installed
 	$(BIN)/python examples/train_shapes.py $(DEMO)
@@ -20,12 +20,20 @@ demo: .venv/installed
 stock: | $(BIN)/pip
 	$(BIN)/python scripts/setup_stock.py
 
+# The translator that wgpu uses, to check the shaders for Metal. That test skips without this.
+naga:
+	npm install --silent --ignore-scripts --no-audit --no-fund --prefix build/naga naga-wasm@30.1.0
+
 test: .venv/development
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(TESTS)
 
 # Every test's files on all the emulated cores and older releases, and all the real models there. It takes hours.
 test-targets: stock
 	$(MAKE) test TESTS="--targets=every $(TESTS)"
+
+# Every GPU test on OpenCL, Vulkan and OpenGL, with the real models against their sources.
+test-gpus: naga
+	$(MAKE) test TESTS="--gpus=every tests/runtime/gpu"
 
 # Architectures from timm, torchvision and transformers, beside their way through ONNX. The first run exports them.
 test-pytorch: build/pytorch-venv/installed

@@ -21,6 +21,12 @@ def pytest_addoption(parser):
         help="what runs on emulated Arm and in older releases of stock MNN: the files of tests/schema, "
         "those of all tests on the usual targets, or those of all tests on every target",
     )
+    parser.addoption(
+        "--gpus",
+        default="usual",
+        help="the APIs that tests/runtime/gpu runs on: every, some names with commas between them, "
+        "or usual, which runs one case of each test on Vulkan, and a few tests on OpenGL",
+    )
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,7 @@ from mnnconv.errors import InvalidModelError, UnsupportedError
 from mnnconv.ir import I8, I32, Const, build, loop, ops
 from mnnconv.runtime.cpu import CpuBackend
 from mnnconv.runtime.executor import Executor
+from mnnconv.runtime.options import GPU_BACKENDS
 from mnnconv.runtime.plan import Fallbacks
 from tests.runtime.cpu.harness import trace
 from tests.support import assert_close, randn
@@ -29,14 +30,14 @@ def steps_of(executor, *arrays):
     for results in executor.run(arrays), executor.run(arrays, timings):
         for actual, expected in zip(results, executor.graph.eval(arrays), strict=True):
             assert_close(actual, expected, 2e-6)
-    return [(step.op, step.backend == "opencl") for step in timings if step.op != "Copy"]
+    return [(step.op, step.backend in GPU_BACKENDS) for step in timings if step.op != "Copy"]
 
 
-def test_a_fallback_is_named_once_in_a_notice_and_in_each_profile(executor, caplog):
+def test_a_fallback_is_named_once_in_a_notice_and_in_each_profile(executor, api, caplog):
     graph = trace(lambda x: dense(LACKING(dense(LACKING(dense(x, 1)), 2)), 3), randn(2, 8))
     assert steps_of(executor(graph), randn(2, 8)) == [("Dense", True), ("CumSum", False)] * 2 + [("Dense", True)]
     assert [r.message for r in caplog.records if r.levelname == "WARNING"] == [
-        "CumSum will run on the CPU rather than on opencl"
+        f"CumSum will run on the CPU rather than on {api}"
     ]
 
 

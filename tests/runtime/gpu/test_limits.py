@@ -119,8 +119,6 @@ def test_a_tile_that_stops_building_is_passed_over_even_if_it_was_chosen(limited
     monkeypatch.setattr(
         sources, "text", lambda file: f"#if {condition}\nnonsense;(\n#endif\n" * (file == "gemm") + text(file)
     )
-    if name != "opencl":
-        monkeypatch.setattr("mnnconv.runtime.gpu.webgpu.shaders._version", lambda: "with a broken tile")
     backend = limited(name, **options)
     assert tile_used(backend) != first
     assert {kernel.variant for kernel in backend.context.refused} == {first}

@@ -2,30 +2,44 @@ import pytest
 
 import mnnconv
 from mnnconv import schema
+from mnnconv.frontends.selection import Selection
 from mnnconv.runtime.cpu import CpuBackend
 from mnnconv.runtime.executor import Executor
 from mnnconv.runtime.feeds import arrange
+from mnnconv.verification import sources
 from tests.support import assert_close, manifest, manifest_inputs
 
 # Images are slow on PoCL, so the few models with more input than this run in buffers only.
 LARGE_INPUT = 200_000
+# These run on Vulkan and OpenGL in any run of the tests.
+ON_EVERY_GPU = ("onnx_resnet8_qdq", "caffe_mtcnn_rnet")
+MODELS = [
+    pytest.param(*case.values, id=case.id, marks=pytest.mark.every_gpu) if case.id in ON_EVERY_GPU else case
+    for case in manifest()
+]
 
 
-@pytest.mark.parametrize("entry", manifest())
-def test_real_models(entry, backends, tmp_path):
-    """Against the CPU backend, which the frontends' tests hold to the source, within the limits of `verify`."""
+@pytest.mark.parametrize("entry", MODELS)
+def test_real_models(entry, api, backends, tmp_path, pytestconfig):
+    """Within the limits of `verify`. Usually against the CPU backend, which the frontends' tests hold to the source."""
     path, feeds = entry["file"], manifest_inputs(entry)
     if path.suffix != ".mnn":
         options = {"TF": {"inputs": list(feeds)}, "CAFFE": {"prototxt": entry.get("prototxt")}}
         mnnconv.convert(path, path := tmp_path / "model.mnn", **options.get(entry["framework"].upper(), {}))
     graph = schema.read(path).graph
     inputs = arrange(graph.inputs, feeds)
-    expected = Executor(graph, [CpuBackend()]).run(inputs)
-    for kind in ("desktop",) if sum(x.size for x in inputs) > LARGE_INPUT else ("desktop", "phone"):
+    if pytestconfig.getoption("--gpus") == "usual":
+        expected = dict(zip(graph.outputs, Executor(graph, [CpuBackend()]).run(inputs), strict=True))
+    else:
+        selection = Selection(prototxt=entry.get("prototxt"))
+        expected = sources.run(entry["framework"], entry["file"], feeds, entry["outputs"], selection)
+    with_images = api == "opencl" and sum(x.size for x in inputs) <= LARGE_INPUT
+    for kind in ("desktop", "phone") if with_images else ("desktop",):
         timings = []
         results = Executor(graph, [backends(kind), CpuBackend()]).run(inputs, timings)
-        for name, actual, wanted in zip(graph.outputs, results, expected, strict=True):
+        for name, wanted in expected.items():
+            actual = results[list(graph.outputs).index(name)]
             assert actual.dtype == wanted.dtype
             assert_close(actual, wanted, 5e-2 if entry["quantized"] else 1e-3, name)
-        assert {step.backend for step in timings if step.op.startswith("Conv")} <= {"opencl"}
-        assert "opencl" in {step.backend for step in timings}
+        assert {step.backend for step in timings if step.op.startswith("Conv")} <= {api}
+        assert api in {step.backend for step in timings}

@@ -138,6 +138,7 @@ def test_a_cache_that_cannot_be_written_is_one_notice(light, caplog):
 
 
 @pytest.mark.parametrize("level", ["none", "fast", "wide"])
+@pytest.mark.gpus("opencl")
 def test_tuning_keeps_the_answer(level, work, backends, monkeypatch):
     tuned = backends("desktop")
     monkeypatch.setattr(tuned.context, "tuning", level)
@@ -154,6 +155,7 @@ def test_tuning_keeps_the_answer(level, work, backends, monkeypatch):
     assert tried >= {"gemm", "depthwise", "convolution", "flush"} if level != "none" else "measure" not in work
 
 
+@pytest.mark.gpus("opencl")
 def test_the_fastest_trial_wins(backends):
     from mnnconv.runtime.gpu.script import Script
     from mnnconv.runtime.planning.view import View
@@ -190,6 +192,7 @@ def test_other_devices_get_the_memory_that_measures_faster(tmp_path, monkeypatch
     assert backend.GpuBackend(SessionOptions(backend="opencl", cache=tmp_path)).context.images == images
 
 
+@pytest.mark.gpus("opencl")
 def test_a_tensor_over_the_limit_of_images_is_read_as_a_buffer(backends, monkeypatch):
     phone = backends("phone")
     monkeypatch.setattr(phone.context, "device", dataclasses.replace(phone.context.device, largest_image=256))

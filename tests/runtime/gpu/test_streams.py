@@ -27,6 +27,7 @@ def test_random_networks_on_random_shapes(backends, seed):
     check_stream(graph, [backends(["desktop", "phone"][seed % 2]), CpuBackend()], feeds, 2e-4)
 
 
+@pytest.mark.gpus("opencl")
 def test_new_lengths_are_neither_compiled_nor_tuned_again(backends, monkeypatch):
     def layer(x):
         q, k, v = (ops.Dense()(x, randn(16, 16, seed=i) / 4, randn(16)) for i in range(3))

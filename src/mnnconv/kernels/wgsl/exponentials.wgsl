@@ -8,7 +8,7 @@ const LOG2_E = 1.44269504f;
 fn shifted_exp(x: f32, shift: i32) -> f32 {
   let t = clamp(x, -105.0, 90.0);
   let n = round(t * LOG2_E);
-  let rest = fma(n, 2.12194440e-4, fma(n, -0.693359375, t));
+  let rest = fma(n, 2.12194440e-4, opaque(bitcast<u32>(fma(n, -0.693359375, t))));
   return or_nan(scaled(exp(rest), i32(n) + shift), x);
 }
 

@@ -8,9 +8,10 @@ const SIGN = 0x80000000u;
 const INFINITE = 0x7f800000u;
 const HIDDEN_BIT = 0x00800000u;
 
-// `fold` is small. It keeps a compiler from seeing the constant, and from dropping the code around it.
-fn infinity() -> f32 { return bitcast<f32>(INFINITE | (block.fold >> 31u)); }
-fn not_a_number() -> f32 { return bitcast<f32>(0x7fc00000u | (block.fold >> 31u)); }
+// The float of these bits, of which a compiler knows nothing, as it cannot tell that `fold` is small.
+fn opaque(bits: u32) -> f32 { return bitcast<f32>(bits | (block.fold >> 31u)); }
+fn infinity() -> f32 { return opaque(INFINITE); }
+fn not_a_number() -> f32 { return opaque(0x7fc00000u); }
 
 fn magnitude(x: f32) -> u32 { return bitcast<u32>(x) & ~SIGN; }
 fn is_nan(x: f32) -> bool { return magnitude(x) > INFINITE; }

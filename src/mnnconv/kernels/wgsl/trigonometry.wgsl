@@ -3,11 +3,12 @@
 const HALF_PI = 1.57079633f;
 
 // The bits of 2 / pi after the point, behind a word of zeros.
-const TWO_BY_PI = array(0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u, 0xf534ddc0u, 0xdb629599u, 0x3c439041u, 0xfe5163abu);
+var<private> two_by_pi =
+  array(0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u, 0xf534ddc0u, 0xdb629599u, 0x3c439041u, 0xfe5163abu);
 
 fn word_of_two_by_pi(first_bit: u32) -> u32 {
   let shift = first_bit & 31u;
-  return (TWO_BY_PI[first_bit >> 5u] << shift) | ((TWO_BY_PI[(first_bit >> 5u) + 1u] >> 1u) >> (31u - shift));
+  return (two_by_pi[first_bit >> 5u] << shift) | ((two_by_pi[(first_bit >> 5u) + 1u] >> 1u) >> (31u - shift));
 }
 
 // (sin |x|, cos x). Payne and Hanek's reduction: of x * 2 / pi, only two bits ahead of the point matter.

@@ -7,6 +7,7 @@ from functools import cache
 from importlib import resources
 
 from mnnconv.runtime.gpu.cache import digest
+from mnnconv.runtime.gpu.driver import Variant
 
 _KERNELS = resources.files("mnnconv.kernels")
 _FOLDER = _KERNELS / "opencl"
@@ -16,6 +17,10 @@ _FOLDER = _KERNELS / "opencl"
 def text(file: str) -> str:
     """All that is compiled for a file."""
     return expanded("common.cl") + expanded(f"{file}.cl")
+
+
+def with_macros(variant: Variant) -> str:
+    return "".join(f"#define {define.replace('=', ' ', 1)}\n" for define in variant.defines) + text(variant.file)
 
 
 def expanded(name: str) -> str:

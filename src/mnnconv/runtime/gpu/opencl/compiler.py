@@ -55,12 +55,8 @@ class Compiler:
         exact = variant.file == "elementwise" and self._device.exact_division  # rounding after a division depends on it
         return b"-cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt" if exact else b"-cl-std=CL1.2"
 
-    def _source(self, variant: Variant) -> str:
-        macros = "".join(f"#define {define.replace('=', ' ', 1)}\n" for define in variant.defines)
-        return macros + sources.text(variant.file)
-
     def _entry(self, variant: Variant) -> str:
-        return f"{variant.file}-{digest(self._source(variant), self._options(variant).decode())}.bin"
+        return f"{variant.file}-{digest(sources.with_macros(variant), self._options(variant).decode())}.bin"
 
     def _cached(self, variant: Variant) -> Any:
         if binary := self._cache.read(self._entry(variant)):
@@ -72,7 +68,7 @@ class Compiler:
 
     def _built(self, variant: Variant) -> Any:
         log.info("Compiling kernels for %s", self._device.name)
-        program = cl._cl._Program(context(self._device), self._source(variant))
+        program = cl._cl._Program(context(self._device), sources.with_macros(variant))
         try:
             program._build(options=self._options(variant), devices=None)
         except cl.Error as error:

@@ -66,7 +66,7 @@ class Compiler:
         return refused | {kernel: outcome for kernel, outcome in outcomes if isinstance(outcome, Refusal)}
 
     def _attempt(self, kernel: Kernel, shader: Shader) -> Pipeline | Refusal:
-        if refusal := local_memory_refusal(self._device, kernel, 0):
+        if refusal := local_memory_refusal(self._device, kernel, shader.local_memory):
             return refusal
         log.info("Compiling kernels for %s", self._device.name)
         try:

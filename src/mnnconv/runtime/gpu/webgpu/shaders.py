@@ -19,7 +19,7 @@ from mnnconv.runtime.gpu.cache import Cache, digest
 from mnnconv.runtime.gpu.device import Device
 from mnnconv.runtime.gpu.driver import Variant
 from mnnconv.runtime.gpu.wgsl.builtins import Target
-from mnnconv.runtime.gpu.wgsl.module import Binding, Shader, translate
+from mnnconv.runtime.gpu.wgsl.module import Binding, Shader, library, translate
 from mnnconv.runtime.gpu.wgsl.types import UntranslatableError
 
 Fixed = tuple[tuple[str, tuple[int, ...]], ...]
@@ -52,13 +52,13 @@ def assemble(
 def _shader(
     variant: Variant, kernel: str, target: Target, fixed: Fixed, aliased: tuple[str, ...], stored: Cache | None
 ) -> Shader:
-    entry = f"{variant.file}-{digest(_version(), repr((variant, kernel, target, fixed, aliased)))}.json"
+    source = sources.with_macros(variant)
+    entry = f"{variant.file}-{digest(_version(), source, repr((kernel, target, fixed, aliased)))}.json"
     if stored and (content := stored.read(entry)):
-        source, bindings, offsets, size = json.loads(content)
-        return Shader(source, tuple(Binding(*binding) for binding in bindings), offsets, size)
-    macros = "".join(f"#define {define.replace('=', ' ', 1)}\n" for define in variant.defines)
+        code, bindings, *layout = json.loads(content)
+        return Shader(code, tuple(Binding(*binding) for binding in bindings), *layout)
     try:
-        shader = translate(macros + sources.text(variant.file), kernel, target, dict(fixed), aliased)
+        shader = translate(source, kernel, target, dict(fixed), aliased)
     except UntranslatableError as error:
         raise UnsupportedError(f"{variant.file}.cl does not translate to WGSL: {error}") from None
     if stored:
@@ -68,6 +68,6 @@ def _shader(
 
 @cache
 def _version() -> str:
-    """A digest of the kernels and of their translator."""
+    """A digest of the translator and its library."""
     modules = (file for file in resources.files(wgsl).iterdir() if file.is_file())
-    return digest(sources.version(), *sorted(digest(file.read_text("utf-8")) for file in modules))
+    return digest(library(), *sorted(digest(file.read_text("utf-8")) for file in modules))

@@ -44,6 +44,7 @@ class Shader:
     bindings: tuple[Binding, ...]
     offsets: Mapping[str, int] = field(compare=False)
     size: int
+    local_memory: int
 
 
 def translate(
@@ -91,7 +92,7 @@ class _Module(Statements):
                 self.scope[node.name] = self.coerced(self.value(node.init), t)
                 return
             storage = Storage(self.out.fresh(node.name), t, "private", tuple(self.elements(t, node.init)))
-            self.declarations.append(f"const {storage.code} = {t}({', '.join(x.code for x in storage.known)});")
+            self.declarations.append(f"var<private> {storage.code} = {t}({', '.join(x.code for x in storage.known)});")
             self.scope[node.name] = first_element(storage)
 
     def _defined_type(self, node: Node) -> Type:
@@ -187,7 +188,7 @@ class _Module(Statements):
                 lines.append(f"@group(0) @binding({len(bindings)}) var<{space}> {variable}: array<{element}>;")
         lines += ["var<private> group_id: vec3<u32>;", "var<private> local_id: u32;", *self.declarations, library()]
         features = ["enable f16;"] if self.target.half_arithmetic else []
-        return Shader("\n".join(features + lines), tuple(bindings), offsets, -(-size // 16) * 16)
+        return Shader("\n".join(features + lines), tuple(bindings), offsets, -(-size // 16) * 16, self.local_memory)
 
 
 def _on_stack(x: Pointer) -> Storage | None:

@@ -15,7 +15,7 @@ from mnnconv.runtime.gpu.wgsl.memory import Pointer, Storage, first_element
 from mnnconv.runtime.gpu.wgsl.operators import convert, truth
 from mnnconv.runtime.gpu.wgsl.parsing import Node
 from mnnconv.runtime.gpu.wgsl.places import Counter, Element, MovingPointer, Operand, Variable
-from mnnconv.runtime.gpu.wgsl.types import INT, VOID, Array, Struct, Type, UntranslatableError, leaf, leaves
+from mnnconv.runtime.gpu.wgsl.types import INT, VOID, Array, Struct, Type, UntranslatableError, leaf, leaves, size_of
 from mnnconv.runtime.gpu.wgsl.values import Value, integer
 
 _MOST_TURNS = 1024
@@ -25,6 +25,7 @@ class Statements(Expressions):
     def __init__(self, target: builtins.Target) -> None:
         super().__init__(target)
         self.declarations: list[str] = []  # those outside functions
+        self.local_memory = 0  # in bytes
         self.result: Type = VOID  # of the present function
         self.changing: frozenset[str] = frozenset()  # its variables that are assigned to
 
@@ -85,6 +86,7 @@ class Statements(Expressions):
         if parsing.LOCAL in node.quals and node.init is None:
             storage = Storage(out.fresh(node.name), t, "workgroup")
             self.declarations.append(f"var<workgroup> {storage.code}: {t};")
+            self.local_memory += size_of(t)
             self.scope[node.name] = first_element(storage) if isinstance(t, Array) else Element(first_element(storage))
         elif isinstance(t, Array):
             values = self.elements(t, node.init) if node.init else []

@@ -105,6 +105,12 @@ def leaves(t: Type) -> int:
     return t.count * leaves(t.element) if isinstance(t, Array) else 1
 
 
+def size_of(t: Type) -> int:
+    """The bytes that a variable takes; for a struct, no fewer."""
+    element = leaf(t)
+    return leaves(t) * (16 * len(element.members) if isinstance(element, Struct) else number(element).size)
+
+
 def number(t: Type) -> Number:
     if not isinstance(t, Number):
         raise UntranslatableError(f"expected a number, not {t}")

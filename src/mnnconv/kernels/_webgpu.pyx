@@ -1,5 +1,7 @@
 """Records dispatches through wgpu-native, and needs no wgpu to be built. `_webgpu.pyi` documents it."""
 
+from os import getpid
+
 from libc.stdint cimport uint32_t, uint64_t
 
 ctypedef void (*set_pipeline)(void *, void *) noexcept nogil
@@ -9,6 +11,10 @@ ctypedef void (*dispatch_workgroups)(void *, uint32_t, uint32_t, uint32_t) noexc
 cdef set_pipeline SetPipeline
 cdef set_bind_group SetBindGroup
 cdef dispatch_workgroups DispatchWorkgroups
+
+cdef struct string_view:
+    const char *data
+    size_t length
 
 cdef struct dispatch:
     uint64_t pipeline, bind_group, x, y, z
@@ -29,3 +35,16 @@ def record(size_t compute_pass, bytes table):
             SetPipeline(<void *>compute_pass, <void *><size_t>rows[i].pipeline)
             SetBindGroup(<void *>compute_pass, 0, <void *><size_t>rows[i].bind_group, 0, NULL)
             DispatchWorkgroups(<void *>compute_pass, rows[i].x, rows[i].y, rows[i].z)
+
+
+cdef void on_mapped(int status, string_view message, void *ticket, void *unused) noexcept with gil:
+    mappings[<size_t>ticket] = status
+
+
+mappings = {}
+ON_MAPPED = <size_t>on_mapped
+
+
+def release_in(process, release, handle):
+    if getpid() == process:
+        release(handle)

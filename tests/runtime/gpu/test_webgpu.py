@@ -16,7 +16,7 @@ from tests.support import randn
 from tests.support.commands import mnnconv
 
 pytest.importorskip("wgpu")
-from mnnconv.runtime.gpu.webgpu import dispatches, queue, timestamps
+from mnnconv.runtime.gpu.webgpu import devices, dispatches, passes, queue
 from mnnconv.runtime.gpu.webgpu.native import lib
 
 PRESENT, ABSENT = (["metal"], "vulkan") if sys.platform == "darwin" else (["vulkan", "opengl"], "metal")
@@ -43,7 +43,7 @@ def own_device(name, monkeypatch):
     """One that no other test uses, with few work-groups on an axis."""
     device = dataclasses.replace(drivers.listed(name)[0], most_groups=3)
     monkeypatch.setattr(drivers, "listed", lambda _: [device])
-    monkeypatch.setattr("mnnconv.runtime.gpu.webgpu.driver.shared_queue", lambda _, own=queue.Queue(device): own)
+    monkeypatch.setattr("mnnconv.runtime.gpu.webgpu.driver.shared_queue", queue.Queue)
 
 
 def check_run(session, rows, seed=0):
@@ -82,7 +82,7 @@ def test_transfers_of_any_length(name, monkeypatch):
 
 @pytest.mark.parametrize("clock", ["device", "host"])
 def test_bench_profiles_each_step(name, squares, monkeypatch, clock):
-    monkeypatch.setattr(timestamps, "_QUERIES", 3)
+    monkeypatch.setattr(passes, "_QUERIES", 4)
     if clock == "host":
         monkeypatch.setattr(queue.shared_queue(drivers.listed(name)[0]), "timestamps", False)
     flags = ["--backend", name, "--device", 0, "--tuning", "none", "--no-fallback", "--shape", "x:64,8"]
@@ -104,6 +104,20 @@ def test_what_is_missing_is_named(name, squares, monkeypatch):
     assert mnnconv("run", squares, "--backend", name, "--memory", "image", "-q").failed(2, "has no image memory")
     monkeypatch.setitem(sys.modules, "pcpp", None)
     assert mnnconv("run", squares, "--backend", name, "-q").failed(2, "needs pcpp", "pip install")
+
+
+def test_an_opengl_without_compute_shaders_is_refused(name, monkeypatch):
+    def listed(version):
+        device = dataclasses.replace(drivers.listed(name)[0], backend="opengl", driver=version)
+        with monkeypatch.context() as patch:
+            patch.setattr(devices, "_found", lambda _: [device])
+            return drivers.listed("opengl")
+
+    assert listed("4.6 (Core Profile) Mesa 24.0")
+    assert listed("OpenGL ES 3.2 v1.r38p1")
+    for version in ("3.3.0 NVIDIA 580.178.04", "OpenGL ES 3.0 Mesa 24.0"):
+        with pytest.raises(UsageError, match=r"needs OpenGL 4\.3 .* use vulkan or opencl"):
+            listed(version)
 
 
 def test_a_buffer_that_wgpu_refuses_is_an_error(name):

@@ -95,12 +95,13 @@ class Compiler:
         )
 
     def _layout(self, shader: Shader) -> Any:
-        entries = ffi.new("WGPUBindGroupLayoutEntry[]", 1 + len(shader.bindings))
+        written = [binding.writable for binding in shader.bindings] + [True] * len(self._queue.fences)
+        entries = ffi.new("WGPUBindGroupLayoutEntry[]", 1 + len(written))
         for index, entry in enumerate(entries):
             entry.binding, entry.visibility = index, wgpu.ShaderStage.COMPUTE
         entries[0].buffer.type, entries[0].buffer.minBindingSize = lib.WGPUBufferBindingType_Uniform, shader.size
         kinds = {True: lib.WGPUBufferBindingType_Storage, False: lib.WGPUBufferBindingType_ReadOnlyStorage}
-        for index, binding in enumerate(shader.bindings, 1):
-            entries[index].buffer.type = kinds[binding.writable]
+        for index, writable in enumerate(written, 1):
+            entries[index].buffer.type = kinds[writable]
         descriptor = ffi.new("WGPUBindGroupLayoutDescriptor *", {"entryCount": len(entries), "entries": entries})
         return owned(lib.wgpuDeviceCreateBindGroupLayout(self._queue.device, descriptor), "BindGroupLayout")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,7 +34,17 @@ def listed(backend: str) -> list[Device]:
     if not (devices := _found(backend)):
         advice = _APPLE_ADVICE if sys.platform == "darwin" and backend != "metal" else _ADVICE[backend]
         raise UsageError(f"no {GPU_BACKENDS[backend]} device was found; {advice}")
-    return list(devices)
+    if not (usable := [device for device in devices if backend != "opengl" or _has_compute_shaders(device)]):
+        found = f"{devices[0].name} gives wgpu version {devices[0].driver}"
+        raise UsageError(f"the opengl backend needs OpenGL 4.3 or OpenGL ES 3.1, and {found}; use vulkan or opencl")
+    return usable
+
+
+def _has_compute_shaders(device: Device) -> bool:
+    """wgpu asks for OpenGL 3.3. Most drivers answer with their newest, but NVIDIA's on Linux does not."""
+    version = re.search(r"(\d+)\.(\d+)", device.driver)
+    least = (3, 1) if "OpenGL ES" in device.platform + device.driver else (4, 3)
+    return version is not None and (int(version[1]), int(version[2])) >= least
 
 
 @contextmanager
@@ -58,8 +69,7 @@ def _found(backend: str) -> list[Device]:
     instance = lib.wgpuCreateInstance(ffi.new("WGPUInstanceDescriptor *", {"nextInChain": ffi.addressof(extras.chain)}))
     adapters = ffi.new("WGPUAdapter[]", lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, ffi.NULL))
     lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, adapters)
-    computing = [adapter for adapter in adapters if limits(adapter).maxComputeInvocationsPerWorkgroup]
-    return [_describe(backend, index, adapter) for index, adapter in enumerate(computing)]
+    return [_describe(backend, index, adapter) for index, adapter in enumerate(adapters)]
 
 
 def limits(adapter: Any) -> Any:

@@ -8,21 +8,19 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mnnconv.kernels import _webgpu
 from mnnconv.runtime.gpu.device import Device
 from mnnconv.runtime.gpu.driver import ALIGNMENT, Call
 from mnnconv.runtime.gpu.webgpu.compiler import Compiler
 from mnnconv.runtime.gpu.webgpu.memory import Buffer, Staging
 from mnnconv.runtime.gpu.webgpu.native import address, ffi, lib, owned, wgpu
 from mnnconv.runtime.gpu.webgpu.parameters import Parameters
+from mnnconv.runtime.gpu.webgpu.passes import Pass, Stopwatch
 from mnnconv.runtime.gpu.webgpu.queue import Queue, Step
 from mnnconv.runtime.gpu.webgpu.shaders import Shader
-from mnnconv.runtime.gpu.webgpu.timestamps import Stopwatch
 
 # A run that was not recorded ahead is submitted in parts of this many dispatches, so that the device starts early.
 _PART = 32
@@ -55,6 +53,7 @@ class Dispatches:
             buffer = self._calls[index].arguments[binding.name]
             assert isinstance(buffer, Buffer)
             listed.append({"binding": number, "buffer": buffer.handle, "size": buffer.size})
+        listed += [{"binding": len(listed), "buffer": fence, "size": ALIGNMENT} for fence in self._queue.fences]
         entries = ffi.new("WGPUBindGroupEntry[]", listed)
         fields = {"layout": self._pipelines[index].layout, "entryCount": len(listed), "entries": entries}
         descriptor = ffi.new("WGPUBindGroupDescriptor *", fields)
@@ -91,7 +90,8 @@ class Dispatches:
 
     def _recorded(self, inputs: Staging, outputs: Staging, part: int) -> Iterator[Any]:
         """The command buffers of a run, with `part` dispatches each."""
-        parts = [[_pass(self._table[at : at + part])] for at in range(0, len(self._table), part or 1)] or [[]]
+        starts = range(0, len(self._table), part or 1)
+        parts: list[list[Step]] = [[_pass(self._table[at : at + part])] for at in starts] or [[]]
         parts[0].insert(0, inputs.copy)
         parts[-1].append(outputs.copy)
         return map(self._queue.encode, parts)
@@ -106,11 +106,5 @@ class Dispatches:
             self._outputs.view()
 
 
-def _pass(rows: np.ndarray) -> Step:
-    return partial(_record, rows.tobytes())
-
-
-def _record(table: bytes, encoder: Any) -> None:
-    compute_pass = owned(lib.wgpuCommandEncoderBeginComputePass(encoder, ffi.NULL), "ComputePassEncoder")
-    _webgpu.record(address(compute_pass), table)
-    lib.wgpuComputePassEncoderEnd(compute_pass)
+def _pass(rows: np.ndarray) -> Pass:
+    return Pass(rows.tobytes())

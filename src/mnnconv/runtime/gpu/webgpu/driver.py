@@ -16,8 +16,8 @@ from mnnconv.runtime.gpu.webgpu.compiler import Compiler
 from mnnconv.runtime.gpu.webgpu.dispatches import Dispatches
 from mnnconv.runtime.gpu.webgpu.memory import STORAGE, Buffer, Staging
 from mnnconv.runtime.gpu.webgpu.native import DriverError, check, lib
+from mnnconv.runtime.gpu.webgpu.passes import Stopwatch
 from mnnconv.runtime.gpu.webgpu.queue import shared_queue
-from mnnconv.runtime.gpu.webgpu.timestamps import Stopwatch
 
 
 class WebGpuDriver:

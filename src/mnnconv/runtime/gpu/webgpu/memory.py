@@ -28,7 +28,7 @@ class Staging:
         self._queue, self._mirrored, self._size, self._sent = queue, mirrored, size, sent
         self._handle = queue.buffer(size, _SENDING if sent else _FETCHING)
         self.length = size
-        self._ticket: int | None = None
+        self._ticket = 0  # of a mapping that was asked for
         self._mapped = False
         self._address, self._view = 0, np.empty(0, np.uint8)
 
@@ -54,9 +54,8 @@ class Staging:
         if not self._mapped:
             if not self._ticket:
                 self.map()
-            assert self._ticket
             self._queue.end_mapping(self._ticket)
-            self._ticket, self._mapped = None, True
+            self._ticket, self._mapped = 0, True
             mapped_range = lib.wgpuBufferGetMappedRange if self._sent else lib.wgpuBufferGetConstMappedRange
             pointer = mapped_range(self._handle, 0, self._size)
             if address(pointer) != self._address:

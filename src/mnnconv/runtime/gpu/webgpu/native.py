@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import threading
+from functools import partial
 from typing import Any
 
 import wgpu
@@ -60,7 +61,6 @@ def check() -> None:
 
 def owned(handle: Any, kind: str) -> Any:
     """A new object, checked, that is released when it is dropped. A forked child leaves it to its parent."""
-    release, process, current_process = getattr(lib, f"wgpu{kind}Release"), os.getpid(), os.getpid
-    handle = ffi.gc(handle, lambda dropped: current_process() == process and release(dropped))
+    handle = ffi.gc(handle, partial(_webgpu.release_in, os.getpid(), getattr(lib, f"wgpu{kind}Release")))
     check()
     return handle

@@ -10,30 +10,26 @@ from typing import Any
 
 import numpy as np
 
+from mnnconv.kernels import _webgpu
 from mnnconv.runtime.gpu.device import Device
+from mnnconv.runtime.gpu.driver import ALIGNMENT
 from mnnconv.runtime.gpu.webgpu import devices
-from mnnconv.runtime.gpu.webgpu.native import DriverError, check, ffi, lib, on_error, owned, text
+from mnnconv.runtime.gpu.webgpu.native import DriverError, check, ffi, lib, on_error, owned, text, wgpu
 
 #: Something to do on the device: it records itself with a command encoder.
 Step = Callable[[Any], None]
 
 # A sleeping thread takes long to wake, so a wait for a GPU first polls for this many seconds.
-SPIN = 0.005
+_SPIN = 0.005
 # Written bytes wait in memory of wgpu's until the queue runs, so it is made to run after this many.
 _STAGED_BYTES = 32 << 20
 _tickets = itertools.count(1)
-_mappings: dict[int, str] = {}  # by ticket, those that have ended: why it failed, or nothing
-
-
-@ffi.callback("WGPUBufferMapCallback")
-def _on_mapped(status: int, message: Any, ticket: Any, _: Any) -> None:
-    failure = "" if status == lib.WGPUMapAsyncStatus_Success else text(message) or "a buffer could not be mapped"
-    _mappings[int(ffi.cast("uintptr_t", ticket))] = failure
+_ON_MAPPED = ffi.cast("WGPUBufferMapCallback", _webgpu.ON_MAPPED)
 
 
 class Queue:
     def __init__(self, device: Device) -> None:
-        self._spin = SPIN if device.kind == "gpu" else 0
+        self._spin = _SPIN if device.kind == "gpu" else 0
         self._staged = 0
         self._lost: list[str] = []
         self._on_lost = ffi.callback("WGPUDeviceLostCallback", lambda _, __, said, *___: self._lost.append(text(said)))
@@ -41,6 +37,9 @@ class Queue:
         self.timestamps = lib.WGPUFeatureName_TimestampQuery in features
         self.device = self._opened(device, ffi.new("WGPUFeatureName[]", sorted(features)))
         self.handle = lib.wgpuDeviceGetQueue(self.device)
+        #: Buffers that every dispatch binds as written. On OpenGL wgpu sets a barrier only after a write, so without
+        #: one a dispatch could overwrite what the one before it still reads.
+        self.fences = [self.buffer(ALIGNMENT, wgpu.BufferUsage.STORAGE)] if device.backend == "opengl" else []
 
     def _opened(self, device: Device, features: Any) -> Any:
         """It gets the limits that `device` states, so wgpu holds us to them."""
@@ -104,18 +103,18 @@ class Queue:
     def start_mapping(self, buffer: Any, mode: int, size: int) -> int:
         """Ask for a buffer's memory once the device is done with it. Gives a ticket for `end_mapping`."""
         ticket = next(_tickets)
-        callback = (ffi.NULL, lib.WGPUCallbackMode_AllowSpontaneous, _on_mapped, ffi.cast("void *", ticket))
+        callback = (ffi.NULL, lib.WGPUCallbackMode_AllowSpontaneous, _ON_MAPPED, ffi.cast("void *", ticket))
         lib.wgpuBufferMapAsync(buffer, mode, 0, size, callback)
         return ticket
 
     def end_mapping(self, ticket: int) -> None:
         sleep_from = time.perf_counter() + self._spin
-        while ticket not in _mappings:
+        while ticket not in _webgpu.mappings:
             self._check()
             lib.wgpuDevicePoll(self.device, time.perf_counter() >= sleep_from, ffi.NULL)
-        if failure := _mappings.pop(ticket):
-            check()
-            raise DriverError(failure, False)
+        if _webgpu.mappings.pop(ticket) != lib.WGPUMapAsyncStatus_Success:
+            self._check()
+            raise DriverError("a buffer could not be mapped", False)
 
     def finish(self) -> None:
         if self._staged:

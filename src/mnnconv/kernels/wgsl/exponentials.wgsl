@@ -114,7 +114,7 @@ fn finite_power(a: f32, y: f32) -> f32 {
   let first = bitcast<f32>(bitcast<u32>(t) & ~0xfffu);
   let terms = vec3(first * parts.y, first * logarithm.x, (t - first) * (parts.y + logarithm.x) + t * logarithm.y);
   let whole = round(terms);
-  return scaled(exp2(dot(terms - whole, vec3(1.0))), i32(dot(whole, vec3(1.0))));
+  return scaled(exp2(dot(terms - whole, vec3(1.0))), i32(clamp(dot(whole, vec3(1.0)), -1e3, 1e3)));
 }
 
 fn cl_pow(x: f32, y: f32) -> f32 {

@@ -11,6 +11,8 @@ from mnnconv.runtime.gpu.driver import Variant
 
 _KERNELS = resources.files("mnnconv.kernels")
 _FOLDER = _KERNELS / "opencl"
+#: The files whose division and square root must round correctly, as quantizing rounds a quotient.
+EXACT = ("elementwise",)
 
 
 @cache

@@ -52,7 +52,7 @@ class Compiler:
         return self._programs[variant].int_ptr
 
     def _options(self, variant: Variant) -> bytes:
-        exact = variant.file == "elementwise" and self._device.exact_division  # rounding after a division depends on it
+        exact = variant.file in sources.EXACT and self._device.exact_division
         return b"-cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt" if exact else b"-cl-std=CL1.2"
 
     def _entry(self, variant: Variant) -> str:

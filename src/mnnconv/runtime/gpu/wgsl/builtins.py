@@ -124,14 +124,14 @@ def _reinterpreted(out: Writer, x: Value, t: Number) -> Value:
 
 
 def _saturated(out: Writer, x: Value, t: Number) -> Value:
-    """WGSL's own conversion of floats saturates, but says nothing of NaN."""
-    if x.number.floating:
-        x = out.reusable(x)
-        x = operators.select(binary(out, "==", x, x), convert(x, t.of("int") if t.small else t), integer(0))
-    if t.small:
-        limits = np.iinfo(t.dtype)
-        x = Value(x.type, f"clamp({x.code}, {x.type}({limits.min}), {x.type}({limits.max}))")
-    return convert(x, t)
+    """NaN gives zero. WGSL's own conversion saturates short of the limits, and not at all on OpenGL."""
+    x, limits = out.reusable(x), np.iinfo(t.dtype)
+    if not x.number.floating and not (t.small and x.number.scalar == "int"):
+        raise UntranslatableError(f"cannot saturate {x.number.scalar} to {t.scalar}")
+    result = operators.select(binary(out, "==", x, x), convert(x, t), constant(t, 0))
+    for op, limit in (("<=", limits.min), (">=", limits.max)):
+        result = operators.select(binary(out, op, x, constant(x.number, limit)), constant(t, limit), result)
+    return result
 
 
 def _packed(out: Writer, floats: Value) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import ChainMap
 from dataclasses import replace
+from functools import lru_cache
 
 from pycparser import c_ast
 
@@ -76,7 +77,7 @@ class Expressions(ABC):
                     raise UntranslatableError(f"unknown name {node.name}")
                 return self.scope[node.name]
             case "Constant":
-                return _literal(node)
+                return _literal(node.value.lower(), node.type in ("float", "double"))
             case "BinaryOp" if node.op in ("&&", "||"):
                 return self._logical(node)
             case "BinaryOp":
@@ -187,9 +188,9 @@ class Expressions(ABC):
         return result.read(out)
 
 
-def _literal(node: Node) -> Value:
-    text = node.value.lower()
-    if node.type in ("float", "double"):
+@lru_cache(1024)
+def _literal(text: str, floating: bool) -> Value:
+    if floating:
         text = text.removesuffix("f")
         return constant(FLOAT, float.fromhex(text) if text.startswith("0x") else float(text))
     n = int(text.removesuffix("u"), 0)

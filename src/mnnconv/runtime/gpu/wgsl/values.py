@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -36,10 +37,11 @@ class Value:
 
 def constant(t: Number, lanes: Any) -> Value:
     with np.errstate(all="ignore"):
-        known = np.broadcast_to(np.asarray(lanes).astype(t.dtype), t.lanes)
+        known = np.full(t.lanes, np.asarray(lanes), t.dtype)
     return Value(t, _joined(t, [_literal(t.scalar, lane) for lane in known.tolist()]), known)
 
 
+@lru_cache(1024)
 def integer(n: int) -> Value:
     return constant(INT, n)
 

@@ -114,6 +114,15 @@ def test_mnnquant_with_images_and_with_sequences(model, photos, tmp_path):
         assert schema.load(tmp_path / f"{i}.mnn").extraTensorDescribe
 
 
+@pytest.mark.parametrize(
+    ("config", "advice"),
+    [({"mean": [0]}, 'for --size give "height" and "width"'), ({"width": 8, "height": 8}, 'for --mean give "mean"')],
+)
+def test_mnnquant_names_the_keys_that_are_missing(model, photos, tmp_path, config, advice):
+    (tmp_path / "config.json").write_text(json.dumps({"path": "photos", **config}))
+    assert mnnquant(model, tmp_path / "int8.mnn", tmp_path / "config.json").failed(2, advice)
+
+
 def read(folder, **config):
     (folder / "config.json").write_text(json.dumps({"path": str(folder), **config}))
     return stock_config.read(folder / "config.json")

@@ -24,12 +24,24 @@ _IDLE = {
     "debug": "the report lists the worst layers, and --json all of them",
     "model": "the model is named on the command line",
 }
+#: Messages about the data name these flags of `quantize`, which `mnnquant` does not take.
+_KEYS_FOR_FLAGS = {
+    "--mean": '"mean"',
+    "--std": 'its reciprocal as "normal"',
+    "--size": '"height" and "width"',
+}
 _IMAGE_KEYS = ("format", "width", "height", "mean", "normal", "center_crop_h", "center_crop_w")
 _KEYS = (
     *_IDLE, *_IMAGE_KEYS, "path", "used_image_num", "used_sample_num", "input_type", "inputs", "quant_bits",
     "feature_quantize_method", "weight_quantize_method", "feature_clamp_value", "weight_clamp_value",
     "skip_quant_op_names",
 )  # fmt: skip
+
+
+def with_keys(message: str) -> str:
+    """`message`, and what stands in the configuration for each flag that it names."""
+    keys = [f"for {flag} give {key}" for flag, key in _KEYS_FOR_FLAGS.items() if flag in message]
+    return f"{message}; in the configuration, {', and '.join(keys)}" if keys else message
 
 
 def read(path: Path) -> Quantization:

@@ -8,6 +8,7 @@ from mnnconv import __version__
 from mnnconv.cli.command import CommandOptions, takes
 from mnnconv.cli.commands.quantize import quantize
 from mnnconv.cli.terminal import Terminal
+from mnnconv.errors import UsageError
 from mnnconv.pipeline.options.kinds import File, NewFile
 
 
@@ -30,5 +31,8 @@ def command(options: Arguments, terminal: Terminal) -> None:
     from mnnconv.quantize import stock_config
 
     settings = stock_config.read(options.config)
-    quantize(Job(options.model, options.output, quantization=settings), options.files(), terminal)
+    try:
+        quantize(Job(options.model, options.output, quantization=settings), options.files(), terminal)
+    except UsageError as error:
+        raise UsageError(stock_config.with_keys(str(error))) from error
     terminal.line("Quantize model done!")  # stock's last line, which scripts look for

@@ -35,7 +35,7 @@ PUBLISHED = (
     "dinov2", "detr", "minilm", "efficientnet_b0", "mobilenet_v2", "shufflenet_v2", "resnet50", "unet", "yolo",
     "yolo-weights",
 )  # fmt: skip
-ROUNDS, RUNS = 2, 3
+ROUNDS, RUNS = 4, 4
 
 
 def float_file(name):

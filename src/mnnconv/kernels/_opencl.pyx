@@ -39,7 +39,7 @@ def connect(address_of):
 
 
 cdef enum:
-    MAX_LANES = 8
+    MAX_LANES = 16
     CL_KERNEL_WORK_GROUP_SIZE = 0x11B0
     CL_KERNEL_LOCAL_MEM_SIZE = 0x11B2
 

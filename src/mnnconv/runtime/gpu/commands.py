@@ -20,7 +20,6 @@ from mnnconv.runtime.planning.view import Buffer, View
 
 Places = dict[Buffer, Place]
 Tables = dict[Deferred, Memory]
-_LANES = {"int": 1, "int2": 2, "int4": 4, "int8": 8}
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,6 +143,6 @@ def _arguments(launch: Launch, places: Places, trial: bool) -> Iterator[Memory |
             if isinstance(value, str):
                 value = sources.constants(launch.variant.file)[value]
             numbers = list(value) if isinstance(value, tuple | list) else [0 if value is None else value]
-            numbers += [0] * (_LANES[kind] - len(numbers))
+            numbers += [0] * (sources.LANES[kind] - len(numbers))
             late = not trial and is_symbolic(*numbers)
-            yield numbers if late else struct.pack(f"{_LANES[kind]}i", *hints(numbers))
+            yield numbers if late else struct.pack(f"{sources.LANES[kind]}i", *hints(numbers))

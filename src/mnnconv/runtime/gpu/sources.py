@@ -9,6 +9,9 @@ from importlib import resources
 from mnnconv.runtime.gpu.cache import digest
 from mnnconv.runtime.gpu.driver import Variant
 
+#: The 32-bit lanes of each type of number that a kernel may take.
+LANES = {"float": 1, "int": 1, "int2": 2, "int4": 4, "int8": 8}
+
 _KERNELS = resources.files("mnnconv.kernels")
 _FOLDER = _KERNELS / "opencl"
 #: The files whose division and square root must round correctly, as quantizing rounds a quotient.
@@ -21,8 +24,8 @@ def text(file: str) -> str:
     return expanded("common.cl") + expanded(f"{file}.cl")
 
 
-def with_macros(variant: Variant) -> str:
-    return "".join(f"#define {define.replace('=', ' ', 1)}\n" for define in variant.defines) + text(variant.file)
+def macros(variant: Variant) -> str:
+    return "".join(f"#define {define.replace('=', ' ', 1)}\n" for define in variant.defines)
 
 
 def expanded(name: str) -> str:
@@ -42,15 +45,20 @@ def version() -> str:
 
 
 @cache
-def parameters(file: str, kernel: str) -> dict[str, str]:
-    """The type of each, in order: "pointer", "VEC4_SOURCE", or a number's, such as "int2"."""
+def declarations(file: str, kernel: str) -> dict[str, str]:
+    """The text that declares each parameter, in order."""
     source = text(file).replace("\\\n", " ")
     groups = dict(re.findall(r"#define (\w+_PARAMETERS) (.*)", source))
     (listing,) = re.findall(rf"(?:void|_KERNEL)\s+{kernel}\(([^)]*)\)", source)
     while group := re.search(r"\w+_PARAMETERS", listing):
         listing = listing.replace(group[0], groups[group[0]], 1)
-    declarations = [(re.findall(r"\w+", part), "*" in part) for part in listing.split(",")]
-    return {words[-1]: "pointer" if pointer else words[0] for words, pointer in declarations}
+    return {re.findall(r"\w+", part)[-1]: " ".join(part.split()) for part in listing.split(",")}
+
+
+@cache
+def parameters(file: str, kernel: str) -> dict[str, str]:
+    """The type of each, in order: "pointer", "VEC4_SOURCE", or a number's, such as "int2"."""
+    return {name: "pointer" if "*" in part else part.split()[0] for name, part in declarations(file, kernel).items()}
 
 
 @cache

@@ -15,6 +15,7 @@ from mnnconv.runtime.gpu.cache import Cache, digest
 from mnnconv.runtime.gpu.device import Device
 from mnnconv.runtime.gpu.driver import Kernel, Refusal, Variant, build_failure, local_memory_refusal
 from mnnconv.runtime.gpu.opencl.devices import cl, context
+from mnnconv.runtime.gpu.opencl.packing import with_packed_numbers
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +56,11 @@ class Compiler:
         exact = variant.file in sources.EXACT and self._device.exact_division
         return b"-cl-std=CL1.2 -cl-fp32-correctly-rounded-divide-sqrt" if exact else b"-cl-std=CL1.2"
 
+    def _source(self, variant: Variant) -> str:
+        return sources.macros(variant) + with_packed_numbers(variant.file, sources.text(variant.file))
+
     def _entry(self, variant: Variant) -> str:
-        return f"{variant.file}-{digest(sources.with_macros(variant), self._options(variant).decode())}.bin"
+        return f"{variant.file}-{digest(self._source(variant), self._options(variant).decode())}.bin"
 
     def _cached(self, variant: Variant) -> Any:
         if binary := self._cache.read(self._entry(variant)):
@@ -68,7 +72,7 @@ class Compiler:
 
     def _built(self, variant: Variant) -> Any:
         log.info("Compiling kernels for %s", self._device.name)
-        program = cl._cl._Program(context(self._device), sources.with_macros(variant))
+        program = cl._cl._Program(context(self._device), self._source(variant))
         try:
             program._build(options=self._options(variant), devices=None)
         except cl.Error as error:

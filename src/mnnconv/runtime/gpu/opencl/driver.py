@@ -17,6 +17,7 @@ from mnnconv.runtime.gpu import sources
 from mnnconv.runtime.gpu.cache import Cache
 from mnnconv.runtime.gpu.device import Device
 from mnnconv.runtime.gpu.driver import Call, Kernel, Refusal, RefusedError
+from mnnconv.runtime.gpu.opencl import packing
 from mnnconv.runtime.gpu.opencl.compiler import Compiler
 from mnnconv.runtime.gpu.opencl.devices import cl, context, explain, reported
 
@@ -161,10 +162,9 @@ def _arguments(call: Call) -> Iterator[bytes | list[int]]:
     variant = call.kernel.variant
     kinds, itemsize = sources.parameters(variant.file, call.kernel.name), 2 if "HALF" in variant.defines else 4
     for name, value in call.arguments.items():
-        if isinstance(value, bytes | list):
-            yield value
-        elif isinstance(value, Buffer):
+        if isinstance(value, Buffer):
             as_image = "IMAGE" in variant.defines and kinds[name] == "VEC4_SOURCE"
             yield struct.pack("P", (value.image(itemsize) if as_image else value.handle).int_ptr)
-        else:
+        elif value is None:
             yield struct.pack("P", 0)
+    yield from packing.vectors(value for value in call.arguments.values() if isinstance(value, bytes | list))

@@ -52,7 +52,7 @@ def assemble(
 def _shader(
     variant: Variant, kernel: str, target: Target, fixed: Fixed, aliased: tuple[str, ...], stored: Cache | None
 ) -> Shader:
-    source = sources.with_macros(variant)
+    source = sources.macros(variant) + sources.text(variant.file)
     entry = f"{variant.file}-{digest(_version(), source, repr((kernel, target, fixed, aliased)))}.json"
     if stored and (content := stored.read(entry)):
         code, bindings, *layout = json.loads(content)

@@ -1,24 +1,30 @@
 /* Copies, casts and element-wise arithmetic between strided tensors, and gathering.
 
    Elements travel as 32-bit words. A tensor's format is the size of its elements: 2 is a half, which travels as a
-   float; 8 is an integer that fits in 32 bits; 1 is a byte, and -1 a signed one.
+   float; 8 is an integer that fits in 32 bits; 1 is a byte, and -1 a signed one. */
 
-   The functions that networks seldom use are slow to compile, so only a program with RARE has them. */
+#include "formula.cl"
 
-enum {
-  KEEP, SELECT, TO_FLOAT, TO_INT, QUANTIZE, DEQUANTIZE,
-  EQ, NE, LT, LE, GT, GE, INT_EQ, INT_NE, INT_LT, INT_LE, INT_GT, INT_GE,
-  INT_ADD, INT_SUB, INT_MUL, INT_DIV, INT_FLOORDIV, INT_MOD, INT_FMOD, INT_LOWER, INT_HIGHER, INT_SQDIFF,
-  INT_AND, INT_OR, INT_XOR, INT_ABS, INT_SIGN,
-  FLOAT, ADD, SUB, MUL, DIV, FLOORDIV, LOWER, HIGHER, SQDIFF, MULTIPLY_ADD, PRELU, MOD, FMOD, POW, ATAN2
-};
+#ifdef FORMULA
 
-enum {
-  ABS = ACTIVATIONS, NEG, SIGN, SQUARE, FLOOR, CEIL, ROUND, SQRT, RSQRT, RECIPROCAL, EXP, LOG, ERF,
-  EXPM1, LOG1P, SOFTPLUS, SIN, COS, TAN, ASIN, ACOS, ATAN, SINH, COSH, ASINH, ACOSH, ATANH
-};
+/* y = the formula. An item computes LANES neighbouring elements, which take Y_BYTES. */
+kernel void evaluate(int count, FORMULA_PARAMETERS, global uchar *y, int y_at, int8 y_strides) {
+  if (get_global_id(0) >= count) return;
+  const float4 v = evaluated(get_global_id(0), FORMULA_ARGUMENTS);
+  const int at = y_at + locate(get_global_id(0), formula_sizes, y_strides, 0, 0, 0).s0;
+#if Y_BYTES == 16
+  *(global float4 *)((global float *)y + at) = v;
+#elif Y_BYTES == 8
+  vstorea_half4((float4)(within_half(v.s0), within_half(v.s1), within_half(v.s2), within_half(v.s3)), 0,
+                (global half *)y + at);
+#elif Y_BYTES == 4
+  ((global float *)y)[at] = v.s0;
+#else
+  vstore_half(within_half(v.s0), at, (global half *)y);
+#endif
+}
 
-#define LARGEST_HALF 65504.0f
+#else
 
 INLINE int read_word(global const uchar *x, int at, int format) {
   switch (format) {
@@ -31,12 +37,9 @@ INLINE int read_word(global const uchar *x, int at, int format) {
   return 0;
 }
 
-/* A finite float stays finite as a half, as the lowest float that masks attention must. */
 INLINE void write_word(global uchar *y, int at, int format, int word) {
-  const float number = as_float(word);
   if (format == 4) ((global int *)y)[at] = word;
-  else if (format == 2)
-    vstore_half(isfinite(number) ? clamp(number, -LARGEST_HALF, LARGEST_HALF) : number, at, (global half *)y);
+  else if (format == 2) vstore_half(within_half(as_float(word)), at, (global half *)y);
   else if (format == 8) ((global int2 *)y)[at] = (int2)(word, word >> 31);
   else y[at] = word;
 }
@@ -86,66 +89,6 @@ INLINE int on_words(int operation, int a, int b, int c, float low, float high) {
   return a;
 }
 
-INLINE float on_floats(int operation, float a, float b, float c) {
-  switch (operation) {
-    case ADD: return a + b;
-    case SUB: return a - b;
-    case MUL: return a * b;
-    case DIV: return a / b;
-    case FLOORDIV: return floor(a / b);
-    case LOWER: return lower(a, b);
-    case HIGHER: return higher(a, b);
-    case SQDIFF: return (a - b) * (a - b);
-    case MULTIPLY_ADD: return a * b + c;
-    case PRELU: return a < 0.0f ? a * b : a;
-#ifdef RARE
-    case MOD: case FMOD: {
-      const float rest = fmod(a, b);
-      return operation == MOD && rest != 0.0f && (rest < 0.0f) != (b < 0.0f) ? rest + b : rest;
-    }
-    case POW: return pow(a, b);
-    case ATAN2: return atan2(a, b);
-#endif
-  }
-  return a;
-}
-
-INLINE float of_float(int function, float x, float alpha) {
-  switch (function) {
-    case IDENTITY: return x;
-    case ABS: return fabs(x);
-    case NEG: return -x;
-    case SIGN: return x > 0.0f ? 1.0f : x < 0.0f ? -1.0f : x;
-    case SQUARE: return x * x;
-    case FLOOR: return floor(x);
-    case CEIL: return ceil(x);
-    case ROUND: return rint(x);
-    case SQRT: return sqrt(x);
-    case RSQRT: return 1.0f / sqrt(x);
-    case RECIPROCAL: return 1.0f / x;
-    case EXP: return exp(x);
-    case LOG: return log(x);
-    case ERF: return erf(x);
-#ifdef RARE
-    case EXPM1: return expm1(x);
-    case LOG1P: return log1p(x);
-    case SOFTPLUS: return higher(x, 0.0f) + log1p(exp(-fabs(x)));
-    case SIN: return sin(x);
-    case COS: return cos(x);
-    case TAN: return tan(x);
-    case ASIN: return asin(x);
-    case ACOS: return acos(x);
-    case ATAN: return atan(x);
-    case SINH: return sinh(x);
-    case COSH: return cosh(x);
-    case ASINH: return asinh(x);
-    case ACOSH: return acosh(x);
-    case ATANH: return atanh(x);
-#endif
-  }
-  return activated((float4)x, function, alpha).s0;
-}
-
 /* y = operation(a, b, c); from FLOAT on, y = function(clip(that)). `formats` are those of y, a, b and c. */
 kernel void map(int count, int8 sizes, int4 formats, int operation, float low, float high, int function, float alpha,
                 global uchar *y, int y_at, int8 y_strides, global const uchar *a, int a_at, int8 a_strides,
@@ -157,7 +100,7 @@ kernel void map(int count, int8 sizes, int4 formats, int operation, float low, f
   int word = first;
   if (operation >= FLOAT) {
     const float value = on_floats(operation, as_float(first), as_float(second), as_float(third));
-    word = as_int(of_float(function, value < low ? low : value > high ? high : value, alpha));
+    word = as_int(of_float(function, limited(value, low, high), alpha));
   } else if (operation != KEEP) {
     word = on_words(operation, first, second, third, low, high);
   }
@@ -179,4 +122,6 @@ kernel void gather(int count, int8 sizes, int4 formats, int size, int step, glob
   const int word = read_word(x, x_at + at.s1 + (index < 0 ? index + size : index) * step, formats.s1);
   write_word(y, y_at + at.s0, formats.s0, word);
 }
+#endif
+
 #endif

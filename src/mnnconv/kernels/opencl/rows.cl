@@ -1,13 +1,32 @@
 /* Kernels that combine the `length` elements of each of `count` rows, through local memory.
 
    A work-group has GROUP items, and `team` of them share a row; both are powers of two. Neighbouring items read
-   neighbouring elements: of one row if those are adjacent, and otherwise of neighbouring rows. */
+   neighbouring elements: of one row if those are adjacent, and otherwise of neighbouring rows.
+
+   With FORMULA, `x` has yet to be computed. The first pass over a row does so, and stores it for all later readers. */
+
+#include "formula.cl"
+
+#ifdef FORMULA
+#define ROW_INPUT global real
+INLINE float stored(float value, global real *x, int at) {
+#ifdef HALF
+  value = within_half(value);
+#endif
+  write_real(x, at, value);
+  return value;
+}
+#define FIRST_READ(i) stored(evaluated(place.row * length + (i), FORMULA_ARGUMENTS).s0, x, at.s0 + (i) * x_step)
+#else
+#define ROW_INPUT global const real
+#define FIRST_READ(i) read_real(x, at.s0 + (i) * x_step)
+#endif
 
 enum { SUM, PRODUCT, HIGHEST, LOWEST };
 
 #define ROW_PARAMETERS \
-  int count, int length, int team, int8 sizes, global const real *x, int x_at, int8 x_strides, int x_step, \
-  int y_at, int8 y_strides
+  int count, int length, int team, int8 sizes, ROW_INPUT *x, int x_at, int8 x_strides, int x_step, \
+  int y_at, int8 y_strides, FORMULA_PARAMETERS
 #define ROW_KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 #define EACH(i) for (int i = place.member; i < place.length; i += team)
 #define FAN 16
@@ -52,7 +71,7 @@ ROW_KERNEL reduce(ROW_PARAMETERS, global real *y, int kind, int average) {
   const Place place = place_of(count, length, team, x_step);
   const int4 at = locate(place.row, sizes, x_strides, y_strides, 0, 0) + (int4)(x_at, y_at, 0, 0);
   float value = neutral(kind);
-  EACH(i) value = joined(kind, value, read_real(x, at.s0 + i * x_step));
+  EACH(i) value = joined(kind, value, FIRST_READ(i));
   value = over_team(kind, value, place, team, shared);
   if (place.member == 0 && place.length) write_real(y, at.s1, average ? value * (1.0f / length) : value);
 }
@@ -79,9 +98,10 @@ ROW_KERNEL softmax(ROW_PARAMETERS, global real *y, int y_step, float factor, int
   local float shared[2 * GROUP];
   const Place place = place_of(count, length, team, x_step);
   const int4 at = locate(place.row, sizes, x_strides, y_strides, mask_strides, 0) + (int4)(x_at, y_at, mask_at, 0);
-#define SCORE(i) fma(read_real(x, at.s0 + i * x_step), factor, mask ? read_real(mask, at.s2 + i * mask_step) : 0.0f)
+#define SCORE_OF(element, i) fma(element, factor, mask ? read_real(mask, at.s2 + i * mask_step) : 0.0f)
+#define SCORE(i) SCORE_OF(read_real(x, at.s0 + i * x_step), i)
   float top = -INFINITY, total = 0.0f;
-  EACH(i) top = fmax(top, SCORE(i));
+  EACH(i) top = fmax(top, SCORE_OF(FIRST_READ(i), i));
   top = over_team(HIGHEST, top, place, team, shared);
   EACH(i) total += exp(SCORE(i) - top);
   const float share = 1.0f / over_team(SUM, total, place, team, shared);
@@ -91,15 +111,15 @@ ROW_KERNEL softmax(ROW_PARAMETERS, global real *y, int y_step, float factor, int
   }
 }
 
-/* y = (x - mean) / sqrt(variance + epsilon) * gamma + beta. With `rms`, the mean counts as zero. */
-ROW_KERNEL standardize(ROW_PARAMETERS, global real *y, int y_step, int rms, float epsilon,
-                       global const float *gamma, global const float *beta) {
+/* y = (x - mean) / sqrt(variance + epsilon) * gamma + beta. With `rms`, the mean counts as zero.
+   `affine` holds gamma and then beta, each in whole vec4s. */
+ROW_KERNEL standardize(ROW_PARAMETERS, global real *y, int y_step, int rms, float epsilon, global const float *affine) {
   local float shared[2 * GROUP];
   const Place place = place_of(count, length, team, x_step);
   const int4 at = locate(place.row, sizes, x_strides, y_strides, 0, 0) + (int4)(x_at, y_at, 0, 0);
   float sum = 0.0f, squares = 0.0f;
-  if (!rms) EACH(i) sum += read_real(x, at.s0 + i * x_step);
-  const float mean = over_team(SUM, sum, place, team, shared) / length;
+  EACH(i) sum += FIRST_READ(i);
+  const float mean = over_team(SUM, rms ? 0.0f : sum, place, team, shared) / length;
   EACH(i) {
     const float centred = read_real(x, at.s0 + i * x_step) - mean;
     squares += centred * centred;
@@ -107,6 +127,6 @@ ROW_KERNEL standardize(ROW_PARAMETERS, global real *y, int y_step, int rms, floa
   const float factor = rsqrt(over_team(SUM, squares, place, team, shared) / length + epsilon);
   EACH(i) {
     const float value = (read_real(x, at.s0 + i * x_step) - mean) * factor;
-    write_real(y, at.s1 + i * y_step, gamma ? value * gamma[i] + beta[i] : value);
+    write_real(y, at.s1 + i * y_step, affine ? value * affine[i] + affine[((length + 3) & ~3) + i] : value);
   }
 }

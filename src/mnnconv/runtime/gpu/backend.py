@@ -20,7 +20,7 @@ from mnnconv.runtime.gpu.program import FAULT, Block, GpuProgram
 from mnnconv.runtime.gpu.registry import REGISTRY
 from mnnconv.runtime.gpu.script import Script
 from mnnconv.runtime.options import SessionOptions
-from mnnconv.runtime.planning.compiler import emit_graph
+from mnnconv.runtime.planning.compiler import emit_steps
 from mnnconv.runtime.planning.dataflow import Dataflow
 
 # The product that decides between buffers and images, a pointwise layer of a small network, and the gain that images
@@ -81,7 +81,7 @@ def _compile(context: DeviceContext, graph: Graph, held: Mapping[int, Place], fe
     flow = Dataflow(graph)
     b = Builder(context, flow, sources, places)
     b.places[b.fault.buffer] = outputs.places[0]
-    spans = emit_graph(flow, REGISTRY, b)
+    spans = b.attributed(emit_steps(flow, REGISTRY, b))
     calls, tables = commands.link(context, b.launches, b.places)
     refusals.try_new_kernels(context, calls)
     context.driver.clear(outputs.memory, 4)  # the fault, which a gather may have set just now

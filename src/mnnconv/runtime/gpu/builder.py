@@ -10,20 +10,20 @@ from mnnconv.ir import BOOL, F32, I32, Const, Node, Value
 from mnnconv.runtime.gpu import vec4
 from mnnconv.runtime.gpu.context import DeviceContext
 from mnnconv.runtime.gpu.memory import Place
-from mnnconv.runtime.gpu.script import Script
+from mnnconv.runtime.gpu.postponing import PostponingScript
 from mnnconv.runtime.planning.dataflow import Dataflow
 from mnnconv.runtime.planning.layout import ViewTable
 from mnnconv.runtime.planning.view import View
 
 
-class Builder(Script, ViewTable):
+class Builder(PostponingScript, ViewTable):
     """Constants and inputs are in single precision even where the tensors that kernels make are halves."""
 
     def __init__(
         self, context: DeviceContext, flow: Dataflow, inputs: Mapping[int, Place], outputs: Sequence[Place]
     ) -> None:
         """`inputs` and `outputs` say where the graph's lie on the device, in NumPy's layout."""
-        Script.__init__(self, context, {})
+        PostponingScript.__init__(self, context, {})
         ViewTable.__init__(self, flow)
         self._inputs, self._outputs = inputs, outputs
         #: A kernel that meets an index out of range writes here the position in `gathers`, from 1, of its node.
@@ -47,6 +47,7 @@ class Builder(Script, ViewTable):
         as_numpy = view.contiguous and view.dtype == y.dtype and not view.offset
         fills_buffer = buffer.size <= vec4.padded(view.size) * view.itemsize
         if as_numpy and fills_buffer and buffer.temporary and buffer not in self.places:
+            self.settle(view)
             self.places[buffer] = self._outputs[index]
         else:
             self.copy(view, self._row_major(y, self._outputs[index]))
@@ -60,6 +61,11 @@ class Builder(Script, ViewTable):
         if isinstance(value, Const) and value not in self:
             self[value] = View.of(np.asarray(value.array, order="C"), value)
         return super().__getitem__(value)
+
+    def dense_output(self, value: Value, order: Sequence[int] | None = None) -> View:
+        y = super().dense_output(value, order)
+        self.may_postpone(value, y)
+        return y
 
     def stored_dtype(self, dtype: np.dtype) -> np.dtype:
         return self.context.float_dtype if dtype == F32 else super().stored_dtype(dtype)

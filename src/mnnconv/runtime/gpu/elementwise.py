@@ -8,10 +8,10 @@ import numpy as np
 
 from mnnconv.ir import BOOL, F32, Node, ops
 from mnnconv.runtime.gpu.builder import Builder
-from mnnconv.runtime.gpu.script import NO_CLIP, element_format, walk
+from mnnconv.runtime.gpu.script import element_format, walk
 from mnnconv.runtime.planning.dataflow import Dataflow, Step
 from mnnconv.runtime.planning.elementwise import along, elementwise_layer, operation_of
-from mnnconv.runtime.planning.fusion import FusedOp
+from mnnconv.runtime.planning.fusion import NO_CLIP, FusedOp
 from mnnconv.runtime.planning.layout import leading_order
 from mnnconv.runtime.planning.movement import gather_one
 from mnnconv.runtime.planning.view import View

@@ -9,9 +9,9 @@ from typing import Any
 from mnnconv.ir import Value, ops
 from mnnconv.runtime.gpu import sources, vec4
 from mnnconv.runtime.gpu.builder import Builder
-from mnnconv.runtime.gpu.script import NO_CLIP, Script
+from mnnconv.runtime.gpu.script import Script
 from mnnconv.runtime.planning.dataflow import Step
-from mnnconv.runtime.planning.fusion import FusedOp
+from mnnconv.runtime.planning.fusion import NO_CLIP, FusedOp
 from mnnconv.runtime.planning.view import View
 
 _VECTORS = ("bias", "scale", "shift", "slope")  # as in common.cl

@@ -7,14 +7,16 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from mnnconv.ir import Node, ops
-from mnnconv.ir.symbolic import ceil_div, hint
+from mnnconv.ir.symbolic import ceil_div, hint, same
 from mnnconv.runtime.gpu import vec4
 from mnnconv.runtime.gpu.builder import Builder
+from mnnconv.runtime.gpu.formula import Source, source
 from mnnconv.runtime.gpu.script import Script, loops
 from mnnconv.runtime.planning.layout import reshaped
 from mnnconv.runtime.planning.view import View
 
 GROUP = 256
+_MAX_FILLED = 4096  # longer rows leave too much to each item, which a launch of its own would share out
 MAX_POSITIONS = 1 << 24  # as in `find_extreme`
 _KINDS = {"sum": "sum", "mean": "sum", "prod": "product", "max": "highest", "min": "lowest"}
 _TEAMS = {"none": 1, "fast": 3, "wide": 9}
@@ -30,15 +32,29 @@ def over_rows(script: Script, kernel: str, x: View, y: View, mask: View | None =
     length, count = x.shape[-1], x.size // x.shape[-1]
     group = min(GROUP, 1 << device.largest_group.bit_length() - 1)
 
+    defines, arguments = [f"GROUP={group}"], {**views, **nest, **steps, **settings, "count": count, "length": length}
+    if kernel != "find_extreme" and not mask and (filling := _filling(script, x.transpose((*order, x.rank - 1)))):
+        defines, arguments = defines + filling.defines, filling.arguments | arguments
+
     def emit(target: Script, team: int) -> None:
-        sizes = {"count": count, "length": length, "team": team}
         items = (ceil_div(count, group // team) * group,)
-        target.launch(f"rows.{kernel}", items, group, [f"GROUP={group}"], **sizes, **views, **nest, **steps, **settings)
+        target.launch(f"rows.{kernel}", items, group, defines, team=team, **arguments)
 
     # Enough items to fill the device, and enough to read a row in whole cache lines if its elements are adjacent.
     ideal = min(max(device.units * 4 * group / hint(count), 16 if x.adjacent else 1), max(hint(length) / 2, 1))
     teams = sorted((1 << power for power in range(group.bit_length())), key=lambda team: abs(math.log(team / ideal)))
-    script.choose(f"{kernel} {count}x{length} {x.adjacent}", teams[: _TEAMS[script.context.tuning]], emit)
+    problem = f"{kernel} {count}x{length} {x.adjacent} {len(defines)}"
+    script.choose(problem, teams[: _TEAMS[script.context.tuning]], emit)
+
+
+def _filling(script: Script, x: View) -> Source | None:
+    """How a kernel computes the rows `x` as it reads them, if they have yet to be computed and are a whole tensor."""
+    whole = same(x.size * x.itemsize, x.buffer.size) and same(x.unbroadcast().size, x.size)
+    if not (whole and hint(x.shape[-1]) <= _MAX_FILLED and (found := script.formula_of(x))):
+        return None
+    script.take_over(x, stores=True)
+    formula, x = found
+    return source(formula, x, range(x.rank), lanes=1)
 
 
 def in_precision(script: Script, x: View) -> View:
@@ -96,9 +112,9 @@ def layer_norm(node: Node, b: Builder) -> str:
     assert isinstance(op, ops.LayerNorm)
     x, *affine = (b[value] for value in node.inputs)
     axes = range(op.axis, x.rank)
-    vectors = {k: vec4.vector(b, reshaped(b, v, (v.size,))) for k, v in zip(("gamma", "beta"), affine, strict=False)}
+    table = vec4.stacked(b, [reshaped(b, vector, (vector.size,)) for vector in affine]) if affine else None
     y = _as_rows(b, b.dense_output(node.output), axes)
-    over_rows(b, "standardize", _as_rows(b, x, axes), y, rms=op.rms, epsilon=op.epsilon, **vectors)
+    over_rows(b, "standardize", _as_rows(b, x, axes), y, rms=op.rms, epsilon=op.epsilon, affine=table)
     return "layer norm"
 
 

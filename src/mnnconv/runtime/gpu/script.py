@@ -7,18 +7,20 @@ from itertools import islice
 from typing import Any, Literal
 
 from mnnconv.ir import F32, I8, ops
-from mnnconv.ir.symbolic import round_up, unguarded
-from mnnconv.runtime.gpu import commands, sources, tuning
+from mnnconv.ir.symbolic import hint, round_up, unguarded
+from mnnconv.runtime.gpu import commands, tuning
 from mnnconv.runtime.gpu.choices import Option
 from mnnconv.runtime.gpu.commands import Launch, Places
 from mnnconv.runtime.gpu.context import DeviceContext
 from mnnconv.runtime.gpu.driver import Memory, Variant
+from mnnconv.runtime.gpu.formula import Formula, source
 from mnnconv.runtime.gpu.memory import Place
+from mnnconv.runtime.planning.fusion import NO_CLIP
 from mnnconv.runtime.planning.view import View, merge_axes
 from mnnconv.runtime.planning.weights import origin_of
 
 MAX_LOOPS = 8  # as in `locate`
-NO_CLIP = ops.Clip()
+_LARGE = 1 << 16  # elements
 # The sizes of work-group that are tried for a kernel that works with any; the first is the default.
 _GROUPS = {"none": (64,), "fast": (64, 128, 256), "wide": (64, 16, 32, 128, 256)}
 
@@ -130,15 +132,29 @@ class Script:
         function: str = "identity",
         alpha: float = 0,
     ) -> None:
-        """y = function(clip(operation(*operands))), by the names in elementwise.cl."""
-        views = {"y": y, **{name: x.broadcast(y.shape) for name, x in zip("abc", operands, strict=False)}}
-        formats = [element_format(x) for x in views.values()]
-        numbers = sources.constants("elementwise")
-        rare = numbers[operation] >= numbers["mod"] or numbers[function] >= numbers["expm1"]
-        settings = {"operation": operation, "low": clip.low, "high": clip.high, "function": function, "alpha": alpha}
-        self.launch_tuned(
-            "elementwise.map", (y.size,), ["RARE"] if rare else [], formats=formats, **settings, **walk(views)
-        )
+        """y = function(clip(operation(*operands))), by the names in formula.cl."""
+        self.evaluate(Formula(operation, tuple(x.broadcast(y.shape) for x in operands), clip, function, alpha), y)
+
+    def evaluate(self, formula: Formula, y: View) -> None:
+        """One program serves all single operations. Others, and large ones that can go by vec4s, get their own."""
+        large = self._role != "setup" and hint(y.size) >= _LARGE and formula.joins_others(y)
+        if large or not formula.is_single:
+            defines, arguments, count, lanes = source(formula, y, y.order)
+            if lanes > 1 or not formula.is_single:
+                self.launch_tuned("elementwise.evaluate", (count,), defines, y=y, **arguments)
+                return
+        views = {"y": y, **dict(zip("abc", formula.views(), strict=False))}
+        settings = {"operation": formula.operation, "function": formula.function, "alpha": formula.alpha}
+        settings |= {"low": formula.clip.low, "high": formula.clip.high}
+        settings |= {"formats": [element_format(x) for x in views.values()], **walk(views)}
+        self.launch_tuned("elementwise.map", (y.size,), ["RARE"] if formula.is_rare else [], **settings)
+
+    def formula_of(self, x: View) -> tuple[Formula, View] | None:
+        """If `x` has yet to be computed: its formula, and `x` in the shape of that, which may have more axes."""
+        return None
+
+    def take_over(self, x: View, stores: bool) -> None:
+        """The next launch computes the formula of `x`. If it `stores` all of its buffer, no other has to."""
 
 
 def element_format(x: View) -> int:

@@ -45,6 +45,11 @@ class Span(NamedTuple):
 
 def emit_graph(flow: Flow, registry: Registry[Flow, Builder], b: Builder) -> list[Span]:
     """Write the commands of `flow.graph` into `b`. A step that only makes views has no span."""
+    return [span for span in emit_steps(flow, registry, b) if span.end > span.start]
+
+
+def emit_steps(flow: Flow, registry: Registry[Flow, Builder], b: Builder) -> list[Span]:
+    """The same, with a span for every step."""
 
     def emit() -> Iterator[tuple[Sequence[Node], str]]:
         for index, x in enumerate(flow.graph.inputs):
@@ -58,8 +63,7 @@ def emit_graph(flow: Flow, registry: Registry[Flow, Builder], b: Builder) -> lis
 
     spans, start = [], 0
     for nodes, description in emit():
-        if b.command_count > start:
-            spans.append(Span(nodes, description, start, b.command_count))
+        spans.append(Span(nodes, description, start, b.command_count))
         start = b.command_count
     return spans
 

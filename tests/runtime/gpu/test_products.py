@@ -10,7 +10,7 @@ from tests.runtime.cpu.test_convolution import conv
 from tests.support import randn
 
 pytest.importorskip("pyopencl")
-from mnnconv.runtime.gpu import convolution, tiles, winograd
+from mnnconv.runtime.gpu import depthwise, tiles, winograd
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_every_tile_whole_and_in_parts(backends, monkeypatch, tile):
 
 @pytest.mark.parametrize("pixels", [1, 4])
 def test_other_depthwise_tiles(backends, monkeypatch, pixels):
-    monkeypatch.setitem(convolution._PIXELS, "none", (pixels,))
+    monkeypatch.setitem(depthwise._PIXELS, "none", (pixels,))
     harness.check(backends("desktop"), lambda x: conv(x, 6, (3, 3), stride=2, groups=6), randn(2, 6, 7, 13))
 
 

@@ -72,7 +72,7 @@ def test_a_cache_grows_in_place_on_the_device(tmp_path, monkeypatch):
 
     after = session.get_state()
     timings = session.profile(feeds[2] | {name: array * 2 for name, array in before.items()})
-    assert [timing.backend for timing in timings if timing.kernel == "append in place"] == ["opencl"] * 2
+    assert [timing.backend for timing in timings if "append in place" in timing.kernel] == ["opencl"] * 2
     follow(path, session, CACHES, feeds[4:6], after)
     np.testing.assert_array_equal(session.run(feeds[1] | before)["y"], expected["y"])
     session.reset_state()

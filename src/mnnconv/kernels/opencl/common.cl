@@ -80,6 +80,8 @@ INLINE int4 vec4_of(uint index, int2 size, int channels) {
 
 INLINE bool inside(int line, int pixel, int2 size) { return (uint)line < (uint)size.s0 && (uint)pixel < (uint)size.s1; }
 
+INLINE float4 first_lanes(float4 vec4, int count) { return (int4)(0, 1, 2, 3) < count ? vec4 : (float4)0.0f; }
+
 /* Unlike fmax and fmin, these keep a NaN. They take scalars or vectors. */
 #define higher(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
 #define lower(a, b) ((a) < (b) || (a) != (a) ? (a) : (b))

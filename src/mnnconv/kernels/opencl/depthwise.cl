@@ -1,21 +1,21 @@
 /* Convolution of each channel by itself. `w` is [tap][vec4]. An item computes one vec4 of PIXELS neighbouring pixels.
 
-   With SIDE, the window is SIDE x SIDE, undilated, and moves by STEP along a line. The loops then unroll, so that all
+   With SIDE, the window is LINES x SIDE, undilated, and moves by STEP along a line. The loops then unroll, so that all
    reads are in flight together, and the item's pixels share them. */
-kernel void depthwise(int count, int channels, VEC4_SOURCE x, int x_at, WINDOW_PARAMETERS, VEC4_SOURCE w, int w_at,
-                      IMAGE_EPILOGUE_PARAMETERS) {
-  if (get_global_id(0) >= count) return;
-  int4 p = vec4_of(get_global_id(0), (int2)(y_size.s0, (y_size.s1 + PIXELS - 1) / PIXELS), channels);
-  p.s2 *= PIXELS;
+
+#define DEPTHWISE_PARAMETERS int channels, VEC4_SOURCE x, int x_at, WINDOW_PARAMETERS, VEC4_SOURCE w, int w_at
+#define DEPTHWISE_ARGUMENTS channels, x, x_at, x_spacing, x_size, window, stride, dilation, pad, w, w_at
+
+/* The sums for the pixels from `p` on, which is (image, line, pixel, channel). */
+INLINE void convolve(float4 *sums, int4 p, DEPTHWISE_PARAMETERS) {
   const int2 corner = p.s12 * stride - pad;
   const int w_pitch = (channels + 3) & ~3;
   x_at += p.s3;
   w_at += p.s3;
-  float4 sums[PIXELS];
   UNROLL for (int i = 0; i < PIXELS; i++) sums[i] = 0.0f;
 
 #ifdef SIDE
-  UNROLL for (int down = 0; down < SIDE; down++) {
+  UNROLL for (int down = 0; down < LINES; down++) {
     float4 cells[(PIXELS - 1) * STEP + SIDE];
     UNROLL for (int i = 0; i < (PIXELS - 1) * STEP + SIDE; i++) {
       cells[i] = 0.0f;
@@ -38,7 +38,41 @@ kernel void depthwise(int count, int channels, VEC4_SOURCE x, int x_at, WINDOW_P
       }
     }
 #endif
+}
 
+#ifndef GROUP
+
+kernel void depthwise(int count, DEPTHWISE_PARAMETERS, IMAGE_EPILOGUE_PARAMETERS) {
+  if (get_global_id(0) >= count) return;
+  int4 p = vec4_of(get_global_id(0), (int2)(y_size.s0, (y_size.s1 + PIXELS - 1) / PIXELS), channels);
+  p.s2 *= PIXELS;
+  float4 sums[PIXELS];
+  convolve(sums, p, DEPTHWISE_ARGUMENTS);
   UNROLL for (int i = 0; i < PIXELS; i++)
     if (p.s2 + i < y_size.s1) FINISH_PIXEL(sums[i], p + (int4)(0, 0, i, 0));
 }
+
+#else
+
+#include "squeeze.cl"
+
+/* It also does to its results what `squeeze` in excitation.cl does. */
+BANDED_KERNEL squeezing(DEPTHWISE_PARAMETERS, IMAGE_EPILOGUE_PARAMETERS, SQUEEZE_PARAMETERS) {
+  local float4 shared[GROUP];
+  const int across = (y_size.s1 + PIXELS - 1) / PIXELS;
+  float4 total = 0.0f;
+  if (OWN_CHANNEL < channels) EACH_IN_BAND(run, y_size.s0 * across) {
+    const int line = run / across;
+    const int4 p = (int4)((int)get_group_id(2), line, (run - line * across) * PIXELS, OWN_CHANNEL);
+    const int at = y_at + ((p.s0 * y_size.s0 + line) * y_size.s1 + p.s2) * y_pitch + p.s3;
+    float4 sums[PIXELS];
+    convolve(sums, p, DEPTHWISE_ARGUMENTS);
+    UNROLL for (int i = 0; i < PIXELS; i++)
+      if (p.s2 + i < y_size.s1) FINISH_PIXEL(sums[i], p + (int4)(0, 0, i, 0));
+    UNROLL for (int i = 0; i < PIXELS; i++)
+      if (p.s2 + i < y_size.s1) total += load_vec4(y, at + i * y_pitch);
+  }
+  project(total, shared, channels, bands, hidden, weights, partial);
+}
+
+#endif

@@ -7,7 +7,7 @@
 
 #ifdef FORMULA
 
-/* y = the formula. An item computes LANES neighbouring elements, which take Y_BYTES. */
+/* y = the formula. An item writes Y_BYTES: one element, or four. */
 kernel void evaluate(int count, FORMULA_PARAMETERS, global uchar *y, int y_at, int8 y_strides) {
   if (get_global_id(0) >= count) return;
   const float4 v = evaluated(get_global_id(0), FORMULA_ARGUMENTS);
@@ -15,8 +15,8 @@ kernel void evaluate(int count, FORMULA_PARAMETERS, global uchar *y, int y_at, i
 #if Y_BYTES == 16
   *(global float4 *)((global float *)y + at) = v;
 #elif Y_BYTES == 8
-  vstorea_half4((float4)(within_half(v.s0), within_half(v.s1), within_half(v.s2), within_half(v.s3)), 0,
-                (global half *)y + at);
+  const float4 finite = (float4)(within_half(v.s0), within_half(v.s1), within_half(v.s2), within_half(v.s3));
+  write_vec4((global half *)y, at, finite);
 #elif Y_BYTES == 4
   ((global float *)y)[at] = v.s0;
 #else

@@ -79,12 +79,12 @@ INLINE float of_float(int function, float x, float alpha) {
     case ATANH: return atanh(x);
 #endif
   }
-  return activate(x, function, alpha);
+  return activate((float4)x, function, alpha).s0;
 }
 
-/* FORMULA is an expression of the tensors `a` to `e`, and of `numbers`, which holds the bits of floats.
+/* FORMULA is an expression of `va` to `ve`, which are read from `a` to `e`, and of `numbers`, which holds the bits of floats.
 
-   A_BYTES to E_BYTES say how each tensor is read: 4 or 2 for a float or a half that serves all LANES, 16 or 8 for
+   A_BYTES to E_BYTES say how each tensor is read: 4 or 2 for a float or a half that serves all lanes, 16 or 8 for
    four of them, and 0 for not at all. With TAKE, `e` holds integers, which are added to the positions in `a`. */
 #define FORMULA_PARAMETERS                                                                          \
   int8 formula_sizes, int8 numbers, global const uchar *a, int a_at, int8 a_strides,                \
@@ -98,15 +98,23 @@ INLINE float of_float(int function, float x, float alpha) {
 
 #define READ_0(x, at) (float4)0.0f
 #define READ_2(x, at) (float4)vload_half(at, (global const half *)x)
-#define READ_4(x, at) (float4)((global const float *)x)[at]
-#define READ_8(x, at) vloada_half4(0, (global const half *)x + (at))
+#define READ_4(x, at) (float4)(((global const float *)x)[at])
+#define READ_8(x, at) load_vec4((global const half *)x, at)
 #define READ_16(x, at) load_floats((global const float *)x, at)
 #define READ_OF(bytes, x, at) READ_##bytes(x, at)
 #define READ(bytes, x, at) READ_OF(bytes, x, at)
 
-INLINE float formula(float a, float b, float c, float d, float e, int8 numbers) { return FORMULA; }
+INLINE float4 operated(int operation, float4 a, float4 b, float4 c) {
+  return (float4)(on_floats(operation, a.s0, b.s0, c.s0), on_floats(operation, a.s1, b.s1, c.s1),
+                  on_floats(operation, a.s2, b.s2, c.s2), on_floats(operation, a.s3, b.s3, c.s3));
+}
 
-/* The first LANES lanes hold the results for turn `index` of the loops. */
+INLINE float4 applied(int function, float4 x) {
+  return (float4)(of_float(function, x.s0, 0.0f), of_float(function, x.s1, 0.0f), of_float(function, x.s2, 0.0f),
+                  of_float(function, x.s3, 0.0f));
+}
+
+/* The result for turn `index` of the loops. */
 INLINE float4 evaluated(int index, FORMULA_PARAMETERS) {
   int4 at = locate(index, formula_sizes, a_strides, b_strides, c_strides, d_strides) + (int4)(a_at, b_at, c_at, d_at);
 #if E_BYTES || defined(TAKE)
@@ -117,12 +125,7 @@ INLINE float4 evaluated(int index, FORMULA_PARAMETERS) {
 #endif
   const float4 va = READ(A_BYTES, a, at.s0), vb = READ(B_BYTES, b, at.s1), vc = READ(C_BYTES, c, at.s2);
   const float4 vd = READ(D_BYTES, d, at.s3), ve = READ(E_BYTES, e, last);
-#define LANE(s) formula(va.s, vb.s, vc.s, vd.s, ve.s, numbers)
-#if LANES == 4
-  return (float4)(LANE(s0), LANE(s1), LANE(s2), LANE(s3));
-#else
-  return (float4)LANE(s0);
-#endif
+  return FORMULA;
 }
 
 #endif

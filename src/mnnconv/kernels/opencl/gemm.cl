@@ -28,13 +28,10 @@
 #define STAGED (STAGE ? GROUP_ROWS * X_PITCH + 4 * STAGE_VEC4S * GROUP_VEC4S : 0)
 #define SUMS (SLICES > 1 ? ITEMS * ITEM_ROWS : 1)
 
-INLINE float4 first_lanes(float4 vec4, int count) { return (int4)(0, 1, 2, 3) < count ? vec4 : (float4)0.0f; }
-
 /* The vec4 that lies `move` from the corner of row `i`'s window. */
-#define TAP(i, move, channel)                                                                     \
-  (inside(corners[i].s1 + move.s0, corners[i].s2 + move.s1, x_size)                               \
-       ? read_vec4(x, corners[i].s0 + (x_at + pixel_at(x_spacing, 0, move.s0, move.s1) + channel)) \
-       : (float4)0.0f)
+#define SEES(i, move) inside(corners[i].s1 + move.s0, corners[i].s2 + move.s1, x_size)
+#define TAP(i, move, channel) \
+  (SEES(i, move) ? read_vec4(x, corners[i].s0 + (x_at + pixel_at(x_spacing, 0, move.s0, move.s1) + channel)) : (float4)0.0f)
 
 #define MULTIPLY(lane)                            \
   UNROLL for (int i = 0; i < ITEM_ROWS; i++)      \
@@ -49,7 +46,7 @@ INLINE float4 first_lanes(float4 vec4, int count) { return (int4)(0, 1, 2, 3) < 
              at.s3 + (row) * residual_pitch + (column));                                                          \
   }
 
-#define GEMM_PARAMETERS VEC4_SOURCE x, VEC4_SOURCE w, FACTOR_PARAMETERS, PRODUCT_PARAMETERS
+#define GEMM_PARAMETERS VEC4_SOURCE x, VEC4_SOURCE w, FACTOR_PARAMETERS, PROLOGUE_PARAMETERS, PRODUCT_PARAMETERS
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 #ifdef SEPARABLE
@@ -99,6 +96,13 @@ void gemm(GEMM_PARAMETERS)
       if (row < min(depth, 4 * end) && column < columns) w_next[i] = read_vec4(w, w_at + row * w_pitch + column);
     }
     UNROLL for (int i = 0; i < X_LOADS; i++) x_next[i] = 0.0f;
+#ifndef SEPARABLE
+    const int tap_line = (tap + 0.5f) * per_width;
+    const int2 move = (int2)(tap_line, tap - tap_line * window.s1) * dilation;
+#endif
+#ifdef PROLOGUE
+    const float4 scale = SCALE_OF(channel), shift = SHIFT_OF(channel);
+#endif
     if (k + x_vec4 < end) {
 #ifdef SEPARABLE
       UNROLL for (int cell = 0; cell < 9; cell++) {
@@ -110,8 +114,6 @@ void gemm(GEMM_PARAMETERS)
       UNROLL for (int i = 0; i < X_LOADS; i++)
         x_next[i] = activated(clipped(x_next[i] + taps_bias, taps_low, taps_high), taps_function, taps_alpha);
 #else
-      const int tap_line = (tap + 0.5f) * per_width;
-      const int2 move = (int2)(tap_line, tap - tap_line * window.s1) * dilation;
       UNROLL for (int i = 0; i < X_LOADS; i++) x_next[i] = TAP(i, move, channel);
 #endif
     }
@@ -128,6 +130,9 @@ void gemm(GEMM_PARAMETERS)
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLL for (int i = 0; i < X_LOADS; i++) {
       const int row = x_row + i * (ITEMS / STAGE_VEC4S);
+#ifdef PROLOGUE /* only now, so that the fetch is not waited for */
+      if (k + x_vec4 < end && SEES(i, move)) x_next[i] = PREPARED(x_next[i], scale, shift);
+#endif
       if (X_LOADS * ITEMS == GROUP_ROWS * STAGE_VEC4S || row < GROUP_ROWS)
         x_tile[row * X_PITCH + x_vec4] = first_lanes(x_next[i], channels - channel);
     }
@@ -150,6 +155,10 @@ void gemm(GEMM_PARAMETERS)
     for (; k < tap_end; k += SLICES) {
       const int channel = 4 * (k - tap * vec4s);
       UNROLL for (int i = 0; i < ITEM_ROWS; i++) a[i] = TAP(i, move, channel);
+#ifdef PROLOGUE
+      UNROLL for (int i = 0; i < ITEM_ROWS; i++)
+        if (SEES(i, move)) a[i] = PREPARED(a[i], SCALE_OF(channel), SHIFT_OF(channel));
+#endif
       UNROLL for (int lane = 0; lane < 4; lane++)
         UNROLL for (int j = 0; j < ITEM_VEC4S; j++)
           b[lane][j] = read_vec4(w, min(4 * k + lane, depth - 1) * w_pitch + w_columns[j]);

@@ -5,6 +5,15 @@
   int x_at, int8 x_strides, WINDOW_PARAMETERS, int2 y_size, int channels, \
   int w_at, int8 w_strides, int w_pitch, int depth, int part_vec4s
 
+/* With PROLOGUE, what lies inside the image counts as function(clip(x * scale + shift)). `ahead` holds the scales and
+   then the shifts, each in whole vec4s. */
+#define PROLOGUE_PARAMETERS \
+  global const float *restrict ahead, float ahead_low, float ahead_high, int ahead_function, float ahead_alpha
+#define SCALE_OF(channel) load_floats(ahead, channel)
+#define SHIFT_OF(channel) load_floats(ahead, ((channels + 3) & ~3) + (channel))
+#define PREPARED(v, scale, shift) \
+  activated(clipped(mad(v, scale, shift), ahead_low, ahead_high), ahead_function, ahead_alpha)
+
 #define PRODUCT_PARAMETERS \
   int rows, int columns, int parts, int y_pitch, int residual_pitch, int bias_stride, \
   int8 batch, int8 y_strides, int8 residual_strides, EPILOGUE_PARAMETERS

@@ -1,4 +1,4 @@
-"""Convolutions: depthwise, as one matrix product, by Winograd's method, or transposed."""
+"""Convolutions: as one matrix product, by Winograd's method, or transposed."""
 
 from __future__ import annotations
 
@@ -7,19 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from mnnconv.ir import Node, ops
-from mnnconv.ir.symbolic import ceil_div
-from mnnconv.runtime.gpu import gemm, vec4, winograd
+from mnnconv.runtime.gpu import depthwise, gemm, vec4, winograd
 from mnnconv.runtime.gpu.builder import Builder
 from mnnconv.runtime.gpu.epilogue import Epilogue, layer_step
+from mnnconv.runtime.gpu.prologue import with_prologue
 from mnnconv.runtime.gpu.script import Script
 from mnnconv.runtime.gpu.windows import image, planar, sliding
 from mnnconv.runtime.planning.dataflow import Dataflow, Step
 from mnnconv.runtime.planning.fusion import FusedOp, fuse_epilogue
 from mnnconv.runtime.planning.layout import reshaped, scalar
 from mnnconv.runtime.planning.view import View
-
-# The pixels that a depthwise item may compute; the first is the default.
-_PIXELS = {"none": (2,), "fast": (2, 1), "wide": (2, 1, 4)}
 
 
 def can_convolve(node: Node) -> bool:
@@ -42,19 +39,28 @@ def _emit(layer: FusedOp, b: Builder) -> str:
     if isinstance(op, ops.ConvTranspose):
         return _transposed(b, op, x, w, y, post)
     assert isinstance(op, ops.Conv)
-    if w.shape[1] == 1 and op.groups > 1:
-        return depthwise(b, op, x, w, y, post)
+    if depthwise.is_depthwise(layer.node):
+        return depthwise.convolve(b, op, x, w, y, post)
     if op.groups > 1:
         return f"grouped {grouped(b, op, x, w, y, post)}"
-    x, names = vec4.readable(b, x), {}
 
-    def emit(script: Script, tile: int) -> None:
+    def emit(script: Script, x: View, prologue: dict[str, Any]) -> str:
+        return grouped(script, op, x, w, y, post, **prologue) if prologue else _fastest(script, op, x, w, y, post)
+
+    return with_prologue(b, x, f"{w.shape} {y.shape}", emit, contested=len(winograd.tiles(b.context, op, w, y)) > 1)
+
+
+def _fastest(script: Script, op: ops.Conv, x: View, w: View, y: View, post: Epilogue) -> str:
+    """The direct method or Winograd's."""
+    x, names = vec4.readable(script, x), {}
+
+    def emit(target: Script, tile: int) -> None:
         if tile:
-            names[tile] = winograd.convolve(script, tile, x, w, y, post, sliding(op, x, w.shape[2:])["pad"])
+            names[tile] = winograd.convolve(target, tile, x, w, y, post, sliding(op, x, w.shape[2:])["pad"])
         else:
-            names[tile] = grouped(script, op, x, w, y, post)
+            names[tile] = grouped(target, op, x, w, y, post)
 
-    return names[b.choose(f"convolution {x.shape} {y.shape}", winograd.tiles(b.context, op, w, y), emit)]
+    return names[script.choose(f"convolution {x.shape} {y.shape}", winograd.tiles(script.context, op, w, y), emit)]
 
 
 def _by_group(x: View, groups: int) -> View:
@@ -67,11 +73,11 @@ def _matrices(script: Script, x: View, groups: int) -> View:
     return _by_group(reshaped(script, x, (math.prod(x.shape[:-1]), x.shape[-1])), groups)
 
 
-def grouped(script: Script, op: ops.Conv, x: View, w: View, y: View, post: Epilogue) -> str:
+def grouped(script: Script, op: ops.Conv, x: View, w: View, y: View, post: Epilogue, **prologue: Any) -> str:
     groups, kernel = op.groups, w.shape[2:]
     x = vec4.readable(script, _by_group(x, groups))
     first = x.transpose(range(1, 5))
-    window = sliding(op, first, kernel)
+    window = sliding(op, first, kernel) | prologue
     plain = window["window"] == window["stride"] == (1, 1) and first.shape[:3] == y.shape[:3] and first.pitch
     window |= {"x_spacing": (0, 0, first.pitch), "x_size": (1, 1)} if plain else {"y_size": y.shape[1:3]}
     return f"{'pointwise' if math.prod(kernel) == 1 else 'direct'} {product(script, x, w, y, post, window)}"
@@ -104,30 +110,6 @@ def _packed(script: Script, w: View, groups: int) -> View:
         target.copy(scalar(0), taps.slice(taps.rank - 2, channels, None))
 
     return script.prepare([w], "taps", packed, fill)
-
-
-def depthwise(script: Script, op: ops.Conv, x: View, w: View, y: View, post: Epilogue) -> str:
-    if y.shape[-1] > op.groups:  # each channel is repeated for its several outputs
-        repeated = vec4.empty((*x.shape[:-1], y.shape[-1]), y.dtype)
-        script.copy(x.unsqueeze(4), repeated.split(-1, op.groups, y.shape[-1] // op.groups))
-        x = repeated
-    x = vec4.readable(script, x)
-    window = sliding(op, x, w.shape[2:])
-    arguments = {"x": x, "w": vec4.copied(script, w.move(0, -1), y.dtype), **window, **post.for_image(script, y)}
-    (side, width), step = window["window"], window["stride"][1]
-    unrolled = side == width in (3, 5) and step <= 2 and window["dilation"] == (1, 1)
-
-    def emit(target: Script, option: tuple[int, int]) -> None:
-        pixels, group = option
-        count = vec4.count(y) // y.shape[2] * ceil_div(y.shape[2], pixels)
-        defines = [f"PIXELS={pixels}"]
-        if unrolled:
-            defines += [f"SIDE={side}", f"STEP={step}"]
-        target.launch("depthwise.depthwise", (count,), group, defines, count=count, **arguments)
-
-    options = [(pixels, group) for pixels in _PIXELS[script.context.tuning] for group in script.groups]
-    script.choose(f"depthwise {y.shape} {window['window']} {step}", options, emit)
-    return "depthwise"
 
 
 def _transposed(b: Builder, op: ops.ConvTranspose, x: View, w: View, y: View, post: Epilogue) -> str:

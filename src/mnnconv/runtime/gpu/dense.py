@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from typing import Any
 
 from mnnconv.ir import F32, Node, ops
 from mnnconv.runtime.gpu import gemm, vec4
 from mnnconv.runtime.gpu.builder import Builder
 from mnnconv.runtime.gpu.epilogue import Epilogue, layer_step
+from mnnconv.runtime.gpu.prologue import with_prologue
 from mnnconv.runtime.gpu.script import Script
 from mnnconv.runtime.planning import projections
 from mnnconv.runtime.planning.dataflow import Dataflow, Step
@@ -32,7 +34,12 @@ def _matrix(script: Script, x: View) -> View:
 def _linear(b: Builder, x: View, w: View, y: View, post: Epilogue) -> str:
     """y = post(x @ w) for one matrix `w`."""
     post = post.with_residual(post.residual and _matrix(b, post.residual))
-    return f"gemm {gemm.multiply(b, _matrix(b, x), w, _matrix(b, y), post)}"
+    result = _matrix(b, y)
+
+    def emit(script: Script, rows: View, prologue: dict[str, Any]) -> str:
+        return f"gemm {gemm.multiply(script, _matrix(script, rows), w, result, post, **prologue)}"
+
+    return with_prologue(b, x, str(w.shape), emit)
 
 
 def dense(flow: Dataflow, node: Node) -> Step[Builder]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mnnconv.ir import Value, ops
-from mnnconv.runtime.gpu import sources, vec4
+from mnnconv.runtime.gpu import vec4
 from mnnconv.runtime.gpu.builder import Builder
+from mnnconv.runtime.gpu.formula import is_activation
 from mnnconv.runtime.gpu.script import Script
 from mnnconv.runtime.planning.dataflow import Step
 from mnnconv.runtime.planning.fusion import NO_CLIP, FusedOp
@@ -17,16 +18,12 @@ from mnnconv.runtime.planning.view import View
 _VECTORS = ("bias", "scale", "shift", "slope")  # as in common.cl
 
 
-def in_epilogue(function: str) -> bool:
-    return function in sources.constants("images")
-
-
 def layer_step(layer: FusedOp, emit: Callable[[FusedOp, Builder], str]) -> Step[Builder]:
     """A function that is no usual activation takes a launch of its own."""
 
     def emit_all(b: Builder) -> str:
         algorithm = emit(layer, b)
-        if not in_epilogue(layer.function):
+        if not is_activation(layer.function):
             b.compute("float", [b[layer.output]], b[layer.output], function=layer.function)
         return layer.describe(algorithm)
 
@@ -48,7 +45,7 @@ class Epilogue:
         """`channels` is the axis of the layer's output that the kernel sees last."""
         given = {"bias": bias, "slope": layer.slope, **dict(zip(("scale", "shift"), layer.affine, strict=False))}
         residual = b[layer.residual].broadcast(layer.output.type.sizes).move(channels, -1) if layer.residual else None
-        function = layer.function if in_epilogue(layer.function) else "identity"
+        function = layer.function if is_activation(layer.function) else "identity"
         return Epilogue({k: b[v] for k, v in given.items() if v}, residual, layer.clip, function, layer.alpha)
 
     def with_residual(self, residual: View | None) -> Epilogue:

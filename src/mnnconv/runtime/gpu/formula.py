@@ -22,6 +22,11 @@ _ARITHMETIC = {"take", "add", "sub", "mul", "div", "lower", "higher", "sqdiff", 
 _STEPWISE = {"floor", "ceil", "round", "sign"}
 
 
+def is_activation(function: str) -> bool:
+    """Whether `activate` in common.cl knows a function, so that a layer's kernel can apply it."""
+    return function in sources.constants("images")
+
+
 @dataclass(frozen=True)
 class Formula:
     """function(clip(operation(*operands))), by the names in formula.cl. All its views have one shape.
@@ -111,7 +116,7 @@ def source(formula: Formula, y: View, order: Sequence[int], lanes: int = 4) -> S
     sizes = [loop[0] for loop in loops]
     if lanes > 1 and not _in_vec4s(sizes[0], {"y": y, **views}, steps, text.table):
         lanes = 1
-    defines = [f"FORMULA={text.expression}", f"LANES={lanes}"]
+    defines = [f"FORMULA={text.expression}"]
     for name in ("y", *_SLOTS):
         x = y if name == "y" else views.get(name)
         size = 0 if x is None or x is text.table else x.itemsize * (lanes if lanes > 1 and steps[name][0] else 1)
@@ -155,25 +160,27 @@ class _Text:
         if isinstance(x, View):
             return self._tensor(x)
         if x.operation == "take":
-            text = _SLOTS[0]
+            text = "va"
         elif x.operation in _COPIES:
             text = self._of(x.operands[0])
         else:
-            operands = [*map(self._of, x.operands), "0.0f"][:3]
-            text = f"on_floats({x.operation.upper()}, {', '.join(operands)})"
+            operands = [*map(self._of, x.operands), "(float4)0.0f"][:3]
+            text = f"operated({x.operation.upper()}, {', '.join(operands)})"
         if x.clip != NO_CLIP:
-            text = f"limited({text}, {self._number(x.clip.low)}, {self._number(x.clip.high)})"
-        if x.function != "identity":
-            text = f"of_float({x.function.upper()}, {text}, {self._number(x.alpha) if x.alpha else '0.0f'})"
-        return text
+            text = f"clipped({text}, {self._number(x.clip.low)}, {self._number(x.clip.high)})"
+        if x.function == "identity":
+            return text
+        if not is_activation(x.function):
+            return f"applied({x.function.upper()}, {text})"
+        return f"activate({text}, {x.function.upper()}, {self._number(x.alpha) if x.alpha else '0.0f'})"
 
     def _tensor(self, x: View) -> str:
         if x.buffer.array is not None and x.buffer.array.size == 1:
-            return self._number(x.buffer.array.item())
+            return f"(float4){self._number(x.buffer.array.item())}"
         first = 1 if self.table else 0
         if x not in self.tensors[first:]:
             self.tensors.append(x)
-        return chr(ord(_SLOTS[0]) + self.tensors.index(x, first))
+        return "v" + chr(ord("a") + self.tensors.index(x, first))
 
     def _number(self, number: float) -> str:
         with np.errstate(over="ignore"):

@@ -16,18 +16,19 @@ from mnnconv.runtime.planning.view import View
 MAX_DEPTH, MAX_COLUMNS, MAX_ENTRIES = 1 << 21, 1 << 19, 1 << 15
 
 
-def multiply(script: Script, x: View, w: View, y: View, post: Epilogue | None = None) -> str:
+def multiply(script: Script, x: View, w: View, y: View, post: Epilogue | None = None, **prologue: Any) -> str:
     """y = post(x @ w), where the axes before the last two broadcast. Returns how it is cut."""
     x = vec4.readable(script, x)
     x = x.broadcast((*y.shape[:-1], x.shape[-1]))
-    window = {"x_spacing": (0, 0, x.strides[-2]), "x_size": (1, 1), "window": (1, 1)}
+    window = {"x_spacing": (0, 0, x.strides[-2]), "x_size": (1, 1), "window": (1, 1), **prologue}
     return slide(script, x, w, y, post or Epilogue(), window)
 
 
 def slide(script: Script, x: View, w: View, y: View, post: Epilogue, window: dict[str, Any]) -> str:
     """A product whose rows are windows of `x`, which is readable and starts with the batch axes of `y`.
 
-    Vectors of the epilogue may have a row for each entry of the batch. With `taps` in `window`, it is separable.
+    Vectors of the epilogue may have a row for each entry of the batch. With `taps` in `window`, it is separable,
+    and with `ahead` it has a prologue.
     """
     *batch, rows, columns = y.shape
     w = vec4.readable(script, w).broadcast((*batch, *w.shape[-2:]))
@@ -43,6 +44,7 @@ def slide(script: Script, x: View, w: View, y: View, post: Epilogue, window: dic
         writing["bias_stride"] = vec4.padded(columns)
     size = tiles.Size(math.prod(batch), rows, ceil_div(columns, 4), ceil_div(w.shape[-2], 4), "taps" in window)
     kernel = "separable" if size.separable else "gemm"
+    features = [name for name, key in {"SEPARABLE": "taps", "PROLOGUE": "ahead"}.items() if key in window]
 
     def emit(target: Script, tiling: tiles.Tiling) -> None:
         tile, parts = tiling.tile, ceil_div(size.depth, tiling.part)
@@ -50,7 +52,7 @@ def slide(script: Script, x: View, w: View, y: View, post: Epilogue, window: dic
             tiling, parts = tiles.Tiling(tile, round_up(size.depth, tile.turn)), 1
         down, *others = tiling.groups(size)
         sums = View.empty((parts * vec4.count(y), 4)) if parts > 1 else y
-        items, defines = (down * tile.items, *others), [*tile.defines, "SEPARABLE"] if size.separable else tile.defines
+        items, defines = (down * tile.items, *others), [*tile.defines, *features]
         arguments = reading | writing | {"parts": parts, "part_vec4s": tiling.part, "y": sums}
         if isinstance(tile, mma.WarpTile):
             chunk = mma.chunk(x.shape[-1], x, w)
@@ -65,8 +67,11 @@ def slide(script: Script, x: View, w: View, y: View, post: Epilogue, window: dic
 
     context = script.context
     problem = f"{kernel} {size.entries}x{rows}x{size.columns}x{size.depth} {window['window']} {window.get('stride')}"
-    tilings = partial(tiles.tilings, context.device, size=size.at_present(), matrix_units=context.matrix_units)
-    tiling = script.choose(problem, tilings(context.tuning), emit, spares=partial(tilings, "wide"))
+    matrix_units = context.matrix_units and "ahead" not in window
+    tilings = partial(tiles.tilings, context.device, size=size.at_present(), matrix_units=matrix_units)
+    tiling = script.choose(
+        " ".join([problem, *features]), tilings(context.tuning), emit, spares=partial(tilings, "wide")
+    )
     parts = ceil_div(hint(size.depth), tiling.part)
     units = " on matrix units" if isinstance(tiling.tile, mma.WarpTile) else ""
     return f"{tiling.tile.rows}x{4 * tiling.tile.vec4s}{units}" + (f" in {parts} parts" if parts > 1 else "")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mnnconv.ir import BOOL, DTYPES, F32, I32, Op, ops
-from mnnconv.runtime.gpu import attention, dense, elementwise, reduction, separable, shuffles, vec4
+from mnnconv.runtime.gpu import attention, dense, elementwise, excitation, reduction, separable, shuffles, vec4
 from mnnconv.runtime.gpu.builder import Builder
 from mnnconv.runtime.gpu.convolution import can_convolve, convolution
 from mnnconv.runtime.gpu.images import sampling
@@ -45,7 +45,7 @@ ENTRIES: dict[type[Op], Entry] = {
 
 REGISTRY: Registry[Dataflow, Builder] = Registry(
     entries=ENTRIES,
-    fusions=[separable.match, shuffles.match],
+    fusions=[excitation.match, separable.match, shuffles.match],
     dtypes=DTYPES,
     max_rank=MAX_LOOPS,
     max_elements=vec4.MAX_ELEMENTS,

@@ -20,6 +20,7 @@ from mnnconv.runtime.planning.view import View, merge_axes
 from mnnconv.runtime.planning.weights import origin_of
 
 MAX_LOOPS = 8  # as in `locate`
+_ANY_FORMAT = ("elementwise.map", "elementwise.gather")  # one program serves both precisions
 _LARGE = 1 << 16  # elements
 # The sizes of work-group that are tried for a kernel that works with any; the first is the default.
 _GROUPS = {"none": (64,), "fast": (64, 128, 256), "wide": (64, 16, 32, 128, 256)}
@@ -39,7 +40,7 @@ class Script:
     ) -> None:
         """`kernel` is "file.name". The first of `items` is rounded up to whole work-groups of `group` items."""
         file, name = kernel.split(".")
-        if self.context.float_dtype != F32 and file != "elementwise":
+        if self.context.float_dtype != F32 and kernel not in _ANY_FORMAT:
             defines = [*defines, "HALF"]
         variant = Variant(file, tuple(defines))
         rounded = (round_up(items[0], group), *items[1:])

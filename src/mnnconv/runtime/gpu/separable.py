@@ -5,9 +5,10 @@ from __future__ import annotations
 from functools import partial
 
 from mnnconv.ir import F32, Node, ops
-from mnnconv.runtime.gpu import convolution, tiles, vec4
+from mnnconv.runtime.gpu import convolution, depthwise, tiles, vec4
 from mnnconv.runtime.gpu.builder import Builder
-from mnnconv.runtime.gpu.epilogue import Epilogue, in_epilogue, layer_step
+from mnnconv.runtime.gpu.epilogue import Epilogue, layer_step
+from mnnconv.runtime.gpu.formula import is_activation
 from mnnconv.runtime.gpu.script import Script
 from mnnconv.runtime.gpu.windows import sliding
 from mnnconv.runtime.planning.dataflow import Dataflow, Step
@@ -22,7 +23,7 @@ def match(flow: Dataflow, node: Node) -> Step[Builder] | None:
         return None
     first = fuse_epilogue(flow, node)
     reader = flow.sole_reader(first.output)
-    if not (in_epilogue(first.function) and reader and _pointwise(reader) and reader.inputs[0] is first.output):
+    if not (is_activation(first.function) and reader and _pointwise(reader) and reader.inputs[0] is first.output):
         return None
     step = layer_step(fuse_epilogue(flow, reader, channels=1, residual=True), partial(_emit, first))
     return Step([*first.nodes, *step.nodes], step.emit)
@@ -46,7 +47,7 @@ def _emit(first: FusedOp, second: FusedOp, b: Builder) -> str:
     def emit(script: Script, way: str) -> None:
         if way == "in two kernels":
             middle = vec4.empty((*y.shape[:-1], x.shape[-1]), y.dtype)
-            convolution.depthwise(script, op, x, b[filters], middle, between)
+            depthwise.convolve(script, op, x, b[filters], middle, between)
             names[way] = f", then {convolution.grouped(script, mixing, middle, b[weights], y, post)}"
             return
         window = sliding(op, x, (3, 3)) | {"y_size": y.shape[1:3], "taps": _taps(script, b[filters], b[filter_bias])}

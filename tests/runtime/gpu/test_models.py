@@ -22,13 +22,14 @@ MODELS = [
 @pytest.mark.parametrize("entry", MODELS)
 def test_real_models(entry, api, backends, tmp_path, pytestconfig):
     """Within the limits of `verify`. Usually against the CPU backend, which the frontends' tests hold to the source."""
-    path, feeds = entry["file"], manifest_inputs(entry)
+    path, feeds, usual = entry["file"], manifest_inputs(entry), pytestconfig.getoption("--gpus") == "usual"
     if path.suffix != ".mnn":
         options = {"TF": {"inputs": list(feeds)}, "CAFFE": {"prototxt": entry.get("prototxt")}}
-        mnnconv.convert(path, path := tmp_path / "model.mnn", **options.get(entry["framework"].upper(), {}))
+        chosen = options.get(entry["framework"], {}) | ({} if usual else {"outputs": entry["outputs"]})
+        mnnconv.convert(path, path := tmp_path / "model.mnn", **chosen)
     graph = schema.read(path).graph
     inputs = arrange(graph.inputs, feeds)
-    if pytestconfig.getoption("--gpus") == "usual":
+    if usual:
         expected = dict(zip(graph.outputs, Executor(graph, [CpuBackend()]).run(inputs), strict=True))
     else:
         selection = Selection(prototxt=entry.get("prototxt"))

@@ -100,7 +100,7 @@ def test_winograd(backends, monkeypatch, tile):
 def test_every_tile_whole_and_in_parts(backends, monkeypatch, tile):
     check = functools.partial(harness.check, backends("desktop"))
     for part in (tile.turn, 1000 * tile.turn):
-        monkeypatch.setattr(tiles, "tilings", lambda *_, part=part: [tiles.Tiling(tile, part)])
+        monkeypatch.setattr(tiles, "tilings", lambda *_, part=part, **__: [tiles.Tiling(tile, part)])
         check(lambda x: conv(x, 140, (3, 3), groups=2, act=ops.RELU), randn(1, 70, 11, 13))
         check(ops.MatMul(), randn(2, 19, 301), randn(2, 301, 9))
     if tile in tiles.SEPARABLE:

@@ -28,7 +28,7 @@ from mnnconv.frontends.tensorflow.messages import MESSAGES
 ROOT = Path(__file__).parents[1]
 TESTS = ["tests/frontends", "tests/schema"]
 SLOW_TESTS = ["*_models.py", "*_networks.py", "*_node_cases.py", "*_exporters.py", "*_saved.py", "*_converted.py"]
-SUFFIXES = {"ONNX": ".onnx", "TF": ".pb", "TFLITE": ".tflite", "CAFFE": ".caffemodel", "MNN": ".mnn"}
+SUFFIXES = {"ONNX": ".onnx", "TF": ".pb", "TFLITE": ".tflite", "CAFFE": ".caffemodel", "TORCH": ".pt2", "MNN": ".mnn"}
 # A case should take a few milliseconds.
 MAX_BYTES, MAX_NODES = 24_000, 40
 # Seeds with the same ops add little.
@@ -80,7 +80,6 @@ def _from_tests() -> list[Seed]:
             "-p",
             "no:cacheprovider",
             "--tb=no",
-            "--ignore=tests/frontends/pytorch",  # importing PyTorch takes more than a case may
             *(f"--ignore-glob={glob}" for glob in SLOW_TESTS),
         ]
         environment = os.environ | {"MNNCONV_SEEDS": str(found), "MNNCONV_SHARED": folder}
@@ -140,6 +139,30 @@ def _parts(seed: Seed, outputs: list[str]) -> Iterator[Seed]:
         yield replace(seed, files={".pb": part.SerializeToString(deterministic=True)})
 
 
+def _saved(program, folder: Path) -> Path:
+    """An exported program as a .pt2 file, without the sample inputs, which are never read."""
+    import torch
+
+    program.example_inputs = None
+    torch.export.save(program, folder / "model.pt2")
+    return folder / "model.pt2"
+
+
+def _export_cases_singly(record) -> None:
+    """A PyTorch test puts many cases in one program. Each becomes a program of its own."""
+    from tests.frontends.pytorch import programs
+
+    check_together = programs.check_cases
+
+    def check_singly(cases, *samples, **options):
+        for name, case in cases.items():
+            _, inputs = programs.function_and_inputs(case)
+            with suppress(Exception):  # without the others, it may not export
+                check_together({name: case}, *({key: sample[key] for key in inputs} for sample in samples), **options)
+
+    programs.check_cases, programs.check_model = check_singly, record
+
+
 def pytest_configure(config) -> None:
     from tests import support
 
@@ -149,12 +172,14 @@ def pytest_configure(config) -> None:
         seed = Seed.read(Path(path), inputs if isinstance(inputs, dict) else inputs[0])
         seeds.extend(_parts(seed, outputs) if seed.framework == "TF" and outputs else [seed])
 
-    def record_both(path, inputs, *arguments, **options):
-        record(path, inputs, *arguments, **options)
-        if not options:
-            with tempfile.TemporaryDirectory() as folder:
+    def record_both(source, inputs, *arguments, **options):
+        with tempfile.TemporaryDirectory() as folder:
+            path = source if isinstance(source, str | Path) else _saved(source, Path(folder))
+            record(path, inputs, *arguments, **options)
+            if not options:
                 record(mnnconv.convert(path, Path(folder) / "model.mnn").path, inputs)
 
     support.check_model = record_both
     support.check_file = support.checks.check_file = record
+    _export_cases_singly(record_both)
     config.add_cleanup(lambda: save(seeds, Path(os.environ["MNNCONV_SEEDS"])))

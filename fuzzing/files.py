@@ -39,6 +39,8 @@ class Files:
         for record in FORMATS.values():
             if record.package:
                 importlib.import_module(record.package)  # once, for all workers
+        if "TORCH" in self._mutator.seeds:
+            importlib.import_module("mnnconv.frontends.pytorch.decomposition")  # PyTorch takes more than a case may
         self._server = remote.Server("sanitized", sanitized) if sanitized else None
         if self._server:
             self._server.start()  # builds the kernels once, for all workers

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import io
+import json
 import tempfile
+import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,6 +54,21 @@ def _parse_prototxt(data: bytes) -> prototxt.Block:
         return prototxt.read(path)
 
 
+def _unzip(data: bytes) -> dict[str, Any]:
+    """The records of a .pt2 archive, without the folder that they lie in."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        records = {name.partition("/")[2]: archive.read(name) for name in archive.namelist()}
+    return {name: json.loads(record) if name.endswith(".json") else record for name, record in records.items()}
+
+
+def _zip(records: dict[str, Any]) -> bytes:
+    """A plain `ZipInfo` has a fixed date, so equal records give equal bytes."""
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        for name, record in records.items():
+            archive.writestr(zipfile.ZipInfo(f"model/{name}"), json.dumps(record) if name.endswith(".json") else record)
+    return data.getvalue()
+
+
 def graph_as_text(data: bytes) -> bytes:
     """A frozen graph as a .pbtxt file holds it."""
     return text_format.MessageToString(messages.MESSAGES["GraphDef"].FromString(data)).encode()
@@ -62,5 +80,6 @@ FORMATS = {
     ".tflite": Format(lambda data: tflite.ModelT.InitFromPackedBuf(data, 0), _pack_tflite),
     ".caffemodel": _protobuf(weights.MESSAGES["NetParameter"]),
     ".prototxt": Format(_parse_prototxt, lambda block: prototxt.text(block).encode()),
+    ".pt2": Format(_unzip, _zip),
     ".mnn": Format(codec.decode, lambda net: bytes(codec.encode(net))),
 }

@@ -102,7 +102,7 @@ def test_mutated_files_run_or_are_refused(seeds, tmp_path, tmp_path_factory, wor
     kernels = own if worker_id == "master" else own.parent
     counts = fuzz("files", "--count", 1250, "--seeds", seeds, "--faults", tmp_path, "--sanitize", "--kernels", kernels)
     assert counts.total() == 1250
-    for framework in corpus.SUFFIXES:
+    for framework in corpus.SUFFIXES.keys() - {"TORCH"}:  # its mutants are in tests/frontends/pytorch
         assert min(counts[f"{framework}: ran"], counts[f"{framework}: refused at conversion"]) >= 15
 
 

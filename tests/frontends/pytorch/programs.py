@@ -37,6 +37,11 @@ def arrays(tensors):
     return {name: torch.as_tensor(x).numpy(force=True) for name, x in tensors.items()}
 
 
+def function_and_inputs(case):
+    function, *names = case if isinstance(case, tuple) else (case, *inspect.signature(case).parameters)
+    return function, names
+
+
 class Cases(nn.Module):
     """Many cases as one program, since an export is slow. A case's parameters name its inputs."""
 
@@ -48,7 +53,7 @@ class Cases(nn.Module):
     def forward(self, inputs):
         outputs = {}
         for name, case in self.cases.items():
-            function, *names = case if isinstance(case, tuple) else (case, *inspect.signature(case).parameters)
+            function, names = function_and_inputs(case)
             results = pytree.tree_leaves(function(*(inputs[key] for key in names)))
             outputs |= {f"{name}_{i}": y for i, y in enumerate(results)}
         return outputs

@@ -16,7 +16,8 @@ from torch import nn
 from torch.export import Dim
 
 import mnnconv
-from fuzzing.mutation import slots
+from fuzzing.corpus import Seed
+from fuzzing.mutation import Mutator, slots
 from mnnconv import InvalidModelError, MnnconvError, UnsupportedError
 from mnnconv.frontends import pytorch
 from mnnconv.frontends.pytorch import oracle
@@ -198,6 +199,18 @@ def test_a_mutated_program_converts_or_ends_in_one_of_our_errors(edited, tmp_pat
         except MnnconvError:
             outcomes["refused"] += 1
     assert min(outcomes["converted"], outcomes["refused"]) > MUTANTS // 10
+
+
+def test_the_fuzzer_mutates_whole_archives(tmp_path):
+    seed = Seed.read(saved(tmp_path / "seed.pt2", nn.Sequential(nn.Linear(4, 2), nn.ReLU()), X), {})
+    mutator, outcomes = Mutator([seed]), Counter()
+    for number in range(MUTANTS // 2):
+        try:
+            pytorch.load(mutator.mutant(number).write(tmp_path))
+            outcomes["read"] += 1
+        except MnnconvError:
+            outcomes["refused"] += 1
+    assert min(outcomes["read"], outcomes["refused"]) > MUTANTS // 10
 
 
 @pytest.mark.filterwarnings("ignore")

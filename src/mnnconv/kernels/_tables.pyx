@@ -129,7 +129,9 @@ cdef class Reader:
         self.bytes_left -= OFFSET_BYTES
         if depth > self.max_depth or self.tables_left < 0:
             raise DamagedError("its tables are too many or nested too deeply")
-        cdef int64_t vtable = position - self.load(position, 4).i32, vtable_size = self.load(vtable, 2).u16, place, slot
+        cdef int64_t vtable = position - self.load(position, 4).i32
+        cdef int64_t vtable_size = self.load(vtable, 2).u16
+        cdef int64_t slot, place, size
         cdef spans taken
         taken.count = 0
         present = {}
@@ -138,8 +140,9 @@ cdef class Reader:
             if not (place := self.place(vtable, vtable_size, slot)):
                 continue
             kind = field.kind
-            self.address(position + place, size_of(kind))
-            occupy(&taken, place, size_of(kind))
+            size = size_of(kind)
+            self.address(position + place, size)
+            occupy(&taken, place, size)
             if not isinstance(kind, type) and kind.form == "union":
                 kind = kind.member(self.tag(kind.tag, position, self.place(vtable, vtable_size, slot - 1), &taken))
                 if not isinstance(kind, type):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 
@@ -28,7 +28,6 @@ class QueuedProgram(Protocol):
         """Wait, and give the outputs that were to be fetched."""
 
 
-@runtime_checkable
 class Accelerator(Backend, Protocol):
     def compile_queued(self, graph: Graph, held: Mapping[int, Any], fetched: Sequence[int]) -> QueuedProgram:
         """`held` has the places of the inputs that earlier programs made; `fetched` lists the outputs to copy back."""
@@ -41,3 +40,8 @@ class Accelerator(Backend, Protocol):
 
     def fetch(self, place: Any, array: np.ndarray) -> None:
         """Fill a dense array from a reserved place, once the programs that were started have ended."""
+
+
+def is_accelerator(backend: Backend | None) -> TypeGuard[Accelerator]:
+    """`isinstance` with a protocol takes as long as planning a layer."""
+    return hasattr(backend, "compile_queued")

@@ -21,7 +21,7 @@ from mnnconv.ir.packed import unpack_weights
 from mnnconv.ir.tape import Opcode, Tape, tape_of
 from mnnconv.ir.value import from_sizes
 from mnnconv.memory import collector_paused
-from mnnconv.runtime.accelerator import Accelerator
+from mnnconv.runtime.accelerator import is_accelerator
 from mnnconv.runtime.backend import Backend, Timing
 from mnnconv.runtime.binding import Binder, InputSizes
 from mnnconv.runtime.partition import expand_composites, partition, partition_symbolic
@@ -120,7 +120,7 @@ class Executor:
 
     def _gains_from_static(self) -> bool:
         """A static plan folds what is computed from sizes alone, and on an accelerator it needs no spare memory."""
-        if all(x.type.static for x in self.graph.inputs) or isinstance(self.backends[0], Accelerator):
+        if all(x.type.static for x in self.graph.inputs) or is_accelerator(self.backends[0]):
             return True
         return computes_from_sizes(self.graph, [self.graph.inputs[i] for i in self._size_inputs])
 

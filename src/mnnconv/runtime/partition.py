@@ -11,7 +11,7 @@ from mnnconv import passes
 from mnnconv.ir import F32, Composite, Const, Graph, LateConst, Node, Type, Value, ancestors, ops, replay, rewrite
 from mnnconv.ir.op import partly_known
 from mnnconv.ir.symbolic import is_symbolic
-from mnnconv.runtime.accelerator import Accelerator
+from mnnconv.runtime.accelerator import is_accelerator
 from mnnconv.runtime.backend import Backend
 from mnnconv.runtime.block_dense import BlockDense
 
@@ -62,7 +62,7 @@ def partition(graph: Graph, backends: Sequence[Backend]) -> Partition:
     """A node joins the earliest piece of its backend that its inputs allow, which keeps the pieces few."""
     waiting = _waiting(graph)
     homes: Homes = {node: assign(node, backends) for node in graph.nodes if node not in waiting}
-    hybrid = backends and isinstance(backends[0], Accelerator)
+    hybrid = backends and is_accelerator(backends[0])
     stages = _hybrid(homes, backends) if hybrid else _dequantizing_late(_staged(homes))
 
     stage_of: dict[Node | None, int] = {node: i for i, (_, nodes) in enumerate(stages) for node in nodes}

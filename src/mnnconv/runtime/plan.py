@@ -10,7 +10,7 @@ import numpy as np
 
 from mnnconv.errors import Problem, UnsupportedError
 from mnnconv.ir import Graph, LateConst, Node, Value
-from mnnconv.runtime.accelerator import Accelerator, QueuedProgram
+from mnnconv.runtime.accelerator import QueuedProgram, is_accelerator
 from mnnconv.runtime.backend import Backend, EagerBackend, Program, Timing
 from mnnconv.runtime.binding import Binding
 from mnnconv.runtime.host import HostProgram, read
@@ -113,7 +113,7 @@ class Plan:
 
     def _compile_all(self, owner: Runner) -> list[Program | _Queued]:
         device = owner.backends[0] if owner.backends else None
-        if not isinstance(device, Accelerator):
+        if not is_accelerator(device):
             return [_compile(piece, owner) for piece in self.pieces]
         on_cpu = [piece for piece in self.pieces if piece.backend is not device]
         wanted = {*self._results, *(x for piece in on_cpu for x in piece.reads)}

@@ -18,7 +18,7 @@ from mnnconv.errors import UsageError, suggestion
 from mnnconv.ir import I32, Graph, Node, ShapeError, Type, Value, constant, named, ops, replay
 from mnnconv.ir.states import initial_name
 from mnnconv.ir.types import show, with_dim
-from mnnconv.runtime.accelerator import Accelerator
+from mnnconv.runtime.accelerator import is_accelerator
 from mnnconv.runtime.backend import Timing
 from mnnconv.runtime.executor import Executor
 from mnnconv.runtime.feeds import arrange
@@ -91,7 +91,7 @@ class State:
         executor_for = partial(self._executor_for, _appending(self._graph, links), size_inputs=lengths)
         self._growing, executor = links, executor_for()
         self._executor: Executor | ResidentBuffers = executor
-        if links and executor.backends and isinstance(device := executor.backends[0], Accelerator):
+        if links and executor.backends and is_accelerator(device := executor.backends[0]):
             self._executor = ResidentBuffers(device, executor_for, [inputs.index(link.input) for link in links])
 
     def reset(self) -> None:

@@ -1,17 +1,17 @@
 """Conversion time and peak memory beside stock MNN's converter, and how time grows with the node count."""
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import engines, networks
-from benchmarks.race import header, machine, row
+from benchmarks.race import header, row
 
 ROUNDS = 3
 
@@ -46,20 +46,20 @@ def main():
     names = ("resnet50", "bert_base", "mobilebert")
     # Exported elsewhere: a child's peak memory starts from its parent's.
     subprocess.run([sys.executable, "-m", "benchmarks.networks", *names], check=True, stdout=subprocess.DEVNULL)
-    print(f"Whole process, median of {ROUNDS}, {machine()}\n")
-    header("network", "MB", "mnnconv s", "stock s", "mnnconv peak MB", "stock peak MB")
+    stock = f"Stock MNN {version('MNN')}, s"
+    header(f"Median of {ROUNDS}", "Size, MB", "mnnconv, s", stock, "Our peak memory, MB", "Stock's, MB")
     with tempfile.TemporaryDirectory() as folder:
         target, chain = Path(folder) / "model.mnn", Path(folder) / "chain.onnx"
         for name in names:
             source = networks.path(name)
             commands = ours(source, target), engines.stock_converter(source, target)
             rounds = np.array([[measure(command) for command in commands] for _ in range(ROUNDS)])
-            row(name, source.stat().st_size / 1e6, *np.median(rounds, 0).T.ravel().tolist())
+            row(networks.TITLES[name], source.stat().st_size / 1e6, *np.median(rounds, 0).T.ravel().tolist())
         print()
-        header("nodes in a chain", "s")
+        header("Nodes in a chain", "Time of one run, s")
         for nodes in (4, 5_000, 50_000):
             save_chain(nodes, chain)
-            row(nodes, statistics.median(measure(ours(chain, target))[0] for _ in range(ROUNDS)))
+            row(f"{nodes:,}", measure(ours(chain, target))[0])
 
 
 if __name__ == "__main__":

@@ -3,17 +3,18 @@
 import statistics
 import tempfile
 import time
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import engines, networks
-from benchmarks.race import header, in_new_process, machine, race, resident_megabytes, row
+from benchmarks.race import header, in_new_process, race, resident_megabytes, row
 from mnnconv.files import writing
 
 ROUNDS = 15
 FROZEN, TFLITE = (networks.FOLDER / f"mobilenet_v2_keras.{suffix}" for suffix in ("pb", "tflite"))
-MEASURES = ("loading, ms", "to the first result, ms", "added memory, MB")
+MEASURES = ("Loading, ms", "To the first result, ms", "Added memory, MB")
 IMAGE = np.random.default_rng(0).standard_normal((1, 224, 224, 3), np.float32)
 
 
@@ -65,8 +66,7 @@ def main():
         images = {"keras": IMAGE, "onnx": IMAGE.transpose(0, 3, 1, 2).copy()}
         exports = {name: (engines.ours, folder / f"{name}.mnn", 1) for name in images}
         times = race(exports, lambda name: {"input": images[name]}, tolerance=None)
-    print(f"MobileNetV2, one thread, medians, {machine()}\n")
-    header("", "mnnconv", "LiteRT", "ratio")
+    header("One thread, medians", "mnnconv", f"LiteRT {version('ai-edge-litert')}", "Ratio")
     for i, measure in enumerate(MEASURES):
         ours, theirs = (statistics.median(results[j][i] for results in rounds) for j in (0, 1))
         row(measure, ours, theirs, ours / theirs)

@@ -55,7 +55,6 @@ def main():
             commands = ours(source, target), engines.stock_converter(source, target)
             rounds = np.array([[measure(command) for command in commands] for _ in range(ROUNDS)])
             row(networks.TITLES[name], source.stat().st_size / 1e6, *np.median(rounds, 0).T.ravel().tolist())
-        print()
         header("Nodes in a chain", "Time of one run, s")
         for nodes in (4, 5_000, 50_000):
             save_chain(nodes, chain)

@@ -10,7 +10,6 @@ from flatbuffers import number_types
 
 from mnnconv.errors import InvalidModelError, UnsupportedError
 from mnnconv.kernels import _tables
-from mnnconv.memory import allocate
 from mnnconv.schema.tables import Net
 from mnnconv.schema.tables.base import Array, Kind, Scalar, Table, Union, Unlisted, Vector, fields, is_absent
 
@@ -54,9 +53,7 @@ def encode(root: Table) -> memoryview:
     size, count = measure(root)
     if size > MAX_BYTES or count > MAX_TABLES:
         raise UnsupportedError(f"an MNN file holds at most 2 GiB and {MAX_TABLES:,} tables")
-    builder = flatbuffers.Builder(0)
-    builder.Bytes = allocate(size + 16).data  # huge pages fault in much sooner than those of its own bytearray
-    builder.head = len(builder.Bytes)
+    builder = flatbuffers.Builder(size + 16)
     builder.Finish(_write_table(builder, root))
     return memoryview(builder.Bytes)[builder.Head() :]
 

@@ -30,7 +30,9 @@ def check(device, tmp_path_factory):
     backend = GpuBackend(SessionOptions(backend="opencl", tuning="none", precision="half"))
     context = backend.context
     if not device.matrix_units:
-        context.device = dataclasses.replace(device, matrix_units=True, local_memory=48 << 10, units=64)
+        context.device = dataclasses.replace(
+            device, matrix_units=True, fast_local_memory=True, local_memory=48 << 10, units=64
+        )
         context.driver = warps.ModelDriver(context.driver, tmp_path_factory.mktemp("warps"))
     return functools.partial(harness.check, backend, tolerance=TOLERANCE)
 

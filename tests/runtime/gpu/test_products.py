@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 
 import numpy as np
@@ -182,6 +183,14 @@ def test_attention(check, keys, depth, width, mask):
         arrays.append(np.where(randn(*shape) > 1, -np.inf, randn(*shape, seed=1)))
     for guarded in (False, True):
         assert check(functools.partial(attention, guarded=guarded), *arrays)[0].startswith("attention")
+
+
+def test_attention_with_many_queries_gives_a_team_several(backends, monkeypatch):
+    backend = backends("desktop")
+    monkeypatch.setattr(backend.context, "device", dataclasses.replace(backend.context.device, units=2))
+    q, (k, v), mask = randn(2, 53, 24), randn(2, 2, 70, 24), randn(53, 70)
+    mask[3] = mask[5, :65] = -np.inf
+    assert harness.check(backend, functools.partial(attention, guarded=True), q, k, v, mask)[0].endswith("32x64")
 
 
 @pytest.mark.parametrize("kind", ["desktop", "phone"])

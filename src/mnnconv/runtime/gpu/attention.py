@@ -8,19 +8,41 @@ from typing import NamedTuple
 import numpy as np
 
 from mnnconv.ir import F32, Node, Type, ops
-from mnnconv.ir.symbolic import ceil_div, round_up
+from mnnconv.ir.symbolic import ceil_div, hint, round_up
 from mnnconv.ir.types import broadcast
 from mnnconv.runtime.gpu import gemm, mma, vec4
 from mnnconv.runtime.gpu.builder import Builder
-from mnnconv.runtime.gpu.device import Device
+from mnnconv.runtime.gpu.context import DeviceContext
 from mnnconv.runtime.gpu.reduction import in_precision, over_rows
 from mnnconv.runtime.gpu.script import MAX_LOOPS, Script, loops
 from mnnconv.runtime.planning.attention import Heads, halves, queries_outside_heads
 from mnnconv.runtime.planning.view import View
 
 TEAM, BLOCK = 16, 64  # as in attention.cl
-QUERIES = 16
-_FUSED, _UNFUSED = "in one kernel", "by two products"
+_UNFUSED = "by two products"
+
+
+class Tile(NamedTuple):
+    """The macros of attention.cl."""
+
+    teams: int
+    team_queries: int
+
+    def __str__(self) -> str:
+        return f"in one kernel, {self.queries}x{BLOCK}"
+
+    @property
+    def queries(self) -> int:
+        return self.teams * self.team_queries
+
+    @property
+    def items(self) -> int:
+        return self.teams * TEAM
+
+    def local_bytes(self, depth: int, width: int) -> int:
+        pitch, shares = depth // 4 | 1, self.queries * TEAM
+        q_tile, k_tile, v_tile = self.queries * pitch, max(BLOCK * pitch, shares), BLOCK * ceil_div(width, 4)
+        return vec4.FLOAT_BYTES * (q_tile + k_tile + v_tile) + F32.itemsize * shares
 
 
 class WarpTile(NamedTuple):
@@ -30,15 +52,25 @@ class WarpTile(NamedTuple):
     block: int
 
     def __str__(self) -> str:
-        return f"on matrix units, {16 * self.warps}x{self.block}"
+        return f"on matrix units, {self.queries}x{self.block}"
 
-    def fits(self, device: Device, depth: int, width: int) -> bool:
-        pitches = sum(round_up(length, 16) + 8 for length in (depth, width))
-        has_room = 2 * 2 * self.block * pitches <= device.local_memory and mma.WARP * self.warps <= device.largest_group
-        return has_room and depth % 4 == 0
+    @property
+    def queries(self) -> int:
+        return 16 * self.warps
+
+    @property
+    def items(self) -> int:
+        return mma.WARP * self.warps
+
+    def local_bytes(self, depth: int, width: int) -> int:
+        stage_halves = self.block * sum(round_up(length, 16) + 8 for length in (depth, width))
+        return 2 * 2 * stage_halves
 
 
+# The second reads local memory less often, but leaves a device idle unless there are many queries.
+TILES = (Tile(16, 1), Tile(8, 4))
 WARP_TILES = (WarpTile(4, 64), WarpTile(4, 32), WarpTile(4, 16))
+Way = Tile | WarpTile | str
 
 
 def can_attend(node: Node) -> bool:
@@ -63,8 +95,8 @@ def attention(node: Node, b: Builder) -> str:
         mask = _with_causal_mask(b, mask, *shape[-2:])
     mask = in_precision(b, mask).broadcast(shape) if mask else None
 
-    def emit(script: Script, way: str | WarpTile) -> None:
-        if way != _UNFUSED:
+    def emit(script: Script, way: Way) -> None:
+        if not isinstance(way, str):
             _fused(script, way, {"q": q, "k": k, "v": v}, mask, y, op)
             return
         scores, weights = vec4.empty(shape, y.dtype), vec4.empty(shape, y.dtype)
@@ -72,11 +104,24 @@ def attention(node: Node, b: Builder) -> str:
         over_rows(script, "softmax", scores, weights, mask, factor=op.scale, zero_nans=op.zero_nans)
         gemm.multiply(script, weights, v, y)
 
-    device, ways = b.context.device, list[str | WarpTile]()
-    if b.context.matrix_units:
-        ways += [tile for tile in WARP_TILES if tile.fits(device, depth, width)][:2]
-    ways += [_FUSED, _UNFUSED] if _fits(device, depth, width) and not ways else [_UNFUSED]
+    ways = _ways(b.context, hint(math.prod(y.shape[:-1])), depth, width)
     return f"attention {b.choose(f'attention {shape} {depth} {width}', ways, emit)}"
+
+
+def _ways(context: DeviceContext, queries: int, depth: int, width: int) -> list[Way]:
+    """The most promising first."""
+    device = context.device
+    if depth % 4 or not device.fast_local_memory:
+        return [_UNFUSED]
+
+    def fits(tile: Tile | WarpTile) -> bool:
+        return tile.items <= device.largest_group and tile.local_bytes(depth, width) < device.local_memory
+
+    if context.matrix_units and (tile := next(filter(fits, WARP_TILES), None)):
+        return [tile, _UNFUSED]
+    small, large = TILES
+    tiles = [large, small] if queries >= 2 * large.queries * device.units or not fits(small) else [small]
+    return [*filter(fits, tiles), _UNFUSED]
 
 
 def _with_causal_mask(b: Builder, mask: View | None, queries: int, keys: int) -> View:
@@ -92,18 +137,8 @@ def _causal_mask(queries: int, keys: int) -> np.ndarray:
     return np.where(ops.Attention.visible(queries, keys), 0, -np.inf).astype(F32)
 
 
-def _fits(device: Device, depth: int, width: int) -> bool:
-    """Whether the device can run the fused kernel. The sizes are those of the local arrays in attention.cl."""
-    items, pitch = QUERIES * TEAM, depth // 4 | 1
-    q_tile, k_tile, v_tile = QUERIES * pitch, BLOCK * pitch, BLOCK * ceil_div(width, 4)
-    weights, tops = items, items
-    local_bytes = vec4.FLOAT_BYTES * (q_tile + k_tile + v_tile + weights) + F32.itemsize * tops
-    has_room = device.fast_local_memory and local_bytes <= device.local_memory and items <= device.largest_group
-    return has_room and depth % 4 == 0
-
-
 def _fused(
-    script: Script, way: str | WarpTile, inputs: dict[str, View], mask: View | None, y: View, op: ops.Attention
+    script: Script, tile: Tile | WarpTile, inputs: dict[str, View], mask: View | None, y: View, op: ops.Attention
 ) -> None:
     """Each of `inputs` has a row for each query or key."""
     *batch, queries, width = y.shape
@@ -111,18 +146,15 @@ def _fused(
     views |= {"y": y, **({"mask": mask} if mask else {})}
     keys, depth = inputs["k"].shape[-2:]
     pitches = {f"{name}_pitch": x.strides[-2] for name, x in views.items()}
-    if isinstance(way, WarpTile):
-        chunk = mma.chunk(depth, views["k"], views["v"])
+    file, defines = "attention", [f"{name.upper()}={value}" for name, value in tile._asdict().items()]
+    if isinstance(tile, WarpTile):
+        file, chunk = "mma_attention", mma.chunk(depth, views["k"], views["v"])
         pitches |= {name: mma.pitch(pitches[name], chunk) for name in ("k_pitch", "v_pitch")}
-        file, group_queries, items = "mma_attention", 16 * way.warps, mma.WARP * way.warps
-        defines = [f"WARPS={way.warps}", f"BLOCK={way.block}", f"CHUNK={chunk}"]
-        defines += ["MASKED"] if mask else []
-    else:
-        file, group_queries, items, defines = "attention", QUERIES, QUERIES * TEAM, [f"QUERIES={QUERIES}"]
+        defines += [f"CHUNK={chunk}", "MASKED"] if mask else [f"CHUNK={chunk}"]
     script.launch(
         f"{file}.attend",
-        (ceil_div(queries, group_queries) * items, math.prod(batch)),
-        items,
+        (ceil_div(queries, tile.queries) * tile.items, math.prod(batch)),
+        tile.items,
         [*defines, f"DEPTH={int(depth) // 4}", f"WIDTH={ceil_div(int(width), 4)}"],
         queries=queries,
         keys=keys,

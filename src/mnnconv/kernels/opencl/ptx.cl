@@ -3,7 +3,8 @@
    A warp is 32 neighbouring items, its lanes, which execute each of these together. A uint holds a pair of halves.
    Of an 8 x 8 matrix, lane l holds row l / 4 and the columns 2 * (l % 4) and the next. */
 
-#define LOCAL_TILES(name, bytes) local uint4 name[(bytes) / 16]
+/* A copy is several times slower unless it fills whole lines of 128 bytes. */
+#define LOCAL_TILES(name, bytes) local uint4 name[(bytes) / 16] __attribute__((aligned(128)))
 #define local_address(pointer) ((uint)(size_t)(pointer))
 
 /* Start to copy a chunk of CHUNK halves, of which all but the first `count` become zeros. Of a chunk of eight, it is

@@ -11,7 +11,7 @@ from mnnconv.runtime.options import SessionOptions
 from tests.runtime.cpu import harness
 from tests.runtime.cpu.test_convolution import conv
 from tests.runtime.gpu import warps
-from tests.runtime.gpu.test_products import attention
+from tests.runtime.gpu.test_products import attention, normalized
 from tests.support import randn
 
 pytest.importorskip("pyopencl")
@@ -72,6 +72,25 @@ def test_convolution(check, monkeypatch, shape, options):
 
     use(monkeypatch, mma.TILES[1])
     check(layer, randn(*shape))
+
+
+@pytest.mark.parametrize("channels", [21, 136])
+def test_prologue(check, monkeypatch, channels):
+    def layer(x):
+        y = conv(x, channels, (1, 1))
+        return [y, conv(ops.RELU(ops.ChannelAffine()(y, *randn(2, channels))), 8, (3, 3))]
+
+    use(monkeypatch, mma.TILES[1])
+    step = check(layer, randn(2, 8, 5, 4))[1]
+    assert "on matrix units" in step
+    assert "after" in step
+
+
+@pytest.mark.parametrize("length", [12, 328])
+def test_a_layer_norm_joins_the_dense_layer_after_it(check, monkeypatch, length):
+    use(monkeypatch, mma.TILES[1])
+    _, step = check(normalized, randn(37, length) + 1)
+    assert step.startswith("layer norm within")
 
 
 def test_lanes_beyond_the_channels_do_not_reach_the_result(check, monkeypatch):

@@ -157,6 +157,32 @@ def test_dense_layers_of_one_input_are_merged(check):
     assert "of 3 layers" in step
 
 
+def normalized(x, outputs=(20,), affine=True, rms=False):
+    """The first layer only brings the rows to the precision of the run."""
+    rows = ops.Dense()(x, np.eye(x.shape[-1], dtype=np.float32), np.zeros(x.shape[-1], np.float32))
+    y = ops.LayerNorm(x.rank - 1, 1e-12, rms=rms)(rows, *randn(2, x.shape[-1]) if affine else ())
+    return [ops.Dense()(y, randn(n, x.shape[-1]), randn(n)) for n in outputs]
+
+
+@pytest.mark.parametrize("options", [{}, {"outputs": (8, 5, 12), "rms": True}, {"affine": False}], ids=str)
+def test_a_layer_norm_joins_the_dense_layers_after_it(backend, check, options):
+    x = randn(3, 13, 268)
+    x[0, 1], x[0, 2, 0] = 0.5, 1e4  # no variance, and an outlier
+    _, step = check(functools.partial(normalized, **options), x)
+    assert step.startswith("layer norm within") == backend.context.device.fast_local_memory
+
+
+def test_a_layer_norm_that_others_need_stays_apart(backends):
+    def block(x, residual):
+        y = ops.LayerNorm(1, 1e-5)(x)
+        z = ops.Dense()(y, randn(8, 8), randn(8))
+        return z + y if residual else [z, ops.RELU(ops.Dense()(y, randn(4, 8), randn(4)))]
+
+    for residual in (False, True):
+        first, *_ = harness.check(backends("desktop"), functools.partial(block, residual=residual), randn(9, 8))
+        assert first == "layer norm"
+
+
 def test_a_residual_is_fused_across_a_reshape(check):
     def layer(x, other):
         return ops.Dense()(x, randn(20, 9), randn(20)).reshape(2, 3, 20) + other

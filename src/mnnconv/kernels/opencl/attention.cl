@@ -13,8 +13,6 @@
 #define PITCH (DEPTH | 1) /* odd, so that keys fall in different banks */
 #define EACH_QUERY UNROLL for (int i = 0; i < TEAM_QUERIES; i++)
 
-INLINE float lane_sum(float4 x) { return (x.s0 + x.s1) + (x.s2 + x.s3); }
-
 /* Rows from `first` on go to `tile`. Those from `count` on are zeros. */
 #define FETCH(tile, pitch, rows, vec4s, x, at, x_pitch, first, count)                                   \
   UNROLL for (int i = 0; i < (rows * vec4s + ITEMS - 1) / ITEMS; i++) {                                 \

@@ -82,6 +82,8 @@ INLINE bool inside(int line, int pixel, int2 size) { return (uint)line < (uint)s
 
 INLINE float4 first_lanes(float4 vec4, int count) { return (int4)(0, 1, 2, 3) < count ? vec4 : (float4)0.0f; }
 
+INLINE float lane_sum(float4 x) { return (x.s0 + x.s1) + (x.s2 + x.s3); }
+
 /* Unlike fmax and fmin, these keep a NaN. They take scalars or vectors. */
 #define higher(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
 #define lower(a, b) ((a) < (b) || (a) != (a) ? (a) : (b))

@@ -85,6 +85,20 @@ void gemm(GEMM_PARAMETERS)
   UNROLL for (int i = 0; i < X_LOADS; i++)
     corners[i] = corner_of(first_row + x_row + i * (ITEMS / STAGE_VEC4S), rows, y_size, x_spacing, stride, pad);
 
+#ifdef NORMALIZED
+#define OWN_ROW(i) (x_tile + min(x_row + (i) * (ITEMS / STAGE_VEC4S), GROUP_ROWS) * X_PITCH)
+#define OVER_TEAM(values)                                                                \
+  barrier(CLK_LOCAL_MEM_FENCE);                                                          \
+  UNROLL for (int i = 0; i < X_LOADS; i++) OWN_ROW(i)[x_vec4] = (float4)values[i];       \
+  barrier(CLK_LOCAL_MEM_FENCE);                                                          \
+  UNROLL for (int i = 0; i < X_LOADS; i++) {                                             \
+    values[i] = 0.0f;                                                                    \
+    for (int other = 0; other < STAGE_VEC4S; other++) values[i] += OWN_ROW(i)[other].s0; \
+  }
+  float means[X_LOADS], factors[X_LOADS];
+  FIND_STATISTICS(read_vec4, x_vec4, STAGE_VEC4S)
+#endif
+
   /* Each turn fetches stage k to registers, multiplies the stage before it, and then puts k in that one's place. */
   for (int k = start; k < end + STAGE_VEC4S; k += STAGE_VEC4S) {
     /* Division by way of floats is exact below 2^20. */
@@ -131,7 +145,7 @@ void gemm(GEMM_PARAMETERS)
     UNROLL for (int i = 0; i < X_LOADS; i++) {
       const int row = x_row + i * (ITEMS / STAGE_VEC4S);
 #ifdef PROLOGUE /* only now, so that the fetch is not waited for */
-      if (k + x_vec4 < end && SEES(i, move)) x_next[i] = PREPARED(x_next[i], scale, shift);
+      if (k + x_vec4 < end && SEES(i, move)) x_next[i] = PREPARED(STANDARDIZED(x_next[i], i), scale, shift);
 #endif
       if (X_LOADS * ITEMS == GROUP_ROWS * STAGE_VEC4S || row < GROUP_ROWS)
         x_tile[row * X_PITCH + x_vec4] = first_lanes(x_next[i], channels - channel);

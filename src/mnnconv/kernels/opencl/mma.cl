@@ -12,6 +12,8 @@
 #define GROUP_COLUMNS (WARP_COLUMNS * ACROSS)
 #define TURN (16 * STEPS * SLICES)
 #define STAGE_HALVES (TURN * (GROUP_ROWS + GROUP_COLUMNS))
+#define X_TILE(stage) ((local half *)shared + (stage) * STAGE_HALVES)
+#define W_TILE(stage) (X_TILE(stage) + GROUP_ROWS * TURN)
 
 /* The items lie side by side along a row of a tile, so each keeps to one column and takes every so many rows. */
 #define X_GAP (ITEMS * CHUNK / TURN)
@@ -35,8 +37,22 @@ INLINE local half *swizzled(local half *tile, uint row, uint more, uint column, 
   return tile + (row * width + (column ^ order * 8)) + more / 8 * 8 * width;
 }
 
+/* Where the item's chunks of x lie in the turn from k: `move` from their corners, in an image of `size`, which is empty
+   beyond the end. Division by way of floats is exact below 2^20. */
+#define FIND_TAP(k)                                                                                       \
+  const int vec4 = ((k) + x_column) >> 2, tap = (vec4 + 0.5f) * per_vec4s, tap_line = (tap + 0.5f) * per_width; \
+  const int channel = 4 * (vec4 - tap * vec4s);                                                           \
+  const int2 move = (int2)(tap_line, tap - tap_line * window.s1) * dilation;                              \
+  const int2 size = (int2)((k) + x_column < end ? x_size.s0 : 0, x_size.s1);
+#define SEES(i) inside(corners[i].s1 + move.s0, corners[i].s2 + move.s1, size)
+
+#define OVER_TEAM(values)                                     \
+  UNROLL for (int bits = 1; bits < TURN / CHUNK; bits *= 2)   \
+    UNROLL for (int i = 0; i < X_LOADS; i++) values[i] += from_lane(values[i], bits);
+
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
-void gemm(global const half *restrict x, global const half *restrict w, FACTOR_PARAMETERS, PRODUCT_PARAMETERS) {
+void gemm(global const half *restrict x, global const half *restrict w, FACTOR_PARAMETERS, PROLOGUE_PARAMETERS,
+          PRODUCT_PARAMETERS) {
   LOCAL_TILES(shared, STAGES_BYTES > SUMS_BYTES ? STAGES_BYTES : SUMS_BYTES);
   const uint item = get_local_id(0), lane = item % 32, warp = item / 32;
   const uint across = warp % ACROSS, down = warp / ACROSS % DOWN, slice = warp / (ACROSS * DOWN) % SLICES;
@@ -63,38 +79,60 @@ void gemm(global const half *restrict x, global const half *restrict w, FACTOR_P
   UNROLL for (int i = 0; i < WARP_ROWS / 16; i++)
     UNROLL for (int j = 0; j < WARP_COLUMNS / 8; j++) sums[i][j] = 0.0f;
 
+#ifdef PROLOGUE
+  float4 scales[CHUNK / 4], shifts[CHUNK / 4];
+  float means[X_LOADS], factors[X_LOADS];
+#endif
+
   /* Each turn multiplies the tiles of k, and sends for those STAGES - 1 turns on. The first turns only send. */
   int stage = 0;
   for (int k = start - (STAGES - 1) * TURN; k < end; k += TURN) {
+    const int sending = stage;
+    stage = stage == STAGES - 1 ? 0 : stage + 1;
+#ifdef NORMALIZED
+    if (k == start) { /* while the first tiles are on their way */
+      FIND_STATISTICS(load_vec4, x_column / CHUNK, TURN / CHUNK)
+    }
+#endif
     await_copies(STAGES - 2);
+#ifdef PROLOGUE /* each item prepares the chunks that it sent for, with vectors that it read a turn earlier */
+    if (k >= start) {
+      FIND_TAP(k)
+      UNROLL for (int i = 0; i < X_LOADS; i++) {
+        local uint2 *const cells = (local uint2 *)swizzled(X_TILE(stage), x_row, i * X_GAP, x_column, TURN);
+        UNROLL for (int j = 0; j < CHUNK / 4; j++) {
+          const float4 v = PREPARED(STANDARDIZED(widened(cells[j]), i), scales[j], shifts[j]);
+          if (SEES(i)) cells[j] = narrowed(CHUNK == 8 ? v : first_lanes(v, channels - channel));
+        }
+      }
+    }
+    if (k + TURN >= start) {
+      FIND_TAP(k + TURN)
+      UNROLL for (int j = 0; j < CHUNK / 4; j++) scales[j] = SCALE_OF(channel + 4 * j), shifts[j] = SHIFT_OF(channel + 4 * j);
+    }
+#endif
     barrier(CLK_LOCAL_MEM_FENCE);
-    local half *x_tile = (local half *)shared + stage * STAGE_HALVES, *w_tile = x_tile + GROUP_ROWS * TURN;
     const int next = k + (STAGES - 1) * TURN;
     if (next < end) {
-      const int vec4 = (next + x_column) >> 2, tap = (vec4 + 0.5f) * per_vec4s, channel = 4 * (vec4 - tap * vec4s);
-      const int tap_line = (tap + 0.5f) * per_width, count = CHUNK == 8 ? 8 : min(channels - channel, 4);
-      const int2 move = (int2)(tap_line, tap - tap_line * window.s1) * dilation;
-      const int2 size = (int2)(next + x_column < end ? x_size.s0 : 0, x_size.s1);
+      FIND_TAP(next)
+      const int count = CHUNK == 8 ? 8 : min(channels - channel, 4);
       const int tap_at = x_at + pixel_at(x_spacing, 0, move.s0, move.s1) + channel;
       UNROLL for (int i = 0; i < W_LOADS; i++)
-        copy_chunk(swizzled(w_tile, w_row, i * W_GAP, w_column, GROUP_COLUMNS), w + (w_at + (next + i * W_GAP) * w_pitch),
+        copy_chunk(swizzled(W_TILE(sending), w_row, i * W_GAP, w_column, GROUP_COLUMNS), w + (w_at + (next + i * W_GAP) * w_pitch),
                    i * W_GAP < end - next - w_row ? CHUNK : 0);
       UNROLL for (int i = 0; i < X_LOADS; i++)
-        copy_chunk(swizzled(x_tile, x_row, i * X_GAP, x_column, TURN), x + (corners[i].s0 + tap_at),
-                   inside(corners[i].s1 + move.s0, corners[i].s2 + move.s1, size) ? count : 0);
+        copy_chunk(swizzled(X_TILE(sending), x_row, i * X_GAP, x_column, TURN), x + (corners[i].s0 + tap_at), SEES(i) ? count : 0);
     }
     commit_copies();
-    stage = stage == STAGES - 1 ? 0 : stage + 1;
     if (k < start) continue;
 
-    x_tile = (local half *)shared + stage * STAGE_HALVES, w_tile = x_tile + GROUP_ROWS * TURN;
     UNROLL for (int step = 0; step < STEPS; step++) {
       const uint own = 16 * STEPS * slice, row = lane % 16, side = lane / 16 * 8;
       uint4 a[WARP_ROWS / 16], b[WARP_COLUMNS / 16];
       UNROLL for (int i = 0; i < WARP_ROWS / 16; i++)
-        a[i] = load_matrices(swizzled(x_tile, 16 * down + row, i * ROUND_ROWS, own + 16 * step + side, TURN));
+        a[i] = load_matrices(swizzled(X_TILE(stage), 16 * down + row, i * ROUND_ROWS, own + 16 * step + side, TURN));
       UNROLL for (int j = 0; j < WARP_COLUMNS / 16; j++)
-        b[j] = load_transposed(swizzled(w_tile, own + row, 16 * step, across * WARP_COLUMNS + 16 * j + side, GROUP_COLUMNS));
+        b[j] = load_transposed(swizzled(W_TILE(stage), own + row, 16 * step, across * WARP_COLUMNS + 16 * j + side, GROUP_COLUMNS));
       UNROLL for (int i = 0; i < WARP_ROWS / 16; i++)
         UNROLL for (int j = 0; j < WARP_COLUMNS / 8; j++)
           sums[i][j] = multiply_add(a[i], j % 2 ? b[j / 2].hi : b[j / 2].lo, sums[i][j]);

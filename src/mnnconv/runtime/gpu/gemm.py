@@ -14,6 +14,8 @@ from mnnconv.runtime.planning.view import View
 
 # gemm.cl finds a tap by dividing floats, and the last two dimensions of a range are short on some devices.
 MAX_DEPTH, MAX_COLUMNS, MAX_ENTRIES = 1 << 21, 1 << 19, 1 << 15
+# The macros of the kernels, each with the argument that calls for it.
+_FEATURES = {"SEPARABLE": "taps", "PROLOGUE": "ahead", "NORMALIZED": "epsilon"}
 
 
 def multiply(script: Script, x: View, w: View, y: View, post: Epilogue | None = None, **prologue: Any) -> str:
@@ -28,7 +30,7 @@ def slide(script: Script, x: View, w: View, y: View, post: Epilogue, window: dic
     """A product whose rows are windows of `x`, which is readable and starts with the batch axes of `y`.
 
     Vectors of the epilogue may have a row for each entry of the batch. With `taps` in `window`, it is separable,
-    and with `ahead` it has a prologue.
+    with `ahead` it has a prologue, and with `epsilon` that starts with a layer norm.
     """
     *batch, rows, columns = y.shape
     w = vec4.readable(script, w).broadcast((*batch, *w.shape[-2:]))
@@ -42,9 +44,9 @@ def slide(script: Script, x: View, w: View, y: View, post: Epilogue, window: dic
         writing |= {"residual": residual, "residual_pitch": residual.strides[-2]}
     if any(vector.rank > 1 for vector in post.vectors.values()):
         writing["bias_stride"] = vec4.padded(columns)
-    size = tiles.Size(math.prod(batch), rows, ceil_div(columns, 4), ceil_div(w.shape[-2], 4), "taps" in window)
+    features = tuple(name for name, key in _FEATURES.items() if key in window)
+    size = tiles.Size(math.prod(batch), rows, ceil_div(columns, 4), ceil_div(w.shape[-2], 4), features)
     kernel = "separable" if size.separable else "gemm"
-    features = [name for name, key in {"SEPARABLE": "taps", "PROLOGUE": "ahead"}.items() if key in window]
 
     def emit(target: Script, tiling: tiles.Tiling) -> None:
         tile, parts = tiling.tile, ceil_div(size.depth, tiling.part)
@@ -67,8 +69,7 @@ def slide(script: Script, x: View, w: View, y: View, post: Epilogue, window: dic
 
     context = script.context
     problem = f"{kernel} {size.entries}x{rows}x{size.columns}x{size.depth} {window['window']} {window.get('stride')}"
-    matrix_units = context.matrix_units and "ahead" not in window
-    tilings = partial(tiles.tilings, context.device, size=size.at_present(), matrix_units=matrix_units)
+    tilings = partial(tiles.tilings, context.device, size=size.at_present(), matrix_units=context.matrix_units)
     tiling = script.choose(
         " ".join([problem, *features]), tilings(context.tuning), emit, spares=partial(tilings, "wide")
     )

@@ -45,7 +45,7 @@ ENTRIES: dict[type[Op], Entry] = {
 
 REGISTRY: Registry[Dataflow, Builder] = Registry(
     entries=ENTRIES,
-    fusions=[excitation.match, separable.match, shuffles.match],
+    fusions=[excitation.match, separable.match, dense.match_norm, shuffles.match],
     dtypes=DTYPES,
     max_rank=MAX_LOOPS,
     max_elements=vec4.MAX_ELEMENTS,

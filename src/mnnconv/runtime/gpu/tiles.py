@@ -79,11 +79,15 @@ class Size:
     rows: int
     columns: int
     depth: int
-    separable: bool = False
+    features: tuple[str, ...] = ()  # macros of the kernel
+
+    @property
+    def separable(self) -> bool:
+        return "SEPARABLE" in self.features
 
     def at_present(self) -> Size:
         """A copy with each symbolic size at its present value."""
-        return Size(hint(self.entries), hint(self.rows), hint(self.columns), hint(self.depth), self.separable)
+        return Size(hint(self.entries), hint(self.rows), hint(self.columns), hint(self.depth), self.features)
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,8 @@ def staging(device: Device) -> bool:
 def tilings(device: Device, tuning: str, size: Size, matrix_units: bool = False) -> list[Tiling]:
     """The tilings that are worth timing, the most promising first. The best portable one is always among them."""
     usual = STAGED if staging(device) else DIRECT
-    portable = _ranked(device, size, SEPARABLE if size.separable else ALL if tuning == "wide" else usual)
+    tiles = SEPARABLE if size.separable else ALL if tuning == "wide" else usual
+    portable = _ranked(device, size, [tile for tile in tiles if tile.stage or "NORMALIZED" not in size.features])
     if matrix_units and not size.separable:
         return _ranked(device, size, mma.TILES)[: TRIALS[tuning]] + portable[:1]
     return portable[: TRIALS[tuning]]

@@ -27,3 +27,6 @@ INLINE uint to_halves(float2 pair) {
   for (int i = 0; i < 2; i++) vstore_half(pair[i], i, (half *)&halves);
   return halves;
 }
+
+INLINE uint2 narrowed(float4 v) { return (uint2)(to_halves(v.lo), to_halves(v.hi)); }
+INLINE float4 widened(uint2 halves) { return vloada_half4(0, (half *)&halves); }

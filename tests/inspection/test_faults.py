@@ -147,6 +147,16 @@ def test_a_cubic_interp(write, wrong):
     assert wrong(path, "vulkan") == [[("Interp", True)]] * 2
 
 
+def test_a_scale_whose_vectors_end_within_a_four(write, wrong):
+    path = write(lambda x: ops.ChannelAffine(1)(x, randn(3), randn(3)), randn(1, 3, 4, 4))
+    assert wrong(path, "vulkan") == [[], []]
+    net = schema.load(path)
+    table = next(op.main for op in net.oplists if isinstance(op.main, t.Scale))
+    table.scaleData, table.biasData = table.scaleData[:3], table.biasData[:3]
+    schema.save(net, path)
+    assert wrong(path, "vulkan") == [[("Scale", True)], []]
+
+
 def test_the_text_and_the_page_name_it(write, tmp_path):
     path = write(ops.Clip(-1, 1), IMAGE, plain=True)
     out = mnnconv("inspect", path, "--target", "nnapi", "--html", tmp_path / "page.html").out

@@ -343,3 +343,15 @@ def test_no_softmax_or_reduction_has_more_rows_than_vulkan_can_start(op, shape, 
 
 def test_slices_in_another_order_are_not_read_as_the_whole():
     check(lambda x: build.concat([ops.Softmax(1)(x.slice(0, *ends)) for ends in ((2, 4), (0, 2))], 0), randn(4, 3))
+
+
+@pytest.mark.parametrize(("channels", "stored"), [(1, 4), (3, 4), (4, 4), (6, 8)])
+def test_the_vectors_of_a_scale_hold_whole_fours(channels, stored, written, read_back):
+    def scale(x):
+        return ops.ChannelAffine(1)(x, randn(channels), randn(channels) + 1)
+
+    x = randn(2, channels, 3, 5)
+    (op,) = written(scale, x)["Scale"]
+    assert (op.main.channels, op.main.scaleData.size, op.main.biasData.size) == (channels, stored, stored)
+    assert read_back(scale, x) == [ops.ChannelAffine(1)]
+    check(scale, x, unknown=(0, 2, 3))

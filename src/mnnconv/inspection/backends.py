@@ -225,6 +225,7 @@ _VULKAN_IMAGES = Backend(  # its only loop is a broadcast, which is judged as th
         faults.large_deconvolution,
         faults.too_many_rows,
         faults.top_k_of_tensor,
+        faults.unpadded_scale,
         window_faults.uncounted_padding,
     ),
     early_faults=(faults.constant_axis, faults.short_cumsum),

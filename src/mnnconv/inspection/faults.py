@@ -156,6 +156,14 @@ def plain_layer_norm_only(op: FileOp) -> Finding | None:
     return Finding("computes a layer norm in place of an RMS or a group norm") if special else None
 
 
+def unpadded_scale(op: FileOp) -> Finding | None:
+    """The vectors of a Scale are read beyond their end. Drivers that compute on the CPU let that pass."""
+    if not isinstance(table := op.op.main, t.Scale):
+        return None
+    length = sum(table.external[1:2]) // F32.itemsize if table.scaleData is None else len(table.scaleData)
+    return Finding("gives zeros in the channels after the last whole four") if length % 4 else None
+
+
 def reversed_cumsum(op: FileOp) -> Finding | None:
     return Finding("gets a reversed sum wrong") if isinstance(op.op.main, t.CumSum) and op.op.main.reverse else None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mnnconv.ir import Graph
+from mnnconv.ir import Graph, ops
 from mnnconv.passes import (
     activations,
     algebra,
@@ -11,6 +11,7 @@ from mnnconv.passes import (
     dense,
     fusion,
     integer_products,
+    late_norms,
     layout,
     norms,
     quantized,
@@ -25,7 +26,7 @@ from mnnconv.passes.fixed_nms import fuse_fixed_size_nms
 from mnnconv.passes.float16_range import fit_float16
 from mnnconv.passes.names import scale_of, source_of
 
-__all__ = ["merge_branches", "optimize", "scale_of", "source_of", "tidy"]
+__all__ = ["delay_norms", "merge_branches", "optimize", "scale_of", "source_of", "tidy"]
 
 _SIMPLIFY = (
     *shapes.RULES,
@@ -79,3 +80,9 @@ def tidy(graph: Graph, *, recognise: bool = False) -> Graph:
     With `recognise`, it also finds the composite ops that backends have kernels for: attention and rotary embedding.
     """
     return run(graph, (*_TIDY, *attention.RULES, *rotary.RULES) if recognise else _TIDY, sweeps=2)
+
+
+def delay_norms(graph: Graph) -> Graph:
+    """For a backend whose layer norm reads rows from any layout, and writes them in order."""
+    has_norms = any(isinstance(node.op, ops.LayerNorm) for node in graph.nodes)
+    return run(graph, late_norms.RULES, sweeps=1) if has_norms else graph

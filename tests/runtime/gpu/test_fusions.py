@@ -195,3 +195,39 @@ def test_a_depthwise_result_that_is_read_again_stays_a_step(check):
 @pytest.mark.parametrize("kernel", [(7, 7), (1, 11)], ids=str)
 def test_wide_depthwise_windows(launches, kernel):
     launches(lambda x: conv(x, 6, kernel, groups=6), randn(2, 6, 9, 10))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "options"), [(4, 4, {}), (8, 4, {"stride": 2}), (4, 8, {"dilation": 2})], ids=str
+)
+def test_narrow_groups(check, inputs, outputs, options):
+    (step,) = check(lambda x: conv(x, 3 * outputs, (3, 3), groups=3, **options), randn(2, 3 * inputs, 7, 9))
+    assert step.startswith("narrow groups")
+
+
+def test_a_norm_does_the_copying_into_windows(launches):
+    def block(x):
+        y = ops.LayerNorm(3, 1e-5)(x, *randn(2, 8))
+        windows = [z.reshape(1, 2, 3, 2, 3, 8).transpose((0, 1, 3, 2, 4, 5)) for z in (roll(y, 1, 1), norm(x))]
+        return [ops.Dense()(z, randn(4, 8), randn(4)) for z in windows]
+
+    norm = ops.LayerNorm(3, 1e-3, rms=True)
+    assert sorted(launches(block, randn(1, 6, 6, 8))) == ["gemm"] * 2 + ["standardize"] * 2
+
+
+def test_a_norm_is_written_for_a_dense_layer_over_the_tokens(launches):
+    def mix(x):
+        return ops.Dense()(ops.LayerNorm(2, 1e-5)(x).transpose((0, 2, 1)), randn(4, 8), randn(4))
+
+    assert launches(mix, randn(2, 8, 7)) == ["standardize", "gemm"]
+
+
+@pytest.mark.parametrize("precision", ["float", "half"])
+def test_long_rows_are_normalised_in_pieces(launches, precision):
+    def block(x):
+        return ops.Unary("silu")(affine(ops.GroupNorm(2, 1e-5)(x * x + 2.0)))
+
+    kernels = launches(interleaved(block), randn(2, 5, 7, 12), precision=precision)
+    assert kernels == ["moments", "join_moments", "evaluate"]
+    whole = launches(lambda x: ops.LayerNorm(0, 1e-5)(x, *randn(2, 70, 61)), 3 + randn(70, 61), precision=precision)
+    assert whole[-3:] == kernels

@@ -1,43 +1,68 @@
 /* Convolution of each channel by itself. `w` is [tap][vec4]. An item computes one vec4 of PIXELS neighbouring pixels.
 
    With SIDE, the window is LINES x SIDE, undilated, and moves by STEP along a line. The loops then unroll, so that all
-   reads are in flight together, and the item's pixels share them. */
+   reads are in flight together, and the item's pixels share them.
+
+   With INPUTS, it is a convolution in narrow groups, each of INPUTS vec4s that give OUTPUTS. `w` is then
+   [channel of a group's inputs][tap][vec4]. */
 
 #define DEPTHWISE_PARAMETERS int channels, VEC4_SOURCE x, int x_at, WINDOW_PARAMETERS, VEC4_SOURCE w, int w_at
 #define DEPTHWISE_ARGUMENTS channels, x, x_at, x_spacing, x_size, window, stride, dilation, pad, w, w_at
+
+#ifdef INPUTS
+#define WEIGHTS 4
+#define FIRST_INPUT(output) ((output) / (4 * OUTPUTS) * (4 * INPUTS))
+#define ADDED(sum, cell) \
+  mad((float4)cell.s0, factors[0], mad((float4)cell.s1, factors[1], \
+      mad((float4)cell.s2, factors[2], mad((float4)cell.s3, factors[3], sum))))
+#else
+#define INPUTS 1
+#define WEIGHTS 1
+#define FIRST_INPUT(output) (output)
+#define ADDED(sum, cell) mad(cell, factors[0], sum)
+#endif
+
+#define READ_FACTORS(tap)                          \
+  UNROLL for (int lane = 0; lane < WEIGHTS; lane++) \
+    factors[lane] = read_vec4(w, w_at + ((input * WEIGHTS + lane) * window.s0 * window.s1 + (tap)) * w_pitch)
 
 /* The sums for the pixels from `p` on, which is (image, line, pixel, channel). */
 INLINE void convolve(float4 *sums, int4 p, DEPTHWISE_PARAMETERS) {
   const int2 corner = p.s12 * stride - pad;
   const int w_pitch = (channels + 3) & ~3;
-  x_at += p.s3;
+  x_at += FIRST_INPUT(p.s3);
   w_at += p.s3;
+  float4 factors[WEIGHTS];
   UNROLL for (int i = 0; i < PIXELS; i++) sums[i] = 0.0f;
 
+  UNROLL for (int input = 0; input < INPUTS; input++) {
 #ifdef SIDE
-  UNROLL for (int down = 0; down < LINES; down++) {
-    float4 cells[(PIXELS - 1) * STEP + SIDE];
-    UNROLL for (int i = 0; i < (PIXELS - 1) * STEP + SIDE; i++) {
-      cells[i] = 0.0f;
-      if (inside(corner.s0 + down, corner.s1 + i, x_size))
-        cells[i] = read_vec4(x, x_at + pixel_at(x_spacing, p.s0, corner.s0 + down, corner.s1 + i));
-    }
-    UNROLL for (int across = 0; across < SIDE; across++) {
-      const float4 weight = read_vec4(w, w_at + (down * SIDE + across) * w_pitch);
-      UNROLL for (int i = 0; i < PIXELS; i++) sums[i] = mad(cells[i * STEP + across], weight, sums[i]);
-    }
-  }
-#else
-  for (int down = 0; down < window.s0; down++)
-    for (int across = 0; across < window.s1; across++) {
-      const float4 weight = read_vec4(w, w_at + (down * window.s1 + across) * w_pitch);
-      UNROLL for (int i = 0; i < PIXELS; i++) {
-        const int2 cell = corner + (int2)(down, across) * dilation + (int2)(0, i * stride.s1);
-        if (inside(cell.s0, cell.s1, x_size))
-          sums[i] = mad(read_vec4(x, x_at + pixel_at(x_spacing, p.s0, cell.s0, cell.s1)), weight, sums[i]);
+    UNROLL for (int down = 0; down < LINES; down++) {
+      float4 cells[(PIXELS - 1) * STEP + SIDE];
+      UNROLL for (int i = 0; i < (PIXELS - 1) * STEP + SIDE; i++) {
+        cells[i] = 0.0f;
+        if (inside(corner.s0 + down, corner.s1 + i, x_size))
+          cells[i] = read_vec4(x, x_at + 4 * input + pixel_at(x_spacing, p.s0, corner.s0 + down, corner.s1 + i));
+      }
+      UNROLL for (int across = 0; across < SIDE; across++) {
+        READ_FACTORS(down * SIDE + across);
+        UNROLL for (int i = 0; i < PIXELS; i++) sums[i] = ADDED(sums[i], cells[i * STEP + across]);
       }
     }
+#else
+    for (int down = 0; down < window.s0; down++)
+      for (int across = 0; across < window.s1; across++) {
+        READ_FACTORS(down * window.s1 + across);
+        UNROLL for (int i = 0; i < PIXELS; i++) {
+          const int2 at = corner + (int2)(down, across) * dilation + (int2)(0, i * stride.s1);
+          if (inside(at.s0, at.s1, x_size)) {
+            const float4 cell = read_vec4(x, x_at + 4 * input + pixel_at(x_spacing, p.s0, at.s0, at.s1));
+            sums[i] = ADDED(sums[i], cell);
+          }
+        }
+      }
 #endif
+  }
 }
 
 #ifndef GROUP

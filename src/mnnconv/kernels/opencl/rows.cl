@@ -111,22 +111,53 @@ ROW_KERNEL softmax(ROW_PARAMETERS, global real *y, int y_step, float factor, int
   }
 }
 
+/* Declares the `mean` and the `variance` of a row, from element i at its first reading and again, and from the
+   variance that lies within that element. */
+#define MOMENTS(first, again, within, uncentred)                                            \
+  float sum = 0.0f, squares = 0.0f;                                                         \
+  EACH(i) sum += first;                                                                     \
+  const float mean = over_team(SUM, (uncentred) ? 0.0f : sum, place, team, shared) / length; \
+  EACH(i) {                                                                                 \
+    const float centred = again - mean;                                                     \
+    squares += centred * centred + within;                                                  \
+  }                                                                                         \
+  const float variance = over_team(SUM, squares, place, team, shared) / length
+
 /* y = (x - mean) / sqrt(variance + epsilon) * gamma + beta. With `rms`, the mean counts as zero.
    `affine` holds gamma and then beta, each in whole vec4s. */
 ROW_KERNEL standardize(ROW_PARAMETERS, global real *y, int y_step, int rms, float epsilon, global const float *affine) {
   local float shared[2 * GROUP];
   const Place place = place_of(count, length, team, x_step);
   const int4 at = locate(place.row, sizes, x_strides, y_strides, 0, 0) + (int4)(x_at, y_at, 0, 0);
-  float sum = 0.0f, squares = 0.0f;
-  EACH(i) sum += FIRST_READ(i);
-  const float mean = over_team(SUM, rms ? 0.0f : sum, place, team, shared) / length;
-  EACH(i) {
-    const float centred = read_real(x, at.s0 + i * x_step) - mean;
-    squares += centred * centred;
-  }
-  const float factor = rsqrt(over_team(SUM, squares, place, team, shared) / length + epsilon);
+  MOMENTS(FIRST_READ(i), read_real(x, at.s0 + i * x_step), 0.0f, rms);
+  const float factor = rsqrt(variance + epsilon);
   EACH(i) {
     const float value = (read_real(x, at.s0 + i * x_step) - mean) * factor;
     write_real(y, at.s1 + i * y_step, affine ? value * affine[i] + affine[((length + 3) & ~3) + i] : value);
+  }
+}
+
+/* The two steps to the moments of rows that are too few to fill a device, or that no one stride runs through.
+   The first leaves a mean and a variance for each piece of a row. */
+ROW_KERNEL moments(ROW_PARAMETERS, global float *y) {
+  local float shared[2 * GROUP];
+  const Place place = place_of(count, length, team, x_step);
+  const int4 at = locate(place.row, sizes, x_strides, y_strides, 0, 0) + (int4)(x_at, y_at, 0, 0);
+  MOMENTS(FIRST_READ(i), read_real(x, at.s0 + i * x_step), 0.0f, false);
+  if (place.member == 0 && place.length) {
+    y[at.s1] = mean;
+    y[at.s1 + 1] = variance;
+  }
+}
+
+/* The second joins the `pieces` of each row, which are of one size, to its mean and 1 / sqrt(variance + epsilon). */
+ROW_KERNEL join_moments(int count, int length, int team, global const float *pieces, global float *y, float epsilon) {
+  local float shared[2 * GROUP];
+  const Place place = place_of(count, length, team, 1);
+  const int at = 2 * place.row * length;
+  MOMENTS(pieces[at + 2 * i], pieces[at + 2 * i], pieces[at + 2 * i + 1], false);
+  if (place.member == 0 && place.length) {
+    y[2 * place.row] = mean;
+    y[2 * place.row + 1] = rsqrt(variance + epsilon);
   }
 }

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from mnnconv import passes
 from mnnconv.ir import Graph, Node
 from mnnconv.ir.symbolic import estimate
 from mnnconv.runtime.binding import STATIC, has_symbols
@@ -78,7 +79,7 @@ def _compile(context: DeviceContext, graph: Graph, held: Mapping[int, Place], fe
     places = [outputs.places[1 + order.index(i)] for i in range(len(order))]
 
     sources = {**held, **dict(zip(sent, inputs.places, strict=True))}
-    flow = Dataflow(graph)
+    flow = Dataflow(passes.delay_norms(graph))
     b = Builder(context, flow, sources, places)
     b.places[b.fault.buffer] = outputs.places[0]
     spans = b.attributed(emit_steps(flow, REGISTRY, b))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from mnnconv.ir import BOOL, F32, I32, Const, Node, Value
+from mnnconv.ir import BOOL, F32, I32, Const, Node, Value, ops
 from mnnconv.runtime.gpu import vec4
 from mnnconv.runtime.gpu.context import DeviceContext
 from mnnconv.runtime.gpu.memory import Place
@@ -69,6 +69,14 @@ class Builder(PostponingScript, ViewTable):
 
     def stored_dtype(self, dtype: np.dtype) -> np.dtype:
         return self.context.float_dtype if dtype == F32 else super().stored_dtype(dtype)
+
+    def order_for_product(self, value: Value) -> Sequence[int] | None:
+        """The order in memory that suits a value which is only transposed for a dense layer, as in MLP-Mixer."""
+        match self._flow.readers[value]:
+            case [Node(op=ops.Transpose(perm)) as transpose] if value not in self._flow.results:
+                if all(isinstance(reader.op, ops.Dense) for reader in self._flow.readers[transpose.output]):
+                    return perm
+        return None
 
     def vec4_output(self, value: Value, channels: int) -> View:
         """Give a value a place in which whole vec4s can be written. It is returned with the axis of `channels` last."""

@@ -12,7 +12,7 @@ from mnnconv.ir.symbolic import ceil_div, hint
 from mnnconv.passes.operands import RESHAPES
 from mnnconv.runtime.gpu import gemm, vec4
 from mnnconv.runtime.gpu.builder import Builder
-from mnnconv.runtime.gpu.depthwise import Depthwise, is_depthwise
+from mnnconv.runtime.gpu.depthwise import Depthwise, is_depthwise, name_of
 from mnnconv.runtime.gpu.epilogue import Epilogue, layer_step
 from mnnconv.runtime.gpu.formula import is_activation
 from mnnconv.runtime.gpu.script import Script
@@ -124,7 +124,7 @@ def _emit(ahead: FusedOp | None, block: _Block, gated: FusedOp, b: Builder) -> s
     options = [(group, pixels) for group in groups for pixels in (depthwise.pixels if depthwise else (2,))]
     tried = [option for option in options if option[0] in groups[: _TRIED_GROUPS[b.context.tuning]]]
     b.choose(f"excite {x.shape} {hidden} {depthwise and depthwise.problem}", tried, emit, lambda: options)
-    return f"{ahead.describe('depthwise')}, squeeze and excite" if ahead else "squeeze and excite"
+    return (f"{ahead.describe(name_of(b[ahead.node.inputs[1]]))}, " if ahead else "") + "squeeze and excite"
 
 
 def _depthwise(b: Builder, layer: FusedOp) -> Depthwise:

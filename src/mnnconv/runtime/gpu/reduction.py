@@ -16,7 +16,7 @@ from mnnconv.runtime.planning.layout import reshaped
 from mnnconv.runtime.planning.view import View
 
 GROUP = 256
-_MAX_FILLED = 4096  # longer rows leave too much to each item, which a launch of its own would share out
+LONG_ROW = 4096  # from here on, one work-group is slow over a row
 MAX_POSITIONS = 1 << 24  # as in `find_extreme`
 _KINDS = {"sum": "sum", "mean": "sum", "prod": "product", "max": "highest", "min": "lowest"}
 _TEAMS = {"none": 1, "fast": 3, "wide": 9}
@@ -25,20 +25,24 @@ _TEAMS = {"none": 1, "fast": 3, "wide": 9}
 def over_rows(script: Script, kernel: str, x: View, y: View, mask: View | None = None, **settings: Any) -> None:
     """The rows lie along the last axis, in which `y` has one element if the kernel reduces."""
     views = {name: in_precision(script, view) for name, view in {"x": x, "mask": mask}.items() if view} | {"y": y}
-    x, device = views["x"], script.context.device
+    x = views["x"]
     order = [axis for axis in x.order if axis != x.rank - 1]
     nest = loops([x.shape[i] for i in order], **{name: [v.strides[i] for i in order] for name, v in views.items()})
     steps = {f"{name}_step": view.strides[-1] for name, view in views.items() if view.shape[-1] > 1}
-    length, count = x.shape[-1], x.size // x.shape[-1]
+    defines, arguments = [], {**views, **nest, **steps, **settings}
+    if kernel != "find_extreme" and not mask and (filling := _filling(script, x.transpose((*order, x.rank - 1)))):
+        defines, arguments = filling.defines, filling.arguments | arguments
+    launch_teams(script, kernel, x, defines, arguments)
+
+
+def launch_teams(script: Script, kernel: str, x: View, defines: Sequence[str], arguments: dict[str, Any]) -> None:
+    """Launch a kernel of rows.cl with the best size of team for the rows of `x`."""
+    device, length, count = script.context.device, x.shape[-1], x.size // x.shape[-1]
     group = min(GROUP, 1 << device.largest_group.bit_length() - 1)
 
-    defines, arguments = [f"GROUP={group}"], {**views, **nest, **steps, **settings, "count": count, "length": length}
-    if kernel != "find_extreme" and not mask and (filling := _filling(script, x.transpose((*order, x.rank - 1)))):
-        defines, arguments = defines + filling.defines, filling.arguments | arguments
-
     def emit(target: Script, team: int) -> None:
-        items = (ceil_div(count, group // team) * group,)
-        target.launch(f"rows.{kernel}", items, group, defines, team=team, **arguments)
+        items, sizes = (ceil_div(count, group // team) * group,), {"count": count, "length": length, "team": team}
+        target.launch(f"rows.{kernel}", items, group, [f"GROUP={group}", *defines], **sizes, **arguments)
 
     # Enough items to fill the device, and enough to read a row in whole cache lines if its elements are adjacent.
     ideal = min(max(device.units * 4 * group / hint(count), 16 if x.adjacent else 1), max(hint(length) / 2, 1))
@@ -50,7 +54,7 @@ def over_rows(script: Script, kernel: str, x: View, y: View, mask: View | None =
 def _filling(script: Script, x: View) -> Source | None:
     """How a kernel computes the rows `x` as it reads them, if they have yet to be computed and are a whole tensor."""
     whole = same(x.size * x.itemsize, x.buffer.size) and same(x.unbroadcast().size, x.size)
-    if not (whole and hint(x.shape[-1]) <= _MAX_FILLED and (found := script.formula_of(x))):
+    if not (whole and hint(x.shape[-1]) <= LONG_ROW and (found := script.formula_of(x))):
         return None
     script.take_over(x, stores=True)
     formula, x = found
@@ -64,7 +68,7 @@ def in_precision(script: Script, x: View) -> View:
     return vec4.copied(script, x.unbroadcast(), script.context.float_dtype).broadcast(x.shape)
 
 
-def _as_rows(script: Script, x: View, axes: Sequence[int]) -> View:
+def as_rows(script: Script, x: View, axes: Sequence[int]) -> View:
     """The other axes, and then `axes` as one."""
     kept = [axis for axis in range(x.rank) if axis not in axes]
     shape = (*(x.shape[axis] for axis in kept), math.prod(x.shape[axis] for axis in axes))
@@ -81,7 +85,7 @@ def _reduced_output(b: Builder, node: Node, axes: Collection[int], keepdims: boo
 def reduce(node: Node, b: Builder) -> str:
     op, x = node.op, b[node.inputs[0]]
     assert isinstance(op, ops.Reduce)
-    rows = _as_rows(b, x, [axis for axis in x.order if axis in op.axes])
+    rows = as_rows(b, x, [axis for axis in x.order if axis in op.axes])
     y = _reduced_output(b, node, op.axes, op.keepdims)
     over_rows(b, "reduce", rows, y, kind=_KINDS[op.kind], average=op.kind == "mean")
     return f"reduce {op.kind}"
@@ -105,24 +109,3 @@ def softmax(node: Node, b: Builder) -> str:
     x, axis = b[node.inputs[0]], node.op.axis
     over_rows(b, "softmax", x.move(axis, -1), b.output(node.output, x.order).move(axis, -1), factor=1)
     return "softmax"
-
-
-def layer_norm(node: Node, b: Builder) -> str:
-    op = node.op
-    assert isinstance(op, ops.LayerNorm)
-    x, *affine = (b[value] for value in node.inputs)
-    axes = range(op.axis, x.rank)
-    table = vec4.stacked(b, [reshaped(b, vector, (vector.size,)) for vector in affine]) if affine else None
-    y = _as_rows(b, b.dense_output(node.output), axes)
-    over_rows(b, "standardize", _as_rows(b, x, axes), y, rms=op.rms, epsilon=op.epsilon, affine=table)
-    return "layer norm"
-
-
-def group_norm(node: Node, b: Builder) -> str:
-    """Groups of one channel leave the channels where they are; larger ones need them ahead of the pixels."""
-    op, x = node.op, b[node.inputs[0]]
-    assert isinstance(op, ops.GroupNorm)
-    shape = (x.shape[0], op.groups, math.prod(x.shape[1:]) // op.groups)
-    y = b.dense_output(node.output, x.order).reshape(shape) or reshaped(b, b.dense_output(node.output), shape)
-    over_rows(b, "standardize", reshaped(b, x, shape), y, epsilon=op.epsilon)
-    return "group norm"

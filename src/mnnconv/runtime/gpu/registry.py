@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mnnconv.ir import BOOL, DTYPES, F32, I32, Op, ops
-from mnnconv.runtime.gpu import attention, dense, elementwise, excitation, reduction, separable, shuffles, vec4
+from mnnconv.runtime.gpu import attention, dense, elementwise, excitation, norms, reduction, separable, shuffles, vec4
 from mnnconv.runtime.gpu.builder import Builder
 from mnnconv.runtime.gpu.convolution import can_convolve, convolution
 from mnnconv.runtime.gpu.images import sampling
@@ -33,8 +33,8 @@ ENTRIES: dict[type[Op], Entry] = {
     ops.Reduce: Entry(unfused(reduction.reduce)),
     ops.ArgReduce: Entry(unfused(reduction.arg_reduce), FLOATS, reduction.can_rank),
     ops.Softmax: Entry(unfused(reduction.softmax)),
-    ops.LayerNorm: Entry(unfused(reduction.layer_norm)),
-    ops.GroupNorm: Entry(unfused(reduction.group_norm)),
+    ops.LayerNorm: Entry(unfused(norms.layer_norm)),
+    ops.GroupNorm: Entry(unfused(norms.group_norm)),
     ops.Cast: Entry(unfused(elementwise.cast), DTYPES),
     **dict.fromkeys([ops.Quantize, ops.Dequantize], Entry(unfused(elementwise.quantization), DTYPES)),
     ops.Gather: Entry(unfused(elementwise.gather), DTYPES),

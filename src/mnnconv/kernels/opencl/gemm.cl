@@ -12,7 +12,10 @@
    it multiplies. Without, each item reads for itself, which suits devices whose local memory is only a cache.
 
    With SEPARABLE, which needs STAGE, the window belongs to a 3 x 3 depthwise convolution ahead of a pointwise one.
-   The group computes the first's results as it stages them. `taps` holds a row for each tap, and then the bias. */
+   The group computes the first's results as it stages them. `taps` holds a row for each tap, and then the bias.
+
+   With HALVES, which needs HALF and a device with 16-bit arithmetic, the factors stay halves. An item adds up runs of
+   16 products in halves, and the runs in floats, so that the error does not grow with the depth. */
 
 #include "product.cl"
 
@@ -28,14 +31,40 @@
 #define STAGED (STAGE ? GROUP_ROWS * X_PITCH + 4 * STAGE_VEC4S * GROUP_VEC4S : 0)
 #define SUMS (SLICES > 1 ? ITEMS * ITEM_ROWS : 1)
 
+#if HALVES
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#define factor4 half4
+#define as_factors(v) convert_half4(v)
+#ifdef IMAGE
+#define read_factors(x, at) read_imageh(x, (at) >> 2)
+#else
+#define read_factors(x, at) (*(global const half4 *)((x) + (at)))
+#endif
+#define END_RUN                                     \
+  UNROLL for (int i = 0; i < ITEM_ROWS; i++)        \
+    UNROLL for (int j = 0; j < ITEM_VEC4S; j++) {   \
+      sums[i][j] += convert_float4(runs[i][j]);     \
+      runs[i][j] = ZEROS;                           \
+    }
+#else
+#define factor4 float4
+#define as_factors(v) (v)
+#define read_factors read_vec4
+#define runs sums
+#define END_RUN
+#endif
+#define ZEROS as_factors((float4)0.0f)
+#define RUN_VEC4S 4
+
 /* The vec4 that lies `move` from the corner of row `i`'s window. */
 #define SEES(i, move) inside(corners[i].s1 + move.s0, corners[i].s2 + move.s1, x_size)
 #define TAP(i, move, channel) \
-  (SEES(i, move) ? read_vec4(x, corners[i].s0 + (x_at + pixel_at(x_spacing, 0, move.s0, move.s1) + channel)) : (float4)0.0f)
+  (SEES(i, move) ? read_factors(x, corners[i].s0 + (x_at + pixel_at(x_spacing, 0, move.s0, move.s1) + channel)) : ZEROS)
+#define FIRST_LANES(v, count) as_factors(first_lanes(convert_float4(v), count))
 
 #define MULTIPLY(lane)                            \
   UNROLL for (int i = 0; i < ITEM_ROWS; i++)      \
-    UNROLL for (int j = 0; j < ITEM_VEC4S; j++) sums[i][j] = mad((float4)a[i].s##lane, b[lane][j], sums[i][j]);
+    UNROLL for (int j = 0; j < ITEM_VEC4S; j++) runs[i][j] = mad((factor4)a[i].s##lane, b[lane][j], runs[i][j]);
 
 #define STORE(sum, row, column)                                                                                   \
   if ((row) < rows && (column) < columns) {                                                                       \
@@ -56,7 +85,13 @@ void separable(global const float *restrict taps, float taps_low, float taps_hig
 void gemm(GEMM_PARAMETERS)
 #endif
 {
+#if HALVES
+  local float4 shared[SUMS];
+  local half4 tiles[STAGED ? STAGED : 1];
+#else
   local float4 shared[STAGED > SUMS ? STAGED : SUMS];
+#define tiles shared
+#endif
   const int item = get_local_id(0), slice = item / (ACROSS * DOWN);
 #if STAGE
   /* Four neighbouring items make a square. They then read local memory in pairs, at half the cost on some GPUs. */
@@ -72,16 +107,20 @@ void gemm(GEMM_PARAMETERS)
   x_at += at.s0;
   w_at += at.s1;
 
-  float4 sums[ITEM_ROWS][ITEM_VEC4S], a[ITEM_ROWS], b[4][ITEM_VEC4S];
+  float4 sums[ITEM_ROWS][ITEM_VEC4S];
+  factor4 a[ITEM_ROWS], b[4][ITEM_VEC4S];
+#if HALVES
+  half4 runs[ITEM_ROWS][ITEM_VEC4S];
+#endif
   UNROLL for (int i = 0; i < ITEM_ROWS; i++)
-    UNROLL for (int j = 0; j < ITEM_VEC4S; j++) sums[i][j] = 0.0f;
+    UNROLL for (int j = 0; j < ITEM_VEC4S; j++) sums[i][j] = 0.0f, runs[i][j] = ZEROS;
 
 #if STAGE
-  local float4 *const x_tile = shared, *const w_tile = shared + GROUP_ROWS * X_PITCH;
+  local factor4 *const x_tile = tiles, *const w_tile = tiles + GROUP_ROWS * X_PITCH;
   const int x_row = item / STAGE_VEC4S, x_vec4 = item % STAGE_VEC4S;
   const float per_vec4s = 1.0f / vec4s, per_width = 1.0f / window.s1;
   int3 corners[X_LOADS];
-  float4 x_next[X_LOADS], w_next[W_LOADS];
+  factor4 x_next[X_LOADS], w_next[W_LOADS];
   UNROLL for (int i = 0; i < X_LOADS; i++)
     corners[i] = corner_of(first_row + x_row + i * (ITEMS / STAGE_VEC4S), rows, y_size, x_spacing, stride, pad);
 
@@ -106,10 +145,10 @@ void gemm(GEMM_PARAMETERS)
     UNROLL for (int i = 0; i < W_LOADS; i++) {
       const uint cell = (uint)item + i * ITEMS;
       const int row = 4 * k + cell / GROUP_VEC4S, column = first_column + 4 * (cell % GROUP_VEC4S);
-      w_next[i] = 0.0f;
-      if (row < min(depth, 4 * end) && column < columns) w_next[i] = read_vec4(w, w_at + row * w_pitch + column);
+      w_next[i] = ZEROS;
+      if (row < min(depth, 4 * end) && column < columns) w_next[i] = read_factors(w, w_at + row * w_pitch + column);
     }
-    UNROLL for (int i = 0; i < X_LOADS; i++) x_next[i] = 0.0f;
+    UNROLL for (int i = 0; i < X_LOADS; i++) x_next[i] = ZEROS;
 #ifndef SEPARABLE
     const int tap_line = (tap + 0.5f) * per_width;
     const int2 move = (int2)(tap_line, tap - tap_line * window.s1) * dilation;
@@ -119,14 +158,15 @@ void gemm(GEMM_PARAMETERS)
 #endif
     if (k + x_vec4 < end) {
 #ifdef SEPARABLE
+      float4 filtered[X_LOADS];
+      UNROLL for (int i = 0; i < X_LOADS; i++) filtered[i] = load_floats(taps, 9 * 4 * vec4s + channel);
       UNROLL for (int cell = 0; cell < 9; cell++) {
         const int2 move = (int2)(cell / 3, cell % 3) * dilation;
         const float4 weight = load_floats(taps, cell * 4 * vec4s + channel);
-        UNROLL for (int i = 0; i < X_LOADS; i++) x_next[i] = mad(TAP(i, move, channel), weight, x_next[i]);
+        UNROLL for (int i = 0; i < X_LOADS; i++) filtered[i] = mad(convert_float4(TAP(i, move, channel)), weight, filtered[i]);
       }
-      const float4 taps_bias = load_floats(taps, 9 * 4 * vec4s + channel);
       UNROLL for (int i = 0; i < X_LOADS; i++)
-        x_next[i] = activated(clipped(x_next[i] + taps_bias, taps_low, taps_high), taps_function, taps_alpha);
+        x_next[i] = as_factors(activated(clipped(filtered[i], taps_low, taps_high), taps_function, taps_alpha));
 #else
       UNROLL for (int i = 0; i < X_LOADS; i++) x_next[i] = TAP(i, move, channel);
 #endif
@@ -139,16 +179,18 @@ void gemm(GEMM_PARAMETERS)
           UNROLL for (int j = 0; j < ITEM_VEC4S; j++)
             b[lane][j] = w_tile[(4 * vec4 + lane) * GROUP_VEC4S + across + j * ACROSS];
         MULTIPLY(0) MULTIPLY(1) MULTIPLY(2) MULTIPLY(3)
+        if (step % RUN_VEC4S == RUN_VEC4S - 1 || step == STAGE - 1) { END_RUN }
       }
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLL for (int i = 0; i < X_LOADS; i++) {
       const int row = x_row + i * (ITEMS / STAGE_VEC4S);
 #ifdef PROLOGUE /* only now, so that the fetch is not waited for */
-      if (k + x_vec4 < end && SEES(i, move)) x_next[i] = PREPARED(STANDARDIZED(x_next[i], i), scale, shift);
+      if (k + x_vec4 < end && SEES(i, move))
+        x_next[i] = as_factors(PREPARED(STANDARDIZED(convert_float4(x_next[i]), i), scale, shift));
 #endif
-      if (X_LOADS * ITEMS == GROUP_ROWS * STAGE_VEC4S || row < GROUP_ROWS)
-        x_tile[row * X_PITCH + x_vec4] = first_lanes(x_next[i], channels - channel);
+      if (channel + 4 > channels) x_next[i] = FIRST_LANES(x_next[i], channels - channel);
+      if (X_LOADS * ITEMS == GROUP_ROWS * STAGE_VEC4S || row < GROUP_ROWS) x_tile[row * X_PITCH + x_vec4] = x_next[i];
     }
     UNROLL for (int i = 0; i < W_LOADS; i++)
       if (W_LOADS * ITEMS == 4 * STAGE_VEC4S * GROUP_VEC4S || item + i * ITEMS < 4 * STAGE_VEC4S * GROUP_VEC4S)
@@ -163,7 +205,7 @@ void gemm(GEMM_PARAMETERS)
   UNROLL for (int j = 0; j < ITEM_VEC4S; j++)
     w_columns[j] = w_at + min(first_column + 4 * (across + j * ACROSS), (columns - 1) & ~3);
 
-  for (int k = start + slice; k < end;) {
+  for (int k = start + slice, steps = 0; k < end;) {
     const int tap = k / vec4s, tap_line = tap / window.s1, tap_end = min(end, (tap + 1) * vec4s);
     const int2 move = (int2)(tap_line, tap - tap_line * window.s1) * dilation;
     for (; k < tap_end; k += SLICES) {
@@ -171,19 +213,21 @@ void gemm(GEMM_PARAMETERS)
       UNROLL for (int i = 0; i < ITEM_ROWS; i++) a[i] = TAP(i, move, channel);
 #ifdef PROLOGUE
       UNROLL for (int i = 0; i < ITEM_ROWS; i++)
-        if (SEES(i, move)) a[i] = PREPARED(a[i], SCALE_OF(channel), SHIFT_OF(channel));
+        if (SEES(i, move)) a[i] = as_factors(PREPARED(convert_float4(a[i]), SCALE_OF(channel), SHIFT_OF(channel)));
 #endif
       UNROLL for (int lane = 0; lane < 4; lane++)
         UNROLL for (int j = 0; j < ITEM_VEC4S; j++)
-          b[lane][j] = read_vec4(w, min(4 * k + lane, depth - 1) * w_pitch + w_columns[j]);
+          b[lane][j] = read_factors(w, min(4 * k + lane, depth - 1) * w_pitch + w_columns[j]);
       if (channel + 4 > channels) {
-        UNROLL for (int i = 0; i < ITEM_ROWS; i++) a[i] = first_lanes(a[i], channels - channel);
+        UNROLL for (int i = 0; i < ITEM_ROWS; i++) a[i] = FIRST_LANES(a[i], channels - channel);
         UNROLL for (int lane = 1; lane < 4; lane++)
-          UNROLL for (int j = 0; j < ITEM_VEC4S; j++) b[lane][j] = channel + lane < channels ? b[lane][j] : 0.0f;
+          UNROLL for (int j = 0; j < ITEM_VEC4S; j++) b[lane][j] = channel + lane < channels ? b[lane][j] : ZEROS;
       }
       MULTIPLY(0) MULTIPLY(1) MULTIPLY(2) MULTIPLY(3)
+      if (HALVES && ++steps % RUN_VEC4S == 0) { END_RUN }
     }
   }
+  END_RUN
 #endif
 
   UNROLL for (int j = 0; j < ITEM_VEC4S; j++) {

@@ -117,7 +117,7 @@ def _ways(context: DeviceContext, queries: int, depth: int, width: int) -> list[
     def fits(tile: Tile | WarpTile) -> bool:
         return tile.items <= device.largest_group and tile.local_bytes(depth, width) < device.local_memory
 
-    if context.matrix_units and (tile := next(filter(fits, WARP_TILES), None)):
+    if device.matrix_units and context.float_dtype != F32 and (tile := next(filter(fits, WARP_TILES), None)):
         return [tile, _UNFUSED]
     small, large = TILES
     tiles = [large, small] if queries >= 2 * large.queries * device.units or not fits(small) else [small]

@@ -38,11 +38,6 @@ class DeviceContext:
         self.pool = Pool()
         self.weights: WeightCache[Memory] = WeightCache()
 
-    @property
-    def matrix_units(self) -> bool:
-        """Whether this model may use them. They multiply halves."""
-        return self.device.matrix_units and self.float_dtype == F16
-
     @contextmanager
     def reported(self) -> Iterator[None]:
         """Every use of the driver lies within this."""

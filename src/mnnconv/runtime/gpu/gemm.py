@@ -6,6 +6,7 @@ import math
 from functools import partial
 from typing import Any
 
+from mnnconv.ir import F32
 from mnnconv.ir.symbolic import ceil_div, hint, round_up
 from mnnconv.runtime.gpu import mma, tiles, vec4
 from mnnconv.runtime.gpu.epilogue import Epilogue
@@ -69,10 +70,10 @@ def slide(script: Script, x: View, w: View, y: View, post: Epilogue, window: dic
 
     context = script.context
     problem = f"{kernel} {size.entries}x{rows}x{size.columns}x{size.depth} {window['window']} {window.get('stride')}"
-    tilings = partial(tiles.tilings, context.device, size=size.at_present(), matrix_units=context.matrix_units)
+    tilings = partial(tiles.tilings, context.device, size=size.at_present(), half=context.float_dtype != F32)
     tiling = script.choose(
         " ".join([problem, *features]), tilings(context.tuning), emit, spares=partial(tilings, "wide")
     )
     parts = ceil_div(hint(size.depth), tiling.part)
-    units = " on matrix units" if isinstance(tiling.tile, mma.WarpTile) else ""
+    units = " on matrix units" if isinstance(tiling.tile, mma.WarpTile) else " in halves" * tiling.tile.halves
     return f"{tiling.tile.rows}x{4 * tiling.tile.vec4s}{units}" + (f" in {parts} parts" if parts > 1 else "")

@@ -23,6 +23,7 @@ class Tile(NamedTuple):
     across: int
     slices: int
     stage: int
+    halves: int = 0
 
     @property
     def items(self) -> int:
@@ -48,7 +49,8 @@ class Tile(NamedTuple):
     def fits(self, device: Device) -> bool:
         staged = self.rows * (self.turn + 1) + 4 * self.turn * self.vec4s if self.stage else 0
         sums = self.items * self.item_rows if self.slices > 1 else 1
-        return self.items <= device.largest_group and FLOAT_BYTES * max(staged, sums) <= device.local_memory
+        vec4s = ceil_div(staged + 1, 2) + sums if self.halves else max(staged, sums)
+        return self.items <= device.largest_group and FLOAT_BYTES * vec4s <= device.local_memory
 
     def cycles(self, groups: int, part: int, taps: int = 1) -> float:
         """A rough model. A unit shares its arithmetic and loads among its groups; each turn waits for memory once."""
@@ -111,14 +113,20 @@ def staging(device: Device) -> bool:
 
 
 @lru_cache(1024)
-def tilings(device: Device, tuning: str, size: Size, matrix_units: bool = False) -> list[Tiling]:
-    """The tilings that are worth timing, the most promising first. The best portable one is always among them."""
-    usual = STAGED if staging(device) else DIRECT
+def tilings(device: Device, tuning: str, size: Size, half: bool = False) -> list[Tiling]:
+    """The tilings that are worth timing, the most promising first.
+
+    In `half` precision they multiply halves if the device can. The last is then one that any device can run.
+    """
+    usual, normalized = STAGED if staging(device) else DIRECT, "NORMALIZED" in size.features
     tiles = SEPARABLE if size.separable else ALL if tuning == "wide" else usual
-    portable = _ranked(device, size, [tile for tile in tiles if tile.stage or "NORMALIZED" not in size.features])
-    if matrix_units and not size.separable:
-        return _ranked(device, size, mma.TILES)[: TRIALS[tuning]] + portable[:1]
-    return portable[: TRIALS[tuning]]
+    tiles = tuple(tile for tile in tiles if tile.stage or not normalized)
+    plain, trials = _ranked(device, size, tiles), TRIALS[tuning]
+    if half and device.matrix_units and not size.separable:
+        return _ranked(device, size, mma.TILES)[:trials] + plain[:1]
+    if half and device.half_arithmetic and not normalized:  # which passes floats through the tiles
+        return _ranked(device, size, [tile._replace(halves=1) for tile in tiles])[:trials] + plain[:1]
+    return plain[:trials]
 
 
 def _ranked(device: Device, size: Size, tiles: Sequence[Tile | mma.WarpTile]) -> list[Tiling]:

@@ -13,7 +13,7 @@ from mnnconv.errors import CheckError, InvalidModelError, MnnconvError, Unsuppor
 if TYPE_CHECKING:
     from mnnconv import image
     from mnnconv.llm.language_model import LanguageModel
-    from mnnconv.pipeline.api import bench, convert, prepare_qat, prune, quantize_model, verify
+    from mnnconv.pipeline.api import bench, compile_model, convert, prepare_qat, prune, quantize_model, verify
     from mnnconv.runtime.interpreter import Interpreter
     from mnnconv.runtime.session import Session
 
@@ -29,6 +29,7 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "bench",
+    "compile_model",
     "convert",
     "image",
     "prepare_qat",
@@ -43,6 +44,7 @@ _HOMES = {
     "LanguageModel": "llm.language_model",
     "Session": "runtime.session",
     "bench": "pipeline.api",
+    "compile_model": "pipeline.api",
     "convert": "pipeline.api",
     "prepare_qat": "pipeline.api",
     "prune": "pipeline.api",

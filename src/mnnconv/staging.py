@@ -98,6 +98,7 @@ def staged_folder(path: PathLike, names: Sequence[str]) -> Iterator[Path]:
 def _move(names: Sequence[str], origin: Path, destination: Path) -> None:
     for name in names:
         if os.path.lexists(origin / name):
+            (destination / name).parent.mkdir(parents=True, exist_ok=True)
             (origin / name).replace(destination / name)
 
 

@@ -17,6 +17,8 @@ from mnnconv.kernels import _cpu
 
 #: The instruction sets that only add a product of bytes to another.
 EXTENDS = {"avx512_vnni": "avx512", "avx_vnni": "avx2", "neon_dot": "neon", "neon_i8mm": "neon_dot"}
+#: The kernels that may report a fault.
+FALLIBLE = ("gather",)
 
 _NUMBERS = {"isize": ("n", struct.calcsize("n")), "float": ("f", struct.calcsize("f"))}
 _POINTER_SIZE = struct.calcsize("P")

@@ -22,12 +22,14 @@ from mnnconv.loader import load_model
 from mnnconv.pipeline import job_files
 from mnnconv.pipeline.job import Outcome, run
 from mnnconv.pipeline.options.base import Options
+from mnnconv.pipeline.options.compiling import CompileOptions
 from mnnconv.pipeline.options.tasks import BenchOptions, ConvertOptions, PruneOptions, QuantizeOptions, VerifyOptions
 from mnnconv.pipeline.options.training import TrainingOptions
 from mnnconv.pipeline.outputs import protect
 
 if TYPE_CHECKING:
     from mnnconv.benchmark.timing import Benchmark
+    from mnnconv.pipeline.compiling import Compilation
     from mnnconv.quantize.compression import CompressionReport
     from mnnconv.quantize.pruning.report import PruningReport
     from mnnconv.quantize.report import Report as QuantizationReport
@@ -79,6 +81,12 @@ class _Times(Protocol[Keywords]):
     def __call__(self, model: PathLike, *_: Keywords.args, **options: Keywords.kwargs) -> Benchmark: ...
 
 
+class _Compiles(Protocol[Keywords]):
+    def __call__(
+        self, model: PathLike, folder: PathLike, *_: Keywords.args, **options: Keywords.kwargs
+    ) -> Compilation: ...
+
+
 class _Prepares(Protocol[Keywords]):
     def __call__(self, program: ExportedProgram, *_: Keywords.args, **options: Keywords.kwargs) -> Any: ...
 
@@ -102,6 +110,10 @@ def _verifies(group: Callable[Keywords, Options]) -> Callable[[Callable[..., Rep
 
 
 def _times(group: Callable[Keywords, Options]) -> Callable[[Callable[..., Benchmark]], _Times[Keywords]]:
+    return functools.partial(_with_keywords, group)
+
+
+def _compiles(group: Callable[Keywords, Options]) -> Callable[[Callable[..., Compilation]], _Compiles[Keywords]]:
     return functools.partial(_with_keywords, group)
 
 
@@ -208,6 +220,17 @@ def bench(model: PathLike, **options: Any) -> Benchmark:
     result, gates = BenchOptions(**options).measure(native_path(model))
     _require([gates])
     return result
+
+
+@_compiles(CompileOptions)
+def compile_model(model: PathLike, folder: PathLike, **options: Any) -> Compilation:
+    """Write the `.mnn` file `model` to `folder` as a C project, which runs it without Python.
+
+    A model that needs Python raises `UnsupportedError`. Any failure leaves `folder` as it was.
+    """
+    from mnnconv.pipeline.compiling import compile_project
+
+    return compile_project(native_path(model), native_path(folder), CompileOptions(**options))
 
 
 @contextmanager

@@ -5,10 +5,11 @@ An output never replaces a file that the job reads or writes otherwise, nor a mo
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
@@ -40,7 +41,7 @@ PAGE = Kind("an HTML report", (".html", ".htm"))
 JUNIT = Kind("a JUnit report", (".xml",))
 REPRODUCER = Kind("a reproducer")
 
-_IN_FOLDER = Kind("a file of a language model")
+_IN_FOLDER = Kind("a file of a job's folder")
 _TEXT = Kind("text")
 _BINARY = Kind("binary data, perhaps weights")
 _MODEL_SUFFIXES = {
@@ -99,14 +100,39 @@ def protect(files: FileUse) -> None:
 
 def protect_folder(folder: Path, names: Sequence[str], sign: str, files: FileUse) -> None:
     """For a job that writes `names` in `folder`. It may replace them only beside `sign`, which marks its own work."""
-    if folder.exists() and not folder.is_dir():
-        raise ClobberError(f"the output must be a folder, but {folder} is a file")
     present = [name for name in names if os.path.lexists(folder / name)]
     if present and sign not in present and not backup_folder(folder).exists():
         raise ClobberError(
             f"the output would replace {folder / present[0]}, which no export wrote; choose another folder"
         )
+    _protect_in(folder, names, files)
+
+
+def protect_listed_folder(folder: Path, digests: Mapping[str, Collection[str | None]], files: FileUse) -> None:
+    """For a job that writes or removes these names in `folder`. What is there must have one of its SHA-256 digests."""
+    _protect_in(folder, digests, files)
+    for name, known in digests.items():
+        path = folder / name
+        subfolders = (folder / parent for parent in Path(name).parents[:-1])
+        in_the_way = [each for each in subfolders if each.is_symlink() or each.is_file()]
+        if os.path.lexists(path) and (path.is_symlink() or not path.is_file() or _sha256(path) not in known):
+            in_the_way.append(path)
+        if in_the_way:
+            raise ClobberError(
+                f"the output would replace {in_the_way[0]}, which is not as mnnconv wrote it; "
+                "choose another folder, or remove that"
+            )
+
+
+def _protect_in(folder: Path, names: Collection[str], files: FileUse) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise ClobberError(f"the output must be a folder, but {folder} is a file")
     protect(files + FileUse(writes=tuple(Output(folder / name, _IN_FOLDER, "the output") for name in names)))
+
+
+def _sha256(path: Path) -> str:
+    with reading(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
 
 
 def is_earlier_output(path: Path, kind: Kind) -> bool:

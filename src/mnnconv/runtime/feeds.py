@@ -24,6 +24,10 @@ def arrange(inputs: Sequence[Value], feeds: Mapping[str, ArrayLike]) -> list[np.
     return [_fitted(x, np.asarray(feeds[x.name])) for x in inputs]
 
 
+def overflow_message(name: str, value: object, stored: np.dtype = I32) -> str:
+    return f"input {name!r} holds {value}, which does not fit in the model's {stored}"
+
+
 def _listed(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names)) or "none"
 
@@ -37,7 +41,7 @@ def _fitted(x: Value, array: np.ndarray) -> np.ndarray:
         raise UsageError(f"input {x.name!r} must be {x.dtype}, not {array.dtype}")
     stored = I32 if x.dtype == I64 else x.dtype  # an .mnn file has no 64-bit integers
     if stored != F32 and (lost := array.astype(stored) != array).any():
-        raise UsageError(f"input {x.name!r} holds {array[lost].flat[0]}, which does not fit in the model's {stored}")
+        raise UsageError(overflow_message(x.name, array[lost].flat[0], stored))
     return array.astype(x.dtype, copy=False)
 
 

@@ -7,6 +7,7 @@ COMMANDS = {
     "verify": "Check that an .mnn file gives its source's answer.",
     "bench": "Measure load time, latency and memory.",
     "run": "Run an .mnn file, and show or save its outputs.",
+    "compile": "Write an .mnn file as a C project that runs without Python.",
     "inspect": "Show the inputs, outputs and ops of an .mnn file.",
     "devices": "List the CPU's features and the OpenCL devices.",
     "llm": "Export, verify and run language models.",

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 
-from mnnconv.ir import I32, INT_MAX, Const, Node, Value, ops
+from mnnconv.ir import F32, I32, INT_MAX, Const, Node, Value, ops
+from mnnconv.runtime.cpu.arithmetic import compute
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.script import PASS_COST
-from mnnconv.runtime.planning.layout import dense
+from mnnconv.runtime.planning.layout import dense, scalar
 from mnnconv.runtime.planning.movement import gather_one
 from mnnconv.runtime.planning.view import Sizes, View
 
@@ -56,6 +57,16 @@ def can_scatter(node: Node) -> bool:
     """The updates replace, and are not broadcast."""
     source, positions, updates = node.inputs
     return node.op == ops.ScatterND() and can_gather(node) and updates.type == ops.GatherND().infer(source, positions)
+
+
+def assertion(node: Node, b: Builder) -> str:
+    """Reads a table of one element, at a position that is out of range unless the condition holds."""
+    x, condition = node.inputs
+    position = compute(b, "int_eq", [b[condition], scalar(0, I32)], dtype=I32)
+    cell = {"cells": 1, "count": 1, "bytes": F32.itemsize, "depth": 1, "sizes": (1,)}
+    b.call("gather", 1, 0, table=scalar(0), list=View.empty(()), indices=position, **cell)
+    b[node.output] = b[x]
+    return "check"
 
 
 def _transfer(

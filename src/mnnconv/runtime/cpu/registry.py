@@ -10,7 +10,7 @@ from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.convolution import convolution
 from mnnconv.runtime.cpu.dataflow import Dataflow
 from mnnconv.runtime.cpu.elementwise import can_compute, cast, elementwise
-from mnnconv.runtime.cpu.gather import can_gather, can_scatter, gather, gather_nd, scatter_nd
+from mnnconv.runtime.cpu.gather import assertion, can_gather, can_scatter, gather, gather_nd, scatter_nd
 from mnnconv.runtime.cpu.recurrent import recurrent
 from mnnconv.runtime.planning.append import Append, append
 from mnnconv.runtime.planning.registry import (
@@ -58,6 +58,7 @@ ENTRIES: dict[type[Op], Entry] = {
     ops.Gather: Entry(unfused(gather), ANY, can_gather),
     ops.GatherND: Entry(unfused(gather_nd), ANY, lambda node: node.op == ops.GatherND() and can_gather(node)),
     ops.ScatterND: Entry(unfused(scatter_nd), ANY, can_scatter),
+    ops.Assert: Entry(unfused(assertion), ANY),
     **dict.fromkeys([ops.Quantize, ops.Dequantize], Entry(int8.conversion, ANY, int8.converts)),
     **dict.fromkeys([ops.RNN, ops.LSTM, ops.GRU], Entry(unfused(recurrent), FLOATS)),
     **dict.fromkeys(ELEMENTWISE, Entry(elementwise, WORDS, can_compute)),

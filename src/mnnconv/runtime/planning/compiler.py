@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
-from mnnconv.ir import Node, ShapeError, Value
+from mnnconv.ir import Node, ShapeError, Value, ops
 from mnnconv.runtime.backend import Timing, flops
 from mnnconv.runtime.binding import Binding
 from mnnconv.runtime.planning.registry import Flow, Registry
@@ -70,4 +70,6 @@ def emit_steps(flow: Flow, registry: Registry[Flow, Builder], b: Builder) -> lis
 
 def index_error(node: Node) -> ShapeError:
     """The error for a kernel that reported a fault."""
+    if isinstance(node.op, ops.Assert):
+        return ShapeError(f"node {node.name!r}: {node.op.message}")
     return ShapeError(f"node {node.name!r}: an index is out of range for {node.inputs[0].type}")

@@ -1,0 +1,78 @@
+"""Ops that a session leaves to NumPy, in terms of those that have kernels. Integer results are the same."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mnnconv.ir import BOOL, F32, I32, Const, Node, Value, build, ops
+
+_COMBINE: dict[str, ops.BinaryKind] = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+
+
+def with_kernels(node: Node) -> Value | None:
+    """For a node of static shapes that has no kernel."""
+    if len(node.types) != 1:
+        return None
+    if not node.output.type.size:
+        return Const(np.zeros(node.output.type.sizes, node.output.dtype))
+    if not all(x.type.size for x in node.inputs):
+        return None
+    match node.op, node.inputs:
+        case ops.Reduce(kind, axes), [x] if x.dtype != F32 and kind != "mean":
+            y = x.astype(I32)
+            for axis in axes:
+                y = _reduced(y, _COMBINE[kind], axis)
+            return y.astype(x.dtype).reshape(*node.output.type.sizes)
+        case ops.ArgReduce(axis, kind), [x] if x.dtype != F32:
+            return _first_extreme(x.astype(I32), kind, axis).reshape(*node.output.type.sizes)
+        case ops.CumSum() as op, [x] if x.dtype != BOOL:
+            return _running_sum(op, x if x.dtype == F32 else x.astype(I32)).astype(x.dtype)
+        case ops.GatherElements(axis), [x, indices]:
+            return ops.GatherND()(x, _coordinates(indices, axis))
+        case ops.ScatterElements(axis, "replace"), [x, indices, updates]:
+            return ops.ScatterND()(x, _coordinates(indices, axis), updates)
+        case ops.Unary("abs"), [x] if x.dtype == I32:
+            return ops.Binary("max")(x, -x)
+        case ops.Unary("sign"), [x] if x.dtype == I32:
+            return ops.Binary("min")(ops.Binary("max")(x, -1), 1)
+    return None
+
+
+def _reduced(x: Value, kind: ops.BinaryKind, axis: int) -> Value:
+    """Each round combines the two halves of the axis, until it has a size of 1."""
+    while (size := x.type.sizes[axis]) > 1:
+        half = size // 2
+        combined = ops.Binary(kind)(x.slice(axis, 0, half), x.slice(axis, half, 2 * half))
+        x = build.concat([combined, x.slice(axis, size - 1)], axis) if size % 2 else combined
+    return x
+
+
+def _first_extreme(x: Value, kind: ops.BinaryKind, axis: int) -> Value:
+    size = x.type.sizes[axis]
+    positions = Const(np.indices(x.type.sizes, I32, sparse=True)[axis])
+    is_extreme = ops.Binary("eq")(x, _reduced(x, kind, axis))
+    return _reduced(ops.Select()(is_extreme, positions, Const(np.int32(size))), "min", axis)
+
+
+def _running_sum(op: ops.CumSum, x: Value) -> Value:
+    """Each round doubles the number of terms that an element has summed."""
+    size = x.type.sizes[op.axis]
+
+    def shifted(y: Value, steps: int) -> Value:
+        kept = y.slice(op.axis, steps) if op.reverse else y.slice(op.axis, 0, size - steps)
+        widths = [(0, 0)] * y.rank
+        widths[op.axis] = (0, steps) if op.reverse else (steps, 0)
+        return build.pad(kept, widths)
+
+    if op.exclusive:
+        x = shifted(x, 1) if size > 1 else Const(np.zeros(x.type.sizes, x.dtype))
+    for power in range((size - 1).bit_length()):
+        x = x + shifted(x, 1 << power)
+    return x
+
+
+def _coordinates(indices: Value, axis: int) -> Value:
+    """Each element's own coordinates along a new last axis, with its value in place of that of `axis`."""
+    parts: list[Value] = [Const(own) for own in np.indices(indices.type.sizes, I32)]
+    parts[axis] = indices.astype(I32)
+    return build.stack(parts, indices.rank)

@@ -1,34 +1,35 @@
 import dataclasses
 
 import numpy as np
+import pytest
 
 from mnnconv import passes
 from mnnconv.ir import Graph, Type, Value, channels_first, channels_last
 from mnnconv.kernels import _cpu, calls
 from mnnconv.runtime.cpu import CpuBackend, Machine, script
+from mnnconv.runtime.cpu.backend import CpuProgram
+from mnnconv.runtime.planning.arena import place
 from tests.support import assert_close
 
 # Threads and cache. With a tiny cache and tiny tasks, small tensors take the paths of large ones.
 PLANS = {"plain": (1, 1 << 20), "blocked": (3, 8 << 10)}
+_COMMANDS = _cpu.Commands  # before any server takes over
 
 
 def backend_for(build, isa, plan, monkeypatch, servers, half=False):
-    """The arguments of a kernel are the same in every set, so any local one can plan for another build."""
+    """Another build is planned for as a compiled project is, but it also packs its own weights."""
     threads, cache = PLANS[plan]
     monkeypatch.setattr(script, "MIN_TASK_WORK", 1)
-    floats = isa
-    while floats in calls.EXTENDS:
-        floats = calls.EXTENDS[floats]
     if build == "native":
         backend = CpuBackend(threads, isa, half)
         backend.machine = dataclasses.replace(backend.machine, cache=cache)
         return backend
-    sets = {"float": floats, "half": floats, "int8": isa, "blocks": "neon_dot" if isa == "neon_i8mm" else isa}
-    servers[build].take_over(monkeypatch, lambda name: f"{(family := name.split('_')[0])}_{sets[family]}")
-    backend = CpuBackend(threads, "portable")
+    servers[build].take_over(monkeypatch)
+    backend, machine = CpuBackend(threads, "portable"), Machine.typical(isa, threads, half)
     local_halves = next(name for name, _, _ in _cpu.kernel_sets() if name.startswith("half_"))
-    kernels = {**backend.machine.kernels, **calls.load(local_halves)}
-    backend.machine = Machine(floats, threads, cache, kernels, isa != floats, isa == "neon_i8mm", half)
+    narrow = dataclasses.replace(calls.load(local_halves)["narrow"], kernel_set=f"half_{machine.isa}")
+    kernels = {**machine.kernels, "narrow": narrow}
+    backend.machine = dataclasses.replace(machine, cache=cache, first_cache=0, kernels=kernels)
     return backend
 
 
@@ -61,3 +62,16 @@ def interleaved(function):
         return y.transpose(channels_last(y.rank))
 
     return wrapped
+
+
+def check_packed_here(backend, function, *arrays, tolerance=0):
+    """Weights that this machine packs for `backend` give the results of those that it packs itself."""
+    graph, timings = trace(function, *arrays), []
+    expected = backend.compile(graph).run(arrays, timings)
+    with pytest.MonkeyPatch.context() as local:
+        local.setattr(_cpu, "Commands", _COMMANDS)
+        local.setattr(script, "place", place)
+        commands, spans = CpuBackend().script_for(graph, backend.machine)
+    for actual, result in zip(CpuProgram(backend, commands, graph, spans).run(arrays), expected, strict=True):
+        assert np.abs(actual.astype(float) - result).max() <= tolerance * np.abs(result).max()
+    return [timing.kernel for timing in timings if timing.op != "Copy"]

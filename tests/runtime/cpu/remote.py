@@ -1,10 +1,9 @@
 """Running a backend's commands in another build of the kernels: for Arm under an emulator, or with sanitizers.
 
-Plans are made here as usual. Their calls go to `replay/replay.c`, where every temporary has a heap block of its own,
-so that the sanitizer sees any access beyond it.
+Plans are made here as usual. Their calls go to `replay/replay.c`, encoded as in a compiled project. There every
+temporary has a heap block of its own, so that the sanitizer sees any access beyond it.
 """
 
-import ctypes
 import fcntl
 import math
 import platform
@@ -13,12 +12,12 @@ import struct
 import subprocess
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from mnnconv.ir.tape import SymInt
 from mnnconv.kernels import _cpu, calls
 from mnnconv.runtime.cpu import script
+from mnnconv.runtime.standalone.encoding import Regions, encode
 
 # The address sanitizer covers the two checks that are left out, which would double the time of the build.
 SANITIZERS = "-O1 -fsanitize=address,undefined -fno-sanitize=null,object-size -fno-sanitize-recover=all"
@@ -83,8 +82,8 @@ class Server:
             self._process.communicate()
             self._process = None
 
-    def take_over(self, monkeypatch, rename=lambda name: name):
-        """Send all commands here. `rename` gives the remote kernel set that stands in for a local one."""
+    def take_over(self, monkeypatch):
+        """Send all commands here."""
         sizes = []
 
         def place(lifetimes, alignment):
@@ -92,12 +91,12 @@ class Server:
             return [i * SPAN for i in range(len(sizes))], 0
 
         monkeypatch.setattr(script, "place", place)
-        monkeypatch.setattr(_cpu, "Commands", lambda calls: _Commands(self, calls, list(sizes), rename))
+        monkeypatch.setattr(_cpu, "Commands", lambda calls: _Commands(self, calls, list(sizes)))
 
 
 class _Commands:
-    def __init__(self, server, calls, temporaries, rename):
-        self.server, self.calls, self.temporaries, self.rename = server, list(calls), temporaries, rename
+    def __init__(self, server, calls, temporaries):
+        self.server, self.calls, self.temporaries = server, list(calls), temporaries
         self._unbound = self.calls, self.temporaries
 
     def bind(self, registers):
@@ -116,34 +115,32 @@ class _Commands:
         self.calls, self.temporaries = list(map(bound, self._unbound[0])), list(map(value, self._unbound[1]))
 
     def run(self, pool, buffers, seconds=None):
-        arrays = {}  # by id: the remote buffer's number, and the array
+        regions = Regions()
 
         def locate(target, offset):
             if isinstance(target, int) and target == 0:
                 return 1 + offset // SPAN, offset % SPAN
-            array = buffers[target] if isinstance(target, int) else target
-            number, _ = arrays.setdefault(id(array), (1 + len(self.temporaries) + len(arrays), array))
-            return number, offset + array.ctypes.data - np.lib.array_utils.byte_bounds(array)[0]
+            number, first = regions.locate(buffers[target] if isinstance(target, int) else target)
+            return 1 + len(self.temporaries) + number, first + offset
 
-        commands = [self._encode(call, locate) for call in self.calls]
-        bounds = [np.lib.array_utils.byte_bounds(array) for _, array in arrays.values()]
-        request = [_numbers(pool.size, len(self.temporaries) + len(bounds))]
+        commands = [_request(call, locate) for call in self.calls]
+        request = [_numbers(pool.size, len(self.temporaries) + len(regions.contents))]
         request += [_numbers(size, 0) for size in self.temporaries]
-        request += [_numbers(high - low, high - low) + ctypes.string_at(low, high - low) for low, high in bounds]
+        request += [_numbers(len(memory), len(memory)) + memory for memory in regions.contents]
         request += [_numbers(len(commands)), *commands]
-        reply = self.server.exchange(b"".join(request), 8 + sum(high - low for low, high in bounds))
+        reply = self.server.exchange(b"".join(request), 8 + sum(map(len, regions.contents)))
         (failed,), position = struct.unpack_from("n", reply), 8
-        for low, high in bounds:
-            contents = reply[position : (position := position + high - low)]
-            if contents != ctypes.string_at(low, high - low):
-                ctypes.memmove(low, contents, high - low)
+        for memory in regions.contents:
+            contents = reply[position : (position := position + len(memory))]
+            if contents != memory.tobytes():
+                memory[:] = contents
         return None if failed < 0 else failed
 
-    def _encode(self, call: calls.Call, locate):
-        names = struct.pack("32s32s", self.rename(call.kernel.kernel_set).encode(), call.kernel.name.encode())
-        relocations = [_numbers(position, *locate(target, offset)) for position, target, offset in call.pointers]
-        sizes = _numbers(call.items, call.tasks, call.scratch_bytes, len(call.arguments))
-        return b"".join([names, sizes, call.arguments, _numbers(len(relocations)), *relocations])
+
+def _request(call, locate):
+    """The names of a call's kernel, and its words. The server's table has that one kernel."""
+    words = encode(call, 0, locate).tobytes()
+    return struct.pack("32s32sn", call.kernel.kernel_set.encode(), call.kernel.name.encode(), len(words)) + words
 
 
 def _numbers(*numbers):

@@ -5,7 +5,7 @@ import pytest
 
 from mnnconv.ir import build, ops
 from mnnconv.runtime.cpu import convolution, winograd
-from tests.runtime.cpu.harness import interleaved
+from tests.runtime.cpu.harness import check_packed_here, interleaved
 from tests.support import randn
 
 
@@ -215,3 +215,12 @@ def test_nan_reaches_only_the_outputs_that_see_it(check):
     x = randn(1, 5, 6, 7)
     x[0, 2, 3, 3] = np.nan
     check(lambda x: [conv(x, 9, (3, 3), act=ops.RELU6), conv(x, 5, (3, 3), groups=5, act=ops.RELU)], x)
+
+
+def test_weights_that_another_processor_packed(backend):
+    """Winograd's transform of them rounds otherwise without a fused multiply-add."""
+
+    def layers(x):
+        return conv(conv(conv(conv(x, 42, (3, 3)), 42, (3, 3), groups=42), 6, (3, 3), groups=3), 1, (3, 3))
+
+    assert check_packed_here(backend, layers, randn(1, 32, 24, 24), tolerance=1e-5)[0].startswith("winograd")

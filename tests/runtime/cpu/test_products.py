@@ -3,6 +3,7 @@ import pytest
 
 from mnnconv.ir import ops
 from mnnconv.runtime.cpu import strassen
+from tests.runtime.cpu.harness import check_packed_here
 from tests.support import randn
 
 
@@ -145,3 +146,9 @@ def test_rotary_embedding(check, width, angles, interleaved):
 
     shape = [size or width for size in angles]
     assert check(rotated, randn(2, 7, 3, width), randn(*shape, seed=1), randn(*shape, seed=2)) == ["rotary"]
+
+
+@pytest.mark.parametrize("method", ["gemm", "strassen"])
+def test_weights_that_another_processor_packed(backend, monkeypatch, method):
+    monkeypatch.setattr(strassen, "pays", lambda *sizes: method == "strassen")
+    assert check_packed_here(backend, lambda x: ops.MatMul()(x, randn(22, 138)), randn(9, 22)) == [method]

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import shlex
 from pathlib import Path
 
 from mnnconv.cli import units
@@ -9,6 +8,7 @@ from mnnconv.cli.terminal import Terminal
 from mnnconv.pipeline.options.compiling import CompileOptions
 from mnnconv.pipeline.options.kinds import NewFile
 from mnnconv.runtime.standalone.target import NATIVE
+from mnnconv.system import quote
 
 
 class Arguments(ModelArgument, CompileOptions, CommandOptions, section="Project"):
@@ -42,7 +42,7 @@ def command(options: Arguments, terminal: Terminal) -> None:
     }
     terminal.facts(facts)
     terminal.line()
-    terminal.line(f"Wrote {done.path}. Build it with: cmake -S {shlex.quote(str(done.path))} -B b && cmake --build b")
+    terminal.line(f"Wrote {done.path}. Build it with: cmake -S {quote(str(done.path))} -B b && cmake --build b")
     listed = {
         f"{role}s": [{"name": x.name, "dtype": x.dtype.name, "shape": x.shape, "bytes": x.bytes} for x in tensors[role]]
         for role in tensors

@@ -11,16 +11,17 @@ from mnnconv.runtime.backend import Backend
 from mnnconv.runtime.partition import assign, computed_size, expand_composites
 from mnnconv.runtime.standalone.rewrites import with_kernels
 
-_REMEDY = (
+_CUT = (
     "a compiled model runs without Python; cut it at the tensors before or after such nodes, with "
     "`mnnconv convert --outputName` or `--inputName`, and do their work in the app"
 )
+_FIX_SHAPES = "the loop of a recurrent layer may become one op if its source is converted with --inputShape"
 
 
 def for_kernels(graph: Graph, backend: Backend) -> Graph:
     """`graph`, whose input shapes are fixed, as a session plans it. Its int64 inputs and outputs become int32."""
     caches = [node for node in graph.nodes if isinstance(node.op, ops.CachedAttention)]
-    _refuse([Problem("Attention keeps a cache from run to run", node.name) for node in caches])
+    _refuse([Problem("Attention keeps a cache from run to run", node.name) for node in caches], ())
 
     def replace(node: Node) -> Value | None:
         static = all(x.type.static for x in (*node.inputs, *node.outputs))
@@ -28,7 +29,8 @@ def for_kernels(graph: Graph, backend: Backend) -> Graph:
 
     graph = passes.tidy(expand_composites(_in_int32(graph), [backend]), recognise=True)
     graph = rewrite(graph, replace)
-    _refuse(list(_problems(graph, backend)))
+    has_loop = any(isinstance(node.op, ops.Loop) for node in graph.nodes)
+    _refuse(list(_problems(graph, backend)), (_CUT, _FIX_SHAPES) if has_loop else (_CUT,))
     return graph
 
 
@@ -47,6 +49,8 @@ def _problems(graph: Graph, backend: Backend) -> Iterator[Problem]:
         op = type(node.op).__name__
         if isinstance(node.op, ops.Control):
             yield Problem(f"{op} is control flow", node.name)
+        elif isinstance(node.op, ops.Random):
+            yield Problem("Random keeps the state of a generator", node.name)
         elif computed_size(node) or not all(t.static for t in node.types):
             yield Problem(f"{op} gives a shape that depends on values", node.name)
         else:
@@ -55,8 +59,8 @@ def _problems(graph: Graph, backend: Backend) -> Iterator[Problem]:
             yield Problem(f"{title} has no C kernel: its inputs are {operands or 'none'}", node.name)
 
 
-def _refuse(problems: list[Problem]) -> None:
+def _refuse(problems: list[Problem], remedies: tuple[str, ...]) -> None:
     if problems:
         error = UnsupportedError(problems)
-        error.remedies = (_REMEDY,)
+        error.remedies = remedies
         raise error

@@ -15,6 +15,8 @@ def with_kernels(node: Node) -> Value | None:
         return None
     if not node.output.type.size:
         return Const(np.zeros(node.output.type.sizes, node.output.dtype))
+    if isinstance(node.op, ops.Reshape):  # to a scalar, as no kernel takes the empty tensor that is its shape
+        return _shaped_as(node, node.inputs[0]) if not node.output.rank else None
     if not all(x.type.size for x in node.inputs):
         return None
     match node.op, node.inputs:
@@ -22,9 +24,9 @@ def with_kernels(node: Node) -> Value | None:
             y = x.astype(I32)
             for axis in axes:
                 y = _reduced(y, _COMBINE[kind], axis)
-            return y.astype(x.dtype).reshape(*node.output.type.sizes)
+            return _shaped_as(node, y.astype(x.dtype))
         case ops.ArgReduce(axis, kind), [x] if x.dtype != F32:
-            return _first_extreme(x.astype(I32), kind, axis).reshape(*node.output.type.sizes)
+            return _shaped_as(node, _first_extreme(x.astype(I32), kind, axis))
         case ops.CumSum() as op, [x] if x.dtype != BOOL:
             return _running_sum(op, x if x.dtype == F32 else x.astype(I32)).astype(x.dtype)
         case ops.GatherElements(axis), [x, indices]:
@@ -36,6 +38,10 @@ def with_kernels(node: Node) -> Value | None:
         case ops.Unary("sign"), [x] if x.dtype == I32:
             return ops.Binary("min")(ops.Binary("max")(x, -1), 1)
     return None
+
+
+def _shaped_as(node: Node, y: Value) -> Value:
+    return y.reshape(*node.output.type.sizes) if node.output.rank else y.squeeze(*range(y.rank))
 
 
 def _reduced(x: Value, kind: ops.BinaryKind, axis: int) -> Value:

@@ -12,7 +12,7 @@ from pathlib import Path
 from mnnconv.kernels import calls
 from mnnconv.runtime.standalone.target import FEATURES, Feature
 
-_ROOT = Path(calls.__file__).parent / "cpu"
+ROOT = Path(calls.__file__).parent / "cpu"
 
 ENGINE = ("engine/program.c", "engine/system.c", "engine/threads.c")
 _ALWAYS = (*ENGINE, "engine/encoded.h", "engine/system.cmake", "kernels.cmake")
@@ -42,7 +42,7 @@ class KernelSet:
 
 @cache
 def read(path: str) -> str:
-    return (_ROOT / path).read_text("utf-8")
+    return (ROOT / path).read_text("utf-8")
 
 
 def kernel_sets(kernels: Iterable[calls.Kernel], half: bool) -> list[KernelSet]:
@@ -71,7 +71,7 @@ def engine_functions() -> list[str]:
 @cache
 def _homes() -> dict[str, str]:
     """The file of each kernel."""
-    paths = (file.relative_to(_ROOT).as_posix() for file in _ROOT.glob("*/*.c"))
+    paths = (file.relative_to(ROOT).as_posix() for file in ROOT.glob("*/*.c"))
     return {name: path for path in paths for name in _KERNEL.findall(read(path))}
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from mnnconv.ir import ops
-from tests.runtime.cpu.harness import interleaved
+from tests.runtime.cpu.harness import check_packed_here, interleaved
 from tests.runtime.streams import check_stream, dynamic
 from tests.support import randn
 
@@ -112,3 +112,21 @@ def test_sizes_are_bound_late(backend):
     assert check_stream(dynamic(images, (1, 17, None, None)), [backend], feeds).plans_made == 1
     feeds = [[whole(length, 17)] for length in (20, 21, 9, 66, 33)]
     assert check_stream(dynamic(text, (None, 17)), [backend], feeds, ROUNDING).plans_made == 1
+
+
+@pytest.mark.parametrize("outputs", [3, 12, 70])
+def test_weights_that_another_processor_rounded(backend, outputs):
+    """Columns of all sizes, each with numbers from its largest down to float16's denormals, and many ties."""
+    exponents = np.arange(outputs)[:, None] * 7 % 200 - 100 - np.arange(33)
+    w = np.float32(np.round(randn(outputs, 33) * 2.0 ** (7 + np.arange(outputs)[:, None] % 8)) * 2.0**exponents)
+    units = np.float32(2.0 ** -np.maximum(exponents.T, -100))
+
+    def layer(x):
+        return ops.MatMul()(x, w.T) * units
+
+    assert check_packed_here(backend, layer, np.eye(33, dtype=np.float32))[0].startswith("gemm in halves")
+
+
+def test_winograd_weights_that_another_processor_rounded(backend):
+    (kernel,) = check_packed_here(backend, lambda x: conv(x, 130, (3, 3)), whole(1, 129, 9, 11))
+    assert kernel.startswith("winograd 2x2 in halves")

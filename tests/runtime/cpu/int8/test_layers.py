@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from mnnconv.ir import ops
-from tests.runtime.cpu.harness import interleaved, trace
+from tests.runtime.cpu.harness import check_packed_here, interleaved, trace
 from tests.runtime.cpu.int8.graphs import (
     STEP,
     bias,
@@ -152,3 +152,11 @@ def test_other_scales_differ_only_near_ties(backend, groups):
     difference = np.abs(actual.astype(int) - expected)
     assert difference.max() <= 1
     assert difference.mean() < 1e-3
+
+
+def test_weights_that_another_processor_packed(backend):
+    def layers(x):
+        return conv(rounded(conv(x, 21, (3, 3), groups=21)), 70, (3, 3), zero=3)
+
+    kernels = check_packed_here(backend, in_int8(layers), random_bytes(1, 21, 5, 6))
+    assert sum(kernel.startswith("int8") for kernel in computing(kernels)) == 2

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/program.h"
+#include "engine/encoded.h"
 #include "engine/sets.h"
 
 #define NAME_BYTES 32
@@ -22,31 +22,30 @@ static isize receive_number(void) {
 
 static void *allocate(isize bytes) { return memset(malloc((size_t)imax(bytes, 1)), 0xff, (size_t)bytes); }
 
-static kernel_function *receive_kernel(void) {
+static const declaration *receive_kernel(void) {
   char set_name[NAME_BYTES], name[NAME_BYTES];
   receive(set_name, NAME_BYTES);
   receive(name, NAME_BYTES);
   kernel_set set;
   for (isize i = 0; find_kernel_set(i, &set); i++)
     for (const declaration *const *entry = set.table; *entry; entry++)
-      if (set.usable && !strcmp(set.name, set_name) && !strcmp((*entry)->name, name)) return (*entry)->run;
+      if (set.usable && !strcmp(set.name, set_name) && !strcmp((*entry)->name, name)) return *entry;
   fprintf(stderr, "no usable kernel %s in %s\n", name, set_name);
   exit(1);
 }
 
 /* Gives whether the command met a fault. With `skip` it is only read. */
 static bool serve_command(char **buffers, thread_pool *pool, isize threads, bool skip) {
-  char arguments[MAX_ARGUMENT_BYTES];
-  relocation relocations[MAX_ARGUMENT_BYTES / sizeof(void *)];
-  command c = {.run = receive_kernel(), .arguments = arguments, .relocations = relocations};
-  c.items = receive_number();
-  c.tasks = receive_number();
-  c.scratch_bytes = receive_number();
-  receive(arguments, c.argument_bytes = receive_number());
-  receive(relocations, (c.relocation_count = receive_number()) * (isize)sizeof(relocation));
+  const declaration *kernel = receive_kernel();
+  const isize bytes = receive_number();
+  size_t *words = allocate(bytes);
+  receive(words, bytes);
+  command c;
+  decode_command(words, &kernel, &c);
   buffers[0] = allocate(c.scratch_bytes * (c.tasks > 1 ? threads : 1));
   const bool fault = !skip && run_commands(&c, 1, buffers, pool, threads, NULL) >= 0;
   free(buffers[0]);
+  free(words);
   return fault;
 }
 

@@ -54,7 +54,8 @@ static const mnn_model_tensor *tensor_at(int index) {
 static bool is_same_file(const char *first, const char *second) {
   struct stat a, b;
   if (stat(first, &a) || stat(second, &b)) return !strcmp(first, second);
-  return (a.st_mode & S_IFMT) == S_IFREG && (a.st_ino ? a.st_ino == b.st_ino && a.st_dev == b.st_dev : !strcmp(first, second));
+  if ((a.st_mode & S_IFMT) != S_IFREG) return false;
+  return a.st_ino ? a.st_ino == b.st_ino && a.st_dev == b.st_dev : !strcmp(first, second);
 }
 
 static int parse_arguments(job *j, int count, char **words) {

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -117,9 +118,12 @@ def test_compiling_again_replaces_the_project_and_keeps_the_users_files(tmp_path
     own = {"src/main.c": b"int main;", "notes.txt": b"mine"}
     for name, text in own.items():
         (tmp_path / "p" / name).write_bytes(text)
+    unchanged = tmp_path / "p/kernels/kernel.h"
+    os.utime(unchanged, (1000, 1000))
     for folder in "p", "fresh":
         assert mnnconv("compile", "lookup.mnn", "-o", folder).code == 0
     assert contents(tmp_path / "p") == contents(tmp_path / "fresh") | own
+    assert unchanged.stat().st_mtime == 1000
 
 
 @pytest.mark.parametrize("name", ["CMakeLists.txt", "README.md", "src/run.c", "src", "mnnconv.sha256"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +20,10 @@ _ENTRY = re.compile(r"([0-9a-f]{64})  ((?:\w+/)*\w[\w.]*)", re.ASCII)
 
 
 def publish(folder: Path, contents: Mapping[str, Sequence[bytes | memoryview]], files: FileUse) -> None:
-    """Write each file from its parts, in place of all that the last job wrote. The names may have folders."""
+    """Write each file from its parts, in place of all that the last job wrote. The names may have folders.
+
+    A file that does not change keeps its time, so that it is not built again.
+    """
     new, old = {name: _digest(parts) for name, parts in sorted(contents.items())}, _listed(folder)
     names = list(new | old)
     protect_listed_folder(folder, {name: {new.get(name), old.get(name)} for name in names}, files)
@@ -29,6 +33,8 @@ def publish(folder: Path, contents: Mapping[str, Sequence[bytes | memoryview]], 
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             with (draft / name).open("xb") as file:
                 file.writelines(parts)
+            if name in old and old[name] == new[name] and (folder / name).exists():
+                shutil.copystat(folder / name, draft / name)
     for name in old.keys() - new.keys():
         with suppress(OSError):  # it is not empty
             (folder / name).parent.rmdir()

@@ -40,7 +40,7 @@ def built(tmp_path_factory):
         "constant": Const(np.arange(3)),
         "empty": nothing * 2,
     }
-    flags = f"-DCMAKE_C_FLAGS={SANITIZERS} -Wall -Wextra"
+    flags = f"-DCMAKE_C_FLAGS={SANITIZERS} -Wall -Wextra -ffast-math"
     return Built.of(Graph(inputs, outputs), tmp_path_factory.mktemp("all"), flags, "-DMNN_OPTIMIZATION=-O1", threads=3)
 
 

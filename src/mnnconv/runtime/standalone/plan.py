@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from mnnconv.errors import UnsupportedError, UsageError
-from mnnconv.ir import Graph, ShapeError, Type
+from mnnconv.ir import I64, Graph, ShapeError, Type
+from mnnconv.ir.symbolic import round_up
 from mnnconv.kernels import calls
 from mnnconv.memory import ALIGNMENT, collector_paused
 from mnnconv.runtime.backends import with_usable_weights
@@ -46,7 +48,10 @@ class Tensor(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """A run's buffers are the arena, the inputs, the outputs and then the weights. In those, int64 is int32."""
+    """A run's buffers are the arena, the inputs, the outputs and then the weights.
+
+    The kernels see an int64 tensor as a copy in int32, which lies in the arena at its `narrow_offsets`.
+    """
 
     isa: str
     machine: Machine
@@ -57,6 +62,7 @@ class Plan:
     spans: Sequence[Span]
     weights: Sequence[bytes | memoryview]  # the parts of one buffer
     arena_size: int
+    narrow_offsets: Sequence[int]  # for each input, and then each output
 
     @property
     def weight_size(self) -> int:
@@ -100,7 +106,9 @@ def make_plan(graph: Graph, target: Target) -> Plan:
     linked, weights = script.link(), _Weights(1 + len(inputs) + len(outputs))
     kernels = list(dict.fromkeys(call.kernel for call in linked.calls))
     commands = [encode(call, kernels.index(call.kernel), weights.locate) for call in linked.calls]
-    plan = Plan(isa, machine, inputs, outputs, kernels, commands, spans, weights.parts, linked.arena_size)
+    copies = (round_up(x.bytes // 2, ALIGNMENT) if x.dtype == I64 else 0 for x in (*inputs, *outputs))
+    *offsets, arena_size = accumulate(copies, initial=linked.arena_size)
+    plan = Plan(isa, machine, inputs, outputs, kernels, commands, spans, weights.parts, arena_size, offsets)
     if plan.weight_size > MAX_WEIGHT_BYTES:
         raise UnsupportedError(
             f"the packed weights take {plan.weight_size / 1e9:.1f} GB, and a program can hold "

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from mnnconv import __version__
 from mnnconv.ir import I64
 from mnnconv.kernels.calls import FALLIBLE
-from mnnconv.memory import ALIGNMENT
 from mnnconv.runtime.feeds import overflow_message
 from mnnconv.runtime.planning.compiler import index_error
 from mnnconv.runtime.standalone import c_text, sources
@@ -21,6 +20,7 @@ Contents = Sequence[bytes | memoryview]
 # A template is written for a model of this name, and has @KEY@ where a value goes.
 _TEMPLATES = Path(__file__).parent / "templates"
 _PLACEHOLDER = re.compile(r"mnn_model|MNN_MODEL|@([A-Z_]+)@")
+_LONGEST_NUMBER = str(-(2**63))
 
 
 class Project:
@@ -62,49 +62,46 @@ class Project:
             "PRECISION": "half" if plan.machine.half else "float",
             "THREADS": plan.machine.threads,
             "WEIGHT_BYTES": plan.weight_size,
+            "ARENA_BYTES": plan.arena_size,
         }
 
-    def _tensors(self) -> Iterator[tuple[str, int, Tensor]]:
-        for role, tensors in ("input", self.plan.inputs), ("output", self.plan.outputs):
-            for index, tensor in enumerate(tensors):
-                yield role, index, tensor
-
     def _interface(self) -> dict[str, object]:
-        """The int32 copy of each int64 tensor lies after the plan's own arena."""
-        upper, size = self.prefix.upper(), self.plan.arena_size
-        macros, ports, labels, message_bytes = [], [], [], 1
-        for role, index, tensor in self._tensors():
-            name, macro = c_text.literal(tensor.name), f"{upper}_{role.upper()}_{index}"
+        plan, macros, ports, labels, files = self.plan, [], [], [], []
+        roles = [("input", *each) for each in enumerate(plan.inputs)]
+        roles += [("output", *each) for each in enumerate(plan.outputs)]
+        for (role, index, tensor), offset in zip(roles, plan.narrow_offsets, strict=True):
+            macro = f"{self.prefix}_{role}_{index}".upper()
             macros += [
-                f"/* {name}: {tensor.type} */",
+                f"/* {c_text.literal(tensor.name)}: {tensor.type} */",
                 f"#define {macro}_ELEMENTS {tensor.elements}",
                 f"#define {macro}_BYTES {tensor.bytes}",
             ]
-            shape = f"(const size_t[]){{{', '.join(map(str, tensor.shape))}}}" if tensor.shape else "NULL"
-            dtype = f"{upper}_{tensor.dtype.name.upper()}"
-            port = f".tensor = {{{name}, {dtype}, {len(tensor.shape)}, {shape}, {macro}_ELEMENTS, {macro}_BYTES}}"
-            if tensor.dtype == I64:
-                port += f",\n   .narrow_offset = {size}"
-                size += 4 * tensor.elements + -4 * tensor.elements % ALIGNMENT
-            if tensor.dtype == I64 and role == "input":
-                longest = str(-(2**63))
-                message = overflow_message(tensor.name, longest)
-                before, _, after = message.rpartition(longest)
-                port += f", .overflow = {{{c_text.literal(before)}, {c_text.literal(after)}}}"
-                message_bytes = max(message_bytes, len(message.encode()) + 1)
-            ports.append(f"  {{{port}}},")
+            ports.append(self._port(role, tensor, offset))
             labels.append(f"{role} {tensor.name!r}: {tensor.type}, {tensor.bytes} bytes")
+            files.append(f"{role}{index}.bin")
+        messages = [overflow_message(x.name, _LONGEST_NUMBER).encode() for x in plan.inputs]
         return {
-            "INPUTS": len(self.plan.inputs),
-            "OUTPUTS": len(self.plan.outputs),
+            "INPUTS": len(plan.inputs),
+            "OUTPUTS": len(plan.outputs),
             "TENSOR_MACROS": "\n".join(macros),
             "PORTS": "\n".join(ports),
             "LABELS": "\n".join(f"  {c_text.literal(label)}," for label in labels),
             "TENSOR_LIST": "\n".join(f"    {label}" for label in labels),
-            "FILES": " ".join(f"{role}{index}.bin" for role, index, _ in self._tensors()),
-            "ARENA_BYTES": size,
-            "MESSAGE_BYTES": message_bytes,
+            "FILES": " ".join(files),
+            "MESSAGE_BYTES": 1 + max(map(len, messages), default=0),
         }
+
+    def _port(self, role: str, tensor: Tensor, narrow_offset: int) -> str:
+        """The initializer of a `port` of `model.c`."""
+        name, dtype = c_text.literal(tensor.name), f"{self.prefix}_{tensor.dtype.name}".upper()
+        shape = f"(const size_t[]){{{', '.join(map(str, tensor.shape))}}}" if tensor.shape else "NULL"
+        fields = [f".tensor = {{{name}, {dtype}, {len(tensor.shape)}, {shape}, {tensor.elements}, {tensor.bytes}}}"]
+        if tensor.dtype == I64:
+            fields.append(f".narrow_offset = {narrow_offset}")
+        if tensor.dtype == I64 and role == "input":
+            before, _, after = overflow_message(tensor.name, _LONGEST_NUMBER).rpartition(_LONGEST_NUMBER)
+            fields.append(f".overflow = {{{c_text.literal(before)}, {c_text.literal(after)}}}")
+        return "  {" + ",\n   ".join(fields) + "},"
 
     def _commands(self) -> dict[str, object]:
         plan, lines, faults = self.plan, [], []

@@ -7,6 +7,7 @@ set(CMAKE_C_EXTENSIONS ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_UNITY_BUILD OFF)
+add_compile_options(-fno-fast-math) # in case the app asks for it: the kernels rely on infinities and NaNs
 include(kernels/kernels.cmake)
 
 set(architecture "@ARCHITECTURE@")

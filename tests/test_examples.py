@@ -76,6 +76,10 @@ def test_training_wins_back_what_quantization_lost(printed):
     assert trained > exact - 2
 
 
+def test_the_compiled_app_agrees_with_a_session(printed):
+    assert "agrees with Session on 20 of 20 images" in printed("compiled")
+
+
 def test_ci_builds_once(printed, tmp_path):
     assert re.search(r"shapes +built.*shapes +unchanged", printed("ci"), re.DOTALL)
     assert (tmp_path / "out" / "report.xml").exists()

@@ -53,4 +53,5 @@ def test_an_installed_copy_converts_and_verifies(source, tmp_path):
     run(scripts / "python", ROOT / "examples" / "train_shapes.py", ".", cwd=tmp_path)
     run(scripts / "mnnconvert", "-f", "ONNX", "--modelFile", "shapes.onnx", "--MNNModel", "shapes.mnn", cwd=tmp_path)
     run(scripts / "mnnconv", "verify", "shapes.mnn", "--against", "shapes.onnx", cwd=tmp_path)
+    run(scripts / "mnnconv", "compile", "shapes.mnn", "-o", "project", "--inputShape", "1,1,32,32", cwd=tmp_path)
     run(scripts / "mnnconv", "inspect", "shapes.mnn", "--html", "shapes.html", cwd=tmp_path)

@@ -19,7 +19,7 @@ from tests.support import targets
 PROJECT = tomllib.loads((pages.ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 #: The installed scripts, which run in this process.
 PROGRAMS = {name: getattr(cli, entry.removeprefix("mnnconv.cli:")) for name, entry in PROJECT["scripts"].items()}
-LANGUAGES = {"sh", "python", "toml", "yaml", "text"}
+LANGUAGES = {"sh", "python", "toml", "yaml", "text", "c", "cmake"}
 
 
 def installs_what_exists(line):

@@ -48,7 +48,7 @@ def test_the_library_has_only_its_own_names_and_no_variables(app):
     table = subprocess.check_output(["nm", "--format=sysv", "--defined-only", app / "first/libmnn_first.a"], text=True)
     symbols = [[cell.strip() for cell in line.split("|")] for line in table.splitlines() if "|" in line]
     assert {name[:10] for name, _, kind, *_ in symbols if kind.isupper()} == {"mnn_first_"}
-    constant = (".text", ".rodata", ".data.rel.ro", ".eh_frame")
+    constant = (".text", ".rodata", ".mnn_weights", ".data.rel.ro", ".eh_frame")
     assert [name for name, *_, section in symbols if not section.startswith(constant)] == []
 
 

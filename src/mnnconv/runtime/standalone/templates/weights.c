@@ -8,12 +8,20 @@
 #elif defined(_WIN32)
 #define SECTION ".section .rdata,\"dr\""
 #else
-#define SECTION ".section .rodata\n.hidden " SYMBOL
+#define SECTION ".section .mnn_weights,\"a\"\n.hidden " SYMBOL
+#endif
+
+/* Linux can map a file in huge pages if it starts on one. That pads the program by megabytes, so it is for large
+   weights only. */
+#if defined(__linux__) && !defined(__ANDROID__) && @WEIGHT_BYTES@ > (64 << 20)
+#define ALIGNMENT "2097152"
+#else
+#define ALIGNMENT "64"
 #endif
 
 __asm__(SECTION "\n"
         ".globl " SYMBOL "\n"
-        ".balign 64\n"
+        ".balign " ALIGNMENT "\n"
         SYMBOL ":\n"
         ".incbin \"mnn_model.bin\"\n"
         ".byte 0\n"

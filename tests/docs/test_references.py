@@ -44,5 +44,5 @@ def test_every_flag_in_the_manual_exists():
     commands = [importlib.import_module(f"mnnconv.cli.commands.{name}").command for name in names]
     options = [option for command in commands for option in command.params]
     known = {"--help", *(flag for option in options for flag in (*option.opts, *getattr(option, "aliases", ())))}
-    spans = [span for page in pages.MANUAL for span in pages.spans(page) if not span.startswith("python ")]
+    spans = [span for page in pages.MANUAL for span in pages.spans(page) if not span.startswith(("python ", "b/run "))]
     assert set(re.findall(r"(?<![\w-])--\w[\w-]*", " ".join(spans))) - known == set()

@@ -132,7 +132,7 @@ def _protect_in(folder: Path, names: Collection[str], files: FileUse) -> None:
 
 def _sha256(path: Path) -> str:
     with reading(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def is_earlier_output(path: Path, kind: Kind) -> bool:

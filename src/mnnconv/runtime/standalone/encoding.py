@@ -17,7 +17,7 @@ Locate = Callable[[np.ndarray | int, int], tuple[int, int]]
 def encode(call: Call, kernel: int, locate: Locate) -> np.ndarray:
     """`kernel` is the place of the call's kernel in the reader's table."""
     arguments = np.frombuffer(call.arguments, "<i8")
-    relocations = [n for position, *pointer in call.pointers for n in (position, *locate(*pointer))]
+    relocations = [n for position, target, offset in call.pointers for n in (position, *locate(target, offset))]
     head = kernel, call.items, call.tasks, call.scratch_offset, call.scratch_bytes, len(arguments), len(call.pointers)
     return np.array([*head, *arguments, *relocations], "<i8")
 

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from mnnconv import schema
+from mnnconv import __version__, schema
 from mnnconv.data.inputs import Inputs
 from mnnconv.errors import UsageError
 from mnnconv.files import weight_path
@@ -43,7 +43,7 @@ class Compilation:
 def compile_project(model: Path, folder: Path, options: CompileOptions) -> Compilation:
     target, graph = options.target(), _fixed_graph(require_mnn(model), options)
     plan = make_plan(graph, target)
-    project = Project(plan, options.name or _name_of(model))
+    project = Project(plan, options.name or _name_of(model), __version__)
     listed_folder.publish(folder, project.files(), FileUse((model, weight_path(model))))
     return Compilation(
         path=folder,

@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from mnnconv import __version__
 from mnnconv.ir import I64
 from mnnconv.kernels.calls import FALLIBLE
 from mnnconv.runtime.feeds import overflow_message
@@ -24,9 +23,10 @@ _LONGEST_NUMBER = str(-(2**63))
 
 
 class Project:
-    def __init__(self, plan: Plan, name: str) -> None:
+    def __init__(self, plan: Plan, name: str, version: str) -> None:
         """`name` is letters, digits and underscores. All that the library defines starts with `prefix`."""
         self.plan, self._name, self.prefix = plan, name, f"mnn_{name}"
+        self._version = version
         self.header = f"include/{self.prefix}.h"
         self._sets = sources.kernel_sets(plan.kernels, plan.machine.half)
         #: What the processor must have. A plan with no integers needs no dot product, whatever its target.
@@ -55,7 +55,7 @@ class Project:
         plan = self.plan
         needs = " and ".join(feature.title for feature in self.features)
         return {
-            "VERSION": __version__,
+            "VERSION": self._version,
             "ISA": plan.isa,
             "PROCESSOR": f"a processor with {needs}" if needs else "any 64-bit processor",
             "FEATURES": " | ".join(feature.constant for feature in self.features) or 0,

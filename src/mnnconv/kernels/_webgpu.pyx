@@ -1,6 +1,7 @@
 """Records dispatches through wgpu-native, and needs no wgpu to be built. `_webgpu.pyi` documents it."""
 
-from os import getpid
+import os
+import sys
 
 from libc.stdint cimport uint32_t, uint64_t
 
@@ -45,6 +46,10 @@ mappings = {}
 ON_MAPPED = <size_t>on_mapped
 
 
+# The names of a module are cleared at exit, and these are not.
+cdef object getpid = os.getpid, is_finalizing = sys.is_finalizing
+
+
 def release_in(process, release, handle):
-    if getpid() == process:
+    if getpid() == process and not is_finalizing():
         release(handle)

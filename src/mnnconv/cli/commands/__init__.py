@@ -9,7 +9,7 @@ COMMANDS = {
     "run": "Run an .mnn file, and show or save its outputs.",
     "compile": "Write an .mnn file as a C project that runs without Python.",
     "inspect": "Show the inputs, outputs and ops of an .mnn file.",
-    "devices": "List the CPU's features and the OpenCL devices.",
+    "devices": "List the CPU's features and each GPU backend's devices.",
     "llm": "Export, verify and run language models.",
     "build": "Convert, quantize and verify the models that a TOML file lists.",
     "completion": "Print the script that completes commands in bash, zsh or fish.",

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from mnnconv.ir import F32, I8, I32, I64, U8, Const, build, ops
+from mnnconv.runtime.gpu import copying
+from tests.runtime.cpu import harness
 from tests.runtime.cpu.harness import interleaved, trace
 from tests.runtime.cpu.test_elementwise import (  # noqa: F401
     FUNCTIONS,
@@ -46,6 +48,12 @@ def test_functions_are_right_for_each_element(backend):
     for op, actual, expected in zip(FUNCTIONS, backend.compile(graph).run([x]), graph.eval([x]), strict=True):
         floor = 1e-6 if op in map(ops.Unary, ["gelu", "gelu_tanh", "hardswish"]) else 2e-38
         np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=floor, err_msg=str(op))
+
+
+def test_large_inputs_and_outputs_are_copied_in_shares(backends, monkeypatch):
+    monkeypatch.setattr(copying, "MIN_SHARE_BYTES", 64)
+    monkeypatch.setattr(copying, "usable_cores", lambda: 3)
+    harness.check(backends("desktop"), lambda x: x + 1.0, randn(5, 7, 11))
 
 
 def test_more_integer_operations(check):

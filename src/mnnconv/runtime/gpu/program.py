@@ -14,6 +14,7 @@ from mnnconv.runtime.backend import Timing, flops
 from mnnconv.runtime.binding import STATIC, Binding
 from mnnconv.runtime.gpu.commands import Tables
 from mnnconv.runtime.gpu.context import DeviceContext
+from mnnconv.runtime.gpu.copying import copy_into
 from mnnconv.runtime.gpu.driver import Call, aligned
 from mnnconv.runtime.gpu.memory import Place, capacity
 from mnnconv.runtime.planning.compiler import Span, index_error
@@ -92,7 +93,7 @@ class GpuProgram:
         with self.context.reported():
             self._wait()  # for a run that an error elsewhere left behind
             for mirror, array in zip(self.inputs.arrays(), inputs, strict=True):
-                mirror[...] = array
+                copy_into(mirror, array)
             if timings is None:
                 self._enqueue()
             else:
@@ -101,7 +102,7 @@ class GpuProgram:
     def finish(self) -> list[np.ndarray]:
         with self.context.reported():
             fault = self._wait()
-            outputs = [array.copy() for array in self.outputs.arrays()[1:]]
+            outputs = [copy_into(np.empty_like(array), array) for array in self.outputs.arrays()[1:]]
         if fault:
             raise index_error((self._binding or STATIC).node(self.gathers[fault - 1]))
         return outputs

@@ -52,7 +52,7 @@ def test_functions_are_right_for_each_element(backend):
 
 def test_large_inputs_and_outputs_are_copied_in_shares(backends, monkeypatch):
     monkeypatch.setattr(copying, "MIN_SHARE_BYTES", 64)
-    monkeypatch.setattr(copying, "usable_cores", lambda: 3)
+    monkeypatch.setattr(copying, "_most_threads", lambda: 3)
     harness.check(backends("desktop"), lambda x: x + 1.0, randn(5, 7, 11))
 
 

@@ -15,6 +15,11 @@ MIN_SHARE_BYTES, MAX_THREADS = 2 << 20, 8
 
 
 @cache
+def _most_threads() -> int:
+    return min(usable_cores(), MAX_THREADS)
+
+
+@cache
 def _helpers() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(MAX_THREADS - 1, "mnnconv-copy")
 
@@ -24,7 +29,7 @@ def copy_into(target: np.ndarray, source: np.ndarray) -> np.ndarray:
     if target.nbytes < 2 * MIN_SHARE_BYTES or not source.flags.c_contiguous:
         target[...] = source
         return target
-    count = min(target.nbytes // MIN_SHARE_BYTES, MAX_THREADS, usable_cores())
+    count = min(target.nbytes // MIN_SHARE_BYTES, _most_threads())
     own, *others = zip(*(np.array_split(x.reshape(-1), count) for x in (target, source)), strict=True)
     started = [_helpers().submit(np.copyto, *share) for share in others]
     np.copyto(*own)

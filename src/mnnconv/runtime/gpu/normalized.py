@@ -9,7 +9,7 @@ import numpy as np
 
 from mnnconv.ir import F32, Node, ops
 from mnnconv.ir.symbolic import hint
-from mnnconv.runtime.gpu import reduction, tiles, vec4
+from mnnconv.runtime.gpu import norms, reduction, tiles, vec4
 from mnnconv.runtime.gpu.builder import Builder
 from mnnconv.runtime.gpu.script import NO_CLIP, Script
 from mnnconv.runtime.planning.view import View
@@ -24,7 +24,7 @@ def with_norm(b: Builder, norm: Node, columns: int, emit: Callable[[Script, View
     op, (x, *affine), names = norm.op, (b[value] for value in norm.inputs), {}
     assert isinstance(op, ops.LayerNorm)
     if not _may_join(b, x, columns):
-        first = reduction.layer_norm(norm, b)
+        first = norms.layer_norm(norm, b)
         return f"{first}, then {emit(b, b[norm.output], {})}"
     neutral = np.repeat(np.array([1, 0], F32), x.shape[-1]) if not affine else None
     table = vec4.stacked(b, affine) if neutral is None else View.of(neutral)

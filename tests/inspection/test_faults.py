@@ -72,6 +72,8 @@ AVOIDED = {
     "integer fmod": ("metal", ops.Binary("fmod"), [ints(4), ints(4)], [[("BinaryOp FLOORMOD", False)]]),
     "floordiv": ("vulkan", lambda x: x // 3, [ints(4)], [[], [("BinaryOp FLOORDIV", True)]]),
     "power": ("vulkan", lambda x: ops.Binary("pow")(x, 5.0), [IMAGE], [[("BinaryOp POW", False)]] * 2),
+    "any": ("opencl", ops.Reduce("max", (1,)), [randn(2, 3) > 0], [[("Reduction MAXIMUM", False)]] * 2),
+    "fourth of five axes": ("opencl", ops.Softmax(3), [randn(2, 1, 3, 20, 2)], [[("Softmax", True)], []]),
     "dropped axis": ("opencl", ops.Reduce("mean", (1,)), [randn(2, 3, 4)], [[("Reduction MEAN", True)], []]),
     "late axis": ("opencl", ops.Reduce("sum", (4,), True), [randn(2, 2, 2, 2, 2)], [[("Reduction SUM", True)], []]),
     "late norm": ("opencl", ops.LayerNorm(4, 1e-5), [randn(2, 2, 2, 2, 4)], [[("LayerNorm", True)], []]),
@@ -99,6 +101,7 @@ def resize(x):
 REMAINING = {
     "logarithm": ("vulkan", ops.Unary("log"), [IMAGE], [[("UnaryOp LOG", False)]] * 2),
     "rows": ("opencl", lambda x: ops.TopK(1).apply(x, 50)[0], [randn(2, 2000)], [[("TopKV2", False)]] * 2),
+    "least integer": ("opencl", ops.Reduce("min", (1,)), [ints(2, 3)], [[("Reduction MINIMUM", False)]] * 2),
     "short sum": ("vulkan", ops.CumSum(0), [randn(2, 3)], [[("CumSum", False)]] * 2),
     "states": ("opencl", lambda x: lstm(x, state=1), [randn(5, 2, 4)], [[("LSTM", True)]] * 2),
     "last cell": ("opencl", lambda x: lstm(x, output=2), [randn(5, 1, 4)], [[("LSTM", True)], []]),

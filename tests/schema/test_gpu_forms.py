@@ -355,3 +355,18 @@ def test_the_vectors_of_a_scale_hold_whole_fours(channels, stored, written, read
     assert (op.main.channels, op.main.scaleData.size, op.main.biasData.size) == (channels, stored, stored)
     assert read_back(scale, x) == [ops.ChannelAffine(1)]
     check(scale, x, unknown=(0, 2, 3))
+
+
+@pytest.mark.parametrize("kind", ["max", "min"])
+@pytest.mark.parametrize("axes", [(1,), (0, 1)])
+def test_any_and_all_are_counted(kind, axes, written):
+    x = np.array([[True, True], [True, False], [False, False]])
+    assert {op.main.operation for op in written(ops.Reduce(kind, axes), x)["Reduction"]} == {"SUM"}
+    check(ops.Reduce(kind, axes), x)
+    check(ops.Reduce(kind, axes), x[:1])
+
+
+def test_a_softmax_along_the_fourth_of_five_axes_works_on_rows(written):
+    x = randn(2, 1, 3, 4, 2)
+    assert [op.main.axis for op in written(ops.Softmax(3), x)["Softmax"]] == [1]
+    check(ops.Softmax(3), x)

@@ -168,6 +168,7 @@ _OPENCL_FAULTS = (
     faults.approximate_top_k,
     faults.batched_recurrence,
     faults.float_mod,
+    faults.integer_extreme,
     faults.integer_floormod,
     faults.reversed_cumsum,
     faults.rounded_bounds,
@@ -184,7 +185,13 @@ _OPENCL_IMAGES = Backend(
         binary=_GPU_BINARY,
     ),
     limits=(*_OPENCL_LIMITS, _fed_weights("Convolution", "Deconvolution"), _grouped_norm, _rank("TopKV2", 2)),
-    faults=(*_OPENCL_FAULTS, faults.image_layer_norm, faults.image_reduction, faults.last_cell_state),
+    faults=(
+        *_OPENCL_FAULTS,
+        faults.image_layer_norm,
+        faults.image_reduction,
+        faults.image_softmax,
+        faults.last_cell_state,
+    ),
     early_faults=(faults.constant_axis,),
     tested=True,
 )

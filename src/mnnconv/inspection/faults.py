@@ -134,6 +134,19 @@ def image_reduction(op: FileOp) -> Finding | None:
     return Finding("misplaces its result when it drops an axis") if not table.keepDims and axis < op.rank - 1 else None
 
 
+def integer_extreme(op: FileOp) -> Finding | None:
+    wrong = op.kernel in ("Reduction MAXIMUM", "Reduction MINIMUM") and op.first.dtype != F32
+    return possible("starts from an undefined value on integers") if wrong else None
+
+
+def image_softmax(op: FileOp) -> Finding | None:
+    if op.kernel != "Softmax" or not isinstance(table := op.op.main, t.Axis):
+        return None
+    width = _IMAGE_RANK - 1
+    wrong = _axes(op, [table.axis]) == [width] and any(op.size(axis) != 1 for axis in range(_IMAGE_RANK, op.rank))
+    return Finding("gives garbage along the fourth axis of a tensor of more than 4") if wrong else None
+
+
 def early_reduction(op: FileOp) -> Finding | None:
     table = op.op.main
     is_early = isinstance(table, t.ReductionParam) and len(table.dim) == 1 and _axes(op, table.dim) < [op.rank - 3]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from mnnconv.ir import Value, build, named, ops
+from mnnconv.ir import BOOL, I32, Value, build, named, ops
 from mnnconv.ir.types import product
 from mnnconv.schema.idioms import same, sizes_of, unreshaped, wanted_sizes, with_shape
 from mnnconv.schema.reshapes import as_rows
@@ -91,6 +91,23 @@ def plain_reduction(y: Value) -> Value | None:
                     if same_rows and wanted_sizes(y) == [*sizes[:axis], 1, *sizes[axis + 1 :]]:
                         return _again(result, x, axes=(axis,))
     return None
+
+
+def logic_by_counting(y: Value) -> Value | None:
+    """OpenCL starts a maximum or a minimum of integers from an undefined value, so "any" and "all" count instead."""
+    if type(op := y.op) is not ops.Reduce or y.dtype != BOOL:
+        return None
+    flags, count = y.inputs[0].astype(I32), replace(op, kind="sum")
+    return ops.Binary("gt")(count(flags), 0) if op.kind == "max" else ops.Binary("eq")(count(1 - flags), 0)
+
+
+def softmax_of_rows(y: Value) -> Value | None:
+    """OpenCL with images takes the first axis of the width for the whole width. It leaves later axes to the CPU."""
+    if type(op := y.op) is not ops.Softmax or y.rank <= _IMAGE_RANK or op.axis != _WIDTH:
+        return None
+    (x,) = y.inputs
+    rows = as_rows(x, op.axis, x.dim(op.axis), build.volume(x.dims()[op.axis + 1 :]))
+    return with_shape(replace(op, axis=1)(rows), *x.dims())
 
 
 def forward_cumsum(y: Value) -> Value | None:

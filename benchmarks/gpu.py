@@ -9,7 +9,10 @@ work, and then have the machine in turn, to tune our kernels and to measure.
 
 import argparse
 import multiprocessing
+import os
 import statistics
+import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -18,7 +21,7 @@ import numpy as np
 
 import mnnconv
 from benchmarks import gpu_networks
-from benchmarks.race import header, row
+from benchmarks.race import header, in_new_process, row
 
 GRAPHS = ("graph", "graph half")
 ENGINES = {
@@ -26,6 +29,14 @@ ENGINES = {
     "opencl half": {"backend": "opencl", "precision": "half"},
     "vulkan": {"backend": "vulkan"},
     "vulkan half": {"backend": "vulkan", "precision": "half"},
+}
+TITLES = {
+    "graph": "CUDA graph",
+    "opencl": "OpenCL",
+    "vulkan": "Vulkan",
+    "graph half": "CUDA graph 16",
+    "opencl half": "OpenCL 16",
+    "vulkan half": "Vulkan 16",
 }
 FLOAT_TOLERANCE, HALF_TOLERANCE = 1e-3, 5e-2
 # Short turns, because the cost of a launch drifts with the host's other work.
@@ -121,23 +132,74 @@ def disagreements(errors):
     ]
 
 
+def first_result(name, backend, cache):
+    """Seconds from the file to an answer, in a process that has not used the GPU. NVIDIA's caches go with ours."""
+    os.environ["CUDA_CACHE_PATH"] = os.environ["__GL_SHADER_DISK_CACHE_PATH"] = cache
+    (x, _), start = gpu_networks.sample(name), time.perf_counter()
+    ours(gpu_networks.path(name), backend=backend, cache=cache)(x)
+    return time.perf_counter() - start
+
+
+def print_starts(name, backends):
+    header(f"Start of {gpu_networks.TITLES.get(name, name)}", "Cold, s", "Cached, s")
+    for backend in backends:
+        with tempfile.TemporaryDirectory() as cache:
+            row(TITLES[backend], *(in_new_process(first_result, name, backend, cache) for _ in range(2)))
+
+
+def print_times(title, times, engines, ratios):
+    """`times` has milliseconds by network and engine. Each of `ratios` is a pair of engines."""
+    shown = [engine for engine in engines if engine in next(iter(times.values()))]
+    ratios = [pair for pair in ratios if set(pair) <= set(shown)]
+    header(title, *(f"{TITLES[engine]}, ms" for engine in shown), *(f"{TITLES[a]} / {TITLES[b]}" for a, b in ratios))
+    lines = {
+        name: [*(own[engine] for engine in shown), *(own[a] / own[b] for a, b in ratios)] for name, own in times.items()
+    }
+    for name, cells in lines.items():
+        row(gpu_networks.TITLES.get(name, name), *cells)
+    row("Geometric mean", *map(statistics.geometric_mean, zip(*lines.values(), strict=True)))
+    print()
+
+
+def print_results(results):
+    for batch in dict.fromkeys(batch for _, batch in results):
+        times = {name: result["milliseconds"] for (name, size), result in results.items() if size == batch}
+        if batch > 1:
+            print_times(f"Batch {batch}", times, TITLES, [("opencl", "opencl half"), ("vulkan", "vulkan half")])
+            continue
+        for title, suffix in (("Float32", ""), ("Float16", " half")):
+            graph, opencl, vulkan = (engine + suffix for engine in ("graph", "opencl", "vulkan"))
+            print_times(title, times, (graph, opencl, vulkan), [(graph, opencl), (graph, vulkan), (vulkan, opencl)])
+    errors = [result["errors"] for result in results.values()]
+    header("Relative L2 error", "Median", "Largest")
+    for engine in errors[0]:
+        row(TITLES[engine], *(f"{pick(own[engine] for own in errors):.1e}" for pick in (statistics.median, max)))
+    print()
+
+
 def main():
-    engines = [*GRAPHS, *ENGINES]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("networks", nargs="*", help="names in timm")
     parser.add_argument("--batches", nargs="+", type=int, default=[1, gpu_networks.LARGE_BATCH])
-    parser.add_argument("--engines", nargs="+", choices=engines, default=engines)
+    parser.add_argument("--engines", nargs="+", choices=list(TITLES), default=list(TITLES))
     options = parser.parse_args()
     jobs = [
         (name, batch)
         for batch in options.batches
         for name in options.networks or (gpu_networks.NAMES if batch == 1 else gpu_networks.LARGE_BATCH_NAMES)
     ]
-    header("network", "batch", *options.engines)
+    results = {}
     for job, result in results_of(jobs, options.engines):
-        row(*job, *result["milliseconds"].values())
-        if wrong := disagreements(result["errors"]):
-            raise SystemExit(f"{', '.join(wrong)} must agree with PyTorch; the errors are {result['errors']}")
+        print(*job, result, file=sys.stderr, flush=True)
+        results[job] = result
+    import torch
+
+    print(f"{torch.cuda.get_device_name()}, beside PyTorch {torch.__version__}.\n")
+    print_results(results)
+    if 1 in options.batches:
+        print_starts(jobs[0][0], [backend for backend in ("opencl", "vulkan") if backend in options.engines])
+    if wrong := [(*job, engine) for job, result in results.items() for engine in disagreements(result["errors"])]:
+        raise SystemExit(f"these differ from PyTorch: {wrong}")
 
 
 if __name__ == "__main__":

@@ -10,11 +10,23 @@ import mnnconv
 from benchmarks.networks import FOLDER
 from mnnconv.files import writing
 
-NAMES = (
-    "resnet50", "convnext_tiny", "vit_small_patch16_224", "densenet121", "mobilenetv3_large_100", "efficientnet_b0",
-    "regnety_016", "resnext50_32x4d", "swin_tiny_patch4_window7_224", "inception_v3", "mixer_s16_224", "mobilevit_s",
-    "ghostnet_100", "repvgg_a2",
-)  # fmt: skip
+TITLES = {
+    "resnet50": "ResNet-50",
+    "convnext_tiny": "ConvNeXt-T",
+    "vit_small_patch16_224": "ViT-S",
+    "densenet121": "DenseNet-121",
+    "mobilenetv3_large_100": "MobileNetV3-L",
+    "efficientnet_b0": "EfficientNet-B0",
+    "regnety_016": "RegNetY-1.6GF",
+    "resnext50_32x4d": "ResNeXt-50",
+    "swin_tiny_patch4_window7_224": "Swin-T",
+    "inception_v3": "Inception v3",
+    "mixer_s16_224": "MLP-Mixer-S",
+    "mobilevit_s": "MobileViT-S",
+    "ghostnet_100": "GhostNet",
+    "repvgg_a2": "RepVGG-A2",
+}
+NAMES = tuple(TITLES)
 LARGE_BATCH, LARGE_BATCH_NAMES = 32, NAMES[:4]
 
 

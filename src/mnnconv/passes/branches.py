@@ -83,7 +83,7 @@ def _sum(main: _Branch, other: _Branch) -> Value | None:
     cells = _cells(op, weights.shape[2:], other_op, other_weights.shape[2:])
     if cells is None or (op.groups, op.strides) != (other_op.groups, other_op.strides):
         return None
-    weights[..., *cells] += other_weights
+    weights[:, :, *cells] += other_weights
     with named(main.conv.name):
         return op(main.x, Const(weights), Const(bias + other_bias))
 

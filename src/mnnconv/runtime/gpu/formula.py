@@ -99,7 +99,7 @@ class Source(NamedTuple):
 
     defines: list[str]
     arguments: dict[str, Any]
-    count: int
+    turns: int
     lanes: int
 
 

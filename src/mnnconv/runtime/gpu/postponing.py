@@ -66,7 +66,7 @@ class PostponingScript(Script):
         if not formula.joins_others(y):
             super().evaluate(formula, y)
             return
-        own, names = formula.names, []
+        own, names = formula.names, list[str]()
         while x := next((x for x in formula.views() if x.buffer in self._pending), None):
             pending = self._pending[x.buffer]
             if joined := _joined(formula, y, x, pending):

@@ -97,7 +97,9 @@ BANDED_KERNEL squeezing(DEPTHWISE_PARAMETERS, IMAGE_EPILOGUE_PARAMETERS, SQUEEZE
     UNROLL for (int i = 0; i < PIXELS; i++)
       if (p.s2 + i < y_size.s1) total += load_vec4(y, at + i * y_pitch);
   }
-  project(total, shared, channels, bands, hidden, weights, partial);
+  float4 column[CHUNK];
+  read_column(column, get_local_id(0), hidden, weights);
+  project(total, column, shared, channels, bands, hidden, weights, partial);
 }
 
 #endif

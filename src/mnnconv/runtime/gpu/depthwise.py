@@ -50,7 +50,7 @@ class Depthwise(NamedTuple):
         return Depthwise(
             defines if inputs == 1 else [*defines, f"INPUTS={inputs // 4}", f"OUTPUTS={outputs // 4}"],
             {"x": x, "w": weights, **window, **post.for_image(script, y)},
-            (_PIXELS_OF_WIDE if unrolled and side * inputs >= _WIDE else _PIXELS)[script.context.tuning],
+            (_PIXELS_OF_WIDE if unrolled and side >= _WIDE else _PIXELS)[script.context.tuning],
             f"depthwise {y.shape} {w.shape} {step}",
         )
 

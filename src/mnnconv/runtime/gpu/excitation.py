@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from mnnconv.ir import Node, Value, ops
-from mnnconv.ir.symbolic import ceil_div, hint
+from mnnconv.ir.symbolic import ceil_div, hint, round_up
 from mnnconv.passes.operands import RESHAPES
 from mnnconv.runtime.gpu import gemm, vec4
 from mnnconv.runtime.gpu.builder import Builder
@@ -19,6 +19,7 @@ from mnnconv.runtime.gpu.script import Script
 from mnnconv.runtime.gpu.windows import image
 from mnnconv.runtime.planning.dataflow import Dataflow, Step
 from mnnconv.runtime.planning.fusion import FusedOp, fuse_epilogue
+from mnnconv.runtime.planning.layout import padded
 from mnnconv.runtime.planning.view import View
 
 CHUNK = 8  # as in squeeze.cl
@@ -98,7 +99,8 @@ def _emit(ahead: FusedOp | None, block: _Block, gated: FusedOp, b: Builder) -> s
     depthwise = _depthwise(b, ahead) if ahead else None
     x = vec4.rows(b, image(b[block.x].move(block.channels, -1)))
     y = image(b.vec4_output(gated.output, block.channels))
-    first, second = (_matrix(b, layer) for layer in (block.hidden, block.gate))
+    first = _in_vec4s(b, b[block.hidden.node.inputs[1]].transpose((0, 1)))
+    second = vec4.copied(b, b[block.gate.node.inputs[1]].transpose((1, 0)), y.dtype)
     (images, lines, width, channels), hidden = x.shape, first.shape[1]
     reading = {"channels": channels, "pixels": lines * width, "x": x, "x_pitch": x.pitch}
     exciting = Epilogue.of(b, gated, channels=block.channels).for_image(b, y) | reading
@@ -115,13 +117,13 @@ def _emit(ahead: FusedOp | None, block: _Block, gated: FusedOp, b: Builder) -> s
             script.launch("depthwise.squeezing", items, group, fused, hidden=hidden, **squeezing, **depthwise.arguments)
         else:
             script.launch("excitation.squeeze", items, group, defines, hidden=hidden, **squeezing, **reading)
-        bands = _bands(script, group, ceil_div(lines * width, 2), chunks * images)
+        bands = _bands(script, group, lines * width, chunks * images)
         layers = {"hidden": hidden, "parts": parts.shape[1], "partial": parts, "weights": second, "bands": bands}
         script.launch("excitation.excite", (bands * group, chunks, images), group, defines, **layers, **exciting)
 
     device = b.context.device
     groups = [n for n in _GROUPS if n <= device.largest_group and n * vec4.FLOAT_BYTES <= device.local_memory]
-    options = [(group, pixels) for group in groups for pixels in (depthwise.pixels if depthwise else (2,))]
+    options = [(group, pixels) for group in groups for pixels in (depthwise.pixels if depthwise else (1,))]
     tried = [option for option in options if option[0] in groups[: _TRIED_GROUPS[b.context.tuning]]]
     b.choose(f"excite {x.shape} {hidden} {depthwise and depthwise.problem}", tried, emit, lambda: options)
     return (f"{ahead.describe(name_of(b[ahead.node.inputs[1]]))}, " if ahead else "") + "squeeze and excite"
@@ -134,9 +136,17 @@ def _depthwise(b: Builder, layer: FusedOp) -> Depthwise:
     return Depthwise.of(b, op, x, b[weights], y, Epilogue.of(b, layer, bias, channels=1))
 
 
-def _matrix(b: Builder, layer: FusedOp) -> View:
-    """A layer's weights as [inputs, outputs]."""
-    return vec4.copied(b, b[layer.node.inputs[1]].transpose((1, 0)), b.context.float_dtype)
+def _in_vec4s(script: Script, w: View) -> View:
+    """Weights of [hidden, channels] as squeeze.cl reads them."""
+    hidden, channels = w.shape
+    vec4s = round_up(ceil_div(channels, 4), CHUNK)
+    packed = View.empty((vec4s, hidden, 4), None, script.context.float_dtype)
+
+    def fill(target: Script) -> None:
+        rows = padded(target, w, [(0, 0), (0, 4 * vec4s - channels)])
+        target.copy(rows.split(1, vec4s, 4).move(1, 0), packed)
+
+    return script.prepare([w], "squeeze", packed, fill)
 
 
 def _activation(b: Builder, name: str, layer: FusedOp) -> dict[str, Any]:
@@ -147,4 +157,4 @@ def _activation(b: Builder, name: str, layer: FusedOp) -> dict[str, Any]:
 def _bands(script: Script, group: int, turns: int, slices: int) -> int:
     """Into how many bands to cut the `turns` of each of `slices` chunks. Each band repeats the work on the gate."""
     most, units = ceil_div(hint(turns), max(group // CHUNK, 1)), script.context.device.units
-    return min(most, math.ceil(4 * units / hint(slices)))
+    return min(most, math.ceil(2 * units / hint(slices)))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.runtime.cpu.machine import usable_cores
+from mnnconv.runtime.gpu import sources
 from mnnconv.runtime.gpu.cache import Cache
 from mnnconv.runtime.gpu.device import Device
 from mnnconv.runtime.gpu.driver import Call, Kernel, Refusal, build_failure, local_memory_refusal
@@ -16,11 +17,10 @@ from mnnconv.runtime.gpu.webgpu import shaders
 from mnnconv.runtime.gpu.webgpu.memory import Buffer
 from mnnconv.runtime.gpu.webgpu.native import DriverError, ffi, lib, owned, string, wgpu
 from mnnconv.runtime.gpu.webgpu.queue import Queue
-from mnnconv.runtime.gpu.webgpu.shaders import Shader
+from mnnconv.runtime.gpu.wgsl.module import Shader
 
 log = logging.getLogger(__name__)
 
-_WRITTEN = ("y", "fault")
 _NO_CHECKS = 0
 _ENTRY_POINT = ffi.from_buffer(b"main")
 
@@ -38,8 +38,10 @@ class Compiler:
     def shader(self, call: Call) -> Shader:
         """wgpu lets a buffer that a dispatch writes be bound again only as writable."""
         buffers = {name: value for name, value in call.arguments.items() if isinstance(value, Buffer)}
-        written = [buffers[name] for name in _WRITTEN if name in buffers]
-        aliased = frozenset(name for name, buffer in buffers.items() if buffer in written and name not in _WRITTEN)
+        declared = sources.declarations(call.kernel.variant.file, call.kernel.name)
+        read = {name for name in buffers if {"const", "VEC4_SOURCE"} & set(declared[name].split())}
+        written = [buffer for name, buffer in buffers.items() if name not in read]
+        aliased = frozenset(name for name in read if buffers[name] in written)
         return shaders.assemble(*call.kernel, aliased, self._device, call.stated, self._cache)
 
     def pipeline(self, shader: Shader) -> Pipeline:
@@ -50,7 +52,7 @@ class Compiler:
 
     def load(self, calls: Sequence[Call]) -> dict[Kernel, Refusal]:
         """Make pipelines ready, several at once. Gives the kernels that cannot run."""
-        refused, kernels, builds = {}, {}, {}
+        refused, needed, builds = {}, [], {}
         with ThreadPoolExecutor(usable_cores()) as threads:
             for call in calls:
                 try:
@@ -58,11 +60,11 @@ class Compiler:
                 except UnsupportedError as error:
                     refused[call.kernel] = Refusal(str(error))
                     continue
-                kernels[call.kernel, shader.source] = None
+                needed.append((call.kernel, shader.source))
                 if shader.source not in self._pipelines and shader.source not in builds:
                     builds[shader.source] = threads.submit(self._attempt, call.kernel, shader)
         self._pipelines |= {source: build.result() for source, build in builds.items()}
-        outcomes = ((kernel, self._pipelines[source]) for kernel, source in kernels)
+        outcomes = ((kernel, self._pipelines[source]) for kernel, source in needed)
         return refused | {kernel: outcome for kernel, outcome in outcomes if isinstance(outcome, Refusal)}
 
     def _attempt(self, kernel: Kernel, shader: Shader) -> Pipeline | Refusal:
@@ -90,9 +92,8 @@ class Compiler:
         wgsl = ffi.new("WGPUShaderSourceWGSL *", {"chain": {"sType": lib.WGPUSType_ShaderSourceWGSL}})
         wgsl.code = string(code)
         descriptor = ffi.new("WGPUShaderModuleDescriptor *", {"nextInChain": ffi.addressof(wgsl.chain)})
-        return owned(
-            lib.wgpuDeviceCreateShaderModuleTrusted(self._queue.device, descriptor, _NO_CHECKS), "ShaderModule"
-        )
+        module = lib.wgpuDeviceCreateShaderModuleTrusted(self._queue.device, descriptor, _NO_CHECKS)
+        return owned(module, "ShaderModule")
 
     def _layout(self, shader: Shader) -> Any:
         written = [binding.writable for binding in shader.bindings] + [True] * len(self._queue.fences)

@@ -26,7 +26,7 @@ _ADVICE = {
     "opengl": "it takes EGL and a driver with compute shaders, such as Mesa's (libegl1, libgl1-mesa-dri)",
 }
 _APPLE_ADVICE = "on macOS, use the metal backend"
-# wgpu does not count a device's compute units. These are usual for a discrete GPU and for an integrated one.
+# wgpu does not count a device's compute units. The cost model gets those of a large discrete GPU, or an integrated one.
 _DISCRETE_UNITS, _INTEGRATED_UNITS = 128, 16
 
 

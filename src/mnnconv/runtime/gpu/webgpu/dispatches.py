@@ -20,7 +20,7 @@ from mnnconv.runtime.gpu.webgpu.native import address, ffi, lib, owned, wgpu
 from mnnconv.runtime.gpu.webgpu.parameters import Parameters
 from mnnconv.runtime.gpu.webgpu.passes import Pass, Stopwatch
 from mnnconv.runtime.gpu.webgpu.queue import Queue, Step
-from mnnconv.runtime.gpu.webgpu.shaders import Shader
+from mnnconv.runtime.gpu.wgsl.module import Shader
 
 # A run that was not recorded ahead is submitted in parts of this many dispatches, so that the device starts early.
 _PART = 32

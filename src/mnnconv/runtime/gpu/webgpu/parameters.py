@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mnnconv.runtime.gpu.driver import Call, aligned
-from mnnconv.runtime.gpu.webgpu.shaders import Shader
+from mnnconv.runtime.gpu.wgsl.module import Shader
 
 _WORD = 4
 

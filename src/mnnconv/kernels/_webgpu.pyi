@@ -16,5 +16,5 @@ def connect(address_of: Callable[[str], int]) -> None:
 def record(compute_pass: int, table: bytes) -> None:
     """A row of `table` is five 64-bit numbers: a pipeline, a bind group, and the work-groups on three axes."""
 
-def release_in(process: int, release: Callable[[Any], None], handle: Any) -> None:
-    """Release a handle, unless this is a forked child of `process`, or the process is ending."""
+def release_in(process: int, release: Callable[[Any], None], lock: object, handle: Any) -> None:
+    """Release a handle under a lock or None, unless this is a forked child of `process`, or the process is ending."""

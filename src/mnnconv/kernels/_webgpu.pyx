@@ -38,8 +38,8 @@ def record(size_t compute_pass, bytes table):
             DispatchWorkgroups(<void *>compute_pass, rows[i].x, rows[i].y, rows[i].z)
 
 
-cdef void on_mapped(int status, string_view message, void *ticket, void *unused) noexcept with gil:
-    mappings[<size_t>ticket] = status
+cdef void on_mapped(int status, string_view message, void *key, void *unused) noexcept with gil:
+    mappings[<size_t>key] = status
 
 
 mappings = {}
@@ -50,6 +50,10 @@ ON_MAPPED = <size_t>on_mapped
 cdef object getpid = os.getpid, is_finalizing = sys.is_finalizing
 
 
-def release_in(process, release, handle):
+def release_in(process, release, lock, handle):
     if getpid() == process and not is_finalizing():
-        release(handle)
+        if lock is None:
+            release(handle)
+        else:
+            with lock:
+                release(handle)

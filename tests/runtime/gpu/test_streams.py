@@ -58,10 +58,10 @@ def test_a_product_whose_depth_grows_keeps_its_plan(backends, kind):
     assert check_stream(graph, [backends(kind)], feeds).plans_made == 2
 
 
-def test_a_cache_grows_in_place_on_the_device(tmp_path, monkeypatch):
+def test_a_cache_grows_in_place_on_the_device(api, tmp_path, monkeypatch):
     inputs = {"x": (F32, (None, None, 32)), **dict.fromkeys(CACHES, (F32, (None, 2, None, 8)))}
     path = saved(tmp_path, decoder, inputs, ["y", *CACHES.values()])
-    session = Session(path, "opencl", tuning="none", memory="buffer", state=CACHES)
+    session = Session(path, api, tuning="none", memory="buffer", state=CACHES)
     feeds = [{"x": randn(1, n, 32, seed=i)} for i, n in enumerate([4, 1, 1, 192, 1, 1, 1, 1])]
     follow(path, session, CACHES, feeds, empty_caches())
     before = session.get_state()
@@ -72,7 +72,7 @@ def test_a_cache_grows_in_place_on_the_device(tmp_path, monkeypatch):
 
     after = session.get_state()
     timings = session.profile(feeds[2] | {name: array * 2 for name, array in before.items()})
-    assert [timing.backend for timing in timings if "append in place" in timing.kernel] == ["opencl"] * 2
+    assert [timing.backend for timing in timings if "append in place" in timing.kernel] == [api] * 2
     follow(path, session, CACHES, feeds[4:6], after)
     np.testing.assert_array_equal(session.run(feeds[1] | before)["y"], expected["y"])
     session.reset_state()

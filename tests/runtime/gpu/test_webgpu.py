@@ -1,6 +1,8 @@
 """The driver for Vulkan, Metal and OpenGL: recording ahead, threads, the profile, and failures."""
 
 import dataclasses
+import gc
+import multiprocessing
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,7 +19,7 @@ from tests.support.commands import mnnconv
 
 pytest.importorskip("wgpu")
 from mnnconv.runtime.gpu.webgpu import devices, dispatches, passes, queue
-from mnnconv.runtime.gpu.webgpu.native import lib
+from mnnconv.runtime.gpu.webgpu.native import ffi, lib
 
 PRESENT, ABSENT = (["metal"], "vulkan") if sys.platform == "darwin" else (["vulkan", "opengl"], "metal")
 
@@ -56,8 +58,42 @@ def test_a_run_recorded_ahead_has_the_inputs_and_the_sizes_of_its_own_turn(name,
     for rows in (100, 90):
         check_run(session, rows)
     monkeypatch.setattr(dispatches.Dispatches, "_bind_group", lambda *_: pytest.fail("a new size made a bind group"))
-    for seed, rows in enumerate([97, 97, 97, 97, 98, 98, 98, 150, 60, 60, 60, 97, 100, 100, 100]):
+    for seed, rows in enumerate([*[97] * 5, *[98] * 4, 150, *[60] * 3, 97, *[100] * 4]):
         check_run(session, rows, seed)
+
+
+def test_changing_sizes_and_closing_a_session_leave_nothing_on_the_device(name, squares):
+    def alive():
+        gc.collect()
+        report = ffi.new("WGPUGlobalReport *")
+        lib.wgpuGenerateReport(devices.instance(name), report)
+        return [getattr(report.hub, kind).numAllocated for kind in ("commandBuffers", "buffers", "bindGroups")]
+
+    queue.shared_queue(drivers.listed(name)[0])
+    before, session = alive(), Session(squares, name, tuning="none")
+    for rows in (100, 90, *[97] * 4, *[60] * 4):
+        check_run(session, rows)
+    assert alive()[0] == before[0] + 1
+    del session
+    assert alive() == before
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_gets_an_error_and_may_drop_its_session(name, squares):
+    sessions = [Session(squares, name, tuning="none")]
+    for _ in range(4):
+        check_run(sessions[0], 8)
+
+    def child():
+        with pytest.raises(UsageError, match="spawn"):
+            check_run(sessions.pop(), 8)
+        gc.collect()
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join(30)
+    assert process.exitcode == 0
+    check_run(sessions[0], 8)
 
 
 def test_sessions_on_several_threads_share_a_device(name, squares):

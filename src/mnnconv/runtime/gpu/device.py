@@ -37,7 +37,6 @@ class Device:
     exact_division: bool = False
     half_arithmetic: bool = False
     matrix_units: bool = False  # those that ptx.cl reaches
-    subgroup: int = 0  # the items in one; 0 if kernels cannot use subgroups, or their size varies
     handle: Any = field(repr=False, compare=False)
 
     @property

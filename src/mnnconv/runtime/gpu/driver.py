@@ -111,7 +111,7 @@ class Commands(Protocol):
         """Launch them all so many times in a row, and wait. Gives what each time adds to a run."""
 
     def start(self, inputs: Mirror, outputs: Mirror, flush: int) -> None:
-        """Send, launch and fetch. Unless `flush` is 0, the device gets its work in parts of so many launches."""
+        """Send, launch and fetch. The device gets its work in parts of `flush` launches; 0 leaves that open."""
 
     def profile(self, inputs: Mirror, outputs: Mirror) -> list[float]:
         """As `start`, and gives the seconds of the sending, of each call and of the fetching."""
@@ -125,6 +125,8 @@ class Driver(Protocol):
 
     #: Whether a kernel that `build` accepts may still be refused when it is launched.
     refuses_launches: bool
+    #: The values of `flush` that are worth timing, the default first.
+    flushes: tuple[int, ...]
 
     def reported(self) -> AbstractContextManager[None]:
         """Within it, the driver's failures become our errors. All other methods need it."""

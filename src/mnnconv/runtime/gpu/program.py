@@ -20,8 +20,7 @@ from mnnconv.runtime.gpu.memory import Place, capacity
 from mnnconv.runtime.planning.compiler import Span, index_error
 
 FAULT = Type(I32, (1,))
-# After how many launches the queue may be flushed, where 0 leaves that to the driver. Some wait for it to start.
-_FLUSHES, _FLUSH_TRIALS = (0, 8, 32), 5
+_FLUSH_TRIALS = 5
 
 
 class Block:
@@ -48,8 +47,8 @@ class Block:
     def arrays(self) -> list[np.ndarray]:
         """The host's copies, while no run is in progress."""
         if (view := self.mirror.view()) is not self._viewed:
-            self._viewed = view
             self._arrays = [np.ndarray(shape, dtype, view, start) for shape, dtype, start in self._spans]
+            self._viewed = view
         return self._arrays
 
 
@@ -115,11 +114,11 @@ class GpuProgram:
         """Returns the fault, and clears it."""
         if not self._running:
             return 0
-        self._running = False
         self._commands.wait()
         fault = int(self.outputs.arrays()[0][0])
         if fault:
             self.context.driver.clear(self.outputs.memory, 4)
+        self._running = False
         return fault
 
     def _profile(self) -> list[Timing]:
@@ -146,7 +145,7 @@ class GpuProgram:
             rounds = [[seconds(flush) for flush in options] for _ in range(_FLUSH_TRIALS)]
             return [min(column) for column in zip(*rounds, strict=True)]
 
-        options = [flush for flush in _FLUSHES if flush < len(self.calls)]
+        options = [flush for flush in self.context.driver.flushes if flush < len(self.calls)]
         if len(options) > 1 and self.context.tuning != "none" and self.context.device.kind != "cpu":
             work = sum(flops(binding.node(node)) for span in self.spans for node in span.nodes)
             choices = self.context.choices

@@ -58,6 +58,7 @@ class Pinned:
 
 class OpenClDriver:
     refuses_launches = True
+    flushes: tuple[int, ...] = (0, 8, 32)  # some drivers start nothing before a flush
 
     def __init__(self, device: Device, cache: Cache) -> None:
         self.device = device

@@ -15,7 +15,7 @@ from mnnconv.runtime.gpu.device import Device
 from mnnconv.runtime.gpu.driver import Call, Kernel, Refusal, build_failure, local_memory_refusal
 from mnnconv.runtime.gpu.webgpu import shaders
 from mnnconv.runtime.gpu.webgpu.memory import Buffer
-from mnnconv.runtime.gpu.webgpu.native import DriverError, ffi, lib, owned, string, wgpu
+from mnnconv.runtime.gpu.webgpu.native import DriverError, ffi, lib, string, wgpu
 from mnnconv.runtime.gpu.webgpu.queue import Queue
 from mnnconv.runtime.gpu.wgsl.module import Shader
 
@@ -51,20 +51,18 @@ class Compiler:
         return pipeline
 
     def load(self, calls: Sequence[Call]) -> dict[Kernel, Refusal]:
-        """Make pipelines ready, several at once. Gives the kernels that cannot run."""
-        refused, needed, builds = {}, [], {}
+        """Make pipelines ready, several at once where threads may. Gives the kernels that cannot run."""
+        refused, needed = {}, []
+        for call in calls:
+            try:
+                needed.append((call.kernel, self.shader(call)))
+            except UnsupportedError as error:
+                refused[call.kernel] = Refusal(str(error))
+        missing = {shader.source: (kernel, shader) for kernel, shader in needed if shader.source not in self._pipelines}
         with ThreadPoolExecutor(usable_cores()) as threads:
-            for call in calls:
-                try:
-                    shader = self.shader(call)
-                except UnsupportedError as error:
-                    refused[call.kernel] = Refusal(str(error))
-                    continue
-                needed.append((call.kernel, shader.source))
-                if shader.source not in self._pipelines and shader.source not in builds:
-                    builds[shader.source] = threads.submit(self._attempt, call.kernel, shader)
-        self._pipelines |= {source: build.result() for source, build in builds.items()}
-        outcomes = ((kernel, self._pipelines[source]) for kernel, source in needed)
+            each = map if self._queue.lock else threads.map
+            self._pipelines.update(zip(missing, each(lambda job: self._attempt(*job), missing.values()), strict=True))
+        outcomes = ((kernel, self._pipelines[shader.source]) for kernel, shader in needed)
         return refused | {kernel: outcome for kernel, outcome in outcomes if isinstance(outcome, Refusal)}
 
     def _attempt(self, kernel: Kernel, shader: Shader) -> Pipeline | Refusal:
@@ -80,11 +78,13 @@ class Compiler:
         device, layout = self._queue.device, self._layout(shader)
         layouts = ffi.new("WGPUBindGroupLayout[]", [layout])
         descriptor = ffi.new("WGPUPipelineLayoutDescriptor *", {"bindGroupLayoutCount": 1, "bindGroupLayouts": layouts})
-        whole = owned(lib.wgpuDeviceCreatePipelineLayout(device, descriptor), "PipelineLayout")
+        whole = self._queue.owned(lib.wgpuDeviceCreatePipelineLayout(device, descriptor), "PipelineLayout")
         module = self._module(shader.source)
         compute = {"module": module, "entryPoint": string(_ENTRY_POINT)}
         descriptor = ffi.new("WGPUComputePipelineDescriptor *", {"layout": whole, "compute": compute})
-        return Pipeline(owned(lib.wgpuDeviceCreateComputePipeline(device, descriptor), "ComputePipeline"), layout)
+        return Pipeline(
+            self._queue.owned(lib.wgpuDeviceCreateComputePipeline(device, descriptor), "ComputePipeline"), layout
+        )
 
     def _module(self, source: str) -> Any:
         """The kernels stay in bounds and their loops end, so wgpu is told to add no checks for either."""
@@ -93,7 +93,7 @@ class Compiler:
         wgsl.code = string(code)
         descriptor = ffi.new("WGPUShaderModuleDescriptor *", {"nextInChain": ffi.addressof(wgsl.chain)})
         module = lib.wgpuDeviceCreateShaderModuleTrusted(self._queue.device, descriptor, _NO_CHECKS)
-        return owned(module, "ShaderModule")
+        return self._queue.owned(module, "ShaderModule")
 
     def _layout(self, shader: Shader) -> Any:
         written = [binding.writable for binding in shader.bindings] + [True] * len(self._queue.fences)
@@ -105,4 +105,4 @@ class Compiler:
         for index, writable in enumerate(written, 1):
             entries[index].buffer.type = kinds[writable]
         descriptor = ffi.new("WGPUBindGroupLayoutDescriptor *", {"entryCount": len(entries), "entries": entries})
-        return owned(lib.wgpuDeviceCreateBindGroupLayout(self._queue.device, descriptor), "BindGroupLayout")
+        return self._queue.owned(lib.wgpuDeviceCreateBindGroupLayout(self._queue.device, descriptor), "BindGroupLayout")

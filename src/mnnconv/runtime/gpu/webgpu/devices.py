@@ -61,14 +61,18 @@ def _wayland_silenced() -> Iterator[None]:
 
 
 @cache
-@_wayland_silenced()
-def _found(backend: str) -> list[Device]:
-    """Each backend has its own instance, so that it loads no other's driver. All live as long as the process."""
+def instance(backend: str) -> Any:
+    """Each backend has its own, so that it loads no other's driver. They live as long as the process."""
     extras = ffi.new("WGPUInstanceExtras *", {"chain": {"sType": lib.WGPUSType_InstanceExtras}})
     extras.backends, extras.flags = _APIS[backend], _DISCARD_LABELS
-    instance = lib.wgpuCreateInstance(ffi.new("WGPUInstanceDescriptor *", {"nextInChain": ffi.addressof(extras.chain)}))
-    adapters = ffi.new("WGPUAdapter[]", lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, ffi.NULL))
-    lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, adapters)
+    return lib.wgpuCreateInstance(ffi.new("WGPUInstanceDescriptor *", {"nextInChain": ffi.addressof(extras.chain)}))
+
+
+@cache
+@_wayland_silenced()
+def _found(backend: str) -> list[Device]:
+    adapters = ffi.new("WGPUAdapter[]", lib.wgpuInstanceEnumerateAdapters(instance(backend), ffi.NULL, ffi.NULL))
+    lib.wgpuInstanceEnumerateAdapters(instance(backend), ffi.NULL, adapters)
     return [_describe(backend, index, adapter) for index, adapter in enumerate(adapters)]
 
 

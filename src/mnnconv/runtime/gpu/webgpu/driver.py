@@ -22,16 +22,23 @@ from mnnconv.runtime.gpu.webgpu.queue import shared_queue
 
 class WebGpuDriver:
     refuses_launches = False
+    flushes: tuple[int, ...] = (0,)
 
     def __init__(self, device: Device, cache: Cache) -> None:
         self._device = device
-        with self.reported():
+        with self._explained():
             self._queue = shared_queue(device)
+        with self.reported():
             self._stopwatch = Stopwatch(self._queue)
         self._compiler = Compiler(device, self._queue, cache)
 
     @contextmanager
     def reported(self) -> Iterator[None]:
+        with self._queue.turn(), self._explained():
+            yield
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
             yield
             check()

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -15,7 +17,7 @@ from wgpu.backends.wgpu_native import ffi, lib
 
 from mnnconv.kernels import _webgpu
 
-__all__ = ["DriverError", "address", "check", "ffi", "lib", "on_error", "owned", "string", "text", "wgpu"]
+__all__ = ["DriverError", "address", "check", "ffi", "lib", "on_error", "own_errors", "owned", "string", "text", "wgpu"]
 
 
 class DriverError(Exception):
@@ -46,10 +48,12 @@ def string(data: Any) -> dict[str, Any]:
     return {"data": data, "length": len(data)}
 
 
-@ffi.callback("WGPUUncapturedErrorCallback")
-def on_error(_device: Any, kind: int, message: Any, *_: Any) -> None:
+def _note_error(_device: Any, kind: int, message: Any, *_: Any) -> None:
     """wgpu calls this on the thread whose call failed, and then returns an invalid object."""
     _errors.first = _errors.first or DriverError(text(message), kind == lib.WGPUErrorType_OutOfMemory)
+
+
+on_error = ffi.callback("WGPUUncapturedErrorCallback", _note_error)
 
 
 def check() -> None:
@@ -59,8 +63,18 @@ def check() -> None:
         raise error
 
 
-def owned(handle: Any, kind: str) -> Any:
+@contextmanager
+def own_errors() -> Iterator[None]:
+    """For work that may come between another call and its check."""
+    pending, _errors.first = _errors.first, None
+    try:
+        yield
+    finally:
+        _errors.first = pending
+
+
+def owned(handle: Any, kind: str, lock: object = None) -> Any:
     """A new object, checked, that is released when it is dropped. A forked child leaves it to its parent."""
-    handle = ffi.gc(handle, partial(_webgpu.release_in, os.getpid(), getattr(lib, f"wgpu{kind}Release")))
+    handle = ffi.gc(handle, partial(_webgpu.release_in, os.getpid(), getattr(lib, f"wgpu{kind}Release"), lock))
     check()
     return handle

@@ -43,7 +43,7 @@ class Stopwatch:
         self._queue = queue
         if queue.timestamps:
             kind = ffi.new("WGPUQuerySetDescriptor *", {"type": lib.WGPUQueryType_Timestamp, "count": _QUERIES})
-            self._queries = owned(lib.wgpuDeviceCreateQuerySet(queue.device, kind), "QuerySet")
+            self._queries = queue.owned(lib.wgpuDeviceCreateQuerySet(queue.device, kind), "QuerySet")
             size, usage = 8 * _QUERIES, wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC
             self._ticks = Buffer(queue.buffer(size, usage), size)
             self._staging = Staging(queue, self._ticks, size, sent=False)

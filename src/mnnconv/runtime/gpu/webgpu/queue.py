@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
+import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from mnnconv.kernels import _webgpu
 from mnnconv.runtime.gpu.device import Device
 from mnnconv.runtime.gpu.driver import ALIGNMENT
 from mnnconv.runtime.gpu.webgpu import devices
@@ -23,13 +23,14 @@ Step = Callable[[Any], None]
 _SPIN = 0.005
 # Written bytes wait in memory of wgpu's until the queue runs, so it is made to run after this many.
 _STAGED_BYTES = 32 << 20
-_tickets = itertools.count(1)
-_ON_MAPPED = ffi.cast("WGPUBufferMapCallback", _webgpu.ON_MAPPED)
+# OpenGL has one context. wgpu aborts if a thread waits long for it, as it would while another compiles.
+_OPENGL_LOCK = threading.RLock()
 
 
 class Queue:
     def __init__(self, device: Device) -> None:
         self._spin = _SPIN if device.kind == "gpu" else 0
+        self.lock = _OPENGL_LOCK if device.backend == "opengl" else None
         self._staged = 0
         self._lost: list[str] = []
         self._on_lost = ffi.callback("WGPUDeviceLostCallback", lambda _, __, said, *___: self._lost.append(text(said)))
@@ -67,14 +68,21 @@ class Queue:
             raise DriverError(message, False)
         return handle
 
-    def _check(self) -> None:
+    def check_health(self) -> None:
         check()
         if self._lost:
             raise DriverError(f"the device was lost: {self._lost[0]}", False)
 
+    def turn(self) -> AbstractContextManager[object]:
+        """Within it, a thread may use the device."""
+        return self.lock or nullcontext()
+
+    def owned(self, handle: Any, kind: str) -> Any:
+        return owned(handle, kind, self.lock)
+
     def buffer(self, size: int, usage: int) -> Any:
         descriptor = ffi.new("WGPUBufferDescriptor *", {"usage": usage, "size": size})
-        return owned(lib.wgpuDeviceCreateBuffer(self.device, descriptor), "Buffer")
+        return self.owned(lib.wgpuDeviceCreateBuffer(self.device, descriptor), "Buffer")
 
     def write(self, buffer: Any, array: np.ndarray) -> None:
         data = array.reshape(-1).view(np.uint8)
@@ -83,45 +91,35 @@ class Queue:
             if part.size % 4:
                 part = np.pad(part, (0, -part.size % 4))
             lib.wgpuQueueWriteBuffer(self.handle, buffer, start, ffi.from_buffer(part), part.size)
-            self._check()
+            self.check_health()
             self._staged += part.size
             if self._staged >= _STAGED_BYTES:
                 self.finish()
 
     def encode(self, steps: Iterable[Step]) -> Any:
         """A command buffer, which may be submitted once."""
-        encoder = owned(lib.wgpuDeviceCreateCommandEncoder(self.device, ffi.NULL), "CommandEncoder")
+        encoder = self.owned(lib.wgpuDeviceCreateCommandEncoder(self.device, ffi.NULL), "CommandEncoder")
         for step in steps:
             step(encoder)
-        return owned(lib.wgpuCommandEncoderFinish(encoder, ffi.NULL), "CommandBuffer")
+        return self.owned(lib.wgpuCommandEncoderFinish(encoder, ffi.NULL), "CommandBuffer")
 
     def submit(self, *command_buffers: Any) -> None:
-        self._check()
+        self.check_health()
         lib.wgpuQueueSubmit(self.handle, len(command_buffers), command_buffers)
         self._staged = 0
 
-    def start_mapping(self, buffer: Any, mode: int, size: int) -> int:
-        """Ask for a buffer's memory once the device is done with it. Gives a ticket for `end_mapping`."""
-        ticket = next(_tickets)
-        callback = (ffi.NULL, lib.WGPUCallbackMode_AllowSpontaneous, _ON_MAPPED, ffi.cast("void *", ticket))
-        lib.wgpuBufferMapAsync(buffer, mode, 0, size, callback)
-        return ticket
-
-    def end_mapping(self, ticket: int) -> None:
+    def wait_until(self, done: Callable[[], bool]) -> None:
         sleep_from = time.perf_counter() + self._spin
-        while ticket not in _webgpu.mappings:
-            self._check()
+        while not done():
+            self.check_health()
             lib.wgpuDevicePoll(self.device, time.perf_counter() >= sleep_from, ffi.NULL)
-        if _webgpu.mappings.pop(ticket) != lib.WGPUMapAsyncStatus_Success:
-            self._check()
-            raise DriverError("a buffer could not be mapped", False)
 
     def finish(self) -> None:
         if self._staged:
             self.submit()
-        self._check()
+        self.check_health()
         lib.wgpuDevicePoll(self.device, True, ffi.NULL)
-        self._check()
+        self.check_health()
 
 
 @cache

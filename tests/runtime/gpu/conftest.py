@@ -103,7 +103,7 @@ def translated(monkeypatch):
 
     monkeypatch.setattr(Script, "launch", noting)
     yield
-    apple = SimpleNamespace(half_arithmetic=True)
+    apple = SimpleNamespace(half_arithmetic=True, cuts_loops=False)
     for shader in {assemble(*x.built, frozenset(), apple, x.arguments, TRANSLATIONS) for x in planned}:
         assert len(shader.bindings) <= MOST_BUFFERS
         assert not metal.AVAILABLE or "kernel void" in metal.translate(shader.source)

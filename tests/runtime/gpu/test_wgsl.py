@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 
+from mnnconv import UnsupportedError
 from mnnconv.ir import F32, I32
 from mnnconv.runtime.gpu import commands, sources
 from mnnconv.runtime.gpu.cache import digest
@@ -41,7 +42,9 @@ def run(monkeypatch, backends):
             script = Script(context, {result.buffer: Place(memory)}, "setup")
             tensors = {name: View.of(array) for name, array in arrays.items()}
             script.launch(f"{file}.probe", (y.shape[-1],), GROUP, y=result, **tensors)
-            context.driver.commands(commands.link(context, script.launches, script.places)[0]).launch()
+            linked = context.driver.commands(commands.link(context, script.launches, script.places)[0])
+            linked.launch()
+            linked.wait()
             context.driver.read(memory, y)
         return y
 
@@ -175,6 +178,24 @@ def test_a_byte_is_written_without_its_neighbours(run):
     np.testing.assert_array_equal(run(source, np.full(1024, 0xA5, np.uint8)), np.where(i % 7, i % 256, 0xA5))
 
 
+def test_a_long_loop_runs_to_its_end_or_is_an_error(run, backends):
+    source = """kernel void probe(global int *y, global const int *x) {
+          int sum = 0;
+          for (int i = 0; i < x[0]; i++) sum += x[1 + i % 2];
+          y[get_global_id(0)] = sum;
+        }"""
+
+    def total(turns):
+        return run(source, np.zeros(GROUP, I32), x=np.array([turns, 1, 3], I32))[0]
+
+    if backends("desktop").device.cuts_loops:
+        with pytest.raises(UnsupportedError, match="ends a loop after 65,535 turns"):
+            total(70_000)
+    else:
+        assert total(70_000) == 140_000
+    assert total(60_000) == 120_000
+
+
 def translated(body, fixed=None):
     source = f"kernel void probe(global float4 *y, global float4 *x, int n) {{ local float4 tile[8]; {body} }}"
     return translate(source, "probe", Target(GROUP, half_arithmetic=False, exact=False), fixed or {}, ())
@@ -183,7 +204,7 @@ def translated(body, fixed=None):
 def test_constants_leave_no_loop_no_branch_and_no_binding():
     body = '_Pragma("unroll") for (int i = 0; i < n; i++) y[i] = x ? x[i] : (float4)i;'
     shader = translated(body, {"n": (3,), "x": ()})
-    main = shader.source.partition("local_id = index")[2].partition("\n}")[0]
+    main = shader.source.partition("fn work() {")[2].partition("\n}")[0]
     assert [line.split("[")[1][:2] for line in main.splitlines()[1:]] == ["0i", "1i", "2i"]
     assert (shader.bindings, list(shader.offsets), shader.local_memory) == ((("y", True),), ["groups", "fold"], 128)
 

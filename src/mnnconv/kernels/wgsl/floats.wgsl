@@ -28,7 +28,7 @@ fn mantissa_of(x: f32) -> u32 { return magnitude(x) - (u32(exponent_of(x) + 149)
 fn scaled(x: f32, n: i32) -> f32 {
   let m = clamp(n, -252, 254);
   let first = m >> 1u;
-  return x * bitcast<f32>((first + 127) << 23u) * bitcast<f32>((m - first + 127) << 23u);
+  return opaque(bitcast<u32>(x * bitcast<f32>((first + 127) << 23u))) * bitcast<f32>((m - first + 127) << 23u);
 }
 
 // The upper word of a product.
@@ -51,7 +51,7 @@ fn cl_divide(a: f32, b: f32) -> f32 {
   var q = u32(f32(dividend) / f32(divisor) * 0x1p23f);
   q += u32(i32(floor(f32(i32((dividend << 23u) - q * divisor)) / f32(divisor))));
   q += u32(2 * i32((dividend << 23u) - q * divisor) > i32(divisor));
-  let y = scaled(f32(q) * 0x1p-23f, exponent_of(a) - exponent_of(b) - i32(shift));
+  let y = scaled(f32(q), exponent_of(a) - exponent_of(b) - i32(shift) - 23);
   let sign = (bitcast<u32>(a) ^ bitcast<u32>(b)) & SIGN;
   return select(a / b, bitcast<f32>(bitcast<u32>(y) | sign), is_normal(a) & is_normal(b));
 }

@@ -35,6 +35,7 @@ class Device:
     local_memory: int
     fast_local_memory: bool
     exact_division: bool = False
+    cuts_loops: bool = False  # ends a shader's loops after a number of turns
     half_arithmetic: bool = False
     matrix_units: bool = False  # those that ptx.cl reaches
     handle: Any = field(repr=False, compare=False)

@@ -113,6 +113,7 @@ def _describe(backend: str, index: int, adapter: Any) -> Device:
         most_buffers=allowed.maxStorageBuffersPerShaderStage,
         local_memory=allowed.maxComputeWorkgroupStorageSize,
         fast_local_memory=not on_cpu,
+        cuts_loops=text(info.device).startswith("llvmpipe"),
         half_arithmetic=lib.WGPUFeatureName_ShaderF16 in offered,
         handle=adapter,
     )

@@ -17,12 +17,13 @@ from mnnconv.runtime.gpu.device import Device
 from mnnconv.runtime.gpu.driver import ALIGNMENT, Call
 from mnnconv.runtime.gpu.webgpu.ahead import RunAhead
 from mnnconv.runtime.gpu.webgpu.compiler import Compiler
+from mnnconv.runtime.gpu.webgpu.loops import LoopWatch
 from mnnconv.runtime.gpu.webgpu.memory import Buffer, Staging
 from mnnconv.runtime.gpu.webgpu.native import address, ffi, lib, wgpu
 from mnnconv.runtime.gpu.webgpu.parameters import Parameters
 from mnnconv.runtime.gpu.webgpu.passes import Pass, Stopwatch
 from mnnconv.runtime.gpu.webgpu.queue import Queue, Step
-from mnnconv.runtime.gpu.wgsl.module import Shader
+from mnnconv.runtime.gpu.wgsl.module import CUT_SHORT, Shader
 
 # A run that was not recorded ahead is submitted in parts of this many dispatches, so that the device starts early.
 _PART = 32
@@ -40,6 +41,7 @@ class Dispatches:
         self._parameters = Parameters(calls, shaders)
         size = max(self._parameters.words.nbytes, ALIGNMENT)
         self._uniforms = Buffer(queue.buffer(size, wgpu.BufferUsage.UNIFORM | wgpu.BufferUsage.COPY_DST), size)
+        self._watch = LoopWatch(queue) if device.cuts_loops else None
         self._bind_groups = [self._bind_group(index, shader) for index, shader in enumerate(shaders)]
         self._table = np.zeros((len(calls), 5), np.uint64)  # as `record` takes it
         self._table[:, 0] = [address(pipeline.handle) for pipeline in self._pipelines]
@@ -56,8 +58,9 @@ class Dispatches:
     def _bind_group(self, index: int, shader: Shader) -> Any:
         start = self._parameters.starts[index]
         listed = [{"binding": 0, "buffer": self._uniforms.handle, "offset": start, "size": shader.size}]
+        buffers = {**self._calls[index].arguments, CUT_SHORT: self._watch and self._watch.flag}
         for number, binding in enumerate(shader.bindings, 1):
-            buffer = self._calls[index].arguments[binding.name]
+            buffer = buffers[binding.name]
             assert isinstance(buffer, Buffer)
             listed.append({"binding": number, "buffer": buffer.handle, "size": buffer.size})
         listed += [{"binding": len(listed), "buffer": fence, "size": ALIGNMENT} for fence in self._queue.fences]
@@ -121,6 +124,8 @@ class Dispatches:
     def wait(self) -> None:
         if self._outputs:
             self._outputs.view()
+        if self._watch:
+            self._watch.check()
 
 
 def _pass(rows: np.ndarray) -> Pass:

@@ -44,7 +44,7 @@ def assemble(
             fixed[name] = tuple(value or ())
         elif value is None and kind == "pointer":
             fixed[name] = ()
-    target = Target(group, device.half_arithmetic, exact=variant.file in sources.EXACT)
+    target = Target(group, device.half_arithmetic, variant.file in sources.EXACT, device.cuts_loops)
     return _shader(variant, kernel, target, tuple(fixed.items()), tuple(sorted(aliased)), stored)
 
 

@@ -36,11 +36,10 @@ _CLASSES = {"isfinite": "<", "isinf": "==", "isnan": ">"}
 
 @dataclass(frozen=True)
 class Target:
-    """`group` is the size of a work-group. With `exact`, division and the square root round correctly."""
-
-    group: int
+    group: int  # the items in a work-group
     half_arithmetic: bool
-    exact: bool
+    exact: bool  # whether division and the square root must round correctly
+    cuts_loops: bool = False  # whether the device may end a loop early, which the shader must then report
 
 
 def call(out: Writer, target: Target, name: str, arguments: Sequence[Operand]) -> Value:

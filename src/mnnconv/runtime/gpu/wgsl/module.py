@@ -21,12 +21,27 @@ from mnnconv.runtime.gpu.wgsl.statements import Statements
 from mnnconv.runtime.gpu.wgsl.types import INT, UINT, VOID, Array, Number, PointerTo, Struct, Type, number
 from mnnconv.runtime.gpu.wgsl.values import Value, constant, integer
 
+#: The binding in which a shader reports that the device has cut its loops short.
+CUT_SHORT = "cut_short"
+
 # A device takes 65,535 groups on an axis. Beyond that, the lowest `fold` bits of the first axis move to the third.
-_ENTRY = """\
-group_id = vec3((wid.x << block.fold) | (wid.z & ((1u << block.fold) - 1u)), wid.y, wid.z >> block.fold);
-if group_id.x >= u32(block.groups) {{ return; }}
-local_id = index & {mask}u;"""
-_HEAD = "fn main(@builtin(workgroup_id) wid: vec3<u32>, @builtin(local_invocation_index) index: u32)"
+# The mask shows a compiler that the item's index is small, which makes its signed divisions cheaper.
+_ENTRY_POINT = """
+var<private> group_id: vec3<u32>;
+var<private> local_id: u32;
+
+@compute @workgroup_size({group})
+fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) index: u32) {{
+  group_id = vec3((id.x << block.fold) | (id.z & ((1u << block.fold) - 1u)), id.y, id.z >> block.fold);
+  if group_id.x >= u32(block.groups) {{ return; }}
+  local_id = index & {mask}u;
+  work();{check}
+}}"""
+# llvmpipe gives an item 65,535 turns for all its loops together. Once they are spent, each loop turns only once.
+_LOOP_CHECK = """
+  var turns = 0u;
+  while turns < 4u + (block.fold >> 31u) {{ turns++; }}
+  if turns < 4u {{ {flag} = 1u; }}"""
 
 
 class Binding(NamedTuple):
@@ -154,12 +169,15 @@ class _Module(Statements):
         return replace(x, position=places.plain(self._formal(x.position, name, heads)))
 
     def entry_point(self, kernel: str, fixed: Mapping[str, Sequence[int]]) -> None:
-        definition, group = self._definitions[kernel], self.target.group
-        with self._function(f"@compute @workgroup_size({group})\n{_HEAD}", definition):
-            # The mask shows a compiler that the index is small, which makes its signed divisions cheaper.
-            self.out.line(*_ENTRY.format(mask=(1 << (group - 1).bit_length()) - 1).splitlines())
+        definition, group, check = self._definitions[kernel], self.target.group, ""
+        with self._function("fn work()", definition):
             for node, t in self._parameters(definition):
                 self.bind(node, self._argument(node.name, t, fixed.get(node.name)))
+        if self.target.cuts_loops:
+            self._buffers.append(report := Buffer(CUT_SHORT, written=True))
+            check = _LOOP_CHECK.format(flag=report.element(UINT, integer(0)))
+        mask = (1 << (group - 1).bit_length()) - 1
+        self.declarations.append(_ENTRY_POINT.format(group=group, mask=mask, check=check))
 
     def _argument(self, name: str, t: Type, fixed: Sequence[int] | None) -> Operand:
         if isinstance(t, PointerTo):
@@ -186,7 +204,7 @@ class _Module(Statements):
                 bindings.append(Binding(buffer.name, writable))
                 space = "storage, read_write" if writable else "storage"
                 lines.append(f"@group(0) @binding({len(bindings)}) var<{space}> {variable}: array<{element}>;")
-        lines += ["var<private> group_id: vec3<u32>;", "var<private> local_id: u32;", *self.declarations, library()]
+        lines += [*self.declarations, library()]
         features = ["enable f16;"] if self.target.half_arithmetic else []
         return Shader("\n".join(features + lines), tuple(bindings), offsets, -(-size // 16) * 16, self.local_memory)
 

@@ -1,5 +1,4 @@
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -16,14 +15,14 @@ X = {"x": randn(1, 64)}
 
 # Replaces a pair, and dies just before its nth change to the folder that users see.
 KILLED = """
-import os, signal, sys
+import os, sys
 from pathlib import Path
 from mnnconv.staging import staged_model
 
 def count(event, arguments):
     global left
     if event in ("os.rename", "os.remove") and (left := left - 1) == 0:
-        os.kill(os.getpid(), signal.SIGKILL)
+        os._exit(9)
 
 with staged_model("out/m.mnn") as draft:
     draft.write_bytes(Path("new.mnn").read_bytes())
@@ -54,7 +53,7 @@ def listing(folder):
 @pytest.mark.parametrize(("step", "survivor"), [(1, "old"), (2, "old"), (3, "old"), (4, "new"), (5, "new")])
 def test_a_kill_at_any_step_leaves_a_whole_pair(step, survivor):
     expected = {"old": written("out/m.mnn", seed=1), "new": written("new.mnn", seed=2)}[survivor]
-    assert subprocess.run([sys.executable, "-c", KILLED, str(step)], check=False).returncode == -signal.SIGKILL
+    assert subprocess.run([sys.executable, "-c", KILLED, str(step)], check=False).returncode == 9
     assert_computes("out/m.mnn", expected)
 
     with pytest.raises(ZeroDivisionError), staged_model("out/m.mnn"):

@@ -18,6 +18,7 @@ from typing import TextIO
 WINDOWS = sys.platform == "win32"
 
 _FIRST_WINDOWS_FAULT = 0xC0000000
+_ERROR_NOT_ENOUGH_MEMORY = 8
 _ENABLE_VIRTUAL_TERMINAL_PROCESSING = 4
 
 
@@ -32,6 +33,17 @@ def prefer_huge_pages(pages: mmap.mmap, start: int, size: int) -> None:
     if sys.platform == "linux":
         with suppress(OSError):  # a kernel without them
             pages.madvise(mmap.MADV_HUGEPAGE, start, size)
+
+
+@contextmanager
+def mapping_a_file() -> Iterator[None]:
+    """Raise `ValueError` for a map that is longer than its file, which Windows reports as a lack of memory."""
+    try:
+        yield
+    except OSError as error:
+        if getattr(error, "winerror", None) == _ERROR_NOT_ENOUGH_MEMORY:
+            raise ValueError("mmap length is greater than file size") from None
+        raise
 
 
 def peak_memory() -> int:
@@ -76,6 +88,11 @@ def cache_folder() -> Path:
 def is_network_path(name: str) -> bool:
     """Windows contacts the host in such a path, with the user's credentials, even to see if the file exists."""
     return WINDOWS and re.match(r"[\\/][\\/?]", name) is not None
+
+
+def fits_code_page(name: str) -> bool:
+    """Whether a library that does not use Windows' Unicode functions can open a file of this name."""
+    return not WINDOWS or name.encode("mbcs", "replace").decode("mbcs") == name
 
 
 @contextmanager
@@ -133,7 +150,10 @@ def obeys_escapes(stream: TextIO) -> bool:
         import msvcrt
 
         api, mode = ctypes.WinDLL("kernel32"), ctypes.c_uint32()
-        handle = ctypes.c_void_p(msvcrt.get_osfhandle(stream.fileno()))
+        try:
+            handle = ctypes.c_void_p(msvcrt.get_osfhandle(stream.fileno()))
+        except OSError:  # an editor's console
+            return False
         is_console = api.GetConsoleMode(handle, ctypes.byref(mode))
         return bool(is_console and api.SetConsoleMode(handle, mode.value | _ENABLE_VIRTUAL_TERMINAL_PROCESSING))
     return True

@@ -14,6 +14,7 @@ import numpy as np
 
 from mnnconv.errors import InvalidModelError, UsageError
 from mnnconv.files import reading, writing
+from mnnconv.system import mapping_a_file
 
 _NPY = b"\x93NUMPY"
 _DAMAGE = (ValueError, EOFError, KeyError, NotImplementedError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
@@ -35,7 +36,7 @@ def load(path: Path) -> np.ndarray | dict[str, np.ndarray]:
 
 def mapped(path: Path, origin: Path) -> np.ndarray:
     """The array of an `.npy` file, which is read only where it is touched. Errors name `origin`."""
-    with reading(path), undamaged(origin):
+    with reading(path), undamaged(origin), mapping_a_file():
         return np.lib.format.open_memmap(path, "r")
 
 

@@ -112,7 +112,7 @@ def _single(number: float) -> float:
 
 def _write(builder: flatbuffers.Builder, kind: Kind, value: Any) -> int:
     if kind is str:
-        return builder.CreateString(value, errors="replace")
+        return builder.CreateString(value.encode(errors="replace"))  # given text, older releases count its characters
     if isinstance(kind, Array):
         return _write_array(builder, np.asarray(value), kind.dtype)
     if not isinstance(kind, Vector):

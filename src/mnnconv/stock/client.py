@@ -19,7 +19,7 @@ from mnnconv.files import PathLike, reading
 from mnnconv.isolation import Child, Ended
 from mnnconv.stock import server
 from mnnconv.stock.settings import StockSettings
-from mnnconv.system import join_command
+from mnnconv.system import fits_code_page, join_command
 
 Api = Literal["module", "session"]
 
@@ -159,4 +159,6 @@ def _identity(path: PathLike) -> server.File:
     with reading(path) as file:
         status = os.fstat(file.fileno())
     changed = max(status.st_ctime_ns, status.st_mtime_ns)  # on Windows the first is the time of creation
-    return os.fspath(Path(path).absolute()), status.st_ino, changed
+    if not fits_code_page(name := os.fspath(Path(path).absolute())):
+        raise UsageError(f"stock MNN cannot open {name}: Windows' code page lacks one of its characters; rename it")
+    return name, status.st_ino, changed

@@ -287,6 +287,8 @@ def probe(config: Config) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder) / "probe.mnn")
         expr.save([y], path, False)
+        if os.name == "nt":  # stock writes it in text mode
+            Path(path).write_bytes(Path(path).read_bytes().replace(b"\r\n", b"\n"))
         _, (has_backend,) = MNN.Interpreter.createRuntime((config,))
         almost_one = np.full(8, 1 + 2**-16, np.float32)  # float16 rounds it to 1
         float16 = has_backend and _run(ModuleRunner(config, path), {"x": almost_one})["y"][0] == 2
@@ -316,7 +318,8 @@ def main() -> None:
             reply = True, functions[function](*arguments)
         except Exception as error:
             reply = False, str(error)
-        ctypes.CDLL("ucrtbase" if os.name == "nt" else None).fflush(None)
+        if os.name == "posix":  # on Windows stock has a C library of its own
+            ctypes.CDLL(None).fflush(None)
         pickle.dump(reply, replies, _PICKLE_PROTOCOL)
         replies.flush()
 

@@ -27,7 +27,8 @@ class Scalar:
     def __init__(self, dtype: str, names: str = "") -> None:
         self.dtype = np.dtype(dtype)
         self.size = self.dtype.itemsize
-        self.code = "q" if self.dtype == np.int64 else self.dtype.char  # as the `struct` module knows it
+        # As the `struct` module knows it. NumPy's "l" is int64 on Linux, and int32 on Windows.
+        self.code = {"<i4": "i", "<u4": "I", "<i8": "q"}.get(self.dtype.str, self.dtype.char)
         self.names: dict[int, str] = {}
         number = -1
         for entry in names.split():

@@ -1,4 +1,4 @@
-"""A test that takes `backend` or `check` runs on each instruction set, with sanitizers, and on emulated NEON."""
+"""A test that takes `backend` or `check` runs on each instruction set, with sanitizers, and for NEON and Windows."""
 
 import pytest
 
@@ -9,6 +9,7 @@ TARGETS = [
     *(("native", isa, plan) for isa in instruction_sets() for plan in harness.PLANS),
     *(("sanitized", isa, "blocked") for isa in instruction_sets()),
     ("emulated", "neon", "blocked"),
+    *(("windows", isa, "blocked") for isa in instruction_sets() if isa in remote.WINDOWS_SETS),
 ]
 
 

@@ -1,10 +1,9 @@
-"""Running a backend's commands in another build of the kernels: for Arm under an emulator, or with sanitizers.
+"""Running a backend's commands in another build of the kernels: for Arm under QEMU, Windows under Wine, or sanitized.
 
 Plans are made here as usual. Their calls go to `replay/replay.c`, encoded as in a compiled project. There every
 temporary has a heap block of its own, so that the sanitizer sees any access beyond it.
 """
 
-import fcntl
 import math
 import platform
 import shutil
@@ -22,6 +21,11 @@ from mnnconv.runtime.standalone.encoding import Regions, encode
 # The address sanitizer covers the two checks that are left out, which would double the time of the build.
 SANITIZERS = "-O1 -fsanitize=address,undefined -fno-sanitize=null,object-size -fno-sanitize-recover=all"
 CROSS = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64", "-DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc"]
+MINGW = ["-DCMAKE_SYSTEM_NAME=Windows", "-DCMAKE_SYSTEM_PROCESSOR=AMD64", "-DCMAKE_C_COMPILER=x86_64-w64-mingw32-gcc"]
+WINE_FOLDER = Path(__file__).parents[3] / "build" / "wine"
+WINE = ["env", f"WINEPREFIX={WINE_FOLDER}", "WINEDEBUG=-all", "wine"]
+#: The instruction sets that Wine runs, on an x86 processor.
+WINDOWS_SETS = [isa for _, isa in calls.usable_sets("int8") if isa in ("avx512_vnni", "avx512", "avx2")]
 MODEL = f"-DMNNCONV_BFLOAT16_MODEL={Path(__file__).parent / 'replay' / 'bfloat16.h'}"
 # The tools that a build needs, CMake's options, and what runs it.
 BUILDS = {
@@ -30,6 +34,11 @@ BUILDS = {
         ["cmake", "aarch64-linux-gnu-gcc", "qemu-aarch64"],
         [*CROSS, "-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_EXE_LINKER_FLAGS=-static", "-DLEFT_OUT=image|portable"],
         ["qemu-aarch64", "-cpu", "max"],
+    ),
+    "windows": (
+        ["cmake", "x86_64-w64-mingw32-gcc", "wine"],
+        [*MINGW, "-DCMAKE_BUILD_TYPE=Release", "-DLEFT_OUT=image|portable|avx_vnni"],
+        WINE,
     ),
 }
 SPAN = 1 << 32  # temporaries are placed this far apart, so that an offset tells which one it is in
@@ -42,13 +51,17 @@ def _build(name, folder):
         pytest.skip(f"the {name} kernels need {', '.join(missing)}")
     if platform.system() != "Linux":
         pytest.skip(f"the {name} kernels are built on Linux only")
+    import fcntl
+
     folder.mkdir(exist_ok=True)
+    WINE_FOLDER.parent.mkdir(exist_ok=True)
+    program = folder / ("replay.exe" if name == "windows" else "replay")
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "replay").exists():
+        if not program.exists():
             subprocess.run(["cmake", "-S", Path(__file__).parent / "replay", "-B", folder, *options], check=True)
             subprocess.run(["cmake", "--build", folder, "--parallel", "2"], check=True)
-    return [*runner, folder / "replay"]
+    return [*runner, program]
 
 
 class Server:

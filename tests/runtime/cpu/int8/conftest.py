@@ -1,9 +1,9 @@
-"""Here `backend` and `check` run on each int8 set: natively, with sanitizers, and for NEON under an emulator."""
+"""Here `backend` and `check` run on each int8 set: natively, with sanitizers, for NEON in QEMU and for Windows."""
 
 import pytest
 
 from mnnconv.kernels import calls
-from tests.runtime.cpu import harness
+from tests.runtime.cpu import harness, remote
 
 SETS = [isa for _, isa in calls.usable_sets("int8")]
 TARGETS = [
@@ -12,6 +12,7 @@ TARGETS = [
     ("emulated", "neon_i8mm", "blocked"),
     ("emulated", "neon_dot", "blocked"),
     ("emulated", "neon", "plain"),
+    *(("windows", isa, "blocked") for isa in remote.WINDOWS_SETS),
 ]
 
 

@@ -4,6 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#if defined(_WIN32)
+#include <fcntl.h>
+#include <io.h>
+#endif
 
 #include "engine/encoded.h"
 #include "engine/sets.h"
@@ -76,6 +80,10 @@ static void serve_request(thread_pool *pool, isize threads) {
 }
 
 int main(int argc, char **argv) {
+#if defined(_WIN32)
+  _setmode(_fileno(stdin), _O_BINARY);
+  _setmode(_fileno(stdout), _O_BINARY);
+#endif
   if (argc > 1 && !strcmp(argv[1], "--list")) return list_usable_sets();
   for (;;) {
     const isize threads = receive_number();

@@ -15,7 +15,7 @@ add_library(kernels STATIC ${CPU}/engine/program.c ${CPU}/engine/sets.c ${CPU}/e
 target_compile_options(kernels PRIVATE -Wall -Wextra)
 target_include_directories(kernels PUBLIC ${CPU})
 mnn_use_system(kernels)
-if(MINGW)
+if(MINGW) # nothing may need MinGW's DLLs
   target_link_options(kernels INTERFACE -static)
 endif()
 
@@ -86,6 +86,10 @@ if(MNNCONV_BINDING)
       DEPENDS ${PYX}
       VERBATIM)
     Python_add_library(${module} MODULE WITH_SOABI ${module}.c)
+    if(MINGW) # before 3.12, Python's headers define MS_WIN64 for Microsoft's compiler only
+      target_compile_definitions(${module} PRIVATE MS_WIN64=)
+      target_link_options(${module} PRIVATE -static)
+    endif()
     install(TARGETS ${module} DESTINATION mnnconv/kernels)
   endforeach()
   target_link_libraries(_cpu PRIVATE kernels)

@@ -3,11 +3,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := CMakeLists.txt $(shell find src -name '*.c' -o -name '*.h' -o -name '*.pyx' -o -name '*.pxd')
 DEMO := build/demo
+OLDEST_PYTHON := 3.11
+NEWEST_PYTHON := 3.14
 
 # Bytecode is written on first import. pip would compile all of TensorFlow and PyTorch, and the tests start hundreds
 # of processes that must not compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
+.PHONY: wheel test-pythons test-windows macos-kernels lint-workflows
 .PHONY: demo stock naga test test-targets test-gpus test-pytorch lint benchmark speech fuzz clean
 
 demo: .venv/installed
@@ -39,10 +42,33 @@ test-gpus: naga
 test-pytorch: build/pytorch-venv/installed
 	build/pytorch-venv/bin/python -m benchmarks.pytorch_models
 
+# A manylinux wheel in dist/, which is then installed and used without a compiler. These four targets take micromamba.
+wheel: .venv/packaging
+	scripts/linux_wheel.sh $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())')
+
+# The same in the oldest Python with the lowest dependencies, and in the newest with the newest.
+test-pythons: .venv/packaging
+	scripts/linux_wheel.sh $(OLDEST_PYTHON) lowest
+	scripts/linux_wheel.sh $(NEWEST_PYTHON)
+
+# A Windows wheel in dist/, which is then used and tested in a Windows Python under Wine.
+# The tests that are left out need symbolic links, which Wine lacks, or expect Unix.
+WINDOWS_TESTS := tests/test_system.py tests/test_files.py tests/test_staging.py tests/cli/test_convert.py \
+	tests/cli/test_quantize.py tests/runtime/test_session.py -k 'not (link or fork or stale or unwritable)'
+test-windows: .venv/packaging
+	scripts/windows_wheel.sh $(or $(TESTS),$(WINDOWS_TESTS))
+
+lint-workflows: build/actionlint
+	build/actionlint/bin/actionlint .github/workflows/*.yml
+
+macos-kernels: .venv/packaging
+	scripts/macos_kernels.sh
+
 lint: .venv/development
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir build/mypy-windows src/mnnconv/system.py
 	$(BIN)/lint-imports
 
 benchmark: .venv/benchmarks
@@ -62,13 +88,20 @@ fuzz: .venv/development stock
 	$(BIN)/python -m fuzzing arm --count 2000
 
 clean:
-	rm -rf .venv build
+	rm -rf .venv build dist
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml $(NATIVE) | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+build/actionlint:
+	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge actionlint
+
+.venv/packaging: | $(BIN)/pip
+	$(BIN)/pip install --quiet auditwheel patchelf uv
 	touch $@
 
 .venv/peers: requirements-dev.txt | $(BIN)/pip

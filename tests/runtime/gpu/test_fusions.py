@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from mnnconv.ir import build, ops
-from mnnconv.runtime.gpu import excitation, script
+from mnnconv.runtime.gpu import commands, excitation, script
 from tests.runtime.cpu import harness
 from tests.runtime.cpu.harness import interleaved, trace
 from tests.runtime.cpu.test_convolution import (
     conv,
     test_growing_concatenations_share_one_buffer,  # noqa: F401
 )
+from tests.runtime.streams import check_stream, dynamic
 from tests.support import randn
 
 
@@ -231,3 +232,19 @@ def test_long_rows_are_normalised_in_pieces(launches, precision):
     assert kernels == ["moments", "join_moments", "evaluate"]
     whole = launches(lambda x: ops.LayerNorm(0, 1e-5)(x, *randn(2, 70, 61)), 3 + randn(70, 61), precision=precision)
     assert whole[-3:] == kernels
+
+
+def test_fusions_serve_other_shapes_with_the_same_plan(backends, monkeypatch):
+    def network(x):
+        x = excited(conv(conv(x, 8, (1, 1)), 8, (3, 3), groups=8))
+        x = conv(ops.RELU(affine(build.concat([x, conv(x, 4, (1, 1))], 1))), 8, (1, 1)) * x
+        tokens = x.transpose((0, 2, 3, 1)).reshape(0, -1, 8)
+        return ops.LayerNorm(2, 1e-5)(tokens + 1.0)
+
+    launched, link = [], commands.link
+    monkeypatch.setattr(commands, "link", lambda *args: launched.append([x.kernel for x in args[1]]) or link(*args))
+    feeds = [[randn(*shape)] for shape in [(2, 3, 9, 8), (2, 3, 10, 7), (3, 3, 8, 9), (2, 3, 13, 11), (2, 3, 7, 6)]]
+    assert check_stream(dynamic(network, (None, 3, None, None)), [backends("desktop")], feeds, 2e-5).plans_made == 2
+    static, symbolic = (kernels for kernels in launched if "standardize" in kernels)
+    assert static == symbolic
+    assert static[-5:] == ["squeezing", "excite", "gemm", "gemm", "standardize"]

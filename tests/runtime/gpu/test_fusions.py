@@ -195,7 +195,8 @@ def test_a_depthwise_result_that_is_read_again_stays_a_step(check):
 
 @pytest.mark.parametrize("kernel", [(7, 7), (1, 11)], ids=str)
 def test_wide_depthwise_windows(launches, kernel):
-    launches(lambda x: conv(x, 6, kernel, groups=6), randn(2, 6, 9, 10))
+    kernels = launches(lambda x: conv(x, 6, kernel, groups=6), randn(2, 6, 9, 10))
+    assert ("sliced" in kernels) == (kernel[0] > 1)
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,10 @@ INLINE int4 vec4_of(uint index, int2 size, int channels) {
 
 INLINE bool inside(int line, int pixel, int2 size) { return (uint)line < (uint)size.s0 && (uint)pixel < (uint)size.s1; }
 
+/* For a vec4 that was read from a nearby place where its own is outside the image. Behind a condition, each read of a
+   window would wait for the one before. */
+INLINE float4 if_inside(bool seen, float4 vec4) { return seen ? vec4 : (float4)0.0f; }
+
 INLINE float4 first_lanes(float4 vec4, int count) { return (int4)(0, 1, 2, 3) < count ? vec4 : (float4)0.0f; }
 
 INLINE float lane_sum(float4 x) { return (x.s0 + x.s1) + (x.s2 + x.s3); }

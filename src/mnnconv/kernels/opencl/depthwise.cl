@@ -38,12 +38,11 @@ INLINE void convolve(float4 *sums, int4 p, DEPTHWISE_PARAMETERS) {
   UNROLL for (int input = 0; input < INPUTS; input++) {
 #ifdef SIDE
     UNROLL for (int down = 0; down < LINES; down++) {
+      const int line_at = x_at + 4 * input + pixel_at(x_spacing, p.s0, clamp(corner.s0 + down, 0, x_size.s0 - 1), 0);
       float4 cells[(PIXELS - 1) * STEP + SIDE];
-      UNROLL for (int i = 0; i < (PIXELS - 1) * STEP + SIDE; i++) {
-        cells[i] = 0.0f;
-        if (inside(corner.s0 + down, corner.s1 + i, x_size))
-          cells[i] = read_vec4(x, x_at + 4 * input + pixel_at(x_spacing, p.s0, corner.s0 + down, corner.s1 + i));
-      }
+      UNROLL for (int i = 0; i < (PIXELS - 1) * STEP + SIDE; i++)
+        cells[i] = if_inside(inside(corner.s0 + down, corner.s1 + i, x_size),
+                             read_vec4(x, line_at + clamp(corner.s1 + i, 0, x_size.s1 - 1) * x_spacing.s2));
       UNROLL for (int across = 0; across < SIDE; across++) {
         READ_FACTORS(down * SIDE + across);
         UNROLL for (int i = 0; i < PIXELS; i++) sums[i] = ADDED(sums[i], cells[i * STEP + across]);
@@ -55,17 +54,38 @@ INLINE void convolve(float4 *sums, int4 p, DEPTHWISE_PARAMETERS) {
         READ_FACTORS(down * window.s1 + across);
         UNROLL for (int i = 0; i < PIXELS; i++) {
           const int2 at = corner + (int2)(down, across) * dilation + (int2)(0, i * stride.s1);
-          if (inside(at.s0, at.s1, x_size)) {
-            const float4 cell = read_vec4(x, x_at + 4 * input + pixel_at(x_spacing, p.s0, at.s0, at.s1));
-            sums[i] = ADDED(sums[i], cell);
-          }
+          const bool seen = inside(at.s0, at.s1, x_size);
+          const float4 cell = if_inside(seen, read_vec4(x, x_at + 4 * input + (seen ? pixel_at(x_spacing, p.s0, at.s0, at.s1) : 0)));
+          sums[i] = ADDED(sums[i], cell);
         }
       }
 #endif
   }
 }
 
-#ifndef GROUP
+#ifdef SLICES
+
+/* For a large window over few pixels: SLICES items take one line of it each, and add their sums in local memory. */
+kernel __attribute__((reqd_work_group_size(SLICES * ACROSS, 1, 1)))
+void sliced(int count, DEPTHWISE_PARAMETERS, IMAGE_EPILOGUE_PARAMETERS) {
+  local float4 shared[SLICES * PIXELS * ACROSS];
+  const int across = get_local_id(0) % ACROSS, slice = get_local_id(0) / ACROSS;
+  const int index = (int)get_group_id(0) * ACROSS + across;
+  int4 p = vec4_of(min(index, count - 1), (int2)(y_size.s0, (y_size.s1 + PIXELS - 1) / PIXELS), channels);
+  p.s2 *= PIXELS;
+  float4 sums[PIXELS];
+  convolve(sums, p, channels, x, x_at, x_spacing, x_size, window, stride, dilation, pad - (int2)(slice, 0), w,
+           w_at + slice * SIDE * ((channels + 3) & ~3));
+  UNROLL for (int i = 0; i < PIXELS; i++) shared[(slice * PIXELS + i) * ACROSS + across] = sums[i];
+  barrier(CLK_LOCAL_MEM_FENCE);
+  for (int i = slice; i < PIXELS; i += SLICES) {
+    float4 sum = 0.0f;
+    UNROLL for (int other = 0; other < SLICES; other++) sum += shared[(other * PIXELS + i) * ACROSS + across];
+    if (index < count && p.s2 + i < y_size.s1) FINISH_PIXEL(sum, p + (int4)(0, 0, i, 0));
+  }
+}
+
+#elif !defined(GROUP)
 
 kernel void depthwise(int count, DEPTHWISE_PARAMETERS, IMAGE_EPILOGUE_PARAMETERS) {
   if (get_global_id(0) >= count) return;

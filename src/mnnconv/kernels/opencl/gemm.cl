@@ -163,7 +163,10 @@ void gemm(GEMM_PARAMETERS)
       UNROLL for (int cell = 0; cell < 9; cell++) {
         const int2 move = (int2)(cell / 3, cell % 3) * dilation;
         const float4 weight = load_floats(taps, cell * 4 * vec4s + channel);
-        UNROLL for (int i = 0; i < X_LOADS; i++) filtered[i] = mad(convert_float4(TAP(i, move, channel)), weight, filtered[i]);
+        UNROLL for (int i = 0; i < X_LOADS; i++) {
+          const int at = SEES(i, move) ? corners[i].s0 + pixel_at(x_spacing, 0, move.s0, move.s1) : 0;
+          filtered[i] = mad(if_inside(SEES(i, move), convert_float4(read_factors(x, x_at + at + channel))), weight, filtered[i]);
+        }
       }
       UNROLL for (int i = 0; i < X_LOADS; i++)
         x_next[i] = as_factors(activated(clipped(filtered[i], taps_low, taps_high), taps_function, taps_alpha));

@@ -1,5 +1,7 @@
 /* Kernels in which an item makes one vec4 of one pixel of an image. `count` is the number of those. */
 
+#define AT_ONCE 3 /* cells of a window that an item has in flight */
+
 /* An average divides by the cells that lie from `counted.s01` up to `counted.s23`. */
 kernel void pool(int count, int channels, VEC4_SOURCE x, int x_at, WINDOW_PARAMETERS, int average, int4 counted,
                  IMAGE_EPILOGUE_PARAMETERS) {
@@ -8,13 +10,17 @@ kernel void pool(int count, int channels, VEC4_SOURCE x, int x_at, WINDOW_PARAME
   float4 result = average ? 0.0f : -INFINITY;
   int cells = 0;
   for (int down = 0; down < window.s0; down++)
-    for (int across = 0; across < window.s1; across++) {
-      const int2 cell = p.s12 * stride - pad + (int2)(down, across) * dilation;
-      cells += all(cell >= counted.s01 && cell < counted.s23);
-      if (inside(cell.s0, cell.s1, x_size)) {
-        const float4 vec4 = read_vec4(x, x_at + pixel_at(x_spacing, p.s0, cell.s0, cell.s1) + p.s3);
-        result = average ? result + vec4 : higher(result, vec4);
+    for (int first = 0; first < window.s1; first += AT_ONCE) {
+      float4 vec4s[AT_ONCE];
+      bool seen[AT_ONCE];
+      UNROLL for (int i = 0; i < AT_ONCE; i++) {
+        const int2 cell = p.s12 * stride - pad + (int2)(down, first + i) * dilation;
+        cells += first + i < window.s1 && all(cell >= counted.s01 && cell < counted.s23);
+        seen[i] = first + i < window.s1 && inside(cell.s0, cell.s1, x_size);
+        vec4s[i] = read_vec4(x, x_at + (seen[i] ? pixel_at(x_spacing, p.s0, cell.s0, cell.s1) : 0) + p.s3);
       }
+      UNROLL for (int i = 0; i < AT_ONCE; i++)
+        if (seen[i]) result = average ? result + vec4s[i] : higher(result, vec4s[i]);
     }
   FINISH_PIXEL(average ? result / (float)cells : result, p);
 }

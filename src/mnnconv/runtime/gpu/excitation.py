@@ -113,7 +113,7 @@ def _emit(ahead: FusedOp | None, block: _Block, gated: FusedOp, b: Builder) -> s
         parts = View.empty((images, chunks * bands, vec4.padded(hidden)))
         items, squeezing = (bands * group, chunks, images), {"bands": bands, "weights": first, "partial": parts}
         if depthwise:
-            fused = [*defines, f"PIXELS={pixels}", *depthwise.defines]
+            fused = [*defines, *depthwise.defines(pixels)]
             script.launch("depthwise.squeezing", items, group, fused, hidden=hidden, **squeezing, **depthwise.arguments)
         else:
             script.launch("excitation.squeeze", items, group, defines, hidden=hidden, **squeezing, **reading)

@@ -65,7 +65,7 @@ INLINE void convolve(float4 *sums, int4 p, DEPTHWISE_PARAMETERS) {
 
 #ifdef SLICES
 
-/* For a large window over few pixels: SLICES items take one line of it each, and add their sums in local memory. */
+/* For a large window: SLICES items take one line of it each, and add their sums in local memory. */
 kernel __attribute__((reqd_work_group_size(SLICES * ACROSS, 1, 1)))
 void sliced(int count, DEPTHWISE_PARAMETERS, IMAGE_EPILOGUE_PARAMETERS) {
   local float4 shared[SLICES * PIXELS * ACROSS];

@@ -5,19 +5,19 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from mnnconv.ir import Node, ops
-from mnnconv.ir.symbolic import ceil_div, hint
+from mnnconv.ir.symbolic import ceil_div
 from mnnconv.runtime.gpu import vec4
 from mnnconv.runtime.gpu.epilogue import Epilogue
 from mnnconv.runtime.gpu.script import Script
 from mnnconv.runtime.gpu.windows import sliding
 from mnnconv.runtime.planning.view import View
 
-# The pixels that an item may compute, for small windows and for wide ones. The first is the default.
+# The pixels that an item may compute. The first is the default.
 _PIXELS = {"none": (2,), "fast": (2, 1), "wide": (2, 1, 4)}
-_PIXELS_OF_WIDE = {"none": (4,), "fast": (4, 2, 7), "wide": (4, 2, 1, 7)}
-_WIDE, _MAX_UNROLLED_TAPS = 7, 81
-_MANY_LINES, _ACROSS = 5, 32  # from when items may share out the lines of a window, and how many take each line
+_MAX_UNROLLED_TAPS = 81
 _NARROW = (4, 8)  # channels in a group
+# From so many lines of weights on, `sliced` is two or three times as fast on an H200. Its ACROSS and PIXELS follow.
+_MANY_LINES, _ACROSS, _SLICED_PIXELS = 5, 32, 4
 
 
 def is_depthwise(node: Node) -> bool:
@@ -52,7 +52,7 @@ class Depthwise(NamedTuple):
             unrolled,
             [] if inputs == 1 else [f"INPUTS={inputs // 4}", f"OUTPUTS={outputs // 4}"],
             {"x": x, "w": weights, **window, **post.for_image(script, y)},
-            (_PIXELS_OF_WIDE if unrolled and side >= _WIDE else _PIXELS)[script.context.tuning],
+            _PIXELS[script.context.tuning],
             f"depthwise {y.shape} {w.shape} {step}",
         )
 
@@ -64,27 +64,23 @@ class Depthwise(NamedTuple):
 
 
 def convolve(script: Script, op: ops.Conv, x: View, w: View, y: View, post: Epilogue) -> str:
-    layer = Depthwise.of(script, op, x, w, y, post)
+    layer, device = Depthwise.of(script, op, x, w, y, post), script.context.device
     lines = layer.arguments["window"][0]
 
-    def runs(pixels: int) -> int:
-        return vec4.count(y) // y.shape[2] * ceil_div(y.shape[2], pixels)
+    def emit(target: Script, option: tuple[str, int, int]) -> None:
+        kernel, pixels, group = option
+        items = count = vec4.count(y) // y.shape[2] * ceil_div(y.shape[2], pixels)
+        defines = layer.defines(pixels)
+        if kernel == "sliced":
+            items = ceil_div(count, _ACROSS) * group
+            defines = [f"SLICES={lines}", f"ACROSS={_ACROSS}", *layer.defines(pixels, lines=1)]
+        target.launch(f"depthwise.{kernel}", (items,), group, defines, count=count, **layer.arguments)
 
-    def emit(target: Script, option: tuple[int, int | str]) -> None:
-        (pixels, group), count = option, runs(option[0])
-        if isinstance(group, int):
-            target.launch("depthwise.depthwise", (count,), group, layer.defines(pixels), count=count, **layer.arguments)
-            return
-        items, defines = ceil_div(count, _ACROSS) * _ACROSS * lines, [f"SLICES={lines}", f"ACROSS={_ACROSS}"]
-        defines += layer.defines(pixels, lines=1)
-        target.launch("depthwise.sliced", (items,), _ACROSS * lines, defines, count=count, **layer.arguments)
-
-    device = script.context.device
-    options: list[tuple[int, int | str]] = [(pixels, group) for pixels in layer.pixels for group in script.groups]
-    has_room = lines * _ACROSS <= device.largest_group and lines * _ACROSS * 4 * vec4.FLOAT_BYTES <= device.local_memory
-    if layer.unrolled and lines * w.shape[1] >= _MANY_LINES and lines > 1 and device.fast_local_memory and has_room:
-        leaves_units_idle = hint(runs(4)) < device.units * 256
-        options.insert(0 if leaves_units_idle else len(options), (4, "sliced"))
+    options = [("depthwise", pixels, group) for pixels in layer.pixels for group in script.groups]
+    team = lines * _ACROSS
+    has_room = team <= device.largest_group and team * _SLICED_PIXELS * vec4.FLOAT_BYTES <= device.local_memory
+    if layer.unrolled and lines > 1 and lines * w.shape[1] >= _MANY_LINES and device.fast_local_memory and has_room:
+        options.insert(0, ("sliced", _SLICED_PIXELS, team))
     script.choose(layer.problem, options, emit)
     return name_of(w)
 

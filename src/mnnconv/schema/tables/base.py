@@ -13,6 +13,7 @@ import operator
 import sys
 import types
 import typing
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, NamedTuple, dataclass_transform
 
@@ -116,8 +117,7 @@ Uint32s = Annotated[np.ndarray | None, Array(np.dtype("<u4"))]
 _PLAIN: dict[str, Kind] = {"int": Scalar("<i4"), "float": Scalar("<f4"), "bool": Scalar("?"), "str": str}
 
 
-@functools.cache
-def fields(table: type[Table]) -> tuple[Field, ...]:
+def _fields(table: type[Table]) -> tuple[Field, ...]:
     found: list[Field] = []
     slot = -1
     for name, annotation in table.__annotations__.items():
@@ -125,6 +125,9 @@ def fields(table: type[Table]) -> tuple[Field, ...]:
         slot += 2 if isinstance(kind, Union) else 1
         found.append(Field(name, slot, kind, getattr(table, name)))
     return tuple(found)
+
+
+fields: Callable[[type[Table]], tuple[Field, ...]] = functools.cache(_fields)
 
 
 @functools.cache

@@ -127,7 +127,7 @@ def _fields(table: type[Table]) -> tuple[Field, ...]:
     return tuple(found)
 
 
-fields: Callable[[type[Table]], tuple[Field, ...]] = functools.cache(_fields)
+fields = typing.cast("Callable[[type[Table]], tuple[Field, ...]]", functools.cache(_fields))
 
 
 @functools.cache

@@ -68,8 +68,8 @@ class WarpTile(NamedTuple):
 
 
 # The second reads local memory less often, but leaves a device idle unless there are many queries.
-TILES = (Tile(16, 1), Tile(8, 4))
-WARP_TILES = (WarpTile(4, 64), WarpTile(4, 32), WarpTile(4, 16))
+TILES = (Tile(8, 2), Tile(8, 4))
+WARP_TILES = (WarpTile(4, 64), WarpTile(4, 32), WarpTile(4, 16))  # the first that fits
 Way = Tile | WarpTile | str
 
 

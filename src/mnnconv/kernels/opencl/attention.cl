@@ -30,7 +30,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(
     global real *y, int y_at, int8 y_strides, int y_pitch) {
   local float4 q_tile[QUERIES * PITCH], v_tile[BLOCK * WIDTH];
   local float4 k_tile[BLOCK * PITCH > QUERIES * TEAM ? BLOCK * PITCH : QUERIES * TEAM]; /* and then the weights */
-  local float shares[QUERIES * TEAM];                                                   /* what members tell their team */
+  local float shares[QUERIES * TEAM]; /* what members tell their team */
   const int item = get_local_id(0), member = item % TEAM, own = item / TEAM * TEAM_QUERIES;
   const int first_query = get_group_id(0) * QUERIES;
   const int4 at = locate(get_group_id(1), batch, q_strides, k_strides, v_strides, y_strides);
@@ -50,7 +50,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(
     const int4 own_keys = first + member + TEAM * (int4)(0, 1, 2, 3);
     float4 scores[TEAM_QUERIES], dots[TEAM_QUERIES];
     EACH_QUERY {
-      const int4 cells = mask_at + min(first_query + own + i, queries - 1) * mask_pitch + min(own_keys, keys - 1) * mask_step;
+      const int query = min(first_query + own + i, queries - 1);
+      const int4 cells = mask_at + query * mask_pitch + min(own_keys, keys - 1) * mask_step;
       scores[i] = dots[i] = 0.0f;
       if (mask)
         scores[i] = (float4)(read_real(mask, cells.s0), read_real(mask, cells.s1), read_real(mask, cells.s2),

@@ -1,10 +1,10 @@
-/* What every program starts with. OpenCL C 1.2, with no extension.
+/* What every program starts with. OpenCL C 1.2, with no extension unless a macro calls for one.
 
    A tensor comes as a pointer `x` and the position `x_at` of its first element. Positions and strides count elements.
    A vec4 is four neighbouring channels at a position that is a multiple of four. Where the channels do not fill the
    last vec4, its other lanes may hold anything.
 
-   With HALF, tensors are stored in half precision. Arithmetic is always in single precision.
+   With HALF, tensors are stored in half precision. Arithmetic is in single precision unless a kernel says otherwise.
    With IMAGE, a `VEC4_SOURCE` is a one-dimensional image over its buffer, which reads through the texture cache. */
 
 #define INLINE static inline __attribute__((always_inline))
@@ -17,7 +17,8 @@
 #ifdef __NV_CL_C_VERSION /* NVIDIA's own functions move one half at a time */
 INLINE float2 from_halves(uint halves) {
   float low, high;
-  __asm__("{ .reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }" : "=f"(low), "=f"(high) : "r"(halves));
+  __asm__("{ .reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }"
+          : "=f"(low), "=f"(high) : "r"(halves));
   return (float2)(low, high);
 }
 INLINE uint to_halves(float2 pair) {
@@ -100,8 +101,8 @@ INLINE float4 sigmoid(float4 x) { return native_divide((float4)1.0f, 1.0f + nati
 /* The normal distribution function, by formula 26.2.17 of Abramowitz and Stegun. */
 INLINE float4 share_below(float4 x) {
   const float4 t = native_divide((float4)1.0f, 1.0f + 0.2316419f * fabs(x));
-  const float4 series = t * (0.127414796f + t * (-0.142248368f + t * (0.710706871f + t * (-0.726576014f + t * 0.530702714f))));
-  const float4 tail = series * native_exp(-0.5f * x * x);
+  const float4 later_terms = t * (0.710706871f + t * (-0.726576013f + t * 0.530702714f));
+  const float4 tail = t * (0.127414796f + t * (-0.142248368f + later_terms)) * native_exp(-0.5f * x * x);
   return x < 0.0f ? tail : 1.0f - tail;
 }
 #else
@@ -124,7 +125,9 @@ static __attribute__((noinline)) float4 activate(float4 x, int function, float a
   return x;
 }
 
-INLINE float4 activated(float4 v, int function, float alpha) { return function == IDENTITY ? v : activate(v, function, alpha); }
+INLINE float4 activated(float4 v, int function, float alpha) {
+  return function == IDENTITY ? v : activate(v, function, alpha);
+}
 
 INLINE float4 clipped(float4 v, float low, float high) {
   v = v < low ? (float4)low : v;

@@ -40,11 +40,11 @@
 #else
 #define read_factors(x, at) (*(global const half4 *)((x) + (at)))
 #endif
-#define END_RUN                                     \
-  UNROLL for (int i = 0; i < ITEM_ROWS; i++)        \
-    UNROLL for (int j = 0; j < ITEM_VEC4S; j++) {   \
-      sums[i][j] += convert_float4(runs[i][j]);     \
-      runs[i][j] = ZEROS;                           \
+#define END_RUN                                   \
+  UNROLL for (int i = 0; i < ITEM_ROWS; i++)      \
+    UNROLL for (int j = 0; j < ITEM_VEC4S; j++) { \
+      sums[i][j] += convert_float4(runs[i][j]);   \
+      runs[i][j] = ZEROS;                         \
     }
 #else
 #define factor4 float4
@@ -62,17 +62,17 @@
   (SEES(i, move) ? read_factors(x, corners[i].s0 + (x_at + pixel_at(x_spacing, 0, move.s0, move.s1) + channel)) : ZEROS)
 #define FIRST_LANES(v, count) as_factors(first_lanes(convert_float4(v), count))
 
-#define MULTIPLY(lane)                            \
-  UNROLL for (int i = 0; i < ITEM_ROWS; i++)      \
+#define MULTIPLY(lane)                       \
+  UNROLL for (int i = 0; i < ITEM_ROWS; i++) \
     UNROLL for (int j = 0; j < ITEM_VEC4S; j++) runs[i][j] = mad((factor4)a[i].s##lane, b[lane][j], runs[i][j]);
 
-#define STORE(sum, row, column)                                                                                   \
-  if ((row) < rows && (column) < columns) {                                                                       \
-    if (parts > 1)                                                                                                \
-      STORE_PART(sum, row, column);                                                                               \
-    else                                                                                                          \
-      FINISH(sum, entry * bias_stride + (column), at.s2 + (row) * y_pitch + (column),                             \
-             at.s3 + (row) * residual_pitch + (column));                                                          \
+#define STORE(sum, row, column)                                                       \
+  if ((row) < rows && (column) < columns) {                                           \
+    if (parts > 1)                                                                    \
+      STORE_PART(sum, row, column);                                                   \
+    else                                                                              \
+      FINISH(sum, entry * bias_stride + (column), at.s2 + (row) * y_pitch + (column), \
+             at.s3 + (row) * residual_pitch + (column));                              \
   }
 
 #define GEMM_PARAMETERS VEC4_SOURCE x, VEC4_SOURCE w, FACTOR_PARAMETERS, PROLOGUE_PARAMETERS, PRODUCT_PARAMETERS

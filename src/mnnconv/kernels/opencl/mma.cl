@@ -39,15 +39,15 @@ INLINE local half *swizzled(local half *tile, uint row, uint more, uint column, 
 
 /* Where the item's chunks of x lie in the turn from k: `move` from their corners, in an image of `size`, which is empty
    beyond the end. Division by way of floats is exact below 2^20. */
-#define FIND_TAP(k)                                                                                       \
-  const int vec4 = ((k) + x_column) >> 2, tap = (vec4 + 0.5f) * per_vec4s, tap_line = (tap + 0.5f) * per_width; \
-  const int channel = 4 * (vec4 - tap * vec4s);                                                           \
-  const int2 move = (int2)(tap_line, tap - tap_line * window.s1) * dilation;                              \
+#define FIND_TAP(k)                                                                  \
+  const int vec4 = ((k) + x_column) >> 2, tap = (vec4 + 0.5f) * per_vec4s;           \
+  const int tap_line = (tap + 0.5f) * per_width, channel = 4 * (vec4 - tap * vec4s); \
+  const int2 move = (int2)(tap_line, tap - tap_line * window.s1) * dilation;         \
   const int2 size = (int2)((k) + x_column < end ? x_size.s0 : 0, x_size.s1);
 #define SEES(i) inside(corners[i].s1 + move.s0, corners[i].s2 + move.s1, size)
 
-#define OVER_TEAM(values)                                     \
-  UNROLL for (int bits = 1; bits < TURN / CHUNK; bits *= 2)   \
+#define OVER_TEAM(values)                                   \
+  UNROLL for (int bits = 1; bits < TURN / CHUNK; bits *= 2) \
     UNROLL for (int i = 0; i < X_LOADS; i++) values[i] += from_lane(values[i], bits);
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
@@ -74,8 +74,8 @@ void gemm(global const half *restrict x, global const half *restrict w, FACTOR_P
     corners[i] = corner_of(first_row + x_row + i * X_GAP, rows, y_size, x_spacing, stride, pad);
 
   const bool finishes = parts == 1 && column < columns;
-  const float4 bias = finishes && starts.s0 >= 0 ? load_floats(vectors, starts.s0 + entry * bias_stride + column) : 0.0f;
-  float4 sums[WARP_ROWS / 16][WARP_COLUMNS / 8];
+  float4 bias = 0.0f, sums[WARP_ROWS / 16][WARP_COLUMNS / 8];
+  if (finishes && starts.s0 >= 0) bias = load_floats(vectors, starts.s0 + entry * bias_stride + column);
   UNROLL for (int i = 0; i < WARP_ROWS / 16; i++)
     UNROLL for (int j = 0; j < WARP_COLUMNS / 8; j++) sums[i][j] = 0.0f;
 
@@ -108,7 +108,10 @@ void gemm(global const half *restrict x, global const half *restrict w, FACTOR_P
     }
     if (k + TURN >= start) {
       FIND_TAP(k + TURN)
-      UNROLL for (int j = 0; j < CHUNK / 4; j++) scales[j] = SCALE_OF(channel + 4 * j), shifts[j] = SHIFT_OF(channel + 4 * j);
+      UNROLL for (int j = 0; j < CHUNK / 4; j++) {
+        scales[j] = SCALE_OF(channel + 4 * j);
+        shifts[j] = SHIFT_OF(channel + 4 * j);
+      }
     }
 #endif
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -118,21 +121,22 @@ void gemm(global const half *restrict x, global const half *restrict w, FACTOR_P
       const int count = CHUNK == 8 ? 8 : min(channels - channel, 4);
       const int tap_at = x_at + pixel_at(x_spacing, 0, move.s0, move.s1) + channel;
       UNROLL for (int i = 0; i < W_LOADS; i++)
-        copy_chunk(swizzled(W_TILE(sending), w_row, i * W_GAP, w_column, GROUP_COLUMNS), w + (w_at + (next + i * W_GAP) * w_pitch),
-                   i * W_GAP < end - next - w_row ? CHUNK : 0);
+        copy_chunk(swizzled(W_TILE(sending), w_row, i * W_GAP, w_column, GROUP_COLUMNS),
+                   w + (w_at + (next + i * W_GAP) * w_pitch), i * W_GAP < end - next - w_row ? CHUNK : 0);
       UNROLL for (int i = 0; i < X_LOADS; i++)
-        copy_chunk(swizzled(X_TILE(sending), x_row, i * X_GAP, x_column, TURN), x + (corners[i].s0 + tap_at), SEES(i) ? count : 0);
+        copy_chunk(swizzled(X_TILE(sending), x_row, i * X_GAP, x_column, TURN), x + (corners[i].s0 + tap_at),
+                   SEES(i) ? count : 0);
     }
     commit_copies();
     if (k < start) continue;
 
     UNROLL for (int step = 0; step < STEPS; step++) {
-      const uint own = 16 * STEPS * slice, row = lane % 16, side = lane / 16 * 8;
+      const uint own = 16 * STEPS * slice, row = lane % 16, side = lane / 16 * 8, left = across * WARP_COLUMNS + side;
       uint4 a[WARP_ROWS / 16], b[WARP_COLUMNS / 16];
       UNROLL for (int i = 0; i < WARP_ROWS / 16; i++)
         a[i] = load_matrices(swizzled(X_TILE(stage), 16 * down + row, i * ROUND_ROWS, own + 16 * step + side, TURN));
       UNROLL for (int j = 0; j < WARP_COLUMNS / 16; j++)
-        b[j] = load_transposed(swizzled(W_TILE(stage), own + row, 16 * step, across * WARP_COLUMNS + 16 * j + side, GROUP_COLUMNS));
+        b[j] = load_transposed(swizzled(W_TILE(stage), own + row, 16 * step, left + 16 * j, GROUP_COLUMNS));
       UNROLL for (int i = 0; i < WARP_ROWS / 16; i++)
         UNROLL for (int j = 0; j < WARP_COLUMNS / 8; j++)
           sums[i][j] = multiply_add(a[i], j % 2 ? b[j / 2].hi : b[j / 2].lo, sums[i][j]);
@@ -146,12 +150,13 @@ void gemm(global const half *restrict x, global const half *restrict w, FACTOR_P
     float4 addends[ROUND_STORES];
     UNROLL for (int j = 0; j < ROUND_STORES; j++) {
       const int row = min(round_row + j * Y_GAP, rows - 1);
-      addends[j] = finishes && residual ? load_vec4(residual, residual_at + at.s3 + row * residual_pitch + column) : 0.0f;
+      addends[j] = 0.0f;
+      if (finishes && residual) addends[j] = load_vec4(residual, residual_at + at.s3 + row * residual_pitch + column);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLL for (int j = 0; j < WARP_COLUMNS / 8; j++) {
-      local float *const cell =
-          table + (slice * ROUND_ROWS + 16 * down + lane / 4) * SUMS_PITCH + across * WARP_COLUMNS + 8 * j + lane % 4 * 2;
+      const int row = slice * ROUND_ROWS + 16 * down + lane / 4;
+      local float *const cell = table + row * SUMS_PITCH + across * WARP_COLUMNS + 8 * j + lane % 4 * 2;
       *(local float2 *)cell = sums[i][j].lo;
       *(local float2 *)(cell + 8 * SUMS_PITCH) = sums[i][j].hi;
     }

@@ -11,6 +11,9 @@
 #define K_PITCH (16 * DEPTH_STEPS + 8) /* an odd number of eights, so that keys fall in different banks */
 #define V_PITCH (16 * WIDTH_STEPS + 8)
 #define STAGE_HALVES (BLOCK * (K_PITCH + V_PITCH))
+#define K_TILE ((local half *)shared + stage * STAGE_HALVES)
+#define V_TILE (K_TILE + BLOCK * K_PITCH)
+#define PAIR_FROM_LANE(pair, bits) (float2)(from_lane((pair).s0, bits), from_lane((pair).s1, bits))
 
 /* Send for BLOCK rows of `length` halves. Zeros fill each row to `steps` times 16, and the rows from `count` on. */
 INLINE void fetch(local half *tile, int steps, global const half *x, int x_pitch, int count, int length) {
@@ -56,17 +59,15 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(
   for (int first = -BLOCK; first < keys; first += BLOCK) {
     await_copies(0);
     barrier(CLK_LOCAL_MEM_FENCE);
-    local half *k_tile = (local half *)shared + stage * STAGE_HALVES;
     const int next = first + BLOCK;
     if (next < keys) {
-      fetch(k_tile, DEPTH_STEPS, k + (k_at + at.s1 + next * k_pitch), k_pitch, keys - next, 4 * DEPTH);
-      fetch(k_tile + BLOCK * K_PITCH, WIDTH_STEPS, v + (v_at + at.s2 + next * v_pitch), v_pitch, keys - next, 4 * WIDTH);
+      fetch(K_TILE, DEPTH_STEPS, k + (k_at + at.s1 + next * k_pitch), k_pitch, keys - next, 4 * DEPTH);
+      fetch(V_TILE, WIDTH_STEPS, v + (v_at + at.s2 + next * v_pitch), v_pitch, keys - next, 4 * WIDTH);
     }
     commit_copies();
     stage = 1 - stage;
     if (first < 0) continue;
 
-    k_tile = (local half *)shared + stage * STAGE_HALVES;
     float4 scores[BLOCK / 8], added[BLOCK / 8];
     UNROLL for (int j = 0; j < BLOCK / 8; j++) scores[j] = added[j] = 0.0f;
 #ifdef MASKED
@@ -78,7 +79,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(
 #endif
     UNROLL for (int i = 0; i < DEPTH_STEPS; i++)
       UNROLL for (int j = 0; j < BLOCK / 16; j++) {
-        const uint4 b = load_matrices(k_tile + (16 * j + lane / 16 * 8 + lane % 8) * K_PITCH + 16 * i + (lane & 8));
+        const uint4 b = load_matrices(K_TILE + (16 * j + lane / 16 * 8 + lane % 8) * K_PITCH + 16 * i + (lane & 8));
         scores[2 * j] = multiply_add(q_steps[i], b.lo, scores[2 * j]);
         scores[2 * j + 1] = multiply_add(q_steps[i], b.hi, scores[2 * j + 1]);
       }
@@ -89,7 +90,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(
 
     const float2 former = top;
     UNROLL for (int j = 0; j < BLOCK / 8; j++) top = fmax(top, fmax(scores[j].even, scores[j].odd));
-    UNROLL for (int bits = 1; bits <= 2; bits++) top = fmax(top, (float2)(from_lane(top.s0, bits), from_lane(top.s1, bits)));
+    UNROLL for (int bits = 1; bits <= 2; bits++) top = fmax(top, PAIR_FROM_LANE(top, bits));
     const float2 base = top == -INFINITY ? (float2)0.0f : top, fading = native_exp(former - base);
     total *= fading;
     UNROLL for (int j = 0; j < 2 * WIDTH_STEPS; j++) sums[j] *= fading.s0011;
@@ -99,14 +100,14 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(
       const uint4 weights = (uint4)(to_halves(left.lo), to_halves(left.hi), to_halves(right.lo), to_halves(right.hi));
       total += (left.even + left.odd) + (right.even + right.odd);
       UNROLL for (int j = 0; j < WIDTH_STEPS; j++) {
-        const uint4 b = load_transposed(k_tile + BLOCK * K_PITCH + (16 * i + lane % 16) * V_PITCH + 16 * j + lane / 16 * 8);
+        const uint4 b = load_transposed(V_TILE + (16 * i + lane % 16) * V_PITCH + 16 * j + lane / 16 * 8);
         sums[2 * j] = multiply_add(weights, b.lo, sums[2 * j]);
         sums[2 * j + 1] = multiply_add(weights, b.hi, sums[2 * j + 1]);
       }
     }
   }
 
-  UNROLL for (int bits = 1; bits <= 2; bits++) total += (float2)(from_lane(total.s0, bits), from_lane(total.s1, bits));
+  UNROLL for (int bits = 1; bits <= 2; bits++) total += PAIR_FROM_LANE(total, bits);
   const float4 share = (1.0f / total).s0011;
   UNROLL for (int j = 0; j < 2 * WIDTH_STEPS; j++) {
     float4 result = sums[j] * share;

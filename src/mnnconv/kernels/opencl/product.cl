@@ -1,13 +1,13 @@
 /* What the kernels of a matrix product share. gemm.cl says what the parameters mean. */
 
 /* A `y_size` of zero says that the rows are evenly spaced pixels, which saves the divisions. */
-#define FACTOR_PARAMETERS                                                  \
+#define FACTOR_PARAMETERS                                                 \
   int x_at, int8 x_strides, WINDOW_PARAMETERS, int2 y_size, int channels, \
   int w_at, int8 w_strides, int w_pitch, int depth, int part_vec4s
 
 /* With PROLOGUE, what lies inside the image counts as function(clip(x * scale + shift)). `ahead` holds the scales and
    then the shifts, each in whole vec4s. */
-#define PROLOGUE_PARAMETERS                                                                                \
+#define PROLOGUE_PARAMETERS                                                                                     \
   global const float *restrict ahead, float ahead_low, float ahead_high, int ahead_function, float ahead_alpha, \
   float epsilon, int rms
 #define SCALE_OF(channel) load_floats(ahead, channel)
@@ -15,32 +15,32 @@
 #define PREPARED(v, scale, shift) \
   activated(clipped(mad(v, scale, shift), ahead_low, ahead_high), ahead_function, ahead_alpha)
 
-/* With NORMALIZED as well, x is a matrix of whole vec4s whose rows are standardized first, as rows.cl does it. Each item
+/* With NORMALIZED as well, x is a matrix of whole vec4s whose rows are standardized first, as in rows.cl. Each item
    finds the `means` and `factors` of the X_LOADS rows that it stages, as a `member` of the `team` that does so.
    The kernel defines OVER_TEAM, which adds up an array. */
 #ifdef NORMALIZED
 #define STANDARDIZED(v, i) (((v) - means[i]) * factors[i])
-#define ROW_AVERAGES(averages, term, read, member, team)                                   \
-  UNROLL for (int i = 0; i < X_LOADS; i++) averages[i] = 0.0f;                             \
-  for (int run = 4 * (member); run < channels; run += 16 * (team))                         \
-    UNROLL for (int j = 0; j < 4; j++)                                                     \
-      UNROLL for (int i = 0; i < X_LOADS; i++) {                                           \
-        const int own = run + 4 * (team) * j;                                              \
+#define ROW_AVERAGES(averages, term, read, member, team)                                               \
+  UNROLL for (int i = 0; i < X_LOADS; i++) averages[i] = 0.0f;                                         \
+  for (int run = 4 * (member); run < channels; run += 16 * (team))                                     \
+    UNROLL for (int j = 0; j < 4; j++)                                                                 \
+      UNROLL for (int i = 0; i < X_LOADS; i++) {                                                       \
+        const int own = run + 4 * (team) * j;                                                          \
         const float4 v = read(x, x_at + (corners[i].s1 ? 0 : corners[i].s0) + min(own, channels - 4)); \
-        averages[i] += own < channels ? lane_sum(term) : 0.0f;                             \
-      }                                                                                    \
-  OVER_TEAM(averages)                                                                      \
+        averages[i] += own < channels ? lane_sum(term) : 0.0f;                                         \
+      }                                                                                                \
+  OVER_TEAM(averages)                                                                                  \
   UNROLL for (int i = 0; i < X_LOADS; i++) averages[i] /= channels;
-#define FIND_STATISTICS(read, member, team)                                    \
-  ROW_AVERAGES(means, v, read, member, team)                                   \
-  UNROLL for (int i = 0; i < X_LOADS; i++) means[i] = rms ? 0.0f : means[i];   \
-  ROW_AVERAGES(factors, (v - means[i]) * (v - means[i]), read, member, team)   \
+#define FIND_STATISTICS(read, member, team)                                  \
+  ROW_AVERAGES(means, v, read, member, team)                                 \
+  UNROLL for (int i = 0; i < X_LOADS; i++) means[i] = rms ? 0.0f : means[i]; \
+  ROW_AVERAGES(factors, (v - means[i]) * (v - means[i]), read, member, team) \
   UNROLL for (int i = 0; i < X_LOADS; i++) factors[i] = rsqrt(factors[i] + epsilon);
 #else
 #define STANDARDIZED(v, i) (v)
 #endif
 
-#define PRODUCT_PARAMETERS \
+#define PRODUCT_PARAMETERS                                                            \
   int rows, int columns, int parts, int y_pitch, int residual_pitch, int bias_stride, \
   int8 batch, int8 y_strides, int8 residual_strides, EPILOGUE_PARAMETERS
 

@@ -42,7 +42,8 @@ INLINE uint4 load_transposed(local const half *row) {
    its upper and lower matrix, each transposed. The 16 x 8 `sums` are the upper and lower matrix, in floats. */
 INLINE float4 multiply_add(uint4 x, uint2 w, float4 sums) {
   float a = sums.s0, b = sums.s1, c = sums.s2, d = sums.s3;
-  __asm__ volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+  __asm__ volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+                   "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                : "+f"(a), "+f"(b), "+f"(c), "+f"(d)
                : "r"(x.s0), "r"(x.s1), "r"(x.s2), "r"(x.s3), "r"(w.s0), "r"(w.s1));
   return (float4)(a, b, c, d);

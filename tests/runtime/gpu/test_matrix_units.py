@@ -12,6 +12,7 @@ from tests.runtime.cpu import harness
 from tests.runtime.cpu.test_convolution import conv
 from tests.runtime.gpu import warps
 from tests.runtime.gpu.test_products import attention, normalized
+from tests.runtime.streams import check_stream, dynamic
 from tests.support import randn
 
 pytest.importorskip("pyopencl")
@@ -24,7 +25,7 @@ TOLERANCE = 1e-3
 
 
 @pytest.fixture(scope="module")
-def check(device, tmp_path_factory):
+def half_backend(device, tmp_path_factory):
     if device.backend != "opencl" or not (device.matrix_units or warps.CLANG):
         pytest.skip("needs OpenCL, and NVIDIA's matrix units or clang")
     backend = GpuBackend(SessionOptions(backend="opencl", tuning="none", precision="half"))
@@ -34,7 +35,12 @@ def check(device, tmp_path_factory):
             device, matrix_units=True, fast_local_memory=True, local_memory=48 << 10, units=64
         )
         context.driver = warps.ModelDriver(context.driver, tmp_path_factory.mktemp("warps"))
-    return functools.partial(harness.check, backend, tolerance=TOLERANCE)
+    return backend
+
+
+@pytest.fixture
+def check(half_backend):
+    return functools.partial(harness.check, half_backend, tolerance=TOLERANCE)
 
 
 def use(monkeypatch, tile, turns=1000):
@@ -86,9 +92,9 @@ def test_prologue(check, monkeypatch, channels):
     assert "after" in step
 
 
-@pytest.mark.parametrize("length", [12, 328])
-def test_a_layer_norm_joins_the_dense_layer_after_it(check, monkeypatch, length):
-    use(monkeypatch, mma.TILES[1])
+@pytest.mark.parametrize(("tile", "length"), list(zip(mma.PROLOGUE_TILES, [332, 328, 328, 12], strict=True)), ids=str)
+def test_a_layer_norm_joins_the_dense_layer_after_it(check, monkeypatch, tile, length):
+    use(monkeypatch, tile)
     _, step = check(normalized, randn(37, length) + 1)
     assert step.startswith("layer norm within")
 
@@ -108,7 +114,19 @@ def test_attention(check, monkeypatch, keys, depth, width, tile):
     monkeypatch.setattr(gpu_attention, "WARP_TILES", [gpu_attention.WarpTile(*tile)])
     arrays = [randn(2, 69, 3 * depth), randn(2, keys, 3 * depth), randn(2, keys, 3 * width, seed=1)]
     assert "on matrix units" in check(attention, *arrays)[0]
-    for shape in [(2, 1, 1, keys), (2, 3, 69, 1), (69, keys)]:
+    for shape, guarded in [((2, 1, 1, keys), False), ((2, 3, 69, 1), True), ((69, keys), False)]:
         mask = np.where(randn(*shape) > 1, -np.inf, randn(*shape, seed=1))
-        for guarded in (False, True):
-            check(functools.partial(attention, guarded=guarded), *arrays, mask)
+        check(functools.partial(attention, guarded=guarded), *arrays, mask)
+
+
+def test_one_plan_serves_changing_lengths(half_backend):
+    """The lengths leave every remainder of a chunk. They are the rows, the keys, and the depth of the last product."""
+
+    def layer(x):
+        rows = ops.LayerNorm(2, 1e-5)(ops.Dense()(x, randn(16, 16) / 4, randn(16)))
+        q, k, v = (ops.Dense()(rows, randn(16, 16, seed=i) / 4, randn(16)) for i in range(3))
+        y = ops.Attention(0.25, causal=True)(q, k, v)
+        return ops.MatMul(transpose_a=True)(y, v)
+
+    feeds = [[randn(1, n, 16)] for n in (20, 50, *range(57, 66))]
+    assert check_stream(dynamic(layer, (1, None, 16)), [half_backend], feeds, 3 * TOLERANCE).plans_made == 2

@@ -4,6 +4,8 @@
    TEAM_QUERIES queries. It goes through the keys BLOCK at a time. Each query keeps its highest score so far, and its
    sums are scaled down whenever that rises. With `zero_nans`, a query that is wholly masked gives zeros. */
 
+#include "heads.cl"
+
 #define TEAM 16
 #define ITEMS (TEAMS * TEAM)
 #define QUERIES (TEAMS * TEAM_QUERIES)
@@ -21,13 +23,7 @@
     if (rows * vec4s % ITEMS == 0 || row < rows) tile[row * pitch + vec4] = first + row < count ? cell : 0.0f; \
   }
 
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(
-    int queries, int keys, float factor, int zero_nans, int8 batch,
-    global const real *restrict q, int q_at, int8 q_strides, int q_pitch,
-    global const real *restrict k, int k_at, int8 k_strides, int k_pitch,
-    global const real *restrict v, int v_at, int8 v_strides, int v_pitch,
-    global const real *restrict mask, int mask_at, int8 mask_strides, int mask_pitch, int mask_step,
-    global real *y, int y_at, int8 y_strides, int y_pitch) {
+kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(ATTENTION_PARAMETERS) {
   local float4 q_tile[QUERIES * PITCH], v_tile[BLOCK * WIDTH];
   local float4 k_tile[BLOCK * PITCH > QUERIES * TEAM ? BLOCK * PITCH : QUERIES * TEAM]; /* and then the weights */
   local float shares[QUERIES * TEAM]; /* what members tell their team */

@@ -3,6 +3,7 @@
    Each of a work-group's WARPS takes 16 queries, and holds them and their scores in registers. A lane has a share in
    two queries. The group goes through the keys BLOCK at a time, while the next block is on its way to local memory. */
 
+#include "heads.cl"
 #include "ptx.cl"
 
 #define ITEMS (32 * WARPS)
@@ -27,13 +28,7 @@ INLINE void fetch(local half *tile, int steps, global const half *x, int x_pitch
   }
 }
 
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(
-    int queries, int keys, float factor, int zero_nans, int8 batch,
-    global const real *restrict q, int q_at, int8 q_strides, int q_pitch,
-    global const real *restrict k, int k_at, int8 k_strides, int k_pitch,
-    global const real *restrict v, int v_at, int8 v_strides, int v_pitch,
-    global const real *restrict mask, int mask_at, int8 mask_strides, int mask_pitch, int mask_step,
-    global real *y, int y_at, int8 y_strides, int y_pitch) {
+kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(ATTENTION_PARAMETERS) {
   LOCAL_TILES(shared, 2 * 2 * STAGE_HALVES);
   const uint item = get_local_id(0), lane = item % 32;
   const int pair = lane % 4 * 2;

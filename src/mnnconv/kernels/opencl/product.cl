@@ -12,12 +12,16 @@
   float epsilon, int rms
 #define SCALE_OF(channel) load_floats(ahead, channel)
 #define SHIFT_OF(channel) load_floats(ahead, ((channels + 3) & ~3) + (channel))
+#ifdef NORMALIZED
+#define PREPARED mad
+#else
 #define PREPARED(v, scale, shift) \
   activated(clipped(mad(v, scale, shift), ahead_low, ahead_high), ahead_function, ahead_alpha)
+#endif
 
-/* With NORMALIZED as well, x is a matrix of whole vec4s whose rows are standardized first, as in rows.cl. Each item
-   finds the `means` and `factors` of the X_LOADS rows that it stages, as a `member` of the `team` that does so.
-   The kernel defines OVER_TEAM, which adds up an array. */
+/* With NORMALIZED as well, x is a matrix of whole vec4s whose rows are standardized first, as in rows.cl, and there is
+   no clip or function. Each item finds the `means` and `factors` of the X_LOADS rows that it stages, as a `member` of
+   the `team` that does so. The kernel defines OVER_TEAM, which adds up an array. */
 #ifdef NORMALIZED
 #define STANDARDIZED(v, i) (((v) - means[i]) * factors[i])
 #define ROW_AVERAGES(averages, term, read, member, team)                                               \

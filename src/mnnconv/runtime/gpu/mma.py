@@ -64,6 +64,8 @@ class WarpTile(NamedTuple):
 # On an H200 these come within 3% of the best of 24 tiles, over the layers of usual networks at batches of 1 to 32.
 TILES = (WarpTile(16, 32, 1, 1, 4, 2, 3), WarpTile(16, 32, 2, 1, 2, 2, 5), WarpTile(32, 32, 2, 2, 1, 4, 2),
          WarpTile(32, 64, 2, 2, 1, 2, 3))  # fmt: skip
+# Each work-group along the columns repeats a prologue, so wide tiles do better there.
+PROLOGUE_TILES = (TILES[0], WarpTile(16, 16, 1, 4, 2, 4, 2), WarpTile(16, 32, 1, 4, 1, 4, 2), TILES[-1])
 
 
 def chunk(length: int, *factors: View) -> int:

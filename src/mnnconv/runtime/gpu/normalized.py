@@ -11,7 +11,7 @@ from mnnconv.ir import F32, Node, ops
 from mnnconv.ir.symbolic import hint
 from mnnconv.runtime.gpu import norms, reduction, tiles, vec4
 from mnnconv.runtime.gpu.builder import Builder
-from mnnconv.runtime.gpu.script import NO_CLIP, Script
+from mnnconv.runtime.gpu.script import Script
 from mnnconv.runtime.planning.view import View
 
 # Each work-group along the columns repeats the norm, which costs more than a launch beyond so many multiplications.
@@ -32,7 +32,7 @@ def with_norm(b: Builder, norm: Node, columns: int, emit: Callable[[Script, View
 
     def emit_way(script: Script, way: str) -> None:
         if way == "within":
-            prologue = {"ahead": table, "ahead_low": NO_CLIP.low, "ahead_high": NO_CLIP.high, **settings}
+            prologue = {"ahead": table, **settings}
             names[way] = f"layer norm within {emit(script, x, prologue)}"
             return
         rows = View.empty(x.shape, None, x.dtype)

@@ -64,6 +64,7 @@ class Tile(NamedTuple):
 STAGED = (Tile(4, 1, 8, 8, 2, 4), Tile(4, 1, 8, 8, 4, 4), Tile(2, 1, 8, 4, 8, 4), Tile(7, 1, 4, 8, 8, 4),
           Tile(7, 1, 8, 8, 4, 4), Tile(8, 1, 8, 16, 1, 4), Tile(1, 1, 1, 4, 64, 0))  # fmt: skip
 SEPARABLE = (Tile(4, 1, 8, 8, 2, 4), Tile(2, 1, 4, 4, 16, 4))
+NORMALIZED = (Tile(4, 1, 8, 8, 2, 4), Tile(4, 1, 4, 16, 4, 4))
 DIRECT = (Tile(4, 2, 8, 8, 1, 0), Tile(4, 1, 8, 4, 1, 0), Tile(1, 1, 1, 8, 4, 0))
 WIDE = (Tile(4, 1, 16, 8, 1, 8), Tile(2, 1, 16, 4, 4, 2), Tile(4, 1, 4, 4, 16, 4), Tile(8, 2, 16, 8, 2, 4),
         Tile(2, 1, 16, 8, 1, 0), Tile(2, 1, 4, 8, 8, 0))  # fmt: skip
@@ -71,6 +72,7 @@ SINGLE = Tile(4, 1, 1, 1, 1, 0)  # for a device that no other fits
 ALL = tuple(dict.fromkeys((*STAGED, *SEPARABLE, *DIRECT, *WIDE)))
 PARTS = (1, 2, 3, 4, 6, 8, 12, 16)
 TRIALS = {"none": 1, "fast": 8, "wide": 100}
+_ROW_CYCLES = {"PROLOGUE": 0.3, "NORMALIZED": 0.5}  # for each vec4 of x, in every work-group that reads it
 
 
 @dataclass(frozen=True)
@@ -119,11 +121,12 @@ def tilings(device: Device, tuning: str, size: Size, half: bool = False) -> list
     In `half` precision they multiply halves if the device can. The last is then one that any device can run.
     """
     usual, normalized = STAGED if staging(device) else DIRECT, "NORMALIZED" in size.features
-    tiles = SEPARABLE if size.separable else ALL if tuning == "wide" else usual
-    tiles = tuple(tile for tile in tiles if tile.stage or not normalized)
+    tiles = SEPARABLE if size.separable else NORMALIZED if normalized else ALL if tuning == "wide" else usual
     plain, trials = _ranked(device, size, tiles), TRIALS[tuning]
+    half = half and size.rows > 1  # a single row only waits for the weights
     if half and device.matrix_units and not size.separable:
-        return _ranked(device, size, mma.TILES)[:trials] + plain[:1]
+        warp_tiles = mma.PROLOGUE_TILES if "PROLOGUE" in size.features else mma.TILES
+        return _ranked(device, size, warp_tiles)[:trials] + plain[:1]
     if half and device.half_arithmetic and not normalized:  # which passes floats through the tiles
         return _ranked(device, size, [tile._replace(halves=1) for tile in tiles])[:trials] + plain[:1]
     return plain[:trials]
@@ -144,4 +147,5 @@ def _cycles(device: Device, size: Size, tiling: Tiling) -> float:
     if isinstance(tile, Tile) and size.separable:
         return tile.cycles(groups, tiling.part, taps=9)
     second_launch = 16_000 if tiling.part < size.depth else 0
-    return tile.cycles(groups, tiling.part) + second_launch
+    prologue = groups * tile.rows * tiling.part * sum(_ROW_CYCLES.get(feature, 0) for feature in size.features)
+    return tile.cycles(groups, tiling.part) + prologue + second_launch

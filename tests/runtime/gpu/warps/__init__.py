@@ -23,7 +23,7 @@ def modelled(call):
 
 
 class ModelDriver:
-    """It serves profiled runs of static graphs, which is what `harness.check` makes."""
+    """It serves plans that are not tuned."""
 
     def __init__(self, driver, folder):
         self._driver, self._folder = driver, folder
@@ -37,34 +37,11 @@ class ModelDriver:
         return self._driver.build([call for call in calls if not modelled(call)])
 
     def commands(self, calls):
-        commands = self._driver.commands([] if any(map(modelled, calls)) else calls)
-        if any(map(modelled, calls)):
-            commands.profile = functools.partial(self._profile, calls)
-        return commands
-
-    def _profile(self, calls, inputs, outputs):
-        transfers = self._driver.commands([])
-        transfers.profile(inputs, outputs)
-        for call in calls:
-            if modelled(call):
-                self._launch(call)
-            else:
-                self._driver.commands([call]).launch()
-        transfers.profile(inputs, outputs)
-        return [0.0] * (len(calls) + 2)
-
-    def _launch(self, call):
-        copies, slots = {}, []
-        for value in call.arguments.values():
-            if not isinstance(value, bytes | None):
-                if value not in copies:
-                    copies[value] = np.empty(value.size, np.uint8)
-                    self._driver.read(value, copies[value])
-                value = np.uintp(copies[value].ctypes.data).tobytes()
-            slots.append((value or b"").ljust(SLOT, b"\0"))
-        size, (down, across, deep) = call.kernel.group, (*call.items, 1, 1)[:3]
-        assert self._library(call.kernel).launch(b"".join(slots), size, down // size, across, deep) == 0
-        self._driver.write(call.arguments["y"], copies[call.arguments["y"]])
+        return (
+            ModelCommands(self._driver, self._library, calls)
+            if any(map(modelled, calls))
+            else self._driver.commands(calls)
+        )
 
     def _compiled(self, kernel):
         file, text = kernel.variant.file, sources.text(kernel.variant.file)
@@ -95,3 +72,58 @@ class ModelDriver:
         ]
         subprocess.run(command, cwd=self._folder, check=True)
         return ctypes.CDLL(str(path.with_suffix(".so")))
+
+
+class ModelCommands:
+    def __init__(self, driver, library, calls):
+        self._driver, self._library, self._calls = driver, library, calls
+        self._transfers, self._registers = driver.commands([]), None
+        self._others = {i: driver.commands([call]) for i, call in enumerate(calls) if not modelled(call)}
+        for call in calls:  # a size gets its register when first asked, which must be before the plan is finished
+            for numbers in (call.items, *(value for value in call.arguments.values() if isinstance(value, list))):
+                for number in numbers:
+                    getattr(number, "register", None)
+
+    def bind(self, registers):
+        self._registers = registers
+        for commands in self._others.values():
+            commands.bind(registers)
+
+    def launch(self):
+        for i, call in enumerate(self._calls):
+            if modelled(call):
+                self._launch(call)
+            else:
+                self._others[i].launch()
+
+    def start(self, inputs, outputs, flush):
+        self._transfers.profile(inputs, outputs)
+        self.launch()
+        self._transfers.profile(inputs, outputs)
+
+    def profile(self, inputs, outputs):
+        self.start(inputs, outputs, 0)
+        return [0.0] * (len(self._calls) + 2)
+
+    def wait(self):
+        """All is done when `start` returns."""
+
+    def _bound(self, numbers):
+        return [self._registers[n.register] if hasattr(n, "register") else n for n in numbers]
+
+    def _launch(self, call):
+        copies, slots = {}, []
+        for value in call.arguments.values():
+            if isinstance(value, list):
+                slots.append(np.array(self._bound(value), np.int32).tobytes())
+            elif isinstance(value, bytes | None):
+                slots.append(value or b"")
+            else:
+                if value not in copies:
+                    copies[value] = np.empty(value.size, np.uint8)
+                    self._driver.read(value, copies[value])
+                slots.append(np.uintp(copies[value].ctypes.data).tobytes())
+        arguments = b"".join(slot.ljust(SLOT, b"\0") for slot in slots)
+        size, (down, across, deep) = call.kernel.group, (*self._bound(call.items), 1, 1)[:3]
+        assert self._library(call.kernel).launch(arguments, size, down // size, across, deep) == 0
+        self._driver.write(call.arguments["y"], copies[call.arguments["y"]])

@@ -58,8 +58,9 @@
 
 /* The vec4 that lies `move` from the corner of row `i`'s window. */
 #define SEES(i, move) inside(corners[i].s1 + move.s0, corners[i].s2 + move.s1, x_size)
-#define TAP(i, move, channel) \
-  (SEES(i, move) ? read_factors(x, corners[i].s0 + (x_at + pixel_at(x_spacing, 0, move.s0, move.s1) + channel)) : ZEROS)
+#define READ_TAP(i, move, channel) \
+  read_factors(x, corners[i].s0 + (x_at + pixel_at(x_spacing, 0, move.s0, move.s1) + channel))
+#define TAP(i, move, channel) (SEES(i, move) ? READ_TAP(i, move, channel) : ZEROS)
 #define FIRST_LANES(v, count) as_factors(first_lanes(convert_float4(v), count))
 
 #define MULTIPLY(lane)                       \
@@ -156,8 +157,8 @@ void gemm(GEMM_PARAMETERS)
 #ifdef PROLOGUE
     const float4 scale = SCALE_OF(channel), shift = SHIFT_OF(channel);
 #endif
-    if (k + x_vec4 < end) {
 #ifdef SEPARABLE
+    if (k + x_vec4 < end) {
       float4 filtered[X_LOADS];
       UNROLL for (int i = 0; i < X_LOADS; i++) filtered[i] = load_floats(taps, 9 * 4 * vec4s + channel);
       UNROLL for (int cell = 0; cell < 9; cell++) {
@@ -170,10 +171,12 @@ void gemm(GEMM_PARAMETERS)
       }
       UNROLL for (int i = 0; i < X_LOADS; i++)
         x_next[i] = as_factors(activated(clipped(filtered[i], taps_low, taps_high), taps_function, taps_alpha));
-#else
-      UNROLL for (int i = 0; i < X_LOADS; i++) x_next[i] = TAP(i, move, channel);
-#endif
     }
+#else
+    /* Under two nested conditions, NVIDIA's Vulkan compiler would copy each result at once, and so wait for it. */
+    UNROLL for (int i = 0; i < X_LOADS; i++)
+      if ((k + x_vec4 < end) & SEES(i, move)) x_next[i] = READ_TAP(i, move, channel);
+#endif
     if (k > start) {
       UNROLL for (int step = 0; step < STAGE; step++) {
         const int vec4 = step * SLICES + slice;

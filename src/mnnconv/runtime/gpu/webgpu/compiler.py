@@ -9,12 +9,10 @@ from typing import Any, NamedTuple
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.runtime.cpu.machine import usable_cores
-from mnnconv.runtime.gpu import sources
 from mnnconv.runtime.gpu.cache import Cache
 from mnnconv.runtime.gpu.device import Device
 from mnnconv.runtime.gpu.driver import Call, Kernel, Refusal, build_failure, local_memory_refusal
 from mnnconv.runtime.gpu.webgpu import shaders
-from mnnconv.runtime.gpu.webgpu.memory import Buffer
 from mnnconv.runtime.gpu.webgpu.native import DriverError, ffi, lib, string, wgpu
 from mnnconv.runtime.gpu.webgpu.queue import Queue
 from mnnconv.runtime.gpu.wgsl.module import Shader
@@ -37,12 +35,11 @@ class Compiler:
 
     def shader(self, call: Call) -> Shader:
         """wgpu lets a buffer that a dispatch writes be bound again only as writable."""
-        buffers = {name: value for name, value in call.arguments.items() if isinstance(value, Buffer)}
-        declared = sources.declarations(call.kernel.variant.file, call.kernel.name)
-        read = {name for name in buffers if {"const", "VEC4_SOURCE"} & set(declared[name].split())}
-        written = [buffer for name, buffer in buffers.items() if name not in read]
-        aliased = frozenset(name for name in read if buffers[name] in written)
-        return shaders.assemble(*call.kernel, aliased, self._device, call.stated, self._cache)
+        shader = shaders.assemble(*call.kernel, frozenset(), self._device, call.stated, self._cache)
+        buffers = call.arguments
+        written = [buffers.get(name) for name, writable in shader.bindings if writable]
+        aliased = frozenset(name for name, writable in shader.bindings if not writable and buffers[name] in written)
+        return shaders.assemble(*call.kernel, aliased, self._device, call.stated, self._cache) if aliased else shader
 
     def pipeline(self, shader: Shader) -> Pipeline:
         """That of a shader which is loaded."""

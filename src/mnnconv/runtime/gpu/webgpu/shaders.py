@@ -1,7 +1,8 @@
 """The shader for a launch: a kernel in WGSL, with some of its arguments compiled in.
 
-Those are the enumerations and the absent tensors. WGSL cannot keep a function out of line, so the code for every
-activation would otherwise be repeated for each element of a tile.
+Those are the enumerations, and the tensors and vectors that are left out. WGSL cannot keep a function out of line, so
+the code for every activation would otherwise be repeated for each element of a tile. A short kernel also waits for
+its instructions to be fetched, so code that is merely skipped costs time.
 """
 
 from __future__ import annotations
@@ -40,10 +41,8 @@ def assemble(
         value = arguments.get(name)
         if isinstance(value, str):
             fixed[name] = (sources.constants(variant.file)[value],)
-        elif name == "formats":
+        elif name == "formats" or (kind not in ("int", "float") and not value):
             fixed[name] = tuple(value or ())
-        elif value is None and kind == "pointer":
-            fixed[name] = ()
     target = Target(group, device.half_arithmetic, variant.file in sources.EXACT, device.cuts_loops)
     return _shader(variant, kernel, target, tuple(fixed.items()), tuple(sorted(aliased)), stored)
 

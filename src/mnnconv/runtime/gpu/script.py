@@ -21,7 +21,7 @@ from mnnconv.runtime.planning.weights import origin_of
 
 MAX_LOOPS = 8  # as in `locate`
 _ANY_FORMAT = ("elementwise.map", "elementwise.gather")  # one program serves both precisions
-_LARGE = 1 << 16  # elements
+_LARGE = 1 << 19  # elements, from which vec4s save enough to be worth compiling a program
 # The sizes of work-group that are tried for a kernel that works with any; the first is the default.
 _GROUPS = {"none": (64,), "fast": (64, 128, 256), "wide": (64, 16, 32, 128, 256)}
 

@@ -21,11 +21,11 @@ _VIEWS = (ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Transpose, ops.Slice)
 
 
 def match(flow: Dataflow, node: Node) -> Step[Builder] | None:
-    nodes: list[Node] = []
-    readers = [node] if not _is_view(node) else _roll(flow, node)[:-1] or [node]
-    while link := _link(flow, readers):
+    if not _is_view(node):
+        return None
+    nodes = _roll(flow, node) or [node]
+    while nodes[-1].output not in flow.results and (link := _link(flow, flow.readers[nodes[-1].output])):
         nodes += link
-        readers = [] if nodes[-1].output in flow.results else flow.readers[nodes[-1].output]
     if not any(isinstance(other.op, ops.Concat) for other in nodes):
         return None
     return Step(nodes, partial(_emit, nodes))

@@ -34,8 +34,10 @@ def test_real_models(entry, api, backends, tmp_path, pytestconfig):
     else:
         selection = Selection(prototxt=entry.get("prototxt"))
         expected = sources.run(entry["framework"], entry["file"], feeds, entry["outputs"], selection)
-    with_images = api == "opencl" and sum(x.size for x in inputs) <= LARGE_INPUT
-    for kind in ("desktop", "phone") if with_images else ("desktop",):
+    kinds = ["desktop", "phone"] if sum(x.size for x in inputs) <= LARGE_INPUT else ["desktop"]
+    if api != "opencl" and backends("phone").device.kind == "cpu":  # where barriers are slow
+        kinds = ["phone"]
+    for kind in kinds:
         timings = []
         results = Executor(graph, [backends(kind), CpuBackend()]).run(inputs, timings)
         for name, wanted in expected.items():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mnnconv
-from mnnconv.ir import BOOL, F32, I8, I32, Const, Graph, Type, Value, build, loop, named, ops
+from mnnconv.ir import BOOL, F32, I8, I32, Const, Graph, ShapeError, Type, Value, build, loop, named, ops
 from mnnconv.runtime.cpu import CpuBackend, Machine
 from mnnconv.runtime.standalone import sources
 from mnnconv.runtime.standalone.graphs import for_kernels
@@ -49,6 +49,53 @@ def test_elements_by_position():
 
 def test_signs_of_integers():
     check(lambda x: [ops.Unary("abs")(x), ops.Unary("sign")(x)], INTEGERS)
+
+
+MOST, LEAST = 2**31 - 1, -(2**31)
+
+
+@pytest.mark.parametrize(
+    ("op", "fitting", "too_large"),
+    [
+        (ops.CheckedBinary("add"), [([MOST - 1, LEAST], [1, MOST])], [([0, MOST], [0, 1]), ([LEAST, 0], [-1, 0])]),
+        (ops.CheckedBinary("sub"), [([-1, -1], [MOST, LEAST])], [([0, 0], [0, LEAST]), ([-2, 0], [MOST, 0])]),
+        (
+            ops.CheckedBinary("mul"),
+            [([46340, -65536], [46341, 32768])],
+            [([0, 65536], [0, 65536]), ([1, LEAST], [1, -1])],
+        ),
+        (
+            ops.CheckedReduce("sum", (0, 1)),
+            [([[MOST, MOST, 1], [MOST, LEAST, LEAST]],), ([[LEAST, 0, 1], [-1, 0, 0]],)],
+            [([[MOST, 0, 0], [0, 0, 1]],), ([[2**30, 2**30, 2**30], [2**30, 0, 5]],)],
+        ),
+        (
+            ops.CheckedReduce("prod", (0,), keepdims=True),
+            [([MOST] * 5 + [0],), ([-2, 32768, 32768, 1, 1, 1],)],
+            [([2, 32768, 32768, 1, 1, 1],), ([65536] * 6,)],
+        ),
+        (
+            ops.CheckedCast(I32),
+            [([-1.7, LEAST],), ([0, MOST - 127],)],
+            [([0, 2**31],), ([np.nan, 0],), ([0, -np.inf],)],
+        ),
+    ],
+    ids=["add", "sub", "mul", "sum", "prod", "cast"],
+)
+def test_int64_arithmetic_that_overflows_is_reported(op, fitting, too_large):
+    def arrays(case):
+        return [np.array(x, F32 if isinstance(op, ops.CheckedCast) else I32) for x in case]
+
+    with named("wide"):
+        graph, backend = trace(op, *arrays(fitting[0])), CpuBackend()
+    program = backend.compile(for_kernels(graph, backend))
+    for case in map(arrays, fitting):
+        np.testing.assert_array_equal(program.run(case)[0], graph.eval(case)[0], strict=True)
+    for case in map(arrays, too_large):
+        with pytest.raises(ShapeError, match="does not fit in the 32 bits"):
+            graph.eval(case)
+        with pytest.raises(ShapeError, match="node 'wide': its int64 result does not fit in the 32 bits"):
+            program.run(case)
 
 
 def test_an_empty_cache():

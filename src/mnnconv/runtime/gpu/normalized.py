@@ -26,14 +26,12 @@ def with_norm(b: Builder, norm: Node, columns: int, emit: Callable[[Script, View
     if not _may_join(b, x, columns):
         first = norms.layer_norm(norm, b)
         return f"{first}, then {emit(b, b[norm.output], {})}"
-    neutral = np.repeat(np.array([1, 0], F32), x.shape[-1]) if not affine else None
-    table = vec4.stacked(b, affine) if neutral is None else View.of(neutral)
+    table = vec4.stacked(b, affine) if affine else View.of(np.repeat(np.array([1, 0], F32), x.shape[-1]))
     settings: dict[str, Any] = {"rms": op.rms, "epsilon": op.epsilon}
 
     def emit_way(script: Script, way: str) -> None:
         if way == "within":
-            prologue = {"ahead": table, **settings}
-            names[way] = f"layer norm within {emit(script, x, prologue)}"
+            names[way] = "layer norm within " + emit(script, x, {"ahead": table, **settings})
             return
         rows = View.empty(x.shape, None, x.dtype)
         reduction.over_rows(script, "standardize", x, rows, affine=table, **settings)

@@ -37,11 +37,9 @@ class ModelDriver:
         return self._driver.build([call for call in calls if not modelled(call)])
 
     def commands(self, calls):
-        return (
-            ModelCommands(self._driver, self._library, calls)
-            if any(map(modelled, calls))
-            else self._driver.commands(calls)
-        )
+        if any(map(modelled, calls)):
+            return ModelCommands(self._driver, self._library, calls)
+        return self._driver.commands(calls)
 
     def _compiled(self, kernel):
         file, text = kernel.variant.file, sources.text(kernel.variant.file)
@@ -57,21 +55,10 @@ class ModelDriver:
         path = self._folder / f"{self._library.cache_info().misses}.cl"
         path.write_text("\n".join(parts))
         defines = [f"-D{define}" for define in kernel.variant.defines]
-        command = [
-            CLANG,
-            "-O1",
-            "-w",
-            "-shared",
-            "-fPIC",
-            *defines,
-            path,
-            "model.o",
-            "-lm",
-            "-o",
-            path.with_suffix(".so"),
-        ]
+        library = path.with_suffix(".so")
+        command = [CLANG, "-O1", "-w", "-shared", "-fPIC", *defines, path, "model.o", "-lm", "-o", library]
         subprocess.run(command, cwd=self._folder, check=True)
-        return ctypes.CDLL(str(path.with_suffix(".so")))
+        return ctypes.CDLL(str(library))
 
 
 class ModelCommands:

@@ -74,6 +74,12 @@ AVOIDED = {
     "power": ("vulkan", lambda x: ops.Binary("pow")(x, 5.0), [IMAGE], [[("BinaryOp POW", False)]] * 2),
     "any": ("opencl", ops.Reduce("max", (1,)), [randn(2, 3) > 0], [[("Reduction MAXIMUM", False)]] * 2),
     "fourth of five axes": ("opencl", ops.Softmax(3), [randn(2, 1, 3, 20, 2)], [[("Softmax", True)], []]),
+    "table of bytes": (
+        "vulkan",
+        lambda ids: ops.Gather(0)(ints(9, 8, dtype=np.int8), ids),
+        [ints(2)],
+        [[("GatherV2", False)], []],
+    ),
     "dropped axis": ("opencl", ops.Reduce("mean", (1,)), [randn(2, 3, 4)], [[("Reduction MEAN", True)], []]),
     "late axis": ("opencl", ops.Reduce("sum", (4,), True), [randn(2, 2, 2, 2, 2)], [[("Reduction SUM", True)], []]),
     "late norm": ("opencl", ops.LayerNorm(4, 1e-5), [randn(2, 2, 2, 2, 4)], [[("LayerNorm", True)], []]),

@@ -370,3 +370,26 @@ def test_a_softmax_along_the_fourth_of_five_axes_works_on_rows(written):
     x = randn(2, 1, 3, 4, 2)
     assert [op.main.axis for op in written(ops.Softmax(3), x)["Softmax"]] == [1]
     check(ops.Softmax(3), x)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("row", [(8,), (5,), (3, 2), (1,)], ids=str)
+def test_a_table_of_bytes_is_held_in_words(dtype, row, written, read_back):
+    def lookup(ids):
+        return ops.Gather(0)(ints(40, *row, low=0, high=255).astype(dtype), ids)
+
+    ids = ints(2, 7, low=-40, high=39)
+    (op,) = written(lookup, ids)["GatherV2"]
+    assert from_blob(op.sources[0].main).dtype == np.int32
+    assert not any(isinstance(op, ops.Binary) for op in read_back(lookup, ids, unknown=True))
+    check(lookup, ids)
+    check(lookup, ids[0, 0])
+
+
+@pytest.mark.parametrize(("channels", "exponent", "packed"), [(5, -0.5, False), (8, -0.5, True), (5, 0.5, True)])
+def test_no_power_makes_spare_lanes_infinite(channels, exponent, packed, written):
+    def power(x):
+        return ops.Binary("pow")(ops.ChannelAffine(1)(x, randn(channels), randn(channels)), exponent)
+
+    (op,) = written(power, randn(1, channels, 3, 3))["BinaryOp"]
+    assert (op.sources[0].type == "Scale") == packed

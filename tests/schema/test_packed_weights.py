@@ -138,7 +138,7 @@ def test_a_row_that_overruns_the_low_memory_kernel_on_arm(tmp_path):
 def test_tables_are_looked_up_before_they_are_expanded(tmp_path, bits):
     ids, feeds = Value(Type(I32, (None, None)), "ids"), {"ids": np.int32([[0, 499, -1], [7, 7, 3]])}
     table = packed((500, 70), (1, 32), bits)
-    path = keeps_size(tmp_path, [ids], {"y": ops.Gather(0)(table, ids)}, feeds, 500 * (96 * bits // 8 + 24) + 5000)
+    path = keeps_size(tmp_path, [ids], {"y": ops.Gather(0)(table, ids)}, feeds, 500 * (96 * bits // 8 + 24) + 6000)
     assert not any(node.output.fixed for node in schema.read(path).graph.nodes)
 
 

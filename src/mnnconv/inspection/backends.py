@@ -235,7 +235,7 @@ _VULKAN_IMAGES = Backend(  # its only loop is a broadcast, which is judged as th
         faults.unpadded_scale,
         window_faults.uncounted_padding,
     ),
-    early_faults=(faults.constant_axis, faults.short_cumsum),
+    early_faults=(faults.constant_axis, faults.constant_bytes, faults.short_cumsum),
     tested=True,
 )
 _VULKAN_BUFFERS = Backend(

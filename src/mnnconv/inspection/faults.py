@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from mnnconv.inspection.file_ops import FileOp, kernel_name
-from mnnconv.ir import F32, Dim
+from mnnconv.ir import F32, I8, U8, Dim
 from mnnconv.schema import tables as t
 from mnnconv.schema.gpu.pieces import MAX_ROWS, count_rows
 from mnnconv.schema.ops.ranking import GPU_EXACT_K, GPU_EXACT_ROW
@@ -232,6 +232,12 @@ def constant_axis(op: FileOp) -> Finding | None:
     position = {"GatherElements": 2, "ScatterElements": 3}.get(op.kernel)
     on_device = position is not None and op.produced_by(position) == "Const"
     return possible("crashes if stock has moved its constant axis to the GPU") if on_device else None
+
+
+def constant_bytes(op: FileOp) -> Finding | None:
+    constants = [array for index in range(len(op.inputs)) if (array := op.constant(index)) is not None]
+    wrong = op.kernel in ("Gather", "GatherV2") and any(array.dtype in (I8, U8) for array in constants)
+    return possible("reads a table of bytes that the Module API has spoilt") if wrong else None
 
 
 def batched_recurrence(op: FileOp) -> Finding | None:

@@ -16,10 +16,11 @@ from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES
 from mnnconv.schema.emitter import Emitter, FileTensor
 from mnnconv.schema.float16.counts import Counts
+from mnnconv.schema.gpu.byte_tables import is_byte_lookup
 from mnnconv.schema.ops import RULES
 from mnnconv.schema.ops.quantization import as_stored_bytes
 from mnnconv.schema.ops.random import space_draws
-from mnnconv.schema.packed_constants import is_byte_lookup, lower_packed
+from mnnconv.schema.packed_constants import lower_packed
 from mnnconv.schema.releases import Release
 from mnnconv.schema.rules import Native, Target
 

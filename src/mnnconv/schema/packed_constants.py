@@ -33,11 +33,6 @@ def lower_packed(node: Node) -> Value | None:
     return _looked_up(table, node.op, node.inputs[1]) if len(table.shape) > 1 and scales_for_rows else None
 
 
-def is_byte_lookup(node: Node) -> bool:
-    """Whether a node picks from a constant of bytes, which stock does without widening it."""
-    return isinstance(node.op, ops.Gather) and isinstance(node.inputs[0], Const) and node.inputs[1].dtype.itemsize > 1
-
-
 def as_packed(x: Value) -> Value | None:
     """A large constant of bytes as floats that do not fold, so that what is computed from it stays packed."""
     if not isinstance(x, Const) or x.dtype not in (I8, U8) or x.array.size < MIN_PACKED_SIZE // 4:

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from mnnconv.ir import Node, Value, ops
-from mnnconv.schema.gpu import batched_lstm, deconvolution, elementwise, pieces, pools, rows, stacks
+from mnnconv.schema.gpu import batched_lstm, byte_tables, deconvolution, elementwise, pieces, pools, rows, stacks
 from mnnconv.schema.idioms import first_form
 
 __all__ = ["plain_form", "safe_form"]
@@ -34,6 +34,7 @@ _SAFE_FORMS = (
     rows.forward_cumsum,
     pieces.in_pieces,
     deconvolution.undilated,
+    byte_tables.lookup_of_words,
 )
 _plain = first_form(
     {
@@ -50,6 +51,7 @@ _plain = first_form(
         pieces.plain_whole: ops.Concat,
         stacks.plain_entry: (ops.Binary, ops.Select),
         stacks.plain_stack: ops.Squeeze,
+        byte_tables.plain_lookup: ops.Cast,
         batched_lstm.plain_sequences: ops.Slice,
     }
 )

@@ -64,7 +64,14 @@ def lower_binary(op: ops.Binary, out: Target, a: Value, b: Value) -> Value:
     # Each of MOD and FLOORMOD has one meaning on floats and the other on integers.
     name = _BINARY.get(kind) or ("MOD" if floats or kind == "mod" else "FLOORMOD")
     table = t.BinaryOp(opType=name, T="DT_FLOAT" if floats else integer_type(out))
-    return out("BinaryOp", table, a, b, layouts=ANY * 2 if out.type.dtype == F32 else ())
+    may_be_packed = out.type.dtype == F32 and not (kind == "pow" and _spoils_spare_lanes(out, b))
+    return out("BinaryOp", table, a, b, layouts=ANY * 2 if may_be_packed else ())
+
+
+def _spoils_spare_lanes(out: Target, exponent: Value) -> bool:
+    """A power of the zeros that fill a pack may not be finite, and a convolution on a GPU then gives NaN."""
+    has_spare_lanes = len(out.type.shape) > 1 and (out.type.shape[1] or 1) % 4 != 0
+    return has_spare_lanes and not (isinstance(exponent, Const) and (exponent.array > 0).all())
 
 
 def _float_form(kind: ops.BinaryKind, a: Value, b: Value) -> Value | None:
@@ -194,7 +201,7 @@ def lower_affine(op: ops.ChannelAffine, out: Target, x: Value, scale: Value, bia
     if not _is_native(op, x, scale, bias):
         return x * _along(op, x, scale) + _along(op, x, bias)
     # Vulkan's image build reads the vectors four numbers at a time, and a GPU gives zeros for an incomplete four.
-    scales, biases = (np.pad(constant(vector), (0, -vector.type.sizes[0] % 4)) for vector in (scale, bias))
+    scales, biases = (constant(build.pad(vector, [(0, -vector.type.sizes[0] % 4)])) for vector in (scale, bias))
     table = t.Scale(channels=scale.type.sizes[0], scaleData=scales, biasData=biases)
     return out("Scale", table, x, layouts=PACKED)
 

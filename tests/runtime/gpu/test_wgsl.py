@@ -66,6 +66,7 @@ static int fall(int n) {
   return r;
 }
 static void fill(int *cells, int n) { _Pragma("unroll") for (int i = 0; i < 2; i++) cells[i] = n + i; }
+static void twice(int *n) { *n *= 2; }
 static int second(global const int *p) { return p ? *++p : -5; }
 """
 # Statements that set `r`, where x is [-7, 2, 3, 300, 0, 0, 0, 0] and `nan` is what it says.
@@ -90,7 +91,7 @@ MEANINGS = {
     "r = fmax(nan, 3.0f) + 10 * isnan(nan < 0.0f ? 0.0f : nan) + 100 * isinf(x[0] * INFINITY);": 113,
     "r = convert_int_sat(x[3] * 1e30f) - convert_uchar_sat(x[3]) + convert_int_sat(nan);": 2**31 - 256,
     "r = (int)(x[0] / 2.0f) + 10 * rint(x[1] + 0.5f);": 17,
-    "tile[1] = (float4)(1, 2, 3, 4); r = ((local float *)tile)[4 + x[1]];": 3,
+    "tile[x[1] - 1] = (float4)(1, 2, 3, 4); r = tile[1].z; twice(&r);": 6,
 }
 
 
@@ -217,7 +218,7 @@ def test_constants_leave_no_loop_no_branch_and_no_binding():
         ("if (n) y = x; y[0] = 0;", "within one buffer"),
         ("(n ? x : y)[0] = 0;", "not a pointer"),
         ("y[0].x = 1;", "races"),
-        ("((local float *)tile)[n] = 1;", "races"),
+        ("((local float *)tile)[n] = 1;", "only a global pointer"),
         ("float8 wide = 1; wide += wide;", "8 lanes"),
         ("goto end; end:;", "Goto"),
         ("y[0] = ;", "Invalid expression"),

@@ -18,14 +18,8 @@ from mnnconv.runtime.gpu.wgsl.values import Value, Writer, constant, integer, la
 
 NOTHING = Value(VOID, "")
 
-_NATIVE = {name: name for name in ("abs", "ceil", "clamp", "floor", "fma", "max", "min", "mix", "sqrt", "trunc")} | {
-    "fabs": "abs",
-    "mad": "fma",
-    "native_exp": "exp",
-    "native_exp2": "exp2",
-    "rint": "round",
-    "rsqrt": "inverseSqrt",
-}
+_NATIVE = {name: name for name in ("abs", "ceil", "clamp", "floor", "fma", "max", "min", "sqrt")}
+_NATIVE |= {"fabs": "abs", "mad": "fma", "native_exp": "exp", "rint": "round", "rsqrt": "inverseSqrt"}
 _FOLDED: dict[str, Callable[..., Any]] = {"abs": np.abs, "clamp": np.clip, "max": np.maximum, "min": np.minimum}
 _LIBRARY = (
     "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "copysign", "cos", "cosh", "erf", "exp", "expm1",
@@ -43,7 +37,7 @@ class Target:
 
 
 def call(out: Writer, target: Target, name: str, arguments: Sequence[Operand]) -> Value:
-    if parts := re.fullmatch(r"v(load|store)(a?)(_half)?(\d*)(?:_rte)?", name):
+    if parts := re.fullmatch(r"v(load|store)(a?)(_half)?(\d*)", name):
         *stored, steps, base = arguments
         transfer = _Transfer(out, target, int(parts[4] or 1), bool(parts[2]), bool(parts[3]))
         start = pointer(base).moved(out, binary(out, "*", plain(steps), integer(transfer.lanes)))
@@ -51,13 +45,13 @@ def call(out: Writer, target: Target, name: str, arguments: Sequence[Operand]) -
     if name == "atomic_cmpxchg":
         return _compare_and_exchange(out, pointer(arguments[0]), plain(arguments[1]), plain(arguments[2]))
     values = [plain(x) for x in arguments]
-    if name.startswith("get_"):
+    if name in ("get_global_id", "get_group_id", "get_local_id"):
         return _work_item(out, target, name, int(values[0]))
     if name == "barrier":
-        out.line("workgroupBarrier();", *(["storageBarrier();"] if int(values[0]) & 2 else []))
+        out.line("workgroupBarrier();")
         return NOTHING
     if parts := re.fullmatch(r"as_(\w+)", name):
-        return _reinterpreted(out, values[0], NAMED[parts[1]])
+        return _reinterpreted(values[0], NAMED[parts[1]])
     if parts := re.fullmatch(r"convert_([a-z]+\d*)(_sat)?", name):
         return _saturated(out, values[0], NAMED[parts[1]]) if parts[2] else convert(values[0], NAMED[parts[1]])
     return _arithmetic(out, target, name, values)
@@ -65,8 +59,6 @@ def call(out: Writer, target: Target, name: str, arguments: Sequence[Operand]) -
 
 def _arithmetic(out: Writer, target: Target, name: str, values: Sequence[Value]) -> Value:
     x = values[0]
-    if name == "select":
-        return operators.select(values[2], values[1], x)
     if name in ("any", "all"):
         return Value(BOOL, f"{name}({operators.mask(x).code})")
     if name in _CLASSES:
@@ -77,14 +69,11 @@ def _arithmetic(out: Writer, target: Target, name: str, values: Sequence[Value])
     values = [convert(value, t) for value in values]
     if name in _FOLDED and all(value.known is not None for value in values):
         return constant(t, _FOLDED[name](*(value.known for value in values)))
-    listed = ", ".join(value.code for value in values)
-    if name == "dot":
-        return Value(Number(t.scalar), f"dot({listed})")
     if name == "native_divide":
         return binary(out, "/", *values)
     if name not in _NATIVE:
         raise UntranslatableError(f"unknown function {name}")
-    return Value(t, f"{_NATIVE[name]}({listed})")
+    return Value(t, f"{_NATIVE[name]}({', '.join(value.code for value in values)})")
 
 
 def from_library(out: Writer, name: str, values: Sequence[Value]) -> Value:
@@ -98,28 +87,14 @@ def _work_item(out: Writer, target: Target, name: str, axis: int) -> Value:
     """Work-groups have one dimension. `group_id` and `local_id` are set on entry."""
     group, size = lane(Value(Number("uint", 3), "group_id"), axis), constant(UINT, 1 if axis else target.group)
     local = constant(UINT, 0) if axis else Value(UINT, "local_id")
-    known = {"get_group_id": group, "get_local_id": local, "get_local_size": size}
-    known["get_global_id"] = binary(out, "+", binary(out, "*", group, size), local)
-    if not axis:
-        known["get_num_groups"] = Value(UINT, "u32(block.groups)")
-    if name not in known:
-        raise UntranslatableError(f"unknown function {name}({axis})")
-    return known[name]
+    ids = {"get_group_id": group, "get_local_id": local}
+    return ids.get(name) or binary(out, "+", binary(out, "*", group, size), local)
 
 
-def _reinterpreted(out: Writer, x: Value, t: Number) -> Value:
-    source = x.number
-    if source == t:
-        return x
-    if source.scalar == "bool":
-        return _reinterpreted(out, convert(x, source.of("int")), t)
-    if source.size != t.size or source.small or t.small:
-        raise UntranslatableError(f"cannot reinterpret {source} as {t}")
-    if t.scalar == "half":
-        return convert(_unpacked(out, _reinterpreted(out, x, Number("uint", t.lanes // 2))), t)
-    if source.scalar == "half":
-        return _reinterpreted(out, _packed(out, convert(x, source.of("float"))), t)
-    return Value(t, f"bitcast<{t}>({x.code})") if x.known is None else constant(t, x.known.copy().view(t.dtype))
+def _reinterpreted(x: Value, t: Number) -> Value:
+    if x.number.lanes != t.lanes or {x.number.dtype.itemsize, t.dtype.itemsize} != {4}:
+        raise UntranslatableError(f"cannot reinterpret {x.number.scalar} as {t.scalar}")
+    return Value(t, f"bitcast<{t}>({x.code})") if x.known is None else constant(t, x.known.view(t.dtype))
 
 
 def _saturated(out: Writer, x: Value, t: Number) -> Value:

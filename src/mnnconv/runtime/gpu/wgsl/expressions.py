@@ -26,7 +26,6 @@ from mnnconv.runtime.gpu.wgsl.types import (
     PointerTo,
     Type,
     UntranslatableError,
-    number,
 )
 from mnnconv.runtime.gpu.wgsl.values import Value, Writer, constant, integer, vector
 
@@ -35,7 +34,7 @@ class Expressions(ABC):
     def __init__(self, target: builtins.Target) -> None:
         self.target = target
         self.out = Writer()
-        self.types: dict[str, Type] = {"void": VOID, "unsigned": UINT, "unsigned int": UINT, **NAMED}
+        self.types: dict[str, Type] = {"void": VOID, **NAMED}
         self.scope: ChainMap[str, Operand | Place] = ChainMap()
 
     @abstractmethod
@@ -85,8 +84,7 @@ class Expressions(ABC):
             case "ArrayRef":
                 return Element(pointer(self.operand(node.name)).moved(self.out, self.value(node.subscript)))
             case "StructRef":
-                whole = Element(pointer(self.operand(node.name))) if node.type == "->" else self._evaluate(node.name)
-                name = node.field.name
+                whole, name = self._evaluate(node.name), node.field.name
                 return Member(whole, name) if isinstance(whole, Place) else member(self.out, plain(whole), name)
             case "UnaryOp":
                 return self._unary(node)
@@ -130,13 +128,13 @@ class Expressions(ABC):
             return Element(pointer(self.operand(node.expr)))
         if node.op == "&":
             return _address(self._place(node.expr))
-        if node.op == "sizeof":
-            return constant(UINT, number(self.type_of(node.expr)).size)
         if node.op in ("++", "--", "p++", "p--"):
             place = self._place(node.expr)
             old = self.fixed(place.read(self.out), "old")
             place.write(self.out, self._binary(node.op[-1], old, integer(1)))
             return old if node.op.startswith("p") else place
+        if node.op == "sizeof":
+            raise UntranslatableError("cannot translate sizeof")
         return operators.unary(node.op, self.condition(node.expr))
 
     def fixed(self, x: Operand, name: str) -> Operand:

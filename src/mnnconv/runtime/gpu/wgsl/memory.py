@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from mnnconv.runtime.gpu.wgsl.operators import binary, convert
 from mnnconv.runtime.gpu.wgsl.types import INT, UINT, Array, Number, Type, UntranslatableError, leaf, leaves, number
-from mnnconv.runtime.gpu.wgsl.values import Value, Writer, integer, lane, vector
+from mnnconv.runtime.gpu.wgsl.values import Value, Writer, integer, vector
 
 _ATOMIC_WORD = "atomic<u32>"
 
@@ -74,40 +74,21 @@ class Storage:
     def _element(self, position: Value) -> str:
         return f"{self.code}[{position.code}]" if isinstance(self.type, Array) else self.code
 
-    def _scalars(self, out: Writer, t: Number, position: Value) -> list[str]:
-        """The lanes of an element of another type than the declared one."""
-        own = number(leaf(self.type))
-        if t.scalar != own.scalar:
-            raise UntranslatableError(f"cannot access an array of {own.scalar} as {t.scalar}")
-        first = out.let(binary(out, "*", position, integer(t.lanes)))
-        places = [convert(binary(out, "+", first, integer(i)), UINT) for i in range(t.lanes)]
-        if own.lanes == 1:
-            return [self._element(place) for place in places]
-        width = integer(own.size // own.dtype.itemsize)
-        return [f"{self._element(binary(out, '/', p, width))}[{binary(out, '%', p, width).code}]" for p in places]
+    def _excludes(self, position: Value) -> bool:
+        """Unrolling can leave such a position under a condition that never holds, and WGSL would refuse it."""
+        return position.known is not None and not 0 <= int(position) < leaves(self.type)
 
     def read(self, out: Writer, t: Type, position: Value) -> Value:
-        if t != leaf(self.type):
-            scalar = Number(number(t).scalar)
-            return out.let(vector([Value(scalar, code) for code in self._scalars(out, number(t), position)]))
-        if position.known is not None and not 0 <= int(position) < leaves(self.type):
-            return Value(t, f"{t}()")  # under a condition that never holds, but WGSL would refuse it
+        if self._excludes(position):
+            return Value(t, f"{t}()")
         if self.known and position.known is not None:
             return self.known[int(position)]
         x = Value(t, self._element(position))
         return x if self.space == "function" and position.known is not None else out.let(x)
 
     def write(self, out: Writer, x: Value, position: Value) -> None:
-        own = leaf(self.type)
-        if x.type == own:
-            if position.known is None or 0 <= int(position) < leaves(self.type):
-                out.line(f"{self._element(position)} = {x.code};")
-            return
-        if self.space == "workgroup" and x.number.lanes < number(own).lanes:
-            raise UntranslatableError("on Metal, a write to a part of a local vector races with the other parts")
-        x = out.let(x)
-        for i, code in enumerate(self._scalars(out, x.number, position)):
-            out.line(f"{code} = {lane(x, i).code};")
+        if not self._excludes(position):
+            out.line(f"{self._element(position)} = {x.code};")
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +108,8 @@ class Pointer:
     def cast(self, out: Writer, target: Type) -> Pointer:
         position = self.position
         if leaf(target) != leaf(self.target):
+            if isinstance(self.memory, Storage):
+                raise UntranslatableError("only a global pointer can be cast to another type")
             old, new = (number(leaf(t)).size.bit_length() for t in (self.target, target))
             if old != new:
                 position = binary(out, "<<" if old > new else ">>", position, integer(abs(old - new)))

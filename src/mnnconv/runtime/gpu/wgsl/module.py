@@ -94,25 +94,19 @@ class _Module(Statements):
     def _outside_functions(self, node: Node) -> None:
         if isinstance(node, c_ast.FuncDef):
             self._definitions[node.decl.name] = node
-        elif isinstance(node, c_ast.Typedef):
-            self.types[node.name] = self._defined_type(node)
+        elif isinstance(node, c_ast.Typedef) and isinstance(node.type.type, c_ast.Struct):
+            self.types[node.name] = self._struct(node)
         elif isinstance(node, c_ast.Decl) and isinstance(node.type, c_ast.Enum):
             count = 0
             for member in node.type.values.enumerators:
                 count = int(self.value(member.value)) if member.value else count
                 self.scope[member.name], count = integer(count), count + 1
-        elif isinstance(node, c_ast.Decl) and node.init:
-            t = self.type_of(node.type)
-            if not isinstance(t, Array):
-                self.scope[node.name] = self.coerced(self.value(node.init), t)
-                return
+        elif isinstance(node, c_ast.Decl) and isinstance(t := self.type_of(node.type), Array):
             storage = Storage(self.out.fresh(node.name), t, "private", tuple(self.elements(t, node.init)))
             self.declarations.append(f"var<private> {storage.code} = {t}({', '.join(x.code for x in storage.known)});")
             self.scope[node.name] = first_element(storage)
 
-    def _defined_type(self, node: Node) -> Type:
-        if not isinstance(node.type.type, c_ast.Struct):
-            return self.type_of(node.type)
+    def _struct(self, node: Node) -> Struct:
         t = Struct(self.out.fresh(node.name), tuple((x.name, self.type_of(x.type)) for x in node.type.type.decls))
         members = ", ".join(f"{places.field(name)}: {member}" for name, member in t.members)
         self.declarations.append(f"struct {t} {{ {members} }}")

@@ -19,24 +19,18 @@ Node = Any
 LOCAL = "volatile"
 _TYPEDEFS = ", ".join(name for name in NAMED if name not in ("char", "short", "int", "float"))
 _PRELUDE = f"""
-#define WGSL
 #define __attribute__(x)
 #define kernel
 #define global
-#define private
 #define constant const
 #define local {LOCAL}
 #define true 1
 #define false 0
 #define INT_MAX 2147483647
 #define INT_MIN (-INT_MAX - 1)
-#define FLT_MAX 3.402823466e38f
 #define INFINITY (1.0f / 0.0f)
-#define NAN (0.0f / 0.0f)
 #define M_SQRT1_2_F 0.707106781f
-#define M_LOG2E_F 1.44269504f
 #define CLK_LOCAL_MEM_FENCE 1
-#define CLK_GLOBAL_MEM_FENCE 2
 typedef int {_TYPEDEFS};
 """
 

@@ -131,8 +131,7 @@ def field(name: str) -> str:
 
 
 def _lanes(t: Number, name: str) -> list[int]:
-    every = list(range(t.lanes))
-    halves = {"lo": every[: t.lanes // 2], "hi": every[t.lanes // 2 :], "even": every[::2], "odd": every[1::2]}
-    if name in halves:
-        return halves[name]
+    if name in ("lo", "hi"):
+        middle = t.lanes // 2
+        return list(range(middle) if name == "lo" else range(middle, t.lanes))
     return [int(digit, 16) for digit in name[1:]] if name[0] == "s" else ["xyzw".index(letter) for letter in name]

@@ -93,7 +93,7 @@ NAMED = {
     f"{scalar}{lanes if lanes > 1 else ''}": Number(scalar, lanes)
     for scalar in _SCALARS
     for lanes in ((1,) if scalar == "bool" else (1, 2, 3, 4, 8, 16))
-} | {"size_t": UINT}
+}
 
 
 def leaf(t: Type) -> Type:

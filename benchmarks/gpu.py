@@ -1,10 +1,11 @@
 """Our GPU backends against PyTorch's CUDA graphs on an NVIDIA GPU: `python -m benchmarks.gpu [NETWORK...]`.
 
-Each run goes from a float32 array on the host to one on the host. The engines take turns in one process, and each
-must agree with PyTorch on the CPU. It needs timm, onnx and a CUDA build of PyTorch.
+Each run goes from a float32 array on the host to one on the host. The engines take turns, and each must agree with
+PyTorch on the CPU. It needs timm, onnx and a CUDA build of PyTorch.
 
-Each network has a process of its own. They export, compile and capture at the same time, which takes most of the
-work, and then have the machine in turn, to tune our kernels and to measure.
+Each network has a process for PyTorch and for each of our backends, as OpenCL has launched at half its speed beside
+Vulkan. They export, compile and capture at the same time, which takes most of the work, and then have the machine in
+turn, to tune our kernels and to measure.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 
@@ -39,10 +41,10 @@ TITLES = {
     "vulkan half": "Vulkan 16",
 }
 FLOAT_TOLERANCE, HALF_TOLERANCE = 1e-3, 5e-2
-# Short turns, because the cost of a launch drifts with the host's other work.
-ROUNDS, TURN = 12, 0.006
+# The cost of a launch drifts with the host's other work, so turns are short, but outlast the card's change of context.
+ROUNDS, TURN = 6, 0.04
 
-_graphs = {}  # of the network that this process serves
+_engines = {}  # those that this process serves
 
 
 def ours(path, **options):
@@ -74,54 +76,59 @@ def cuda_graph(net, example, half):
     return run
 
 
-def milliseconds(engines, x):
-    """The median of each."""
-    times = {name: [] for name in engines}
-    for _ in range(ROUNDS):
-        for name, run in engines.items():
-            end = time.perf_counter() + TURN
-            while (start := time.perf_counter()) < end:
-                run(x)
-                times[name].append(time.perf_counter() - start)
-    return {name: 1000 * statistics.median(samples) for name, samples in times.items()}
-
-
-def prepare(name, batch, engine_names):
-    """Capture the graphs, and fill the cache with most of our programs."""
+def prepare(name, batch, engine):
+    """Capture a graph, or fill the cache with most of our programs."""
     import torch
 
-    gpu_networks.export(name, batch)
     x, _ = gpu_networks.sample(name, batch)
-    for engine in engine_names:
-        if engine in GRAPHS:
-            net = torch.load(gpu_networks.module_path(name, batch), "cuda", weights_only=False)
-            _graphs[engine] = cuda_graph(net, x, "half" in engine)
-        else:
-            ours(gpu_networks.path(name, batch), **ENGINES[engine] | {"tuning": "none"})(x)
+    if engine in GRAPHS:
+        net = torch.load(gpu_networks.module_path(name, batch), "cuda", weights_only=False)
+        _engines[engine] = cuda_graph(net, x, "half" in engine)
+    else:
+        ours(gpu_networks.path(name, batch), **ENGINES[engine] | {"tuning": "none"})(x)
 
 
-def measure(name, batch, engine_names):
-    """The time and the relative L2 error of each engine, in the process that has prepared them."""
+def first_error(name, batch, engine):
+    """The relative L2 error of a first run, in which ours tune."""
     x, expected = gpu_networks.sample(name, batch)
-    path = gpu_networks.path(name, batch)
-    engines = {engine: _graphs.get(engine) or ours(path, **ENGINES[engine]) for engine in engine_names}
-    errors = {}
-    for engine, run in engines.items():
-        errors[engine] = float(np.linalg.norm(run(x)[:1] - expected) / np.linalg.norm(expected))
-    return {"milliseconds": milliseconds(engines, x), "errors": errors}
+    if engine not in GRAPHS:
+        _engines[engine] = ours(gpu_networks.path(name, batch), **ENGINES[engine])
+    return float(np.linalg.norm(_engines[engine](x)[:1] - expected) / np.linalg.norm(expected))
 
 
-def results_of(jobs, engine_names):
-    """Yields each (network, batch) of `jobs` with its result."""
+def take_turn(name, batch, engine):
+    """The seconds of each run."""
+    (x, _), run = gpu_networks.sample(name, batch), _engines[engine]
+    run(x)
+    seconds, end = [], time.perf_counter() + TURN
+    while (start := time.perf_counter()) < end:
+        run(x)
+        seconds.append(time.perf_counter() - start)
+    return seconds
+
+
+def results_of(jobs, engines):
+    """Yields each (network, batch) of `jobs` with the median time and the error of each engine."""
     import timm  # noqa: F401  # once, ahead of the forks
 
+    fork = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(len(jobs), fork) as pool:
+        list(pool.map(gpu_networks.export, *zip(*jobs, strict=True)))
     with ExitStack() as stack:
-        fork = multiprocessing.get_context("fork")
-        workers = {job: stack.enter_context(ProcessPoolExecutor(1, fork)) for job in jobs}
-        for future in [worker.submit(prepare, *job, engine_names) for job, worker in workers.items()]:
+        workers = defaultdict(lambda: stack.enter_context(ProcessPoolExecutor(1, fork)))
+
+        def submit(function, job, engine):
+            return workers[job, engine.removesuffix(" half")].submit(function, *job, engine)
+
+        for future in [submit(prepare, job, engine) for job in jobs for engine in engines]:
             future.result()
-        for job, worker in workers.items():
-            yield job, worker.submit(measure, *job, engine_names).result()
+        for job in jobs:
+            errors = {engine: submit(first_error, job, engine).result() for engine in engines}
+            seconds = defaultdict(list)
+            for engine in engines * ROUNDS:
+                seconds[engine] += submit(take_turn, job, engine).result()
+            times = {engine: 1000 * statistics.median(samples) for engine, samples in seconds.items()}
+            yield job, {"milliseconds": times, "errors": errors}
 
 
 def disagreements(errors):

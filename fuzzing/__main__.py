@@ -4,6 +4,7 @@ python -m fuzzing files --count 100000 --sanitize
 python -m fuzzing graphs --count 2000
 python -m fuzzing arm --count 2000
 python -m fuzzing graphs --count 5000 --parameters
+python -m fuzzing graphs --count 500 --backend vulkan
 python -m fuzzing files --only 4711
 """
 
@@ -33,11 +34,14 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0, help="the number of the first case, which seeds it")
     parser.add_argument("--only", type=int, nargs="+", help="run the cases with these numbers")
     parser.add_argument("--parameters", action="store_true", help="give every graph run-time parameters")
+    parser.add_argument("--backend", help="run the graphs on this GPU backend, in place of the CPU and stock MNN")
     parser.add_argument("--sanitize", action="store_true", help="run the kernels under AddressSanitizer and UBSan too")
     parser.add_argument("--kernels", type=Path, help="a folder that keeps the sanitized kernels for the next run")
     parser.add_argument("--seeds", type=Path, default=BUILD / "seeds.pickle", help="gathered from the tests if missing")
     parser.add_argument("--faults", type=Path, default=BUILD / "faults", help="where the models that fail are kept")
     options = parser.parse_args()
+    if options.backend and options.what != "graphs":
+        parser.error("--backend is for graphs")
     logging.disable()
     fastest = MEMORY_DISK if MEMORY_DISK.is_dir() else None  # it may not allow programs to run
     with tempfile.TemporaryDirectory(dir=fastest) as folder, tempfile.TemporaryDirectory() as scratch:
@@ -50,17 +54,22 @@ def main() -> int:
             from fuzzing.arm import ArmGraphs
 
             cases = ArmGraphs(Path(folder), options.parameters)
+        elif options.backend:
+            from fuzzing.graphs import GpuGraphs
+
+            cases = GpuGraphs(Path(folder), options.parameters, options.backend)
         else:
             from fuzzing.graphs import Graphs
 
             cases = Graphs(Path(folder), options.parameters)
-        return _run(cases, options.only or range(options.first, options.first + options.count), options.faults)
+        numbers = options.only or range(options.first, options.first + options.count)
+        return _run(cases, numbers, options.faults, capped=not options.backend)
 
 
-def _run(cases, numbers: Sequence[int], folder: Path) -> int:
+def _run(cases, numbers: Sequence[int], folder: Path, capped: bool) -> int:
     """The first fault of each kind is shown in full."""
     counts, faults = Counter(), {}
-    for done, (number, outcome) in enumerate(worker.outcomes(cases, numbers, cases.prepare), 1):
+    for done, (number, outcome) in enumerate(worker.outcomes(cases, numbers, cases.prepare, capped), 1):
         counts[outcome.kind] += 1
         if outcome.report:
             folder.mkdir(parents=True, exist_ok=True)

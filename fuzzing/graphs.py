@@ -104,6 +104,21 @@ class Graphs:
             yield f"stock's {api} API", partial(self._stock.run, converted.path, api=api)
 
 
+class GpuGraphs(Graphs):
+    """The same graphs on one of our GPU backends. Every fourth is tuned, which lets other ways than the default run."""
+
+    def __init__(self, folder: Path, with_parameters: bool, backend: str) -> None:
+        super().__init__(folder, with_parameters)
+        self._backend, self._tuning = backend, "none"
+
+    def __call__(self, number: int) -> Outcome:
+        self._tuning = "none" if number % 8 > 1 else "fast"
+        return super().__call__(number)
+
+    def _runtimes(self, converted) -> Iterator[tuple[str, Callable[[Arrays], Arrays]]]:
+        yield self._backend, mnnconv.Session(converted.path, self._backend, tuning=self._tuning).run
+
+
 def describe_mismatch(actual: np.ndarray, expected: np.ndarray) -> str:
     if actual.shape != expected.shape:
         return f"has shape {actual.shape}, not {expected.shape}"

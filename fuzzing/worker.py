@@ -33,14 +33,20 @@ class Hang(BaseException):
 
 
 def outcomes(
-    case: Callable[[int], Outcome], numbers: Sequence[int], prepare: Callable[[], object] = lambda: None
+    case: Callable[[int], Outcome],
+    numbers: Sequence[int],
+    prepare: Callable[[], object] = lambda: None,
+    capped: bool = True,
 ) -> Iterator[tuple[int, Outcome]]:
-    """One child serves case after case until it meets a fault. Each calls `prepare` before its memory is capped."""
+    """One child serves case after case until it meets a fault. Each calls `prepare` before its memory is capped.
+
+    A GPU's driver and its compiler fit in no cap on memory or processor time, so their cases are not `capped`.
+    """
     context, done = multiprocessing.get_context("fork"), 0
     gc.freeze()
     while done < len(numbers):
         receiver, sender = context.Pipe(duplex=False)
-        child = context.Process(target=_serve, args=(case, numbers[done:], prepare, sender))
+        child = context.Process(target=_serve, args=(case, numbers[done:], prepare, capped, sender))
         child.start()
         sender.close()
         try:
@@ -66,19 +72,25 @@ def _receive(receiver: Connection, child: multiprocessing.process.BaseProcess) -
 
 
 def _serve(
-    case: Callable[[int], Outcome], numbers: Sequence[int], prepare: Callable[[], object], sender: Connection
+    case: Callable[[int], Outcome],
+    numbers: Sequence[int],
+    prepare: Callable[[], object],
+    capped: bool,
+    sender: Connection,
 ) -> None:
     def hang(*_: object) -> None:
         raise Hang
 
     prepare()
-    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (used + MEMORY_LIMIT, resource.getrlimit(resource.RLIMIT_AS)[1]))
+    if capped:
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + MEMORY_LIMIT, resource.getrlimit(resource.RLIMIT_AS)[1]))
     signal.signal(signal.SIGPROF, hang)
     warnings.simplefilter("error", RuntimeWarning)
+    seconds = TIME_LIMIT if capped else _WALL_LIMIT
     for number in numbers:
-        signal.setitimer(signal.ITIMER_PROF, TIME_LIMIT)
-        signal.setitimer(signal.ITIMER_VIRTUAL, 2 * TIME_LIMIT)  # fatal, for C code that no handler can interrupt
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 2 * seconds)  # fatal, for C code that no handler can interrupt
         try:
             outcome = case(number)
         except BaseException as error:

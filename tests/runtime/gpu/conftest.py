@@ -24,15 +24,13 @@ from tests.runtime.cpu import harness
 from tests.runtime.gpu import metal
 
 CACHES = Path(__file__).parents[3] / "build" / "opencl"
-# A driver reads these when it is loaded. With the last two, PoCL compiles a kernel once for all sizes of work-group,
-# and Mesa does not optimise it.
+# A driver reads these when it is loaded. With the last, PoCL compiles a kernel once for all sizes of work-group.
 os.environ |= {
     "MNNCONV_CACHE": str(CACHES / "mnnconv"),
     "CUDA_CACHE_PATH": str(CACHES / "nvidia"),
     "MESA_SHADER_CACHE_DIR": str(CACHES / "mesa"),
     "POCL_CACHE_DIR": str(CACHES / "pocl"),
     "POCL_WORK_GROUP_SPECIALIZATION": "0",
-    "GALLIVM_PERF": "nopt",
 }
 
 APIS = ("opencl", "metal") if sys.platform == "darwin" else ("opencl", "vulkan", "opengl")

@@ -39,7 +39,8 @@ fn multiply_high(a: u32, b: u32) -> u32 {
   return (a >> 16u) * (b >> 16u) + (first >> 16u) + (second >> 16u);
 }
 
-fn cl_copysign(x: f32, y: f32) -> f32 { return bitcast<f32>(magnitude(x) | (bitcast<u32>(y) & SIGN)); }
+// Not by masking the bits, which LLVM 15 under Mesa compiled wrongly within GELU.
+fn cl_copysign(x: f32, y: f32) -> f32 { return select(abs(x), -abs(x), has_sign(y)); }
 fn cl_fmax(a: f32, b: f32) -> f32 { return select(select(max(a, b), a, is_nan(b)), b, is_nan(a)); }
 fn cl_fmin(a: f32, b: f32) -> f32 { return select(select(min(a, b), a, is_nan(b)), b, is_nan(a)); }
 

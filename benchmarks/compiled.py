@@ -99,9 +99,7 @@ def session_milliseconds(session, feeds, runs):
 
 
 def latency(titles, threads):
-    header(
-        "Network", "Threads", "`Session`, ms", "`run`, ms", "`run` / `Session`", "Difference", "Code, kB", "Weights, MB"
-    )
+    header("Network", "Threads", "Time over `Session`'s", "Difference", "Code, kB", "Weights, MB")
     for title in titles:
         model, feeds = model_file(*MODELS[title]), networks.inputs(MODELS[title][0])
         for count in threads:
@@ -112,7 +110,7 @@ def latency(titles, threads):
             turns = [(session_milliseconds(session, feeds, runs), program.milliseconds(runs)) for _ in range(ROUNDS)]
             ratio = statistics.median(compiled / ours for ours, compiled in turns)
             sizes = program.code_kilobytes(), program.project.weight_bytes / 1e6
-            row(title, count, *map(float, np.median(turns, 0)), f"{ratio:.2f}", error, *sizes)
+            row(title, count, f"{ratio:.2f}", error, *sizes)
 
 
 def builds(titles):

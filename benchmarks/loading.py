@@ -70,7 +70,7 @@ def main():
     for i, measure in enumerate(MEASURES):
         ours, theirs = (statistics.median(results[j][i] for results in rounds) for j in (0, 1))
         row(measure, ours, theirs, ours / theirs)
-    print(f"\nA run takes {times['keras']:.2f} ms from Keras and {times['onnx']:.2f} ms from ONNX.")
+    print(f"\nOnce loaded, it takes {times['keras'] / times['onnx']:.2f} of the time of the same network from ONNX.")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from unittest import mock
 
 import pytest
 
-from mnnconv import cli
+from mnnconv import __version__, cli
 from scripts import setup_stock
 from tests.docs import pages, workspace
 from tests.support import targets
@@ -26,8 +26,8 @@ def installs_what_exists(line):
     """No index has mnnconv, and a pinned package is the one that we test. `test_install.py` installs for real."""
     tested = (pages.ROOT / "requirements-dev.txt").read_text(encoding="utf-8").splitlines()
     for requirement in shlex.split(line)[2:]:
-        if clone := re.fullmatch(r"\.(?:\[(.+)\])?", requirement):
-            assert set(re.findall(r"\w+", clone[1] or "")) <= PROJECT["optional-dependencies"].keys(), line
+        if ours := re.fullmatch(rf"(?:\.|mnnconv-{__version__}-\S+\.whl)(?:\[(.+)\])?", requirement):
+            assert set(re.findall(r"\w+", ours[1] or "")) <= PROJECT["optional-dependencies"].keys(), line
         else:
             assert requirement in tested, line
 
@@ -41,8 +41,17 @@ def gives_a_folder_of_the_workspace(line):
     assert Path(words[words.index("--local-dir") + 1], "model.safetensors").exists()
 
 
+def is_a_command(line):
+    assert cli.main([*shlex.split(line)[1:], "--help"]) == 0, line
+
+
 #: What installs or downloads cannot run here. These are the starts of such lines, each with the check that it gets.
-NOT_RUN = {"pip install ": installs_what_exists, "make ": is_a_target, "hf download ": gives_a_folder_of_the_workspace}
+NOT_RUN = {
+    "pip install ": installs_what_exists,
+    "make ": is_a_target,
+    "hf download ": gives_a_folder_of_the_workspace,
+    "mnnconv restore": is_a_command,
+}
 
 
 def run_line(line):
@@ -52,6 +61,8 @@ def run_line(line):
     if launcher := re.search(r"~/\.cache/mnnconv/stock/bin/python-(\S+)", line):
         targets.settings(launcher[1])
         line = line.replace(launcher[0], shlex.quote(str(setup_stock.launcher(launcher[1]))))
+    if (compiler := re.search(r"CMAKE_C_COMPILER=(\S+)", line)) and not shutil.which(compiler[1]):
+        pytest.skip(f"{compiler[1]} is not installed")
     words = shlex.split(line)
     if words[0] in PROGRAMS:
         with mock.patch("sys.argv", words):
@@ -59,6 +70,14 @@ def run_line(line):
     else:
         assert subprocess.run(["bash", "-ec", line]).returncode == 0, line
     return None
+
+
+def check_c(text):
+    """Statements after their includes must compile against the headers of the projects that the page has written."""
+    includes, statements = text.split("\n\n", 1)
+    source = f"#include <stdio.h>\n{includes}\nint main(void) {{\n{statements}}}\n"
+    command = ["cc", "-fsyntax-only", "-Wall", "-Werror", *(f"-I{folder}" for folder in Path().glob("*/include"))]
+    subprocess.run([*command, "-x", "c", "-"], input=source, text=True, check=True)
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +107,10 @@ def test_the_blocks_of_a_page(page):
             exec(compile(text, page.name, "exec"), variables)
         elif language == "toml":
             Path(re.match(r"# (\S+)\n", text)[1]).write_text(text, encoding="utf-8")
+        elif language == "c":
+            check_c(text)
+        elif language == "text":
+            assert not re.search(r"^(mnn\w+|pip|make|cmake|python) ", text, re.MULTILINE), "commands belong in sh"
 
 
 @pytest.mark.usefixtures("_in_the_workspace")

@@ -219,3 +219,14 @@ def test_a_flag_that_is_a_list_is_invalid(tmp_path):
     total = 'name: "y" op: "Sum" input: ["x", "axis"] attr { key: "keep_dims" value { list {} } }'
     with pytest.raises(InvalidModelError, match="keep_dims"):
         mnnconv.convert(frozen_graph(tmp_path / "m.pb", axis, total), tmp_path / "m.mnn")
+
+
+def test_a_product_of_no_terms_is_zero(tmp_path):
+    with saved(parse("g (float[2,N] a, float[0,3] b) => (y) { y = MatMul(a, b) }")) as path:
+        session = mnnconv.Session(mnnconv.convert(path, tmp_path / "model.mnn").path)
+    np.testing.assert_array_equal(session.run({"a": randn(2, 0), "b": randn(0, 3)})["y"], np.zeros((2, 3)))
+
+
+def test_a_softmax_of_half_a_billion_rows_is_not_cut_into_pieces(tmp_path):
+    with saved(parse("g (float[500000000,2] x) => (y) { y = Softmax(x) }")) as path:
+        assert mnnconv.convert(path, tmp_path / "model.mnn").size < 2000

@@ -212,7 +212,7 @@ def _multiplied(op: ops.MatMul, operands: Sequence[Value], a: np.ndarray, b: np.
     rows = a.shape[-2] if operands[0].fixed else min(a.shape[-2], _POSITIONS)
     y = _fitted(a, [*batch[len(batch) + 2 - a.ndim :], rows, terms])
     y = y @ _fitted(b, [*batch[len(batch) + 2 - b.ndim :], terms, b.shape[-1]])
-    if any(isinstance(x.op, ops.Softmax) for x in operands):
+    if not terms or any(isinstance(x.op, ops.Softmax) for x in operands):
         return y
     return y * np.float32((operands[1].shape[-1 if op.transpose_b else -2] or terms) / terms)
 

@@ -12,6 +12,8 @@ from mnnconv.ir import F32, Dim, Value, build, named, ops
 
 #: The work groups along one axis that every Vulkan device can start, and the most on many.
 MAX_ROWS = 65535
+# Twice the pixels of a 4K image. Beyond that the pieces would swamp the file, so the op stays whole.
+_MAX_ROWS_IN_PIECES = 256 * MAX_ROWS
 
 
 def count_rows(shape: Sequence[Dim], axes: Sequence[int]) -> int:
@@ -33,7 +35,9 @@ def _result_axis(y: Value, axis: int) -> int:
 
 def in_pieces(y: Value) -> Value | None:
     """Cuts the outermost axis that is longer than 1. A piece that is still too large is cut again as it is lowered."""
-    if (axes := _row_axes(y)) is None or (rows := count_rows(y.inputs[0].shape, axes)) <= MAX_ROWS:
+    if (axes := _row_axes(y)) is None:
+        return None
+    if not MAX_ROWS < (rows := count_rows(y.inputs[0].shape, axes)) <= _MAX_ROWS_IN_PIECES:
         return None
     assert y.op
     (x,) = y.inputs

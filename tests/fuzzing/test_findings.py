@@ -230,3 +230,9 @@ def test_a_product_of_no_terms_is_zero(tmp_path):
 def test_a_softmax_of_half_a_billion_rows_is_not_cut_into_pieces(tmp_path):
     with saved(parse("g (float[500000000,2] x) => (y) { y = Softmax(x) }")) as path:
         assert mnnconv.convert(path, tmp_path / "model.mnn").size < 2000
+
+
+def test_pads_of_a_million_elements_are_invalid(tmp_path):
+    model = parse("g (float[2] x, int64[1000000] pads) => (y) { y = Pad(x, pads) }")
+    with saved(model) as path, pytest.raises(InvalidModelError, match="too large for a shape"):
+        mnnconv.convert(path, tmp_path / "model.mnn")

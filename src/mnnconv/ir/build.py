@@ -12,8 +12,10 @@ from numpy.typing import DTypeLike
 
 from mnnconv.ir import ops
 from mnnconv.ir.tape import SymInt
-from mnnconv.ir.types import F32, I32, normal_axis
+from mnnconv.ir.types import F32, I32, normal_axis, require
 from mnnconv.ir.value import Const, Operand, Value, as_value
+
+_MAX_ELEMENTS = 4096
 
 
 def vector(*parts: int | Value) -> Value:
@@ -45,6 +47,14 @@ def split(x: Value, axis: int, sizes: Sequence[int | Value]) -> list[Value]:
         pieces.append(x.slice(axis, start, end))
         start = end
     return pieces
+
+
+def elements(vector: Value) -> list[Any]:
+    """The elements of a short vector: a number for each one that is known, else a scalar value."""
+    short = isinstance(vector, Const) or (vector.type.size or 0) <= _MAX_ELEMENTS
+    require(short, f"{vector.type} is too large for a shape or a list of indices")
+    flat = vector if vector.rank == 1 else vector.reshape(-1)
+    return [take(flat, i) if n is None else n for i, n in enumerate(vector.items)]
 
 
 def take(x: Value, index: Operand, axis: int = 0) -> Value:

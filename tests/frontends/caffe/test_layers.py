@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from mnnconv.errors import InvalidModelError
 from tests.support import randn
 from tests.support.caffe import check, layer
 
@@ -229,6 +230,12 @@ def test_a_bilinear_filler_needs_no_stored_weights(tmp_path):
     check(
         tmp_path, layer("Deconvolution", parameters), {"x": x}, lambda _: [[[np.outer(tent, tent)]]], weights={"x": []}
     )
+
+
+def test_a_bilinear_filler_of_a_negative_size_is_invalid(tmp_path):
+    text = layer("Deconvolution", conv('kernel_size: -3 bias_term: false weight_filler { type: "bilinear" }', 1))
+    with pytest.raises(InvalidModelError, match="must be positive"):
+        check(tmp_path, text, {"x": randn(1, 1, 3, 3)}, lambda x: [x], weights={"x": []})
 
 
 def test_c3d_layers(tmp_path):

@@ -51,8 +51,7 @@ def strided_slice(
 def entries(vector: Value) -> list[int | Value]:
     """Each element of an integer vector: an int within int32's range where it is known, else a scalar value."""
     require(vector.rank == 1 and vector.dtype.kind in "iu", f"expected a vector of integers, not {vector.type}")
-    items = enumerate(vector.items)
-    return [build.take(vector, i) if item is None else max(-INT_MAX, min(item, INT_MAX)) for i, item in items]
+    return [x if isinstance(x, Value) else max(-INT_MAX, min(x, INT_MAX)) for x in build.elements(vector)]
 
 
 def _index(x: Value, cuts: dict[int, tuple[int | Value, int | Value, int]], picks: dict[int, int | Value]) -> Value:

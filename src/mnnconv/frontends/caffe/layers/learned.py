@@ -48,6 +48,7 @@ def _convolution(kind: str) -> Any:
         axis = normal_axis(axis, first.rank)
         channels, count = first.shape[axis], first.rank - axis - 1
         kernel = per_axis("kernel", count, kernel_size, kernel_h, kernel_w)
+        require(all(size > 0 for size in kernel), "the kernel's sizes must be positive")
         window: dict[str, Any] = {
             "strides": per_axis("stride", count, stride, stride_h, stride_w, default=1),
             "dilations": per_axis("dilation", count, dilation, default=1),

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from mnnconv.frontends.onnx.ops.shape import entries
 from mnnconv.frontends.onnx.ops.table import option, translates
 from mnnconv.frontends.recipes.resizing import Method, Target, by_count, by_scale
 from mnnconv.ir import F32, I32, Const, Value, as_value, build, normal_axis, ops
@@ -72,7 +71,7 @@ def resize(
     if sizes is not None and keep_aspect_ratio_policy != "stretch":
         return method.apply(x, _keeping_aspect(x, targets, keep_aspect_ratio_policy))
     if coordinates == "tf_crop_and_resize" and roi is not None and roi.type.size != 0:
-        return method.apply(x, _cropped(targets, entries(roi)))
+        return method.apply(x, _cropped(targets, build.elements(roi)))
     return _resized(method, x, targets)
 
 
@@ -80,7 +79,7 @@ def _targets(x: Value, axes: Sequence[int], scales: Value | None, sizes: Value |
     wanted = sizes or scales
     if wanted is not None and wanted.shape == (None,):
         wanted = wanted.reshape(len(axes))
-    numbers = [] if wanted is None else entries(wanted)
+    numbers = [] if wanted is None else build.elements(wanted)
     require(len(numbers) == len(axes), "it needs a scale or a size for each axis")
     require(all(isinstance(n, Value) or 0 <= n < math.inf for n in numbers), f"cannot resize by {numbers}")
     return {axis: (by_count if sizes else by_scale)(x, axis, n) for axis, n in zip(axes, numbers, strict=True)}

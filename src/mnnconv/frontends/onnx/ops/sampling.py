@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from mnnconv.frontends.onnx.ops.shape import entries
 from mnnconv.frontends.onnx.ops.table import known, option, translates
 from mnnconv.frontends.onnx.ops.windows import geometry
 from mnnconv.frontends.recipes import sampling
@@ -82,7 +81,9 @@ def deform_conv(
 @translates("Col2Im")
 def col2im(x: Value, image: Value, block: Value, *, dilations: Ints = (), pads: Ints = (), strides: Ints = ()) -> Value:
     kernel = known(block, "the shape of the blocks")
-    return patches.col2im(x, entries(image), kernel, ops.Windowed(**geometry(len(kernel), strides, dilations, pads)))
+    return patches.col2im(
+        x, build.elements(image), kernel, ops.Windowed(**geometry(len(kernel), strides, dilations, pads))
+    )
 
 
 @translates("MaxUnpool")
@@ -92,6 +93,6 @@ def max_unpool(
     fields = geometry(len(kernel_shape), strides, (), pads)
     axes = zip(x.dims()[2:], fields["strides"], fields["pads"], kernel_shape, strict=True)
     natural: list[Any] = [*x.dims()[:2], *((n - 1) * stride - sum(margins) + k for n, stride, margins, k in axes)]
-    sizes = natural if shape is None else entries(shape)
+    sizes = natural if shape is None else build.elements(shape)
     flat = ops.ScatterElements(0)(build.full([build.volume(sizes)], 0), positions.reshape(-1), x.reshape(-1))
     return flat.reshape(*sizes)

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from mnnconv.errors import UnsupportedError
-from mnnconv.frontends.onnx.ops.shape import entries
 from mnnconv.frontends.onnx.ops.table import known, translates
 from mnnconv.ir import I32, I64, Const, Value, as_value, build, normal_axis, ops
 from mnnconv.ir.types import require
@@ -131,7 +130,7 @@ def sequence_map(first: Any, *others: Any, body: Callable[..., list[Value]], slo
 def split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1) -> Any:
     axis = normal_axis(axis, x.rank)
     if split is not None and split.rank == 1:
-        return Pieces(x, axis, split) if split.shape[0] is None else build.split(x, axis, entries(split))
+        return Pieces(x, axis, split) if split.shape[0] is None else build.split(x, axis, build.elements(split))
     (each,) = split.items if split else [1]
     require(each is None or each > 0, "the pieces must not be empty")
     if split and (each is None or (each > 1 and x.shape[axis] is None)):

@@ -132,7 +132,7 @@ def split_(
     x: Value, sizes: Value | None = None, *, axis: int = 0, split: Ints = (), num_outputs: int = 0, slots: int
 ) -> tuple[Value, ...]:
     total = x.dim(axis)
-    lengths: list[Any] = list(split) if sizes is None else entries(sizes)
+    lengths: list[Any] = list(split) if sizes is None else build.elements(sizes)
     if not lengths:
         count = num_outputs or slots
         each = (total + (count - 1)) // count
@@ -140,11 +140,6 @@ def split_(
     if all(isinstance(n, int) for n in (total, *lengths)):
         require(sum(lengths) == total and min(lengths) >= 0, f"cannot split {total} into {lengths}")
     return tuple(build.split(x, axis, lengths))
-
-
-def entries(vector: Value) -> list[Any]:
-    """The elements of a short vector: a number for each one that is known, else a scalar value."""
-    return [build.take(vector.reshape(-1), i) if n is None else n for i, n in enumerate(vector.items)]
 
 
 @translates("Slice", "DynamicSlice")
@@ -166,7 +161,7 @@ def slice_(
     axes = tuple(normal_axis(axis, x.rank) for axis in known(chosen or axes, "the axes") or range(count))
     strides = tuple(max(-INT_MAX, min(step, INT_MAX)) for step in known(steps or [1] * count, "the steps"))
     if min(strides, default=1) < 0:
-        bounds = zip(axes, entries(first), entries(last), strides, strict=True)
+        bounds = zip(axes, build.elements(first), build.elements(last), strides, strict=True)
         pairs = [(a, b) if step > 0 else _backward(a, b, x.dim(axis)) for axis, a, b, step in bounds]
         first, last = (build.vector(*side) for side in zip(*pairs, strict=True))
     return ops.Slice(axes, strides)(x, first, last)
@@ -177,7 +172,9 @@ def _bounds(bounds: Value) -> Value:
     if isinstance(bounds, Const):
         return Const(np.clip(bounds.array, -INT_MAX, INT_MAX).astype(I32))
     if any(n is not None and abs(n) > INT_MAX for n in bounds.items):
-        return build.vector(*(max(-INT_MAX, min(n, INT_MAX)) if isinstance(n, int) else n for n in entries(bounds)))
+        return build.vector(
+            *(max(-INT_MAX, min(n, INT_MAX)) if isinstance(n, int) else n for n in build.elements(bounds))
+        )
     return saturated(bounds)
 
 
@@ -206,7 +203,7 @@ def pad(
         sides = build.split(amounts, 0, [len(axes.items)] * 2)
         amounts, axes = build.concat([late_axes.spread(side, axes, x.rank, 0) for side in sides], 0), None
     chosen = [normal_axis(axis, x.rank) for axis in known(axes or range(x.rank), "the axes")]
-    numbers = list(pads) if amounts is None else entries(amounts)
+    numbers = list(pads) if amounts is None else build.elements(amounts)
     require(len(numbers) == 2 * len(chosen), "the pads need two numbers for each axis")
     fill = Const(value) if fill is None or fill.type.size == 0 else fill
     return pad_or_crop(

@@ -235,8 +235,9 @@ def constant_axis(op: FileOp) -> Finding | None:
 
 
 def constant_bytes(op: FileOp) -> Finding | None:
-    constants = [array for index in range(len(op.inputs)) if (array := op.constant(index)) is not None]
-    wrong = op.kernel in ("Gather", "GatherV2") and any(array.dtype in (I8, U8) for array in constants)
+    if op.kernel not in ("Gather", "GatherV2"):
+        return None
+    wrong = any(array is not None and array.dtype in (I8, U8) for array in map(op.constant, range(len(op.inputs))))
     return possible("reads a table of bytes that the Module API has spoilt") if wrong else None
 
 

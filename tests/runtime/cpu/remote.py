@@ -17,17 +17,16 @@ from mnnconv.ir.tape import SymInt
 from mnnconv.kernels import _cpu, calls
 from mnnconv.runtime.cpu import script
 from mnnconv.runtime.standalone.encoding import Regions, encode
+from tests.support import wine
 
 # The address sanitizer covers the two checks that are left out, which would double the time of the build.
 SANITIZERS = "-O1 -fsanitize=address,undefined -fno-sanitize=null,object-size -fno-sanitize-recover=all"
 CROSS = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64", "-DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc"]
 MINGW = ["-DCMAKE_SYSTEM_NAME=Windows", "-DCMAKE_SYSTEM_PROCESSOR=AMD64", "-DCMAKE_C_COMPILER=x86_64-w64-mingw32-gcc"]
-WINE_FOLDER = Path(__file__).parents[3] / "build" / "wine"
-WINE = ["env", f"WINEPREFIX={WINE_FOLDER}", "WINEDEBUG=-all", "wine"]
 #: The instruction sets that Wine runs, on an x86 processor.
 WINDOWS_SETS = [isa for _, isa in calls.usable_sets("int8") if isa in ("avx512_vnni", "avx512", "avx2")]
 MODEL = f"-DMNNCONV_BFLOAT16_MODEL={Path(__file__).parent / 'replay' / 'bfloat16.h'}"
-# The tools that a build needs, CMake's options, and what runs it.
+# The tools that a build needs, CMake's options, and its emulator.
 BUILDS = {
     "sanitized": (["cmake"], [f"-DCMAKE_C_FLAGS={SANITIZERS}", "-DLEFT_OUT=image", MODEL], []),
     "emulated": (
@@ -38,7 +37,7 @@ BUILDS = {
     "windows": (
         ["cmake", "x86_64-w64-mingw32-gcc", "wine"],
         [*MINGW, "-DCMAKE_BUILD_TYPE=Release", "-DLEFT_OUT=image|portable|avx_vnni"],
-        WINE,
+        [],
     ),
 }
 SPAN = 1 << 32  # temporaries are placed this far apart, so that an offset tells which one it is in
@@ -54,14 +53,13 @@ def _build(name, folder):
     import fcntl
 
     folder.mkdir(exist_ok=True)
-    WINE_FOLDER.parent.mkdir(exist_ok=True)
     program = folder / ("replay.exe" if name == "windows" else "replay")
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not program.exists():
             subprocess.run(["cmake", "-S", Path(__file__).parent / "replay", "-B", folder, *options], check=True)
             subprocess.run(["cmake", "--build", folder, "--parallel", "2"], check=True)
-    return [*runner, program]
+    return [*(wine.command() if name == "windows" else runner), program]
 
 
 class Server:

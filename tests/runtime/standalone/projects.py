@@ -71,9 +71,9 @@ class Built:
             np.asarray(feeds[x.name], x.dtype).tofile(path)
         return paths
 
-    def start(self, *arguments, runner=(), environment=None):
+    def start(self, *arguments, runner=()):
         program = next(self.folder.glob("run*"))
-        return subprocess.run([*runner, program, *arguments], capture_output=True, encoding="utf-8", env=environment)
+        return subprocess.run([*runner, program, *arguments], capture_output=True, encoding="utf-8")
 
     def run(self, feeds, **options):
         paths = self.files(feeds)

@@ -1,6 +1,5 @@
 """The library as an app uses it, and on other processors and compilers."""
 
-import os
 import subprocess
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from mnnconv.ir import F32, I64, Const, Graph, Type, Value, ops
 from tests.runtime.cpu.int8.graphs import conv, rounded
 from tests.runtime.cpu.remote import CROSS
 from tests.runtime.standalone.projects import AWKWARD, ON_X86, Built, build, lookup, require, save
-from tests.support import assert_close, randn
+from tests.support import assert_close, randn, wine
 
 IDS = {"ids": np.array([7, 0, -1])}
 APP = """cmake_minimum_required(VERSION 3.18)
@@ -97,7 +96,7 @@ if ON_X86:
         require("x86_64-w64-mingw32-gcc", "wine")
         options = ["-DCMAKE_SYSTEM_NAME=Windows", "-DCMAKE_C_COMPILER=x86_64-w64-mingw32-gcc"]
         built = Built.of(lookup(), tmp_path, *options, threads=2)
-        actual = built.run(IDS, runner=["wine"], environment=os.environ | {"WINEDEBUG": "-all"})
+        actual = built.run(IDS, runner=wine.command())
         assert_close(actual["rows"], randn(10, 8)[IDS["ids"]], 0)
 
 

@@ -21,7 +21,7 @@ def write(tmp_path, monkeypatch):
     def write_file(function, *arrays, plain=False, unknown=False):
         with monkeypatch.context() as patch:
             if plain:
-                patch.setattr(gpu, "safe_form", lambda node, uses: None)
+                patch.setattr(gpu, "safe_form", lambda node, out: None)
             schema.write(graph_of(function, *arrays, unknown=unknown), tmp_path / "model.mnn", source="ONNX")
         return tmp_path / "model.mnn"
 
@@ -85,6 +85,15 @@ AVOIDED = {
     "late norm": ("opencl", ops.LayerNorm(4, 1e-5), [randn(2, 2, 2, 2, 4)], [[("LayerNorm", True)], []]),
     "scaled norm": ("opencl", scaled_norm, [randn(3, 7)], [[("LayerNorm", True)], []]),
     "reversed sum": ("opencl", ops.CumSum(1, reverse=True), [IMAGE], [[("CumSum", True)]] * 2),
+    "least integer": ("opencl", ops.Reduce("min", (1,)), [ints(2, 3)], [[("Reduction MINIMUM", False)]] * 2),
+    "short sum": ("vulkan", ops.CumSum(0), [randn(2, 3)], [[("CumSum", False)]] * 2),
+    "first integer": ("opencl", ops.ArgReduce(1), [ints(2, 4)], [[], [("ArgMax", False)]]),
+    "three channels": (
+        "vulkan",
+        lambda x: ops.ChannelAffine(1)(x, randn(3), randn(3)),
+        [randn(1, 3, 4, 4)],
+        [[("Scale", True)], []],
+    ),
     "dilation": ("opencl", deconvolution, [IMAGE], [[("Deconvolution", True)]] * 2),
     "batch": ("opencl", lstm, [randn(5, 2, 4)], [[("LSTM", True)]] * 2),
 }
@@ -107,13 +116,9 @@ def resize(x):
 REMAINING = {
     "logarithm": ("vulkan", ops.Unary("log"), [IMAGE], [[("UnaryOp LOG", False)]] * 2),
     "rows": ("opencl", lambda x: ops.TopK(1).apply(x, 50)[0], [randn(2, 2000)], [[("TopKV2", False)]] * 2),
-    "least integer": ("opencl", ops.Reduce("min", (1,)), [ints(2, 3)], [[("Reduction MINIMUM", False)]] * 2),
-    "short sum": ("vulkan", ops.CumSum(0), [randn(2, 3)], [[("CumSum", False)]] * 2),
+    "ties": ("opencl", ops.ArgReduce(1), [randn(2, 4)], [[], [("ArgMax", False)]]),
     "states": ("opencl", lambda x: lstm(x, state=1), [randn(5, 2, 4)], [[("LSTM", True)]] * 2),
     "last cell": ("opencl", lambda x: lstm(x, output=2), [randn(5, 1, 4)], [[("LSTM", True)], []]),
-    "depthwise batch": (
-        "vulkan", lambda x: deconvolution(x, 4, 1), [randn(2, 4, 3, 3)], [[("DeconvolutionDepthwise", True)], []],
-    ),
     "constant first": ("coreml", lambda x: 1.0 - x, [IMAGE], [[("BinaryOp SUB", True)]]),
     "end padding": ("coreml", convolution, [IMAGE], [[("Convolution", True)]]),
     "zeros in a maximum": ("coreml", pool("max", 3, 1, (1, 1)), [IMAGE], [[("Pooling", False)]]),
@@ -156,14 +161,12 @@ def test_a_cubic_interp(write, wrong):
     assert wrong(path, "vulkan") == [[("Interp", True)]] * 2
 
 
-def test_a_scale_whose_vectors_end_within_a_four(write, wrong):
-    path = write(lambda x: ops.ChannelAffine(1)(x, randn(3), randn(3)), randn(1, 3, 4, 4))
-    assert wrong(path, "vulkan") == [[], []]
-    net = schema.load(path)
-    table = next(op.main for op in net.oplists if isinstance(op.main, t.Scale))
-    table.scaleData, table.biasData = table.scaleData[:3], table.biasData[:3]
+def test_a_batch_in_a_depthwise_transposed_convolution(write, wrong):
+    assert wrong(write(lambda x: deconvolution(x, 4, 1), randn(2, 4, 3, 3)), "vulkan") == [[], []]
+    net = schema.load(path := write(lambda x: deconvolution(x, 4, 1), randn(1, 4, 3, 3)))
+    net.oplists[0].main.dims = [2, 4, 3, 3]
     schema.save(net, path)
-    assert wrong(path, "vulkan") == [[("Scale", True)], []]
+    assert wrong(path, "vulkan") == [[("DeconvolutionDepthwise", True)], []]
 
 
 def test_the_text_and_the_page_name_it(write, tmp_path):

@@ -10,7 +10,7 @@ import pytest
 
 from mnnconv import schema
 from mnnconv.inspection.files import graphs
-from mnnconv.ir import F32, build, loop, ops
+from mnnconv.ir import F32, I32, build, loop, ops
 from mnnconv.schema.blobs import from_blob
 from tests.schema.cases import check, graph_of, ints, round_trip
 from tests.support import randn
@@ -345,16 +345,90 @@ def test_slices_in_another_order_are_not_read_as_the_whole():
     check(lambda x: build.concat([ops.Softmax(1)(x.slice(0, *ends)) for ends in ((2, 4), (0, 2))], 0), randn(4, 3))
 
 
-@pytest.mark.parametrize(("channels", "stored"), [(1, 4), (3, 4), (4, 4), (6, 8)])
-def test_the_vectors_of_a_scale_hold_whole_fours(channels, stored, written, read_back):
+@pytest.mark.parametrize("plane", [(3, 5), (5,)], ids=str)
+@pytest.mark.parametrize("channels", [1, 3, 4, 6])
+def test_a_scale_has_whole_fours_of_channels(channels, plane, written, read_back):
     def scale(x):
         return ops.ChannelAffine(1)(x, randn(channels), randn(channels) + 1)
 
-    x = randn(2, channels, 3, 5)
-    (op,) = written(scale, x)["Scale"]
-    assert (op.main.channels, op.main.scaleData.size, op.main.biasData.size) == (channels, stored, stored)
-    assert read_back(scale, x) == [ops.ChannelAffine(1)]
+    x = randn(2, channels, *plane)
+    assert [op.main.scaleData.size for op in written(scale, x).get("Scale", [])] == [4] * (channels == 4)
+    assert channels == 1 or read_back(scale, x) == [ops.ChannelAffine(1)]
     check(scale, x, unknown=(0, 2, 3))
+
+
+@pytest.mark.parametrize(("batch", "unknown", "inputs"), [(1, False, 1), (1, (0,), 3), (2, False, 3)])
+def test_a_batch_in_a_depthwise_transposed_convolution_has_fed_weights(batch, unknown, inputs, written):
+    def layer(x):
+        geometry = {"strides": (2, 2), "dilations": (1, 1), "pads": ((1, 1), (0, 1)), "output_pads": (0, 0)}
+        return ops.ConvTranspose(groups=6, act=ops.RELU, **geometry)(x, randn(6, 1, 3, 4), randn(6))
+
+    x = randn(batch, 6, 4, 5)
+    assert [len(op.sources) for op in written(layer, x, unknown=unknown)["DeconvolutionDepthwise"]] == [inputs]
+    check(layer, x, unknown=unknown)
+
+
+@pytest.mark.parametrize("dtype", [F32, I32])
+@pytest.mark.parametrize("op", [ops.CumSum(1), ops.CumSum(1, exclusive=True), ops.CumSum(1, reverse=True)], ids=str)
+def test_no_running_sum_has_two_entries(op, dtype, written, read_back):
+    x = ints(3, 2, 4).astype(dtype)
+    assert "Padding" not in written(op, ints(3, 5, 4).astype(dtype))
+    for unknown in (False, (1,)):
+        assert "Padding" in written(op, x, unknown=unknown)
+        assert read_back(op, x, unknown=unknown) == [op]
+    check(op, x)
+    check(op, x[:, :1])
+
+
+EXTREME_ROWS = np.int32(
+    [
+        [-(2**31), 2**31 - 1, 0, -1],
+        [2**24 + 1, 2**24 + 3, 2**24, 2**24 + 2],
+        [-(2**30) - 1, -(2**30) - 2049, -(2**30), -(2**30) - 2],
+        [2047, 2048, 4095, 4096],
+        [-(2**31), -(2**31), -(2**31) + 1, -(2**31)],
+    ]
+)
+
+
+@pytest.mark.parametrize("kind", ["max", "min"])
+@pytest.mark.parametrize(("axes", "keepdims"), [((1,), False), ((0,), True), ((0, 1), False)])
+def test_the_extreme_of_integers_is_found_among_floats(kind, axes, keepdims, written, read_back):
+    op = ops.Reduce(kind, axes, keepdims)
+    assert [reduction.sources[0].main.dstT for reduction in written(op, EXTREME_ROWS)["Reduction"]] == ["DT_FLOAT"] * 3
+    assert {type(read) for read in read_back(op, EXTREME_ROWS)} <= {ops.Reduce, ops.Squeeze}
+    check(op, EXTREME_ROWS)
+    check(op, ints(6, 50, low=-(2**23), high=2**23))
+
+
+@pytest.mark.parametrize(("bound", "digits"), [(2048, 1), (2049, 2), (2**22, 2), (2**22 + 1, 3)])
+@pytest.mark.parametrize("kind", ["max", "min"])
+def test_integers_of_a_known_range_take_fewer_digits(kind, bound, digits, written):
+    def extreme(x):
+        return ops.Reduce(kind, (1,))(ops.Binary("max")(ops.Binary("min")(x, bound), -bound))
+
+    x = np.int32([[bound, bound - 1], [-bound, 1 - bound], [bound, -bound]])
+    assert len(written(extreme, x)["Reduction"]) == digits
+    check(extreme, x)
+
+
+@pytest.mark.parametrize("kind", ["max", "min"])
+@pytest.mark.parametrize("length", [9, 3000])
+def test_the_first_extreme_of_integers_and_flags_needs_no_argmax(kind, length, written):
+    def positions(x):
+        op = ops.ArgReduce(1, kind)
+        return op(x), op(ops.Binary("gt")(x, 0)), op(ops.Binary("gt")(x, 0).astype(F32))
+
+    x = ints(4, length, low=-1, high=2)
+    x[0, :-3] = 1
+    assert not {"ArgMax", "ArgMin"} & written(positions, x).keys()
+    check(positions, x)
+
+
+def test_a_row_of_integers_is_sorted_in_a_packed_tensor(written):
+    x = ints(12)
+    assert "ConvertTensor" in [op.sources[0].type for op in written(top(0, 3), x)["TopKV2"]]
+    check(top(0, 3), x)
 
 
 @pytest.mark.parametrize("kind", ["max", "min"])
@@ -392,4 +466,4 @@ def test_no_power_makes_spare_lanes_infinite(channels, exponent, packed, written
         return ops.Binary("pow")(ops.ChannelAffine(1)(x, randn(channels), randn(channels)), exponent)
 
     (op,) = written(power, randn(1, channels, 3, 3))["BinaryOp"]
-    assert (op.sources[0].type == "Scale") == packed
+    assert (op.sources[0].type != "ConvertTensor") == packed

@@ -203,7 +203,7 @@ _OPENCL_BUFFERS = Backend(
         binary=f"{_GPU_BINARY} MUL_SILU",
     ),
     limits=(*_OPENCL_LIMITS, _fed_weights("ConvolutionDepthwise", "Deconvolution")),
-    faults=_OPENCL_FAULTS,
+    faults=(*_OPENCL_FAULTS, faults.tied_extreme),
     early_faults=(faults.constant_axis,),
     tested=True,
 )

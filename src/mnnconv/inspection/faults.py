@@ -13,6 +13,7 @@ from mnnconv.inspection.file_ops import FileOp, kernel_name
 from mnnconv.ir import F32, I8, U8, Dim
 from mnnconv.schema import tables as t
 from mnnconv.schema.gpu.pieces import MAX_ROWS, count_rows
+from mnnconv.schema.gpu.rows import IMAGE_RANK
 from mnnconv.schema.ops.ranking import GPU_EXACT_K, GPU_EXACT_ROW
 
 
@@ -27,7 +28,6 @@ Fault = Callable[[FileOp], Finding | None]
 
 _COMPARISONS = tuple(f"BinaryOp {name}" for name in ("GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"))
 _LINEAR, _CUBIC = 2, 3
-_IMAGE_RANK = 4
 # A phone's tallest image, with four pixels of a transposed convolution's input to a line.
 _MAX_DECONVOLUTION_PIXELS = 4 * 16384
 
@@ -127,7 +127,7 @@ def image_reduction(op: FileOp) -> Finding | None:
     if not isinstance(table := op.op.main, t.ReductionParam) or len(table.dim) != 1 or op.rank < 3:
         return None
     (axis,) = _axes(op, table.dim)
-    width = _IMAGE_RANK - 1
+    width = IMAGE_RANK - 1
     shares_width = any(op.size(other) != 1 for other in range(width, op.rank) if other != axis)
     if axis >= width and shares_width:
         return Finding("cannot reduce a late axis of a tensor of more than 4 axes")
@@ -139,11 +139,18 @@ def integer_extreme(op: FileOp) -> Finding | None:
     return possible("starts from an undefined value on integers") if wrong else None
 
 
+def tied_extreme(op: FileOp) -> Finding | None:
+    """Fewer than four values are searched in order."""
+    if not isinstance(table := op.op.main, t.ArgMax) or op.size(table.axis) in (1, 2, 3):
+        return None
+    return possible("picks any of equal values, and the CPU the first")
+
+
 def image_softmax(op: FileOp) -> Finding | None:
     if op.kernel != "Softmax" or not isinstance(table := op.op.main, t.Axis):
         return None
-    width = _IMAGE_RANK - 1
-    wrong = _axes(op, [table.axis]) == [width] and any(op.size(axis) != 1 for axis in range(_IMAGE_RANK, op.rank))
+    width = IMAGE_RANK - 1
+    wrong = _axes(op, [table.axis]) == [width] and any(op.size(axis) != 1 for axis in range(IMAGE_RANK, op.rank))
     return Finding("gives garbage along the fourth axis of a tensor of more than 4") if wrong else None
 
 
@@ -157,7 +164,7 @@ def image_layer_norm(op: FileOp) -> Finding | None:
     if not isinstance(table := op.op.main, t.LayerNorm):
         return None
     first_axis = op.rank - len(table.axis)
-    if first_axis >= _IMAGE_RANK or (first_axis == 0 and op.rank > 1 and op.size(0) != 1):
+    if first_axis >= IMAGE_RANK or (first_axis == 0 and op.rank > 1 and op.size(0) != 1):
         return Finding("has no kernel for these axes, and gives garbage")
     channels = op.size(1) if op.rank > 1 else op.size(0)
     by_channel = first_axis <= 1 and channels != 1 and table.gamma is not None
@@ -306,7 +313,7 @@ coreml_resize = _linear_resize(lambda table: _mode_of_flags(table.ctm == "AlignC
 
 
 def volume_sample(op: FileOp) -> Finding | None:
-    return Finding("takes a volume for an image") if op.kernel == "GridSample" and op.rank > _IMAGE_RANK else None
+    return Finding("takes a volume for an image") if op.kernel == "GridSample" and op.rank > IMAGE_RANK else None
 
 
 def zero_padding_only(op: FileOp) -> Finding | None:

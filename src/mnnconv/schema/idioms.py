@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from mnnconv.ir import BOOL, I32, I64, Const, Value, build, named, ops
+from mnnconv.ir import BOOL, I32, I64, Const, Value, ancestors, build, named, ops
 
 #: A size: a number, an axis of a tensor, or None where nothing is known.
 Size = int | tuple[Value, int] | None
@@ -38,6 +39,29 @@ def first_form(forms: Mapping[Callable[[Value], Value | None], Any]) -> Callable
         return y
 
     return apply
+
+
+def source_through(y: Value, *kinds: type) -> Value | None:
+    """The tensor that ops of these kinds, from the last to the first, made `y` of. It is each one's first input."""
+    for kind in kinds:
+        if not isinstance(y.op, kind):
+            return None
+        y = y.inputs[0]
+    return y
+
+
+def again(result: Value, *inputs: Value, **attributes: object) -> Value:
+    """The op that gave `result`, under its name, with other inputs and attributes."""
+    assert result.node
+    with named(result.node.name):
+        return replace(result.node.op, **attributes).apply(*inputs)[result.index]
+
+
+def depends_on_shapes_alone(x: Value) -> bool:
+    """Stock computes such values on the CPU."""
+    nodes = ancestors([x], stop=lambda value: isinstance(value.op, ops.Shape))
+    sources = [x, *(value for node in nodes for value in node.inputs)]
+    return all(value.node or isinstance(value, Const) for value in sources)
 
 
 def was_bool(x: Value) -> Value | None:

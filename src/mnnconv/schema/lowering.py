@@ -212,7 +212,7 @@ def _lower(node: Node, target: Target, counts: Counts) -> Value | Sequence[Value
         return [y.astype(result.dtype) for y, result in zip(widened, node.types, strict=True)]
     if len(node.types) == 1 and (safe := float16.safe_form(node.output, counts)):
         return safe
-    if portable := gpu.safe_form(node, target.uses):
+    if portable := gpu.safe_form(node, target):
         return portable
     if type(op) in RULES.lowerings:
         return RULES.lowerings[type(op)](op, target, *inputs)

@@ -7,12 +7,23 @@ like any other graph, so no rule may match its own result.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
 from mnnconv.ir import Node, Value, ops
-from mnnconv.schema.gpu import batched_lstm, byte_tables, deconvolution, elementwise, pieces, pools, rows, stacks
+from mnnconv.schema.gpu import (
+    batched_lstm,
+    byte_tables,
+    deconvolution,
+    elementwise,
+    extremes,
+    pieces,
+    pools,
+    rows,
+    running_sums,
+    stacks,
+)
 from mnnconv.schema.idioms import first_form
+from mnnconv.schema.rules import Target
 
 __all__ = ["plain_form", "safe_form"]
 
@@ -23,15 +34,18 @@ _SAFE_FORMS = (
     elementwise.float_fmod_of_magnitudes,
     elementwise.integer_fmod_from_mod,
     elementwise.floordiv_from_div,
+    elementwise.affine_as_depthwise,
+    extremes.logic_by_counting,
+    extremes.first_extreme,
     pools.padded_average,
     pools.padded_maximum,
     pools.rescaled_average,
     pools.unsame_pool,
     rows.layer_norm_of_rows,
-    rows.logic_by_counting,
     rows.reduction_in_place,
     rows.softmax_of_rows,
-    rows.forward_cumsum,
+    running_sums.forward_cumsum,
+    running_sums.longer_cumsum,
     pieces.in_pieces,
     deconvolution.undilated,
     byte_tables.lookup_of_words,
@@ -42,12 +56,15 @@ _plain = first_form(
         elementwise.plain_power: ops.Binary,
         elementwise.plain_fmod: (ops.Binary, ops.Select),
         elementwise.plain_floordiv: ops.Binary,
+        elementwise.plain_affine: ops.Conv,
+        extremes.plain_extreme: ops.Binary,
         pools.plain_padded_pool: ops.Pool,
         pools.plain_rescaled_average: ops.Binary,
         rows.plain_layer_norm: ops.Reshape,
         rows.plain_reduction: (ops.Squeeze, ops.Reshape),
-        rows.plain_cumsum: ops.Slice,
         rows.plain_top_k: ops.Reshape,
+        running_sums.plain_cumsum: ops.Slice,
+        running_sums.plain_length: ops.Slice,
         pieces.plain_whole: ops.Concat,
         stacks.plain_entry: (ops.Binary, ops.Select),
         stacks.plain_stack: ops.Squeeze,
@@ -57,12 +74,14 @@ _plain = first_form(
 )
 
 
-def safe_form(node: Node, uses: Counter[Value]) -> Value | Sequence[Value] | None:
+def safe_form(node: Node, out: Target) -> Value | Sequence[Value] | None:
     """None if `node` needs no other form. Stock computes what depends on constants alone on the CPU."""
     if node.outputs[0].fixed:
         return None
     if len(node.outputs) > 1:
-        return batched_lstm.as_one_sequence(node, uses)
+        return batched_lstm.as_one_sequence(node, out.uses)
+    if extreme := extremes.extreme_by_digits(node.output, out.ranges):
+        return extreme
     return next(filter(None, (form(node.output) for form in _SAFE_FORMS)), None)
 
 

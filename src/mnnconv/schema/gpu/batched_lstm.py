@@ -12,7 +12,7 @@ from collections import Counter
 import numpy as np
 
 from mnnconv.ir import F32, Const, Node, Value, build, constant, named, ops
-from mnnconv.schema.idioms import same, size_of, unreshaped, wanted_sizes, with_shape
+from mnnconv.schema.idioms import same, size_of, source_through, unreshaped, wanted_sizes, with_shape
 
 # Far below any sum of weights, and within float16's range.
 _SHUT = -(2.0**14)
@@ -79,21 +79,12 @@ def as_one_sequence(node: Node, uses: Counter[Value]) -> tuple[Value, ...] | Non
     return y, build.concat([forward, backward], 0) if directions == 2 else forward, last_cell
 
 
-def _first_input(y: Value, *kinds: type) -> Value | None:
-    """The tensor that ops of these kinds, from the last to the first, made `y` of."""
-    for kind in kinds:
-        if not isinstance(y.op, kind):
-            return None
-        y = y.inputs[0]
-    return y
-
-
 def plain_sequences(y: Value) -> Value | None:
-    joined = _first_input(y, ops.Slice, ops.Reshape, ops.Pad)
+    joined = source_through(y, ops.Slice, ops.Reshape, ops.Pad)
     if joined is None or joined.node is None or joined.op != ops.LSTM() or joined.index:
         return None
     steps, w, r, bias, *states = joined.inputs
-    x = _first_input(steps, ops.Slice, ops.Reshape, ops.Transpose, ops.Pad, ops.Pad)
+    x = source_through(steps, ops.Slice, ops.Reshape, ops.Transpose, ops.Pad, ops.Pad)
     if x is None or x.rank != 3 or not all(map(_is_zeros, states)):
         return None
     last_column = w.inputs[-1] if isinstance(w.op, ops.Concat) else w.slice(2, -1)

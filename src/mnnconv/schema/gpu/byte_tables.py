@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from mnnconv.ir import I8, I32, U8, Const, Node, Value, named, ops
-from mnnconv.schema.idioms import same
+from mnnconv.schema.idioms import same, source_through
 
 _SHL, _SHR, _AND = ops.Binary("shl"), ops.Binary("shr"), ops.Binary("and")
 _SHIFTS = np.array([[0], [8], [16], [24]], I32)
@@ -47,12 +47,7 @@ def plain_lookup(y: Value) -> Value | None:
     """The lookup of whole words' bytes. What crops and reshapes its rows stays."""
     if y.dtype not in (I8, U8):
         return None
-    picked = y.inputs[0]
-    for kind in (ops.Reshape, ops.Binary, ops.Binary, ops.Unsqueeze):
-        if not isinstance(picked.op, kind):
-            return None
-        picked = picked.inputs[0]
-    match picked:
+    match picked := source_through(y.inputs[0], ops.Reshape, ops.Binary, ops.Binary, ops.Unsqueeze):
         case Value(op=ops.Gather(0) as op, node=Node(name=name), inputs=[Const() as words, ids]):
             if words.dtype == I32 and words.rank == 2 and same(y, _bytes_of(picked, y.dtype)):
                 quarters = np.ascontiguousarray(words.array)[..., None].view(y.dtype).transpose(0, 2, 1)

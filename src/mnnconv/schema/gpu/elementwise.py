@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from mnnconv.ir import F32, Const, Value, ancestors, ops
+from mnnconv.ir import F32, Const, Value, named, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.float16.limits import number
-from mnnconv.schema.idioms import same
+from mnnconv.schema.idioms import depends_on_shapes_alone, same
 from mnnconv.schema.rules import ANY, Native
 
 _ABS, _SIGN, _SQUARE = ops.Unary("abs"), ops.Unary("sign"), ops.Unary("square")
@@ -112,13 +112,6 @@ def _is_positive(x: Value) -> bool:
     return isinstance(x, Const) and bool((x.array > 0).all())
 
 
-def _depends_on_shapes_alone(x: Value) -> bool:
-    """Stock computes such values on the CPU."""
-    nodes = ancestors([x], stop=lambda value: isinstance(value.op, ops.Shape))
-    sources = [x, *(value for node in nodes for value in node.inputs)]
-    return all(value.node or isinstance(value, Const) for value in sources)
-
-
 def _floored_quotient(a: Value, b: Value) -> Value:
     negative = _LESS(a, 0).astype(a.dtype)
     return (a + negative) / b - negative
@@ -129,7 +122,7 @@ def floordiv_from_div(y: Value) -> Value | None:
     if y.op != ops.Binary("floordiv") or y.dtype == F32:
         return None
     a, b = y.inputs
-    return _floored_quotient(a, b) if _is_positive(b) and not _depends_on_shapes_alone(a) else None
+    return _floored_quotient(a, b) if _is_positive(b) and not depends_on_shapes_alone(a) else None
 
 
 def plain_floordiv(y: Value) -> Value | None:
@@ -139,3 +132,34 @@ def plain_floordiv(y: Value) -> Value | None:
                 a = moved.inputs[0]
                 return a // b if same(y, _floored_quotient(a, b)) else None
     return None
+
+
+def _one_tap(x: Value) -> ops.Conv:
+    ones = (1,) * (x.rank - 2)
+    return ops.Conv(strides=ones, dilations=ones, pads=((0, 0),) * len(ones), groups=x.shape[1] or 1)
+
+
+def _has_ragged_channels(x: Value) -> bool:
+    return x.rank in (3, 4) and (x.shape[1] or 0) % 4 != 0
+
+
+def affine_as_depthwise(y: Value) -> Value | None:
+    """Vulkan's image build reads a Scale's vectors in fours, and a GPU gives zeros for an incomplete four.
+
+    The vectors cannot be padded, as HiAI takes their length for the number of channels.
+    """
+    if y.op != ops.ChannelAffine(1) or not _has_ragged_channels(y):
+        return None
+    x, scale, bias = y.inputs
+    if not (scale.fixed and bias.fixed):
+        return None
+    return x * scale + bias if y.shape[1] == 1 else _one_tap(y)(x, scale.unsqueeze(*range(1, x.rank)), bias)
+
+
+def plain_affine(y: Value) -> Value | None:
+    x, w, bias = y.inputs
+    if not (_has_ragged_channels(y) and y.op == _one_tap(y) and isinstance(w, Const) and w.array.size == y.shape[1]):
+        return None
+    assert y.node
+    with named(y.node.name):
+        return ops.ChannelAffine(1)(x, w.reshape(-1), bias)

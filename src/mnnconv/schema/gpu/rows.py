@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from mnnconv.ir import BOOL, I32, Value, build, named, ops
+from mnnconv.ir import Value, build, ops
 from mnnconv.ir.types import product
-from mnnconv.schema.idioms import same, sizes_of, unreshaped, wanted_sizes, with_shape
+from mnnconv.schema.idioms import again, sizes_of, unreshaped, wanted_sizes, with_shape
 from mnnconv.schema.reshapes import as_rows
 
-# An image has four axes. The last one also holds all further axes of its tensor.
-_IMAGE_RANK = 4
-_WIDTH = _IMAGE_RANK - 1
+#: An image has four axes. The last one also holds all further axes of its tensor.
+IMAGE_RANK = 4
+_WIDTH = IMAGE_RANK - 1
 
 
 def _reshaped_result(y: Value, kind: type) -> Value | None:
@@ -22,13 +22,6 @@ def _reshaped_result(y: Value, kind: type) -> Value | None:
 def _earlier_shapes(result: Value) -> list[Value]:
     """The tensors that an op's first input is a reshape of."""
     return unreshaped(result.inputs[0])[1:]
-
-
-def _again(result: Value, *inputs: Value, **attributes: object) -> Value:
-    """The op that gave `result`, under its name, with other inputs and attributes."""
-    assert result.node
-    with named(result.node.name):
-        return replace(result.node.op, **attributes).apply(*inputs)[result.index]
 
 
 def layer_norm_of_rows(y: Value) -> Value | None:
@@ -46,13 +39,13 @@ def layer_norm_of_rows(y: Value) -> Value | None:
 
 def plain_layer_norm(y: Value) -> Value | None:
     result = _reshaped_result(y, ops.LayerNorm)
-    if result is None or result.rank != _IMAGE_RANK or getattr(result.op, "axis", None) != _WIDTH:
+    if result is None or result.rank != IMAGE_RANK or getattr(result.op, "axis", None) != _WIDTH:
         return None
     length = result.shape[_WIDTH]
     for x in _earlier_shapes(result):
         axis = next((axis for axis in range(x.rank) if product(x.shape[axis:]) == length), None)
         if length and axis is not None and wanted_sizes(y) == sizes_of(x):
-            return _again(result, x, *(v.reshape(*x.dims()[axis:]) for v in result.inputs[1:]), axis=axis)
+            return again(result, x, *(v.reshape(*x.dims()[axis:]) for v in result.inputs[1:]), axis=axis)
     return None
 
 
@@ -64,7 +57,7 @@ def reduction_in_place(y: Value) -> Value | None:
     if type(op := y.op) is not ops.Reduce or len(op.axes) != 1:
         return None
     (x,), (axis,) = y.inputs, op.axes
-    within_width = x.rank > _IMAGE_RANK and axis >= _WIDTH
+    within_width = x.rank > IMAGE_RANK and axis >= _WIDTH
     if not op.keepdims:
         moves_axes = x.rank > 2 and axis < x.rank - 1
         return replace(op, keepdims=True)(x).squeeze(axis) if moves_axes or within_width else None
@@ -80,7 +73,7 @@ def plain_reduction(y: Value) -> Value | None:
         case Value(op=ops.Squeeze((0,)), inputs=[Value(op=ops.Unsqueeze((0,)), inputs=[x])]):
             return x  # a product of integers, which is written as a reduction
         case Value(op=ops.Squeeze((axis,)), inputs=[Value(op=ops.Reduce(_, axes, True), inputs=[x]) as result]):
-            return _again(result, x, keepdims=False) if axes == (axis,) else None
+            return again(result, x, keepdims=False) if axes == (axis,) else None
         case Value(op=ops.Reshape(), inputs=[Value(op=ops.Reduce(_, (1,), True), inputs=[rows]) as result, _]):
             if rows.rank != 3 or None in rows.shape[1:]:
                 return None
@@ -89,47 +82,17 @@ def plain_reduction(y: Value) -> Value | None:
                     sizes = sizes_of(x)
                     same_rows = (x.shape[axis], product(x.shape[axis + 1 :])) == rows.shape[1:]
                     if same_rows and wanted_sizes(y) == [*sizes[:axis], 1, *sizes[axis + 1 :]]:
-                        return _again(result, x, axes=(axis,))
+                        return again(result, x, axes=(axis,))
     return None
-
-
-def logic_by_counting(y: Value) -> Value | None:
-    """OpenCL starts a maximum or a minimum of integers from an undefined value, so "any" and "all" count instead."""
-    if type(op := y.op) is not ops.Reduce or y.dtype != BOOL:
-        return None
-    flags, count = y.inputs[0].astype(I32), replace(op, kind="sum")
-    return ops.Binary("gt")(count(flags), 0) if op.kind == "max" else ops.Binary("eq")(count(1 - flags), 0)
 
 
 def softmax_of_rows(y: Value) -> Value | None:
     """OpenCL with images takes the first axis of the width for the whole width. It leaves later axes to the CPU."""
-    if type(op := y.op) is not ops.Softmax or y.rank <= _IMAGE_RANK or op.axis != _WIDTH:
+    if type(op := y.op) is not ops.Softmax or y.rank <= IMAGE_RANK or op.axis != _WIDTH:
         return None
     (x,) = y.inputs
     rows = as_rows(x, op.axis, x.dim(op.axis), build.volume(x.dims()[op.axis + 1 :]))
     return with_shape(replace(op, axis=1)(rows), *x.dims())
-
-
-def forward_cumsum(y: Value) -> Value | None:
-    """OpenCL gets a running sum from the end wrong."""
-    if not isinstance(op := y.op, ops.CumSum) or not op.reverse:
-        return None
-    return replace(op, reverse=False)(y.inputs[0].slice(op.axis, step=-1)).slice(op.axis, step=-1)
-
-
-def plain_cumsum(y: Value) -> Value | None:
-    match y:
-        case Value(op=ops.Slice(), inputs=[Value(op=ops.CumSum() as op, inputs=[flipped]) as result, *_]):
-            if not op.reverse and _is_flip(y, op.axis) and _is_flip(flipped, op.axis):
-                return _again(result, flipped.inputs[0], reverse=True)
-    return None
-
-
-def _is_flip(y: Value, axis: int) -> bool:
-    if y.op != ops.Slice((axis,), (-1,)):
-        return False
-    x = y.inputs[0]
-    return y.shape == x.shape if x.shape[axis] is not None else same(y, x.slice(axis, step=-1))
 
 
 def plain_top_k(y: Value) -> Value | None:
@@ -141,5 +104,5 @@ def plain_top_k(y: Value) -> Value | None:
     for x in _earlier_shapes(result):
         same_rows = rows.shape[1] is not None and x.shape[-1:] == rows.shape[1:]
         if same_rows and wanted_sizes(y) == [*sizes_of(x)[:-1], *k.items]:
-            return _again(result, x, k, axis=x.rank - 1)
+            return again(result, x, k, axis=x.rank - 1)
     return None

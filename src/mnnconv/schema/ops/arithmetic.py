@@ -8,7 +8,6 @@ import numpy as np
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import BOOL, F32, I32, I64, Const, Op, Value, build, constant, ops
-from mnnconv.ir.symbolic import round_up
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import sized
 from mnnconv.schema.idioms import as_bool, same, was_bool
@@ -200,9 +199,7 @@ def _is_native(op: ops.PerChannel, x: Value, *vectors: Value) -> bool:
 def lower_affine(op: ops.ChannelAffine, out: Target, x: Value, scale: Value, bias: Value) -> Value:
     if not _is_native(op, x, scale, bias):
         return x * _along(op, x, scale) + _along(op, x, bias)
-    # Vulkan's image build reads the vectors four numbers at a time, and a GPU gives zeros for an incomplete four.
-    scales, biases = (constant(build.pad(vector, [(0, -vector.type.sizes[0] % 4)])) for vector in (scale, bias))
-    table = t.Scale(channels=scale.type.sizes[0], scaleData=scales, biasData=biases)
+    table = t.Scale(channels=scale.type.sizes[0], scaleData=constant(scale), biasData=constant(bias))
     return out("Scale", table, x, layouts=PACKED)
 
 
@@ -211,8 +208,6 @@ def raise_scale(site: Site, x: Value) -> Value:
     table = site.table(t.Scale)
     scale = sized(table.scaleData, np.size(table.scaleData))  # type: ignore[arg-type]
     bias = np.zeros_like(scale) if table.biasData is None else sized(table.biasData, scale.size)
-    if scale.size == round_up(table.channels, 4):
-        scale, bias = scale[: table.channels], bias[: table.channels]
     return site.channels_first(x, lambda x: ops.ChannelAffine(1)(x, scale, bias))
 
 

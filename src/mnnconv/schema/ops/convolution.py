@@ -72,6 +72,8 @@ def lower_deconv(op: ops.ConvTranspose, out: Target, x: Value, w: Value, bias: V
         return _by_groups(op, x, w, bias)
     common = _common(op, kernel, inputs, per_group * op.groups)
     common.outPads = op.output_pads if any(op.output_pads) else ()
+    if depthwise and x.shape[0] != 1:  # Vulkan's image build computes one image, but leaves this form to the CPU
+        return _with_fed_weights("DeconvolutionDepthwise", out, common, x, w, bias)
     return _native("DeconvolutionDepthwise" if depthwise else "Deconvolution", out, common, x, w, bias)
 
 
@@ -81,6 +83,10 @@ def _native(kind: str, out: Target, common: t.Convolution2DCommon, x: Value, w: 
         if out.sparse and kind == "Convolution" and fills_a_tile(out.type.shape):
             store_sparse(table)
         return out(kind, table, x, layouts=PACKED)
+    return _with_fed_weights(kind, out, common, x, w, bias)
+
+
+def _with_fed_weights(kind: str, out: Target, common: t.Convolution2DCommon, x: Value, w: Value, bias: Value) -> Value:
     return out(kind, t.Convolution2D(common=common), x, w if w.rank == 4 else w.unsqueeze(3), bias, layouts=PACKED)
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from mnnconv.errors import UnsupportedError
 from mnnconv.ir import F32, I32, Const, Type, Value, build, normal_axis, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.idioms import reversed_positions, same, size_of, sizes_in, was_bool
-from mnnconv.schema.ops.ranking import any_order, as_key, as_top_k
+from mnnconv.schema.ops import sorted_scatter
+from mnnconv.schema.ops.ranking import as_top_k
 from mnnconv.schema.rules import Native, Rules, Site, Target, choose, flipped, integers
 
 rules = Rules()
@@ -113,22 +113,6 @@ def _cells(x: Value) -> Value:
     return build.arange(build.volume(x.dims())).reshape(*x.dims())
 
 
-def _by_sorting(combine: str, x: Value, cells: Value, updates: Value) -> Value:
-    """Stock gets max, min and integer add wrong. So this sorts, then scatters plainly, and the last update wins."""
-    if combine == "mul":
-        raise UnsupportedError("a scatter that multiplies integers")
-    cells, updates, flat = cells.reshape(-1), updates.reshape(-1), x.reshape(-1)
-    order = any_order(as_key(cells) if combine == "add" else updates, largest=combine == "min")
-    cells, updates = (ops.Gather(0, negative=False)(v, order) for v in (cells, updates))
-    put = ops.ScatterElements(0)
-    if combine != "add":
-        return ops.Binary("max" if combine == "max" else "min")(flat, put(flat, cells, updates)).reshape(*x.dims())
-    # A cell gains the running sum after its last update, less that before its first.
-    zeros, running = build.full(flat.dims(), 0, x.dtype), ops.CumSum(0)(updates)
-    before = put(zeros, cells.slice(0, step=-1), (running - updates).slice(0, step=-1))
-    return (flat + put(zeros, cells, running) - before).reshape(*x.dims())
-
-
 def _combining(combine: str) -> t.BinaryOp:
     return t.BinaryOp(opType=_COMBINE[combine])
 
@@ -141,7 +125,7 @@ def _combine(site: Site) -> Any:
 @rules.lowers(ops.ScatterElements)
 def lower_scatter_elements(op: ops.ScatterElements, out: Target, x: Value, indices: Value, updates: Value) -> Value:
     if not _combines(op.combine, x):
-        return _by_sorting(op.combine, x, ops.GatherElements(op.axis)(_cells(x), indices), updates)
+        return sorted_scatter.combined(op.combine, x, ops.GatherElements(op.axis)(_cells(x), indices), updates)
     indices = _wrapped(indices, x.dim(op.axis))
     return out("ScatterElements", _combining(op.combine), x, indices, updates, _computed_axis(op.axis))
 
@@ -156,7 +140,7 @@ def raise_scatter_elements(site: Site, x: Value, indices: Value, updates: Value,
 def lower_scatter_nd(op: ops.ScatterND, out: Target, x: Value, indices: Value, updates: Value) -> Value:
     """Stock finds the size of an update rightly only if as many axes list the rows as each row has coordinates."""
     if not _combines(op.combine, x):
-        return _by_sorting(op.combine, x, ops.GatherND()(_cells(x), indices), updates)
+        return sorted_scatter.combined(op.combine, x, ops.GatherND()(_cells(x), indices), updates)
     depth, rows = indices.dim(-1), _rows(x, indices)
     if indices.rank - 1 != depth:
         leading = (*[1] * (depth - 1), -1)

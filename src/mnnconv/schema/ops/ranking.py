@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from mnnconv.ir import I32, Const, Value, as_value, build, normal_axis, ops
+from mnnconv.ir import F32, I32, Const, Value, as_value, build, normal_axis, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.idioms import same, with_shape
 from mnnconv.schema.reshapes import as_rows
@@ -24,33 +24,37 @@ _LEAST_KEY = 1 << 23
 GPU_EXACT_K = 8
 GPU_EXACT_ROW = 128 * GPU_EXACT_K
 
+_JOIN = ops.Binary("or")
+
 Sorter = Callable[[ops.TopK, Value, Value], tuple[Value, ...]]
 
 
 def _needs_cpu(op: ops.TopK, x: Value, k: Value) -> bool:
-    """Whether `x` is one long row of which a GPU could miss values."""
+    """Whether `x` is one row that a GPU could get wrong: a long one, or integers that are not sort keys."""
     length, (count,) = x.shape[op.axis], k.items
     if any(size != 1 for axis, size in enumerate(x.shape) if axis != op.axis):
         return False
+    if x.dtype != F32 and x.op != _JOIN:
+        return True
     if count is None:
         return length is not None and length > GPU_EXACT_ROW
     return count > GPU_EXACT_K and (length is None or length > GPU_EXACT_ROW)
 
 
-def _native(op: ops.TopK, x: Value, k: Value) -> tuple[Value, ...]:
+def _native(op: ops.TopK, x: Value, k: Value, *, on_cpu: bool = False) -> tuple[Value, ...]:
     """GPU backends leave a packed input to the CPU, where a packed [1, n] row has the same memory as a plain one."""
-    layouts = PACKED if op.axis == 1 and x.rank == 2 and _needs_cpu(op, x, k) else ()
+    layouts = PACKED if on_cpu or (op.axis == 1 and x.rank == 2 and _needs_cpu(op, x, k)) else ()
     return Native("TopKV2", t.TopKV2(sorted=True, largest=op.largest), op.infer(x, k), layouts).apply(x, k, op.axis)
 
 
 def any_order(x: Value, *, largest: bool) -> Value:
     """The positions that sort a vector."""
-    return _native(ops.TopK(1, largest), x.unsqueeze(0), as_value(x.dim(0)))[1].squeeze(0)
+    return _native(ops.TopK(1, largest), x.unsqueeze(0), as_value(x.dim(0)), on_cpu=True)[1].squeeze(0)
 
 
-def as_key(positions: Value) -> Value:
+def _as_key(positions: Value) -> Value:
     """Integers from 0 to 2 ** 29 in the same order, and in the range that every backend sorts rightly."""
-    return ops.Binary("or")(positions, 1 << 30)
+    return _JOIN(positions, 1 << 30)
 
 
 def _ordered_positions(op: ops.TopK, x: Value, k: Value, values: Value, sort: Sorter) -> Value:
@@ -58,17 +62,17 @@ def _ordered_positions(op: ops.TopK, x: Value, k: Value, values: Value, sort: So
 
     The keys are put together with bit operations, because OpenCL adds integers in float32.
     """
-    axis, gather, join = op.axis, ops.GatherElements(op.axis), ops.Binary("or")
+    axis, gather = op.axis, ops.GatherElements(op.axis)
     last = ops.Reduce("min" if op.largest else "max", (axis,), keepdims=True)(values)
     pair = (x, last) if op.largest else (last, x)
     grade = ops.Binary("gt")(*pair).astype(I32) + ops.Binary("ge")(*pair).astype(I32)
     own = build.arange(x.dim(axis)).unsqueeze(*range(1, x.rank - axis))
-    earliness = as_key((1 << _GRADE_SHIFT) - 1 - own)
-    chosen = sort(ops.TopK(axis), join(ops.Binary("shl")(grade, _GRADE_SHIFT), earliness), k)[1]
+    earliness = _as_key((1 << _GRADE_SHIFT) - 1 - own)
+    chosen = sort(ops.TopK(axis), _JOIN(ops.Binary("shl")(grade, _GRADE_SHIFT), earliness), k)[1]
     order = sort(op, gather(x, chosen), k)[1]
     previous = build.take(values, ops.Binary("max")(build.arange(k) - 1, 0), axis)
     ranks = ops.CumSum(axis)(ops.Binary("ne")(values, previous).astype(I32)) + (_LEAST_KEY >> _POSITION_BITS)
-    keys = join(ops.Binary("shl")(ranks, _POSITION_BITS), order)
+    keys = _JOIN(ops.Binary("shl")(ranks, _POSITION_BITS), order)
     return gather(chosen, gather(order, sort(ops.TopK(axis, largest=False), keys, k)[1]))
 
 

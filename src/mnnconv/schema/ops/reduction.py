@@ -94,11 +94,9 @@ def raise_reduce(site: Site, x: Value, given: Value | None = None) -> Value:
 
 @rules.lowers(ops.ArgReduce)
 def lower_arg_reduce(op: ops.ArgReduce, out: Target, x: Value) -> Value:
+    """Stock's op reads floats. Integers have taken the form of `gpu.extremes`."""
     if op.keepdims:
         return ops.ArgReduce(op.axis, op.kind)(x).unsqueeze(op.axis)
-    if x.dtype != F32:  # stock compares floats, which cannot tell large integers apart
-        extreme = ops.Reduce(op.kind, (op.axis,), keepdims=True)(x)
-        return ops.ArgReduce(op.axis)(ops.Binary("eq")(x, extreme).astype(F32))
     return out("ArgMax" if op.kind == "max" else "ArgMin", t.ArgMax(axis=op.axis, topK=1), x)
 
 
@@ -139,7 +137,7 @@ def lower_cumsum(op: ops.CumSum, out: Target, x: Value) -> Value:
     if out.may_overflow:  # its table has no type field, so the last term of each sum is added or taken off by itself
         other = ops.CumSum(op.axis, not op.exclusive, op.reverse)(x.astype(I32)).astype(I64)
         return other - x if op.exclusive else other + x
-    if isinstance(x.op, ops.Slice | ops.Gather) and not x.type.static:
+    if isinstance(x.op, ops.Slice | ops.Gather | ops.Pad) and not x.type.static:
         x = x * 1.0 if x.dtype == F32 else x + 0  # after a resize, MNN 3.0 to 3.2 sum such a view wrongly
     return out("CumSum", t.CumSum(exclusive=op.exclusive, reverse=op.reverse), x, op.axis)
 

@@ -354,7 +354,8 @@ def test_a_scale_has_whole_fours_of_channels(channels, plane, written, read_back
     x = randn(2, channels, *plane)
     assert [op.main.scaleData.size for op in written(scale, x).get("Scale", [])] == [4] * (channels == 4)
     assert channels == 1 or read_back(scale, x) == [ops.ChannelAffine(1)]
-    check(scale, x, unknown=(0, 2, 3))
+    assert ("Scale" in written(scale, x, unknown=True)) == (channels == 4)
+    check(scale, x)
 
 
 @pytest.mark.parametrize(("batch", "unknown", "inputs"), [(1, False, 1), (1, (0,), 3), (2, False, 3)])

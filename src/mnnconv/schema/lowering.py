@@ -11,7 +11,7 @@ import numpy as np
 
 from mnnconv.errors import Problem, UnsupportedError
 from mnnconv.ir import BOOL, I32, I64, Composite, Const, Graph, Node, Value, named, ops
-from mnnconv.schema import float16, gpu, int8, integers, releases
+from mnnconv.schema import empty, float16, gpu, int8, integers, releases
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES
 from mnnconv.schema.emitter import Emitter, FileTensor
@@ -210,7 +210,7 @@ def _lower(node: Node, target: Target, counts: Counts) -> Value | Sequence[Value
     if not isinstance(op, _TAKE_BYTES) and not is_byte_lookup(node) and any(map(_is_bytes, inputs)):
         widened = op.apply(*((as_stored_bytes(x) or x).astype(I32) if _is_bytes(x) else x for x in inputs))
         return [y.astype(result.dtype) for y, result in zip(widened, node.types, strict=True)]
-    if len(node.types) == 1 and (safe := float16.safe_form(node.output, counts)):
+    if len(node.types) == 1 and (safe := empty.safe_form(node.output) or float16.safe_form(node.output, counts)):
         return safe
     if portable := gpu.safe_form(node, target):
         return portable

@@ -134,13 +134,13 @@ def plain_floordiv(y: Value) -> Value | None:
     return None
 
 
-def _one_tap(x: Value) -> ops.Conv:
+def _one_tap(x: Value, channels: int) -> ops.Conv:
     ones = (1,) * (x.rank - 2)
-    return ops.Conv(strides=ones, dilations=ones, pads=((0, 0),) * len(ones), groups=x.shape[1] or 1)
+    return ops.Conv(strides=ones, dilations=ones, pads=((0, 0),) * len(ones), groups=channels)
 
 
-def _has_ragged_channels(x: Value) -> bool:
-    return x.rank in (3, 4) and (x.shape[1] or 0) % 4 != 0
+def _is_ragged(x: Value, bias: Value) -> bool:
+    return x.rank in (3, 4) and bias.fixed and bias.type.sizes[0] % 4 != 0
 
 
 def affine_as_depthwise(y: Value) -> Value | None:
@@ -148,17 +148,18 @@ def affine_as_depthwise(y: Value) -> Value | None:
 
     The vectors cannot be padded, as HiAI takes their length for the number of channels.
     """
-    if y.op != ops.ChannelAffine(1) or not _has_ragged_channels(y):
+    if y.op != ops.ChannelAffine(1):
         return None
     x, scale, bias = y.inputs
-    if not (scale.fixed and bias.fixed):
+    if not (scale.fixed and _is_ragged(x, bias)):
         return None
-    return x * scale + bias if y.shape[1] == 1 else _one_tap(y)(x, scale.unsqueeze(*range(1, x.rank)), bias)
+    (channels,) = bias.type.sizes
+    return x * scale + bias if channels == 1 else _one_tap(x, channels)(x, scale.unsqueeze(*range(1, x.rank)), bias)
 
 
 def plain_affine(y: Value) -> Value | None:
     x, w, bias = y.inputs
-    if not (_has_ragged_channels(y) and y.op == _one_tap(y) and isinstance(w, Const) and w.array.size == y.shape[1]):
+    if not (_is_ragged(x, bias) and isinstance(w, Const) and y.op == _one_tap(x, w.array.size)):
         return None
     assert y.node
     with named(y.node.name):

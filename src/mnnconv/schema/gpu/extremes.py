@@ -32,6 +32,8 @@ def extreme_by_digits(y: Value, ranges: Ranges) -> Value | None:
     if depends_on_shapes_alone(x := y.inputs[0]):
         return None
     digits = next(n for n in range(1, _MOST_DIGITS + 1) if ranges[x].magnitude <= 1 << n * _DIGIT_BITS)
+    if any(x.shape[axis] is None for axis in op.axes):  # our reader restores these, with the extreme of nothing
+        digits = max(digits, 2)
     extreme = _by_digits(replace(op, keepdims=True), x.astype(I32), digits).astype(y.dtype)
     return extreme if op.keepdims else extreme.squeeze(*op.axes)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from mnnconv.ir import F32, I32, Const, Type, Value, build, normal_axis, ops
 from mnnconv.schema import tables as t
-from mnnconv.schema.idioms import reversed_positions, same, size_of, sizes_in, was_bool
+from mnnconv.schema.idioms import reversed_positions, same, size_of, sizes_in, was_bool, with_shape
 from mnnconv.schema.ops import sorted_scatter
 from mnnconv.schema.ops.ranking import as_top_k
 from mnnconv.schema.rules import Native, Rules, Site, Target, choose, flipped, integers
@@ -94,7 +94,10 @@ def lower_gather_nd(op: ops.GatherND, out: Target, x: Value, indices: Value) -> 
             for axis in range(op.batch_dims)
         ]
         rows = build.concat([*own, rows], -1)
-    return out("GatherND", None, x, rows)
+    if indices.type.static or (indices.rank == 2 and x.rank == rows.dim(-1) + 1):
+        return out("GatherND", None, x, rows)
+    # Without indices, stock's result is always a matrix.
+    return with_shape(out("GatherND", None, x, rows), *indices.dims()[:-1], *x.dims()[rows.dim(-1) :])
 
 
 @rules.raises("GatherND")

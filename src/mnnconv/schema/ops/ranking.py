@@ -34,10 +34,10 @@ def _needs_cpu(op: ops.TopK, x: Value, k: Value) -> bool:
     length, (count,) = x.shape[op.axis], k.items
     if any(size != 1 for axis, size in enumerate(x.shape) if axis != op.axis):
         return False
+    if count is None:  # MNN 3.0 to 3.2 fail on a packed row whose length and `k` both depend on values
+        return length is not None and length > GPU_EXACT_ROW
     if x.dtype != F32 and x.op != _JOIN:
         return True
-    if count is None:
-        return length is not None and length > GPU_EXACT_ROW
     return count > GPU_EXACT_K and (length is None or length > GPU_EXACT_ROW)
 
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from mnnconv.errors import UnsupportedError
-from mnnconv.ir import BOOL, F32, I32, I64, Const, Value, build, normal_axis, ops
-from mnnconv.schema import releases
+from mnnconv.ir import BOOL, F32, I32, I64, Value, build, normal_axis, ops
+from mnnconv.schema import empty, releases
 from mnnconv.schema import tables as t
 from mnnconv.schema.float16.averages import fits_one_pool
 from mnnconv.schema.idioms import same, was_bool
@@ -23,7 +21,6 @@ _REDUCTIONS: dict[ops.ReduceKind, str] = {
     "min": "MINIMUM",
 }
 _KINDS: dict[str, ops.ReduceKind] = flipped(_REDUCTIONS) | {"ANY": "max", "ALL": "min"}
-_NEUTRAL = {"sum": 0, "prod": 1}
 _FEWEST_LANES, _MOST_LANES = 4, 16
 
 
@@ -39,8 +36,8 @@ def lower_reduce(op: ops.Reduce, out: Target, x: Value) -> Value:
         for axis in op.axes:  # over several axes at once, stock sets only the first result of an empty input
             x = ops.Reduce(op.kind, (axis,), keepdims=True)(x)
         return x if op.keepdims else x.squeeze(*op.axes)
-    if op.kind in _NEUTRAL and out.release < releases.EMPTY_REDUCTIONS and _may_reduce_nothing(op, x, out):
-        x = _with_neutral_entry(op, x)
+    if op.kind in ("sum", "prod") and out.release < releases.EMPTY_REDUCTIONS and _may_reduce_nothing(op, x, out):
+        x = empty.with_neutral_entry(op, x)
     table = t.ReductionParam(operation=_REDUCTIONS[op.kind], dim=op.axes, keepDims=op.keepdims)
     if out.may_overflow:
         table.dType = "DT_INT64"
@@ -50,22 +47,7 @@ def lower_reduce(op: ops.Reduce, out: Target, x: Value) -> Value:
 def _may_reduce_nothing(op: ops.Reduce, x: Value, out: Target) -> bool:
     """Whether several results may each have no terms. An image is taken to have pixels."""
     axis = op.axes[0]
-    return x.shape[axis] is None and out.type.size != 1 and not (x.rank >= 4 and axis >= 2)
-
-
-def _with_neutral_entry(op: ops.Reduce, x: Value) -> Value:
-    """`x` with one more entry of zeros or ones along the reduced axis, which is then never empty."""
-    (axis,) = op.axes
-    shape = [1 if i == axis else size for i, size in enumerate(x.dims())]
-    return build.concat([build.full(shape, _NEUTRAL[op.kind], x.dtype), x], axis)
-
-
-def _without_neutral_entry(kind: ops.ReduceKind, axes: Sequence[int], x: Value) -> Value:
-    if kind not in _NEUTRAL or not isinstance(x.op, ops.Concat) or list(axes) != [x.op.axis] or len(x.inputs) != 2:
-        return x
-    entry, rest = x.inputs
-    entry = entry.inputs[0] if isinstance(entry.op, ops.Broadcast) else entry
-    return rest if isinstance(entry, Const) and (entry.array == _NEUTRAL[kind]).all() else x
+    return empty.lacks_known_entry(x, axis) and out.type.size != 1 and not (x.rank >= 4 and axis >= 2)
 
 
 @rules.raises("Reduction")
@@ -77,7 +59,7 @@ def raise_reduce(site: Site, x: Value, given: Value | None = None) -> Value:
         x = x.astype(BOOL)
     elif kind in ("max", "min") and x.dtype == I32:
         x = was_bool(x) or x
-    x = _without_neutral_entry(kind, axes or (), x)
+    x = empty.without_neutral_entry(kind, axes or (), x)
     checked = table.dType == "DT_INT64" and x.dtype == I32 and kind in ("sum", "prod")
     multiplies_rows = kind == "prod" and x.dtype == I32 and list(axes or ()) == [0]
     if multiplies_rows and (factors := stacked_factors(x)):

@@ -34,6 +34,8 @@ def scatter(combine):
 FOLLOWERS = {
     "itself": lambda x: x,
     "transpose": lambda x: x.transpose(range(x.rank)[::-1]),
+    "every other": lambda x: x.slice(0, step=2),
+    "every other backwards": lambda x: x.slice(0, step=-2),
     "max": ops.Reduce("max", (0,)),
     "min of all": lambda x: build.reduce("min", x),
     "min of small numbers": lambda x: build.reduce("min", ops.Binary("max")(SMALLER(x, 5), -5), [0]),
@@ -69,9 +71,31 @@ def test_after_a_slice_whose_end_is_computed(name):
     check_both(lambda x: FOLLOWERS[name](counted(x)), ints(4, 5).astype(F32))
 
 
-def test_a_convolution_of_no_images():
-    convolution = ops.Conv(strides=(1, 1), dilations=(1, 1), pads=((1, 1), (1, 1)))
-    check_both(lambda x: convolution(masked(x), randn(4, 4, 3, 3), randn(4)), randn(3, 4, 2, 2))
+def test_a_dense_layer_on_no_tokens():
+    check_both(lambda x: ops.Dense()(masked(x).transpose((1, 0, 2)), randn(6, 4), randn(6)), randn(3, 2, 4))
+
+
+def test_a_scatter_into_nothing():
+    def scattered(x):
+        columns = masked(x).transpose((1, 0))
+        return ops.ScatterND("max")(columns, [[0], [0]], columns.slice(0, 1, 3))
+
+    check_both(scattered, randn(3, 4))
+
+
+@pytest.mark.parametrize("axes", [2, 3])
+def test_layers_of_no_images(axes):
+    geometry = {"strides": (2,) * axes, "dilations": (1,) * axes, "pads": ((1, 1),) * axes}
+    weights = randn(4, 4, *[3] * axes), randn(4)
+
+    def layers(x):
+        return [
+            ops.Conv(**geometry)(x, *weights),
+            ops.ConvTranspose(output_pads=(0,) * axes, **geometry)(x, *weights),
+            ops.Pool(kind="max", window=(3,) * axes, **geometry)(x),
+        ]
+
+    check_both(lambda x: layers(masked(x)), randn(3, 4, *[5] * axes))
 
 
 @pytest.mark.parametrize("name", ["max", "mean", "padded to 6"])

@@ -31,7 +31,7 @@ def lacks_known_entry(x: Value, axis: int) -> bool:
     return x.shape[axis] is None and not (x.op == ops.Concat(axis) and any(part.shape[axis] for part in x.inputs))
 
 
-def _may_be_empty(x: Value, axis: int) -> bool:
+def may_be_empty(x: Value, axis: int) -> bool:
     """An axis that is dynamic only through the shapes of the inputs is taken to have entries, which saves a copy."""
     if not lacks_known_entry(x, axis):
         return False
@@ -74,7 +74,7 @@ def _reduction_of_something(y: Value) -> Value | None:
     if type(op := y.op) is not ops.Reduce or y.dtype == BOOL:
         return None
     (x,) = y.inputs
-    if (op.kind == "mean" and y.dtype != F32) or not any(_may_be_empty(x, axis) for axis in op.axes):
+    if (op.kind == "mean" and y.dtype != F32) or not any(may_be_empty(x, axis) for axis in op.axes):
         return None
     if len(op.axes) > 1:
         for axis in op.axes:
@@ -91,7 +91,7 @@ def _padding_as_concat(y: Value) -> Value | None:
     if not isinstance(op := y.op, ops.Pad) or op.mode != "constant":
         return None
     x, widths, fill = y.inputs
-    if is_zero(fill) or not any(_may_be_empty(x, axis) for axis in op.axes):
+    if is_zero(fill) or not any(may_be_empty(x, axis) for axis in op.axes):
         return None
     for i, axis in enumerate(op.axes):
         before, after = (_entries(x, axis, build.take(widths.reshape(-1), 2 * i + side), fill) for side in (0, 1))

@@ -13,7 +13,7 @@ from mnnconv.ir import INT_MAX, Const, ShapeError, Value, build, ops
 from mnnconv.ir.packed import PackedWeights, is_blocked
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import sized
-from mnnconv.schema.idioms import same
+from mnnconv.schema.idioms import same, with_shape
 from mnnconv.schema.ops.linear import as_dense
 from mnnconv.schema.ops.windows import check_window, padded_for_same, settled_pads
 from mnnconv.schema.rules import PACKED, Rules, Site, Target
@@ -145,14 +145,14 @@ def _by_planes(op: Convolution, x: Value, w: Value, bias: Value, depth: int, str
     stacked = ops.Gather(2, negative=False)(x, cells).transpose((0, 2, 1, *range(3, x.rank + 1)))
     rest: dict[str, Any] = {name: value[1:] for name, value in vars(op).items() if isinstance(value, tuple)}
     y = replace(op, **rest)(stacked.reshape(-1, channels * depth, *plane), w, bias)
-    return y.reshape(batch, count, *y.dims()[1:]).transpose((0, 2, 1, *range(3, x.rank)))
+    return with_shape(y, batch, count, *y.dims()[1:]).transpose((0, 2, 1, *range(3, x.rank)))
 
 
 def _spread(op: ops.ConvTranspose, x: Value, extent: int) -> Value:
     """The first spatial axis with the zeros that make its transposed convolution a plain one."""
     stride, (before, after) = op.strides[0], op.pads[0]
-    batch, channels, _, *plane = x.dims()
-    x = build.pad(x.unsqueeze(3), [*[(0, 0)] * 3, (0, stride - 1)]).reshape(batch, channels, -1, *plane)
+    batch, channels, depth, *plane = x.dims()
+    x = with_shape(build.pad(x.unsqueeze(3), [*[(0, 0)] * 3, (0, stride - 1)]), batch, channels, depth * stride, *plane)
     x = build.pad(x, [(0, 0), (0, 0), (extent - 1, extent - 1 + op.output_pads[0])])
     return x.slice(2, before, -(after + stride - 1) or None)
 

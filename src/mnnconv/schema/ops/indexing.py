@@ -113,7 +113,7 @@ def _combines(combine: str, x: Value) -> bool:
 
 
 def _cells(x: Value) -> Value:
-    return build.arange(build.volume(x.dims())).reshape(*x.dims())
+    return with_shape(build.arange(build.volume(x.dims())), *x.dims())
 
 
 def _combining(combine: str) -> t.BinaryOp:

@@ -9,6 +9,7 @@ from mnnconv.ir import Dims, Value, build, named, ops
 from mnnconv.ir.packed import PackedWeights
 from mnnconv.schema import tables as t
 from mnnconv.schema.idioms import same, unreshaped
+from mnnconv.schema.reshapes import with_leading_axes
 from mnnconv.schema.rules import Rules, Site, Target
 from mnnconv.schema.weights import BLOCK_MULTIPLE, as_groups, comes_from_integers
 
@@ -41,7 +42,7 @@ def lower_dense(op: ops.Dense, out: Target, x: Value, w: Value, bias: Value) -> 
         columns = _columns(x, w)
     y, leading = _convolve(op, columns, w, bias), x.shape[:-1]
     if leading.count(None) > 1:
-        return y.reshape(ops.Shape()(x).slice(0, 0, x.rank - 1), outputs)
+        return with_leading_axes(y, x, outputs)
     return y.reshape(*([-1] if len(leading) == 1 else [-1 if n is None else n for n in leading]), outputs)
 
 

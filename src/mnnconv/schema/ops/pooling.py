@@ -10,6 +10,7 @@ from typing import Any
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import Value, build, ops
 from mnnconv.schema import tables as t
+from mnnconv.schema.idioms import with_shape
 from mnnconv.schema.ops.windows import check_window, end_pad, same_pads, settled_pads
 from mnnconv.schema.rules import PACKED, Rules, Site, Target
 
@@ -62,10 +63,10 @@ def _axes(op: ops.Pool, chosen: slice, unit: int) -> ops.Pool:
 def _by_planes(op: ops.Pool, x: Value) -> Value:
     """3-D pooling as 2-D pooling of each plane, and then 1-D pooling along the depth."""
     batch, channels, depth, *plane = x.dims()
-    y = _axes(op, slice(1, None), 0)(x.reshape(batch, channels * depth, *plane))
+    y = _axes(op, slice(1, None), 0)(with_shape(x, batch, channels * depth, *plane))
     plane = y.dims()[2:]
-    y = _axes(op, slice(1), 1)(y.reshape(batch, channels, depth, -1))
-    return y.reshape(batch, channels, -1, *plane)
+    y = _axes(op, slice(1), 1)(with_shape(y, batch, channels, depth, build.volume(plane)))
+    return with_shape(y, batch, channels, y.dim(2), *plane)
 
 
 def _by_gathering(op: ops.Pool, x: Value, spatial: int) -> Value:

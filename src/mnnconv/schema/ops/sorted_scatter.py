@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import I32, Value, build, ops
+from mnnconv.schema.idioms import with_shape
 from mnnconv.schema.ops.ranking import any_order
 
 _PUT, _TAKE = ops.ScatterElements(0), ops.Gather(0, negative=False)
@@ -27,9 +28,9 @@ def combined(combine: str, x: Value, cells: Value, updates: Value) -> Value:
     order = any_order(cells if combine == "add" else updates, largest=combine == "min")
     cells, updates = _TAKE(cells, order), _TAKE(updates, order)
     if combine == "add":
-        return (flat + _totals(cells, updates, flat.dim(0))).reshape(*x.dims())
+        return with_shape(flat + _totals(cells, updates, flat.dim(0)), *x.dims())
     winners = _TAKE(updates, _last_positions(cells, flat.dim(0)))
-    return ops.Binary("max" if combine == "max" else "min")(flat, _PUT(flat, cells, winners)).reshape(*x.dims())
+    return with_shape(ops.Binary("max" if combine == "max" else "min")(flat, _PUT(flat, cells, winners)), *x.dims())
 
 
 def _last_of_runs(cells: Value, values: Value, size: int | Value) -> Value:

@@ -7,39 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from mnnconv.ir import BOOL, F32, I32, Const, Node, Value, ancestors, as_value, build, ops
+from mnnconv.ir import BOOL, F32, I32, Const, Value, as_value, build, ops
 from mnnconv.ir.ops.reduction import limits
-from mnnconv.schema.idioms import depends_on_shapes_alone, is_zero
+from mnnconv.schema.idioms import is_zero
+from mnnconv.schema.selections import Selections
 
 
-def safe_form(y: Value) -> Value | None:
+def safe_form(y: Value, selections: Selections) -> Value | None:
     """None if `y` needs no other form."""
-    return _reduction_of_something(y) or _padding_as_concat(y)
-
-
-def _selects(node: Node) -> bool:
-    """Whether the size of its result depends on values."""
-    if isinstance(node.op, ops.NonZero | ops.NonMaxSuppression | ops.Range):
-        return not all(map(depends_on_shapes_alone, node.inputs))
-    if isinstance(node.op, ops.Slice | ops.TopK):
-        return not all(map(depends_on_shapes_alone, node.inputs[1:]))
-    return isinstance(node.op, ops.Control)
-
-
-def lacks_known_entry(x: Value, axis: int) -> bool:
-    """Whether the shapes leave it open that an axis has no entries."""
-    return x.shape[axis] is None and not (x.op == ops.Concat(axis) and any(part.shape[axis] for part in x.inputs))
-
-
-def may_be_empty(x: Value, axis: int) -> bool:
-    """An axis that is dynamic only through the shapes of the inputs is taken to have entries, which saves a copy."""
-    if not lacks_known_entry(x, axis):
-        return False
-    return any(map(_selects, ancestors([x], stop=lambda value: value.type.static and not _may_hold_sizes(value))))
-
-
-def _may_hold_sizes(x: Value) -> bool:
-    return x.dtype.kind == "i" and x.rank <= 1
+    return _reduction_of_something(y, selections) or _padding_as_concat(y, selections)
 
 
 def _neutral(kind: ops.ReduceKind, dtype: np.dtype) -> float | None:
@@ -66,7 +42,7 @@ def without_neutral_entry(kind: ops.ReduceKind, axes: Sequence[int], x: Value) -
     return rest if isinstance(entry, Const) and (entry.array == _neutral(kind, x.dtype)).all() else x
 
 
-def _reduction_of_something(y: Value) -> Value | None:
+def _reduction_of_something(y: Value, selections: Selections) -> Value | None:
     """A maximum, a minimum or a mean of nothing crashes stock, or is 0. In MNN 3.0 to 3.2, a sum stays 0 in later runs.
 
     Reductions of flags and a mean of integers are written as sums, which then come here.
@@ -74,7 +50,7 @@ def _reduction_of_something(y: Value) -> Value | None:
     if type(op := y.op) is not ops.Reduce or y.dtype == BOOL:
         return None
     (x,) = y.inputs
-    if (op.kind == "mean" and y.dtype != F32) or not any(may_be_empty(x, axis) for axis in op.axes):
+    if (op.kind == "mean" and y.dtype != F32) or not selections.may_empty(x, *op.axes):
         return None
     if len(op.axes) > 1:
         for axis in op.axes:
@@ -86,12 +62,12 @@ def _reduction_of_something(y: Value) -> Value | None:
     return op(with_neutral_entry(replace(op, kind="sum"), x)) * (1.0 + 1.0 / count)
 
 
-def _padding_as_concat(y: Value) -> Value | None:
+def _padding_as_concat(y: Value, selections: Selections) -> Value | None:
     """Stock pads an empty tensor with zeros, whatever the value is."""
     if not isinstance(op := y.op, ops.Pad) or op.mode != "constant":
         return None
     x, widths, fill = y.inputs
-    if is_zero(fill) or not any(may_be_empty(x, axis) for axis in op.axes):
+    if is_zero(fill) or not selections.may_empty(x, *op.axes):
         return None
     for i, axis in enumerate(op.axes):
         before, after = (_entries(x, axis, build.take(widths.reshape(-1), 2 * i + side), fill) for side in (0, 1))

@@ -23,6 +23,7 @@ from mnnconv.schema.ops.random import space_draws
 from mnnconv.schema.packed_constants import lower_packed
 from mnnconv.schema.releases import Release
 from mnnconv.schema.rules import Native, Target
+from mnnconv.schema.selections import Selections
 
 # Stock computes nothing in 8 bits; these ops only move or convert them.
 _TAKE_BYTES = (
@@ -83,6 +84,7 @@ class _Lowering:
         self.uses = graph.use_counts()
         self.counts = Counts()
         self.ranges = integers.Ranges()
+        self.selections = Selections()
         self.emitter = Emitter(in_loop=in_loop)
         self.tensors: dict[Value, FileTensor] = {}
         self.replaced: dict[Node, Sequence[Value]] = {}
@@ -180,6 +182,7 @@ class _Lowering:
                 self.uses,
                 file.weight_copies,
                 self.ranges,
+                self.selections,
                 may_overflow,
                 subgraph,
                 file.release,
@@ -210,7 +213,9 @@ def _lower(node: Node, target: Target, counts: Counts) -> Value | Sequence[Value
     if not isinstance(op, _TAKE_BYTES) and not is_byte_lookup(node) and any(map(_is_bytes, inputs)):
         widened = op.apply(*((as_stored_bytes(x) or x).astype(I32) if _is_bytes(x) else x for x in inputs))
         return [y.astype(result.dtype) for y, result in zip(widened, node.types, strict=True)]
-    if len(node.types) == 1 and (safe := empty.safe_form(node.output) or float16.safe_form(node.output, counts)):
+    if len(node.types) == 1 and (guarded := empty.safe_form(node.output, target.selections)):
+        return guarded
+    if len(node.types) == 1 and (safe := float16.safe_form(node.output, counts)):
         return safe
     if portable := gpu.safe_form(node, target):
         return portable

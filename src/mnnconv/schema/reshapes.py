@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from mnnconv.ir import Value, build, ops
-from mnnconv.schema import empty
 from mnnconv.schema.idioms import with_shape
+from mnnconv.schema.selections import Selections
 
 
 def as_rows(x: Value, axis: int, *row: int | Value) -> Value:
@@ -13,7 +13,7 @@ def as_rows(x: Value, axis: int, *row: int | Value) -> Value:
     return x.reshape(-1, *row) if inferable else with_shape(x, build.volume(x.dims()[:axis]), *row)
 
 
-def with_leading_axes(rows: Value, x: Value, length: int) -> Value:
+def with_leading_axes(rows: Value, x: Value, length: int, selections: Selections) -> Value:
     """`rows` of that length, under all axes of `x` but its last. A size that may be 0 takes three more ops."""
-    allow_zero = any(empty.may_be_empty(x, axis) for axis in range(1, x.rank - 1))
+    allow_zero = selections.may_empty(x, *range(1, x.rank - 1))
     return ops.Reshape(allow_zero)(rows, build.vector(ops.Shape()(x).slice(0, 0, x.rank - 1), length))

@@ -16,6 +16,7 @@ from mnnconv.ir import Const, Graph, Op, Operand, ShapeError, Type, Value
 from mnnconv.schema import tables as t
 from mnnconv.schema.integers import Ranges
 from mnnconv.schema.releases import Release
+from mnnconv.schema.selections import Selections
 
 T = TypeVar("T")
 P = TypeVar("P", bound=t.Table)
@@ -60,6 +61,7 @@ class Target:
     uses: Counter[Value]
     weight_copies: int
     ranges: Ranges
+    selections: Selections
     #: Whether the result is an int64 that may not fit in int32, so that the file must mark it.
     may_overflow: bool
     #: Add a subgraph to the file.

@@ -13,6 +13,7 @@ from mnnconv.schema.int8 import accumulator
 from mnnconv.schema.int8.grid import Grid
 from mnnconv.schema.int8.markers import ENTER, LEAVE, RESULT, marked
 from mnnconv.schema.reshapes import with_leading_axes
+from mnnconv.schema.selections import Selections
 from mnnconv.schema.weights import Int8Weights
 
 # The i8mm kernel takes output channels in blocks of 8 and positions in pairs. From MNN 3.2.0 at the latest it stores
@@ -100,7 +101,7 @@ def _dense(op: ops.Dense, x: Value, weights: Int8Weights, bias: np.ndarray, afte
     y = _convolution(conv, x.reshape(-1, inputs, 1, 1), weights, (inputs, 1, 1), bias, after)
     leading = x.shape[:-1]
     if leading.count(None) > 1:
-        return with_leading_axes(y, x, outputs)
+        return with_leading_axes(y, x, outputs, Selections())
     return y.reshape(*(-1 if n is None else n for n in leading), outputs)
 
 

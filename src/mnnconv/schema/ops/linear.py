@@ -42,7 +42,7 @@ def lower_dense(op: ops.Dense, out: Target, x: Value, w: Value, bias: Value) -> 
         columns = _columns(x, w)
     y, leading = _convolve(op, columns, w, bias), x.shape[:-1]
     if leading.count(None) > 1:
-        return with_leading_axes(y, x, outputs)
+        return with_leading_axes(y, x, outputs, out.selections)
     return y.reshape(*([-1] if len(leading) == 1 else [-1 if n is None else n for n in leading]), outputs)
 
 

@@ -10,6 +10,7 @@ from mnnconv.schema.float16.averages import fits_one_pool
 from mnnconv.schema.idioms import same, was_bool
 from mnnconv.schema.ops.integers import stacked_factors
 from mnnconv.schema.rules import PACKED, Rules, Site, Target, choose, flipped, integers
+from mnnconv.schema.selections import lacks_known_entry
 
 rules = Rules()
 
@@ -47,7 +48,7 @@ def lower_reduce(op: ops.Reduce, out: Target, x: Value) -> Value:
 def _may_reduce_nothing(op: ops.Reduce, x: Value, out: Target) -> bool:
     """Whether several results may each have no terms. An image is taken to have pixels."""
     axis = op.axes[0]
-    return empty.lacks_known_entry(x, axis) and out.type.size != 1 and not (x.rank >= 4 and axis >= 2)
+    return lacks_known_entry(x, axis) and out.type.size != 1 and not (x.rank >= 4 and axis >= 2)
 
 
 @rules.raises("Reduction")

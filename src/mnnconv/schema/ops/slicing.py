@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mnnconv.ir import I32, INT_MAX, Value, as_value, build, normal_axis, ops
-from mnnconv.schema import empty, releases, spare_lanes
+from mnnconv.schema import releases, spare_lanes
 from mnnconv.schema import tables as t
 from mnnconv.schema.idioms import is_size, reversed_positions, unreshaped
 from mnnconv.schema.rules import ANY, Native, Rules, Site, Target, choose, flipped, integers, is_number
@@ -87,7 +87,7 @@ def lower_slice(op: ops.Slice, out: Target, x: Value, starts: Value, ends: Value
                 cuts[axis] = (cells[0], cells[-1] + 1, step if len(cells) > 1 else 1) if cells else (0, 0, 1)
             continue
         start, end = _from_front(start, size), _from_front(end, size)
-        if step > 1 and ((start, end) != (0, INT_MAX) or empty.may_be_empty(x, axis)):
+        if step > 1 and ((start, end) != (0, INT_MAX) or out.selections.may_empty(x, axis)):
             start, end = (
                 size if _is(n, INT_MAX) else _smaller(size - 1 if _is(n, -1) else n, size) for n in (start, end)
             )

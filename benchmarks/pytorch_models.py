@@ -30,6 +30,10 @@ class Checked(NamedTuple):
     stock_error: float
     passed: bool
 
+    def __str__(self):
+        errors = f"error {self.our_error:.0e}, in stock {self.stock_error:.0e}"
+        return f"{'passed' if self.passed else 'FAILED'}, {errors}, converted in {self.seconds:.2f} s"
+
 
 def export(names, folder):
     """Write each model as .pt2 and as ONNX, with the module's outputs for each size and for the first again."""
@@ -132,7 +136,8 @@ def main():
                 figures.append(str(error))
             print(f"{name:16} {'; '.join(figures)}", file=sys.stderr)
     summarize(len(names), checks, ratios)
-    sys.exit("check" in arguments.steps and sum(checked.passed for checked in checks) != len(names))
+    if "check" in arguments.steps and (failed := len(names) - sum(checked.passed for checked in checks)):
+        sys.exit(f"{failed} of {len(names)} models failed")
 
 
 if __name__ == "__main__":

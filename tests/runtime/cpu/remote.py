@@ -9,6 +9,7 @@ import platform
 import shutil
 import struct
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -44,7 +45,10 @@ SPAN = 1 << 32  # temporaries are placed this far apart, so that an offset tells
 
 
 def _build(name, folder):
-    """The command that starts a build. The processes of one test run share `folder`, and the first compiles."""
+    """The command that starts a build. The processes of one test run share `folder`, and the first compiles.
+
+    The compiler's log goes to stderr, as what a fuzzer prints is published.
+    """
     tools, options, runner = BUILDS[name]
     if missing := [tool for tool in tools if not shutil.which(tool)]:
         pytest.skip(f"the {name} kernels need {', '.join(missing)}")
@@ -57,8 +61,9 @@ def _build(name, folder):
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not program.exists():
-            subprocess.run(["cmake", "-S", Path(__file__).parent / "replay", "-B", folder, *options], check=True)
-            subprocess.run(["cmake", "--build", folder, "--parallel", "2"], check=True)
+            configure = ["-S", Path(__file__).parent / "replay", "-B", folder, *options]
+            for arguments in (configure, ["--build", folder, "--parallel", "2"]):
+                subprocess.run(["cmake", *arguments], check=True, stdout=sys.__stderr__)
     return [*(wine.command() if name == "windows" else runner), program]
 
 

@@ -1,4 +1,4 @@
-"""Where Winograd's and Strassen's methods beat the direct product, and whether the planner picks the winner.
+"""Where Winograd's tiles, Strassen's method and pairs beat the direct product, and whether the planner picks right.
 
 Each layer runs as it would in a large network: its input is in the cache, and its weights are not.
 """
@@ -6,6 +6,7 @@ Each layer runs as it would in a large network: its input is in the cache, and i
 import argparse
 import math
 import statistics
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -38,10 +39,11 @@ def normal(*shape):
     return RNG.standard_normal(shape, F32)
 
 
-def compile_layer(layer, x):
+def compile_layer(layer, x, **facts):
     """A few layers with weights of their own, each after a step that writes its input."""
-    source = Value(Type.of(x))
-    return CpuBackend().compile(Graph.positional([source], [layer(-source).slice(-1, 0, 1) for _ in range(LAYERS)]))
+    source, backend = Value(Type.of(x)), CpuBackend()
+    backend.machine = replace(backend.machine, **facts)
+    return backend.compile(Graph.positional([source], [layer(-source).slice(-1, 0, 1) for _ in range(LAYERS)]))
 
 
 def race(programs, x, rounds):
@@ -94,18 +96,26 @@ def compare_winograd(rounds):
         row(title, 1000 * direct, *gains, chosen, direct / seconds, f"{error:.0e}")
 
 
-def compare_strassen(rounds):
-    header("Strassen: rows x depth x columns", "Direct, ms", "GFLOP/s", "Gain", "Chosen", "Relative error")
+def compare_products(rounds):
+    """Pairs need AVX-512."""
+    header("Rows x depth x columns", "Direct, ms", "GFLOP/s", "Gain, Strassen", "Gain, pairs", "Chosen", "Its error")
     for rows, depth, columns in PRODUCTS:
         w, bias, x = normal(columns, depth), normal(columns), normal(rows, depth)
+
+        def layer(x, w=w, bias=bias):
+            return ops.Dense()(x, w, bias)
+
         programs = {}
-        for forced in (False, True):
-            with mock.patch.object(strassen, "pays", return_value=forced):
-                programs[forced] = compile_layer(lambda x, w=w, bias=bias: ops.Dense()(x, w, bias), x)
-        (direct, _, _), (seconds, _, error) = race(programs, x, rounds).values()
-        chosen = "strassen" if strassen.pays(Machine.detect(), rows, depth, columns) else "direct"
+        for name in ("direct", "strassen"):
+            with mock.patch.object(strassen, "pays", return_value=name == "strassen"):
+                programs[name] = compile_layer(layer, x, spare_adders=False)
+        if Machine.detect().isa == "avx512":
+            programs["pairs"] = compile_layer(layer, x, spare_adders=True)
+        results = race(programs | {"chosen": compile_layer(layer, x)}, x, rounds)
+        direct, (_, chosen, error) = results["direct"][0], results["chosen"]
+        gains = [direct / results[name][0] if name in results else "" for name in ("strassen", "pairs")]
         speed = 2e-9 * rows * depth * columns / direct
-        row(f"{rows} x {depth} x {columns}", 1000 * direct, speed, direct / seconds, chosen, f"{error:.0e}")
+        row(f"{rows} x {depth} x {columns}", 1000 * direct, speed, *gains, chosen, f"{error:.0e}")
 
 
 def main():
@@ -114,7 +124,7 @@ def main():
     rounds = parser.parse_args().rounds
     print(f"With `{Machine.detect().isa}`.")
     compare_winograd(rounds)
-    compare_strassen(rounds)
+    compare_products(rounds)
 
 
 if __name__ == "__main__":

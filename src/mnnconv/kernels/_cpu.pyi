@@ -15,6 +15,9 @@ def declarations(set_index: int) -> list[tuple[str, str, str, int, int]]:
 def cache_size(level: int) -> int:
     """One core's data cache of level 1 or 2 in bytes, or 0 if the system does not say."""
 
+def has_spare_adders() -> bool:
+    """Whether the processor adds vectors of AVX-512 without taking time from its multipliers."""
+
 def write_record(
     fields: dict[str, tuple[int, str, Any]],
     data: bytearray,

@@ -19,9 +19,11 @@ cdef extern from "engine/sets.h":
         const declaration *const *table
         bint usable
     bint find_kernel_set(isize index, kernel_set *found)
+    bint has_features(int needs)
 
 cdef extern from "engine/system.h":
     isize c_cache_size "cache_size"(int level)
+    enum: CPU_SPARE_ADDERS
 
 cdef extern from "engine/program.h":
     enum: MAX_ARGUMENT_BYTES
@@ -65,6 +67,10 @@ def declarations(isize set_index):
 
 def cache_size(int level):
     return c_cache_size(level)
+
+
+def has_spare_adders():
+    return has_features(CPU_SPARE_ADDERS)
 
 
 def write_record(dict fields, bytearray data, dict values, list late=None):

@@ -11,6 +11,8 @@ TARGETS = [
     ("emulated", "neon", "blocked"),
     *(("windows", isa, "blocked") for isa in instruction_sets() if isa in remote.WINDOWS_SETS),
 ]
+# Like the other tests of an instruction set, these exist only where it does.
+collect_ignore = [] if "avx512" in instruction_sets() else ["test_pairs.py"]
 
 
 @pytest.fixture(autouse=True)

@@ -22,7 +22,7 @@ def backend_for(build, isa, plan, monkeypatch, servers, half=False):
     monkeypatch.setattr(script, "MIN_TASK_WORK", 1)
     if build == "native":
         backend = CpuBackend(threads, isa, half)
-        backend.machine = dataclasses.replace(backend.machine, cache=cache)
+        backend.machine = dataclasses.replace(backend.machine, cache=cache, spare_adders=False)
         return backend
     servers[build].take_over(monkeypatch)
     backend, machine = CpuBackend(threads, "portable"), Machine.typical(isa, threads, half)

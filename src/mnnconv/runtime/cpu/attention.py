@@ -64,9 +64,9 @@ def attention(node: Node, b: Builder) -> str:
     scores_and_factors = BLOCK_ROWS * (b.machine.padded(keys) + 1)
     half = b.machine.half and depth >= packing.MIN_HALF_RUN
     room = packed + scores_and_factors
-    narrowed = packing.Panels.of(b.machine, maximum(depth, keys), width, half).room(BLOCK_ROWS) if half else 0
+    staged = packing.Panels.of(b.machine, maximum(depth, keys), width, half).room(BLOCK_ROWS) if half else 0
     arguments = {"operands": operands, "blocks": blocks, "half": half, "room": room}
-    b.call("attention", entries * blocks, work, scratch=4 * (room + narrowed), **arguments)
+    b.call("attention", entries * blocks, work, scratch=4 * (room + staged), **arguments)
     return packing.named("attention", half)
 
 

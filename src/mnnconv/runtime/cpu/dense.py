@@ -7,7 +7,7 @@ from functools import partial
 
 from mnnconv.ir import Node
 from mnnconv.ir.symbolic import same
-from mnnconv.runtime.cpu import gemm, packing, strassen
+from mnnconv.runtime.cpu import gemm, packing, paired, strassen
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.dataflow import Dataflow, Step
 from mnnconv.runtime.cpu.epilogue import NO_EPILOGUE, Epilogue
@@ -33,7 +33,9 @@ def dense(flow: Dataflow, node: Node) -> Step:
 def _suits_strassen(flow: Dataflow, node: Node) -> bool:
     x, w, _ = node.inputs
     columns, depth = w.type.sizes
-    return not flow.machine.half and strassen.pays(flow.machine, math.prod(x.type.sizes[:-1]), depth, columns)
+    if flow.machine.half or flow.machine.spare_adders:
+        return False
+    return strassen.pays(flow.machine, math.prod(x.type.sizes[:-1]), depth, columns)
 
 
 def _dense(layer: FusedOp, b: Builder) -> str:
@@ -48,23 +50,27 @@ def linear(b: Builder, x: View, w: View, y: View, post: Epilogue) -> str:
     if packing.takes_halves(b.machine, w, w.shape[0]):
         gemm.multiply(b, adjacent(b, x), packing.pack(b, w, half=True), y, post)
         return packing.named("gemm", half=True)
-    if same(y.size, y.shape[-1]) and w.strides[0] == 1 and w.shape[0] >= MIN_DOT_DEPTH:
+    one_row = same(y.size, y.shape[-1])
+    if one_row and w.strides[0] == 1 and w.shape[0] >= MIN_DOT_DEPTH:
         sizes = {"depth": w.shape[0], "outputs": y.size, "w_stride": w.strides[1]}
         work = b.machine.vectors(w.size) * PASS_COST
         b.call("dot", b.machine.vectors(y.size), work, x=adjacent(b, x), w=w, y=y, post=post.arguments(), **sizes)
         return "dot"
-    if strassen.suits(b.machine, math.prod(y.shape[:-1]), w) and y.pitch:
+    in_pairs = not one_row and paired.suits(b.machine, w)
+    if not in_pairs and strassen.suits(b.machine, math.prod(y.shape[:-1]), w) and y.pitch:
         strassen.emit(b, x, w, y, post)
         return "strassen"
-    gemm.multiply(b, adjacent(b, x), packing.pack(b, w), y, post)
-    return "gemm"
+    packed = packing.pack(b, w, paired=in_pairs)
+    gemm.multiply(b, adjacent(b, x), packed, y, post)
+    return packed.layout.named("gemm")
 
 
 def _merged(nodes: list[Node], b: Builder) -> str:
     x = adjacent(b, b[nodes[0].inputs[0]])
     weights, biases = ([b[node.inputs[i]] for node in nodes] for i in (1, 2))
     half = packing.takes_halves(b.machine, weights[0], x.shape[-1])
-    layout = packing.Panels.of(b.machine, x.shape[-1], sum(bias.size for bias in biases), half)
+    in_pairs = all(paired.suits(b.machine, w.transpose((1, 0))) for w in weights)
+    layout = packing.Panels.of(b.machine, x.shape[-1], sum(bias.size for bias in biases), half, in_pairs)
 
     def fill(script: Script, data: View) -> None:
         joined = View.empty((layout.columns, layout.depth))
@@ -76,7 +82,7 @@ def _merged(nodes: list[Node], b: Builder) -> str:
     y = View.empty((*x.shape[:-1], layout.columns))
     gemm.multiply(b, x, w, y, Epilogue({**NO_EPILOGUE.fields, "bias": bias}))
     projections.bind_results(b, nodes, y)
-    return packing.named(f"gemm of {len(nodes)} layers", half)
+    return layout.named(f"gemm of {len(nodes)} layers")
 
 
 def matmul(flow: Dataflow, node: Node) -> Step:

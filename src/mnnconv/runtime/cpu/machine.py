@@ -33,6 +33,7 @@ class Machine:
     multiplies_octets: bool = False  # whether they also have a product of matrices, eight bytes deep
     half: bool = False  # whether products take their operands in 16 bits
     first_cache: int = 0  # one core's first-level data cache, in bytes, if the system gives it
+    spare_adders: bool = False  # whether additions take no time from the multipliers
 
     @staticmethod
     def detect(threads: int = 1, isa: str | None = None, half: bool = False) -> Machine:
@@ -46,7 +47,8 @@ class Machine:
         for family, chosen in sets.items():
             kernels |= calls.load(f"{family}_{chosen}")
         dots_bytes, multiplies_octets = integers != floats, integers == "neon_i8mm"
-        return Machine(floats, threads, cache, kernels, dots_bytes, multiplies_octets, half, _cpu.cache_size(1))
+        first_cache, spare_adders = _cpu.cache_size(1), floats == "avx512" and _cpu.has_spare_adders()
+        return Machine(floats, threads, cache, kernels, dots_bytes, multiplies_octets, half, first_cache, spare_adders)
 
     @staticmethod
     def typical(isa: str, threads: int = 1, half: bool = False) -> Machine:

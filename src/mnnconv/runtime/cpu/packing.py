@@ -1,4 +1,4 @@
-"""Weights as the product kernel reads them: in panels, of floats or of halves."""
+"""Weights as the product kernel reads them: in panels of floats, of halves, or of floats that are scaled for pairs."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mnnconv.ir.symbolic import ceil_div, hint, roughly_less
+from mnnconv.ir.symbolic import ceil_div, hint, roughly_less, round_up
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.loops import nest
 from mnnconv.runtime.cpu.machine import Machine
+from mnnconv.runtime.cpu.paired import GROUP
 from mnnconv.runtime.cpu.script import PASS_COST, Script
 from mnnconv.runtime.planning.view import Sizes, View, merge_axes
 
@@ -30,6 +31,7 @@ class Panels:
     columns: int
     panel: int
     half: bool = False
+    paired: bool = False
     count: int = field(init=False)  # of panels
     height: int = field(init=False)  # the floats that a column takes
     padded: int = field(init=False)  # the columns in whole vectors
@@ -40,26 +42,35 @@ class Panels:
         self.height = 1 + ceil_div(self.depth, 2) if self.half else self.depth
         self.padded = self.machine.padded(self.columns)
         self.size = self.height * self.padded
+        if self.paired:
+            self.size += self.machine.padded(self.depth) + 2 * self.padded
 
     @staticmethod
-    def of(machine: Machine, depth: int, columns: int, half: bool = False) -> Panels:
+    def of(machine: Machine, depth: int, columns: int, half: bool = False, paired: bool = False) -> Panels:
         """Panels as even as can be, since a narrow one is slow."""
         vectors = machine.vectors(columns)
         count = ceil_div(vectors, machine.panel_vectors)
-        return Panels(machine, depth, columns, ceil_div(vectors, count) * machine.lanes, half)
+        return Panels(machine, depth, columns, ceil_div(vectors, count) * machine.lanes, half, paired)
 
     def room(self, rows: int) -> int:
-        """The floats of scratch for that many rows of the input as halves: `narrowed_size` in `gemm.h`."""
-        return CACHE_LINE_FLOATS + rows * odd_lines(self.height + CACHE_LINE_FLOATS) if self.half else 0
+        """The floats of scratch for that many staged rows of the input: `staged_size` in `gemm.h`."""
+        staged = self.half or self.paired
+        return CACHE_LINE_FLOATS + rows * odd_lines(self.height + CACHE_LINE_FLOATS) if staged else 0
+
+    def named(self, algorithm: str) -> str:
+        return f"{algorithm} in pairs" if self.paired else named(algorithm, self.half)
 
     @property
     def stays_cached(self) -> bool:
         return not roughly_less(self.machine.cache // 4, 4 * self.size)
 
     def arguments(self, data: View, streamed: bool = True) -> dict[str, Any]:
-        blocks = ceil_div(self.height * self.panel * 4, _block_bytes(self.machine))
+        blocks = ceil_div(self.height * self.panel * 4, _block_bytes(self.machine, self.paired))
         shape = {"depth": self.depth, "columns": self.columns, "panel": self.panel, "half": self.half}
-        return {"data": data, **shape, "depth_block": ceil_div(self.height, blocks), "streamed": streamed}
+        depth_block, scales = ceil_div(self.height, blocks), None
+        if self.paired:
+            depth_block, scales = round_up(depth_block, GROUP), data.slice(0, self.depth * self.padded, None)
+        return {"data": data, "scales": scales, **shape, "depth_block": depth_block, "streamed": streamed}
 
     def fill(self, script: Script, w: View, packed: View, batch_rank: int = 0) -> None:
         """Pack `w`, which is [batch axes, depth axes, columns], as one matrix after the other."""
@@ -96,6 +107,9 @@ class Panels:
             rows=rows,
             **strides,
         )
+        if self.paired:
+            matrix = self.arguments(packed)
+            script.call("balance", 1, 0, w=matrix, y=packed, scales=matrix["scales"])
 
     def to_halves(self, script: Script, floats: View, halves: View, matrices: int) -> None:
         """Convert matrices of this layout that follow each other."""
@@ -109,15 +123,15 @@ class Panels:
             )
 
 
-def _block_bytes(machine: Machine) -> int:
+def _block_bytes(machine: Machine, paired: bool) -> int:
     """A block of weights and the one being prefetched fill at most a quarter of the second-level cache.
 
     The widest vectors read weights about as fast as that cache gives them. So there a block is kept in the first-level
-    cache, if that leaves it long enough.
+    cache, if that leaves it long enough. Pairs lose more than that by scaling their sums after each block.
     """
     most, nearby = machine.cache // 8, machine.first_cache * 2 // 3
     long_enough = nearby >= MIN_BLOCK_DEPTH * 4 * machine.lanes * machine.panel_vectors
-    return min(most, nearby) if machine.lanes == CACHE_LINE_FLOATS and long_enough else most
+    return min(most, nearby) if machine.lanes == CACHE_LINE_FLOATS and long_enough and not paired else most
 
 
 def takes_halves(machine: Machine, w: View, channels: int) -> bool:
@@ -145,12 +159,12 @@ class Matrices:
     strides: Sizes = ()
 
 
-def pack(b: Builder, w: View, batch_rank: int = 0, half: bool = False) -> Matrices:
-    """`w` is [batch axes, depth axes, columns]. A batch axis of one element broadcasts."""
+def pack(b: Builder, w: View, batch_rank: int = 0, half: bool = False, paired: bool = False) -> Matrices:
+    """`w` is [batch axes, depth axes, columns]. A batch axis of one element broadcasts. Pairs take no batch."""
     batch = w.shape[:batch_rank]
-    layout = Panels.of(b.machine, math.prod(w.shape[batch_rank:-1]), w.shape[-1], half)
+    layout = Panels.of(b.machine, math.prod(w.shape[batch_rank:-1]), w.shape[-1], half, paired)
     size = math.prod(batch) * layout.size
-    form = ("panels", batch_rank, half)
+    form = ("panels", batch_rank, half, paired)
     data = b.prepare([w], form, size, lambda script, data: layout.fill(script, w, data, batch_rank))
     if not batch:
         return Matrices(layout, data)

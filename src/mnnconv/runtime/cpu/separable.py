@@ -8,7 +8,7 @@ from typing import Any
 
 from mnnconv.ir import Node, channels_last, ops
 from mnnconv.ir.symbolic import ceil_div, hint, maximum, minimum, roughly_less
-from mnnconv.runtime.cpu import gemm, packing
+from mnnconv.runtime.cpu import gemm, packing, paired
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.dataflow import Dataflow, Step
 from mnnconv.runtime.cpu.windows import FEW_CHANNELS, Convolution, spacing
@@ -91,18 +91,21 @@ def _fused(expand: FusedOp | None, depthwise: FusedOp, project: FusedOp | None, 
     first = Convolution.of(b, expand) if expand else None
     middle = Convolution.of(b, depthwise, View.empty(first.shape) if first else None)
     last = Convolution.of(b, project, View.empty(middle.shape)) if project else None
-    emit(b, first, middle, last, b.output((project or depthwise).output, channels_last(4)).move(1, -1))
-    parts = (("expand", expand, first), ("depthwise", depthwise, middle), ("project", project, last))
-    return ", ".join(
-        layer.describe(packing.named(name, _takes_halves(b, conv))) for name, layer, conv in parts if layer and conv
-    )
+    names = emit(b, first, middle, last, b.output((project or depthwise).output, channels_last(4)).move(1, -1))
+    layers = [layer for layer in (expand, depthwise, project) if layer]
+    return ", ".join(layer.describe(name) for layer, name in zip(layers, names, strict=True))
 
 
-def _takes_halves(b: Builder, conv: Convolution) -> bool:
-    return packing.takes_halves(b.machine, conv.w, conv.w.shape[-1])
+def _weights(b: Builder, conv: Convolution) -> packing.Matrices:
+    half = packing.takes_halves(b.machine, conv.w, conv.w.shape[-1])
+    if conv.kernel != (1, 1):
+        return packing.pack(b, conv.w.transpose((1, 2, 3, 0)), half=half)
+    w = conv.w.transpose((3, 0))
+    return packing.pack(b, w, half=half, paired=paired.suits(b.machine, w))
 
 
-def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Convolution | None, y: View) -> None:
+def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Convolution | None, y: View) -> list[str]:
+    """Returns the name of each layer's algorithm."""
     images, lines, width, channels = conv.shape
     machine = b.machine
     band = minimum(lines, ceil_div(BAND_PIXELS, width)) if expand or project else lines
@@ -111,17 +114,19 @@ def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Con
 
     arguments: dict[str, Any] = {}
     ring_pixels, band_pixels = ring * conv.x.shape[2], band * width if project else 0
-    room = 0
+    room, names = 0, ["depthwise"]
     x = expand.patches(b) if expand and not expand.is_pointwise else adjacent(b, (expand or conv).x)
     if expand:
-        expansion, room = _product(b, "expand", expand, ring_pixels)
+        expansion, panels = _product(b, "expand", expand)
         arguments |= expansion | {"depth_offsets": gemm.depth_offsets(x, 3)}
+        room, names = panels.room(ring_pixels), [panels.named("expand"), *names]
     taps = conv.w.transpose((1, 2, 0))
     layout = packing.Panels(machine, math.prod(conv.kernel), channels, machine.lanes)
     w = b.prepare([taps], "depthwise", layout.size, lambda script, data: layout.fill(script, taps, data))
     if project:
-        projection, room_to_project = _product(b, "project", project, band_pixels)
-        arguments, room = arguments | projection, maximum(room, room_to_project)
+        projection, panels = _product(b, "project", project)
+        arguments |= projection
+        room, names = maximum(room, panels.room(band_pixels)), [*names, panels.named("project")]
     b.call(
         "separable",
         images * lines,
@@ -145,13 +150,12 @@ def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Con
         pitch=pitch,
         **arguments,
     )
+    return names
 
 
-def _product(b: Builder, name: str, conv: Convolution, rows: int) -> tuple[dict[str, Any], int]:
-    """The arguments of a product of at most `rows` rows, and the floats of scratch that it needs."""
-    w = packing.pack(
-        b, conv.w.transpose((3, 0) if conv.kernel == (1, 1) else (1, 2, 3, 0)), half=_takes_halves(b, conv)
-    )
+def _product(b: Builder, name: str, conv: Convolution) -> tuple[dict[str, Any], packing.Panels]:
+    """The arguments of a product, and the layout of its weights."""
+    w = _weights(b, conv)
     residual = conv.post.residual and pitched(b, conv.post.residual)
     post = conv.post.with_residual(residual).arguments()
-    return {name: w.layout.arguments(w.data, streamed=False), f"{name}_post": post}, w.layout.room(rows)
+    return {name: w.layout.arguments(w.data, streamed=False), f"{name}_post": post}, w.layout

@@ -50,10 +50,14 @@
 #define DECLARE(name, isa, needs) extern const declaration *const mnn_##name##_table[];
 SETS(DECLARE)
 
-bool find_kernel_set(isize index, kernel_set *found) {
+bool has_features(int needs) {
   static _Atomic int features = -1;
   if (features < 0) features = (int)processor_features();
-#define DESCRIBE(name, isa, needs) {#name, #isa, mnn_##name##_table, (features & (needs)) == (needs)},
+  return (features & needs) == needs;
+}
+
+bool find_kernel_set(isize index, kernel_set *found) {
+#define DESCRIBE(name, isa, needs) {#name, #isa, mnn_##name##_table, has_features(needs)},
   const kernel_set sets[] = {SETS(DESCRIBE)};
   if (index >= (isize)(sizeof sets / sizeof *sets)) return false;
   *found = sets[index];

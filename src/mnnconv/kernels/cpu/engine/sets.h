@@ -10,5 +10,8 @@ typedef struct {
   bool usable;                     /* on this processor */
 } kernel_set;
 
+/* Whether this processor has all these features of `system.h`. It is asked only once. */
+bool has_features(int needs);
+
 /* Describes set number `index`, or returns false past the last. Within a family the fastest comes first. */
 bool find_kernel_set(isize index, kernel_set *found);

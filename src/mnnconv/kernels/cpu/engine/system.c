@@ -184,7 +184,8 @@ unsigned processor_features(void) {
   enum { EAX, EBX, ECX, EDX };
   enum { AVX_REGISTERS = 0x06, AVX512_REGISTERS = 0xe0 }; /* in XCR0, if the system saves them */
   enum { AVX_VNNI = 1 << 4, AVX512_BF16 = 1 << 5 };       /* in EAX of leaf 7, subleaf 1 */
-  unsigned basic[4] = {0}, extended[4] = {0}, newer[4] = {0}, saved;
+  unsigned maker[4] = {0}, basic[4] = {0}, extended[4] = {0}, newer[4] = {0}, saved;
+  __get_cpuid(0, maker + EAX, maker + EBX, maker + ECX, maker + EDX);
   __get_cpuid(1, basic + EAX, basic + EBX, basic + ECX, basic + EDX);
   __get_cpuid_count(7, 0, extended + EAX, extended + EBX, extended + ECX, extended + EDX);
   if (extended[EAX] >= 1) __get_cpuid_count(7, 1, newer + EAX, newer + EBX, newer + ECX, newer + EDX);
@@ -200,7 +201,7 @@ unsigned processor_features(void) {
   if (!has_all(saved, AVX512_REGISTERS)) return avx2;
   if (!has_all(extended[EBX], bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL)) return avx2;
   return avx2 | CPU_AVX512 | (extended[ECX] & bit_AVX512VNNI ? CPU_AVX512_VNNI : 0) |
-         (newer[EAX] & AVX512_BF16 ? CPU_BFLOAT16 : 0);
+         (newer[EAX] & AVX512_BF16 ? CPU_BFLOAT16 : 0) | (maker[EBX] == signature_AMD_ebx ? CPU_SPARE_ADDERS : 0);
 }
 
 #elif defined(__aarch64__)

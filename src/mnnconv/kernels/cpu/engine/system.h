@@ -70,6 +70,7 @@ enum {
   CPU_DOT = 1 << 6,
   CPU_FLOAT16 = 1 << 7,
   CPU_I8MM = 1 << 8,
+  CPU_SPARE_ADDERS = 1 << 9, /* AVX-512 has as many adders again as multipliers, as in Zen 4 and 5 */
 };
 
 /* What both the processor and the system support. Asking is slow in a virtual machine. */

@@ -22,7 +22,7 @@ static void pack(const matrix *m, float *packed, const float *x, isize row_strid
 
 /* y = a * w, with the first `depth` rows of `w` and the panels that hold its first `columns` columns. */
 static void multiply_rows(isize rows, const float *a, isize a_stride, const matrix *w, isize depth, isize columns,
-                          float *y, isize y_stride, float *narrowed) {
+                          float *y, isize y_stride, float *staged) {
   for (isize first = 0; first < columns; first += w->panel) {
     const matrix panel = {
       .data = w->data + first * w->depth, .depth = depth, .columns = imin(w->panel, w->columns - first),
@@ -30,7 +30,7 @@ static void multiply_rows(isize rows, const float *a, isize a_stride, const matr
     };
     multiply(&(product){
       .rows = rows, .a = a, .a_stride = a_stride, .w = panel, .y = y + first, .y_stride = y_stride, .post = NO_EPILOGUE,
-      .narrowed = narrowed, .already_narrowed = first > 0,
+      .staged = staged, .already_staged = first > 0,
     });
   }
 }
@@ -67,7 +67,7 @@ static void attention(const attention_arguments *arguments, isize begin, isize e
   const heads *p = &arguments->operands;
   const isize pitch = round_up(p->keys, LANES), blocks = arguments->blocks;
   float *packed_k = self->scratch, *packed_v = packed_k + p->depth * pitch;
-  float *scores = packed_v + p->keys * round_up(p->width, LANES), *narrowed = packed_k + arguments->room;
+  float *scores = packed_v + p->keys * round_up(p->width, LANES), *staged = packed_k + arguments->room;
   const bool half = arguments->half && p->keys > 1;
   const matrix k = {.data = packed_k, .depth = p->depth, .columns = p->keys, .panel = PANEL, .half = half};
   const matrix v = {.data = packed_v, .depth = p->keys, .columns = p->width, .panel = PANEL, .half = half};
@@ -82,9 +82,9 @@ static void attention(const attention_arguments *arguments, isize begin, isize e
       self->memo = entry;
     }
     float *y = h.y + first * p->y_row, *factors = scores + rows * pitch;
-    multiply_rows(rows, h.q + first * p->q_row, p->q_row, &k, p->depth, keys, scores, pitch, narrowed);
+    multiply_rows(rows, h.q + first * p->q_row, p->q_row, &k, p->depth, keys, scores, pitch, staged);
     weigh(p, scores, h.mask, first, rows, keys, factors);
-    multiply_rows(rows, scores, pitch, &v, keys, p->width, y, p->y_row, narrowed);
+    multiply_rows(rows, scores, pitch, &v, keys, p->width, y, p->y_row, staged);
     for (isize row = 0; row < rows; row++) multiply_row(y + row * p->y_row, factors[row], p->width);
   }
 }

@@ -50,8 +50,8 @@ static void convolve_block(const convolve_arguments *p, isize entry, isize block
     .y_stride = p->y_stride,
     .post = epilogue_from(&p->post, offset_of(&at, &p->batch, p->channel_strides),
                           offset_of(&at, &p->batch, p->residual_strides) + row * p->post.residual_stride),
-    .narrowed = (float *)self->scratch + p->room,
-    .already_narrowed = again,
+    .staged = (float *)self->scratch + p->room,
+    .already_staged = again,
   };
   job.w.data += offset_of(&at, &p->batch, p->w_strides);
   if (p->pixels.rank > 1) {
@@ -65,7 +65,7 @@ static void convolve_block(const convolve_arguments *p, isize entry, isize block
   multiply_columns(&job, first_panel * p->w.panel, imin(end_panel * p->w.panel, p->w.columns));
 }
 
-/* Scratch: an `isize` for each row of a block; from float number `room` on, its rows as halves. `memo` is the block,
+/* Scratch: an `isize` for each row of a block; from float number `room` on, its staged rows. `memo` is the block,
    of all entries, that it holds. */
 static void convolve(const convolve_arguments *p, isize begin, isize end, worker *self) {
   const isize panels = ceil_div(p->w.columns, p->w.panel), per_entry = panels * p->row_blocks;

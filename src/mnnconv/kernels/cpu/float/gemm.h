@@ -11,8 +11,10 @@
 /* A [depth][columns] matrix, cut into panels of `panel` columns that are each stored as [depth][width]. `panel` is a
    multiple of LANES, at most PANEL; the last panel's width is its columns rounded up to LANES.
    It is read `depth_block` rows at a time. If `streamed`, each block is prefetched while the one before is in use.
-   If `half`, a panel is a row of its columns' units and then rows of pairs, as `half/halves.h` arranges them. */
-RECORD(matrix, const float *data; isize depth, columns, panel, depth_block, streamed, half;);
+   If `half`, a panel is a row of its columns' units and then rows of pairs, as `half/halves.h` arranges them.
+   With `scales` it is multiplied by `paired.h`, and both depths are multiples of 4. They are the factors of the
+   features, in whole vectors, and then for each panel its columns' units and its columns' corrections. */
+RECORD(matrix, const float *data, *scales; isize depth, columns, panel, depth_block, streamed, half;);
 
 INLINE isize half_height(isize depth) { return 1 + ceil_div(depth, 2); }
 
@@ -58,14 +60,18 @@ typedef struct {
   isize start_stride;
   epilogue post;
   region upcoming[UPCOMING]; /* prefetched meanwhile */
-  float *narrowed;           /* for weights that are `half`: `narrowed_size` floats of room for `a` as halves */
-  bool already_narrowed;     /* by an earlier product with the same `a` */
+  float *staged;             /* `staged_size` floats of room for a copy of `a`, if `w` is in halves or paired */
+  bool already_staged;       /* by an earlier product with the same `a` */
 } product;
 
-/* An odd number of cache lines, with room for a vector to overhang a row and for the unit just before the next. */
-INLINE isize narrowed_pitch(isize depth) { return ((ceil_div(half_height(depth), LINE_FLOATS) + 1) | 1) * LINE_FLOATS; }
-INLINE isize narrowed_size(isize rows, isize depth) { return LINE_FLOATS + rows * narrowed_pitch(depth); }
-INLINE float *narrowed_row(const product *p, isize row) { return p->narrowed + narrowed_size(row, p->w.depth); }
+INLINE const float *input_row(const product *p, isize row) {
+  return p->a + (p->row_offsets ? p->row_offsets[row] : row * p->a_stride);
+}
+
+/* An odd number of cache lines, with room for a vector to overhang a row and for the scales just before the next. */
+INLINE isize staged_pitch(const matrix *w) { return ((ceil_div(panel_height(w), LINE_FLOATS) + 1) | 1) * LINE_FLOATS; }
+INLINE isize staged_size(isize rows, const matrix *w) { return LINE_FLOATS + rows * staged_pitch(w); }
+INLINE float *staged_row(const product *p, isize row) { return p->staged + staged_size(row, &p->w); }
 
 /* Computes columns [first, end), where `first` starts a panel. */
 #define multiply_columns SYMBOL(multiply_columns)

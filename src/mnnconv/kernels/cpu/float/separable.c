@@ -9,7 +9,7 @@
    `x_spacing` leads from one window of that convolution to the next, and `depth_offsets` through a window. With
    `project`, all pixels of `y` are evenly spaced, and so are those of its residual.
    Scratch: `ring` lines of input, then `band` lines of output of the depthwise layer, with pixels `pitch` apart.
-   From float number `room` on, the input of a product as halves. */
+   From float number `room` on, the staged input of a product. */
 KERNEL(separable,
   const float *x; spacing x_spacing; const int32_t *depth_offsets; matrix expand; epilogue expand_post;
   depthwise_layer layer;
@@ -33,7 +33,7 @@ static void expand_lines(const separable_arguments *p, const worker *self, const
       .rows = count * width, .a = x, .a_stride = p->x_spacing.pixel,
       .depth_offsets = p->depth_offsets, .w = p->expand,
       .y = ring_line(p, self, line), .y_stride = p->pitch, .post = p->expand_post,
-      .narrowed = (float *)self->scratch + p->room,
+      .staged = (float *)self->scratch + p->room,
       .upcoming = {{output.start, count * part}, rows_after(x, count, p->x_spacing.line)},
     });
   }
@@ -81,7 +81,7 @@ static void separable(const separable_arguments *p, isize begin, isize end, work
         .rows = count * width, .a = band, .a_stride = p->pitch, .w = p->project,
         .y = y, .y_stride = p->y_spacing.pixel,
         .post = epilogue_from(&p->project_post, 0, pixel * p->project_post.residual_stride),
-        .upcoming = {rows_after(y, count, p->y_spacing.line)}, .narrowed = (float *)self->scratch + p->room,
+        .upcoming = {rows_after(y, count, p->y_spacing.line)}, .staged = (float *)self->scratch + p->room,
       });
   }
 }

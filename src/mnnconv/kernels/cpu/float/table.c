@@ -13,6 +13,6 @@
 #define KERNELS(F)                                                                                            \
   F(convolve) F(separable) F(winograd) F(strassen) F(attention) F(recurrent) F(pool) F(resize)                \
   F(elementwise) F(convert) F(reduce) F(find_extreme) F(softmax) F(layer_norm) F(dot) F(copy) F(pack)     \
-  F(gather) F(top_k) F(suppress) F(factorize) F(attend_segments) F(join_segments) F(narrow_foreign)
+  F(gather) F(top_k) F(suppress) F(factorize) F(attend_segments) F(join_segments) F(narrow_foreign) F(balance)
 
 KERNEL_TABLE(TYPES, KERNELS);

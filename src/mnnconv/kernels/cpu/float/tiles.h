@@ -1,11 +1,13 @@
 /* One panel of a product, cut into blocks of depth and into register tiles. The file that includes this defines
-   `accumulate`, for floats or for halves. */
+   `accumulate`, for floats, halves or pairs, and may define a lower TILE_ROWS. */
 #pragma once
 
 #include "gemm.h"
 
 #define MAX_ROWS 8
+#if !defined(TILE_ROWS)
 #define TILE_ROWS(vectors) ((vectors) == PANEL_VECTORS ? 6 : MAX_ROWS)
+#endif
 
 typedef struct {
   const float *data;
@@ -28,7 +30,7 @@ typedef struct {
   isize a_stride;
   const isize *row_offsets;
   const int32_t *depth_offsets;
-  const float *w;
+  const float *w, *column_scales; /* the second is for `accumulate` alone */
   isize done, depth, columns; /* `done` is the depth of the blocks before */
   const float *bias;
   addend addends[2];
@@ -150,13 +152,14 @@ static void multiply_block(block *b, isize rows, const region wanted[1 + UPCOMIN
 
 /* The panel at `column` is `depth` rows at `weights`. The first block of them adds the bias, the residual and the
    start; later ones what is already in `y`. The last one clips. */
-static void multiply_panel(const product *p, isize column, const float *weights, isize depth) {
+static void multiply_panel(const product *p, isize column, const float *weights, isize depth,
+                           const float *column_scales) {
   const matrix *w = &p->w;
   const isize width = panel_width(w, column);
   const epilogue post = epilogue_from(&p->post, column, column);
   block b = {
     .a = p->a, .a_stride = p->a_stride, .row_offsets = p->row_offsets, .depth_offsets = p->depth_offsets,
-    .w = weights, .columns = imin(width, w->columns - column),
+    .w = weights, .column_scales = column_scales, .columns = imin(width, w->columns - column),
     .bias = post.bias, .y = p->y + column, .y_stride = p->y_stride, .low = -INFINITY, .high = INFINITY,
   };
   if (post.residual) b.addends[b.addend_count++] = (addend){post.residual, post.residual_stride};

@@ -142,7 +142,7 @@ static void winograd(const winograd_arguments *p, isize begin, isize end, worker
   const tile_shape *shape = shapes;
   while (shape->height != p->down.tile || shape->width != p->across.tile) shape++;
   const isize positions = shape->height * shape->width, panels = ceil_div(p->w.columns, p->w.panel);
-  float *v = self->scratch, *m = v + positions * p->input_pitch, *narrowed = m + positions * p->output_pitch;
+  float *v = self->scratch, *m = v + positions * p->input_pitch, *staged = m + positions * p->output_pitch;
   for (isize item = begin; item < end; item++) {
     const isize block = item / panels, channel = item % panels * p->w.panel, width = panel_width(&p->w, channel);
     const isize first = p->tiles * block / p->blocks, count = p->tiles * (block + 1) / p->blocks - first;
@@ -153,12 +153,12 @@ static void winograd(const winograd_arguments *p, isize begin, isize end, worker
 
     product job = {.rows = count, .a_stride = p->row_pitch, .w = p->w, .y_stride = width, .post = NO_EPILOGUE};
     job.w.columns = width;
-    job.already_narrowed = again;
+    job.already_staged = again;
     for (isize i = 0; i < positions; i++) {
       job.a = v + i * p->input_pitch;
       job.w.data = p->w.data + (channel * positions + i * width) * panel_height(&p->w);
       job.y = m + i * p->output_pitch;
-      if (p->w.half) job.narrowed = narrowed + i * narrowed_size(count, p->w.depth);
+      if (p->w.half) job.staged = staged + i * staged_size(count, &p->w);
       multiply(&job);
     }
     for (isize t = 0; t < count; t++) shape->store(p, corner_of(p, first + t), m + t * width, channel);

@@ -80,14 +80,22 @@ INLINE void narrow_run(const float *x, isize run, float factor, int16_t *y) {
   memcpy(y + i, &halves, sizeof halves);
 }
 
-void narrow_rows(const product *p) {
-  const isize run = run_length(p), depth = p->w.depth;
+INLINE void narrow_runs(const product *p, isize run) {
   for (isize m = 0; m < p->rows; m++) {
-    const float *row = p->a + (p->row_offsets ? p->row_offsets[m] : m * p->a_stride);
-    float *y = narrowed_row(p, m);
-    const float unit = y[-1] = SCALED ? row_unit(p, row, run) : 1;
-    for (isize k = 0; k < depth; k += run) narrow_run(run_at(p, row, k), run, 1.0f / unit, (int16_t *)y + k);
+    const float *row = input_row(p, m);
+    float *y = staged_row(p, m);
+    const float unit = SCALED ? y[-1] = row_unit(p, row, run) : 1;
+    if (!p->depth_offsets) narrow_run(row, run, 1.0f / unit, (int16_t *)y);
+    else
+      for (isize k = 0; k < p->w.depth; k += run) narrow_run(run_at(p, row, k), run, 1.0f / unit, (int16_t *)y + k);
   }
+}
+
+/* The usual case has a loop of its own, as short rows would spend most of their time on the branches. */
+void narrow_rows(const product *given) {
+  const product p = *given; /* a copy, which no store can alias */
+  if (!p.row_offsets && !p.depth_offsets) narrow_runs(&p, p.w.depth);
+  else narrow_runs(&p, run_length(&p));
 }
 
 #define TYPES(F) F(matrix)

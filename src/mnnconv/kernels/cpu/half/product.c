@@ -27,21 +27,15 @@ INLINE void accumulate(vf sum[][PANEL_VECTORS], const block *b, const float *con
     add_pairs(partial, b, a, first, imin(first + MAX_PARTIAL_PAIRS, b->depth), &ahead, rows, vectors);
     UNROLL for (int m = 0; m < rows; m++) add_partial_sums(total[m], partial[m], vectors);
   }
-  const float *column_units = b->w - (b->done + 1) * vectors * LANES;
   UNROLL for (int m = 0; m < rows; m++)
     UNROLL for (int n = 0; n < vectors; n++)
-      sum[m][n] += total[m][n] * vload(column_units + n * LANES) * a[m][-b->done - 1];
+      sum[m][n] += total[m][n] * vload(b->column_scales + n * LANES) * a[m][-b->done - 1];
 #else
   add_pairs(sum, b, a, 0, b->depth, &ahead, rows, vectors);
 #endif
 }
 
 void multiply_halves(const product *p, isize column) {
-  product pairs = *p;
-  pairs.a = narrowed_row(p, 0);
-  pairs.a_stride = narrowed_pitch(p->w.depth);
-  pairs.row_offsets = NULL;
-  pairs.depth_offsets = NULL;
   const float *units = p->w.data + column * panel_height(&p->w);
-  multiply_panel(&pairs, column, units + panel_width(&p->w, column), ceil_div(p->w.depth, 2));
+  multiply_panel(p, column, units + panel_width(&p->w, column), ceil_div(p->w.depth, 2), units);
 }

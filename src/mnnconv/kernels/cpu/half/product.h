@@ -16,10 +16,10 @@
 #define narrow_panel JOIN(HALF_SET, narrow_panel)
 void narrow_panel(const float *x, float *y, isize depth, isize width);
 
-/* Fills `p->narrowed` from `p->a`. */
+/* Fills `p->staged` from `p->a`. */
 #define narrow_rows JOIN(HALF_SET, narrow_rows)
 void narrow_rows(const product *p);
 
-/* Computes the panel at `column` from `p->narrowed`, with the epilogue's stages up to the clip. */
+/* Computes the panel at `column` of a product whose `a` is the staged one, with the epilogue's stages up to the clip. */
 #define multiply_halves JOIN(HALF_SET, multiply_halves)
 void multiply_halves(const product *p, isize column);

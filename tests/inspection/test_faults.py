@@ -7,6 +7,7 @@ from mnnconv import schema
 from mnnconv.ir import build, loop, ops
 from mnnconv.schema import gpu
 from mnnconv.schema import tables as t
+from mnnconv.schema.gpu import recurrence
 from tests.schema.cases import graph_of, ints
 from tests.support import randn
 from tests.support.commands import mnnconv
@@ -21,6 +22,8 @@ def write(tmp_path, monkeypatch):
     def write_file(function, *arrays, plain=False, unknown=False):
         with monkeypatch.context() as patch:
             if plain:
+                patch.setattr(recurrence, "MAX_APART", 1)
+                patch.setattr(recurrence, "TOO_TALL", 1)
                 patch.setattr(gpu, "safe_form", lambda node, out: None)
             schema.write(graph_of(function, *arrays, unknown=unknown), tmp_path / "model.mnn", source="ONNX")
         return tmp_path / "model.mnn"
@@ -54,6 +57,10 @@ def deconvolution(x, groups=1, dilation=2):
 def lstm(x, state=0, output=0):
     states = [build.full([1, x.dim(1), 3], state)] * 2
     return ops.LSTM().apply(x, randn(1, 12, 4), randn(1, 12, 3), randn(1, 12), *states)[output]
+
+
+def two_way_rnn(x):
+    return ops.RNN().apply(x, randn(2, 3, 4), randn(2, 3, 3), randn(2, 3), randn(2, 1, 3))[0]
 
 
 def scaled_norm(x):
@@ -96,6 +103,9 @@ AVOIDED = {
     ),
     "dilation": ("opencl", deconvolution, [IMAGE], [[("Deconvolution", True)]] * 2),
     "batch": ("opencl", lstm, [randn(5, 2, 4)], [[("LSTM", True)]] * 2),
+    "states": ("opencl", lambda x: lstm(x, state=1), [randn(5, 2, 4)], [[("LSTM", True)]] * 2),
+    "last cell": ("opencl", lambda x: lstm(x, output=2), [randn(5, 1, 4)], [[("LSTM", True)], []]),
+    "backward": ("opencl", two_way_rnn, [randn(5, 1, 4)], [[("RNN", True)]] * 2),
 }
 
 
@@ -115,10 +125,9 @@ def resize(x):
 
 REMAINING = {
     "logarithm": ("vulkan", ops.Unary("log"), [IMAGE], [[("UnaryOp LOG", False)]] * 2),
-    "rows": ("opencl", lambda x: ops.TopK(1).apply(x, 50)[0], [randn(2, 2000)], [[("TopKV2", False)]] * 2),
+    "rows": ("opencl", lambda x: ops.TopK(1).apply(x, 50)[0], [randn(65, 2000)], [[("TopKV2", False)]] * 2),
     "ties": ("opencl", ops.ArgReduce(1), [randn(2, 4)], [[], [("ArgMax", False)]]),
-    "states": ("opencl", lambda x: lstm(x, state=1), [randn(5, 2, 4)], [[("LSTM", True)]] * 2),
-    "last cell": ("opencl", lambda x: lstm(x, output=2), [randn(5, 1, 4)], [[("LSTM", True)], []]),
+    "states": ("opencl", lambda x: lstm(x, state=1), [randn(5, 65, 4)], [[], [("LSTM", True)]]),
     "constant first": ("coreml", lambda x: 1.0 - x, [IMAGE], [[("BinaryOp SUB", True)]]),
     "end padding": ("coreml", convolution, [IMAGE], [[("Convolution", True)]]),
     "zeros in a maximum": ("coreml", pool("max", 3, 1, (1, 1)), [IMAGE], [[("Pooling", False)]]),

@@ -9,39 +9,10 @@ import numpy as np
 import pytest
 
 from mnnconv import schema
-from mnnconv.inspection.files import graphs
 from mnnconv.ir import F32, I32, build, loop, ops
 from mnnconv.schema.blobs import from_blob
-from tests.schema.cases import check, graph_of, ints, round_trip
+from tests.schema.cases import check, ints
 from tests.support import randn
-
-
-@pytest.fixture
-def written(tmp_path):
-    """The ops of a file by their type, subgraphs included. Each has the ops that make its inputs as `sources`."""
-
-    def write(function, *arrays, unknown=False):
-        schema.write(graph_of(function, *arrays, unknown=unknown), tmp_path / "model.mnn", source="ONNX")
-        by_type = {}
-        for graph in graphs(schema.load(tmp_path / "model.mnn")):
-            makers = {index: op for op in graph.nodes for index in op.outputIndexes}
-            for op in graph.nodes:
-                op.sources = [makers[index] for index in op.inputIndexes]
-                by_type.setdefault(op.type, []).append(op)
-        return by_type
-
-    return write
-
-
-@pytest.fixture
-def read_back(tmp_path):
-    """The IR ops that a file is read as."""
-
-    def read(function, *arrays, unknown=False):
-        schema.write(graph_of(function, *arrays, unknown=unknown), tmp_path / "model.mnn", source="ONNX")
-        return [node.op for node in schema.read(tmp_path / "model.mnn").graph.nodes]
-
-    return read
 
 
 def members(file, family):
@@ -225,6 +196,24 @@ def test_many_of_a_long_row_are_picked_from_a_packed_tensor(written, shape, axis
     check(top(axis, 20), x, unknown=(axis,))
 
 
+@pytest.mark.parametrize(("shape", "axis"), [((3, 1500), 1), ((1500, 2), 0), ((3, 1100, 4), 1)])
+def test_each_of_a_few_long_rows_is_packed(written, read_back, shape, axis):
+    x = ints(*shape, low=0, high=400).astype(F32)
+    packed = [op for op in written(top(axis, 20), x)["TopKV2"] if op.sources[0].type == "ConvertTensor"]
+    assert [op.sources[0].main.dest for op in packed] == ["NC4HW4"] * 2 * (x.size // shape[axis])
+    check(top(axis, 20), x, unknown=(axis,))
+    assert {type(op) for op in read_back(top(axis, 20), x)} <= {ops.TopK, ops.Transpose, ops.Reshape}
+
+
+def test_rows_of_integers_are_packed_whatever_k_is(written):
+    def best(x, k):
+        return ops.TopK(1).apply(x, k)[0]
+
+    arrays = ints(2, 12), np.array(5, I32)
+    assert [op.sources[0].type for op in written(best, *arrays)["TopKV2"]] == ["ConvertTensor"] * 2
+    check(best, *arrays, unknown=False)
+
+
 def test_integer_keys_are_joined_by_bit_operations(written):
     sorts = written(top(1, 5), randn(3, 40))["TopKV2"]
     keys = [op.sources[0].main.opType for op in sorts if op.sources[0].type == "BinaryOp"]
@@ -285,42 +274,6 @@ def test_no_constant_is_empty(written, read_back):
     assert all(from_blob(op.main).size for op in written(nothing, x)["Const"])
     check(nothing, x, unknown=False)
     assert read_back(nothing, x) == [ops.Unary("neg")]
-
-
-def lstm(directions=1, outputs=2, state=0):
-    def layer(x):
-        weights = randn(directions, 12, 4), randn(directions, 12, 3), randn(directions, 12)
-        states = [build.full([directions, x.dim(1), 3], state)] * 2
-        return ops.LSTM().apply(x, *weights, *states)[:outputs]
-
-    return layer
-
-
-@pytest.mark.parametrize("directions", [1, 2])
-def test_the_bias_of_an_lstm_is_among_its_weights(written, directions):
-    layer, x = lstm(directions, outputs=3, state=0.5), randn(5, 1, 4)
-    (op,) = written(layer, x)["LSTM"]
-    assert not from_blob(op.sources[3].main).any()
-    check(layer, x, unknown=(0,))
-    assert round_trip(graph_of(layer, x))[1] == ["LSTM"]
-
-
-@pytest.mark.parametrize("unknown", [False, (1,), (0, 1)])
-@pytest.mark.parametrize("directions", [1, 2])
-def test_a_batch_of_sequences_runs_as_one(written, read_back, directions, unknown):
-    x = randn(5, 3, 4) * 10
-    (op,) = written(lstm(directions), x, unknown=unknown)["LSTM"]
-    assert from_blob(op.sources[4].main).shape == (directions, 1, 3)
-    check(lstm(directions), x, unknown=unknown)
-    assert not {ops.Pad, ops.Transpose} & set(map(type, read_back(lstm(directions, 1), x, unknown=unknown)))
-
-
-@pytest.mark.parametrize("layer", [lstm(outputs=3), lstm(state=0.5)], ids=["last cell", "initial state"])
-def test_a_batch_whose_states_matter_stays_a_batch(written, layer):
-    x = randn(5, 3, 4)
-    (op,) = written(layer, x)["LSTM"]
-    assert from_blob(op.sources[4].main).shape == (1, 3, 3)
-    check(layer, x, unknown=(1,))
 
 
 @pytest.mark.parametrize(

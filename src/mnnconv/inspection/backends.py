@@ -14,7 +14,9 @@ from mnnconv.inspection import faults, window_faults
 from mnnconv.inspection.faults import Fault
 from mnnconv.inspection.file_ops import FAMILIES, FileOp
 from mnnconv.ir import F32
+from mnnconv.ir.types import product
 from mnnconv.schema import tables as t
+from mnnconv.schema.gpu.recurrence import TOO_TALL
 
 COPY, LOOP = "Raster", "While"
 
@@ -137,6 +139,11 @@ def _grouped_norm(op: FileOp) -> str | None:
     return "groups" if isinstance(op.op.main, t.LayerNorm) and op.op.main.group > 1 else None
 
 
+def _tall_weights(op: FileOp) -> str | None:
+    shape = op.inputs[2].shape if op.kernel in ("LSTM", "RNN") and len(op.inputs) > 3 else ()
+    return "weights that no image can hold" if (product(shape[::2]) or 0) >= TOO_TALL else None
+
+
 def _packed_input(op: FileOp) -> str | None:
     producer = op.producers[0] if op.producers else None
     is_packed = producer and isinstance(producer.main, t.TensorConvertInfo) and producer.main.dest == "NC4HW4"
@@ -166,6 +173,7 @@ _DECONVOLUTIONS = ("Deconvolution", "DeconvolutionDepthwise")
 _OPENCL_LIMITS = (_bytes, _groups, _softmax_axis, _packed_input, _resizing(3, "cubic resizing"))
 _OPENCL_FAULTS = (
     faults.approximate_top_k,
+    faults.backward_rnn,
     faults.batched_recurrence,
     faults.float_mod,
     faults.integer_extreme,
@@ -184,7 +192,13 @@ _OPENCL_IMAGES = Backend(
         unary=f"{_GPU_UNARY} BNLL ERF ERFC ERFINV",
         binary=_GPU_BINARY,
     ),
-    limits=(*_OPENCL_LIMITS, _fed_weights("Convolution", "Deconvolution"), _grouped_norm, _rank("TopKV2", 2)),
+    limits=(
+        *_OPENCL_LIMITS,
+        _fed_weights("Convolution", "Deconvolution"),
+        _grouped_norm,
+        _rank("TopKV2", 2),
+        _tall_weights,
+    ),
     faults=(
         *_OPENCL_FAULTS,
         faults.image_layer_norm,

@@ -253,6 +253,11 @@ def batched_recurrence(op: FileOp) -> Finding | None:
     return _if_batched(op.size(1), "is right only for a batch of 1") if recurrent else None
 
 
+def backward_rnn(op: FileOp) -> Finding | None:
+    both = op.kernel == "RNN" and len(op.inputs) > 3 and op.inputs[1].shape[0] == 2
+    return Finding("gets the backward direction wrong", op.size(0) is not None) if both and op.size(0) != 1 else None
+
+
 def last_cell_state(op: FileOp) -> Finding | None:
     steps = op.size(0)
     applies = op.kernel == "LSTM" and any(op.used[2:]) and steps != 1

@@ -18,6 +18,7 @@ from mnnconv.schema.gpu import (
     extremes,
     pieces,
     pools,
+    recurrence,
     rows,
     running_sums,
     stacks,
@@ -70,6 +71,8 @@ _plain = first_form(
         stacks.plain_stack: ops.Squeeze,
         byte_tables.plain_lookup: ops.Cast,
         batched_lstm.plain_sequences: ops.Slice,
+        recurrence.plain_batch: ops.Concat,
+        rows.plain_sorted_rows: ops.Concat,
     }
 )
 
@@ -79,7 +82,11 @@ def safe_form(node: Node, out: Target) -> Value | Sequence[Value] | None:
     if node.outputs[0].fixed:
         return None
     if len(node.outputs) > 1:
-        return batched_lstm.as_one_sequence(node, out.uses)
+        return (
+            recurrence.one_step_as_cell(node)
+            or recurrence.rnn_by_direction(node)
+            or batched_lstm.as_one_sequence(node, out.uses)
+        )
     if extreme := extremes.extreme_by_digits(node.output, out.ranges):
         return extreme
     return next(filter(None, (form(node.output) for form in _SAFE_FORMS)), None)

@@ -14,6 +14,8 @@ from mnnconv.ir import F32, Dim, Value, build, named, ops
 MAX_ROWS = 65535
 # Twice the pixels of a 4K image. Beyond that the pieces would swamp the file, so the op stays whole.
 _MAX_ROWS_IN_PIECES = 256 * MAX_ROWS
+#: The most samples or rows that get an op each, where a backend is right only for one.
+MAX_APART = 64
 
 
 def count_rows(shape: Sequence[Dim], axes: Sequence[int]) -> int:
@@ -47,22 +49,32 @@ def in_pieces(y: Value) -> Value | None:
     return build.concat(pieces, _result_axis(y, axis))
 
 
+def whole_of(parts: Sequence[Value], axis: int) -> Value | None:
+    """The tensor that was sliced along `axis` into these parts."""
+    position = 0
+    for part in parts:
+        if part.op != ops.Slice((axis,), (1,)) or part.inputs[0] is not parts[0].inputs[0]:
+            return None
+        if tuple(part.inputs[1].items) != (position,) or not (size := part.shape[axis]):
+            return None
+        position += size
+    whole = parts[0].inputs[0]
+    return whole if position == whole.shape[axis] else None
+
+
+def joined(parts: Sequence[Value], axis: int) -> Value:
+    return whole_of(parts, axis) or build.concat(parts, axis)
+
+
 def plain_whole(y: Value) -> Value | None:
     """One op, for the same op on slices that make up a tensor."""
     first = y.inputs[0]
     if (axes := _row_axes(first)) is None or not isinstance(cut := first.inputs[0].op, ops.Slice):
         return None
-    x, axis = first.inputs[0].inputs[0], cut.axes[0]
-    if axis in axes or y.op != ops.Concat(_result_axis(first, axis)):
+    axis = cut.axes[0]
+    if axis in axes or y.op != ops.Concat(_result_axis(first, axis)) or any(each.op != first.op for each in y.inputs):
         return None
-    position = 0
-    for piece in y.inputs:
-        if piece.op != first.op or (part := piece.inputs[0]).op != ops.Slice((axis,), (1,)):
-            return None
-        if part.inputs[0] is not x or tuple(part.inputs[1].items) != (position,) or not (size := part.shape[axis]):
-            return None
-        position += size
-    if position != x.shape[axis]:
+    if not (x := whole_of([piece.inputs[0] for piece in y.inputs], axis)):
         return None
     assert y.node
     assert first.op

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from mnnconv.ir import Value, build, ops
 from mnnconv.ir.types import product
-from mnnconv.schema.idioms import again, sizes_of, unreshaped, wanted_sizes, with_shape
+from mnnconv.schema.gpu.pieces import whole_of
+from mnnconv.schema.idioms import again, same, sizes_of, unreshaped, wanted_sizes, with_shape
 from mnnconv.schema.reshapes import as_rows
 
 #: An image has four axes. The last one also holds all further axes of its tensor.
@@ -106,3 +107,15 @@ def plain_top_k(y: Value) -> Value | None:
         if same_rows and wanted_sizes(y) == [*sizes_of(x)[:-1], *k.items]:
             return again(result, x, k, axis=x.rank - 1)
     return None
+
+
+def plain_sorted_rows(y: Value) -> Value | None:
+    """One TopK, for one of each row."""
+    first = y.inputs[0]
+    if y.op != ops.Concat(0) or not isinstance(first.op, ops.TopK) or first.op.axis == 0:
+        return None
+    k = first.inputs[1]
+    if any((row.op, row.index) != (first.op, first.index) or not same(row.inputs[1], k) for row in y.inputs):
+        return None
+    x = whole_of([row.inputs[0] for row in y.inputs], 0)
+    return x and again(first, x, k)

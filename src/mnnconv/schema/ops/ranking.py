@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from mnnconv.ir import F32, I32, Const, Value, as_value, build, normal_axis, ops
+from mnnconv.ir.types import product
 from mnnconv.schema import tables as t
+from mnnconv.schema.gpu.pieces import MAX_APART
 from mnnconv.schema.idioms import same, with_shape
 from mnnconv.schema.reshapes import as_rows
 from mnnconv.schema.rules import PACKED, Native, Rules, Site, Target, integers
@@ -30,21 +32,30 @@ Sorter = Callable[[ops.TopK, Value, Value], tuple[Value, ...]]
 
 
 def _needs_cpu(op: ops.TopK, x: Value, k: Value) -> bool:
-    """Whether `x` is one row that a GPU could get wrong: a long one, or integers that are not sort keys."""
+    """Whether `x` is a few rows that a GPU could get wrong: long ones, or integers that are not sort keys."""
     length, (count,) = x.shape[op.axis], k.items
-    if any(size != 1 for axis, size in enumerate(x.shape) if axis != op.axis):
+    rows = product([size for axis, size in enumerate(x.shape) if axis != op.axis])
+    if rows is None or rows > MAX_APART:
         return False
-    if count is None:  # MNN 3.0 to 3.2 fail on a packed row whose length and `k` both depend on values
-        return length is not None and length > GPU_EXACT_ROW
+    if count is None and length is None:  # MNN 3.0 to 3.2 fail on a packed row if both depend on values
+        return False
     if x.dtype != F32 and x.op != _JOIN:
         return True
-    return count > GPU_EXACT_K and (length is None or length > GPU_EXACT_ROW)
+    return (count is None or count > GPU_EXACT_K) and (length is None or length > GPU_EXACT_ROW)
 
 
 def _native(op: ops.TopK, x: Value, k: Value, *, on_cpu: bool = False) -> tuple[Value, ...]:
     """GPU backends leave a packed input to the CPU, where a packed [1, n] row has the same memory as a plain one."""
-    layouts = PACKED if on_cpu or (op.axis == 1 and x.rank == 2 and _needs_cpu(op, x, k)) else ()
-    return Native("TopKV2", t.TopKV2(sorted=True, largest=op.largest), op.infer(x, k), layouts).apply(x, k, op.axis)
+    on_cpu = on_cpu or (op.axis == 1 and x.rank == 2 and _needs_cpu(op, x, k))
+    if on_cpu and x.shape[0] != 1:
+        rows = [_native(op, x.slice(0, i, i + 1), k, on_cpu=True) for i in range(x.dim(0))]
+        return tuple(_unpacked_and_joined(parts) for parts in zip(*rows, strict=True))
+    table = t.TopKV2(sorted=True, largest=op.largest)
+    return Native("TopKV2", table, op.infer(x, k), PACKED if on_cpu else ()).apply(x, k, op.axis)
+
+
+def _unpacked_and_joined(rows: Sequence[Value]) -> Value:
+    return Native("Concat", t.Axis(axis=0), (ops.Concat(0).infer(*rows),))(*rows)
 
 
 def any_order(x: Value, *, largest: bool) -> Value:
@@ -79,6 +90,9 @@ def _ordered_positions(op: ops.TopK, x: Value, k: Value, values: Value, sort: So
 def _as_matrix(op: ops.TopK, x: Value, k: Value) -> tuple[Value, ...]:
     """Vulkan's image kernel takes any tensor for a matrix. Stock itself makes one only for an inner axis."""
     before, length, after = x.dims()[: op.axis], x.dim(op.axis), x.dims()[op.axis + 1 :]
+    if any(size != 1 for size in x.shape[op.axis + 1 :]):
+        swap = [*range(op.axis), x.rank - 1, *range(op.axis + 1, x.rank - 1), op.axis]
+        return tuple(y.transpose(swap) for y in ops.TopK(x.rank - 1, op.largest).apply(x.transpose(swap), k))
     results = ops.TopK(1, op.largest).apply(as_rows(x, op.axis, length), k)
     return tuple(with_shape(y, *before, k.astype(I32), *after) for y in results)
 

@@ -8,6 +8,7 @@ from mnnconv.errors import UnsupportedError
 from mnnconv.ir import F32, Const, Value, build, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import from_blob
+from mnnconv.schema.gpu.recurrence import in_its_own_shape, sample_by_sample, too_tall_for_an_image
 from mnnconv.schema.idioms import same
 from mnnconv.schema.rules import Native, Rules, Site, Target
 
@@ -27,11 +28,18 @@ def lower_lstm(
     So the bias is zero, and the real one is a last column of `w`, which meets a column of ones in `x`. Stock joins
     that column as it loads the file, so that both constants are stored as they were.
     """
-    if not _is_zero(bias):
+    table, has_bias = t.LSTM(outputCount=r.dim(2)), not _is_zero(bias)
+    weights = [w, r if x.shape[0] == 1 else too_tall_for_an_image(r), bias]
+    if has_bias:
         column = bias.unsqueeze(2)
-        joined = Native("Concat", t.Axis(axis=2), (ops.Concat(2).infer(w, column),))
-        x, w, bias = _with_ones(x), joined(w, column), Const(np.zeros(bias.type.sizes, F32))
-    return out.all(type(op).__name__, t.LSTM(outputCount=r.dim(2)), x, w, r, bias, *states)
+        weights[0] = Native("Concat", t.Axis(axis=2), (ops.Concat(2).infer(w, column),))(w, column)
+        weights[2] = Const(np.zeros(bias.type.sizes, F32))
+
+    def layer(x: Value, *states: Value) -> tuple[Value, ...]:
+        native = Native(type(op).__name__, table, op.infer(x, w, r, bias, *states))
+        return native.apply(_with_ones(x) if has_bias else x, *weights, *states)
+
+    return sample_by_sample(layer, x, *states)
 
 
 def _is_zero(bias: Value) -> bool:
@@ -48,6 +56,7 @@ def raise_lstm(site: Site, x: Value, *rest: Value) -> Value | tuple[Value, ...]:
         return _caffe_lstm(site.table(t.LSTM), x, *rest)
     op = ops.LSTM() if site.op.type == "LSTM" else ops.RNN()
     w, r, bias, *states = rest
+    r = in_its_own_shape(r, w)
     if _is_zero(bias) and isinstance(x.op, ops.Pad) and same(x, _with_ones(x.inputs[0])):
         x, w, bias = x.inputs[0], w.slice(2, 0, -1), build.take(w, -1, axis=2)
     return op.apply(x, w, r, bias.reshape(r.dim(0), -1), *(states or [_zero_state(x, r)] * op.states))

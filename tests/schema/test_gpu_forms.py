@@ -414,10 +414,27 @@ def test_a_table_of_bytes_is_held_in_words(dtype, row, written, read_back):
     check(lookup, ids[0, 0])
 
 
-@pytest.mark.parametrize(("channels", "exponent", "packed"), [(5, -0.5, False), (8, -0.5, True), (5, 0.5, True)])
-def test_no_power_makes_spare_lanes_infinite(channels, exponent, packed, written):
-    def power(x):
-        return ops.Binary("pow")(ops.ChannelAffine(1)(x, randn(channels), randn(channels)), exponent)
+LANES = {
+    "negative power": (lambda x: ops.Binary("pow")(x, -0.5), False),
+    "root as a power": (lambda x: ops.Binary("pow")(x, 0.5), False),
+    "root": (ops.Unary("sqrt"), False),
+    "logarithm": (ops.Unary("log"), False),
+    "quotient": (lambda x: 1.0 / x, False),
+    "divisor by channel": (lambda x: x / randn(x.shape[1], 1, 1), False),
+    "one divisor": (lambda x: x / 3.0, True),
+    "tanh": (ops.Unary("tanh"), True),
+}
 
-    (op,) = written(power, randn(1, channels, 3, 3))["BinaryOp"]
-    assert (op.sources[0].type != "ConvertTensor") == packed
+
+@pytest.mark.parametrize("channels", [5, 8])
+@pytest.mark.parametrize(("function", "is_finite"), LANES.values(), ids=LANES)
+def test_no_op_makes_spare_lanes_infinite(channels, function, is_finite, written):
+    def between_layers(x):
+        layer = ops.Conv(strides=(1, 1), dilations=(1, 1), pads="same_upper")
+        y = layer(x, randn(channels, 4, 1, 1) / 9, np.full(channels, 5, F32)) - 1.0
+        return layer(function(y), randn(4, channels, 3, 3), randn(4))
+
+    x = randn(1, 4, 3, 3)
+    last = written(between_layers, x)["Convolution"][-1]
+    assert (last.sources[0].type != "ConvertTensor") == (is_finite or channels == 8)
+    check(between_layers, x, unknown=False)

@@ -8,6 +8,7 @@ import numpy as np
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import BOOL, F32, I32, I64, Const, Op, Value, build, constant, ops
+from mnnconv.schema import spare_lanes
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import sized
 from mnnconv.schema.idioms import as_bool, same, was_bool
@@ -63,14 +64,8 @@ def lower_binary(op: ops.Binary, out: Target, a: Value, b: Value) -> Value:
     # Each of MOD and FLOORMOD has one meaning on floats and the other on integers.
     name = _BINARY.get(kind) or ("MOD" if floats or kind == "mod" else "FLOORMOD")
     table = t.BinaryOp(opType=name, T="DT_FLOAT" if floats else integer_type(out))
-    may_be_packed = out.type.dtype == F32 and not (kind == "pow" and _spoils_spare_lanes(out, b))
-    return out("BinaryOp", table, a, b, layouts=ANY * 2 if may_be_packed else ())
-
-
-def _spoils_spare_lanes(out: Target, exponent: Value) -> bool:
-    """A power of the zeros that fill a pack may not be finite, and a convolution on a GPU then gives NaN."""
-    has_spare_lanes = len(out.type.shape) > 1 and (out.type.shape[1] or 1) % 4 != 0
-    return has_spare_lanes and not (isinstance(exponent, Const) and (exponent.array > 0).all())
+    layouts = (spare_lanes.layout_for(kind, out.type, b),) * 2 if out.type.dtype == F32 else ()
+    return out("BinaryOp", table, a, b, layouts=layouts)
 
 
 def _float_form(kind: ops.BinaryKind, a: Value, b: Value) -> Value | None:

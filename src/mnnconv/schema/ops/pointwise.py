@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from mnnconv.ir import BOOL, F32, I8, I32, I64, U8, Value, ops
-from mnnconv.schema import releases
+from mnnconv.schema import releases, spare_lanes
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES, computed_dtype, declared_dtype
 from mnnconv.schema.idioms import as_bool
@@ -88,7 +88,8 @@ def lower_unary(op: ops.Unary, out: Target, x: Value) -> Value:
         return ops.Binary("eq")(x.astype(I32), 0) if x.dtype == BOOL else -1 - x
     if op.kind == "abs":
         return ops.Binary("max")(x, -x)  # stock's rounds an integer to float32, and turns NaN into 0
-    return out("UnaryOp", t.UnaryOp(opType=_UNARY[op.kind], T=DATA_TYPES[computed_dtype(x.dtype)]), x, layouts=ANY)
+    table = t.UnaryOp(opType=_UNARY[op.kind], T=DATA_TYPES[computed_dtype(x.dtype)])
+    return out("UnaryOp", table, x, layouts=(spare_lanes.layout_for(op.kind, out.type),))
 
 
 @rules.raises("UnaryOp")

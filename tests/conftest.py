@@ -48,6 +48,12 @@ def shared():
     return support.SHARED
 
 
+@pytest.fixture
+def without_pairs(monkeypatch):
+    """The CPU multiplies as it does where no adders are to spare: with no scales of its own, and no room for them."""
+    monkeypatch.setattr("mnnconv.runtime.cpu.paired.suits", lambda machine, w: False)
+
+
 def _fail_if_skipped_in_ci(report):
     if report.skipped and os.environ.get("CI"):
         report.outcome = "failed"

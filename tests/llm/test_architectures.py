@@ -162,6 +162,7 @@ def test_gemma_3_with_a_vision_tower_gives_its_text_model(tmp_path):
         ("gemma 3", {"post_attention_layernorm": 2**18, "v_proj": 2**15, "up_proj": 2**15, "down_proj": 8}),
     ],
 )
+@pytest.mark.usefixtures("without_pairs")
 def test_activations_beyond_float16_are_scaled_into_it_exactly(case, gains, tmp_path):
     family, config = CASES[case]
     source = write_source(tmp_path / "source", family, **config)

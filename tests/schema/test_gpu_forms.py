@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from mnnconv import schema
-from mnnconv.ir import F32, I32, build, loop, ops
+from mnnconv.ir import F32, I8, I32, U8, build, loop, ops
 from mnnconv.schema.blobs import from_blob
 from tests.schema.cases import check, ints
 from tests.support import randn
@@ -438,3 +438,23 @@ def test_no_op_makes_spare_lanes_infinite(channels, function, is_finite, written
     last = written(between_layers, x)["Convolution"][-1]
     assert (last.sources[0].type != "ConvertTensor") == (is_finite or channels == 8)
     check(between_layers, x, unknown=False)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "before"),
+    [((17,), 0, ["MINIMUM", "SUB"]), ((2, 17), 1, ["SUB"]), ((2, 20), 1, []), ((2, 3, 17), 2, [])],
+)
+def test_a_softmax_over_ragged_channels_has_a_maximum_of_zero(written, read_back, shape, axis, before):
+    x = randn(*shape) - 100
+    assert members(written(ops.Softmax(axis), x), "BinaryOp") == before
+    check(ops.Softmax(axis), x)
+    assert read_back(ops.Softmax(axis), x) == [ops.Softmax(axis)]
+
+
+@pytest.mark.parametrize(("dtype", "masks"), [(U8, ["BITWISE_AND"]), (I8, ["LEFTSHIFT", "RIGHTSHIFT"])], ids=str)
+def test_integers_wrap_before_they_are_cast_to_bytes(written, dtype, masks):
+    x = ints(3, 7, low=-1000, high=1000)
+    assert members(written(ops.Cast(dtype), x), "BinaryOp") == masks
+    check(ops.Cast(dtype), x)
+    assert "BinaryOp" not in written(ops.Cast(dtype), x.astype(F32))
+    assert members(written(lambda x: (x % 100).astype(dtype), x), "BinaryOp") == ["MOD"]

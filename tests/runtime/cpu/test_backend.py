@@ -95,6 +95,7 @@ def test_denormals_are_flushed_inside_a_run_only():
     assert (x * F32.type(1e-10)).view(np.int32).all()
 
 
+@pytest.mark.usefixtures("without_pairs")
 def test_a_run_allocates_only_its_outputs():
     x = randn(300, 128)
     program = CpuBackend().compile(trace(network, x))
@@ -115,6 +116,7 @@ def test_a_program_refuses_other_inputs():
             program.run([wrong])
 
 
+@pytest.mark.usefixtures("without_pairs")
 def test_plans_share_packed_weights(monkeypatch):
     sizes, allocate = [], builder.allocate
     monkeypatch.setattr(builder, "allocate", lambda size: sizes.append(size) or allocate(size))

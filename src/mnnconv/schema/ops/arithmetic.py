@@ -15,7 +15,7 @@ from mnnconv.schema.idioms import as_bool, same, was_bool
 from mnnconv.schema.integers.ranges import FLOAT32, INT32
 from mnnconv.schema.ops.integers import CHECKED_KINDS, integer_type, lower_product
 from mnnconv.schema.ops.pointwise import GELUS, SPELLED, gelu
-from mnnconv.schema.rules import ANY, PACKED, Native, Rules, Site, Target, choose, flipped, is_number
+from mnnconv.schema.rules import PACKED, Native, Rules, Site, Target, choose, flipped, is_number
 
 rules = Rules()
 

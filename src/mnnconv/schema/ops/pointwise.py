@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from mnnconv.ir import BOOL, F32, I8, I32, I64, U8, Value, ops
 from mnnconv.schema import releases, spare_lanes
 from mnnconv.schema import tables as t
 from mnnconv.schema.blobs import DATA_TYPES, computed_dtype, declared_dtype
 from mnnconv.schema.idioms import as_bool
+from mnnconv.schema.integers.ranges import Interval, Ranges
 from mnnconv.schema.packed_constants import as_packed
 from mnnconv.schema.rules import ANY, Rules, Site, Target, choose, flipped
 
@@ -157,6 +160,16 @@ def raise_threshold(site: Site, x: Value) -> Value:
     return ops.Binary("gt")(x, float(site.table(t.ELU).alpha)).astype(F32)
 
 
+def _wrapped(x: Value, dtype: np.dtype, ranges: Ranges) -> Value:
+    """OpenCL with images saturates a cast to bytes, which has to wrap. A float out of their range has no right byte."""
+    limits = np.iinfo(dtype)
+    was_float = isinstance(x.op, ops.Cast) and x.inputs[0].dtype == F32
+    if was_float or ranges[x].within(Interval(limits.min, limits.max)):
+        return x
+    x = x.astype(I32)
+    return ops.Binary("and")(x, 255) if dtype == U8 else ops.Binary("shr")(ops.Binary("shl")(x, 24), 24)
+
+
 @rules.lowers(ops.Cast)
 def lower_cast(op: ops.Cast, out: Target, x: Value) -> Value:
     if op.dtype == BOOL:
@@ -166,6 +179,8 @@ def lower_cast(op: ops.Cast, out: Target, x: Value) -> Value:
         return x
     if after in (I8, U8) and before != I32:
         return x.astype(I32).astype(after)
+    if after in (I8, U8):
+        x = _wrapped(x, after, out.ranges)
     table = t.CastParam(srcT=DATA_TYPES.get(before, "DT_INVALID"), dstT=choose(DATA_TYPES, after, "a cast to"))
     if out.may_overflow:
         table.dstT = "DT_INT64"

@@ -440,17 +440,6 @@ def test_no_op_makes_spare_lanes_infinite(channels, function, is_finite, written
     check(between_layers, x, unknown=False)
 
 
-@pytest.mark.parametrize(
-    ("shape", "axis", "before"),
-    [((17,), 0, ["MINIMUM", "SUB"]), ((2, 17), 1, ["SUB"]), ((2, 20), 1, []), ((2, 3, 17), 2, [])],
-)
-def test_a_softmax_over_ragged_channels_has_a_maximum_of_zero(written, read_back, shape, axis, before):
-    x = randn(*shape) - 100
-    assert members(written(ops.Softmax(axis), x), "BinaryOp") == before
-    check(ops.Softmax(axis), x)
-    assert read_back(ops.Softmax(axis), x) == [ops.Softmax(axis)]
-
-
 @pytest.mark.parametrize(("dtype", "masks"), [(U8, ["BITWISE_AND"]), (I8, ["LEFTSHIFT", "RIGHTSHIFT"])], ids=str)
 def test_integers_wrap_before_they_are_cast_to_bytes(written, dtype, masks):
     x = ints(3, 7, low=-1000, high=1000)

@@ -8,7 +8,7 @@ finite makes all its results NaN.
 
 from __future__ import annotations
 
-from mnnconv.ir import Const, Dim, Op, Type, Value, ops
+from mnnconv.ir import Const, Op, Type, Value, ops
 from mnnconv.schema.rules import Layout, Native
 
 _WIDEST_PACK, _GPU_PACK = 16, 4
@@ -22,14 +22,9 @@ _NOT_ALWAYS_FINITE = frozenset({
 })  # fmt: skip
 
 
-def on_a_gpu(channels: Dim) -> bool:
-    """Whether that many channels may leave lanes spare there."""
-    return channels is None or channels % _GPU_PACK != 0
-
-
 def layout_for(kind: str, result: Type, second: Value | None = None) -> Layout:
     """The layout in which a unary or a binary op on floats leaves no NaN or infinity in spare lanes."""
-    if kind not in _NOT_ALWAYS_FINITE or len(result.shape) < 2 or not on_a_gpu(result.shape[1]):
+    if kind not in _NOT_ALWAYS_FINITE or len(result.shape) < 2 or (result.shape[1] or 1) % _GPU_PACK == 0:
         return "any"
     number = second.array.item() if isinstance(second, Const) and second.array.size == 1 else 0
     is_safe = number > 0 and number % 1 == 0 if kind == "pow" else number != 0

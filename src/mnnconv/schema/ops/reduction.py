@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mnnconv.errors import UnsupportedError
 from mnnconv.ir import BOOL, F32, I32, I64, Value, build, normal_axis, ops
-from mnnconv.schema import empty, releases, spare_lanes
+from mnnconv.schema import empty, releases
 from mnnconv.schema import tables as t
 from mnnconv.schema.float16.averages import fits_one_pool
 from mnnconv.schema.idioms import same, was_bool
@@ -13,8 +13,6 @@ from mnnconv.schema.rules import PACKED, Rules, Site, Target, choose, flipped, i
 from mnnconv.schema.selections import lacks_known_entry
 
 rules = Rules()
-
-_AT_MOST_ZERO = ops.Clip(high=0)
 
 _REDUCTIONS: dict[ops.ReduceKind, str] = {
     "sum": "SUM",
@@ -102,27 +100,18 @@ def _below_zero(x: Value, axis: int) -> Value:
 
 @rules.lowers(ops.Softmax)
 def lower_softmax(op: ops.Softmax, out: Target, x: Value) -> Value:
-    """Over fewer classes than a vector has lanes, with more than that behind them, stock forgets the maximum.
-
-    Over the channels, Vulkan with images subtracts it from the zeros in the spare lanes too. If it is below -88 their
-    exponentials overflow, and the result is NaN. A single maximum reaches those lanes in our own subtraction as well.
-    """
-    before, behind = x.shape[: op.axis], x.shape[op.axis + 1 :]
-    forgets = (x.shape[op.axis] or 0) < _MOST_LANES and (None in behind or build.volume(behind) > _FEWEST_LANES)
-    is_ragged = op.axis == min(1, x.rank - 1) and spare_lanes.on_a_gpu(x.shape[op.axis])
-    if forgets or is_ragged:
+    """Over fewer classes than a vector has lanes, with more than that behind them, stock forgets the maximum."""
+    behind = x.shape[op.axis + 1 :]
+    if (x.shape[op.axis] or 0) < _MOST_LANES and (None in behind or build.volume(behind) > _FEWEST_LANES):
         x = _below_zero(x, op.axis)
-    if is_ragged and {*before, *behind} <= {1, None}:
-        x = _AT_MOST_ZERO(x)
     return out("Softmax", t.Axis(axis=op.axis), x)
 
 
 @rules.raises("Softmax")
 def raise_softmax(site: Site, x: Value) -> Value:
     axis = normal_axis(site.table(t.Axis).axis, x.rank)
-    shifted = x.inputs[0] if x.op == _AT_MOST_ZERO else x
-    if shifted.op == ops.Binary("sub") and shifted.inputs[0].rank == x.rank:
-        x = shifted.inputs[0] if same(shifted, _below_zero(shifted.inputs[0], axis)) else x
+    if x.op == ops.Binary("sub") and x.inputs[0].rank == x.rank and same(x, _below_zero(x.inputs[0], axis)):
+        x = x.inputs[0]
     return ops.Softmax(axis)(x)
 
 

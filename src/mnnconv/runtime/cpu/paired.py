@@ -29,7 +29,7 @@ SAMPLES = 256
 
 def suits(machine: Machine, w: View) -> bool:
     """For weights [depth, columns]. They must be the whole of a constant."""
-    if not machine.spare_adders or machine.half or not w.buffer.origin or is_symbolic(*w.shape):
+    if not machine.spare_adders or machine.half or not w.buffer.origin or is_symbolic(w.offset, *w.shape, *w.strides):
         return False
     depth, columns = w.shape
     constant = w.buffer.origin.constant

@@ -35,7 +35,7 @@ def _needs_cpu(op: ops.TopK, x: Value, k: Value) -> bool:
     """Whether `x` is a few rows that a GPU could get wrong: long ones, or integers that are not sort keys."""
     length, (count,) = x.shape[op.axis], k.items
     rows = product([size for axis, size in enumerate(x.shape) if axis != op.axis])
-    if rows is None or rows > MAX_APART:
+    if not rows or rows > MAX_APART:
         return False
     if count is None and length is None:  # MNN 3.0 to 3.2 fail on a packed row if both depend on values
         return False

@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import mnnconv
 from benchmarks import networks
 from benchmarks.latency import HEADLINE
 from benchmarks.race import header, row
@@ -25,7 +26,7 @@ CONVERT = "import sys, mnnconv; mnnconv.convert(*sys.argv[1:])"
 
 
 def export(revision, folder):
-    """A revision's package. Conversion needs none of its C code."""
+    """A revision's package. It must be one that converts without C code, as the last release does."""
     archive = subprocess.run(["git", "archive", revision, "src"], cwd=ROOT, check=True, capture_output=True).stdout
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="data")
@@ -70,9 +71,10 @@ def main(arguments=None):
     settings = StockSettings(precision=options.precision)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        packages = {"before.mnn": export(options.revision, folder), "after.mnn": ROOT / "src"}
+        package = export(options.revision, folder)
         for name in options.networks:
-            files = [convert(package, networks.path(name), folder / file) for file, package in packages.items()]
+            files = [convert(package, networks.path(name), folder / "before.mnn"), folder / "after.mnn"]
+            mnnconv.convert(networks.path(name), files[1])
             ratio = compare(settings, files, networks.inputs(name), options.seconds)
             row(networks.TITLES[name], f"{ratio:.3f}", changed_ops(*files))
 

@@ -44,7 +44,7 @@ def test_every_tile(check, columns):
     assert set(check(layers, randn(9, 68))) == {"gemm in pairs"}
 
 
-@pytest.mark.parametrize("shape", [(2, 3, 64), (7, 84), (3, 1100), (201, 96)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 3, 64), (7, 84), (3, 1100), (41, 1100), (201, 96)], ids=str)
 def test_dense_with_its_epilogue(check, shape):
     w, bias = randn(70, shape[-1]) / 8, randn(70)
 
@@ -79,9 +79,9 @@ def test_a_separable_block(backend, check):
 
 def test_changing_rows(backend):
     def layer(x):
-        return ops.Dense()(x, randn(70, 64), randn(70))
+        return ops.Dense()(x, randn(70, 260) / 2, randn(70))
 
-    check_stream(dynamic(layer, (None, 64)), [backend], [[randn(rows, 64)] for rows in (9, 2, 130, 1, 31)])
+    check_stream(dynamic(layer, (None, 260)), [backend], [[randn(rows, 260)] for rows in (9, 2, 130, 1, 31)])
 
 
 def test_rows_features_and_columns_of_any_size(backend):

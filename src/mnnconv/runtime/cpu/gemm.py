@@ -79,7 +79,7 @@ def multiply(
         room=offsets,
         x=x,
         depth_offsets=depth_offsets(x, outer),
-        w=layout.arguments(w.data, streamed=not layout.stays_cached),
+        w=layout.arguments(w.data, streamed=not layout.stays_cached, rows=rows),
         y=y,
         post=post.arguments(residual_stride),
         pixels=pixels,

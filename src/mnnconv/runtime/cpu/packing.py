@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mnnconv.ir.symbolic import ceil_div, hint, roughly_less, round_up
+from mnnconv.ir.symbolic import ceil_div, hint, if_less, roughly_less, round_up
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.loops import nest
 from mnnconv.runtime.cpu.machine import Machine
-from mnnconv.runtime.cpu.paired import GROUP
+from mnnconv.runtime.cpu.paired import GROUP, LONG_BLOCK_ROWS
 from mnnconv.runtime.cpu.script import PASS_COST, Script
 from mnnconv.runtime.planning.view import Sizes, View, merge_axes
 
@@ -64,13 +64,21 @@ class Panels:
     def stays_cached(self) -> bool:
         return not roughly_less(self.machine.cache // 4, 4 * self.size)
 
-    def arguments(self, data: View, streamed: bool = True) -> dict[str, Any]:
-        blocks = ceil_div(self.height * self.panel * 4, _block_bytes(self.machine, self.paired))
+    def arguments(self, data: View, streamed: bool = True, rows: int = LONG_BLOCK_ROWS) -> dict[str, Any]:
         shape = {"depth": self.depth, "columns": self.columns, "panel": self.panel, "half": self.half}
-        depth_block, scales = ceil_div(self.height, blocks), None
+        depth_block, scales = self._depth_block(_block_bytes(self.machine)), None
         if self.paired:
-            depth_block, scales = round_up(depth_block, GROUP), data.slice(0, self.depth * self.padded, None)
+            depth_block = if_less(rows, LONG_BLOCK_ROWS, depth_block, self._depth_block(_most_bytes(self.machine)))
+            scales, data = data, self._after_scales(data)
         return {"data": data, "scales": scales, **shape, "depth_block": depth_block, "streamed": streamed}
+
+    def _depth_block(self, block_bytes: int) -> int:
+        steps = ceil_div(self.height, ceil_div(self.height * self.panel * 4, block_bytes))
+        return round_up(steps, GROUP) if self.paired else steps
+
+    def _after_scales(self, data: View) -> View:
+        """The scales of pairs come first, so that the layer before prefetches them."""
+        return data.slice(0, self.size - self.depth * self.padded, None)
 
     def fill(self, script: Script, w: View, packed: View, batch_rank: int = 0) -> None:
         """Pack `w`, which is [batch axes, depth axes, columns], as one matrix after the other."""
@@ -97,7 +105,7 @@ class Panels:
             self.count * per_panel,
             self.machine.vectors(w.size) * PASS_COST,
             x=w,
-            y=packed,
+            y=self._after_scales(packed) if self.paired else packed,
             depth=self.depth,
             columns=self.columns,
             padded=self.padded,
@@ -109,7 +117,7 @@ class Panels:
         )
         if self.paired:
             matrix = self.arguments(packed)
-            script.call("balance", 1, 0, w=matrix, y=packed, scales=matrix["scales"])
+            script.call("balance", 1, 0, w=matrix, y=matrix["data"], scales=packed)
 
     def to_halves(self, script: Script, floats: View, halves: View, matrices: int) -> None:
         """Convert matrices of this layout that follow each other."""
@@ -123,15 +131,19 @@ class Panels:
             )
 
 
-def _block_bytes(machine: Machine, paired: bool) -> int:
-    """A block of weights and the one being prefetched fill at most a quarter of the second-level cache.
+def _most_bytes(machine: Machine) -> int:
+    """A block of weights and the one being prefetched fill at most a quarter of the second-level cache."""
+    return machine.cache // 8
 
-    The widest vectors read weights about as fast as that cache gives them. So there a block is kept in the first-level
-    cache, if that leaves it long enough. Pairs lose more than that by scaling their sums after each block.
+
+def _block_bytes(machine: Machine) -> int:
+    """The widest vectors read weights about as fast as the second-level cache gives them.
+
+    So there a block is kept in the first-level cache, if that leaves it long enough.
     """
-    most, nearby = machine.cache // 8, machine.first_cache * 2 // 3
+    most, nearby = _most_bytes(machine), machine.first_cache * 2 // 3
     long_enough = nearby >= MIN_BLOCK_DEPTH * 4 * machine.lanes * machine.panel_vectors
-    return min(most, nearby) if machine.lanes == CACHE_LINE_FLOATS and long_enough and not paired else most
+    return min(most, nearby) if machine.lanes == CACHE_LINE_FLOATS and long_enough else most
 
 
 def takes_halves(machine: Machine, w: View, channels: int) -> bool:

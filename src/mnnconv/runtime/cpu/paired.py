@@ -21,6 +21,9 @@ GROUP = 4
 # A quarter of the multiplications is saved. With less depth, scaling the results costs that; with fewer columns,
 # scaling the inputs.
 MIN_DEPTH, MIN_COLUMNS = 64, 64
+#: Sums are scaled after each block of depth, so blocks should be long. With fewer rows than this, fetching the weights
+#: is the limit, and a block that stays in the first-level cache gains more.
+LONG_BLOCK_ROWS = 40
 
 # Weights are dense if, without the eighth of them at each end, they are within this factor of each other in size.
 MAX_SPREAD = 256
@@ -28,7 +31,10 @@ SAMPLES = 256
 
 
 def suits(machine: Machine, w: View) -> bool:
-    """For weights [depth, columns]. They must be the whole of a constant."""
+    """For weights [depth, columns]. They must be the whole of a constant.
+
+    The number of rows has no say, or a model whose shapes change would keep its weights in two forms.
+    """
     if not machine.spare_adders or machine.half or not w.buffer.origin or is_symbolic(w.offset, *w.shape, *w.strides):
         return False
     depth, columns = w.shape

@@ -44,6 +44,12 @@ def test_every_tile(check, columns):
     assert set(check(layers, randn(9, 68))) == {"gemm in pairs"}
 
 
+@pytest.mark.parametrize("depth", [64, 65, 66, 79, 80, 81, 95, 96, 97, 257])
+def test_every_remainder_of_a_group_and_of_a_vector(backend, depth):
+    x, w = randn(6, depth), randn(64, depth)
+    assert_each_is_right(product(backend, x, w), x, w)
+
+
 @pytest.mark.parametrize("shape", [(2, 3, 64), (7, 84), (3, 1100), (41, 1100), (201, 96)], ids=str)
 def test_dense_with_its_epilogue(check, shape):
     w, bias = randn(70, shape[-1]) / 8, randn(70)
@@ -87,7 +93,7 @@ def test_changing_rows(backend):
 def test_rows_features_and_columns_of_any_size(backend):
     x, w = randn(9, 128), randn(96, 128)
     x *= np.logspace(-24, 24, 9, dtype=np.float32)[:, None]
-    for feature, size in {0: 1e6, 1: 1e6, 38: 1e-6, 101: 1e5}.items():
+    for feature, size in {1: 1e6, 2: 1e6, 38: 1e-6, 101: 1e5}.items():
         x[:, feature] *= size
         w[:, feature] /= size
     w[3] *= 1e6
@@ -99,7 +105,7 @@ def test_rows_features_and_columns_of_any_size(backend):
 def test_inputs_of_one_sign_and_outliers_that_are_paired(backend, depth):
     x, w = np.abs(randn(4, depth)), randn(64, depth)
     x[1] += 100
-    x[2, :2] = 300
+    x[2, 1:3] = 300
     x[3, 1:] = 0
     y, exact = product(backend, x, w), x.astype(float) @ w.T
     assert (np.linalg.norm(y - exact, axis=1) <= 1e-5 * np.linalg.norm(exact, axis=1)).all()
@@ -140,8 +146,8 @@ def test_weights_with_a_structure_are_not_paired(check, w):
     assert check(lambda x: ops.MatMul()(x, w.astype(np.float32)), randn(5, 128)) == ["gemm"]
 
 
-@pytest.mark.parametrize(("depth", "columns"), [(66, 64), (paired.MIN_DEPTH - 4, 64), (64, paired.MIN_COLUMNS - 1)])
-def test_small_and_ragged_layers_are_not_paired(check, depth, columns):
+@pytest.mark.parametrize(("depth", "columns"), [(paired.MIN_DEPTH - 1, 64), (64, paired.MIN_COLUMNS - 1)])
+def test_small_layers_are_not_paired(check, depth, columns):
     assert check(lambda x: ops.MatMul()(x, randn(depth, columns)), randn(5, depth)) == ["gemm"]
 
 

@@ -17,8 +17,8 @@ from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.runtime.planning.view import View
 
 #: The steps of depth that hold one pair.
-GROUP = 4
-# A quarter of the multiplications is saved. With less depth, scaling the results costs that; with fewer columns,
+GROUP = 3
+# A third of the multiplications is saved. With less depth, scaling the results costs that; with fewer columns,
 # scaling the inputs.
 MIN_DEPTH, MIN_COLUMNS = 64, 64
 #: Sums are scaled after each block of depth, so blocks should be long. With fewer rows than this, fetching the weights
@@ -39,7 +39,7 @@ def suits(machine: Machine, w: View) -> bool:
         return False
     depth, columns = w.shape
     constant = w.buffer.origin.constant
-    if depth < MIN_DEPTH or depth % GROUP or columns < MIN_COLUMNS or constant.dtype != F32:
+    if depth < MIN_DEPTH or columns < MIN_COLUMNS or constant.dtype != F32:
         return False
     return constant.array.size == w.size and _is_dense(constant.array)
 

@@ -1,5 +1,5 @@
 /* What the weights of paired.h go through at load. */
-#include "gemm.h"
+#include "paired.h"
 
 /* Scales the panels of `w`, which lie at `y`, in place, and writes their `scales`. Those start as zeros. It is one item.
 
@@ -41,14 +41,14 @@ INLINE void scale_panel(float *x, isize depth, const float *row_factors, float *
   vf units[PANEL_VECTORS], factors[PANEL_VECTORS], corrections[PANEL_VECTORS] = {0};
   find_units(x, depth, row_factors, units, vectors);
   UNROLL for (int n = 0; n < vectors; n++) factors[n] = reciprocal(units[n]);
-  for (isize k = 0; k < depth; k += 4)
+  for (isize k = 0; k < depth; k += GROUP)
     UNROLL for (int n = 0; n < vectors; n++) {
-      vf w[4];
-      UNROLL for (int i = 0; i < 4; i++) {
+      vf w[GROUP] = {0};
+      UNROLL for (int i = 0; i < GROUP; i++) {
         float *at = x + ((k + i) * vectors + n) * LANES;
-        vstore(at, w[i] = vload(at) * row_factors[k + i] * factors[n]);
+        if (k + i < depth) vstore(at, w[i] = vload(at) * row_factors[k + i] * factors[n]);
       }
-      corrections[n] -= w[0] * w[1];
+      corrections[n] -= w[1] * w[2];
     }
   UNROLL for (int n = 0; n < vectors; n++) {
     vstore(column_scales + n * LANES, units[n]);
@@ -69,7 +69,7 @@ static void balance(const balance_arguments *p, isize begin, isize end, worker *
     UNROLL for (int vectors = 1; vectors <= PANEL_VECTORS; vectors++)
       if (panel_width(w, column) == vectors * LANES) add_feature_sizes(p->y + column * depth, depth, features, vectors);
   for (isize k = 0; k < depth; k += LANES) vstore(features + k, power_below(vload(features + k) / (float)w->columns));
-  for (isize k = 1; k < depth; k += 8) features[k] = -features[k];
+  for (isize k = 2; k < depth; k += 2 * GROUP) features[k] = -features[k];
   invert(features, depth);
   for (isize column = 0; column < w->columns; column += w->panel)
     UNROLL for (int vectors = 1; vectors <= PANEL_VECTORS; vectors++)

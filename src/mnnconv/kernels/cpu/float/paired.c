@@ -7,23 +7,23 @@
 /* Where a staged row has these, from its first number. */
 enum { UNIT = -1, CORRECTION = -2 };
 
-/* x0 x1 in the lane of each x0. The next lane has 0, and the other two are of no use. */
-INLINE vf pair_products(vf x) { return x * (vf)_mm512_srli_epi64((__m512i)x, 32); }
-
-/* y = x * features * factor, with its correction. Gives the sum of its squares. */
+/* y = x * features * factor, with its correction. Gives the sum of its squares.
+   Each number is multiplied by the one before it, and the lanes in which that is a pair are picked at the end. */
 INLINE float stage_row(const float *x, const float *features, isize depth, float factor, float *y) {
-  vf squares[2] = {0}, products[2] = {0};
-  for (isize k = 0; k < depth; k += 2 * LANES)
-    UNROLL for (int j = 0; j < 2; j++) {
+  vf squares[GROUP] = {0}, products[GROUP] = {0}, last = {0};
+  for (isize k = 0; k < depth; k += GROUP * LANES)
+    UNROLL for (int j = 0; j < GROUP; j++) {
       const isize at = k + j * LANES;
       if (at >= depth) break;
       const vf v = vload_n(x + at, depth - at) * vload(features + at) * factor;
       vstore(y + at, v);
       squares[j] += v * v;
-      products[j] += pair_products(v);
+      products[j] += v * (vf)_mm512_alignr_epi32((__m512i)v, (__m512i)last, LANES - 1);
+      last = v;
     }
-  y[CORRECTION] = -_mm512_mask_reduce_add_ps(0x1111, products[0] + products[1]);
-  return _mm512_reduce_add_ps(squares[0] + squares[1]);
+  const vf pairs = _mm512_mask_mov_ps(_mm512_mask_mov_ps(products[0], 0x2492, products[1]), 0x9249, products[2]);
+  y[CORRECTION] = -_mm512_reduce_add_ps(pairs);
+  return _mm512_reduce_add_ps(squares[0] + squares[1] + squares[2]);
 }
 
 /* Brings a staged row's root mean square into [1, 2). Gives what it was divided by. */
@@ -64,28 +64,34 @@ INLINE vf multiply_add(vf sum, vf a, vf b) {
   return sum;
 }
 
+/* sum + (x0 + w1) * (x1 + w0). The widest tile needs every register, so the two for the terms are named. */
+INLINE vf multiply_sums(vf sum, vf x0, vf x1, vf w0, vf w1) {
+  __asm__ volatile("vaddps %1, %4, %%zmm30; vaddps %2, %3, %%zmm31; vfmadd231ps %%zmm30, %%zmm31, %0"
+                   : "+v"(sum) : "v"(x0), "v"(x1), "v"(w0), "v"(w1) : "xmm30", "xmm31");
+  return sum;
+}
+
 INLINE void load_weights(vf *weights, const float *w, int vectors) {
   UNROLL for (int n = 0; n < vectors; n++) weights[n] = vload(w + n * LANES);
 }
 
-INLINE void add_four(vf total[][PANEL_VECTORS], const float *const *a, isize k, const float *w, prefetcher *ahead,
-                     int rows, int vectors) {
+INLINE void add_single(vf total[][PANEL_VECTORS], const float *const *a, isize k, const float *w, int rows,
+                       int vectors) {
+  vf weights[PANEL_VECTORS];
+  load_weights(weights, w, vectors);
+  UNROLL for (int m = 0; m < rows; m++) {
+    const vf x = vsplat(a[m][k]);
+    UNROLL for (int n = 0; n < vectors; n++) total[m][n] = multiply_add(total[m][n], x, weights[n]);
+  }
+}
+
+INLINE void add_pair(vf total[][PANEL_VECTORS], const float *const *a, isize k, const float *w, int rows, int vectors) {
   vf w0[PANEL_VECTORS], w1[PANEL_VECTORS];
-  prefetch_next(ahead, vectors);
   load_weights(w0, w, vectors);
   load_weights(w1, w + vectors * LANES, vectors);
   UNROLL for (int m = 0; m < rows; m++) {
     const vf x0 = vsplat(a[m][k]), x1 = vsplat(a[m][k + 1]);
-    UNROLL for (int n = 0; n < vectors; n++) total[m][n] = multiply_add(total[m][n], x0 + w1[n], x1 + w0[n]);
-  }
-  prefetch_next(ahead, vectors);
-  UNROLL for (int step = 2; step < 4; step++) {
-    prefetch_next(ahead, vectors);
-    load_weights(w0, w + step * vectors * LANES, vectors);
-    UNROLL for (int m = 0; m < rows; m++) {
-      const vf x = vsplat(a[m][k + step]);
-      UNROLL for (int n = 0; n < vectors; n++) total[m][n] = multiply_add(total[m][n], x, w0[n]);
-    }
+    UNROLL for (int n = 0; n < vectors; n++) total[m][n] = multiply_sums(total[m][n], x0, x1, w0[n], w1[n]);
   }
 }
 
@@ -96,8 +102,19 @@ INLINE void accumulate(vf sum[][PANEL_VECTORS], const block *b, const float *con
   UNROLL for (int m = 0; m < rows; m++)
     UNROLL for (int n = 0; n < vectors; n++)
       total[m][n] = b->done ? vsplat(0) : vload(corrections + n * LANES) + a[m][CORRECTION];
-  for (isize k = 0, depth = b->depth; k < depth; k += 4, w += 4 * vectors * LANES)
-    add_four(total, a, k, w, &ahead, rows, vectors);
+  const isize depth = b->depth;
+  /* The loop has few slots to spare, so one prefetch does for a group if that misses no line. */
+  const bool hurried = GROUP * ahead.step > CACHE_LINE;
+  if (!hurried) ahead.step *= GROUP;
+  isize k = 0;
+  for (; k + GROUP <= depth; k += GROUP, w += GROUP * vectors * LANES) {
+    prefetch_next(&ahead, vectors);
+    if (hurried) prefetch_next(&ahead, vectors), prefetch_next(&ahead, vectors);
+    add_single(total, a, k, w, rows, vectors);
+    add_pair(total, a, k + 1, w + vectors * LANES, rows, vectors);
+  }
+#pragma GCC unroll 1 /* or GCC spoils the registers of the loop above */
+  for (; k < depth; k++, w += vectors * LANES) add_single(total, a, k, w, rows, vectors);
   UNROLL for (int m = 0; m < rows; m++)
     UNROLL for (int n = 0; n < vectors; n++) sum[m][n] += total[m][n] * vload(units + n * LANES) * a[m][UNIT - b->done];
 }

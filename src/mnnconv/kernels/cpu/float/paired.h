@@ -3,13 +3,16 @@
      x0 w0 + x1 w1 = (x0 + w1) (x1 + w0) - x0 x1 - w0 w1
 
    The last two terms are summed once for a row of the input and once for a column of weights: their corrections.
-   In each four steps of depth the first two are such a pair, so three multiply-adds and two additions do for four.
+   In each group of three steps of depth the last two are such a pair, so two multiply-adds and two additions do for
+   three. Steps that are left over are single.
 
    Adding an input to a weight drowns the smaller. So powers of two bring both to about 1: one for each feature, which
    moves its size from the weights to the input, and then a unit for each row and for each column. */
 #pragma once
 
 #include "gemm.h"
+
+#define GROUP 3
 
 #if defined(VECTOR_AVX512)
 #define IS_PAIRED(w) ((w)->scales != NULL)

@@ -39,9 +39,9 @@ def normal(*shape):
     return RNG.standard_normal(shape, F32)
 
 
-def compile_layer(layer, x, **facts):
+def compile_layer(layer, x, fixed_shapes=True, **facts):
     """A few layers with weights of their own, each after a step that writes its input."""
-    source, backend = Value(Type.of(x)), CpuBackend()
+    source, backend = Value(Type.of(x)), CpuBackend(fixed_shapes=fixed_shapes)
     backend.machine = replace(backend.machine, **facts)
     return backend.compile(Graph.positional([source], [layer(-source).slice(-1, 0, 1) for _ in range(LAYERS)]))
 
@@ -110,7 +110,7 @@ def compare_products(rounds):
             with mock.patch.object(strassen, "pays", return_value=name == "strassen"):
                 programs[name] = compile_layer(layer, x, spare_adders=False)
         if Machine.detect().isa == "avx512":
-            programs["pairs"] = compile_layer(layer, x, spare_adders=True)
+            programs["pairs"] = compile_layer(layer, x, fixed_shapes=False, spare_adders=True)
         results = race(programs | {"chosen": compile_layer(layer, x)}, x, rounds)
         direct, (_, chosen, error) = results["direct"][0], results["chosen"]
         gains = [direct / results[name][0] if name in results else "" for name in ("strassen", "pairs")]

@@ -51,7 +51,7 @@ def shared():
 @pytest.fixture
 def without_pairs(monkeypatch):
     """The CPU multiplies as it does where no adders are to spare: with no scales of its own, and no room for them."""
-    monkeypatch.setattr("mnnconv.runtime.cpu.paired.suits", lambda machine, w: False)
+    monkeypatch.setattr("mnnconv.runtime.cpu.paired.suits", lambda b, rows, w: False)
 
 
 def _fail_if_skipped_in_ci(report):

@@ -8,7 +8,7 @@ from mnnconv.runtime.backend import Backend
 from mnnconv.runtime.options import SessionOptions
 
 
-def create(options: SessionOptions | None = None) -> list[Backend]:
+def create(options: SessionOptions | None = None, fixed_shapes: bool = False) -> list[Backend]:
     """The backends that `options` stand for, in order of preference. The reference needs none: NumPy runs it all."""
     options = options or SessionOptions()
     if options.backend == "reference":
@@ -16,7 +16,7 @@ def create(options: SessionOptions | None = None) -> list[Backend]:
     from mnnconv.runtime.cpu import CpuBackend
 
     if options.backend == "cpu":
-        return [CpuBackend(options.threads, half=options.precision == "half")]
+        return [CpuBackend(options.threads, half=options.precision == "half", fixed_shapes=fixed_shapes)]
     from mnnconv.runtime.gpu.backend import GpuBackend
 
     return [GpuBackend(options), CpuBackend(options.threads)]

@@ -87,12 +87,12 @@ class Session:
             fallback=fallback,
             cache=cache,
         )
-        chosen = backends.create(options)
         try:
             net = schema.load(path)
             graph = backends.with_usable_weights(schema.graph_of(net, path), options)
         except MemoryError as error:
             raise _out_of_memory(f"load {path}", error) from None
+        chosen = backends.create(options, fixed_shapes=all(x.type.static for x in graph.inputs))
         executor_for = partial(Executor, backends=chosen, fallbacks=Fallbacks(fallback))
         self._whole = Branch(graph, executor_for)
 

@@ -151,6 +151,12 @@ def test_small_layers_are_not_paired(check, depth, columns):
     assert check(lambda x: ops.MatMul()(x, randn(depth, columns)), randn(5, depth)) == ["gemm"]
 
 
+def test_a_few_rows_are_not_paired_if_the_shapes_are_fixed(backend, check):
+    backend.fixed_shapes = True
+    for rows, kernel in {paired.MIN_ROWS - 1: "gemm", paired.MIN_ROWS: "gemm in pairs"}.items():
+        assert check(lambda x: ops.MatMul()(x, randn(64, 64)), randn(rows, 64)) == [kernel]
+
+
 def test_only_avx512_has_the_kernel():
     assert not Machine.detect(isa="portable").spare_adders
     assert not Machine.typical("avx512").spare_adders

@@ -27,15 +27,21 @@ _log = logging.getLogger(__name__)
 
 
 class CpuBackend:
-    """The plans of one model. They share its threads, its packed weights and its arena."""
+    """The plans of one model. They share its threads, its packed weights and its arena.
+
+    `fixed_shapes` says that the model leaves no size open, so that the weights can be packed for one plan alone.
+    """
 
     name = "cpu"
 
-    def __init__(self, threads: int = 1, isa: str | None = None, half: bool = False) -> None:
+    def __init__(
+        self, threads: int = 1, isa: str | None = None, half: bool = False, fixed_shapes: bool = False
+    ) -> None:
         if threads > 1 and threads > (cores := usable_cores()):
             _log.warning("using %d of the %d threads asked for, as this process may use no more cores", cores, threads)
             threads = cores
         self.machine = Machine.detect(threads, isa, half)
+        self.fixed_shapes = fixed_shapes
         self.pool = _cpu.Pool(threads)
         self.arenas = Arenas()
         self._weights: WeightCache[np.ndarray] = WeightCache()
@@ -55,7 +61,7 @@ class CpuBackend:
     def script_for(self, graph: Graph, target: Machine) -> tuple[Script, list[Span]]:
         """The commands of a run on `target`, with their weights prepared here. A backend serves only one target."""
         flow = Dataflow(int8.in_bytes(graph, target), target)
-        b = Builder(flow, target, self.machine, self._weights)
+        b = Builder(flow, target, self.machine, self._weights, self.fixed_shapes)
         spans = emit_graph(flow, REGISTRY, b)
         b.run_setup(self._run_once)
         return b, spans

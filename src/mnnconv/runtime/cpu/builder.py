@@ -26,10 +26,13 @@ class Builder(Script, ViewTable):
     A run's buffers are the arena, then the inputs, then the outputs.
     """
 
-    def __init__(self, flow: Dataflow, machine: Machine, host: Machine, weights: WeightCache[np.ndarray]) -> None:
+    def __init__(
+        self, flow: Dataflow, machine: Machine, host: Machine, weights: WeightCache[np.ndarray], fixed_shapes: bool
+    ) -> None:
         Script.__init__(self, machine)
         ViewTable.__init__(self, flow)
         self.setup = Script(host)
+        self.fixed_shapes = fixed_shapes
         self._weights = weights
         self._preparing: dict[Origin, View] = {}
 

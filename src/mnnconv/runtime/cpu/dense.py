@@ -56,8 +56,9 @@ def linear(b: Builder, x: View, w: View, y: View, post: Epilogue) -> str:
         work = b.machine.vectors(w.size) * PASS_COST
         b.call("dot", b.machine.vectors(y.size), work, x=adjacent(b, x), w=w, y=y, post=post.arguments(), **sizes)
         return "dot"
-    in_pairs = not one_row and paired.suits(b.machine, w)
-    if not in_pairs and strassen.suits(b.machine, math.prod(y.shape[:-1]), w) and y.pitch:
+    rows = math.prod(y.shape[:-1])
+    in_pairs = not one_row and paired.suits(b, rows, w)
+    if not in_pairs and strassen.suits(b.machine, rows, w) and y.pitch:
         strassen.emit(b, x, w, y, post)
         return "strassen"
     packed = packing.pack(b, w, paired=in_pairs)
@@ -69,7 +70,7 @@ def _merged(nodes: list[Node], b: Builder) -> str:
     x = adjacent(b, b[nodes[0].inputs[0]])
     weights, biases = ([b[node.inputs[i]] for node in nodes] for i in (1, 2))
     half = packing.takes_halves(b.machine, weights[0], x.shape[-1])
-    in_pairs = all(paired.suits(b.machine, w.transpose((1, 0))) for w in weights)
+    in_pairs = all(paired.suits(b, math.prod(x.shape[:-1]), w.transpose((1, 0))) for w in weights)
     layout = packing.Panels.of(b.machine, x.shape[-1], sum(bias.size for bias in biases), half, in_pairs)
 
     def fill(script: Script, data: View) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from mnnconv.ir import F32
 from mnnconv.ir.symbolic import is_symbolic
-from mnnconv.runtime.cpu.machine import Machine
+from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.planning.view import View
 
 #: The steps of depth that hold one pair.
@@ -24,18 +24,23 @@ MIN_DEPTH, MIN_COLUMNS = 64, 64
 #: Sums are scaled after each block of depth, so blocks should be long. With fewer rows than this, fetching the weights
 #: is the limit, and a block that stays in the first-level cache gains more.
 LONG_BLOCK_ROWS = 40
+# With fewer rows still, the direct method is faster.
+MIN_ROWS = 18
 
 # Weights are dense if, without the eighth of them at each end, they are within this factor of each other in size.
 MAX_SPREAD = 256
 SAMPLES = 256
 
 
-def suits(machine: Machine, w: View) -> bool:
+def suits(b: Builder, rows: int, w: View) -> bool:
     """For weights [depth, columns]. They must be the whole of a constant.
 
-    The number of rows has no say, or a model whose shapes change would keep its weights in two forms.
+    The rows have no say if the model's shapes change, or it would keep its weights in two forms.
     """
+    machine = b.machine
     if not machine.spare_adders or machine.half or not w.buffer.origin or is_symbolic(w.offset, *w.shape, *w.strides):
+        return False
+    if b.fixed_shapes and not is_symbolic(rows) and rows < MIN_ROWS:
         return False
     depth, columns = w.shape
     constant = w.buffer.origin.constant

@@ -101,7 +101,7 @@ def _weights(b: Builder, conv: Convolution) -> packing.Matrices:
     if conv.kernel != (1, 1):
         return packing.pack(b, conv.w.transpose((1, 2, 3, 0)), half=half)
     w = conv.w.transpose((3, 0))
-    return packing.pack(b, w, half=half, paired=paired.suits(b.machine, w))
+    return packing.pack(b, w, half=half, paired=paired.suits(b, math.prod(conv.shape[:-1]), w))
 
 
 def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Convolution | None, y: View) -> list[str]:

@@ -92,7 +92,7 @@ class _Weights:
 def make_plan(graph: Graph, target: Target) -> Plan:
     """The inputs of `graph` have fixed shapes."""
     isa, machine = _machine(target)
-    host = CpuBackend(isa=instruction_sets()[0])
+    host = CpuBackend(isa=instruction_sets()[0], fixed_shapes=True)
     try:
         with np.errstate(all="ignore"):
             planned = for_kernels(with_usable_weights(graph, target.session), host)

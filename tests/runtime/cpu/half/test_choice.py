@@ -24,7 +24,7 @@ def model(tmp_path, monkeypatch):
 def with_halves(model, monkeypatch, servers):
     """Sessions run on a processor that has bfloat16."""
 
-    def backend(threads=1, half=False):
+    def backend(threads=1, half=False, fixed_shapes=False):
         return harness.backend_for("sanitized", "portable", "plain", monkeypatch, servers, half)
 
     monkeypatch.setattr(cpu, "CpuBackend", backend)

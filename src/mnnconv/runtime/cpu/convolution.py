@@ -11,7 +11,7 @@ import numpy as np
 
 from mnnconv.ir import F32, Node, channels_last, ops
 from mnnconv.ir.symbolic import ceil_div, highest
-from mnnconv.runtime.cpu import gemm, narrow, packing, separable, winograd
+from mnnconv.runtime.cpu import gemm, heads, narrow, packing, separable, winograd
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.dataflow import Dataflow, Step
 from mnnconv.runtime.cpu.dense import linear
@@ -28,6 +28,8 @@ MIN_SPLIT_GAIN = 1.2
 
 
 def convolution(flow: Dataflow, node: Node) -> Step:
+    if merged := heads.match(flow, node):
+        return merged
     layer = fuse_epilogue(flow, node, channels=1, residual=not separable.is_depthwise(node))
     return Step(layer.nodes, partial(_forward if isinstance(node.op, ops.Conv) else _transposed, layer))
 

@@ -67,8 +67,15 @@ def linear(b: Builder, x: View, w: View, y: View, post: Epilogue) -> str:
 
 
 def _merged(nodes: list[Node], b: Builder) -> str:
-    x = adjacent(b, b[nodes[0].inputs[0]])
     weights, biases = ([b[node.inputs[i]] for node in nodes] for i in (1, 2))
+    y, algorithm = side_by_side(b, b[nodes[0].inputs[0]], weights, biases)
+    projections.bind_results(b, nodes, y)
+    return algorithm
+
+
+def side_by_side(b: Builder, x: View, weights: list[View], biases: list[View]) -> tuple[View, str]:
+    """Several layers as one product, and the algorithm's name. Their weights are constants [outputs, depth]."""
+    x = adjacent(b, x)
     half = packing.takes_halves(b.machine, weights[0], x.shape[-1])
     in_pairs = all(paired.suits(b, math.prod(x.shape[:-1]), w.transpose((1, 0))) for w in weights)
     layout = packing.Panels.of(b.machine, x.shape[-1], sum(bias.size for bias in biases), half, in_pairs)
@@ -82,8 +89,7 @@ def _merged(nodes: list[Node], b: Builder) -> str:
     bias = b.prepare(biases, "merged", layout.columns, lambda script, data: projections.join(script, biases, data, 0))
     y = View.empty((*x.shape[:-1], layout.columns))
     gemm.multiply(b, x, w, y, Epilogue({**NO_EPILOGUE.fields, "bias": bias}))
-    projections.bind_results(b, nodes, y)
-    return layout.named(f"gemm of {len(nodes)} layers")
+    return y, layout.named(f"gemm of {len(weights)} layers")
 
 
 def matmul(flow: Dataflow, node: Node) -> Step:

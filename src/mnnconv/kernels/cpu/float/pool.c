@@ -23,16 +23,24 @@ INLINE void pool_strip(const float *x, cells in, float *y, int vectors, isize n,
   UNROLL for (int v = 0; v < vectors; v++) vstore_n(y + v * LANES, average ? total[v] * factor : total[v], n);
 }
 
-INLINE void pool_line(const pool_arguments *p, isize image, isize line, bool average) {
+INLINE void pool_pixel(const float *x, cells in, float *y, isize channels, bool average, float factor) {
+  isize c = 0;
+  for (; c + STRIP * LANES <= channels; c += STRIP * LANES) pool_strip(x + c, in, y + c, STRIP, LANES, average, factor);
+  for (; c + LANES <= channels; c += LANES) pool_strip(x + c, in, y + c, 1, LANES, average, factor);
+  if (c < channels) pool_strip(x + c, in, y + c, 1, channels - c, average, factor);
+}
+
+/* The commonest window, of 2x2 cells, gets code without loops. */
+INLINE void pool_line(const pool_arguments *given, isize image, isize line, bool average) {
+  const pool_arguments copy = *given, *p = &copy; /* which no store can alias */
   float *y = p->y + image * p->y_spacing.image + line * p->y_spacing.line;
   for (isize column = 0; column < p->across.output; column++, y += p->y_spacing.pixel) {
     const cells in = cells_under(&p->down, &p->across, &p->x_spacing, line, column);
     const float *x = p->x + image * p->x_spacing.image + in.start;
     const float factor = average ? 1.0f / (p->down_counts[line] * p->across_counts[column]) : 1;
-    isize c = 0;
-    for (; c + STRIP * LANES <= p->channels; c += STRIP * LANES)
-      pool_strip(x + c, in, y + c, STRIP, LANES, average, factor);
-    for (; c < p->channels; c += LANES) pool_strip(x + c, in, y + c, 1, p->channels - c, average, factor);
+    if (in.lines == 2 && in.columns == 2)
+      pool_pixel(x, (cells){0, 2, 2, in.line_stride, in.column_stride}, y, p->channels, average, factor);
+    else pool_pixel(x, in, y, p->channels, average, factor);
   }
 }
 

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from functools import partial
 
-from mnnconv.ir import Const, Node, ops
+from mnnconv.ir import Node, ops
 from mnnconv.runtime.cpu.builder import Builder
 from mnnconv.runtime.cpu.dataflow import Dataflow, Step
 from mnnconv.runtime.cpu.dense import side_by_side
+from mnnconv.runtime.planning import projections
 from mnnconv.runtime.planning.fusion import fuse_epilogue
 
 
 def match(flow: Dataflow, node: Node) -> Step | None:
     """The step of `node` and its siblings, if together they take fewer vectors."""
-    readers = flow.readers[node.inputs[0]]
-    if len(readers) < 2 or not _is_head(flow, node):
-        return None
-    heads = [other for other in readers if other not in flow.taken and _is_head(flow, other)]
-    if flow.machine.vectors(sum(map(_outputs, heads))) == len(heads):
+    heads = projections.siblings(flow, node, _is_head)
+    if node not in heads or flow.machine.vectors(sum(map(_outputs, heads))) == len(heads):
         return None
     return Step(heads, partial(_merged, heads), early=True)
 
@@ -27,9 +25,9 @@ def _outputs(node: Node) -> int:
 
 
 def _is_head(flow: Dataflow, node: Node) -> bool:
-    """Its weights are constants, and it has no epilogue."""
+    """A narrow pointwise convolution with no epilogue."""
     op = node.op
-    if not isinstance(op, ops.Conv) or op.groups != 1 or not all(isinstance(x, Const) for x in node.inputs[1:]):
+    if not isinstance(op, ops.Conv) or op.groups != 1:
         return False
     pads = not isinstance(op.pads, str) and any(map(any, op.pads))
     if pads or {*node.inputs[1].type.sizes[2:], *op.strides} != {1} or _outputs(node) >= flow.machine.lanes:
@@ -40,6 +38,5 @@ def _is_head(flow: Dataflow, node: Node) -> bool:
 def _merged(heads: list[Node], b: Builder) -> str:
     weights = [b[node.inputs[1]].transpose((0, 1)) for node in heads]
     y, algorithm = side_by_side(b, b[heads[0].inputs[0]].move(1, -1), weights, [b[node.inputs[2]] for node in heads])
-    for node, part in zip(heads, y.sections(-1, list(map(_outputs, heads))), strict=True):
-        b[node.output] = part.move(-1, 1)
+    projections.bind_results(b, heads, y.move(-1, 1), axis=1)
     return algorithm

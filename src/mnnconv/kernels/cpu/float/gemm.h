@@ -12,7 +12,7 @@
    multiple of LANES, at most PANEL; the last panel's width is its columns rounded up to LANES.
    It is read `depth_block` rows at a time. If `streamed`, each block is prefetched while the one before is in use.
    If `half`, a panel is a row of its columns' units and then rows of pairs, as `half/halves.h` arranges them.
-   With `scales` it is multiplied by `paired.h`, and `depth_block` is whole groups. They are the factors of the
+   With `scales` it is multiplied by `paired.h`, and `depth_block` is whole groups. The scales are the factors of the
    features, in whole vectors, and then for each panel its columns' units and its columns' corrections. */
 RECORD(matrix, const float *data, *scales; isize depth, columns, panel, depth_block, streamed, half;);
 

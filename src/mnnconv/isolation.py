@@ -30,14 +30,18 @@ class Child:
     """A Python process that answers pickled requests. It starts on first use, and again after it has ended.
 
     `printed` is what it printed during the last request.
-    `python` is the command of another Python, which keeps its own import path.
+    `python` is the command of another Python, which keeps its own import path. Such a command may print before it
+    starts Python, so its output counts only after the line `greeting`.
     """
 
-    def __init__(self, arguments: Sequence[str], timeout: float, python: Sequence[str] = ()) -> None:
+    def __init__(
+        self, arguments: Sequence[str], timeout: float, python: Sequence[str] = (), greeting: bytes = b""
+    ) -> None:
         self.timeout = timeout
         self.printed = ""
         self._arguments = arguments
         self._python = python
+        self._greeting = greeting
         self._running: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
 
     def __enter__(self) -> Self:
@@ -47,6 +51,7 @@ class Child:
         self.close()
 
     def ask(self, request: object) -> Any:
+        greets = self._greeting and not self._running
         process, log = self._running = self._running or self._start()
         requests, replies = cast("IO[bytes]", process.stdin), cast("IO[bytes]", process.stdout)
         log.seek(0)
@@ -63,6 +68,8 @@ class Child:
         try:
             pickle.dump(request, requests)
             requests.flush()
+            while greets and (line := replies.readline()) and not line.endswith(self._greeting):
+                log.write(line)
             reply = pickle.load(replies)
             answered = True
         except (OSError, EOFError, pickle.UnpicklingError):

@@ -125,7 +125,8 @@ def resize(x):
 
 REMAINING = {
     "logarithm": ("vulkan", ops.Unary("log"), [IMAGE], [[("UnaryOp LOG", False)]] * 2),
-    "rows": ("opencl", lambda x: ops.TopK(1).apply(x, 50)[0], [randn(65, 2000)], [[("TopKV2", False)]] * 2),
+    "rows": ("opencl", lambda x: ops.TopK(1).apply(x, 600)[0], [randn(65, 2000)], [[("TopKV2", False)]] * 2),
+    "heats": ("vulkan", lambda x: ops.TopK(1).apply(x, 50), [randn(65, 2500)], [[], []]),
     "ties": ("opencl", ops.ArgReduce(1), [randn(2, 4)], [[], [("ArgMax", False)]]),
     "states": ("opencl", lambda x: lstm(x, state=1), [randn(5, 65, 4)], [[], [("LSTM", True)]]),
     "constant first": ("coreml", lambda x: 1.0 - x, [IMAGE], [[("BinaryOp SUB", True)]]),

@@ -5,10 +5,10 @@ import pytest
 
 from mnnconv import Session, convert, passes, schema
 from mnnconv.ir import F32, Graph, Value, build, inline, ops
+from mnnconv.ir.names import scale_of
 from mnnconv.ir.packed import PackedWeights
 from mnnconv.passes import magnitudes
 from mnnconv.passes.float16_range import fit_float16
-from mnnconv.passes.names import scale_of
 from tests.passes.helpers import arrays_for, kinds, tensor
 from tests.passes.test_random_graphs import random_graph
 from tests.support import assert_close, randn, stock

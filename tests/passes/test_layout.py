@@ -1,7 +1,7 @@
 import pytest
 
-from mnnconv import passes
 from mnnconv.ir import BOOL, branch, build, ops
+from mnnconv.ir.names import source_of
 from tests.passes.helpers import kinds, nhwc_conv, optimized, tensor, weights
 from tests.support import check_graph, randn
 
@@ -66,5 +66,5 @@ def test_a_transposed_tensor_says_so_in_its_name():
     y = ops.RELU(nhwc_conv(x))
     y.name = "relu"
     graph = optimized(x, nhwc_conv(y))
-    assert passes.source_of(graph.nodes[1].output.name) == ("relu", (0, 3, 1, 2))
-    assert passes.source_of("odd@1,1") == ("odd@1,1", None)
+    assert source_of(graph.nodes[1].output.name) == ("relu", (0, 3, 1, 2))
+    assert source_of("odd@1,1") == ("odd@1,1", None)

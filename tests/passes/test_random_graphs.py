@@ -7,6 +7,7 @@ import pytest
 
 from mnnconv import passes
 from mnnconv.ir import Graph, ShapeError, Type, build, ops, specialize
+from mnnconv.ir.names import scale_of, source_of
 from mnnconv.passes import layout
 from mnnconv.passes.operands import moves_data
 from tests.passes.helpers import arrays_for, assert_same, conv, nhwc_conv, tensor, weights
@@ -119,7 +120,7 @@ def test_random_graph(seed):
 
     labelled = Graph(after.inputs, {node.output.name: node.output for node in after.nodes if node.output.name})
     for label, array in zip(labelled.outputs, labelled.eval([by_name["x"]]), strict=True):
-        unscaled, exponent = passes.scale_of(label)
-        name, perm = passes.source_of(unscaled)
+        unscaled, exponent = scale_of(label)
+        name, perm = source_of(unscaled)
         wanted = by_name[name].transpose(perm or range(array.ndim))
         np.testing.assert_allclose(array * 2.0**exponent, wanted, rtol=1e-3, atol=1e-3)

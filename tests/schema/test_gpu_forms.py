@@ -205,6 +205,29 @@ def test_each_of_a_few_long_rows_is_packed(written, read_back, shape, axis):
     assert {type(op) for op in read_back(top(axis, 20), x)} <= {ops.TopK, ops.Transpose, ops.Reshape}
 
 
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize(
+    ("shape", "axis", "k", "unknown"),
+    [
+        ((2, 8400), 1, 300, (0,)),
+        ((3, 4096), 1, 512, (0,)),
+        ((65, 1025), 1, 9, False),
+        ((2, 3, 2048), 2, 20, (0,)),
+        ((2, 1500, 3), 1, 20, (0,)),
+    ],
+)
+def test_many_long_rows_are_ranked_in_heats(written, read_back, shape, axis, k, unknown, largest):
+    def best(x):
+        return ops.TopK(axis, largest).apply(x, k)
+
+    x = ints(*shape, low=-200, high=200).astype(F32)
+    assert len(written(best, x, unknown=unknown)["TopKV2"]) >= 6
+    check(best, x, unknown=unknown)
+    read = read_back(best, x, unknown=unknown)
+    assert {type(op) for op in read} <= {ops.TopK, ops.Transpose, ops.Reshape}
+    assert {op.largest for op in read if isinstance(op, ops.TopK)} == {largest}
+
+
 def test_rows_of_integers_are_packed_whatever_k_is(written):
     def best(x, k):
         return ops.TopK(1).apply(x, k)[0]

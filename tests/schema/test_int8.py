@@ -233,7 +233,7 @@ def test_activations_are_spelled_out_for_backends_that_ignore_annotations(check)
 
     net = schema.load(check(model))
     assert [op.main.common.relu for op in net.oplists if op.type == "Convolution"] == [True, False]
-    assert "ReLU" in [op.type for op in net.oplists]
+    assert [op.main.minValue for op in net.oplists if op.type == "ReLU6"][-1] == 0
 
 
 @pytest.mark.parametrize("clip", [ops.RELU6, ops.Clip(-0.5, 1.0), ops.Clip(0.0, 1.0), ops.Clip(0.25)], ids=str)

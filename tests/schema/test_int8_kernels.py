@@ -269,7 +269,7 @@ def test_an_activation_whose_input_may_miss_the_table_is_float(path, low, width)
         return rounded(ops.Unary("tanh")(Grid(0.0193, 20, low).rounded(conv(rounded(x, 0.0471, 9), 8))), STEP)
 
     data = randn(1, 8, 3, width) * 3
-    assert_within(1, errors(path, data, write(path, model, data)))
+    assert_within(1, errors(path, data, write(path, model, data, saturate=False)))
     assert all(op.main.tableInt8 is None for op in schema.load(path).oplists if op.type == "UnaryOp")
 
 

@@ -110,6 +110,13 @@ def test_a_command_that_is_no_python_with_mnn_is_named(python, message):
         runner.build()
 
 
+@pytest.mark.parametrize("banner", ["Loading the environment\\n", "no end of line"])
+def test_a_command_may_print_before_it_starts_python(tmp_path, banner):
+    python = ("sh", "-c", f'printf "{banner}"; exec "$@"', "sh", sys.executable)
+    with Stock(StockSettings(python=python), timeout=60) as runner:
+        assert_close(runner.run(written(tmp_path / "m.mnn", lambda x: x + 1.0), {"x": X})["y"], X + 1)
+
+
 @pytest.mark.parametrize("api", ["module", "session"])
 def test_inner_tensors_by_name(tmp_path, api):
     path = written(tmp_path / "m.mnn", lambda x: ops.Softmax(1)(x * 2.0) + 1.0)

@@ -16,12 +16,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mnnconv import passes
 from mnnconv.data import synthetic
 from mnnconv.data.samples import Sample
 from mnnconv.data.synthetic import Bounds, Shape
 from mnnconv.errors import UsageError
 from mnnconv.ir import F32, Graph, Node, Value, ops
+from mnnconv.ir.names import scale_of
 from mnnconv.runtime.executor import Executor
 
 #: What black and white become in the usual ways to prepare an image. The last is for audio.
@@ -106,7 +106,7 @@ def _first_layers(graph: Graph) -> list[Node]:
 def _before_activation(layer: Node) -> Value:
     """At the source's own scale, which conversion may have lowered for float16."""
     assert isinstance(layer.op, _LAYERS)
-    _, exponent = passes.scale_of(layer.output.name)
+    _, exponent = scale_of(layer.output.name)
     return replace(layer.op, act=None)(*layer.inputs) * 2.0**exponent
 
 

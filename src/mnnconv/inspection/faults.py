@@ -12,9 +12,9 @@ from typing import NamedTuple
 from mnnconv.inspection.file_ops import FileOp, kernel_name
 from mnnconv.ir import F32, I8, U8, Dim
 from mnnconv.schema import tables as t
+from mnnconv.schema.gpu.long_rows import GPU_EXACT_K, GPU_EXACT_ROW
 from mnnconv.schema.gpu.pieces import MAX_ROWS, count_rows
 from mnnconv.schema.gpu.rows import IMAGE_RANK
-from mnnconv.schema.ops.ranking import GPU_EXACT_K, GPU_EXACT_ROW
 
 
 class Finding(NamedTuple):
@@ -225,7 +225,8 @@ def too_many_rows(op: FileOp) -> Finding | None:
 
 def integer_top_k(op: FileOp) -> Finding | None:
     """Our own sort keys end in an OR that puts them where floats have the same order."""
-    wrong = op.kernel == "TopKV2" and op.first.dtype != F32 and op.produced_by(0) != "BinaryOp BITWISE_OR"
+    has_keys = op.origin is not None and kernel_name(op.origin) == "BinaryOp BITWISE_OR"
+    wrong = op.kernel == "TopKV2" and op.first.dtype != F32 and not has_keys
     return possible("sorts the bits of integers as floats") if wrong else None
 
 

@@ -14,6 +14,7 @@ from mnnconv.schema.session_api import READ_ONLY_SHAPES
 
 #: The op types whose table names one member of a family, such as ERF.
 FAMILIES = ("BinaryOp", "UnaryOp", "Reduction")
+_PICKING = ("Concat", "Reshape", "StridedSlice", "TopKV2")
 _UNKNOWN = Type(F32, ())
 
 
@@ -27,6 +28,8 @@ class FileOp:
     used: Sequence[bool]
     #: The body, if the op is a loop.
     body: t.SubGraphProto | None = None
+    #: The op that computed the elements of the first input, which others may have moved or picked from since.
+    origin: t.Op | None = None
 
     @property
     def kernel(self) -> str:
@@ -73,6 +76,7 @@ def run_time_ops(
 ) -> Iterator[FileOp]:
     """The ops that depend on the values of an input. Stock computes the others ahead, on the CPU."""
     producers = {index: op for op in graph.nodes for index in op.outputIndexes}
+    origins = dict(producers)
     bodies = {subgraph.name: subgraph for subgraph in subgraphs}
     read = {*graph.outputs, *(index for op in graph.nodes for index in op.inputIndexes)}
     varying = set(graph.inputs)
@@ -84,4 +88,7 @@ def run_time_ops(
             inputs = [types.get(index, _UNKNOWN) for index in op.inputIndexes]
             body = bodies.get(op.main.body_graph) if isinstance(op.main, t.WhileParam) else None
             used = [index in read for index in op.outputIndexes]
-            yield FileOp(op, inputs, [producers.get(index) for index in op.inputIndexes], used, body)
+            origin = origins.get(op.inputIndexes[0])
+            if origin and op.type in _PICKING:
+                origins.update(dict.fromkeys(op.outputIndexes[:1], origin))
+            yield FileOp(op, inputs, [producers.get(index) for index in op.inputIndexes], used, body, origin)

@@ -24,9 +24,8 @@ from mnnconv.passes.branches import merge_branches
 from mnnconv.passes.driver import report, run
 from mnnconv.passes.fixed_nms import fuse_fixed_size_nms
 from mnnconv.passes.float16_range import fit_float16
-from mnnconv.passes.names import scale_of, source_of
 
-__all__ = ["delay_norms", "merge_branches", "optimize", "scale_of", "source_of", "tidy"]
+__all__ = ["delay_norms", "merge_branches", "optimize", "tidy"]
 
 _SIMPLIFY = (
     *shapes.RULES,

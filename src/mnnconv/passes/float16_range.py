@@ -18,9 +18,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from mnnconv.ir import F32, Const, Graph, Node, Op, Value, named, ops
+from mnnconv.ir.names import scaled_name
 from mnnconv.ir.packed import PackedWeights
 from mnnconv.passes import magnitudes
-from mnnconv.passes.names import scaled_name
 
 log = logging.getLogger(__name__)
 

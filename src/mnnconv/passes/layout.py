@@ -11,8 +11,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from mnnconv.ir import Graph, Node, Value, ancestors, inverse, named, ops, replay
+from mnnconv.ir.names import transposed_name
 from mnnconv.ir.value import serials
-from mnnconv.passes.names import transposed_name
 from mnnconv.passes.operands import moves_data
 from mnnconv.passes.transposes import sink
 

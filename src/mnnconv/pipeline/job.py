@@ -120,6 +120,8 @@ def _write_and_check(job: Job, framework: str, draft: Path, scratch: Path) -> Ou
         model = stages.optimize(model, settings, keep_float16=not job.shrinks, channel_multiple=job.channel_multiple)
         model, pruned = _prune(model, job, scratch)
         model, quantized, compression = _shrink(model, job, scratch)
+        if quantized:  # it stands for the float model, to which a GPU comes nearer if it does not saturate
+            settings = replace(settings, saturate=False)
         with remedies.offered(job.source, framework, settings):
             signature = stages.write(model, draft, settings)
         checks = _for_shrunk_model(job, model, [pruned, quantized], scratch)

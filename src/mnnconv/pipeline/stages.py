@@ -51,6 +51,8 @@ class ConversionSettings:
     external_weights: bool | None = None
     #: Whether weights that are mostly zeros get stock's sparse form.
     sparse: bool = False
+    #: Whether int8 tensors keep to their ranges on a GPU too.
+    saturate: bool = True
 
     def __post_init__(self) -> None:
         if self.release and self.release < OLDEST:
@@ -157,6 +159,7 @@ def _write(model: LoadedModel, target: Path, settings: ConversionSettings) -> sc
         weight_copies=_WEIGHT_COPIES[settings.optimize_prefer],
         release=settings.release,
         sparse=settings.sparse,
+        saturate=settings.saturate,
     )
 
 

@@ -123,5 +123,5 @@ class Judge:
 
 
 def _as_written(graph: Graph, path: Path) -> Graph:
-    schema.write(graph, path, source="ONNX")
+    schema.write(graph, path, source="ONNX", saturate=False)
     return schema.read_graph(path)

@@ -10,7 +10,7 @@ import numpy as np
 
 from mnnconv.ir import F32, Graph, Value, ops
 from mnnconv.quantize.heads import is_embedding
-from mnnconv.schema.int8.op_selection import REARRANGING
+from mnnconv.schema.int8.movement import REARRANGING
 
 #: A forecast takes this many rows of margins, and as many of changes in them.
 ROWS = 1000

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from mnnconv.ir import Graph, Node, Op, Value, ops
 from mnnconv.quantize.placement import Placement, is_depthwise, is_layer
 from mnnconv.runtime.backend import flops
-from mnnconv.schema.int8.op_selection import moves
+from mnnconv.schema.int8.movement import moves
 
 
 @dataclass(frozen=True)

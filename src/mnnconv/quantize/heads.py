@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from mnnconv.ir import F32, Graph, Value, ancestors, ops
 from mnnconv.ir.ops.fixed_nms import FixedSizeNMS
-from mnnconv.schema.int8.op_selection import REARRANGING
+from mnnconv.schema.int8.movement import REARRANGING
 
 _PICKING = (*REARRANGING, ops.Slice, ops.Gather, ops.GatherElements, ops.GatherND)
 _SELECTING = (ops.TopK, ops.NonMaxSuppression, FixedSizeNMS)

@@ -11,7 +11,7 @@ import numpy as np
 from mnnconv.ir import F32, Const, Graph, Node, Value, ops
 from mnnconv.schema.int8.activations import TABULATED
 from mnnconv.schema.int8.layers import may_ignore_range
-from mnnconv.schema.int8.op_selection import REARRANGING, moves
+from mnnconv.schema.int8.movement import REARRANGING, moves
 
 Readers = Mapping[Value, list[Node | None]]
 

@@ -25,7 +25,7 @@ from mnnconv.quantize.placement import Placement
 from mnnconv.quantize.qdq import build
 from mnnconv.quantize.reconstruction import Fitted
 from mnnconv.schema.int8.grid import Grid
-from mnnconv.schema.int8.op_selection import REARRANGING
+from mnnconv.schema.int8.movement import REARRANGING
 
 #: A rounded tensor, or a node whose weights are rounded.
 Source = Value | Node

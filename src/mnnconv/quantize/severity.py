@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from mnnconv.ir import F32, Value, ops
 from mnnconv.quantize.report import OutputReport, Survival
-from mnnconv.schema.int8.op_selection import REARRANGING
+from mnnconv.schema.int8.movement import REARRANGING
 
 #: 10.5 dB. With this error in their logits, ImageNet classifiers change their answer for about one image in three.
 SEVERE_ERROR = 0.3

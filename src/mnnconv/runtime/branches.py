@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from mnnconv.errors import UsageError, suggestion
 from mnnconv.ir import F32, Graph, Node, Perm, Value, ancestors, constant, inverse, named, replay
-from mnnconv.passes import scale_of, source_of
+from mnnconv.ir.names import scale_of, source_of
 from mnnconv.runtime.executor import Executor
 from mnnconv.runtime.feeds import arrange
 from mnnconv.runtime.partition import heavy
@@ -132,7 +132,7 @@ def tensors(graph: Graph) -> dict[str, Value]:
     return restored | held | {x.name: x for x in graph.inputs} | graph.outputs
 
 
-def _origin(y: Value) -> tuple[str, Perm, int]:
+def _origin(y: Value) -> tuple[str, Perm, float]:
     """The source's tensor t for which `y` is `t.transpose(perm) / 2**exponent`."""
     unscaled, exponent = scale_of(y.name) if y.dtype == F32 else (y.name, 0)
     source, perm = source_of(unscaled)
@@ -155,7 +155,7 @@ def _shown(values: Sequence[Value], arrays: Mapping[Value, np.ndarray]) -> dict[
     shown = {}
     for x in values:
         name, perm, exponent = _origin(x)
-        unscaled = np.asarray(np.ldexp(arrays[x], exponent)) if exponent else arrays[x]
+        unscaled = np.asarray(arrays[x] * np.float32(2.0**exponent)) if exponent else arrays[x]
         shown[name] = unscaled.transpose(inverse(perm))
         shown[name].flags.writeable = False
     return shown

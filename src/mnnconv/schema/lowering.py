@@ -47,6 +47,7 @@ def lower(
     weight_copies: int,
     release: Release | None,
     sparse: bool = False,
+    saturate: bool = True,
 ) -> t.Net:
     """With `channels_last`, the inputs and outputs carry the NHWC tag.
 
@@ -57,7 +58,8 @@ def lower(
     sparse = sparse and not any(isinstance(node.op, ops.Quantize) for node in graph.all_nodes())
     file = _File(weight_copies, release or releases.OLDEST, sparse)
     zero_points = release is None or release >= releases.WEIGHT_ZERO_POINTS
-    graph = int8.islands(integers.prepare(space_draws(graph)), weight_copies, zero_points=zero_points)
+    graph = integers.prepare(space_draws(graph))
+    graph = int8.islands(graph, weight_copies, zero_points=zero_points, saturate=saturate)
     main = _Lowering(graph, file).run(channels_last=channels_last, packed_inputs=packed_inputs)
     if file.problems:
         raise UnsupportedError(file.problems)

@@ -73,12 +73,14 @@ def write(
     weight_copies: int = 4,
     release: Release | None = None,
     sparse: bool = False,
+    saturate: bool = True,
 ) -> Written:
     """Write `graph` whole or not at all. With `external_weights` None, they are external only if they must be.
 
     `packed_inputs` are float N,C,H,W inputs to tag NC4HW4. Weights that more than `weight_copies` layers share are
     stored once, which is smaller, and slower in stock. A `release` is the oldest of MNN that must run the file.
-    With `sparse`, weights that are mostly zeros are stored as their other entries.
+    With `sparse`, weights that are mostly zeros are stored as their other entries. Without `saturate`, a GPU lets int8
+    tensors pass their ranges, which suits a graph that only stands for a float one.
     """
     channels_last = source in ("TF", "TFLITE")
     net = lower(
@@ -88,6 +90,7 @@ def write(
         weight_copies=weight_copies,
         release=release,
         sparse=sparse,
+        saturate=saturate,
     )
     if sparse and not has_sparse(net):
         log.warning("no layer gains by the sparse form, which takes float32 weights with many zeros, so all are dense")

@@ -55,7 +55,7 @@ class Stock(Child):
     def __init__(self, settings: StockSettings | None = None, *, timeout: float = 600) -> None:
         self.settings = settings or StockSettings()
         self._build: Build | None = None
-        super().__init__([server.__file__], timeout, python=self.settings.python)
+        super().__init__([server.__file__], timeout, python=self.settings.python, greeting=server.GREETING)
 
     def build(self) -> Build:
         """What runs the files. The first call checks that it has the backend and the precision."""

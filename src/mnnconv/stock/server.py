@@ -34,6 +34,9 @@ Config = dict[str, int]
 # Windows counts processor time in ticks of 16 ms, which is longer than most runs.
 _processor_time = time.perf_counter if os.name == "nt" else time.process_time
 
+#: It comes before the first reply.
+GREETING = b"mnnconv is listening\n"
+
 _PICKLE_PROTOCOL = 4
 _CPU = 0
 
@@ -310,6 +313,8 @@ def tool(name: str, arguments: list[str]) -> None:
 def main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    replies.write(GREETING)
+    replies.flush()
     functions: dict[str, Any] = {"run": run, "measure": measure, "probe": probe, "tool": tool}
     functions["language_model"] = language_model
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]

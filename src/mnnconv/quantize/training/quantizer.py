@@ -22,6 +22,7 @@ from mnnconv import passes
 from mnnconv.data.screening import representative_samples
 from mnnconv.errors import UnsupportedError, UsageError
 from mnnconv.ir import Graph, Node, Value, ops
+from mnnconv.ir.names import source_of
 from mnnconv.quantize import ranges
 from mnnconv.quantize.inference import Runner
 from mnnconv.quantize.placement import Placement, is_layer, place, readers_of
@@ -29,7 +30,7 @@ from mnnconv.quantize.quantizer import skipped_nodes
 from mnnconv.quantize.settings import Quantization
 from mnnconv.quantize.training import layers
 from mnnconv.quantize.training.fake_quantize import LearnedScale
-from mnnconv.schema.int8.op_selection import REARRANGING
+from mnnconv.schema.int8.movement import REARRANGING
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +100,7 @@ class Int8Quantizer(Quantizer):  # type: ignore[misc]
 
     def _maker(self, y: Value) -> fx.Node | None:
         """The program's node that gives the numbers of `y`, in whatever order."""
-        while (name := passes.source_of(y.name)[0]) not in self._nodes:
+        while (name := source_of(y.name)[0]) not in self._nodes:
             match self._readers[y]:
                 case [Node() as reader] if isinstance(reader.op, REARRANGING):
                     y = reader.output

@@ -16,6 +16,7 @@ from mnnconv.schema.gpu import (
     deconvolution,
     elementwise,
     extremes,
+    long_rows,
     pieces,
     pools,
     recurrence,
@@ -73,6 +74,7 @@ _plain = first_form(
         batched_lstm.plain_sequences: ops.Slice,
         recurrence.plain_batch: ops.Concat,
         rows.plain_sorted_rows: ops.Concat,
+        long_rows.plain_values: ops.TopK,
     }
 )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -37,10 +38,18 @@ def within_table(grid: Grid) -> Grid:
 
 def int8_activation(op: Op, x: Value, before: Grid, after: Grid) -> Value | None:
     """`op` from `x` on the grid `before` to a result on `after`, or None if `x` may fall outside the table."""
-    made = x.op.table if isinstance(x.op, Native) and x.op.type == RESULT else None
-    if not isinstance(made, t.TensorQuantInfo) or made.min < FIRST_ENTRY or may_ignore_range(x.inputs[0]):
+    if not _is_within_table(x, before):
         return None
     (results,) = op.compute([((np.arange(FIRST_ENTRY, 128) - before.zero) * before.scale).astype(F32)])
     entries = (np.rint(results / F32.type(after.scale)) + after.zero).clip(after.low, after.high).astype(I8)
     table = t.UnaryOp(opType=TABULATED[op], T="DT_FLOAT", tableInt8=entries)
     return marked(RESULT, Native("UnaryOp", table, (x.type,), ANY)(x), after)
+
+
+def _is_within_table(x: Value, grid: Grid) -> bool:
+    match x.op:
+        case Native(table=t.Relu6(minValue=low)):
+            return grid.within(ops.Clip(low, math.inf)).low >= FIRST_ENTRY
+        case Native(type=kind, table=t.TensorQuantInfo(min=low)) if kind == RESULT:
+            return low >= FIRST_ENTRY and not may_ignore_range(x.inputs[0])
+    return False

@@ -45,6 +45,15 @@ class Grid:
     def whole(self) -> Grid:
         return Grid(self.scale, self.zero)
 
+    @property
+    def ends(self) -> ops.Clip:
+        """The least and the greatest number."""
+        return ops.Clip((self.low - self.zero) * self.scale, (self.high - self.zero) * self.scale)
+
+    @property
+    def is_relu6(self) -> bool:
+        return self.low == self.zero and abs(self.ends.high - 6) <= self.scale / 2
+
     def within(self, clip: ops.Clip | None) -> Grid:
         """Rounding is monotonic, so a clip before it is a narrower range of integers."""
         if clip is None:
@@ -55,8 +64,8 @@ class Grid:
 
     def clip(self) -> ops.Clip | None:
         """What must come before the rounding to keep the integers in their range."""
-        low = (self.low - self.zero) * self.scale if self.low > -128 else -math.inf
-        high = (self.high - self.zero) * self.scale if self.high < 127 else math.inf
+        low = self.ends.low if self.low > -128 else -math.inf
+        high = self.ends.high if self.high < 127 else math.inf
         return None if self == self.whole else ops.Clip(low, high)
 
     def parameters(self) -> tuple[Value, Value]:

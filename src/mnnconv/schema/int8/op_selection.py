@@ -13,15 +13,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mnnconv.ir import F32, Const, Graph, Node, Op, Value, named, ops, replay
+from mnnconv.ir import F32, Graph, Node, Op, Value, named, ops, replay
 from mnnconv.schema import tables as t
 from mnnconv.schema.int8.activations import TABULATED, int8_activation
 from mnnconv.schema.int8.grid import Grid
 from mnnconv.schema.int8.layers import int8_layer, may_ignore_range
 from mnnconv.schema.int8.markers import ENTER, LEAVE, RESULT, marked
-from mnnconv.schema.rules import ANY, PACKED, Native, is_number
+from mnnconv.schema.int8.movement import REARRANGING, moves
+from mnnconv.schema.int8.saturation import may_saturate, scale_to_relu6
+from mnnconv.schema.rules import ANY, PACKED, Native
 
-REARRANGING = (ops.Reshape, ops.Squeeze, ops.Unsqueeze, ops.Transpose)
 _ARITHMETIC: dict[Op, str] = {ops.Binary("add"): "ADD", ops.Binary("sub"): "SUB", ops.Binary("mul"): "MUL"}
 _MAX_FLOAT = float(np.finfo(F32).max)
 
@@ -34,11 +35,12 @@ class _Int8Tensor:
     grid: Grid
 
 
-def islands(graph: Graph, weight_copies: int, *, zero_points: bool) -> Graph:
-    """Without `zero_points`, no layer in int8 gets weights that have one."""
+def islands(graph: Graph, weight_copies: int, *, zero_points: bool, saturate: bool) -> Graph:
+    """Without `zero_points`, no layer in int8 gets weights that have one. With `saturate`, a GPU clips too."""
     if not any(isinstance(node.op, ops.Quantize) for node in graph.nodes):
         return graph
-    builder = _IslandBuilder(graph, weight_copies, zero_points)
+    graph = scale_to_relu6(graph) if saturate else graph
+    builder = _IslandBuilder(graph, weight_copies, zero_points, saturate)
     for node in graph.nodes:
         with named(node.name):
             builder.visit(node)
@@ -48,10 +50,11 @@ def islands(graph: Graph, weight_copies: int, *, zero_points: bool) -> Graph:
 class _IslandBuilder:
     """Gives each value a float form and, where it can, an int8 one. Only the forms that are read get written."""
 
-    def __init__(self, graph: Graph, weight_copies: int, zero_points: bool) -> None:
+    def __init__(self, graph: Graph, weight_copies: int, zero_points: bool, saturate: bool) -> None:
         self.uses = graph.use_counts()
         self.weight_copies = weight_copies
         self.zero_points = zero_points
+        self.saturate = saturate
         self.in_float: dict[Value, Value] = {}
         self.in_int8: dict[Value, _Int8Tensor] = {}
         #: For a Quantize whose input is on its grid already, or is computed in int8: its dequantized result.
@@ -103,7 +106,10 @@ class _IslandBuilder:
     def _entered(self, x: Value, grid: Grid) -> Value:
         """Entering early moves bytes in place of floats, and lets a graph's input carry the annotation itself."""
         source, steps = self._chain_to(x, REARRANGING)
-        return self._reapplied(steps, marked(ENTER, self.in_float.get(source, source), grid))
+        inside = marked(ENTER, self.in_float.get(source, source), grid)
+        if self.saturate and may_saturate(x, grid):
+            inside = _clipped(inside, grid.ends)
+        return self._reapplied(steps, inside)
 
     def _chain_to(self, x: Value, kinds: tuple[type, ...]) -> tuple[Value, list[Node]]:
         """The tensor from which ops of these kinds, with no other reader, lead to `x`; and those ops in order."""
@@ -123,13 +129,14 @@ class _IslandBuilder:
         """`x` rounded to `grid` by the int8 op that computes it, if there is one.
 
         On a CPU the grid's range does any clipping, unless `may_ignore_range`. Stock's GPU backends ignore annotations,
-        so clips are written too.
+        so clips are written too, and with `saturate` so is the range.
         """
         y, steps = self._chain_to(x, (*REARRANGING, ops.Clip))
         if y.node is None or self.uses[y] > 1 or not y.inputs or y.inputs[0] not in self.in_int8:
             return None
         clip = _combined([getattr(y.op, "act", None), *(step.op for step in steps)])
         grid = grid.within(clip)
+        saturates = self.saturate and may_saturate(x, grid)
         with named(y.node.name):
             if isinstance(y.op, ops.Conv | ops.Dense):
                 flag = _activation_flag(clip, grid)
@@ -138,12 +145,12 @@ class _IslandBuilder:
                 source, flag = self.in_int8[y.inputs[0]], None
                 result = int8_activation(y.op, source.value, source.grid, grid)
             else:
-                flag = ops.RELU if grid.low == grid.zero else None
+                flag = ops.RELU if grid.low == grid.zero and not saturates else None
                 result = self._arithmetic(y, flag, grid) if y.op in _ARITHMETIC else None
             unclamped = may_ignore_range(y) and (grid.low > -127 or grid.high < 127)
+            clip = grid.ends if saturates else clip
             if result is not None and (unclamped or _clips_further(clip, flag, grid)):
-                bounds = t.Relu6(minValue=max(clip.low, -_MAX_FLOAT), maxValue=min(clip.high, _MAX_FLOAT))
-                result = Native("ReLU6", bounds, (result.type,), ANY)(result)
+                result = _clipped(result, clip)
         clips = [step for step in steps if isinstance(step.op, ops.Clip)]
         if result is not None and clips == steps[: len(clips)]:
             result.name = clips[-1].output.name if clips else y.name
@@ -176,6 +183,11 @@ class _IslandBuilder:
         return int8_layer(op, source.value, w, bias, source.grid, grid, zero_points=self.zero_points)
 
 
+def _clipped(x: Value, clip: ops.Clip) -> Value:
+    bounds = t.Relu6(minValue=max(clip.low, -_MAX_FLOAT), maxValue=min(clip.high, _MAX_FLOAT))
+    return Native("ReLU6", bounds, (x.type,), ANY)(x)
+
+
 def _combined(steps: Sequence[Op | None]) -> ops.Clip:
     """The one clip that does what the clips among `steps` do."""
     ends = np.array([-np.inf, np.inf], F32)
@@ -188,26 +200,11 @@ def _activation_flag(clip: ops.Clip, grid: Grid) -> ops.Clip | None:
     """The activation that a layer's table can say. TFLite often leaves a ReLU6 to the range alone."""
     if grid.low != grid.zero:
         return None
-    top = (grid.high - grid.zero) * grid.scale
-    return ops.RELU6 if clip.high == 6 or abs(top - 6) <= grid.scale / 2 else ops.RELU
+    return ops.RELU6 if clip.high == 6 or grid.is_relu6 else ops.RELU
 
 
 def _clips_further(clip: ops.Clip, flag: ops.Clip | None, grid: Grid) -> bool:
     """Whether `clip` does more than the activation `flag`, or than a range from -127, as stock's quantizer gives."""
     if clip.high == math.inf:
         return not flag and grid.low > -127
-    return flag != ops.RELU6 or abs(clip.high - 6) > grid.scale / 2
-
-
-def moves(node: Node) -> bool:
-    """Whether each result is one of the inputs' elements or zero, in a way that stock gets right in int8.
-
-    Pooling is left out: stock's int8 average rounds down, and on x86 its maximum compares unsigned bytes as signed.
-    So is resizing, which takes int8 channels in packs of 8 where AVX-512 has 16.
-    """
-    match node.op:
-        case ops.Pad(mode="constant"):
-            return isinstance(node.inputs[1], Const) and is_number(node.inputs[2], 0)
-        case ops.Slice(steps=steps):
-            return min(steps) > 0
-    return isinstance(node.op, (*REARRANGING, ops.Concat))
+    return flag != ops.RELU6 or min(clip.high, grid.ends.high) < 6 - grid.scale / 2

@@ -16,7 +16,7 @@ from mnnconv.schema.idioms import is_zero
 from mnnconv.schema.int8.accumulator import bias_as_read
 from mnnconv.schema.int8.grid import Grid
 from mnnconv.schema.int8.layers import without_padding
-from mnnconv.schema.int8.op_selection import REARRANGING
+from mnnconv.schema.int8.movement import REARRANGING
 from mnnconv.schema.rules import Site, is_number
 from mnnconv.schema.weights import Int8Weights, load_integers
 
@@ -115,7 +115,9 @@ class Annotations:
         if index in self.computed or (is_zero(x) and self.grids[index] == self.grids[index].whole):
             return x
         if index not in self._rounded:
-            self._rounded[index] = self.grids[index].rounded(x)
+            grid = self.grids[index]
+            repeats_range = isinstance(x.op, ops.Clip) and grid.within(x.op) == grid
+            self._rounded[index] = grid.rounded(x.inputs[0] if repeats_range else x)
         return self._rounded[index]
 
 

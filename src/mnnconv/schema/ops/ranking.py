@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from mnnconv.ir import F32, I32, Const, Value, as_value, build, normal_axis, ops
 from mnnconv.ir.types import product
 from mnnconv.schema import tables as t
+from mnnconv.schema.gpu.long_rows import GPU_EXACT_K, GPU_EXACT_ROW, Sorter, in_heats, suits_heats
 from mnnconv.schema.gpu.pieces import MAX_APART
 from mnnconv.schema.idioms import same, with_shape
 from mnnconv.schema.reshapes import as_rows
@@ -18,17 +20,15 @@ rules = Rules()
 _POSITION_BITS = 15
 MAX_ORDERED = 1 << _POSITION_BITS
 _GRADE_SHIFT = 28
+_LAST_POSITION = (1 << _GRADE_SHIFT) - 1
 
 # Stock's Vulkan kernels sort the bits of integers as floats. That order is right from here up to 0x7F800000.
 _LEAST_KEY = 1 << 23
-# Stock's OpenCL and Vulkan kernels keep the best 8 values in each of 128 threads. They can miss one unless k is at
-# most that 8, or the whole row fits.
-GPU_EXACT_K = 8
-GPU_EXACT_ROW = 128 * GPU_EXACT_K
 
 _JOIN = ops.Binary("or")
 
-Sorter = Callable[[ops.TopK, Value, Value], tuple[Value, ...]]
+#: It gives the values of a TopK alone.
+Finder = Callable[[ops.TopK, Value, Value], Value]
 
 
 def _needs_cpu(op: ops.TopK, x: Value, k: Value) -> bool:
@@ -68,18 +68,22 @@ def _as_key(positions: Value) -> Value:
     return _JOIN(positions, 1 << 30)
 
 
-def _ordered_positions(op: ops.TopK, x: Value, k: Value, values: Value, sort: Sorter) -> Value:
+def _ordered_positions(op: ops.TopK, x: Value, k: Value, values: Value, sort: Sorter, best: Finder | None) -> Value:
     """Take the elements beyond the last value and then the first ones equal to it; sort those by (rank, position).
 
-    The keys are put together with bit operations, because OpenCL adds integers in float32.
+    The keys are put together with bit operations, because OpenCL adds integers in float32. With `best`, which
+    then finds the keys, the positions are read from their bits.
     """
     axis, gather = op.axis, ops.GatherElements(op.axis)
     last = ops.Reduce("min" if op.largest else "max", (axis,), keepdims=True)(values)
     pair = (x, last) if op.largest else (last, x)
     grade = ops.Binary("gt")(*pair).astype(I32) + ops.Binary("ge")(*pair).astype(I32)
     own = build.arange(x.dim(axis)).unsqueeze(*range(1, x.rank - axis))
-    earliness = _as_key((1 << _GRADE_SHIFT) - 1 - own)
-    chosen = sort(ops.TopK(axis), _JOIN(ops.Binary("shl")(grade, _GRADE_SHIFT), earliness), k)[1]
+    graded = _JOIN(ops.Binary("shl")(grade, _GRADE_SHIFT), _as_key(_LAST_POSITION - own))
+    if best:
+        chosen = ops.Binary("xor")(ops.Binary("and")(best(ops.TopK(axis), graded, k), _LAST_POSITION), _LAST_POSITION)
+    else:
+        chosen = sort(ops.TopK(axis), graded, k)[1]
     order = sort(op, gather(x, chosen), k)[1]
     previous = build.take(values, ops.Binary("max")(build.arange(k) - 1, 0), axis)
     ranks = ops.CumSum(axis)(ops.Binary("ne")(values, previous).astype(I32)) + (_LEAST_KEY >> _POSITION_BITS)
@@ -99,14 +103,19 @@ def _as_matrix(op: ops.TopK, x: Value, k: Value) -> tuple[Value, ...]:
 
 @rules.lowers(ops.TopK)
 def lower_top_k(op: ops.TopK, out: Target, x: Value, k: Value) -> tuple[Value, ...]:
-    if (op.axis, x.rank) != (1, 2) and (_needs_cpu(op, x, k) or op.axis == x.rank - 1 > 1):
+    has_heats = x.dtype == F32 and suits_heats(op, x, k) and not _needs_cpu(op, x, k)
+    if (op.axis, x.rank) != (1, 2) and (has_heats or _needs_cpu(op, x, k) or op.axis == x.rank - 1 > 1):
         return _as_matrix(op, x, k)
+    if has_heats:
+        best = partial(in_heats, sort=_native)
+        values = best(op, x, k)
+        return values, _ordered_positions(op, x, k, values, _native, best)
     values, positions = _native(op, x, k)
     if k.items == (1,):
         return values, ops.ArgReduce(op.axis, "max" if op.largest else "min", keepdims=True)(x)
     if isinstance(k, Const) and k.array > MAX_ORDERED:
         return values, positions
-    ordered = _ordered_positions(op, x, k, values, _native)
+    ordered = _ordered_positions(op, x, k, values, _native, None)
     if isinstance(k, Const) or (x.shape[op.axis] or MAX_ORDERED + 1) <= MAX_ORDERED:
         return values, ordered
     return values, ops.Select()(ops.Binary("le")(k, MAX_ORDERED), ordered, positions)
@@ -121,7 +130,12 @@ def as_top_k(y: Value) -> Value | None:
         return None
     x, k = order.inputs[0].inputs[0], order.inputs[1]
     values, positions = op.apply(x, k)
-    return positions if same(y, _ordered_positions(op, x, k, values, ops.TopK.apply)) else None
+    forms = (_ordered_positions(op, x, k, values, ops.TopK.apply, best) for best in (None, _values))
+    return positions if any(same(y, form) for form in forms) else None
+
+
+def _values(op: ops.TopK, x: Value, k: Value) -> Value:
+    return op.apply(x, k)[0]
 
 
 @rules.raises("TopKV2")

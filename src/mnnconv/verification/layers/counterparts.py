@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mnnconv.ir import F32, Const, Graph, Node, Perm, Value, channels_first, channels_last, constant, inverse, ops
-from mnnconv.passes import scale_of, source_of
+from mnnconv.ir.names import scale_of, source_of
 from mnnconv.runtime.partition import heavy
 from mnnconv.verification.oracle import is_quantized
 
@@ -35,8 +35,8 @@ class Match:
     shape: tuple[int, ...]
     #: A factor for each channel, where the file may hold them scaled. Quantizers do that to even out their ranges.
     gains: np.ndarray | None = None
-    #: The file holds the value divided by 2 to this power, to keep it within float16's range.
-    exponent: int = 0
+    #: The file holds the value divided by 2 to this power.
+    exponent: float = 0
 
     def fitted(self, result: np.ndarray | None) -> Match:
         """With the gains that come nearest to a `result` of the file."""
@@ -55,7 +55,9 @@ class Match:
     @property
     def step(self) -> float:
         """The distance between neighbouring values, in the units of the file; 0 unless the source rounds them."""
-        return step_of(self.value) if self.held.dtype == F32 or not _is_quantization(self.value) else 1.0
+        if self.held.dtype != F32 and _is_quantization(self.value):
+            return 1.0
+        return step_of(self.value) / 2.0**self.exponent
 
     def _in_file_layout(self, x: Value) -> Value:
         x = _dequantized(x, self.value) if self.held.dtype != self.value.dtype else x
@@ -100,7 +102,7 @@ class Candidate:
     value: Value
     perm: Perm | None = None
     guess: bool = False
-    exponent: int = 0
+    exponent: float = 0
 
     def matches(self, theirs: np.ndarray, held: Value, shape: tuple[int, ...]) -> list[Match]:
         """One for each layout that fits. Stock's converter moves the channels and keeps the name."""
@@ -166,7 +168,7 @@ def _guessed_from_op_names(
     for y, start in starts.items():
         chain = [x for x in _fused(start, readers, taken) if x.name and (_is_quantization(x) or not rounding)]
         if chain and (rounding or _is_quantization(y)):
-            found[y] = [Candidate(x.name, x, guess=True) for x in chain]
+            found[y] = [Candidate(x.name, x, guess=True, exponent=scale_of(y.name)[1]) for x in chain]
     return found
 
 

@@ -19,7 +19,7 @@ from mnnconv.runtime.cpu.int8.patterns import as_quantization_op
 from mnnconv.runtime.cpu.int8.pooling import can_pool
 from mnnconv.runtime.cpu.machine import Machine
 from mnnconv.schema.int8.grid import Grid
-from mnnconv.schema.int8.op_selection import REARRANGING, moves
+from mnnconv.schema.int8.movement import REARRANGING, moves
 
 _EVERY_BYTE = np.arange(256, dtype=U8)
 _MAX_HOIST = 16  # ops that a Quantize moves past, which bounds the recursion

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 
-from mnnconv.ir import Perm
+import numpy as np
+
+from mnnconv.ir.types import Perm
 
 _TRANSPOSED = re.compile(r"(.+)@(\d{1,2}(?:,\d{1,2})+)", re.DOTALL)
-_SCALED = re.compile(r"(.+)\*2\^(-?\d{1,3})", re.DOTALL)
+_SCALED = re.compile(r"(.+)\*2\^(-?\d{1,3}(?:\.\d{1,7})?)", re.DOTALL)
 
 
 def source_of(name: str) -> tuple[str, Perm | None]:
@@ -28,12 +30,12 @@ def transposed_name(name: str, perm: Perm) -> str:
     return source if not source or axes == sorted(axes) else f"{source}@{','.join(map(str, axes))}"
 
 
-def scaled_name(name: str, exponent: int) -> str:
+def scaled_name(name: str, exponent: float) -> str:
     """The name for the value called `name` after a division by 2^exponent: "t*2^-5" for 5."""
-    return f"{name}*2^{-exponent}" if name and exponent else name
+    return f"{name}*2^{np.format_float_positional(-exponent, 7, trim='-')}" if name and exponent else name
 
 
-def scale_of(name: str) -> tuple[str, int]:
+def scale_of(name: str) -> tuple[str, float]:
     """The inverse of `scaled_name`: ("t", 5) for "t*2^-5". Any other name comes with 0."""
     found = _SCALED.fullmatch(name)
-    return (found[1], -int(found[2])) if found else (name, 0)
+    return (found[1], -float(found[2])) if found else (name, 0)

@@ -116,7 +116,7 @@ def test_everything_fits_and_nothing_changes(name, shape):
     for x, array in all_values(after, data).items():
         if x.name:
             source, exponent = scale_of(x.name)
-            np.testing.assert_array_equal(np.ldexp(array, exponent), originals[source])
+            np.testing.assert_array_equal(array * np.float32(2**exponent), originals[source])
 
 
 @pytest.mark.parametrize("name", OVERFLOWING)

@@ -41,6 +41,13 @@ def test_padding_that_an_average_counts_is_an_op(written, read_back, stride, pad
     assert read_back(op, IMAGE, unknown=unknown) == [op]
 
 
+@pytest.mark.parametrize("unknown", [False, (2, 3)])
+def test_an_average_without_padding_counts_no_overhang(written, unknown):
+    op = pool("average", 3, 2, (0, 0), count_pads=True, ceil=True)
+    assert [each.main.countType for each in written(op, IMAGE, unknown=unknown)["Pooling"]] == ["EXCLUDE_PADDING"]
+    check(op, IMAGE, unknown=unknown)
+
+
 @pytest.mark.parametrize(("kind", "unknown"), [("max", False), ("max", (2, 3)), ("average", False)])
 def test_no_window_is_larger_than_its_input(written, read_back, kind, unknown):
     op, image = pool(kind, 7, 1, (3, 3)), IMAGE[:, :, :5, :6]
@@ -109,6 +116,23 @@ def test_the_remainder_of_integers_needs_no_floormod(written, read_back):
     assert "FLOORMOD" not in members(written(op, a, b), "BinaryOp")
     check(op, a, b)
     assert read_back(op, a, b) == [op]
+
+
+@pytest.mark.parametrize("kind", ["mod", "fmod"])
+@pytest.mark.parametrize("divisor", [1, 3, 1000])
+def test_no_remainder_by_a_positive_number_is_taken_of_a_negative_one(written, read_back, kind, divisor):
+    def rest(x):
+        return ops.Binary(kind)(x, divisor)
+
+    x = np.int32([7, -7, 6, -6, 0, -1, -1000, -1001, 123456, -123456])
+    (mod,) = (op for op in written(rest, x)["BinaryOp"] if op.main.opType == "MOD")
+    assert mod.sources[0].type == "Select"
+    check(rest, x)
+    assert read_back(lambda x: x % divisor, x) == [ops.Binary("mod")]
+
+
+def test_the_remainders_of_the_extreme_integers():
+    check(lambda x: (x % 3, x % (2**31 - 1)), np.int32([-(2**31), 1 - 2**31, 2**31 - 1, -1]))
 
 
 def test_floor_division_by_a_constant_needs_no_floordiv(written, read_back):
@@ -469,4 +493,4 @@ def test_integers_wrap_before_they_are_cast_to_bytes(written, dtype, masks):
     assert members(written(ops.Cast(dtype), x), "BinaryOp") == masks
     check(ops.Cast(dtype), x)
     assert "BinaryOp" not in written(ops.Cast(dtype), x.astype(F32))
-    assert members(written(lambda x: (x % 100).astype(dtype), x), "BinaryOp") == ["MOD"]
+    assert set(members(written(lambda x: (x % 100).astype(dtype), x), "BinaryOp")) == {"LESS", "MOD", "SUB"}

@@ -135,3 +135,19 @@ def test_real_models(path, entry):
     for name in entry["outputs"]:
         expected = [oracle.run(entry["file"], inputs, [name], Selection())[name] for inputs in runs]
         assert_close([run_in_float(path, inputs)[name] for inputs in runs], expected, 5e-2)
+
+
+@pytest.mark.parametrize("entry", manifest("ONNX", quantized=True))
+def test_layers_are_compared_at_the_scale_of_the_source(path, entry):
+    mnnconv.convert(entry["file"], path)
+    assert any("*2^" in name for name in schema.load(path).tensorName)
+    assert mnnconv.verify(path, against=entry["file"], layers=True).passed
+
+
+def test_what_the_quantizer_makes_has_no_clips(path, shared):
+    photos = {"data": shared / "images" / "calibration", "mean": 0, "std": 1, "min_sqnr": 1}
+    mnnconv.convert(shared / "models" / "tflite" / "resnet8_float.tflite", path, quantize=photos)
+    net = schema.load(path)
+    assert net.extraTensorDescribe
+    assert clips(path) == 0
+    assert not any("*2^" in name for name in net.tensorName)

@@ -21,7 +21,8 @@ from mnnconv.ir import Graph
 
 _IGNORES_INT8 = (
     "This backend ignores the int8 scales and computes in float, so int8 only makes the file smaller. "
-    "Activations are neither rounded nor saturated, so the results differ a little from the CPU's."
+    "Activations are not rounded, and saturate only where the file has a clip, "
+    "so the results differ a little from the CPU's."
 )
 
 

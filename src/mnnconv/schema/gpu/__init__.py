@@ -40,6 +40,7 @@ _SAFE_FORMS = (
     extremes.logic_by_counting,
     extremes.first_extreme,
     pools.padded_average,
+    pools.unpadded_average,
     pools.padded_maximum,
     pools.rescaled_average,
     pools.unsame_pool,
@@ -57,6 +58,7 @@ _plain = first_form(
         elementwise.plain_clip: ops.Clip,
         elementwise.plain_power: ops.Binary,
         elementwise.plain_fmod: (ops.Binary, ops.Select),
+        elementwise.plain_mod: ops.Select,
         elementwise.plain_floordiv: ops.Binary,
         elementwise.plain_affine: ops.Conv,
         extremes.plain_extreme: ops.Binary,
@@ -89,8 +91,9 @@ def safe_form(node: Node, out: Target) -> Value | Sequence[Value] | None:
             or recurrence.rnn_by_direction(node)
             or batched_lstm.as_one_sequence(node, out.uses)
         )
-    if extreme := extremes.extreme_by_digits(node.output, out.ranges):
-        return extreme
+    for by_range in (extremes.extreme_by_digits, elementwise.mod_of_complement):
+        if result := by_range(node.output, out.ranges):
+            return result
     return next(filter(None, (form(node.output) for form in _SAFE_FORMS)), None)
 
 

@@ -10,10 +10,11 @@ from mnnconv.ir import F32, Const, Value, named, ops
 from mnnconv.schema import tables as t
 from mnnconv.schema.float16.limits import number
 from mnnconv.schema.idioms import depends_on_shapes_alone, same
+from mnnconv.schema.integers import Ranges
 from mnnconv.schema.rules import ANY, Native
 
 _ABS, _SIGN, _SQUARE = ops.Unary("abs"), ops.Unary("sign"), ops.Unary("square")
-_POW, _FMOD, _LESS = ops.Binary("pow"), ops.Binary("fmod"), ops.Binary("lt")
+_POW, _MOD, _FMOD, _LESS = ops.Binary("pow"), ops.Binary("mod"), ops.Binary("fmod"), ops.Binary("lt")
 # Metal's PReLU covers four axes, and NNAPI takes no more than that anyway.
 _MAX_PRELU_RANK = 4
 
@@ -106,6 +107,37 @@ def plain_fmod(y: Value) -> Value | None:
             if same(y, _truncated_remainder(a, b)):
                 return _FMOD(a, b)
     return None
+
+
+def _not_negative(a: Value) -> Value:
+    return ops.Select()(_LESS(a, 0), -1 - a, a)
+
+
+def _remainder_of_complement(a: Value, b: Value) -> Value:
+    rest = _not_negative(a) % b
+    return ops.Select()(_LESS(a, 0), b - 1 - rest, rest)
+
+
+def _before_complement(x: Value) -> Value | None:
+    return x.inputs[2] if isinstance(x.op, ops.Select) and same(x, _not_negative(x.inputs[2])) else None
+
+
+def mod_of_complement(y: Value, ranges: Ranges) -> Value | None:
+    """Vulkan leaves the remainder of a negative integer undefined, and NVIDIA's driver takes it for unsigned."""
+    if y.op != _MOD or y.dtype == F32:
+        return None
+    a, b = y.inputs
+    if ranges[a].low >= 0 or ranges[b].low < 1 or _before_complement(a) or depends_on_shapes_alone(y):
+        return None
+    return _remainder_of_complement(a, b)
+
+
+def plain_mod(y: Value) -> Value | None:
+    rest = y.inputs[2]
+    if y.dtype == F32 or rest.op != _MOD or not (a := _before_complement(rest.inputs[0])):
+        return None
+    b = rest.inputs[1]
+    return a % b if same(y, _remainder_of_complement(a, b)) and Ranges()[b].low >= 1 else None
 
 
 def _is_positive(x: Value) -> bool:

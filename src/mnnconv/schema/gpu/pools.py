@@ -62,6 +62,14 @@ def padded_average(y: Value) -> Value | None:
     return replace(op, pads=_overhang(op, x, pads), ceil=False, count_pads=False)(_padded(x, pads))
 
 
+def unpadded_average(y: Value) -> Value | None:
+    """Vulkan's buffer build would count the overhang of ceil mode, where there is no padding to count."""
+    op = _planar_pool(y)
+    if op is None or not (op.count_pads and op.ceil and op.pads == _NO_PADS):
+        return None
+    return replace(op, count_pads=False)(*y.inputs)
+
+
 def padded_maximum(y: Value) -> Value | None:
     op = _planar_pool(y)
     if op is None or op.kind != "max" or not (pads := _native_pads(op, x := y.inputs[0])):

@@ -66,7 +66,8 @@ class Panels:
 
     def arguments(self, data: View, streamed: bool = True, rows: int = LONG_BLOCK_ROWS) -> dict[str, Any]:
         shape = {"depth": self.depth, "columns": self.columns, "panel": self.panel, "half": self.half}
-        depth_block, scales = self._depth_block(_block_bytes(self.machine)), None
+        block_bytes = _most_bytes(self.machine) if self.half else _block_bytes(self.machine)
+        depth_block, scales = self._depth_block(block_bytes), None
         if self.paired:
             depth_block = if_less(rows, LONG_BLOCK_ROWS, depth_block, self._depth_block(_most_bytes(self.machine)))
             scales, data = data, self._after_scales(data)
@@ -139,7 +140,8 @@ def _most_bytes(machine: Machine) -> int:
 def _block_bytes(machine: Machine) -> int:
     """The widest vectors read weights about as fast as the second-level cache gives them.
 
-    So there a block is kept in the first-level cache, if that leaves it long enough.
+    So there a block is kept in the first-level cache, if that leaves it long enough. Halves gain more from a
+    longer one.
     """
     most, nearby = _most_bytes(machine), machine.first_cache * 2 // 3
     long_enough = nearby >= MIN_BLOCK_DEPTH * 4 * machine.lanes * machine.panel_vectors

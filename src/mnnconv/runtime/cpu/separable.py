@@ -108,7 +108,8 @@ def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Con
     """Returns the name of each layer's algorithm."""
     images, lines, width, channels = conv.shape
     machine = b.machine
-    band = minimum(lines, ceil_div(BAND_PIXELS, width)) if expand or project else lines
+    together = 2 if conv.kernel == (3, 3) else 1  # the lines that the kernel takes at once
+    band = minimum(lines, together * ceil_div(BAND_PIXELS // together, width)) if expand or project else lines
     ring = (band - 1) * conv.strides[0] + (conv.kernel[0] - 1) * conv.dilations[0] + 1 if expand else 0
     pitch = packing.odd_lines(channels) if channels % 128 == 0 else machine.padded(channels)
 
@@ -133,7 +134,7 @@ def emit(b: Builder, expand: Convolution | None, conv: Convolution, project: Con
         sum(math.prod(c.shape[:-1]) * c.w.size for c in (expand, conv, project) if c) // machine.lanes,
         scratch=4 * (pitch * (ring_pixels + band_pixels) + room),
         room=pitch * (ring_pixels + band_pixels),
-        grain=band if expand or project else 1,
+        grain=band if expand or project else together,
         x=x,
         x_spacing=spacing(x),
         layer={

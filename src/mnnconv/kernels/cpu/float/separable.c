@@ -4,6 +4,7 @@
    the window covers them, and a band of depthwise lines is projected as soon as it is complete. */
 #include "depthwise.h"
 #include "gemm.h"
+#include "two_lines.h"
 
 /* An item is a line of output. `expand.data` and `project.data` are NULL for a layer that is absent. With `expand`,
    `x_spacing` leads from one window of that convolution to the next, and `depth_offsets` through a window. With
@@ -44,16 +45,26 @@ static isize input_end(const window *down, isize line) {
   return imin(down->input, line * down->stride - down->pad + (down->size - 1) * down->dilation + 1);
 }
 
-static void filter_line(const separable_arguments *p, const worker *self, const float *image, isize line, float *y,
-                        isize y_stride) {
+static const float *input_line(const separable_arguments *p, const worker *self, const float *image, isize line) {
+  return p->expand.data ? ring_line(p, self, line) : image + line * p->x_spacing.line;
+}
+
+/* The depthwise layer's output lines [line, end). */
+static void filter_lines(const separable_arguments *p, const worker *self, const float *image, isize line, isize end,
+                         float *y, isize y_stride, isize y_line) {
   const window *down = &p->layer.down;
-  const reach r = reach_of(down, line);
-  const float *lines[down->size];
-  for (isize t = r.first; t < r.end; t++) {
-    const isize at = r.origin + t * down->dilation;
-    lines[t] = p->expand.data ? ring_line(p, self, at) : image + at * p->x_spacing.line;
+  const isize x_stride = p->expand.data ? p->pitch : p->x_spacing.pixel;
+  const float *lines[down->size + 2];
+  for (; line + 1 < end && takes_two_lines(&p->layer); line += 2, y += 2 * y_line) {
+    for (isize t = 0, at = line * down->stride - down->pad; t < down->size + down->stride; t++, at++)
+      lines[t] = at >= 0 && at < down->input ? input_line(p, self, image, at) : NULL;
+    depthwise_two_lines(&p->layer, lines, x_stride, y, y_stride, y_line);
   }
-  depthwise_line(&p->layer, lines, r.first, r.end, p->expand.data ? p->pitch : p->x_spacing.pixel, y, y_stride);
+  for (; line < end; line++, y += y_line) {
+    const reach r = reach_of(down, line);
+    for (isize t = r.first; t < r.end; t++) lines[t] = input_line(p, self, image, r.origin + t * down->dilation);
+    depthwise_line(&p->layer, lines, r.first, r.end, x_stride, y, y_stride);
+  }
 }
 
 /* `memo` is the item after the last one computed here: if that comes next, the ring already holds part of its input. */
@@ -72,10 +83,8 @@ static void separable(const separable_arguments *p, isize begin, isize end, work
       const region output = rows_at(y, p->project.data ? 0 : count, p->y_spacing.line);
       expand_lines(p, self, image, imax(first, held), input_end(down, line + count - 1), output);
     }
-    for (isize i = 0; i < count; i++) {
-      if (p->project.data) filter_line(p, self, image, line + i, band + i * width * p->pitch, p->pitch);
-      else filter_line(p, self, image, line + i, y + i * p->y_spacing.line, p->y_spacing.pixel);
-    }
+    if (p->project.data) filter_lines(p, self, image, line, line + count, band, p->pitch, width * p->pitch);
+    else filter_lines(p, self, image, line, line + count, y, p->y_spacing.pixel, p->y_spacing.line);
     if (p->project.data)
       multiply(&(product){
         .rows = count * width, .a = band, .a_stride = p->pitch, .w = p->project,

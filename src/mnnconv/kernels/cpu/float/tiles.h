@@ -5,6 +5,8 @@
 #include "gemm.h"
 
 #define MAX_ROWS 8
+/* A shallower tile is stored before a prefetch of its place could arrive. */
+#define MIN_PREFETCH_DEPTH 32
 #if !defined(TILE_ROWS)
 #define TILE_ROWS(vectors) ((vectors) == PANEL_VECTORS ? 6 : MAX_ROWS)
 #endif
@@ -96,7 +98,7 @@ INLINE void tile(block *b, isize row, int rows, int vectors) {
     const vf bias = b->bias ? vload_n(b->bias + n * LANES, n == vectors - 1 ? last : LANES) : vsplat(0);
     UNROLL for (int m = 0; m < rows; m++) sum[m][n] = bias;
   }
-  prefetch_rows(b->y + row * b->y_stride, b->y_stride, rows, vectors);
+  if (b->depth >= MIN_PREFETCH_DEPTH) prefetch_rows(b->y + row * b->y_stride, b->y_stride, rows, vectors);
   for (const addend *x = b->addends; x < b->addends + b->addend_count; x++)
     if (x->data != b->y) prefetch_rows(x->data + row * x->stride, x->stride, rows, vectors);
   const float *a[MAX_ROWS], *line = b->a + row * b->a_stride;

@@ -35,8 +35,18 @@ def race(contenders, inputs, *, seconds=2.0, tolerance=1e-3, excused=(), errors=
             for name, pipe in pipes.items():
                 time.sleep(PAUSE)
                 pipe.send(TURN)
-                times[name] += pipe.recv()
-    return {name: 1000 * statistics.median(samples) for name, samples in times.items()}
+                times[name].append(1000 * statistics.median(pipe.recv()))
+    return paired_medians(times)
+
+
+def paired_medians(times):
+    """The median of each contender's turns, after every round is brought to the pace of the median round.
+
+    A shared host switches between speeds. Plain medians could then be a fast turn of one and a slow turn of another.
+    """
+    turns = np.array(list(times.values()))
+    pace = np.exp(np.log(turns).mean(0))
+    return dict(zip(times, (np.median(turns / pace, 1) * np.median(pace)).tolist(), strict=True))
 
 
 def _check_agreement(outputs, tolerance, excused, errors):

@@ -16,7 +16,7 @@ import numpy as np
 
 import mnnconv
 from benchmarks import engines, networks
-from benchmarks.race import header, in_new_process, row
+from benchmarks.race import header, in_new_process, paired_medians, row
 
 SHARED = Path(os.environ.get("MNNCONV_SHARED", Path(__file__).parents[2] / "shared"))
 PROMPT_TOKENS, NEW_TOKENS = 16, 128
@@ -91,14 +91,18 @@ def compare(name, file, threads, rounds):
     for expected, actual in zip(*outputs.values(), strict=True):
         if actual.shape != expected.shape or np.linalg.norm(actual - expected) > TOLERANCE * np.linalg.norm(expected):
             raise SystemExit(f"the engines disagree on {name}, for an output of shape {expected.shape}")
-    return {engine: (1000 * np.median(figures, axis=0)).tolist() for engine, figures in times.items()}
+    medians = [
+        paired_medians({engine: [1000 * each[i] for each in times[engine]] for engine in times})
+        for i in range(len(MEASURES))
+    ]
+    return {engine: [measure[engine] for measure in medians] for engine in times}
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("streams", nargs="*", default=list(STREAMS), help=f"of {', '.join(STREAMS)}")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args(arguments)
     header("Stream", "", "mnnconv, ms", f"onnxruntime {version('onnxruntime')}, ms", "Speed-up")
     with tempfile.TemporaryDirectory() as folder:

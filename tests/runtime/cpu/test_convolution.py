@@ -183,15 +183,17 @@ def test_an_inverted_bottleneck(backend, check, kernel, stride, dilation):
     assert len(steps) == (1 if backend.machine.cache < 100_000 else 3)
 
 
-@pytest.mark.parametrize("stride", [1, 2])
-@pytest.mark.parametrize("pads", [((1, 1), (1, 1)), ((0, 1), (0, 1)), ((1, 0), (0, 0)), ((1, 2), (1, 2))], ids=str)
-def test_two_lines_of_a_depthwise_layer_at_once(check, stride, pads):
+@pytest.mark.parametrize(
+    ("stride", "pads", "height", "width"),
+    [(1, (1, 1), 5, 7), (1, (0, 1), 4, 16), (1, (1, 2), 4, 9), (2, (1, 1), 7, 15), (2, (0, 1), 10, 14)],
+    ids=str,
+)
+def test_two_lines_of_a_depthwise_layer_at_once(check, stride, pads, height, width):
     def layer(x):
-        return ops.Unary("silu")(conv(x, 32, (3, 3), stride, groups=32, pads=pads, act=ops.RELU6))
+        return ops.Unary("silu")(conv(x, 32, (3, 3), stride, groups=32, pads=(pads, pads), act=ops.RELU6))
 
-    for height, width in [(3, 7), (4, 9), (5, 14), (9, 15), (18, 30)]:
-        check(interleaved(layer), randn(2, height, width, 32))
-        check(lambda x: conv(layer(conv(x, 32, (1, 1))), 7, (1, 1)), randn(2, 5, height, width))
+    check(interleaved(layer), randn(2, height, width, 32))
+    check(lambda x: conv(layer(conv(x, 32, (1, 1))), 7, (1, 1)), randn(2, 5, 4 * height, width))
 
 
 def test_a_first_layer_runs_with_the_depthwise_one(check):

@@ -59,7 +59,7 @@ def run(tmp_path):
     def quantized(graph, samples=None, **options):
         np.save(tmp_path / "x.npy", randn(40, *SHAPE[1:]) if samples is None else samples)
         result = quantize(graph, Quantization(data=tmp_path / "x.npy", threads=1, **options), tmp_path)
-        schema.write(result.graph, tmp_path / "int8.mnn", source="ONNX")
+        schema.write(result.graph, tmp_path / "int8.mnn", source="ONNX", saturate=False)
         return result.report
 
     return quantized

@@ -8,7 +8,8 @@ import mnnconv
 from mnnconv import schema
 from mnnconv.schema import packing
 from mnnconv.schema import tables as t
-from tests.support import manifest
+from mnnconv.schema.int8 import op_selection
+from tests.support import assert_close, manifest
 
 BYTES = {tflite.TensorType.INT8: np.int8, tflite.TensorType.UINT8: np.uint8}
 
@@ -24,10 +25,19 @@ def stored(path):
             yield np.broadcast_arrays(steps, grid.ScaleAsNumpy())
 
 
+def layers_of(source, path):
+    net = schema.load(mnnconv.convert(source, path).path)
+    return [packing.unpack(op.main.quanParameter) for op in net.oplists if isinstance(op.main, t.Convolution2D)]
+
+
 @pytest.mark.parametrize("entry", manifest("TFLITE", quantized=True))
-def test_tflite_weights_are_kept(entry, tmp_path):
-    net = schema.load(mnnconv.convert(entry["file"], tmp_path / "m.mnn").path)
-    layers = [packing.unpack(op.main.quanParameter) for op in net.oplists if isinstance(op.main, t.Convolution2D)]
+def test_tflite_weights_are_kept(entry, tmp_path, monkeypatch):
+    """Apart from one factor for a layer whose tensors are scaled to saturate on a GPU."""
+    scaled = layers_of(entry["file"], tmp_path / "m.mnn")
+    monkeypatch.setattr(op_selection, "scale_to_relu6", lambda graph: graph)
+    layers = layers_of(entry["file"], tmp_path / "m.mnn")
+    for a, b in zip(scaled, layers, strict=True):
+        assert_close(a.floats() / np.abs(a.floats()).max(), b.floats() / np.abs(b.floats()).max(), 1e-5)
     sources = list(stored(entry["file"]))
     assert len(layers) == len(sources)
     # The file may double a channel's integers and halve its scale, and pad a layer with channels of zeros.

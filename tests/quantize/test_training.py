@@ -9,6 +9,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 import mnnconv
 from mnnconv import schema
 from mnnconv.errors import UsageError
+from mnnconv.ir.names import scale_of
 from tests.support import randn
 from tests.support.checks import stock
 from tests.support.int8 import int8_ops
@@ -83,14 +84,24 @@ def test_the_file_is_within_a_step_of_the_trained_module(model, program, data, t
     step = np.diff(np.unique(expected)).min()
     assert step == pytest.approx(min(learned, key=lambda scale: abs(scale - step)), 1e-3)
     path = mnnconv.convert(export(convert_pt2e(prepared)), tmp_path / "trained.mnn").path
-    assert sorted({entry.quantInfo.scale for entry in schema.load(path).extraTensorDescribe}) == pytest.approx(learned)
+    net = schema.load(path)
+    exponents = {entry.quantInfo.scale: 0 for entry in net.extraTensorDescribe}
+    for entry in net.extraTensorDescribe:
+        exponents[entry.quantInfo.scale] += scale_of(net.tensorName[entry.index])[1]
+    assert sorted(scale * 2**exponent for scale, exponent in exponents.items()) == pytest.approx(learned)
     for results in mnnconv.Session(path).run({"x": x.numpy()}), stock().run(path, {"x": x.numpy()}):
         assert np.abs(results["output"] - expected).max() <= 1.001 * step
 
     mnnconv.quantize_model(
         program, tmp_path / "quantized.mnn", data=data, skip="copy", scheme="static", spare=False, equalize=False
     )
-    assert int8_ops(path) == int8_ops(tmp_path / "quantized.mnn")
+    assert structure(path) == structure(tmp_path / "quantized.mnn")
+
+
+def structure(path):
+    """The ops of a file and its int8 layers. Clips are left out, as a trained file has more, to saturate on a GPU."""
+    kinds = [op.type for op in schema.load(path).oplists if op.type not in ("Const", "ReLU", "ReLU6")]
+    return kinds, [kind for kind in int8_ops(path) if kind.startswith(("Convolution", "UnaryOp", "Concat"))]
 
 
 def test_skipped_layers_are_not_rounded(program, data):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -18,6 +19,8 @@ from mnnconv.system import mapping_a_file
 
 _NPY = b"\x93NUMPY"
 _DAMAGE = (ValueError, EOFError, KeyError, NotImplementedError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
+# NumPy parses a header with `ast`, which in Python 3.11 can raise a SystemError if two threads are in it.
+_PARSING = threading.Lock()
 
 
 def load(path: Path) -> np.ndarray | dict[str, np.ndarray]:
@@ -36,7 +39,7 @@ def load(path: Path) -> np.ndarray | dict[str, np.ndarray]:
 
 def mapped(path: Path, origin: Path) -> np.ndarray:
     """The array of an `.npy` file, which is read only where it is touched. Errors name `origin`."""
-    with reading(path), undamaged(origin), mapping_a_file():
+    with reading(path), undamaged(origin), mapping_a_file(), _PARSING:
         return np.lib.format.open_memmap(path, "r")
 
 
@@ -55,7 +58,8 @@ def save(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 
 def _read(file: IO[bytes]) -> np.ndarray:
-    array = np.lib.format.read_array(file, allow_pickle=False)
+    with _PARSING:
+        array = np.lib.format.read_array(file, allow_pickle=False)
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
